@@ -1,0 +1,43 @@
+"""Writing files so that a failure never leaves half of one."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+FilePath = str | os.PathLike[str]
+
+
+def check_writable(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
+    """Raise now, before any long computation, if `path` cannot be written or is one of `inputs`."""
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {path}: it is a folder or a device. Give the name of a file.")
+    if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+        raise PermissionError(f"Cannot write {path}: it or its folder is read-only. Choose another place.")
+    if target.exists() and any(target.samefile(source) for source in inputs):
+        raise FileExistsError(f"Cannot write {path}: it is also an input, and would be lost. Choose another name.")
+
+
+@contextmanager
+def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
+    """Yield a binary file that replaces `path` once the block has ended without an error."""
+    check_writable(path)
+    target = Path(os.path.realpath(path))  # Write through a symbolic link, as open() does.
+    # A rename is atomic only within one file system. tempfile's files would be private to their owner.
+    temporary = target.with_name(f".mogp-{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, temporary)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
