@@ -1,0 +1,174 @@
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mogp.tables import Table, layout, read_table, write_table
+
+CLEAN = "site,day,x,Zürich\n007,2024-01-05,1.5,1250.5\n012,2024-01-13,-2.125,\n103,2024-02-01,3,0.25\n"
+EXPECTED = pd.DataFrame(
+    {
+        "site": ["007", "012", "103"],
+        "day": np.array(["2024-01-05", "2024-01-13", "2024-02-01"], dtype="datetime64[us]"),
+        "x": [1.5, -2.125, 3],
+        "Zürich": [1250.5, np.nan, 0.25],
+    }
+)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+def with_dates(spelling):
+    text = CLEAN
+    for day in EXPECTED["day"]:
+        text = text.replace(f"{day:%Y-%m-%d}", day.strftime(spelling))
+    return text
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "data.csv"
+
+    def save(text, encoding="utf-8"):
+        path.write_bytes(text.encode(encoding))
+        return path
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        EUROPEAN,
+        "sep=;\n" + EUROPEAN.replace("1250,5", "1.250,5"),
+        "Survey;;;\nby Ana, 2024;;;\n;;;\n" + EUROPEAN,
+        "Survey, 2024\n\n" + CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", "\n\n,,,\n"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("ü", "u\u0308"),
+        CLEAN.replace("1250.5", '"1,250.5"').replace("-2.", "−2."),
+        *(CLEAN.replace(",\n", f",{gap}\n") for gap in ("NA", "n/a", "NaN", "null", "-", "#N/A")),
+        *map(with_dates, ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", '"%B %d, %Y"', "%Y/%m/%d 12:00 AM")),
+        with_dates("%Y-%m-%dT02:00:00+02:00"),
+    ],
+)
+def test_other_spellings_give_the_clean_result(saved, text):
+    pd.testing.assert_frame_equal(read_table(saved(text)).reset_index(drop=True), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("t,a\n01/02/2024,1\n", r"line 2, column 't': '01/02/2024'.*--day-first"),
+        ("t,a\n13/02/2024,1\n02/13/2024,2\n", "--day-first"),
+        ("t,a\n24/02/01,1\n", "--day-first"),
+        ("t,a\n2024-13-01,1\n", "not a possible date"),
+        ("t,a\n2024-01-01 10:00Z,1\n2024-01-01 11:00,1\n", "line 3.*no time zone"),
+        ("x;a\n1;1,234\n", r"line 2, column 'a': '1,234' could be 1\.234 or 1234.*--decimal"),
+        ("x;a\n1;1.234\n", "--decimal"),
+        ('x,a\n1,"1,234"\n', "--decimal"),
+        ("x;a\n1,5;1.234\n2.5;3\n", "--decimal"),
+        ("x,a\n1,2\n\n2,<0.5\n3,4\n", r"line 4, column 'a': '<0\.5' is not a number"),
+        ("x,a,a\n1,2,3\n", "2 columns 'a'"),
+        ("x,a,b\n1,2,3\n1,2\n4,5,6\n", "line 3 has 2 cells"),
+        ("x,a,b\n1,2,3\n1,2,5,\n4,5,6\n", "line 3 has 4 cells"),
+        ("x,a\nr1,2,3\nr2,5,6\n", "line 2 has 3 cells"),
+        ('x,note\n1,ok\n2,"open\n3,ok\n', "line 3.*quotes"),
+        ("1,2\n3,4\n", "row of column names"),
+        ("site,x\nA,1\nB,2\nTotal,3\n", "line 4 looks like a row of totals"),
+        ("x,a\n", "no rows"),
+        ("", "no rows"),
+        ("x,a\n1,2\x005\n", "line 2 holds control"),
+    ],
+)
+def test_doubt_is_an_error_with_its_place_and_mend(saved, text, message):
+    with pytest.raises(ValueError, match=message):
+        read_table(saved(text))
+
+
+def test_options_settle_doubt(saved):
+    path = saved("t;é\n01/02/2024;1,234\n", "cp1252")
+    with pytest.raises(ValueError, match="--encoding"):
+        read_table(path)
+    first = read_table(path, decimal=",", day_first=True, encoding="cp1252")
+    second = read_table(path, decimal=".", day_first=False, encoding="cp1252")
+    assert first.loc[2].tolist() == [pd.Timestamp("2024-02-01"), 1.234]
+    assert second.loc[2].tolist() == [pd.Timestamp("2024-01-02"), 1234]
+
+
+@pytest.mark.parametrize("text", ["x\n1.5\n2\n", "x\n1,5\n2\n", "x\n1,5\n2,0\n", "Title\n\nx,tag\n1.5,a;b\n2,c;d\n"])
+def test_narrow_tables(saved, text):
+    assert read_table(saved(text))["x"].tolist() == [1.5, 2]
+
+
+def test_kinds_lines_and_unused_faults(saved):
+    table = Table(saved(',Site_ID,month,note,acid,400,blank\n0,7,01,"a\nb",1,1,\n\n1,8,02,True,2,oops,\n'))
+    assert list(table.kinds.values()) == ["identifier"] * 3 + ["text", "number", "number", "empty"]
+    assert table.select(["MONTH"]).to_dict() == {"MONTH": {2: 1.0, 5: 2.0}}
+    assert table.index.name == "line"
+
+
+def test_case_is_ignored_only_where_unambiguous(saved):
+    table = Table(saved("Co,CO,Lead\n1,2,3\n"))
+    assert table.find(["lead", "CO"]) == ["Lead", "CO"]
+    assert table.match(["Lead", "LEAD"]) == {"Lead": "Lead"}
+    for names, message in [(["co"], "exact spelling"), (["Leed"], "mean 'Lead'"), (["lead", "LEAD"], "Name it once")]:
+        with pytest.raises(ValueError, match=message):
+            table.find(names)
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_COLUMNS", "MAX_CELLS"])
+def test_size_limits(saved, monkeypatch, limit):
+    monkeypatch.setattr(layout, limit, 3)
+    with pytest.raises(ValueError, match="over the limit"):
+        Table(saved(CLEAN))
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    rows=st.lists(st.tuples(st.floats(allow_infinity=False), st.text('ab ,;\t"\n|é', max_size=6)), max_size=5),
+    separator=st.sampled_from(",;\t"),
+    decimal=st.sampled_from(".,"),
+)
+def test_any_dialect_is_read_exactly(saved, rows, separator, decimal):
+    rows = [(0.5, "a"), *rows]
+    text = io.StringIO()
+    cells = [(repr(number).replace(".", decimal), "t" + note) for number, note in rows]
+    csv.writer(text, delimiter=separator).writerows([("x", "note"), *cells])
+    frame = read_table(saved(text.getvalue()))
+    np.testing.assert_array_equal(frame["x"], [number for number, _ in rows])
+    assert frame["note"].tolist() == [note.strip() for _, note in cells]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.text('a01,,;.\n\n"-/e ', max_size=30))
+def test_any_text_is_read_or_refused_by_name(saved, text):
+    try:
+        read_table(saved("x,y\n" + text))
+    except ValueError as error:
+        assert "data.csv" in str(error)
+
+
+def test_writing_changes_only_the_gaps(saved, tmp_path):
+    table = Table(saved("id;a;b;note\n007;1,50;9;NA\n008;NA;9;x y\n"))
+    fill, append = pd.DataFrame({"A": [9.0, 0.25]}), pd.DataFrame({"a_sd": [0.0, 1e-9]})
+    write_table(tmp_path / "out.csv", table, drop=["b"], fill=fill, append=append)
+    assert (tmp_path / "out.csv").read_text() == "id;a;note;a_sd\n007;1,50;NA;0,0\n008;0,25;x y;1e-09\n"
+    with pytest.raises(FileExistsError, match="also an input"):
+        write_table(table.path, table)
+    with pytest.raises(ValueError, match="two columns 'a'"):
+        write_table("-", table, append=pd.DataFrame({"a": [1, 2]}))
+
+
+def test_formulas_stay_text_and_names_come_back(saved, capsys):
+    write_table("-", Table(saved("=a,note\n-1.5,=1+1\n+2,@home\n")))
+    written = capsys.readouterr().out
+    assert written == "'=a,note\n-1.5,'=1+1\n+2,'@home\n"
+    assert Table(saved(written)).header == ["=a", "note"]
