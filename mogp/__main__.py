@@ -1,0 +1,5 @@
+"""`python -m mogp`."""
+
+from mogp.cli import main
+
+main()

@@ -1,0 +1,10 @@
+"""The `mogp` command. It parses, calls the library and prints."""
+
+from mogp.cli.commands import app
+from mogp.cli.console import plain_messages
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command and exit: 0 on success, 1 for a problem with the data or a file, 2 for wrong usage."""
+    with plain_messages():
+        app(arguments, prog_name="mogp")

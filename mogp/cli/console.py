@@ -1,0 +1,61 @@
+"""What reaches standard error: one plain line per message, and none of TensorFlow's start-up noise."""
+
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+def say(message: object) -> None:
+    print(" ".join(str(message).splitlines()), file=sys.stderr)
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    """Show warnings and the library's own errors without a traceback. Any other error is a bug, and keeps it."""
+
+    def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+        say(f"Warning: {message}")
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_warning
+        try:
+            yield
+        except (ValueError, OSError, MemoryError) as error:
+            if isinstance(error, OSError) and error.filename:
+                say(f"Error: {error.filename}: {error.strerror}.")
+            elif isinstance(error, MemoryError):
+                say("Error: Out of memory. Use fewer rows, outputs or inducing points.")
+            else:
+                say(f"Error: {error}")
+            raise SystemExit(1) from None
+
+
+def import_tensorflow_quietly() -> None:
+    """Import TensorFlow and GPflow, showing what they print only if that fails."""
+    if "gpflow" in sys.modules:
+        return
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # Errors, but no notes or warnings.
+    # The first lines come from C++ before that level is read, so only moving the descriptor catches them.
+    with tempfile.TemporaryFile() as noise, warnings.catch_warnings(action="ignore"):
+        sys.stderr.flush()
+        original = os.dup(2)
+        os.dup2(noise.fileno(), 2)
+        try:
+            import gpflow  # noqa: F401
+            import tensorflow as tf
+
+            tf.config.list_logical_devices()  # Looking for a GPU complains where there is none.
+        except Exception:
+            noise.seek(0)
+            os.write(original, noise.read())
+            raise
+        finally:
+            sys.stderr.flush()
+            os.dup2(original, 2)
+            os.close(original)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
