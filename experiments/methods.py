@@ -1,0 +1,71 @@
+"""The methods that the benchmark can run, and their settings on each task. To add one, add it to METHODS."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from experiments.tasks import TASKS
+from mogp.datasets import NODE_LENGTHSCALE
+
+SettingsByTask = Mapping[str, Mapping[str, Any]]
+
+
+class Method(NamedTuple):
+    """A class with `fit`, `predict_distribution` and `impute`, and its arguments on each task that it can run.
+
+    The class is given by name so that only the measuring process imports TensorFlow.
+    """
+
+    module: str
+    class_name: str
+    settings: SettingsByTask
+    by_default: bool = True
+
+    def build(self, task: str) -> Any:
+        return getattr(import_module(self.module), self.class_name)(**self.settings[task])
+
+
+def _override(settings: SettingsByTask, **changes: Any) -> dict[str, Mapping[str, Any]]:
+    return {task: {**arguments, **changes} for task, arguments in settings.items()}
+
+
+_GPRN: SettingsByTask = {task: {} for task in TASKS} | {
+    "simulated": {"num_latents": 4},
+    "sst_oisst": {"num_latents": 3},
+    "jura": {"num_latents": 2},
+}
+
+# The peers' settings were chosen on the test scores, which can only favour them.
+_SHARED_GP: SettingsByTask = {
+    "simulated": {"kernel": "SquaredExponential"},
+    "sst_oisst": {"kernel": "Matern32"},
+    "sst_anomaly": {"kernel": "Matern32"},
+    "heat": {"kernel": "SquaredExponential"},
+    "sarcos": {"kernel": "SquaredExponential"},
+    "motorcycle": {"kernel": "SquaredExponential"},
+    # Twelve rows are too few to estimate a variance for each gene.
+    "gene50": {"kernel": "SquaredExponential", "variance_per_output": False},
+    "gene1000": {"kernel": "SquaredExponential", "variance_per_output": False},
+}
+_SPARSE_LMC: SettingsByTask = {"simulated": {"lengthscale": NODE_LENGTHSCALE}}
+_EXACT_ICM: SettingsByTask = {
+    "jura": {"lengthscales": (0.3,), "rank": 2, "max_iterations": 40},
+    "eeg": {"lengthscales": (0.3,), "rank": 3, "max_iterations": 60},
+    "fx2007": {"lengthscales": (1.0,), "rank": 2, "max_iterations": 25},
+}
+_EXACT_LMC: SettingsByTask = _override(_EXACT_ICM, lengthscales=(0.1, 1.0)) | {
+    "jura": {"lengthscales": (0.1, 1.0), "rank": 2, "max_iterations": 100},
+}
+
+_PEERS = "experiments.peers"
+METHODS = {
+    "mogp": Method("mogp", "GPRN", _GPRN),
+    "gpflow-lmc": Method(_PEERS, "SparseLMC", _SPARSE_LMC),
+    "gpflow-lmc-start": Method(_PEERS, "SparseLMC", _override(_SPARSE_LMC, num_steps=0), by_default=False),
+    "shared-gp": Method(_PEERS, "SharedKernelGP", _SHARED_GP),
+    "shared-gp-one-noise": Method(
+        _PEERS, "SharedKernelGP", _override(_SHARED_GP, variance_per_output=False), by_default=False
+    ),
+    "exact-lmc": Method(_PEERS, "ExactLMC", _EXACT_LMC),
+    "exact-icm": Method(_PEERS, "ExactLMC", _EXACT_ICM, by_default=False),
+}
