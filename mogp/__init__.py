@@ -1,1 +1,28 @@
-"""Multi-output Gaussian processes."""
+"""Multi-output Gaussian processes. Names load on first use, because importing TensorFlow takes seconds."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mogp import datasets, metrics, plot
+    from mogp.archive import ModelFileError
+    from mogp.models import GPRN, load
+    from mogp.prediction import Prediction
+
+__all__ = ["GPRN", "ModelFileError", "Prediction", "datasets", "load", "metrics", "plot"]
+_SUBMODULES = ("datasets", "metrics", "plot")
+_HOMES = {"ModelFileError": "archive", "Prediction": "prediction"}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("mogp-tf")
+    if name not in __all__:
+        raise AttributeError(f"module 'mogp' has no attribute {name!r}")
+    if name in _SUBMODULES:
+        return import_module(f"mogp.{name}")
+    return getattr(import_module(f"mogp.{_HOMES.get(name, 'models')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -36,8 +36,8 @@ def plain_messages() -> Iterator[None]:
 
 
 def import_tensorflow_quietly() -> None:
-    """Import TensorFlow and GPflow, showing what they print only if that fails."""
-    if "gpflow" in sys.modules:
+    """Import TensorFlow, showing what it prints only if that fails."""
+    if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # Errors, but no notes or warnings.
     # The first lines come from C++ before that level is read, so only moving the descriptor catches them.
@@ -46,7 +46,6 @@ def import_tensorflow_quietly() -> None:
         original = os.dup(2)
         os.dup2(noise.fileno(), 2)
         try:
-            import gpflow  # noqa: F401
             import tensorflow as tf
 
             tf.config.list_logical_devices()  # Looking for a GPU complains where there is none.

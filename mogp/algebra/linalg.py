@@ -1,0 +1,73 @@
+"""Dense factorisations, batched over leading axes."""
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.linalg
+import tensorflow as tf
+
+
+def tensor(values: object) -> tf.Tensor:
+    return tf.convert_to_tensor(values, tf.float64)
+
+
+def add_diagonal(A: tf.Tensor, values: tf.Tensor | float) -> tf.Tensor:
+    return tf.linalg.set_diag(A, tf.linalg.diag_part(A) + values)
+
+
+def inverse_root(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """L⁻¹ and log|A| for A = L Lᵀ, so that A⁻¹ = L⁻ᵀ L⁻¹. Both are NaN where A is not positive definite."""
+    L = tf.linalg.cholesky(A)
+    log_determinant = 2.0 * tf.reduce_sum(tf.math.log(tf.linalg.diag_part(L)), -1)
+    return tf.linalg.triangular_solve(L, tensor(np.eye(A.shape[-1]))), log_determinant
+
+
+def inverse(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """A⁻¹ and log|A| of a positive definite matrix."""
+    root, log_determinant = inverse_root(A)
+    return tf.matmul(root, root, transpose_a=True), log_determinant
+
+
+def symmetric_root(A: tf.Tensor) -> tf.Tensor:
+    """B with B Bᵀ = A, for a positive semi-definite A that may be singular."""
+    values, vectors = tf.linalg.eigh(A)
+    return vectors * tf.sqrt(tf.nn.relu(values))[..., None, :]
+
+
+def conjugate_gradients(
+    multiply: Callable[[tf.Tensor], tf.Tensor],
+    precondition: Callable[[tf.Tensor], tf.Tensor],
+    b: tf.Tensor,
+    tolerance: float = 1e-3,
+    max_steps: int = 200,
+) -> tf.Tensor:
+    """x with A x ≈ b, to within about `tolerance` of the maximum of 2 bᵀx - xᵀA x.
+
+    Every iterate has xᵀA x = bᵀx. TensorFlow's own solver traces a loop at each call, which takes longer than this.
+    """
+    x, residual = tf.zeros_like(b), b
+    direction = precondition(residual)
+    size = float(tf.reduce_sum(residual * direction))
+    for _ in range(max_steps):
+        if not size > tolerance:
+            break
+        image = multiply(direction)
+        length = size / float(tf.reduce_sum(direction * image))
+        x, residual = x + length * direction, residual - length * image
+        preconditioned = precondition(residual)
+        previous, size = size, float(tf.reduce_sum(residual * preconditioned))
+        direction = preconditioned + size / previous * direction
+    return x
+
+
+def greedy_pivots(K: tf.Tensor, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """Pivoted Cholesky of K [N, N], until no diagonal entry has more than `tolerance` left unexplained.
+
+    Returns the pivots in order of choice, and the mean variance left unexplained after each.
+    """
+    matrix = K.numpy()
+    trace = matrix.trace()
+    factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix.T, tol=tolerance, lower=True, overwrite_a=True)
+    rank = max(rank, 1)
+    explained = np.cumsum(np.square(np.tril(factor[:, :rank])).sum(0))
+    return pivots[:rank] - 1, (trace - explained) / len(matrix)

@@ -1,0 +1,133 @@
+"""A prior over J functions, each a sum of scaled Gaussian processes, and its features.
+
+The weights of one output and the nodes are both priors of this kind.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.basis import Basis, BasisFeatures
+from mogp.algebra.blocks import Blocks
+from mogp.algebra.linalg import tensor
+
+
+@dataclass(frozen=True)
+class Term:
+    function: int
+    basis: int | None  # None: a constant
+    learned: bool = True  # whether its variance is
+
+
+@dataclass(frozen=True)
+class Prior:
+    bases: tuple[Basis, ...]
+    terms: tuple[Term, ...]  # in order of function
+    log_variances: np.ndarray  # one per term
+
+    @property
+    def num_functions(self) -> int:
+        return self.terms[-1].function + 1
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of features of each term."""
+        return [1 if term.basis is None else len(self.bases[term.basis].points) for term in self.terms]
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return np.concatenate([self.log_variances, *(basis.kernel.parameters for basis in self.bases)])
+
+    def at(self, parameters: np.ndarray) -> Self:
+        counts = [len(self.terms), *(len(basis.kernel.parameters) for basis in self.bases)]
+        log_variances, *rest = np.split(parameters, np.cumsum(counts)[:-1])
+        bases = tuple(Basis(basis.kernel.at(own), basis.points) for basis, own in zip(self.bases, rest, strict=True))
+        return replace(self, bases=bases, log_variances=log_variances)
+
+    def log_prior(self) -> tuple[float, np.ndarray]:
+        priors = [basis.kernel.log_prior() for basis in self.bases]
+        gradient = np.concatenate([np.zeros(len(self.terms)), *(gradient for _, gradient in priors)])
+        return sum(value for value, _ in priors), gradient
+
+    def terms_of(self, basis: int) -> list[int]:
+        return [t for t, term in enumerate(self.terms) if term.basis == basis]
+
+    def variance(self, X: np.ndarray) -> tf.Tensor:
+        """The prior variance of each function [N, J]."""
+        return self.sum_terms([basis.kernel.diagonal(X)[0] for basis in self.bases], tensor(np.ones(len(X))))
+
+    def loadings(self) -> np.ndarray:
+        """The variance that each basis, and last the constant, gives each function [B + 1, J]."""
+        table = np.zeros((len(self.bases) + 1, self.num_functions))
+        for term, log_variance in zip(self.terms, self.log_variances, strict=True):
+            table[-1 if term.basis is None else term.basis, term.function] += np.exp(log_variance)
+        return table
+
+    def sum_terms(self, per_basis: list[tf.Tensor], constant: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(tf.stack([*per_basis, constant], 1), tensor(self.loadings()))
+
+
+@dataclass(frozen=True)
+class Features:
+    """A prior at inputs X: function j is blocks[j] times standard normal coefficients, plus a residual."""
+
+    prior: Prior
+    X: np.ndarray
+
+    @cached_property
+    def per_basis(self) -> list[BasisFeatures]:
+        return [basis.features(self.X) for basis in self.prior.bases]
+
+    @cached_property
+    def blocks(self) -> list[tf.Tensor]:
+        parts: list[list[tf.Tensor]] = [[] for _ in range(self.prior.num_functions)]
+        for term, amplitude in zip(self.prior.terms, np.exp(self.prior.log_variances / 2), strict=True):
+            unit = tensor(np.ones((len(self.X), 1))) if term.basis is None else self.per_basis[term.basis].values
+            parts[term.function].append(unit * amplitude)
+        return [tf.concat(own, 1) if len(own) > 1 else own[0] for own in parts]
+
+    @cached_property
+    def residual(self) -> tf.Tensor:
+        """The variance ρ [N, J] that the features leave out."""
+        return self.prior.sum_terms([basis.residual for basis in self.per_basis], tensor(np.zeros(len(self.X))))
+
+    def gradient(
+        self, by_blocks: Blocks, by_residual: tf.Tensor, mean_squares: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient by the prior's parameters, and a guess at the curvature in each.
+
+        `mean_squares` [R] holds the squared posterior means of the coefficients. Twice the gradient by a log
+        variance is their sum less the number of coefficients that the data determine (MacKay), and
+        curvature is in proportion to that number.
+        """
+        prior = self.prior
+        by_terms: list[tf.Tensor] = []
+        for j, by_block in enumerate(by_blocks):
+            sizes = [size for size, term in zip(prior.sizes, prior.terms, strict=True) if term.function == j]
+            by_terms += tf.split(by_block, sizes, 1)
+        amplitudes, loadings = np.exp(prior.log_variances / 2), prior.loadings()
+        residual_slopes = by_residual.numpy()
+
+        starts = np.cumsum([0, *prior.sizes[:-1]])
+        by_columns = tf.concat([tf.reduce_sum(a * b, 0) for a, b in zip(by_blocks, self.blocks, strict=True)], 0)
+        by_variances = 0.5 * np.add.reduceat(by_columns.numpy(), starts)
+        by_kernels = []
+        for b, features in enumerate(self.per_basis):
+            users, residual = prior.terms_of(b), features.residual.numpy()
+            for t in users:
+                by_variances[t] += amplitudes[t] ** 2 * (residual * residual_slopes[:, prior.terms[t].function]).sum()
+            by_values = tf.add_n([by_terms[t] * amplitudes[t] for t in users])
+            by_kernels.append(features.pullback(by_values, tensor((residual_slopes * loadings[b]).sum(1))))
+
+        squares = np.add.reduceat(mean_squares, starts)
+        determined = np.maximum(squares - 2 * by_variances, 0.0)
+        by_variances *= [term.learned for term in prior.terms]
+        curvatures = [0.25 * (determined + squares)]
+        for b, by_kernel in enumerate(by_kernels):
+            total = prior.bases[b].kernel.stiffness * determined[prior.terms_of(b)].sum()
+            curvatures.append(np.full(len(by_kernel), total / max(len(by_kernel), 1)))
+        gradient = np.concatenate([by_variances, *by_kernels]) + prior.log_prior()[1]
+        return gradient, np.concatenate(curvatures) + 0.25

@@ -1,0 +1,59 @@
+"""A posterior together with the columns and units that it answers in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mogp.algebra.low_rank import LowRank
+from mogp.inference.predictive import Posterior, Predictive, chunks
+from mogp.prediction import Prediction, covariance_matrices
+from mogp.scaling import Scaling
+from mogp.schema import Schema
+
+
+def fingerprint(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row [N], by which `impute` recognises a training row."""
+    cells = np.hstack([X, np.nan_to_num(Y, nan=np.inf)]) + 0.0  # one spelling each of NaN and zero
+    keys = pd.util.hash_array(np.arange(cells.shape[1]))
+    return pd.util.hash_array((cells.view(np.uint64) ^ keys).ravel()).reshape(cells.shape).sum(1)
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    schema: Schema
+    scaling: Scaling
+    posterior: Posterior
+    fingerprints: np.ndarray  # of the training rows that the posterior remembers
+
+    def _recognise(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        numbers = {key: number for number, key in enumerate(self.fingerprints.tolist())}
+        keys = (key for rows in chunks(len(X), Y.shape[1]) for key in fingerprint(X[rows], Y[rows]).tolist())
+        return np.array([numbers.get(key, -1) for key in keys])
+
+    def predict_distribution(
+        self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False
+    ) -> Prediction:
+        inputs = self.schema.inputs(X)
+        points, known = inputs.values.copy(), np.full(len(inputs.values), -1)  # the prediction is lazy, so copy
+        given = encoded = None
+        if observed is not None:
+            given = self.schema.outputs(observed, "Y" if recognise else "observed", inputs).copy()
+            for row, position in np.argwhere((given <= 0) & self.scaling.logged):
+                raise ValueError(
+                    f"Output {self.schema.output_label(position)!r} is modelled on the log scale, but is "
+                    f"{given[row, position]:g} in row {row}. Correct the cell, or make it NaN."
+                )
+            encoded = self.scaling.encode(given)
+            if recognise:
+                known = self._recognise(points, given)
+        return Prediction(
+            Predictive(self.posterior, points, known, encoded, noise), self.schema, self.scaling, inputs, given
+        )
+
+    def covariance(self, part: Callable[[np.ndarray], LowRank], X: Any, positions: np.ndarray) -> np.ndarray:
+        points = self.schema.inputs(X).values
+        parts = ((rows, part(points[rows])) for rows in chunks(len(points), self.posterior.row_cost))
+        return covariance_matrices(parts, len(points), self.scaling, positions)

@@ -1,0 +1,1 @@
+"""Fitting and prediction on standardised outputs, free of labels and units."""

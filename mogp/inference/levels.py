@@ -1,0 +1,152 @@
+"""Each output's noise variance and signal scale, pooled across outputs.
+
+Output i has noise variance σ_i² and coefficients v_i ~ N(0, s_i I). In the eigenbasis of its Gram matrix,
+with v_i integrated out, its share of the bound costs O(R) to evaluate:
+
+    2 L_i = -N_i log 2πσ² - (‖y‖² + s ρ) / σ² + Σ_r [d_r b_r² / σ⁴ + log(d_r / s)],   d_r = 1 / (1/s + λ_r/σ²).
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.linalg import tensor
+
+NOISE_FLOOR = 1e-8  # of an output's variance; below it the bound is lost in rounding
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A scaled inverse chi-squared prior on variances, worth `strength` observations at `centre`."""
+
+    centre: float
+    strength: float
+
+    def _deviance(self, variances: np.ndarray) -> np.ndarray:
+        return np.log(variances / self.centre) + self.centre / variances - 1
+
+    def log_prior(self, variances: np.ndarray) -> np.ndarray:
+        """Relative to its peak, so never positive."""
+        return -0.5 * self.strength * self._deviance(variances)
+
+    def shrink(self, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return (squares + self.strength * self.centre) / (counts + self.strength)
+
+    def reweighed(self, variances: np.ndarray, counts: np.ndarray) -> Self:
+        """The strength that explains the variances' spread (empirical Bayes); weak when there are few."""
+        determined = (counts / (counts + self.strength)).sum()
+        spread = self.recentred(variances)._deviance(variances).sum()
+        return replace(self, strength=float((determined + 1) / (spread + 1)))
+
+    def recentred(self, variances: np.ndarray) -> Self:
+        return replace(self, centre=float(1 / np.mean(1 / variances)))
+
+
+@dataclass(frozen=True)
+class Levels:
+    noise: np.ndarray  # σ² [P]
+    scale: np.ndarray  # s [P]
+    pools: tuple[Pool, Pool] | None  # of noise and scale; None: one noise variance, and s = 1
+
+    @classmethod
+    def uniform(cls, noise: float, num_outputs: int, shared: bool) -> Self:
+        pools = None if shared else (Pool(noise, 2.0), Pool(1.0, 10.0))
+        return cls(np.full(num_outputs, noise), np.ones(num_outputs), pools)
+
+    def log_prior(self) -> np.ndarray:
+        if self.pools is None:
+            return np.zeros_like(self.noise)
+        return self.pools[0].log_prior(self.noise) + self.pools[1].log_prior(self.scale)
+
+
+class Spectrum(NamedTuple):
+    """Each output's regression problem, in the eigenbasis of its Gram matrix."""
+
+    eigenvalues: tf.Tensor  # λ [P or 1, R]
+    projections: tf.Tensor  # b² [P, R]
+    squares: np.ndarray  # ‖y‖² [P]
+    residual: np.ndarray  # Σ_n ρ_n · diag E_n [P]
+    counts: np.ndarray  # N_i [P]
+
+
+class LevelFit(NamedTuple):
+    levels: Levels
+    shrinkage: tf.Tensor  # d / s [P, R]
+    bound: np.ndarray  # L_i [P]
+    determined: np.ndarray  # coefficients that the data determine [P]
+    signal_squares: np.ndarray  # ‖E v‖² [P]
+    error_squares: np.ndarray  # expected squared error at v = E v [P]
+
+    @property
+    def objective(self) -> np.ndarray:
+        return self.bound + self.levels.log_prior()
+
+
+def assess(spectrum: Spectrum, levels: Levels) -> LevelFit:
+    ratio = levels.scale / levels.noise
+    inflation = spectrum.eigenvalues * tensor(ratio[:, None]) + 1.0
+    shrinkage = tf.math.reciprocal(inflation)
+    shrunk = spectrum.projections * shrinkage
+    sums = [tf.reduce_sum(terms, 1) for terms in (shrunk, shrunk * shrinkage, shrinkage, tf.math.log(inflation))]
+    fitted, squared, undetermined, log_determinant = tf.stack(sums).numpy()
+    unexplained = spectrum.squares + levels.scale * spectrum.residual - ratio * fitted
+    bound = -0.5 * (spectrum.counts * np.log(2 * np.pi * levels.noise) + unexplained / levels.noise + log_determinant)
+    errors = np.maximum(unexplained - ratio * squared, 0.0)
+    return LevelFit(levels, shrinkage, bound, shrinkage.shape[1] - undetermined, ratio**2 * squared, errors)
+
+
+def _propose(spectrum: Spectrum, fit: LevelFit, bold: np.ndarray) -> Levels:
+    """MacKay's fixed-point step where `bold`; elsewhere the EM step, which is slower but cannot lower the bound."""
+    levels = fit.levels
+    counts = np.where(bold, np.maximum(spectrum.counts - fit.determined, 1e-3), spectrum.counts)
+    errors = fit.error_squares + np.where(bold, 0.0, fit.determined * levels.noise)
+    if levels.pools is None:
+        return replace(levels, noise=np.full_like(errors, max(errors.sum() / counts.sum(), NOISE_FLOOR)))
+    noise_pool, scale_pool = levels.pools
+    noise = np.maximum(noise_pool.shrink(errors, counts), NOISE_FLOOR)
+    scale = scale_pool.shrink(fit.signal_squares, fit.determined + levels.scale * spectrum.residual / levels.noise)
+    return replace(levels, noise=noise, scale=np.where(bold, scale, levels.scale))
+
+
+def _recentred(levels: Levels) -> Levels:
+    if levels.pools is None:
+        return levels
+    return replace(levels, pools=(levels.pools[0].recentred(levels.noise), levels.pools[1]))
+
+
+def improve(spectrum: Spectrum, levels: Levels, tolerance: float, rounds: int = 6) -> LevelFit:
+    """Raise the bound over the levels until a round gains less than `tolerance`. It never falls."""
+    fit = assess(spectrum, levels)
+    for _ in range(rounds):
+        trial = assess(spectrum, _propose(spectrum, fit, np.ones(len(levels.noise), bool)))
+        gains = trial.objective - fit.objective
+        if gains.sum() < 0:
+            bold = np.zeros_like(gains, bool) if levels.pools is None else gains > 0
+            trial = assess(spectrum, _propose(spectrum, fit, bold))
+        before, fit = fit, trial._replace(levels=_recentred(trial.levels))
+        if not fit.objective.sum() - before.objective.sum() > tolerance:
+            break
+    return fit
+
+
+def repooled(spectrum: Spectrum, fit: LevelFit, rounds: int = 3) -> Levels:
+    """The levels with the pools' strengths estimated anew."""
+    for remaining in reversed(range(rounds)):
+        levels = fit.levels
+        if levels.pools is None:
+            break
+        noise_pool = levels.pools[0].reweighed(levels.noise, np.maximum(spectrum.counts - fit.determined, 0.0))
+        levels = replace(levels, pools=(noise_pool, levels.pools[1].reweighed(levels.scale, fit.determined)))
+        if remaining:
+            fit = improve(spectrum, levels, 0.0, rounds=1)
+    return levels
+
+
+def expected_noise(spectrum: Spectrum, fit: LevelFit) -> np.ndarray:
+    """E σ², which exceeds the fitted 1 / E σ⁻² when few cells are left over to measure it."""
+    if fit.levels.pools is None:
+        return fit.levels.noise
+    freedom = np.maximum(spectrum.counts - fit.determined, 0.0) + fit.levels.pools[0].strength
+    return fit.levels.noise * (1 + 2 / np.maximum(freedom - 2, 1.0))

@@ -1,0 +1,145 @@
+"""The nodes' half of a sweep: the optimal q(u) q(f̂ | f), given a Gaussian site on each row."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra import blocks
+from mogp.algebra.linalg import add_diagonal, conjugate_gradients, inverse, tensor
+from mogp.algebra.prior import Features
+from mogp.inference.messages import Moments, Sites
+
+_ALWAYS_JOINT_UP_TO = 128  # inducing values
+_NEVER_JOINT_ABOVE = 1600
+_NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
+
+
+class NoisyNodes(NamedTuple):
+    """f̂_n | f_n ~ N(offset + gainᵀ f_n, covariance)."""
+
+    offset: tf.Tensor  # C h [N, Q]
+    gain: tf.Tensor  # T = (I + P D)⁻¹ [N, Q, Q]
+    covariance: tf.Tensor  # C = D T [N, Q, Q]
+
+    def moments(self, clean: Moments) -> Moments:
+        spread = tf.matmul(self.gain, tf.matmul(clean.covariance, self.gain), transpose_a=True)
+        return Moments(
+            self.offset + tf.linalg.matvec(self.gain, clean.mean, transpose_a=True), self.covariance + spread
+        )
+
+
+def integrate_noise(sites: Sites, noise: np.ndarray) -> tuple[NoisyNodes, Sites, tf.Tensor]:
+    """From sites on f̂ = f + ε: the posterior of f̂ given f, the sites left on f, and the log of the constant left."""
+    root = np.sqrt(noise)
+    outer = tensor(np.outer(root, root))
+    core, log_determinant = inverse(add_diagonal(sites.precision * outer, 1.0))
+    gain, covariance = core * tensor(np.outer(1 / root, root)), core * outer
+    offset, precision = tf.linalg.matvec(covariance, sites.linear), tf.matmul(gain, sites.precision)
+    clean = Sites(tf.linalg.matvec(gain, sites.linear), 0.5 * (precision + tf.transpose(precision, [0, 2, 1])))
+    constant = 0.5 * (tf.reduce_sum(offset * sites.linear) - tf.reduce_sum(log_determinant))
+    return NoisyNodes(offset, gain, covariance), clean, constant
+
+
+def node_moments(
+    features: Features, mean: tf.Tensor, covariances: list[tf.Tensor], precision: tf.Tensor | None = None
+) -> tuple[Moments, list[tf.Tensor]]:
+    """Moments of f from E u [1, R] and Cov u, which is one matrix or one for each node; and `project`'s gradient."""
+    own = features.blocks
+    if len(covariances) == 1:
+        projected, gradients = blocks.project(own, covariances[0], precision)
+    else:
+        products = [tf.matmul(block, covariance) for block, covariance in zip(own, covariances, strict=True)]
+        projected = tf.linalg.diag(blocks.contract(own, products))
+        gradients = [] if precision is None else blocks.scale(products, tf.linalg.diag_part(precision))
+    return Moments(tf.concat(blocks.apply(own, mean), 1), add_diagonal(projected, features.residual)), gradients
+
+
+def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) -> bool:
+    """Whether q(u) should keep the covariance between nodes, which costs Q times as much.
+
+    Many outputs tell the nodes apart so well that next to none is left.
+    """
+    size = sum(features.prior.sizes)
+    if len(noise) == 1 or not _ALWAYS_JOINT_UP_TO < size <= _NEVER_JOINT_ABOVE:
+        return size <= _NEVER_JOINT_ABOVE
+    precision = add_diagonal(tf.reduce_mean(integrate_noise(sites, noise)[1].precision, 0), 1e-12).numpy()
+    lost = 0.5 * (np.log(np.diag(precision)).sum() - np.linalg.slogdet(precision)[1])
+    return bool(lost > _NEGLIGIBLE_COUPLING * len(noise))
+
+
+class NodeUpdate:
+    """With sites (h̃, P̃) on f, q(u) has precision I + Σ_n Φ_nᵀ P̃_n Φ_n and linear term Σ_n Φ_nᵀ h̃_n.
+
+    Unless `joint`, q(u) factorises over nodes: its mean is the same, and it keeps the precision's diagonal blocks.
+    Costs O(N R² + R³) for R inducing values, in all or in each node, whatever the number of outputs.
+    """
+
+    def __init__(self, features: Features, log_noise: np.ndarray, sites: Sites, joint: bool = True) -> None:
+        self.features, self.log_noise, self.sites, self.joint = features, log_noise, sites, joint
+        self.noisy, self._clean, constant = integrate_noise(sites, np.exp(log_noise))
+        own, diagonal = features.blocks, tf.linalg.diag_part(self._clean.precision)
+        if joint:
+            grams = [blocks.gram(own, self._clean.precision)]
+        else:
+            grams = [tf.matmul(a, b, transpose_a=True) for a, b in zip(own, blocks.scale(own, diagonal), strict=True)]
+        inverses = [inverse(add_diagonal(gram, 1.0)) for gram in grams]
+        self.covariances = [covariance for covariance, _ in inverses]
+        target = blocks.gather_back(own, self._clean.linear)
+        if joint:
+            self.mean = tf.matmul(target, self.covariances[0])  # [1, R]
+        else:
+            self.mean = conjugate_gradients(self._times_precision, self._times_covariances, target)
+
+        self.by_residual = -0.5 * diagonal
+        self.log_prior = features.prior.log_prior()[0]
+        collapsed = 0.5 * (tf.reduce_sum(self.mean * target) - tf.add_n([size for _, size in inverses]))
+        # The sites' expectation, less the nodes' divergence from their prior.
+        self.value = float(constant + collapsed + tf.reduce_sum(self.by_residual * features.residual)) + self.log_prior
+
+    def _times_precision(self, u: tf.Tensor) -> tf.Tensor:
+        f = tf.concat(blocks.apply(self.features.blocks, u), 1)
+        return u + blocks.gather_back(self.features.blocks, tf.linalg.matvec(self._clean.precision, f))
+
+    def _times_covariances(self, u: tf.Tensor) -> tf.Tensor:
+        parts = zip(blocks.split_like(u, self.covariances), self.covariances, strict=True)
+        return tf.concat([tf.matmul(part, covariance) for part, covariance in parts], 1)
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return np.concatenate([self.log_noise, self.features.prior.parameters])
+
+    def moved(self, parameters: np.ndarray) -> "NodeUpdate":
+        log_noise, rest = np.split(parameters, [len(self.log_noise)])
+        return NodeUpdate(Features(self.features.prior.at(rest), self.features.X), log_noise, self.sites, self.joint)
+
+    @cached_property
+    def _projection(self) -> tuple[Moments, list[tf.Tensor]]:
+        return node_moments(self.features, self.mean, self.covariances, self._clean.precision)
+
+    @cached_property
+    def moments(self) -> Moments:
+        """Of f̂."""
+        return self.noisy.moments(self._projection[0])
+
+    @cached_property
+    def slope(self) -> tuple[np.ndarray, np.ndarray]:
+        (clean, gradients), precision = self._projection, self._clean.precision
+        errors = self._clean.linear - tf.linalg.matvec(precision, clean.mean)
+        parts = zip(
+            tf.split(errors, len(gradients), 1), blocks.split_like(self.mean, gradients), gradients, strict=True
+        )
+        by_blocks = [tf.matmul(error, mean) - gradient for error, mean, gradient in parts]
+        by_prior, curvature = self.features.gradient(by_blocks, self.by_residual, np.square(self.mean.numpy()[0]))
+
+        noise = np.exp(self.log_noise)
+        explained = tf.reduce_sum(tf.matmul(precision, clean.covariance) * precision, 2)
+        determined = noise * tf.reduce_sum(-2.0 * self.by_residual - explained, 0).numpy()
+        squares = noise * tf.reduce_sum(tf.square(errors), 0).numpy()
+        noise_curvature = 0.25 * (np.abs(determined) + squares + 1)
+        return np.concatenate([0.5 * (squares - determined), by_prior]), np.concatenate([noise_curvature, curvature])
+
+    @property
+    def divergence(self) -> float:
+        return self.sites.expectation(self.moments) - (self.value - self.log_prior)

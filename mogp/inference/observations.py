@@ -1,0 +1,45 @@
+"""The training table, with outputs grouped by their pattern of gaps."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.linalg import tensor
+
+
+@dataclass(frozen=True)
+class Observations:
+    """Outputs with the same gaps share one factorisation, so they are stored side by side."""
+
+    X: np.ndarray  # [N, D]
+    Y: tf.Tensor  # [N, P] in group order, zero in the gaps
+    order: np.ndarray  # [P], the caller's column at each position
+    patterns: np.ndarray  # [G, N], true where the group is observed
+    sizes: list[int]  # [G], outputs in each group
+    counts: tf.Tensor  # [P], observed cells
+    squares: tf.Tensor  # [P], their sum of squares
+
+    @classmethod
+    def group(cls, X: np.ndarray, Y: np.ndarray) -> Self:
+        seen = ~np.isnan(Y)
+        if seen.all():
+            order, patterns, sizes = np.arange(Y.shape[1]), np.ones((1, len(Y)), bool), np.array([Y.shape[1]])
+        else:
+            packed = np.ascontiguousarray(np.packbits(seen, axis=0).T)
+            keys = packed.view(f"V{packed.shape[1]}")[:, 0]
+            _, first, groups, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+            order, patterns = np.argsort(groups, kind="stable"), seen[:, first].T
+            Y = np.where(seen, Y, 0.0)[:, order]
+        counts = np.repeat(patterns.sum(1), sizes).astype(float)
+        return cls(X, tensor(Y), order, patterns, sizes.tolist(), tensor(counts), tensor(np.einsum("np,np->p", Y, Y)))
+
+    @property
+    def groups(self) -> np.ndarray:
+        """The group of each output [P]."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @property
+    def num_cells(self) -> int:
+        return int(self.patterns.sum(1) @ self.sizes)

@@ -1,0 +1,130 @@
+"""A quick exact fit of one shared kernel on a few tiles of the table, from which the real fit starts."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.kernel import Kernel
+from mogp.algebra.linalg import add_diagonal, inverse
+from mogp.algebra.stationary import FAMILIES, Stationary, centre_and_spread
+from mogp.inference.ascent import Ascent
+from mogp.inference.levels import NOISE_FLOOR
+from mogp.inference.observations import Observations
+
+_WHOLE_UP_TO = 400  # rows
+_TILE_ROWS = 192
+_TILE_OUTPUTS = 512
+_MOST_GROUPS = 4
+_STRETCHES = (0.05, 0.25, 1.0)
+_TOLERANCE = 3e-4  # nats per cell
+
+
+class Tile(NamedTuple):
+    X: np.ndarray  # [n, D]
+    outer: tf.Tensor  # Y Yᵀ [n, n]
+    num_outputs: int
+
+
+def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
+    """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small."""
+    tiles, groups = [], data.groups
+    spread = centre_and_spread(data.X)[1]
+    for group in np.argsort(-data.patterns.sum(1) * data.sizes, kind="stable")[:_MOST_GROUPS]:
+        rows = np.flatnonzero(data.patterns[group])
+        Y = tf.gather(data.Y, rng.permutation(np.flatnonzero(groups == group))[:_TILE_OUTPUTS], axis=1)
+        choices = [rows]
+        if len(rows) > _WHOLE_UP_TO:
+            distances = np.square((data.X[rows] - data.X[rng.choice(rows)]) / np.where(spread > 0, spread, 1)).sum(1)
+            choices = [rng.choice(rows, _TILE_ROWS, replace=False), rows[np.argsort(distances)[: _TILE_ROWS // 2]]]
+        for chosen in choices:
+            part = tf.gather(Y, chosen)
+            tiles.append(Tile(data.X[chosen], tf.matmul(part, part, transpose_b=True), part.shape[1]))
+    return tiles
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """The evidence of the tiles, taken as independent, under the covariance 1 + variance · k + noise."""
+
+    tiles: list[Tile]
+    kernel: Kernel
+    variance: float
+    noise: float
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return np.concatenate([np.log([self.variance, self.noise]), self.kernel.parameters])
+
+    def moved(self, parameters: np.ndarray) -> "Pilot":
+        return Pilot(self.tiles, self.kernel.at(parameters[2:]), *np.exp(parameters[:2]))
+
+    @property
+    def num_cells(self) -> int:
+        return sum(len(tile.X) * tile.num_outputs for tile in self.tiles)
+
+    @cached_property
+    def _solved(self) -> list[tuple]:
+        matrices = [self.kernel.matrix(tile.X) for tile in self.tiles]
+        return [
+            (K, back, *inverse(add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR))) for K, back in matrices
+        ]
+
+    @cached_property
+    def value(self) -> float:
+        value = self.kernel.log_prior()[0]
+        for tile, (_, _, precision, log_determinant) in zip(self.tiles, self._solved, strict=True):
+            value -= 0.5 * float(tf.reduce_sum(precision * tile.outer) + tile.num_outputs * log_determinant)
+        return value if np.isfinite(value) else -np.inf
+
+    @cached_property
+    def slope(self) -> tuple[np.ndarray, np.ndarray]:
+        gradient, left_over = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]]), 0.0
+        for tile, (K, pullback, precision, _) in zip(self.tiles, self._solved, strict=True):
+            twice = tf.matmul(precision, tf.matmul(tile.outer, precision)) - precision * float(tile.num_outputs)
+            gradient[0] += 0.5 * self.variance * float(tf.reduce_sum(twice * K))
+            gradient[1] += 0.5 * self.noise * float(tf.linalg.trace(twice))
+            gradient[2:] += 0.5 * self.variance * pullback(twice)
+            left_over += tile.num_outputs * self.noise * float(tf.linalg.trace(precision))
+        determined, count = self.num_cells - left_over, len(gradient) - 2
+        curvature = np.array(
+            [0.5 * determined, 0.5 * left_over, *[self.kernel.stiffness * determined / max(count, 1)] * count]
+        )
+        return gradient, np.maximum(curvature + 0.5 * gradient.clip(0), 0.0) + 0.25
+
+    def optimised(self, tolerance: float = _TOLERANCE) -> "Pilot":
+        return Ascent().climb(Pilot.moved, self, 40, tolerance * self.num_cells)
+
+
+def mean_variance(kernel: Kernel, X: np.ndarray) -> float:
+    return float(tf.reduce_mean(kernel.diagonal(X)[0])) or 1.0
+
+
+def fit_pilot(tiles: list[Tile], kernel: Kernel) -> Pilot:
+    """The best fit from several lengthscales, the kernel's own among them.
+
+    Long ones start best and then stay put, taking all the fine structure for noise, so each start gets a rough climb.
+    """
+    kernels = [kernel.stretched(stretch) for stretch in _STRETCHES]
+    if not any(np.array_equal(other.parameters, kernel.parameters) for other in kernels):
+        kernels.insert(0, kernel)
+    starts = [Pilot(tiles, start, 0.8 / mean_variance(start, tiles[0].X), 0.2) for start in kernels]
+    return max((start.optimised(10 * _TOLERANCE) for start in starts), key=lambda pilot: pilot.value).optimised()
+
+
+def choose_smoothness(tiles: list[Tile], X: np.ndarray) -> Pilot:
+    """Walk along the Matérn family, in whichever direction the evidence rises."""
+    middle = FAMILIES.index("Matern52")
+    first = best = fit_pilot(tiles, Stationary.for_inputs(X, FAMILIES[middle]))
+    for families in (FAMILIES[middle + 1 :], FAMILIES[middle - 1 :: -1]):
+        for family in families:
+            assert isinstance(best.kernel, Stationary)
+            trial = replace(best, kernel=replace(best.kernel, family=family)).optimised()
+            if trial.value <= best.value:
+                break
+            best = trial
+        if best is not first:
+            break
+    return best

@@ -1,0 +1,44 @@
+"""How a fit reports on itself as it goes."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from mogp.inference.predictive import Posterior
+
+
+class Sweep(Protocol):
+    """The state of a fit after one pass over its parameters."""
+
+    @property
+    def bound(self) -> float: ...
+
+    @property
+    def num_latents(self) -> int: ...
+
+    def terms(self) -> dict[str, float]:
+        """The parts of the bound."""
+
+    def training_scores(self) -> dict[str, float]:
+        """Estimates of held-out scores that need no held-out data."""
+
+    def posterior(self) -> Posterior: ...
+
+
+Report = Callable[[Sweep], None]
+S = TypeVar("S", bound=Sweep)
+
+
+def run(sweeps: Iterable[S], max_sweeps: int, report: Report) -> tuple[S, bool]:
+    """The last of at most `max_sweeps` sweeps, and whether they ended by themselves."""
+    remaining = iter(sweeps)
+    for sweep in islice(remaining, max_sweeps):
+        if not np.isfinite(sweep.bound):
+            raise ValueError(
+                "The fit broke down: its bound is not a number. If you gave a kernel, check that it is positive "
+                "definite and of a sane size on these inputs; otherwise try fewer latents or inducing points."
+            )
+        report(sweep)
+    return sweep, next(remaining, None) is None

@@ -1,0 +1,127 @@
+"""The model's structure, and a start for it from the pilot fit and the table's principal components."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.basis import Basis
+from mogp.algebra.kernel import Kernel
+from mogp.algebra.linalg import tensor
+from mogp.algebra.prior import Prior, Term
+from mogp.algebra.stationary import Stationary
+from mogp.inference.inducing import InducingRule
+from mogp.inference.levels import Levels
+from mogp.inference.messages import Moments
+from mogp.inference.observations import Observations
+from mogp.inference.pilot import Pilot, choose_smoothness, cut_tiles, fit_pilot, mean_variance
+
+import os
+
+KN = lambda n, d: float(os.environ.get(n, d))
+# Limits on inducing points that keep a sweep's cost in hand; `num_inducing` overrides them.
+_MEAN_POINTS = 512
+_NODE_POINTS = 512
+_NODE_POINTS_IN_ALL = 1200
+_WEIGHT_POINTS_IN_ALL = 256
+_FEWEST_POINTS = 16
+_FILL_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What is fitted. A kernel left as None is chosen from the data."""
+
+    varying: tuple[bool, ...]  # for each node, whether its weights change with the input
+    mean_process: bool = True
+    weight_offset: bool = True
+    shared_noise: bool = False
+    num_inducing: int | None = None
+    mean_kernel: Kernel | None = None
+    weight_kernel: Kernel | None = None
+    node_kernels: tuple[Kernel | None, ...] = (None,)  # one for all nodes, or one each
+
+
+class Start(NamedTuple):
+    weights: Prior
+    weight_rule: InducingRule
+    levels: Levels
+    moments: Moments
+    nodes: Prior | None
+    node_rule: InducingRule
+    log_node_noise: np.ndarray
+
+
+def principal_components(data: Observations, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Unit-variance scores [N, count], and the variance per output that each explains.
+
+    Subspace iteration, with the gaps filled by the current reconstruction. Scores past the table's rank are noise.
+    """
+    N, P = data.Y.shape
+    rank, has_gaps = min(count, N, P), not data.patterns.all()
+    gaps = tensor(~data.patterns.T[:, data.groups] * 1.0) if has_gaps else None
+    Y, directions = data.Y, tensor(rng.standard_normal((P, min(count + 6, N, P))))
+    for _ in range(_FILL_ROUNDS if has_gaps else 3):
+        span = tf.linalg.qr(tf.matmul(Y, directions)).q
+        singular, directions, turn = tf.linalg.svd(tf.matmul(Y, span, transpose_a=True))
+        left = tf.matmul(span, turn[:, :rank])
+        if gaps is not None:
+            Y = data.Y + gaps * tf.matmul(left * singular[:rank], directions[:, :rank], transpose_b=True)
+    scores = np.hstack([np.sqrt(N) * left.numpy(), rng.standard_normal((N, count - rank))])
+    return scores, np.pad(singular.numpy()[:rank] ** 2 / (N * P), (0, count - rank))
+
+
+def _weight_prior(structure: Structure, pilot: Pilot, shares: np.ndarray, X: np.ndarray) -> tuple[Prior, list[int]]:
+    """The prior, with inducing points still to be placed, and the limit on each kernel's points."""
+    bases, limits, terms, variances = [], [], [], []
+    if structure.mean_process:
+        bases, limits = [Basis(pilot.kernel, X[:1])], [_MEAN_POINTS]
+        # The offset's variance stays put: on centred outputs it would shrink to nothing, and claim the mean is known.
+        terms = [Term(0, None, learned=False), Term(0, 0)]
+        variances = [1.0, pilot.variance * max(1 - shares.sum(), 0.1) * KN("GV", 1)]
+    if any(structure.varying):
+        kernel = structure.weight_kernel or Stationary.for_inputs(X, "SquaredExponential").stretched(KN("WL", 1))
+        bases.append(Basis(kernel, X[:1]))
+        limits.append(max(_WEIGHT_POINTS_IN_ALL // sum(structure.varying), _FEWEST_POINTS))
+    for node, (share, varying) in enumerate(zip(shares, structure.varying, strict=True), int(structure.mean_process)):
+        if structure.weight_offset:
+            terms.append(Term(node, None))
+            variances.append(share)
+        if varying:
+            terms.append(Term(node, len(bases) - 1))
+            variances.append(share * (KN("AV", 0.1) if structure.weight_offset else 1.0) / mean_variance(kernel, X))
+    return Prior(tuple(bases), tuple(terms), np.log(variances)), limits
+
+
+def start(data: Observations, structure: Structure, rng: np.random.Generator) -> Start:
+    X, Q = data.X, len(structure.varying)
+    tiles = cut_tiles(data, rng)
+    pilot = fit_pilot(tiles, structure.mean_kernel) if structure.mean_kernel else choose_smoothness(tiles, X)
+    candidates = rng.permutation(X)
+
+    def rule(limits: list[int]) -> InducingRule:
+        chosen = structure.num_inducing
+        return InducingRule(candidates, tuple(chosen or limit for limit in limits), chosen is not None)
+
+    scores, shares = principal_components(data, Q, rng) if Q else (np.zeros((len(X), 0)), np.zeros(0))
+    shares = np.maximum(shares, 1e-3)
+    noise = float(np.clip(min(pilot.noise, max(1 - shares.sum(), 0.3 * pilot.noise)), 1e-6, 1.0))
+    # Probabilistic PCA's uncertainty keeps the first weight update from taking few outputs' scores at their word.
+    doubt = noise / (noise + len(data.order) * shares)
+    moments = Moments(tensor(scores * np.sqrt(1 - doubt)), tensor(np.broadcast_to(np.diag(doubt), (len(X), Q, Q))))
+
+    weights, limits = _weight_prior(structure, pilot, shares, X)
+    weight_rule = rule(limits)
+    node_rule = rule([max(min(_NODE_POINTS, _NODE_POINTS_IN_ALL // max(Q, 1)), _FEWEST_POINTS)] * Q)
+    node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
+    nodes = None
+    if Q:
+        pilots = [fit_pilot(tiles, kernel) if kernel else pilot for kernel in structure.node_kernels]
+        pilots *= Q // len(pilots)
+        bases = tuple(Basis(own.kernel, X[:1]) for own in pilots)
+        nodes = Prior(bases, tuple(Term(j, j) for j in range(Q)), np.log([own.variance for own in pilots]))
+        nodes = node_rule.place(nodes, 1 / (node_noise + doubt))
+    weights = weight_rule.place(weights, np.full(weights.num_functions, 1 / noise))
+    levels = Levels.uniform(noise, len(data.order), structure.shared_noise)
+    return Start(weights, weight_rule, levels, moments, nodes, node_rule, np.log(node_noise))

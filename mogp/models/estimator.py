@@ -1,0 +1,159 @@
+"""What every model offers: fitting, prediction, scoring and saving, on tables in the user's units."""
+
+import warnings
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+
+from mogp.files import FilePath
+from mogp.fitted import FittedModel, fingerprint
+from mogp.inference.predictive import Posterior
+from mogp.inference.progress import Report
+from mogp.models import settings
+from mogp.models.monitor import Monitor
+from mogp.models.persistence import write_model
+from mogp.models.summary import summarise
+from mogp.prediction import Prediction
+from mogp.scaling import Scaling
+from mogp.schema import Schema, read_inputs, read_outputs
+
+
+class Outcome(NamedTuple):
+    posterior: Posterior  # remembers the rows that have gaps
+    converged: bool
+    notes: list[str]  # what was chosen, and why
+
+
+class Estimator(RegressorMixin, BaseEstimator):
+    """Settings go to the constructor and stay untouched; learned values end in `_`.
+
+    Attributes:
+        history_: a DataFrame with one row per sweep.
+        converged_: whether the fit stopped because the bound had stopped rising.
+        bound_: the final lower bound on the log evidence, in the units of Y.
+    """
+
+    log_outputs: Any
+    max_sweeps: int
+    progress: bool | None
+    seed: int
+
+    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
+        """Fit standardised outputs Y [N, P], each of whose rows and columns has a value."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, Y: Any, log_dir: FilePath | None = None, validation: tuple[Any, Any] | None = None) -> Self:
+        """Fit outputs Y [N, P], with NaN where not observed, at inputs X [N, D].
+
+        Args:
+            log_dir: a folder for TensorBoard logs.
+            validation: held-out (X, Y) to score after each sweep. It has no effect on the fit.
+        """
+        rng = np.random.default_rng(settings.whole_number("seed", self.seed, 0))
+        inputs = read_inputs(X)
+        outputs = read_outputs(Y, "Y", inputs)
+        schema = Schema.of(inputs, outputs)
+        logged = np.zeros(schema.num_outputs, bool)
+        is_flag = self.log_outputs is None or isinstance(self.log_outputs, bool | np.bool_)
+        logged[slice(None) if is_flag else schema.positions(self.log_outputs)] = (
+            bool(self.log_outputs) if is_flag else True
+        )
+        scaling = Scaling.of(outputs, logged)
+
+        encoded = scaling.encode(outputs.values)
+        gaps = np.isnan(encoded)
+        used = ~gaps.all(1)
+        remembered = used & gaps.any(1)
+        fingerprints = fingerprint(inputs.values[remembered], outputs.values[remembered])
+
+        def wrap(posterior: Posterior) -> FittedModel:
+            return FittedModel(schema, scaling, posterior, fingerprints)
+
+        with Monitor(
+            wrap, (inputs.values, outputs.values), validation, schema, scaling, log_dir, self.progress
+        ) as monitor:
+            outcome = self._train(inputs.values[used], encoded if used.all() else encoded[used], rng, monitor.record)
+            fitted = wrap(outcome.posterior)
+            monitor.finish(fitted)
+        self._adopt(fitted, monitor.history(), outcome.converged, outcome.notes)
+        if not outcome.converged:
+            message = f"The bound was still rising after {self.max_sweeps} sweeps. Raise max_sweeps to go further."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def _adopt(self, fitted: FittedModel, history: pd.DataFrame, converged: bool, notes: list[str]) -> None:
+        self._model, self._notes, self.history_, self.converged_ = fitted, notes, history, converged
+        self.bound_ = float(history["bound"].iloc[-1])
+        self.input_names_, self.output_names_ = fitted.schema.input_names, fitted.schema.output_names
+        self.n_features_in_, self.n_outputs_ = len(fitted.schema.time_inputs), fitted.schema.num_outputs
+
+    @property
+    def _fitted(self) -> FittedModel:
+        if not hasattr(self, "_model"):
+            raise NotFittedError(f"This {type(self).__name__} has not been fitted. Call fit(X, Y) first.")
+        return self._model
+
+    @property
+    def noise_variance_(self) -> np.ndarray:
+        """σ_y² [P]: each output's own noise, in its units or those of its logarithm."""
+        scaling = self._fitted.scaling
+        return np.asarray(scaling.widen(self._fitted.posterior.noise, 1.0)) * scaling.scale**2
+
+    def predict(self, X: Any) -> Any:
+        """The mean of each output [N, P]."""
+        return self.predict_distribution(X).mean
+
+    def predict_distribution(self, X: Any, observed: Any = None, noise: bool = True) -> Prediction:
+        """The distribution of the outputs at new inputs X.
+
+        Args:
+            observed: outputs already seen at these inputs [N, P], NaN where not. Each row conditions its own others.
+            noise: False gives the signal alone, without node or output noise.
+        """
+        return self._fitted.predict_distribution(X, observed, noise)
+
+    def impute(self, X: Any, Y: Any) -> Prediction:
+        """The table Y with its gaps filled from all that was seen. Observed cells are unchanged.
+
+        Rows that were not in the training table are conditioned on their own cells, as with `observed=`.
+        """
+        return self._fitted.predict_distribution(X, Y, recognise=True)
+
+    def signal_covariance(self, X: Any, outputs: Any = None) -> np.ndarray:
+        """E[W(x) diag(k_f(x, x)) W(x)ᵀ] [N, K, K], between K outputs given by name or position; by default all."""
+        fitted = self._fitted
+        return fitted.covariance(fitted.posterior.signal_covariance, X, fitted.schema.positions(outputs))
+
+    def noise_covariance(self, X: Any, outputs: Any = None) -> np.ndarray:
+        """E[W(x) diag(σ_f²) W(x)ᵀ] + diag(σ_y²) [N, K, K], between K outputs given by name or position."""
+        fitted = self._fitted
+        return fitted.covariance(fitted.posterior.noise_covariance, X, fitted.schema.positions(outputs))
+
+    def score(self, X: Any, Y: Any, sample_weight: Any = None) -> float:
+        """R² of each output over its observed cells, averaged over the outputs that vary there."""
+        schema = self._fitted.schema
+        values = schema.outputs(Y, "Y", schema.inputs(X))
+        weights = ~np.isnan(values) * (1.0 if sample_weight is None else np.asarray(sample_weight, float)[:, None])
+        errors = np.nansum(weights * (values - np.reshape(np.asarray(self.predict(X)), values.shape)) ** 2, 0)
+        values = values - np.fmax.reduce(values, 0)  # so that a constant column has no spread at all
+        centre = np.nansum(weights * values, 0) / np.maximum(weights.sum(0), 1e-300)
+        totals = np.nansum(weights * (values - centre) ** 2, 0)
+        if not (totals > 0).any():
+            raise ValueError("R² is undefined, as no column of Y has two different values. Score more rows.")
+        return float(np.mean(1 - errors[totals > 0] / totals[totals > 0]))
+
+    def summary(self) -> str:
+        """What was fitted and chosen, and which inputs matter, as text."""
+        return summarise(type(self).__name__, self._fitted, self.history_, self.converged_, self._notes)
+
+    def save(self, path: FilePath) -> None:
+        """Write the model to one file, atomically. The file holds no pickle, and not the training outputs."""
+        write_model(path, self, self._fitted, self.history_, self.converged_, self._notes)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

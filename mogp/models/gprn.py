@@ -1,0 +1,95 @@
+"""The Gaussian process regression network."""
+
+from typing import Any
+
+import numpy as np
+
+from mogp.inference.observations import Observations
+from mogp.inference.progress import Report, run
+from mogp.inference.start import Structure, start
+from mogp.inference.variational import VariationalFit
+from mogp.models import settings
+from mogp.models.estimator import Estimator, Outcome
+
+
+class GPRN(Estimator):
+    """y(x) = g(x) + W(x) [f(x) + σ_f ε] + σ_y z, where every entry of g, W and f is a Gaussian process.
+
+    The outputs' signal and noise correlations change with x through W. The model of Wilson, Knowles and
+    Ghahramani (2012) is `GPRN(mean_process=False, weight_offset=False, noise="shared")`.
+
+    Args:
+        num_latents: the number of nodes f.
+        inference: "vb", mean-field variational Bayes.
+        num_inducing: inducing points per kernel; "auto" adds them until what they miss is small beside the noise.
+        node_kernel: a GPflow kernel, or a list with one for each node. It is copied, then optimised.
+            Lengthscales and periods are in the units of X, and dates in seconds. None chooses from the data.
+        weight_kernel: likewise, for W.
+        mean_kernel: likewise, for g.
+        mean_process: whether each output has a process g of its own.
+        weight_offset: whether each weight varies around a constant of its own, or around zero.
+        noise: "per_output", or "shared" for one σ_y on the standardised outputs.
+        log_outputs: True, or a list of names or positions: outputs to model on the log scale.
+        tolerance: the fit ends when sweeps raise the bound by less than this many nats per observed cell.
+        max_sweeps: the fit ends here at the latest, with a warning.
+        progress: whether to show a progress bar; None shows one on a terminal.
+        seed: fixes every random choice.
+    """
+
+    def __init__(
+        self,
+        num_latents: int | str = 2,
+        *,
+        inference: str = "vb",
+        num_inducing: int | str = "auto",
+        node_kernel: Any = None,
+        weight_kernel: Any = None,
+        mean_kernel: Any = None,
+        mean_process: bool = True,
+        weight_offset: bool = True,
+        noise: str = "per_output",
+        log_outputs: Any = False,
+        tolerance: float = 5e-4,
+        max_sweeps: int = 300,
+        progress: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.num_latents = num_latents
+        self.inference = inference
+        self.num_inducing = num_inducing
+        self.node_kernel = node_kernel
+        self.weight_kernel = weight_kernel
+        self.mean_kernel = mean_kernel
+        self.mean_process = mean_process
+        self.weight_offset = weight_offset
+        self.noise = noise
+        self.log_outputs = log_outputs
+        self.tolerance = tolerance
+        self.max_sweeps = max_sweeps
+        self.progress = progress
+        self.seed = seed
+
+    def _structure(self, X: np.ndarray) -> Structure:
+        settings.one_of("inference", self.inference, "vb")
+        mean_process = settings.one_of("mean_process", self.mean_process, True, False)
+        count = settings.whole_number("num_latents", self.num_latents, 0 if mean_process else 1, settings.MOST_LATENTS)
+        node_kernels = settings.kernels("node_kernel", self.node_kernel, X)
+        if len(node_kernels) not in (1, count):
+            raise ValueError(f"node_kernel lists {len(node_kernels)} kernels. Give one, or set num_latents to match.")
+        return Structure(
+            varying=(True,) * count,
+            mean_process=mean_process,
+            weight_offset=settings.one_of("weight_offset", self.weight_offset, True, False),
+            shared_noise=settings.one_of("noise", self.noise, "per_output", "shared") == "shared",
+            num_inducing=settings.whole_number("num_inducing", self.num_inducing, 1, settings.MOST_INDUCING, auto=True),
+            mean_kernel=settings.kernel("mean_kernel", self.mean_kernel, X),
+            weight_kernel=settings.kernel("weight_kernel", self.weight_kernel, X),
+            node_kernels=node_kernels,
+        )
+
+    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
+        structure, tolerance = self._structure(X), settings.positive_number("tolerance", self.tolerance)
+        max_sweeps = settings.whole_number("max_sweeps", self.max_sweeps, 1)
+        data = Observations.group(X, Y)
+        state, converged = run(VariationalFit(data, start(data, structure, rng), tolerance), max_sweeps, report)
+        return Outcome(state.posterior(), converged, [])

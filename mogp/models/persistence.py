@@ -1,0 +1,128 @@
+"""A fitted model as JSON and plain arrays. Loading builds only the classes named here.
+
+The keys of `_RECORDS` and the fields of those classes are the file format: changing either needs a new
+format version and a migration.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mogp.algebra.basis import Basis
+from mogp.algebra.prior import Prior, Term
+from mogp.algebra.stationary import Stationary
+from mogp.archive import ModelFileError, read_archive, write_archive
+from mogp.files import FilePath
+from mogp.fitted import FittedModel
+from mogp.inference.posterior import NetworkPosterior, NodePosterior, WeightPosterior
+from mogp.scaling import Scaling
+from mogp.schema import Schema
+
+_RECORDS: dict[str, type] = {
+    "model": FittedModel,
+    "schema": Schema,
+    "scaling": Scaling,
+    "network": NetworkPosterior,
+    "weights": WeightPosterior,
+    "nodes": NodePosterior,
+    "prior": Prior,
+    "term": Term,
+    "basis": Basis,
+    "stationary": Stationary,
+}
+_TAGS = {record: tag for tag, record in _RECORDS.items()}
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """JSON for `value`, in which every dict is {tag: content}. Arrays are moved to `arrays`."""
+    if value is None or isinstance(value, str | int | float | np.number | np.bool_):
+        return value
+    if isinstance(value, list | range | pd.Index) or (isinstance(value, np.ndarray) and value.dtype == object):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": _encode(list(value), arrays)}
+    if isinstance(value, dict):
+        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+    if isinstance(value, np.ndarray):
+        arrays[str(len(arrays))] = value
+        return {"array": str(len(arrays) - 1)}
+    if isinstance(value, pd.Timestamp):
+        return {"time": value.isoformat()}
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: _encode(getattr(value, field.name), arrays) for field in dataclasses.fields(value)}
+        if type(value) in _TAGS or type(value).__name__ == "GPflowKernel":
+            return {_TAGS.get(type(value), "wrapped"): fields}
+    import gpflow
+
+    from mogp.kernel_io import describe_kernel
+
+    if isinstance(value, gpflow.kernels.Kernel):
+        return {"gpflow": describe_kernel(value)}
+    raise ValueError(f"Cannot save {value!r}, a {type(value).__name__}. Use text or numbers for names and settings.")
+
+
+def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    match tag:
+        case "tuple":
+            return tuple(_decode(content, arrays))
+        case "array":
+            return arrays[content]
+        case "time":
+            return pd.Timestamp(content)
+        case "gpflow":
+            from mogp.kernel_io import build_kernel
+
+            return build_kernel(content)
+    fields = {name: _decode(item, arrays) for name, item in content.items()}
+    if tag == "wrapped":
+        from mogp.algebra.gpflow_kernel import GPflowKernel
+
+        return GPflowKernel(**fields)
+    return fields if tag == "dict" else _RECORDS[tag](**fields)
+
+
+def write_model(
+    path: FilePath, model: Any, fitted: FittedModel, history: pd.DataFrame, converged: bool, notes: list[str]
+) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    columns = {name: column.to_numpy() for name, column in history.items()}
+    content = {"settings": model.get_params(deep=False), "fitted": fitted, "history": columns}
+    header = {
+        "class": type(model).__name__,
+        "converged": converged,
+        "notes": notes,
+        "content": _encode(content, arrays),
+    }
+    for key in ("input_names", "output_names"):  # for readers that cannot wait for TensorFlow
+        names = getattr(fitted.schema, key)
+        header[key] = None if names is None else list(map(str, names))
+    write_archive(path, header, arrays)
+
+
+def read_model(path: FilePath, classes: Mapping[str, type]) -> Any:
+    header, arrays = read_archive(path)
+    try:
+        content = _decode(header["content"], arrays)
+        model, fitted, history = (
+            classes[header["class"]](**content["settings"]),
+            content["fitted"],
+            pd.DataFrame(content["history"]),
+        )
+        history.index = pd.RangeIndex(1, len(history) + 1, name="sweep")
+        model._adopt(fitted, history, header["converged"], header["notes"])
+        # One prediction shows that the parts fit together.
+        np.asarray(model.predict(fitted.schema.as_given(np.zeros((1, model.n_features_in_)))))
+    except Exception as error:  # damage can surface anywhere, as any type
+        raise ModelFileError(
+            f"{path} does not hold a model that this mogp can use ({type(error).__name__}: {error}). "
+            "Upgrade mogp, or save the model again."
+        ) from error
+    return model

@@ -1,0 +1,78 @@
+"""Writes a fit's scalars, histograms and images for TensorBoard."""
+
+import os
+import time
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.files import FilePath
+from mogp.fitted import FittedModel
+
+_SECONDS_BETWEEN_IMAGES = 20.0
+_MOST_ENTRIES = 32  # of one hyperparameter
+
+
+def _tag(name: str) -> str:
+    if name.startswith("validation_"):
+        return name.replace("_", "/", 1)
+    return {"bound": "bound/total", "seconds": "time/seconds_per_sweep", "num_latents": "model/num_latents"}.get(
+        name, f"bound/{name}"
+    )
+
+
+class Board:
+    """One run. A folder that holds a run already gets a numbered subfolder, so that curves never overlap."""
+
+    def __init__(self, log_dir: FilePath, X: np.ndarray, Y: np.ndarray) -> None:
+        folder, number = Path(log_dir).expanduser(), 1
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise PermissionError(f"Cannot write logs in {folder}. Choose another log_dir.")
+        run = folder
+        while any(run.glob("events.out.tfevents.*")):
+            number += 1
+            run = folder / f"run-{number}"
+        self._writer, self._X, self._Y = tf.summary.create_file_writer(str(run.resolve())), X, Y
+        self._drawn_at = time.perf_counter()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.close()
+
+    def write(self, step: int, row: dict[str, float], estimates: dict[str, float], fitted: FittedModel) -> None:
+        scalars = {_tag(name): value for name, value in row.items()}
+        scalars |= {f"validation/{name}": value for name, value in estimates.items()}
+        for component in fitted.posterior.components():
+            group = f"hyperparameters/{component.name.replace(' ', '_')}"
+            scalars |= {f"{group}/{name}": value for name, value in component.variances.items()}
+            for name, values in component.kernel.hyperparameters().items() if component.kernel else ():
+                scalars |= {f"{group}/{name}/{i}": value for i, value in enumerate(np.ravel(values)[:_MOST_ENTRIES])}
+        shares = fitted.posterior.noise
+        summaries = np.percentile(shares, [0, 50, 100])
+        scalars |= {
+            f"noise/share_{name}": value for name, value in zip(("min", "median", "max"), summaries, strict=True)
+        }
+        with self._writer.as_default(step):
+            for tag, value in scalars.items():
+                if np.isfinite(value):
+                    tf.summary.scalar(tag, float(value))
+            tf.summary.histogram("noise/log10_share", np.log10(shares))
+        if time.perf_counter() - self._drawn_at > _SECONDS_BETWEEN_IMAGES:
+            self.draw(step, fitted)
+        self._writer.flush()
+
+    def draw(self, step: int, fitted: FittedModel) -> None:
+        from mogp import figures  # Matplotlib takes half a second to import
+
+        with self._writer.as_default(step):
+            for name, figure in (
+                ("fit", figures.fit(fitted, self._X, self._Y)),
+                ("correlations", figures.correlations(fitted, self._X)),
+            ):
+                tf.summary.image(f"images/{name}", figures.pixels(figure)[None])
+        self._drawn_at = time.perf_counter()

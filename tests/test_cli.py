@@ -1,0 +1,179 @@
+import io
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mogp
+from mogp.cli import main
+from mogp.cli.columns import split_names
+from mogp.cli.console import plain_messages
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cli")
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 6, 30)
+    data = pd.DataFrame({"site": [f"{row:03}" for row in range(30)], "x": x, "a": np.sin(x), "b": 5 - 2 * np.sin(x)})
+    data[["a", "b"]] += 0.05 * rng.normal(size=(30, 2))
+    data.loc[[4, 17], "b"] = np.nan
+    data.assign(note="dry").to_csv(folder / "data.csv", index=False, float_format="%.3f")
+    (folder / "new.csv").write_text("site,X,a\n007,1.5,1.1\n008,4,\n")
+    (folder / "stray.csv").write_text("x,a\n1,2\n2,oops\n3,4\n")
+    return folder
+
+
+@pytest.fixture
+def run(folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+
+    def run(command, code=0):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        captured = capsys.readouterr()
+        assert stop.value.code == code, captured.err
+        return captured
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def fit_process(folder):
+    command = "fit data.csv --inputs X --latents 1 --out fit.mogp"
+    process = subprocess.run(
+        [sys.executable, "-m", "mogp", *command.split()], cwd=folder, capture_output=True, text=True
+    )
+    assert process.returncode == 0, process.stderr
+    return process
+
+
+@pytest.fixture(scope="module")
+def model(folder, fit_process):
+    return mogp.load(folder / "fit.mogp")
+
+
+def parse(text):
+    return pd.read_csv(io.StringIO(text), dtype={"site": str})
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.csv --inputs x --out m", "absent.csv: No such file"),
+        ("fit data.csv --out m", "--inputs"),
+        ("fit data.csv --inputs z --out m", "no column 'z'"),
+        ("fit data.csv --inputs note --out m", "'dry' is not a number"),
+        ("fit data.csv --inputs x --outputs x --out m", "Keep it in one"),
+        ("fit data.csv --inputs x --exclude a,b --out m", "no number column left"),
+        ("fit data.csv --inputs x --out absent/m", "does not exist"),
+        ("fit data.csv --inputs x --validation new.csv --out m", "new.csv has no column 'b'"),
+        ("fit stray.csv --inputs x --out m", "line 3, column 'a'"),
+        ("impute data.csv --inputs x --out data.csv", "also an input"),
+        ("predict data.csv new.csv", "not a mogp model"),
+    ],
+)
+def test_mistakes_get_one_line(run, command, message):
+    out, err = run(command, code=1)
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+
+
+@pytest.mark.parametrize(
+    "command", ["predict m new.csv --level 95", "impute data.csv --fitted m --seed 0", "demo --figure a.doc", "fit -z"]
+)
+def test_wrong_usage_exits_with_two(run, command):
+    assert run(command, code=2).out == ""
+
+
+def test_a_warning_is_one_line(capsys):
+    with plain_messages():
+        warnings.simplefilter("always")
+        warnings.warn("did not\nconverge", stacklevel=1)
+    assert capsys.readouterr().err == "Warning: did not converge\n"
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(st.lists(st.text("aé, (", min_size=1).map(str.strip).filter(bool)))
+def test_any_name_can_be_given(names):
+    assert split_names(", ".join(f'"{name}"' if "," in name else name for name in names)) == names
+
+
+def test_help_and_mistakes_answer_without_tensorflow(folder, fit_process):
+    commands = [
+        "--help",
+        "fit --wrong",
+        "fit data.csv --inputs z --out m",
+        "fit data.csv --inputs x --out absent/m",
+        "predict absent.mogp new.csv",
+        "predict fit.mogp no-x.csv",
+        "impute new.csv --fitted fit.mogp",
+    ]
+    (folder / "no-x.csv").write_text("z\n1\n")
+    script = f"""
+import contextlib, sys
+from mogp.cli import main
+for command in {commands}:
+    with contextlib.suppress(SystemExit):
+        main(command.split())
+    assert "tensorflow" not in sys.modules, command
+"""
+    process = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+
+
+def test_fit_reports_its_columns_and_no_start_up_noise(fit_process, model):
+    assert [line for line in fit_process.stderr.splitlines() if not line.startswith("Warning: ")] == [
+        "Inputs: 'x'",
+        "Outputs (2): 'a', 'b'",
+        "Skipped (identifier): 'site'",
+        "Skipped (text): 'note'",
+    ]
+    assert fit_process.stdout.strip() == model.summary().strip()
+
+
+@pytest.mark.parametrize(
+    ("flags", "arguments"),
+    [("", {}), ("--no-noise", {"noise": False}), ("--condition", {"observed": pd.DataFrame({"a": [1.1, np.nan]})})],
+)
+def test_predict_prints_what_the_library_returns(run, model, flags, arguments):
+    result = parse(run(f"predict fit.mogp new.csv --out - --level 0.8 {flags}").out)
+    prediction = model.predict_distribution(pd.DataFrame({"x": [1.5, 4]}), **arguments)
+    parts = [prediction.mean, prediction.variance**0.5, *prediction.interval(0.8)]
+    expected = {
+        f"{name}_{label}": part[name]
+        for name in "ab"
+        for label, part in zip(("mean", "sd", "lower", "upper"), parts, strict=True)
+    }
+    pd.testing.assert_frame_equal(result, pd.DataFrame({"site": ["007", "008"], "X": [1.5, 4], **expected}))
+
+
+@pytest.mark.parametrize("flags", ["--fitted fit.mogp", "--inputs x --latents 1 --published --validation data.csv"])
+def test_impute_changes_only_the_gaps(run, folder, model, flags):
+    run(f"impute data.csv {flags} --intervals --out filled.csv")
+    before, after = (pd.read_csv(folder / name, dtype=str) for name in ("data.csv", "filled.csv"))
+    pd.testing.assert_frame_equal(after[before.columns].where(before.notna()), before)
+    gaps = after.loc[[4, 17], ["x", "b", "b_lower", "b_upper"]].astype(float)
+    np.testing.assert_allclose(gaps["b"], 5 - 2 * np.sin(gaps["x"]), atol=0.3)
+    assert ((gaps["b_lower"] < gaps["b"]) & (gaps["b"] < gaps["b_upper"])).all()
+
+
+def test_a_model_fitted_on_arrays_needs_its_columns_named(run, folder):
+    data = pd.read_csv(folder / "data.csv")
+    model = mogp.GPRN(num_latents=1).fit(data[["x"]].to_numpy(), data[["a", "b"]].to_numpy())
+    model.save(folder / "arrays.mogp")
+    assert "--inputs" in run("predict arrays.mogp new.csv", code=1).err
+    result = parse(run("predict arrays.mogp new.csv --inputs x").out)
+    np.testing.assert_allclose(result[["y0_mean", "y1_mean"]], model.predict(np.array([[1.5], [4]])))
+    assert "b_mean" in run("predict arrays.mogp new.csv --inputs x --outputs a,b --condition").out
+    assert parse(run("impute data.csv --fitted arrays.mogp --inputs x --outputs a,b").out)["b"].notna().all()
+
+
+def test_demo_prints_scores_and_draws(run, folder):
+    assert "SMSE" in run("demo --outputs 8 --figure demo.png").out
+    assert (folder / "demo.png").read_bytes().startswith(b"\x89PNG")
