@@ -27,15 +27,21 @@ class BasisFeatures(NamedTuple):
 class Basis:
     kernel: Kernel
     points: np.ndarray  # Z [M, D]
+    nugget: float = 0.0  # the variance of white noise on the values at Z
 
     def __reduce__(self) -> tuple:
-        return Basis, (self.kernel, self.points)  # without the cached closure, which cannot be pickled
+        return Basis, (self.kernel, self.points, self.nugget)  # without the cached closure, which cannot be pickled
 
     @cached_property
     def _whitening(self) -> tuple[tf.Tensor, Pullback]:
         K, pullback = self.kernel.matrix(self.points)
         jitter = JITTER * tf.reduce_mean(tf.linalg.diag_part(K)) + 1e-300
-        return inverse_root(add_diagonal(K, jitter))[0], pullback
+        return inverse_root(add_diagonal(K, self.nugget or jitter))[0], pullback
+
+    @property
+    def whitener(self) -> tf.Tensor:
+        """L⁻¹"""
+        return self._whitening[0]
 
     def features(self, X: np.ndarray) -> BasisFeatures:
         """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""

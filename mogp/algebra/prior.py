@@ -95,13 +95,13 @@ class Features:
         return self.prior.sum_terms([basis.residual for basis in self.per_basis], tensor(np.zeros(len(self.X))))
 
     def gradient(
-        self, by_blocks: Blocks, by_residual: tf.Tensor, mean_squares: np.ndarray
+        self, by_blocks: Blocks, by_residual: tf.Tensor, mean_squares: np.ndarray, direct: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The gradient by the prior's parameters, and a guess at the curvature in each.
 
         `mean_squares` [R] holds the squared posterior means of the coefficients. Twice the gradient by a log
         variance is their sum less the number of coefficients that the data determine (MacKay), and
-        curvature is in proportion to that number.
+        curvature is in proportion to that number. `direct` is any gradient that does not pass through the features.
         """
         prior = self.prior
         by_terms: list[tf.Tensor] = []
@@ -122,6 +122,9 @@ class Features:
             by_values = tf.add_n([by_terms[t] * amplitudes[t] for t in users])
             by_kernels.append(features.pullback(by_values, tensor((residual_slopes * loadings[b]).sum(1))))
 
+        direct = np.zeros(len(prior.parameters)) if direct is None else direct
+        by_variances += direct[: len(by_variances)]
+        direct = np.concatenate([np.zeros_like(by_variances), direct[len(by_variances) :]])
         squares = np.add.reduceat(mean_squares, starts)
         determined = np.maximum(squares - 2 * by_variances, 0.0)
         by_variances *= [term.learned for term in prior.terms]
@@ -129,5 +132,5 @@ class Features:
         for b, by_kernel in enumerate(by_kernels):
             total = prior.bases[b].kernel.stiffness * determined[prior.terms_of(b)].sum()
             curvatures.append(np.full(len(by_kernel), total / max(len(by_kernel), 1)))
-        gradient = np.concatenate([by_variances, *by_kernels]) + prior.log_prior()[1]
+        gradient = np.concatenate([by_variances, *by_kernels]) + direct + prior.log_prior()[1]
         return gradient, np.concatenate(curvatures) + 0.25

@@ -21,6 +21,15 @@ class Streams:
         return tensor(self._streams[use].standard_normal(shape))
 
 
+def residual_draws(roots: tuple[tf.Tensor, tf.Tensor | None], streams: Streams, use: object, count: int) -> tf.Tensor:
+    """[N, count], from what `Basis.residual_root` gives."""
+    root, rest = roots
+    draws = tf.matmul(root, streams.normal((use, "shared"), count, root.shape[1]), transpose_b=True)
+    if rest is None:
+        return draws
+    return draws + tf.transpose(tf.sqrt(rest) * streams.normal((use, "own"), count, len(rest)))
+
+
 class FunctionDraws:
     """Adds to given coefficients a draw of the residual processes, which matter away from the inducing points."""
 
@@ -34,10 +43,6 @@ class FunctionDraws:
         functions = blocks.apply(self._features.blocks, coefficients)
         for t, term in enumerate(prior.terms):
             if term.basis is not None:
-                root, rest = self._roots[term.basis]
-                shared = self._streams.normal((id(self), t), count, root.shape[1])
-                residual = tf.matmul(root, shared, transpose_b=True)
-                if rest is not None:
-                    residual += tf.transpose(tf.sqrt(rest) * self._streams.normal((id(self), t, 0), count, len(rest)))
+                residual = residual_draws(self._roots[term.basis], self._streams, (self, t), count)
                 functions[term.function] += residual * tensor(np.sqrt(scales * np.exp(prior.log_variances[t])))
         return functions

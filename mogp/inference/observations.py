@@ -35,6 +35,11 @@ class Observations:
         counts = np.repeat(patterns.sum(1), sizes).astype(float)
         return cls(X, tensor(Y), order, patterns, sizes.tolist(), tensor(counts), tensor(np.einsum("np,np->p", Y, Y)))
 
+    def in_given_order(self) -> tuple[tf.Tensor, np.ndarray]:
+        """Yᵀ and where it is observed [P, N], with the outputs as the caller had them."""
+        back = np.argsort(self.order)
+        return tf.gather(tf.transpose(self.Y), back), self.patterns[self.groups[back]]
+
     @property
     def groups(self) -> np.ndarray:
         """The group of each output [P]."""

@@ -66,6 +66,24 @@ class WeightPosterior:
         left_out = tf.reduce_sum(features.residual * tf.linalg.diag_part(second), 1, keepdims=True)
         return tf.nn.relu(self._ungroup(parts)) + tf.matmul(left_out, tensor(self.scales[None]))
 
+    def mix(
+        self, X: np.ndarray, mean: tf.Tensor, roots: tf.Tensor, noise: np.ndarray | float = 0.0, fixed: float = 1.0
+    ) -> LowRank:
+        """The exact moments of W f plus noise, for nodes f with a mean [N, Q] and the covariance rootsᵀ roots.
+
+        The mean process, if there is one, is multiplied by `fixed`.
+        """
+        features, extra = Features(self.prior, X), [self.prior.num_functions - mean.shape[1], 0]
+        mean = tf.pad(mean, [[0, 0], extra], constant_values=fixed)
+        factors = tf.concat([mean[:, None], tf.pad(roots, [[0, 0], [0, 0], extra])], 1)
+        centre, loadings = tf.split(tf.matmul(factors, self.mean(features)), [1, roots.shape[1]], 1)
+        diagonal = self.spread(features, tf.matmul(factors, factors, transpose_a=True))
+        return LowRank(tf.squeeze(centre, 1), loadings, diagonal + noise)
+
+    def expected_outer(self, X: np.ndarray, variances: tf.Tensor, noise: np.ndarray | float = 0.0) -> LowRank:
+        """E[W diag(variances) Wᵀ] + diag(noise) over the nodes' weights, for variances [N, Q]."""
+        return self.mix(X, tf.zeros_like(variances), tf.linalg.diag(tf.sqrt(variances)), noise, fixed=0.0)
+
     def sampler(self, X: np.ndarray, streams: Streams) -> Callable[[int], tf.Tensor]:
         """Draws of W(x_n)ᵀ [N, S, J, P]."""
         functions = FunctionDraws(Features(self.prior, X), streams)
@@ -138,7 +156,7 @@ class NodePosterior:
         return draw
 
 
-def _component(name: str, prior: Prior, function: int, **variances: float) -> Component:
+def describe(name: str, prior: Prior, function: int, **variances: float) -> Component:
     kernel, num_inducing = None, 0
     for term, variance in zip(prior.terms, np.exp(prior.log_variances), strict=True):
         if term.function == function and term.basis is None:
@@ -177,44 +195,31 @@ class NetworkPosterior:
         found = []
         for j in range(prior.num_functions):
             name = "mean process" if j < first_node else f"weights {j - first_node + 1}"
-            found.append(_component(name, prior, j))
+            found.append(describe(name, prior, j))
             if self.nodes and j >= first_node:
                 node = j - first_node
-                found.append(_component(f"node {node + 1}", self.nodes.prior, node, noise=self.nodes.noise[node]))
+                found.append(describe(f"node {node + 1}", self.nodes.prior, node, noise=self.nodes.noise[node]))
         return found
-
-    def _mix(self, X: np.ndarray, mean: tf.Tensor, roots: tf.Tensor, noise: bool, fixed: float = 1.0) -> LowRank:
-        """The exact moments of W f, for nodes f with a mean [N, Q] and the covariance rootsᵀ roots, roots [N, K, Q]."""
-        features = Features(self.weights.prior, X)
-        extra = [self.weights.prior.num_functions - self.num_nodes, 0]
-        mean = tf.pad(mean, [[0, 0], extra], constant_values=fixed)
-        factors = tf.concat([mean[:, None], tf.pad(roots, [[0, 0], [0, 0], extra])], 1)
-        centre, loadings = tf.split(tf.matmul(factors, self.weights.mean(features)), [1, roots.shape[1]], 1)
-        diagonal = self.weights.spread(features, tf.matmul(factors, factors, transpose_a=True))
-        return LowRank(tf.squeeze(centre, 1), loadings, diagonal + self.noise if noise else diagonal)
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         """Each row's exact mean and covariance. The signal's z is the first part of the noisy outputs' z."""
         if self.nodes is None:
-            return self._mix(X, *Moments.of_nothing(len(X)), noise)
+            return self.weights.mix(X, *Moments.of_nothing(len(X)), self.noise * noise)
         clean = self.nodes.clean(X)
         roots = tf.linalg.matrix_transpose(symmetric_root(clean.covariance))
         if not noise:
-            return self._mix(X, clean.mean, roots, False)
+            return self.weights.mix(X, clean.mean, roots)
         noisy = self.nodes.noisy(known)
         noise_roots = tf.linalg.matrix_transpose(symmetric_root(noisy.covariance))
-        return self._mix(X, noisy.moments(clean).mean, tf.concat([tf.matmul(roots, noisy.gain), noise_roots], 1), True)
-
-    def _expected_outer(self, X: np.ndarray, variances: tf.Tensor, noise: bool) -> LowRank:
-        return self._mix(X, tf.zeros_like(variances), tf.linalg.diag(tf.sqrt(variances)), noise, fixed=0.0)
+        roots = tf.concat([tf.matmul(roots, noisy.gain), noise_roots], 1)
+        return self.weights.mix(X, noisy.moments(clean).mean, roots, self.noise)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
-        """E[W diag(k_f(x, x)) Wᵀ] over the nodes' weights."""
-        return self._expected_outer(X, self.nodes.prior.variance(X) if self.nodes else tensor(X[:, :0]), False)
+        return self.weights.expected_outer(X, self.nodes.prior.variance(X) if self.nodes else tensor(X[:, :0]))
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
-        """E[W D Wᵀ] + diag(σ_y²)."""
-        return self._expected_outer(X, tensor(np.tile(self.nodes.noise if self.nodes else [], (len(X), 1))), True)
+        variances = np.tile(self.nodes.noise if self.nodes else [], (len(X), 1))
+        return self.weights.expected_outer(X, tensor(variances), self.noise)
 
     def sampler(
         self, X: np.ndarray, known: np.ndarray, streams: Streams

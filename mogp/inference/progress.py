@@ -27,6 +27,24 @@ class Sweep(Protocol):
     def posterior(self) -> Posterior: ...
 
 
+def bound_terms(bound: float, weight_divergence: float, node_divergence: float, log_prior: float) -> dict[str, float]:
+    return {
+        "expected_log_likelihood": bound + weight_divergence + node_divergence - log_prior,
+        "weight_divergence": weight_divergence,
+        "node_divergence": node_divergence,
+        "log_prior": log_prior,
+    }
+
+
+def leave_one_out_scores(Y: np.ndarray, errors: np.ndarray, variances: np.ndarray) -> dict[str, float]:
+    """SMSE and MSLL of standardised cells Y, each predicted from its output's other cells.
+
+    Optimistic when there are few outputs, since the nodes, which are held fixed, have seen the cell.
+    """
+    losses = 0.5 * (np.log(variances) + errors**2 / variances - Y**2)
+    return {"leave_one_out_smse": float(np.mean(errors**2)), "leave_one_out_msll": float(losses.mean())}
+
+
 Report = Callable[[Sweep], None]
 S = TypeVar("S", bound=Sweep)
 

@@ -79,9 +79,9 @@ def _weight_prior(structure: Structure, pilot: Pilot, shares: np.ndarray, X: np.
         bases, limits = [Basis(pilot.kernel, X[:1])], [_MEAN_POINTS]
         # The offset's variance stays put: on centred outputs it would shrink to nothing, and claim the mean is known.
         terms = [Term(0, None, learned=False), Term(0, 0)]
-        variances = [1.0, pilot.variance * max(1 - shares.sum(), 0.1) * KN("GV", 1)]
+        variances = [1.0, pilot.variance * max(1 - shares.sum(), 0.1)]
     if any(structure.varying):
-        kernel = structure.weight_kernel or Stationary.for_inputs(X, "SquaredExponential").stretched(KN("WL", 1))
+        kernel = structure.weight_kernel or Stationary.for_inputs(X, "SquaredExponential")
         bases.append(Basis(kernel, X[:1]))
         limits.append(max(_WEIGHT_POINTS_IN_ALL // sum(structure.varying), _FEWEST_POINTS))
     for node, (share, varying) in enumerate(zip(shares, structure.varying, strict=True), int(structure.mean_process)):
@@ -90,14 +90,18 @@ def _weight_prior(structure: Structure, pilot: Pilot, shares: np.ndarray, X: np.
             variances.append(share)
         if varying:
             terms.append(Term(node, len(bases) - 1))
-            variances.append(share * (KN("AV", 0.1) if structure.weight_offset else 1.0) / mean_variance(kernel, X))
+            variances.append(share * (0.1 if structure.weight_offset else 1.0) / mean_variance(kernel, X))
     return Prior(tuple(bases), tuple(terms), np.log(variances)), limits
 
 
-def start(data: Observations, structure: Structure, rng: np.random.Generator) -> Start:
-    X, Q = data.X, len(structure.varying)
+def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) -> Pilot:
     tiles = cut_tiles(data, rng)
-    pilot = fit_pilot(tiles, structure.mean_kernel) if structure.mean_kernel else choose_smoothness(tiles, X)
+    return fit_pilot(tiles, kernel) if kernel else choose_smoothness(tiles, data.X)
+
+
+def start(data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None) -> Start:
+    X, Q = data.X, len(structure.varying)
+    pilot = pilot or survey(data, structure.mean_kernel, rng)
     candidates = rng.permutation(X)
 
     def rule(limits: list[int]) -> InducingRule:
@@ -117,7 +121,7 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator) ->
     node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
     nodes = None
     if Q:
-        pilots = [fit_pilot(tiles, kernel) if kernel else pilot for kernel in structure.node_kernels]
+        pilots = [fit_pilot(pilot.tiles, kernel) if kernel else pilot for kernel in structure.node_kernels]
         pilots *= Q // len(pilots)
         bases = tuple(Basis(own.kernel, X[:1]) for own in pilots)
         nodes = Prior(bases, tuple(Term(j, j) for j in range(Q)), np.log([own.variance for own in pilots]))

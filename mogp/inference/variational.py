@@ -14,10 +14,11 @@ from mogp.inference.messages import Moments
 from mogp.inference.nodes import NodeUpdate, needs_joint_covariance
 from mogp.inference.observations import Observations
 from mogp.inference.posterior import NetworkPosterior
-from mogp.inference.start import Start, KN
+from mogp.inference.progress import bound_terms
+from mogp.inference.start import Start
 from mogp.inference.weights import WeightUpdate
 
-_NODE_STEPS = int(KN("NS", 2))
+_NODE_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,8 @@ class State:
         return self.weights.leave_one_out()
 
     def terms(self) -> dict[str, float]:
-        """bound = expected_log_likelihood - weight_divergence - node_divergence + log_prior."""
-        weights, nodes = self.weights.divergence, self.nodes.divergence if self.nodes else 0.0
         log_prior = self.weights.log_prior + (self.nodes.log_prior if self.nodes else 0.0)
-        return {
-            "expected_log_likelihood": self.bound + weights + nodes - log_prior,
-            "weight_divergence": weights,
-            "node_divergence": nodes,
-            "log_prior": log_prior,
-        }
+        return bound_terms(self.bound, self.weights.divergence, self.nodes.divergence if self.nodes else 0.0, log_prior)
 
 
 @dataclass(frozen=True)
@@ -89,10 +83,8 @@ class VariationalFit:
         self._weight_ascent, self._node_ascent = Ascent(), Ascent()
 
     def _sweep(self, point: _Point) -> State:
-        weights = WeightUpdate(self._data, point.weights, point.moments, point.levels, KN("LT", 0.5) * self._enough)
-        weights = self._weight_ascent.climb(
-            WeightUpdate.moved, weights, int(KN("WS", 1)), KN("WT", 0.25) * self._enough
-        )
+        weights = WeightUpdate(self._data, point.weights, point.moments, point.levels, 0.5 * self._enough)
+        weights = self._weight_ascent.climb(WeightUpdate.moved, weights, 1, 0.5 * self._enough)
         if point.nodes is None:
             return State(weights, None)
         joint = point.joint
@@ -101,7 +93,7 @@ class VariationalFit:
         nodes = NodeUpdate(point.nodes, point.log_node_noise, weights.sites, joint)
         return State(
             weights,
-            self._node_ascent.climb(NodeUpdate.moved, nodes, _NODE_STEPS, KN("WT", 0.25) * self._enough_for_nodes),
+            self._node_ascent.climb(NodeUpdate.moved, nodes, _NODE_STEPS, 0.5 * self._enough_for_nodes),
         )
 
     def _onward(self, state: State, moments: Moments, restructure: bool) -> _Point:
@@ -133,7 +125,7 @@ class VariationalFit:
         while quiet < 2:
             restructure = done >= 2 * restructured or (done >= restructured + 3 and self._is_short(state))
             restructured = done if restructure else restructured
-            moments, push = state.moments, KN("MOM", 1) * streak / (streak + 3)
+            moments, push = state.moments, 0.0 if restructure else streak / (streak + 3)
             # Weights and nodes trade off along narrow valleys; momentum on the nodes' means runs down them.
             ahead = Moments(moments.mean + push * (moments.mean - earlier.mean), moments.covariance)
             following = self._sweep(self._onward(state, ahead, restructure))

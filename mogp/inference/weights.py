@@ -11,6 +11,7 @@ from mogp.algebra.prior import Features
 from mogp.inference.levels import Levels, Spectrum, improve
 from mogp.inference.messages import Moments, Sites
 from mogp.inference.observations import Observations
+from mogp.inference.progress import leave_one_out_scores
 
 _SCORED_ROWS = 250
 
@@ -107,19 +108,14 @@ class WeightUpdate:
         return self.features.gradient(self._sums[1], self.by_residual, mean_squares.numpy())
 
     def leave_one_out(self) -> dict[str, float]:
-        """SMSE and MSLL of each cell given its output's other cells, on some rows.
-
-        Optimistic when there are few outputs, since the nodes, which are held fixed, have seen the cell.
-        """
         rows = np.arange(0, len(self.data.X), 1 + len(self.data.X) // _SCORED_ROWS)
         design = tf.gather(tf.concat(blocks.scale(self.features.blocks, self._moments.mean), 1), rows)
         parts = zip(self.eigenvectors, tf.split(self.variances, self.data.sizes), strict=True)
         spread = tf.concat([tf.matmul(tf.square(design @ U), d, transpose_b=True) for U, d in parts], 1).numpy()
         kept = np.maximum(1 - spread / self.levels.noise, 1e-12)
         Y, seen = tf.gather(self.data.Y, rows).numpy(), self.data.patterns[:, rows][self.data.groups].T
-        squares = ((Y - tf.matmul(design, self.means, transpose_b=True).numpy()) / kept) ** 2
-        losses = 0.5 * (np.log(self.levels.noise / kept) + squares * kept / self.levels.noise - Y**2)
-        return {"leave_one_out_smse": squares[seen].mean(), "leave_one_out_msll": losses[seen].mean()}
+        errors = (Y - tf.matmul(design, self.means, transpose_b=True).numpy()) / kept
+        return leave_one_out_scores(Y[seen], errors[seen], (self.levels.noise / kept)[seen])
 
     @property
     def divergence(self) -> float:

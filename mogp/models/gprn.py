@@ -6,7 +6,8 @@ import numpy as np
 
 from mogp.inference.observations import Observations
 from mogp.inference.progress import Report, run
-from mogp.inference.start import Structure, start
+from mogp.inference.start import Structure, start, survey
+from mogp.inference.structured.fit import StructuredFit, is_affordable, structured_start
 from mogp.inference.variational import VariationalFit
 from mogp.models import settings
 from mogp.models.estimator import Estimator, Outcome
@@ -91,5 +92,10 @@ class GPRN(Estimator):
         structure, tolerance = self._structure(X), settings.positive_number("tolerance", self.tolerance)
         max_sweeps = settings.whole_number("max_sweeps", self.max_sweeps, 1)
         data = Observations.group(X, Y)
-        state, converged = run(VariationalFit(data, start(data, structure, rng), tolerance), max_sweeps, report)
+        pilot = survey(data, structure.mean_kernel, rng)
+        if is_affordable(data, structure):
+            sweeps = StructuredFit(data, structured_start(data, structure, rng, pilot), tolerance)
+        else:
+            sweeps = VariationalFit(data, start(data, structure, rng, pilot), tolerance)
+        state, converged = run(sweeps, max_sweeps, report)
         return Outcome(state.posterior(), converged, [])

@@ -12,12 +12,17 @@ import numpy as np
 import pandas as pd
 
 from mogp.algebra.basis import Basis
+from mogp.algebra.convolved import Convolved
 from mogp.algebra.prior import Prior, Term
 from mogp.algebra.stationary import Stationary
 from mogp.archive import ModelFileError, read_archive, write_archive
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
+from mogp.inference.independent_posterior import IndependentPosterior
+from mogp.inference.mixing_posterior import ConvolvedPosterior, MixingPosterior
 from mogp.inference.posterior import NetworkPosterior, NodePosterior, WeightPosterior
+from mogp.inference.structured.posterior import StructuredPosterior
+from mogp.inference.structured.processes import Processes
 from mogp.scaling import Scaling
 from mogp.schema import Schema
 
@@ -32,6 +37,12 @@ _RECORDS: dict[str, type] = {
     "term": Term,
     "basis": Basis,
     "stationary": Stationary,
+    "independent": IndependentPosterior,
+    "mixing": MixingPosterior,
+    "convolved mixing": ConvolvedPosterior,
+    "convolved": Convolved,
+    "structured": StructuredPosterior,
+    "processes": Processes,
 }
 _TAGS = {record: tag for tag, record in _RECORDS.items()}
 

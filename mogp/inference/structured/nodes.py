@@ -1,0 +1,137 @@
+"""The nodes' half of a sweep on a small table: q(f̂) over all rows and nodes at once."""
+
+from functools import cached_property
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra import blocks
+from mogp.algebra.linalg import inverse, tensor
+from mogp.algebra.prior import Features
+from mogp.inference.structured.processes import Factorised, Processes
+from mogp.inference.structured.weights import Coupling, WeightCovariance, WeightUpdate, assemble, pairs
+
+
+class Weights:
+    """q(W) as the nodes see it: its covariances are fixed, and the means of the constant terms can move."""
+
+    def __init__(
+        self, features: Features, means: tf.Tensor, covariances: tf.Tensor, log_determinants: tf.Tensor
+    ) -> None:
+        self.features, self.means, self.covariances = features, means.numpy(), covariances
+        prior = features.prior
+        constants = [t for t, term in enumerate(prior.terms) if term.basis is None]
+        self.columns = np.cumsum([0, *prior.sizes])[constants]
+        self.amplitudes = np.exp(prior.log_variances[constants] / 2)
+        self.nodes = [prior.terms[t].function for t in constants]
+        self.spread = WeightCovariance(covariances, features, features)
+        self.between = {pair: self.spread(*pair) for pair in pairs(prior.num_functions)}
+        traces = tf.reduce_sum(tf.linalg.trace(covariances) + log_determinants)
+        self.divergence_at_zero = 0.5 * (float(traces) - self.means.size)
+
+    @classmethod
+    def of(cls, update: WeightUpdate) -> "Weights":
+        return cls(update.features, update.means, update.covariances, update.log_determinants)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """The constant part of each weight [P, Q], in its own units, which outlast a change of amplitude."""
+        return self.means[:, self.columns] * self.amplitudes
+
+    def with_offsets(self, offsets: np.ndarray) -> np.ndarray:
+        means = self.means.copy()
+        means[:, self.columns] = offsets / self.amplitudes
+        return means
+
+
+class NodeUpdate:
+    """q(f̂) has precision K⁻¹ + Ω, with blocks Ω[j, k] = Σ_i Λ_i ∘ E w_ij w_ikᵀ, and linear term Σ_i E w_ij ∘ Λ_i y_i.
+
+    Its value is the whole bound. The weights' offsets move with the kernels here, because against a fixed q(f̂)
+    they would creep.
+    """
+
+    def __init__(self, Y: tf.Tensor, weights: Weights, offsets: np.ndarray, own: Processes, nodes: Processes) -> None:
+        """Y is [P, N], with zeros in the gaps."""
+        self.Y, self.weights, self.offsets = Y, weights, offsets
+        self.own, self.nodes, Q = Factorised(own), Factorised(nodes), len(nodes.kernels)
+        self.weight_means = weights.with_offsets(offsets)
+        self._w = [tf.transpose(w) for w in blocks.apply(weights.spread.left, tensor(self.weight_means))]  # [P, N or 1]
+        self._seconds = {
+            (j, k): between + tf.matmul(self._w[j][:, :, None], self._w[k][:, None])
+            for (j, k), between in weights.between.items()
+        }
+        upper = {pair: tf.reduce_sum(self.own.precision * second, 0) for pair, second in self._seconds.items()}
+        for j, prior in enumerate(tf.unstack(self.nodes.precision)):
+            upper[j, j] += prior
+        self.covariance, log_determinant = inverse(assemble(upper, Q))
+        self._targets = tf.linalg.matvec(self.own.precision, Y)
+        linear = tf.concat([tf.reduce_sum(w * self._targets, 0) for w in self._w], 0)
+        mean = tf.linalg.matvec(self.covariance, linear)
+        self.mean = tf.reshape(mean, [Q, -1])
+
+        self.log_prior = own.log_prior()[0] + nodes.log_prior()[0] + weights.features.prior.log_prior()[0]
+        self.weight_divergence = weights.divergence_at_zero + 0.5 * np.square(self.weight_means).sum()
+        misfit = float(tf.reduce_sum(Y * self._targets) - tf.reduce_sum(mean * linear) + log_determinant)
+        sizes = self.own.log_determinant + self.nodes.log_determinant + own.seen.sum() * np.log(2 * np.pi)
+        self._log_determinant = float(log_determinant)
+        self.value = -0.5 * (misfit + sizes) - self.weight_divergence + self.log_prior
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return np.concatenate([self.offsets.ravel(), self.own.processes.parameters, self.nodes.processes.parameters])
+
+    def moved(self, parameters: np.ndarray) -> "NodeUpdate":
+        own, nodes = self.own.processes, self.nodes.processes
+        offsets, for_own, for_nodes = np.split(parameters, np.cumsum([self.offsets.size, len(own.parameters)]))
+        return NodeUpdate(
+            self.Y, self.weights, offsets.reshape(self.offsets.shape), own.at(for_own), nodes.at(for_nodes)
+        )
+
+    @cached_property
+    def coupling(self) -> Coupling:
+        Q, flat = len(self.mean), tf.reshape(self.mean, [-1, 1])
+        second = self.covariance + tf.matmul(flat, flat, transpose_b=True)
+        return Coupling(
+            self.own.precision, self._targets, self.mean, [tf.split(row, Q, 1) for row in tf.split(second, Q)]
+        )
+
+    @cached_property
+    def _node_seconds(self) -> tf.Tensor:
+        return tf.stack([row[j] for j, row in enumerate(self.coupling.second)])
+
+    @cached_property
+    def fitted(self) -> tf.Tensor:
+        """E W f̂ [P, N]."""
+        return tf.add_n([w * mean for w, mean in zip(self._w, tf.unstack(self.mean), strict=True)])
+
+    @cached_property
+    def slope(self) -> tuple[np.ndarray, np.ndarray]:
+        second, precision, weights = self.coupling.second, self.own.precision, self.weights
+        # E r_i r_iᵀ for the errors r = y - W f̂ is this plus its transpose.
+        half = tf.matmul(self.Y[:, :, None], (0.5 * self.Y - self.fitted)[:, None])
+        by_offsets = [tf.linalg.matvec(self._targets, mean) for mean in tf.unstack(self.mean)]
+        curvatures = []
+        for (j, k), weight_second in self._seconds.items():
+            half += weight_second * (second[j][k] * (0.5 if j == k else 1.0))
+            coupled = precision * second[j][k]
+            by_offsets[j] -= tf.reduce_sum(tf.reduce_sum(coupled, 1) * self._w[k], 1)
+            if j < k:
+                by_offsets[k] -= tf.reduce_sum(tf.reduce_sum(coupled, 2) * self._w[j], 1)
+            else:
+                curvatures.append(tf.reduce_sum(coupled, [1, 2]))
+        by_offset = np.stack(by_offsets, 1)[:, weights.nodes] - self.offsets / weights.amplitudes**2
+        curvature = _OC * np.stack(curvatures, 1)[:, weights.nodes] + 1 / weights.amplitudes**2
+        slopes = self.own.slope(half + tf.linalg.matrix_transpose(half)), self.nodes.slope(self._node_seconds)
+        gradient, curvature = map(np.concatenate, zip((by_offset.ravel(), curvature.ravel()), *slopes, strict=True))
+        return gradient, curvature
+
+    @property
+    def node_divergence(self) -> float:
+        trace = float(tf.reduce_sum(self.nodes.precision * self._node_seconds))
+        return 0.5 * (trace - self.covariance.shape[0] + self.nodes.log_determinant + self._log_determinant)
+
+
+import os
+
+_OC = float(os.environ.get("OC", 0.5))

@@ -1,0 +1,127 @@
+"""Sets of exact Gaussian processes with white noise on top: the nodes, and the outputs' own."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.basis import Basis
+from mogp.algebra.kernel import Kernel, Pullback
+from mogp.algebra.linalg import add_diagonal, inverse, tensor
+
+NOISE_FLOOR = 1e-7  # higher than the inducing family's, since whole kernel matrices are inverted
+# How far outputs are expected to differ in log noise, log variance and kernel parameters; the data can overrule it.
+_EXPECTED_SPREADS = (1.5, 1.5, 0.4)
+_SPREAD_STRENGTH = 2.0
+
+
+@dataclass(frozen=True)
+class Scaled:
+    """variance · k + offset, as far as a `Basis` needs a kernel to predict."""
+
+    kernel: Kernel
+    variance: float
+    offset: float
+
+    def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
+        K, pullback = self.kernel.matrix(A, B)
+        return K * self.variance + self.offset, lambda gradient: self.variance * pullback(gradient)
+
+    def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]:
+        k, pullback = self.kernel.diagonal(A)
+        return k * self.variance + self.offset, lambda gradient: self.variance * pullback(gradient)
+
+
+@dataclass(frozen=True)
+class Processes:
+    """Process j has the covariance variance_j · k_j + offset + noise_j I, and is seen at the rows `seen[j]` of X."""
+
+    X: np.ndarray
+    seen: np.ndarray  # [J, N]
+    kernels: tuple[Kernel, ...]
+    log_variances: np.ndarray  # [J]
+    log_noise: np.ndarray  # [J]
+    offset: float
+    pooled: bool  # whether the processes' parameters are drawn towards each other
+
+    @property
+    def noise(self) -> np.ndarray:
+        return np.exp(self.log_noise) + NOISE_FLOOR
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return np.concatenate([self.log_noise, self.log_variances, *(kernel.parameters for kernel in self.kernels)])
+
+    def at(self, parameters: np.ndarray) -> Self:
+        counts = [len(self.kernels)] * 2 + [len(kernel.parameters) for kernel in self.kernels]
+        log_noise, log_variances, *rest = np.split(parameters, np.cumsum(counts)[:-1])
+        kernels = tuple(kernel.at(own) for kernel, own in zip(self.kernels, rest, strict=True))
+        return replace(self, kernels=kernels, log_variances=log_variances, log_noise=log_noise)
+
+    def log_prior(self) -> tuple[float, np.ndarray]:
+        """If pooled, each kind of parameter is Gaussian around its mean, with the variance integrated out."""
+        values, gradients = zip(*(kernel.log_prior() for kernel in self.kernels), strict=True)
+        J, value = len(self.kernels), sum(values)
+        if not self.pooled:
+            return value, np.concatenate([np.zeros(2 * J), *gradients])
+        value, slopes = value / J, [np.zeros((J, 1)), np.zeros((J, 1)), np.array(gradients) / J]
+        kinds = self.log_noise[:, None], self.log_variances[:, None], np.array([own.parameters for own in self.kernels])
+        for kind, slope, expected in zip(kinds, slopes, _EXPECTED_SPREADS, strict=True):
+            deviations, count = kind - kind.mean(0), (J - 1) * kind.shape[1] + _SPREAD_STRENGTH
+            total = _SPREAD_STRENGTH * expected**2 + np.square(deviations).sum()
+            value -= 0.5 * count * np.log(total / (_SPREAD_STRENGTH * expected**2))
+            slope -= count * deviations / total
+        return value, np.concatenate([slope.ravel() for slope in slopes])
+
+    def bases(self) -> list[Basis]:
+        parts = zip(self.kernels, np.exp(self.log_variances), self.seen, self.noise, strict=True)
+        return [Basis(Scaled(k, variance, self.offset), self.X[seen], noise) for k, variance, seen, noise in parts]  # type: ignore[arg-type]
+
+
+class Factorised:
+    """The inverses [J, N, N] of a set of processes' covariances, zero in the rows and columns not seen."""
+
+    def __init__(self, processes: Processes) -> None:
+        self.processes, seen = processes, processes.seen.astype(float)
+        matrices, self._pullbacks = zip(*(kernel.matrix(processes.X) for kernel in processes.kernels), strict=True)
+        self._signal = tf.stack(matrices) * tensor(np.exp(processes.log_variances)[:, None, None])
+        covariance = self._signal + processes.offset
+        if not seen.all():
+            covariance *= tf.matmul(tensor(seen[:, :, None]), tensor(seen[:, None]))
+        precision, log_determinant = inverse(
+            add_diagonal(covariance, tensor(seen * processes.noise[:, None] + 1 - seen))
+        )
+        self.precision = add_diagonal(precision, tensor(seen - 1))
+        self.log_determinant = float(tf.reduce_sum(log_determinant))
+
+    @cached_property
+    def _noise_dimensions(self) -> np.ndarray:
+        return self.processes.noise * tf.linalg.trace(self.precision).numpy()
+
+    def slope(self, second: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of E log p(values) plus the log prior, from E[values valuesᵀ] [J, N, N]; and its curvature."""
+        own = self.processes
+        twice = tf.matmul(self.precision, tf.matmul(second, self.precision)) - self.precision
+        by_noise = 0.5 * np.exp(own.log_noise) * tf.linalg.trace(twice).numpy()
+        by_variances = 0.5 * tf.reduce_sum(twice * self._signal, [1, 2]).numpy()
+        parts = zip(self._pullbacks, tf.unstack(twice), np.exp(own.log_variances), strict=True)
+        by_kernels = [0.5 * variance * pullback(part) for pullback, part, variance in parts]
+
+        # Only a part of each dimension counts, as the values themselves are uncertain.
+        determined = np.maximum(own.seen.sum(1) - self._noise_dimensions, 0.0)
+        curvatures = [
+            _CERTAINTY * self._noise_dimensions + np.abs(by_noise),
+            _CERTAINTY * determined + np.abs(by_variances),
+        ]
+        for kernel, by_kernel, count in zip(own.kernels, by_kernels, determined, strict=True):
+            curvatures.append(np.full(len(by_kernel), _CERTAINTY * kernel.stiffness * count / max(len(by_kernel), 1)))
+        return np.concatenate([by_noise, by_variances, *by_kernels]) + own.log_prior()[1], np.concatenate(
+            curvatures
+        ) + 1
+
+
+import os
+
+_CERTAINTY = float(os.environ.get("CE", 0.25))
