@@ -6,12 +6,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mogp import datasets, metrics, plot
     from mogp.archive import ModelFileError
-    from mogp.models import GPRN, load
+    from mogp.comparison import compare
+    from mogp.models import CMOGP, GPRN, LMC, SLFM, IndependentGP, load
     from mogp.prediction import Prediction
 
-__all__ = ["GPRN", "ModelFileError", "Prediction", "datasets", "load", "metrics", "plot"]
+__all__ = [
+    "CMOGP",
+    "GPRN",
+    "LMC",
+    "SLFM",
+    "IndependentGP",
+    "ModelFileError",
+    "Prediction",
+    "compare",
+    "datasets",
+    "load",
+    "metrics",
+    "plot",
+]
 _SUBMODULES = ("datasets", "metrics", "plot")
-_HOMES = {"ModelFileError": "archive", "Prediction": "prediction"}
+_HOMES = {"ModelFileError": "archive", "Prediction": "prediction", "compare": "comparison"}
 
 
 def __getattr__(name: str) -> Any:

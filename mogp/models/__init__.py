@@ -1,11 +1,15 @@
 """The estimators."""
 
 from mogp.files import FilePath
+from mogp.models.cmogp import CMOGP
 from mogp.models.estimator import Estimator
 from mogp.models.gprn import GPRN
+from mogp.models.independent import IndependentGP
+from mogp.models.lmc import LMC
 from mogp.models.persistence import read_model
+from mogp.models.slfm import SLFM
 
-MODELS = {"gprn": GPRN}
+MODELS = {"gprn": GPRN, "independent": IndependentGP, "slfm": SLFM, "lmc": LMC, "cmogp": CMOGP}
 
 
 def load(path: FilePath) -> Estimator:
@@ -13,4 +17,4 @@ def load(path: FilePath) -> Estimator:
     return read_model(path, {model.__name__: model for model in MODELS.values()})
 
 
-__all__ = ["GPRN", "MODELS", "Estimator", "load"]
+__all__ = ["CMOGP", "GPRN", "LMC", "MODELS", "SLFM", "Estimator", "IndependentGP", "load"]

@@ -1,0 +1,131 @@
+"""Independent Gaussian processes: the variational fit without nodes, then, if asked, a kernel for each output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mogp.algebra.basis import Basis
+from mogp.algebra.kernel import Kernel
+from mogp.algebra.prior import Features, Prior
+from mogp.inference.ascent import Ascent
+from mogp.inference.independent_posterior import IndependentPosterior
+from mogp.inference.inducing import InducingRule
+from mogp.inference.levels import Levels, expected_noise
+from mogp.inference.observations import Observations
+from mogp.inference.posterior import NetworkPosterior, WeightPosterior
+from mogp.inference.start import Structure, start
+from mogp.inference.variational import VariationalFit
+from mogp.inference.weights import WeightUpdate
+
+_EXACT_UP_TO = 512  # distinct inputs; also the most inducing points that a refitted kernel gets unasked
+_REFITTING_COST = 1e9  # limits N M², summed over the kernels
+_FEWEST_KERNELS, _MOST_KERNELS = 32, 1000  # that the limit leaves
+_LEAST_GAIN = 0.1  # nats that a refitting step must promise
+
+
+class Part(NamedTuple):
+    """What is kept of the fit of one kernel."""
+
+    posterior: NetworkPosterior
+    value: float
+    log_prior: float
+
+    @classmethod
+    def of(cls, update: WeightUpdate) -> Self:
+        noise = update.levels.noise[np.argsort(update.data.order)]
+        return cls(NetworkPosterior(WeightPosterior.of(update), None, noise), update.value, update.log_prior)
+
+
+@dataclass(frozen=True)
+class IndependentState:
+    """The fit after a sweep."""
+
+    shared: WeightUpdate
+    parts: tuple[Part, ...] = ()  # none while the shared fit goes on
+    owners: np.ndarray | None = None
+    settled: bool = True
+    num_latents = 0
+
+    @property
+    def bound(self) -> float:
+        return sum(part.value for part in self.parts or [self.shared])
+
+    def terms(self) -> dict[str, float]:
+        return {"log_prior": sum(part.log_prior for part in self.parts or [self.shared])}
+
+    def training_scores(self) -> dict[str, float]:
+        return {} if self.parts else self.shared.leave_one_out()
+
+    def posterior(self) -> IndependentPosterior:
+        owners = np.zeros(len(self.shared.data.order), int) if self.owners is None else self.owners
+        return IndependentPosterior(tuple(part.posterior for part in self.parts or [Part.of(self.shared)]), owners)
+
+
+class IndependentFit:
+    def __init__(
+        self,
+        X: np.ndarray,
+        Y: np.ndarray,
+        kernel: Kernel | None,
+        shared_noise: bool,
+        num_inducing: int | None,
+        tolerance: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self._Y, self._data, self._tolerance, self._inputs = (
+            Y,
+            Observations.group(X, Y),
+            tolerance,
+            np.unique(X, axis=0),
+        )
+        structure = Structure((), shared_noise=shared_noise, num_inducing=num_inducing, mean_kernel=kernel)
+        self._start = start(self._data, structure, rng)
+        self.is_exact = len(self._inputs) <= (num_inducing or _EXACT_UP_TO)
+        self._rule = InducingRule(rng.permutation(X), (num_inducing or _EXACT_UP_TO,), num_inducing is not None)
+
+    def shared(self) -> Iterator[IndependentState]:
+        return (IndependentState(state.weights) for state in VariationalFit(self._data, self._start, self._tolerance))
+
+    def _finished(self, update: WeightUpdate) -> Part:
+        """With each noise variance at its expectation, which is wider where cells are few; exact on small data."""
+        features, levels = update.features, replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
+        if self.is_exact:
+            everywhere = Basis(features.prior.bases[0].kernel, self._inputs)
+            features = Features(replace(features.prior, bases=(everywhere,)), features.X)
+        return Part.of(WeightUpdate(update.data, features, update.nodes, levels, None))
+
+    def finished(self, state: IndependentState) -> IndependentState:
+        return replace(state, parts=(self._finished(state.shared),))
+
+    def _refitted(self, shared: WeightUpdate, outputs: np.ndarray, max_steps: int) -> tuple[Part, bool]:
+        """The fit of these outputs alone, started from the shared one, and whether it settled."""
+        data = Observations.group(self._data.X, self._Y[:, outputs])
+        positions, prior = np.argsort(self._data.order)[outputs[data.order]], shared.features.prior
+        levels = Levels(shared.levels.noise[positions], shared.levels.scale[positions], shared.levels.pools)
+        if len(outputs) == 1:  # nothing to pool with
+            prior = replace(prior, log_variances=prior.log_variances + np.log(levels.scale))
+            levels = Levels(levels.noise, np.ones(1), None)
+        enough = max(self._tolerance * data.num_cells, _LEAST_GAIN)
+
+        def climbed(prior: Prior, levels: Levels) -> WeightUpdate:
+            update = WeightUpdate(data, Features(prior, data.X), shared.nodes, levels, enough)
+            return ascent.climb(WeightUpdate.moved, update, max_steps, enough)
+
+        ascent = Ascent()
+        update = climbed(prior, levels)
+        precision = np.mean(update.levels.scale / update.levels.noise, keepdims=True)
+        if self._rule.is_short(update.features, precision):
+            update = climbed(self._rule.place(update.features.prior, precision), update.levels)
+        return self._finished(update), ascent.settled
+
+    def separated(self, state: IndependentState, max_steps: int) -> IndependentState:
+        """A kernel for each output, or for as many groups of them as can be afforded."""
+        shared, P = state.shared, len(self._data.order)
+        size = len(self._inputs) if self.is_exact else sum(shared.features.prior.sizes)
+        count = int(np.clip(_REFITTING_COST / (len(self._Y) * size**2), _FEWEST_KERNELS, _MOST_KERNELS))
+        ratios = (shared.levels.scale / shared.levels.noise)[np.argsort(self._data.order)]
+        owners = np.arange(P) if count >= P else np.argsort(np.argsort(ratios)) * count // P
+        fits = [self._refitted(shared, np.flatnonzero(owners == part), max_steps) for part in range(min(count, P))]
+        return IndependentState(shared, tuple(part for part, _ in fits), owners, all(settled for _, settled in fits))

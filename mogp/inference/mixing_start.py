@@ -1,0 +1,92 @@
+"""How many nodes a model with constant weights gets, and a start for it from the table's principal components."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mogp.algebra.basis import Basis
+from mogp.algebra.kernel import Kernel
+from mogp.algebra.prior import Prior, Term
+from mogp.inference.levels import Pool
+from mogp.inference.mixing import NO_NOISE, Mixing
+from mogp.inference.observations import Observations
+from mogp.inference.pilot import Pilot, choose_smoothness, cut_tiles, fit_pilot, mean_variance
+from mogp.inference.start import principal_components
+
+MOST_AUTOMATIC = 32  # nodes
+_RIDGE = 1e-6
+_ROUGHNESS_ROWS = 200
+
+
+class Survey:
+    """A first look at the table: pilot fits of single kernels, and principal components."""
+
+    def __init__(self, data: Observations, rng: np.random.Generator) -> None:
+        self.data, self.rng = data, rng
+        self._tiles = cut_tiles(data, rng)
+
+    def pilots(self, kernels: Sequence[Kernel | None]) -> list[Pilot]:
+        """One for each kernel. None is chosen from the Matérn family."""
+        chosen = choose_smoothness(self._tiles, self.data.X) if None in kernels else None
+        return [fit_pilot(self._tiles, kernel) if kernel else chosen for kernel in kernels]  # type: ignore[misc]
+
+    def count_components(self, noise: float, most: int = MOST_AUTOMATIC) -> int:
+        """Those that stand above the largest that noise alone would give (the Marchenko-Pastur edge).
+
+        The noise is the pilot's, or what the components leave if that is less. Half the rows are kept to measure it.
+        """
+        N, P = self.data.Y.shape
+        count = max(min(most, P, N // 2), 1)
+        shares = principal_components(self.data, count, self.rng)[1]
+        left = (1 - shares.sum()) / max((1 - count / P) * (1 - count / N), 1e-9)
+        edge = np.clip(left, 0.0, noise) * (1 + np.sqrt(P / N)) ** 2
+        return max(int(np.count_nonzero(P * shares > edge)), 1)
+
+    def roughness(self, pilot: Pilot, count: int) -> np.ndarray:
+        """The mean squared difference between each component's scores at rows that the pilot's kernel finds closest."""
+        scores = principal_components(self.data, count, self.rng)[0]
+        rows = self.rng.permutation(len(scores))[:_ROUGHNESS_ROWS]
+        similarity = pilot.kernel.matrix(self.data.X[rows], self.data.X)[0].numpy()
+        similarity[np.arange(len(rows)), rows] = -np.inf
+        return np.square(scores[rows] - scores[similarity.argmax(1)]).mean(0)
+
+    def start(self, pilots: Sequence[Pilot], components: Sequence[Sequence[int]], node_noise: bool) -> Mixing:
+        """Each pilot's kernel gets one node for each of its principal components. Inducing points are still to place."""
+        data, chosen = self.data, np.concatenate(components).astype(int)
+        P, Q = len(data.order), len(chosen)
+        scores = principal_components(data, chosen.max() + 1, self.rng)[0]
+        coefficients, errors, left_over = _regress(data, scores)
+        white = float(np.clip(min(pilot.noise for pilot in pilots), 1e-6, 1.0))
+        noise = np.maximum(errors / left_over, 0.5 * white * min(scores.shape[1] / P, 1.0) ** 2)
+        pool = Pool(1.0, 2.0).recentred(noise).reweighed(noise, left_over)
+
+        loadings = coefficients[:, 1 + chosen] / np.sqrt(np.bincount(chosen)[chosen])
+        # A column of zeros is a saddle point, and so are two equal columns.
+        loadings += 0.1 * np.sqrt(np.minimum(noise, 1 / P))[:, None] * self.rng.standard_normal((P, Q))
+        owners = [b for b, own in enumerate(components) for _ in own]
+        terms = [term for q, b in enumerate(owners) for term in (Term(q, None, learned=False), Term(q, b))]
+        variances = [value for b in owners for value in (1.0, max(pilots[b].variance, 0.1 / _size(pilots[b], data)))]
+        prior = Prior(tuple(Basis(pilot.kernel, data.X[:1]) for pilot in pilots), tuple(terms), np.log(variances))
+        # Noise that is spread evenly over the components is a larger share of the weaker ones.
+        shares = np.square(coefficients[:, 1 + chosen]).mean(0)
+        node_noises = np.clip(0.5 * white / (scores.shape[1] * shares + 1e-300), 1e-6, 0.3)
+        log_node_noise = np.log(node_noises) if node_noise else np.full(Q, NO_NOISE)
+        log_noise = np.log(pool.shrink(noise * left_over, left_over))
+        return Mixing(prior, coefficients[:, 0], loadings, np.eye(Q), log_noise, log_node_noise, pool.strength)
+
+
+def _size(pilot: Pilot, data: Observations) -> float:
+    return mean_variance(pilot.kernel, data.X)
+
+
+def _regress(data: Observations, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each output on 1 and the scores: coefficients [P, 1 + Q], squared error [P], and degrees of freedom left [P]."""
+    design = np.column_stack([np.ones(len(scores)), scores])
+    targets = data.Y.numpy().T @ design
+    parts = []
+    for pattern, own in zip(data.patterns, np.split(targets, np.cumsum(data.sizes)[:-1]), strict=True):
+        ridge = _RIDGE if pattern.all() else 1.0  # on some of the rows, the scores can be collinear
+        parts.append(np.linalg.solve(design[pattern].T @ design[pattern] + ridge * np.eye(design.shape[1]), own.T).T)
+    coefficients = np.vstack(parts)
+    errors = np.maximum(data.squares.numpy() - (coefficients * targets).sum(1), 0.0)
+    return coefficients, errors, np.maximum(data.counts.numpy() - design.shape[1], 1.0)

@@ -1,0 +1,94 @@
+"""Independent Gaussian processes, one for each output."""
+
+from typing import Any
+
+import numpy as np
+
+from mogp.inference.independent import IndependentFit
+from mogp.inference.independent_posterior import IndependentPosterior
+from mogp.inference.progress import Report, run
+from mogp.models import settings
+from mogp.models.estimator import Estimator, Outcome
+from mogp.models.mixed import inference_note
+
+
+class IndependentGP(Estimator):
+    """y_i(x) = offset_[i] + c_i + g_i(x) + noise, where g_i has the kernel `signal_variance_[i] * kernels_[i]`.
+
+    The constant c_i ~ N(0, offset_variance_[i]) keeps each output's level uncertain.
+
+    Args:
+        kernel: a GPflow kernel. It is copied, then optimised. None chooses from the Matérn family.
+        shared_kernel: whether all outputs have the same kernel parameters. If not, each output is refitted alone
+            from the shared fit; on a table too large for that, in groups of similar signal-to-noise ratio.
+        noise: "per_output" for a noise variance and a signal variance each, under a pooled prior; or "shared" for one
+            of each on the standardised outputs that share a kernel.
+        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed: as for `GPRN`.
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        shared_kernel: bool = True,
+        noise: str = "per_output",
+        num_inducing: int | str = "auto",
+        log_outputs: Any = False,
+        tolerance: float = 5e-4,
+        max_sweeps: int = 300,
+        progress: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.shared_kernel = shared_kernel
+        self.noise = noise
+        self.num_inducing = num_inducing
+        self.log_outputs = log_outputs
+        self.tolerance = tolerance
+        self.max_sweeps = max_sweeps
+        self.progress = progress
+        self.seed = seed
+
+    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
+        num_inducing, tolerance, max_sweeps = settings.effort(self)
+        shared_kernel = settings.one_of("shared_kernel", self.shared_kernel, True, False)
+        shared_noise = settings.one_of("noise", self.noise, "per_output", "shared") == "shared"
+        fit = IndependentFit(
+            X, Y, settings.kernel("kernel", self.kernel, X), shared_noise, num_inducing, tolerance, rng
+        )
+        shared, converged = run(fit.shared(), max_sweeps, report)
+        state = fit.finished(shared) if shared_kernel else fit.separated(shared, max_sweeps)
+        run([state], 1, report)
+        notes, count = [inference_note(fit.is_exact)], len(state.posterior().parts)
+        if not shared_kernel and count < Y.shape[1]:
+            notes.append(f"Too large for a kernel each: the outputs share {count} kernels, by signal-to-noise ratio.")
+        return Outcome(state.posterior(), converged and state.settled, notes)
+
+    @property
+    def _posterior(self) -> IndependentPosterior:
+        assert isinstance(self._fitted.posterior, IndependentPosterior)
+        return self._fitted.posterior
+
+    def _in_user_units(self, variances: np.ndarray) -> np.ndarray:
+        return np.asarray(self._fitted.scaling.widen(variances)) * self._fitted.scaling.scale**2
+
+    @property
+    def kernels_(self) -> list[Any]:
+        """Each output's fitted GPflow kernel. Outputs that share one get the same object."""
+        kernels = [part.weights.prior.bases[0].kernel.to_gpflow(1.0) for part in self._posterior.parts]
+        return [kernels[int(owner)] for owner in np.asarray(self._fitted.scaling.widen(self._posterior.owners * 1.0))]
+
+    @property
+    def signal_variance_(self) -> np.ndarray:
+        """[P]: the factor on each output's kernel, in its units or those of its logarithm."""
+        return self._in_user_units(self._posterior.prior_variances()[0])
+
+    @property
+    def offset_(self) -> np.ndarray:
+        """[P]: each output's prior mean."""
+        return self._fitted.scaling.centre.copy()
+
+    @property
+    def offset_variance_(self) -> np.ndarray:
+        """[P]"""
+        return self._in_user_units(self._posterior.prior_variances()[1])
