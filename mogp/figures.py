@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, FigureBase
 
+from mogp.checked_table import as_dates
 from mogp.fitted import FittedModel
 
 _MOST_ROWS = 400
@@ -19,6 +20,10 @@ def _spaced(count: int, most: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
+def _shown_rows(X: np.ndarray) -> np.ndarray:
+    return np.argsort(X[:, 0], kind="stable")[_spaced(len(X), _MOST_ROWS)]
+
+
 def _text(label: Any) -> str:
     return str(label).replace("$", r"\$")  # or Matplotlib reads it as mathematics
 
@@ -29,7 +34,7 @@ def _output_name(fitted: FittedModel, position: int) -> str:
 
 def _input_axis(fitted: FittedModel, X: np.ndarray, column: int) -> tuple[np.ndarray, str]:
     names, values = fitted.schema.input_names, X[:, column]
-    shown = (values * 1e3).astype("datetime64[ms]") if fitted.schema.time_inputs[column] else values
+    shown = as_dates(values) if fitted.schema.time_inputs[column] else values
     return shown, _text(names[column]) if names else f"input {column}"
 
 
@@ -39,16 +44,17 @@ def _canvas(width: float, height: float) -> Figure:
 
 def _draw_fit(target: FigureBase, fitted: FittedModel, X: np.ndarray, Y: np.ndarray) -> None:
     """Curves with bands over a single input; with more inputs, observed against predicted."""
-    rows = np.argsort(X[:, 0], kind="stable")[_spaced(len(X), _MOST_ROWS)]
+    rows = _shown_rows(X)
     X, Y = X[rows], Y[rows]
     prediction = fitted.predict_distribution(fitted.schema.as_given(X))
     mean, lower, upper = (np.reshape(np.asarray(part), Y.shape) for part in (prediction.mean, *prediction.interval()))
     outputs = _spaced(Y.shape[1], _FIT_PANELS)
     for axes, i in zip(target.subplots(1, len(outputs), squeeze=False)[0], outputs, strict=True):
         if X.shape[1] == 1:
-            (x, label), order = _input_axis(fitted, X, 0), slice(None)
+            x, label = _input_axis(fitted, X, 0)
         else:
-            x, label, order = mean[:, i], "predicted", np.argsort(mean[:, i])  # type: ignore[assignment]
+            x, label = mean[:, i], "predicted"
+        order = np.argsort(x, kind="stable")
         axes.fill_between(
             x[order], lower[order, i], upper[order, i], color=_BLUE, alpha=0.2, lw=0, label="95% interval"
         )
@@ -79,7 +85,7 @@ def _draw_over_inputs(axes: Axes, fitted: FittedModel, X: np.ndarray, correlatio
 
 def _draw_correlations(target: FigureBase, fitted: FittedModel, X: np.ndarray) -> None:
     """Mean signal and noise correlations of some outputs, and the pair whose signal correlation changes most."""
-    X = X[np.argsort(X[:, 0], kind="stable")[_spaced(len(X), _MOST_ROWS)]]
+    X = X[_shown_rows(X)]
     outputs, given = _spaced(fitted.schema.num_outputs, _CORRELATED_OUTPUTS), fitted.schema.as_given(X)
     signal, noise = (
         _correlation(fitted.covariance(part, given, outputs))
@@ -113,7 +119,7 @@ def correlations(fitted: FittedModel, X: np.ndarray) -> Figure:
 
 def overview(fitted: FittedModel, X: np.ndarray, Y: np.ndarray) -> Figure:
     figure = _canvas(11, 7)
-    top, bottom = np.ravel(figure.subfigures(2, 1))
+    top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
     _draw_fit(top, fitted, X, Y)
     _draw_correlations(bottom, fitted, X)
     return figure

@@ -10,9 +10,10 @@ import pandas as pd
 from scipy.special import ndtri
 
 from mogp.algebra.low_rank import LowRank
+from mogp.checked_table import Table
 from mogp.inference.predictive import Predictive
 from mogp.scaling import Scaling
-from mogp.schema import Schema, Table
+from mogp.schema import Schema
 
 MOST_RESULT_BYTES = 8 * 2**30
 
@@ -20,9 +21,8 @@ MOST_RESULT_BYTES = 8 * 2**30
 def allocate(shape: tuple[int, ...], what: str, mend: str) -> np.ndarray:
     size = 8.0 * np.prod(shape, dtype=float)
     if size > MOST_RESULT_BYTES:
-        raise ValueError(
-            f"{what} of shape {shape} would take {size / 2**30:,.0f} GiB; the limit is {MOST_RESULT_BYTES >> 30}. {mend}"
-        )
+        needed, limit = size / 2**30, MOST_RESULT_BYTES / 2**30
+        raise ValueError(f"{what} of shape {shape} would take {needed:,.0f} GiB; the limit is {limit:g}. {mend}")
     return np.empty(shape)
 
 
@@ -49,8 +49,8 @@ class Prediction:
     """What a model expects at N rows for its P outputs. Each quantity is computed when asked for.
 
     Means, variances, covariances and samples are exact under the fitted posterior. Quantiles, densities
-    and conditioning use the Gaussian with those moments. Cells that were given as observed keep their
-    values, have no variance, and add nothing to densities.
+    and conditioning use the Gaussian with those moments, as do the moments of outputs on the log scale.
+    Cells that were given as observed keep their values, have no variance, and add nothing to densities.
     """
 
     def __init__(
@@ -83,14 +83,9 @@ class Prediction:
     def _label(self, values: np.ndarray) -> Any:
         return self._schema.label(values, self._inputs.index)
 
-    def _unlogged(self, values: np.ndarray) -> np.ndarray:
-        return np.exp(values, out=values, where=self._scaling.logged) if self._scaling.logged.any() else values
-
     def _means(self) -> np.ndarray:
         mean, variance = self._marginals
-        return self._unlogged(
-            mean + 0.5 * variance * self._scaling.logged if self._scaling.logged.any() else mean.copy()
-        )
+        return self._scaling.unlog(np.add(mean, 0.5 * variance, out=mean.copy(), where=self._scaling.logged))
 
     @cached_property
     def mean(self) -> Any:
@@ -114,7 +109,7 @@ class Prediction:
         """[N, P]: the value that each output falls below with this probability."""
         _check_probability(probability, "probability")
         mean, variance = self._marginals
-        return self._label(self._pinned(self._unlogged(mean + ndtri(probability) * np.sqrt(variance))))
+        return self._label(self._pinned(self._scaling.unlog(mean + ndtri(probability) * np.sqrt(variance))))
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends [N, P] of the central interval with this probability."""
@@ -133,7 +128,7 @@ class Prediction:
         return result
 
     def log_density(self, Y: Any, joint: bool = True) -> Any:
-        """[N]: the joint log density of each row's cells that are not NaN. With joint=False, [N, P]: each cell's own."""
+        """[N]: the joint log density of each row's cells that are not NaN. With joint=False, each cell's [N, P]."""
         values = self._schema.outputs(Y, "Y", self._inputs)
         if self._given is not None:
             values = np.where(np.isnan(self._given), values, np.nan)
@@ -148,9 +143,8 @@ class Prediction:
                 result[rows] = floored.log_density(z).numpy() + np.where(np.isnan(z), 0.0, jacobian).sum(1)
             else:
                 variance = np.where(np.isnan(z), 1.0, gaussian.variance())
-                result[rows] = jacobian - 0.5 * (
-                    np.log(2 * np.pi * variance) + (z - gaussian.mean.numpy()) ** 2 / variance
-                )
+                squares = (z - gaussian.mean.numpy()) ** 2 / variance
+                result[rows] = jacobian - 0.5 * (np.log(2 * np.pi * variance) + squares)
         result[impossible.any(1) if joint else impossible] = -np.inf
         if not joint:
             return self._label(result)
@@ -159,7 +153,7 @@ class Prediction:
     def sample(self, num_samples: int = 1, seed: int = 0) -> np.ndarray:
         """[S, N, P]: draws that are joint over rows and outputs. The same seed gives the same draws."""
         for name, value, least in (("num_samples", num_samples, 1), ("seed", seed, 0)):
-            if not isinstance(value, Integral) or value < least:
+            if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
                 raise ValueError(f"{name} is {value!r}. Give a whole number, at least {least}.")
         result = allocate((num_samples, *self._shape), "Samples", "Draw fewer at a time, with different seeds.")
         for batch, values in self._predictive.samples(num_samples, seed):

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.algebra.low_rank import LowRank
-from mogp.schema import Table
+from mogp.checked_table import Table
 
 _CONSTANT_SPREAD = 1e-9  # relative to its value: not zero, so that a constant output's densities stay finite
 
@@ -59,7 +59,10 @@ class Scaling:
 
     def decode(self, values: np.ndarray) -> np.ndarray:
         """From all P standardised outputs, along the last axis."""
-        values = values * self.scale + self.centre
+        return self.unlog(values * self.scale + self.centre)
+
+    def unlog(self, values: np.ndarray) -> np.ndarray:
+        """Exponentiate the logged outputs, in place."""
         return np.exp(values, out=values, where=self.logged) if self.logged.any() else values
 
     def log_jacobian(self, Y: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from mogp.algebra.kernel import Pullback
 from mogp.algebra.linalg import tensor
 from mogp.algebra.stationary import centre_and_spread
 
+_CHECKED_ROWS = 50
 _SHIFT_INVARIANT = (gpflow.kernels.Stationary, gpflow.kernels.Periodic)
 _COMBINATIONS = {gpflow.kernels.Sum: tf.add, gpflow.kernels.Product: tf.multiply}
 
@@ -41,12 +42,18 @@ class GPflowKernel:
             raise ValueError(f"{setting} is not float64. Build it with GPflow's default float type, float64.")
         wrapped = cls(gpflow.utilities.deepcopy(kernel), *centre_and_spread(X))
         try:
-            wrapped.matrix(X[:2])
+            K = wrapped.matrix(X[:_CHECKED_ROWS])[0].numpy()
+            wrapped.stretched(1.0)  # GPflow broadcasts a single input over any number of lengthscales
         except Exception as error:  # GPflow, its shape checker and TensorFlow each raise their own
             raise ValueError(
                 f"{setting} cannot be evaluated on inputs with {X.shape[1]} columns. "
                 "Check its lengthscales and active_dims."
             ) from error
+        if not np.isfinite(K).all() or np.linalg.eigvalsh(K)[0] < -1e-6 * np.trace(K):
+            raise ValueError(f"{setting} is not finite and positive definite on X. Check its formula and parameters.")
+        for path, own in gpflow.utilities.parameter_dict(kernel).items():
+            if own.prior is not None and own.prior.dtype != tf.float64:
+                raise ValueError(f"The prior on {setting}{path} is not float64. Build it from np.float64 values.")
         return wrapped
 
     @cached_property
@@ -70,16 +77,16 @@ class GPflowKernel:
 
     def stretched(self, spreads: float) -> Self:
         moved = self._copy()
-        for part in (moved.kernel, *moved.kernel.submodules):
-            # Periodic's base measures distance in periods, whatever the inputs' spread.
-            is_base = any(
-                getattr(other, "base_kernel", None) is part for other in (moved.kernel, *moved.kernel.submodules)
-            )
-            if isinstance(part, gpflow.kernels.Stationary) and part.lengthscales.trainable and not is_base:
+        parts = (moved.kernel, *moved.kernel.submodules)
+        # Periodic's base measures distance in periods, whatever the inputs' spread.
+        bases = [part.base_kernel for part in parts if isinstance(part, gpflow.kernels.Periodic)]
+        for part in parts:
+            if isinstance(part, gpflow.kernels.Stationary) and part.lengthscales.trainable and part not in bases:
                 spread = self.spread[part.active_dims]
                 target = spreads * np.sqrt(len(spread)) * np.where(spread > 0, spread, 1.0)
                 target = target if part.ard else target.mean()
-                if np.isfinite(part.lengthscales.transform.inverse(tensor(target))).all():
+                transform = part.lengthscales.transform
+                if transform is None or np.isfinite(transform.inverse(tensor(target))).all():
                     part.lengthscales.assign(target)
         return moved
 

@@ -9,16 +9,15 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from mogp.files import FilePath
-from mogp.fitted import FittedModel, fingerprint
+from mogp.fitted import FittedModel
 from mogp.inference.predictive import Posterior
 from mogp.inference.progress import Report
 from mogp.models import settings
 from mogp.models.monitor import Monitor
 from mogp.models.persistence import write_model
 from mogp.models.summary import summarise
+from mogp.models.training_set import TrainingSet
 from mogp.prediction import Prediction
-from mogp.scaling import Scaling
-from mogp.schema import Schema, read_inputs, read_outputs
 
 
 class Outcome(NamedTuple):
@@ -53,30 +52,10 @@ class Estimator(RegressorMixin, BaseEstimator):
             validation: held-out (X, Y) to score after each sweep. It has no effect on the fit.
         """
         rng = np.random.default_rng(settings.whole_number("seed", self.seed, 0))
-        inputs = read_inputs(X)
-        outputs = read_outputs(Y, "Y", inputs)
-        schema = Schema.of(inputs, outputs)
-        logged = np.zeros(schema.num_outputs, bool)
-        is_flag = self.log_outputs is None or isinstance(self.log_outputs, bool | np.bool_)
-        logged[slice(None) if is_flag else schema.positions(self.log_outputs)] = (
-            bool(self.log_outputs) if is_flag else True
-        )
-        scaling = Scaling.of(outputs, logged)
-
-        encoded = scaling.encode(outputs.values)
-        gaps = np.isnan(encoded)
-        used = ~gaps.all(1)
-        remembered = used & gaps.any(1)
-        fingerprints = fingerprint(inputs.values[remembered], outputs.values[remembered])
-
-        def wrap(posterior: Posterior) -> FittedModel:
-            return FittedModel(schema, scaling, posterior, fingerprints)
-
-        with Monitor(
-            wrap, (inputs.values, outputs.values), validation, schema, scaling, log_dir, self.progress
-        ) as monitor:
-            outcome = self._train(inputs.values[used], encoded if used.all() else encoded[used], rng, monitor.record)
-            fitted = wrap(outcome.posterior)
+        training = TrainingSet(X, Y, self.log_outputs)
+        with Monitor(training, validation, log_dir, self.progress) as monitor:
+            outcome = self._train(*training.modelled, rng, monitor.record)
+            fitted = training.fitted(outcome.posterior)
             monitor.finish(fitted)
         self._adopt(fitted, monitor.history(), outcome.converged, outcome.notes)
         if not outcome.converged:
@@ -113,7 +92,7 @@ class Estimator(RegressorMixin, BaseEstimator):
             observed: outputs already seen at these inputs [N, P], NaN where not. Each row conditions its own others.
             noise: False gives the signal alone, without node or output noise.
         """
-        return self._fitted.predict_distribution(X, observed, noise)
+        return self._fitted.predict_distribution(X, observed, settings.one_of("noise", noise, True, False))
 
     def impute(self, X: Any, Y: Any) -> Prediction:
         """The table Y with its gaps filled from all that was seen. Observed cells are unchanged.
@@ -136,7 +115,10 @@ class Estimator(RegressorMixin, BaseEstimator):
         """R² of each output over its observed cells, averaged over the outputs that vary there."""
         schema = self._fitted.schema
         values = schema.outputs(Y, "Y", schema.inputs(X))
-        weights = ~np.isnan(values) * (1.0 if sample_weight is None else np.asarray(sample_weight, float)[:, None])
+        by_row = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, float)
+        if by_row.shape != (len(values),) or not np.all(np.isfinite(by_row) & (by_row >= 0)):
+            raise ValueError(f"sample_weight must hold a finite weight of 0 or more for each of {len(values):,} rows.")
+        weights = ~np.isnan(values) * by_row[:, None]
         errors = np.nansum(weights * (values - np.reshape(np.asarray(self.predict(X)), values.shape)) ** 2, 0)
         values = values - np.fmax.reduce(values, 0)  # so that a constant column has no spread at all
         centre = np.nansum(weights * values, 0) / np.maximum(weights.sum(0), 1e-300)

@@ -1,7 +1,6 @@
 """Watches a fit: keeps its history, and feeds the progress bar and TensorBoard."""
 
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self
 
@@ -13,39 +12,36 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from mogp import metrics
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
-from mogp.inference.predictive import Posterior
 from mogp.inference.progress import Sweep
 from mogp.models.tensorboard import Board
-from mogp.scaling import Scaling
+from mogp.models.training_set import TrainingSet
 from mogp.schema import Schema
+
+
+def _read_validation(validation: Any, schema: Schema) -> tuple[Any, np.ndarray]:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise ValueError("validation must be a pair: give validation=(X_held_out, Y_held_out).")
+    X, Y = validation
+    values = schema.outputs(Y, "validation Y", schema.inputs(X))
+    if np.isnan(values).all():
+        raise ValueError("validation Y is NaN throughout, so there is nothing to score. Give some values, or omit it.")
+    return X, values
 
 
 class Monitor(ExitStack):
     def __init__(
-        self,
-        wrap: Callable[[Posterior], FittedModel],
-        training: tuple[np.ndarray, np.ndarray],
-        validation: tuple[Any, Any] | None,
-        schema: Schema,
-        scaling: Scaling,
-        log_dir: FilePath | None,
-        progress: bool | None,
+        self, training: TrainingSet, validation: tuple[Any, Any] | None, log_dir: FilePath | None, progress: bool | None
     ) -> None:
         super().__init__()
-        self._wrap, self._training, self._log_dir, self._progress = wrap, training, log_dir, progress
-        self._validation = None
-        if validation is not None:
-            if not isinstance(validation, tuple | list) or len(validation) != 2:
-                raise ValueError("validation must be a pair: give validation=(X_held_out, Y_held_out).")
-            self._validation = (
-                validation[0],
-                schema.outputs(validation[1], "validation Y", schema.inputs(validation[0])),
-            )
-        self._to_user_units = scaling.total_log_jacobian(training[1])
+        self._training, self._log_dir, self._progress = training, log_dir, progress
+        self._validation = None if validation is None else _read_validation(validation, training.schema)
+        self._to_user_units = training.scaling.total_log_jacobian(training.Y)
         self._rows: list[dict[str, float]] = []
 
     def __enter__(self) -> Self:
-        self._board = None if self._log_dir is None else self.enter_context(Board(self._log_dir, *self._training))
+        self._board = None
+        if self._log_dir is not None:
+            self._board = self.enter_context(Board(self._log_dir, self._training.X, self._training.Y))
         console = Console(stderr=True)
         shown = console.is_terminal if self._progress is None else self._progress
         columns = TextColumn("Fitting"), BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
@@ -62,7 +58,7 @@ class Monitor(ExitStack):
         for name in row.keys() & {"bound", "expected_log_likelihood"}:
             row[name] += self._to_user_units
         if self._validation or self._board:
-            fitted = self._wrap(sweep.posterior())
+            fitted = self._training.fitted(sweep.posterior())
             row |= self._validation_scores(fitted)
             if self._board:
                 self._board.write(len(self._rows) + 1, row, sweep.training_scores(), fitted)
@@ -73,7 +69,7 @@ class Monitor(ExitStack):
     def _validation_scores(self, fitted: FittedModel) -> dict[str, float]:
         if self._validation is None:
             return {}
-        (X, Y), Y_train = self._validation, self._training[1]
+        (X, Y), Y_train = self._validation, self._training.Y
         prediction = fitted.predict_distribution(X)
         mean, variance, lower, upper = map(np.asarray, (prediction.mean, prediction.variance, *prediction.interval()))
         return {

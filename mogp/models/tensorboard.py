@@ -13,14 +13,13 @@ from mogp.fitted import FittedModel
 
 _SECONDS_BETWEEN_IMAGES = 20.0
 _MOST_ENTRIES = 32  # of one hyperparameter
+_TAGS = {"bound": "bound/total", "seconds": "time/seconds_per_sweep", "num_latents": "model/num_latents"}
+_NOISE_QUANTILES = {"min": 0.0, "median": 0.5, "max": 1.0}
 
 
 def _tag(name: str) -> str:
-    if name.startswith("validation_"):
-        return name.replace("_", "/", 1)
-    return {"bound": "bound/total", "seconds": "time/seconds_per_sweep", "num_latents": "model/num_latents"}.get(
-        name, f"bound/{name}"
-    )
+    """Where a column of the history goes. Those not listed are terms of the bound."""
+    return name.replace("_", "/", 1) if name.startswith("validation_") else _TAGS.get(name, f"bound/{name}")
 
 
 class Board:
@@ -53,10 +52,7 @@ class Board:
             for name, values in component.kernel.hyperparameters().items() if component.kernel else ():
                 scalars |= {f"{group}/{name}/{i}": value for i, value in enumerate(np.ravel(values)[:_MOST_ENTRIES])}
         shares = fitted.posterior.noise
-        summaries = np.percentile(shares, [0, 50, 100])
-        scalars |= {
-            f"noise/share_{name}": value for name, value in zip(("min", "median", "max"), summaries, strict=True)
-        }
+        scalars |= {f"noise/share_{name}": float(np.quantile(shares, q)) for name, q in _NOISE_QUANTILES.items()}
         with self._writer.as_default(step):
             for tag, value in scalars.items():
                 if np.isfinite(value):

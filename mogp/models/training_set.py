@@ -1,0 +1,32 @@
+"""The tables given to `fit`: checked, standardised, and kept to turn a posterior into a fitted model."""
+
+from typing import Any
+
+import numpy as np
+
+from mogp.checked_table import read_inputs, read_outputs
+from mogp.fitted import FittedModel, fingerprint
+from mogp.inference.predictive import Posterior
+from mogp.scaling import Scaling
+from mogp.schema import Schema
+
+
+class TrainingSet:
+    """`X` and `Y` are in the user's units. `modelled` is the pair that inference sees: standardised, no empty rows."""
+
+    def __init__(self, X: Any, Y: Any, log_outputs: Any) -> None:
+        inputs = read_inputs(X)
+        outputs = read_outputs(Y, "Y", inputs)
+        self.X, self.Y = inputs.values, outputs.values
+        self.schema = Schema.of(inputs, outputs)
+        self.scaling = Scaling.of(outputs, self.schema.mask(log_outputs))
+
+        encoded = self.scaling.encode(self.Y)
+        gaps = np.isnan(encoded)
+        used = ~gaps.all(1)
+        self.modelled = self.X[used], encoded if used.all() else encoded[used]
+        remembered = used & gaps.any(1)
+        self._fingerprints = fingerprint(self.X[remembered], self.Y[remembered])
+
+    def fitted(self, posterior: Posterior) -> FittedModel:
+        return FittedModel(self.schema, self.scaling, posterior, self._fingerprints)
