@@ -1,7 +1,10 @@
 """The `mogp` command. It parses, calls the library and prints."""
 
 from mogp.cli.commands import app
+from mogp.cli.compare import compare
 from mogp.cli.console import plain_messages
+
+app.command()(compare)
 
 
 def main(arguments: list[str] | None = None) -> None:
