@@ -21,6 +21,11 @@ class LowRank(NamedTuple):
     def covariance(self) -> tf.Tensor:
         return add_diagonal(tf.matmul(self.loadings, self.loadings, transpose_a=True), self.diagonal)
 
+    def widened(self, factors: np.ndarray | float) -> "LowRank":
+        """With each row's covariance multiplied by its factor."""
+        column = np.reshape(factors, (-1, 1))
+        return LowRank(self.mean, self.loadings * np.sqrt(column)[:, None], self.diagonal * column)
+
     def columns(self, outputs: np.ndarray) -> "LowRank":
         return LowRank(*(tf.gather(part, outputs, axis=-1) for part in self))
 

@@ -19,6 +19,9 @@ from mogp.inference.nodes import NodeUpdate, NoisyNodes, node_moments
 from mogp.inference.predictive import Component
 from mogp.inference.weights import WeightUpdate
 
+_FEWEST_DETERMINED = 0.1  # coefficients per output
+_LEAST_VARIATION = 1e-3  # as a share of the weights' mean square
+
 
 @dataclass(frozen=True)
 class WeightPosterior:
@@ -65,6 +68,16 @@ class WeightPosterior:
             parts.append(tf.matmul(along, variances, transpose_b=True))
         left_out = tf.reduce_sum(features.residual * tf.linalg.diag_part(second), 1, keepdims=True)
         return tf.nn.relu(self._ungroup(parts)) + tf.matmul(left_out, tensor(self.scales[None]))
+
+    def usage(self, X: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+        """Which nodes the outputs use, and which have weights that change over the inputs X; both [Q]."""
+        features = Features(self.prior, X)
+        # In whitened terms, the mean square is about the number of coefficients that the data determine.
+        squares = (np.square(self.means) / self.scales[:, None]).mean(0)
+        used = np.array([np.sum(part) > _FEWEST_DETERMINED for part in blocks.split_like(squares, features.blocks)])
+        W = self.mean(features).numpy()
+        varying = W.var(0).mean(1) > _LEAST_VARIATION * np.square(W).mean((0, 2))
+        return used[len(used) - num_nodes :], varying[len(used) - num_nodes :]
 
     def mix(
         self, X: np.ndarray, mean: tf.Tensor, roots: tf.Tensor, noise: np.ndarray | float = 0.0, fixed: float = 1.0

@@ -17,13 +17,10 @@ from mogp.inference.messages import Moments
 from mogp.inference.observations import Observations
 from mogp.inference.pilot import Pilot, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 
-import os
-
-KN = lambda n, d: float(os.environ.get(n, d))
 # Limits on inducing points that keep a sweep's cost in hand; `num_inducing` overrides them.
 _MEAN_POINTS = 512
 _NODE_POINTS = 512
-_NODE_POINTS_IN_ALL = 1200
+_NODE_POINTS_IN_ALL = 4096
 _WEIGHT_POINTS_IN_ALL = 256
 _FEWEST_POINTS = 16
 _FILL_ROUNDS = 10
@@ -72,10 +69,13 @@ def principal_components(data: Observations, count: int, rng: np.random.Generato
     return scores, np.pad(singular.numpy()[:rank] ** 2 / (N * P), (0, count - rank))
 
 
-def _weight_prior(structure: Structure, pilot: Pilot, shares: np.ndarray, X: np.ndarray) -> tuple[Prior, list[int]]:
+def weight_prior(
+    structure: Structure, pilot: Pilot | None, shares: np.ndarray, X: np.ndarray
+) -> tuple[Prior, list[int]]:
     """The prior, with inducing points still to be placed, and the limit on each kernel's points."""
     bases, limits, terms, variances = [], [], [], []
     if structure.mean_process:
+        assert pilot is not None
         bases, limits = [Basis(pilot.kernel, X[:1])], [_MEAN_POINTS]
         # The offset's variance stays put: on centred outputs it would shrink to nothing, and claim the mean is known.
         terms = [Term(0, None, learned=False), Term(0, 0)]
@@ -94,6 +94,11 @@ def _weight_prior(structure: Structure, pilot: Pilot, shares: np.ndarray, X: np.
     return Prior(tuple(bases), tuple(terms), np.log(variances)), limits
 
 
+def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: np.random.Generator) -> InducingRule:
+    chosen = structure.num_inducing
+    return InducingRule(rng.permutation(X), tuple(chosen or limit for limit in limits), chosen is not None)
+
+
 def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) -> Pilot:
     tiles = cut_tiles(data, rng)
     return fit_pilot(tiles, kernel) if kernel else choose_smoothness(tiles, data.X)
@@ -102,12 +107,6 @@ def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) 
 def start(data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None) -> Start:
     X, Q = data.X, len(structure.varying)
     pilot = pilot or survey(data, structure.mean_kernel, rng)
-    candidates = rng.permutation(X)
-
-    def rule(limits: list[int]) -> InducingRule:
-        chosen = structure.num_inducing
-        return InducingRule(candidates, tuple(chosen or limit for limit in limits), chosen is not None)
-
     scores, shares = principal_components(data, Q, rng) if Q else (np.zeros((len(X), 0)), np.zeros(0))
     shares = np.maximum(shares, 1e-3)
     noise = float(np.clip(min(pilot.noise, max(1 - shares.sum(), 0.3 * pilot.noise)), 1e-6, 1.0))
@@ -115,9 +114,10 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
     doubt = noise / (noise + len(data.order) * shares)
     moments = Moments(tensor(scores * np.sqrt(1 - doubt)), tensor(np.broadcast_to(np.diag(doubt), (len(X), Q, Q))))
 
-    weights, limits = _weight_prior(structure, pilot, shares, X)
-    weight_rule = rule(limits)
-    node_rule = rule([max(min(_NODE_POINTS, _NODE_POINTS_IN_ALL // max(Q, 1)), _FEWEST_POINTS)] * Q)
+    weights, limits = weight_prior(structure, pilot, shares, X)
+    weight_rule = inducing_rule(X, structure, limits, rng)
+    node_limit = max(min(_NODE_POINTS, _NODE_POINTS_IN_ALL // max(Q, 1)), _FEWEST_POINTS)
+    node_rule = inducing_rule(X, structure, [node_limit] * Q, rng)
     node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
     nodes = None
     if Q:

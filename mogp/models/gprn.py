@@ -4,13 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from mogp.inference.calibration import Calibrated, variance_factor
+from mogp.inference.network import Fitter
 from mogp.inference.observations import Observations
 from mogp.inference.progress import Report, run
-from mogp.inference.start import Structure, start, survey
-from mogp.inference.structured.fit import StructuredFit, is_affordable, structured_start
-from mogp.inference.variational import VariationalFit
+from mogp.inference.search import Candidate, Search
+from mogp.inference.start import Structure, survey
+from mogp.inference.structured.fit import is_affordable
 from mogp.models import settings
 from mogp.models.estimator import Estimator, Outcome
+
+_TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."
 
 
 class GPRN(Estimator):
@@ -20,7 +24,8 @@ class GPRN(Estimator):
     Ghahramani (2012) is `GPRN(mean_process=False, weight_offset=False, noise="shared")`.
 
     Args:
-        num_latents: the number of nodes f.
+        num_latents: the number of nodes f. "auto" chooses it, and which weights vary, on held-out training data, and
+            calibrates the variances there. A number skips all that, and is several times faster.
         inference: "vb", mean-field variational Bayes.
         num_inducing: inducing points per kernel; "auto" adds them until what they miss is small beside the noise.
         node_kernel: a GPflow kernel, or a list with one for each node. It is copied, then optimised.
@@ -39,7 +44,7 @@ class GPRN(Estimator):
 
     def __init__(
         self,
-        num_latents: int | str = 2,
+        num_latents: int | str = "auto",
         *,
         inference: str = "vb",
         num_inducing: int | str = "auto",
@@ -70,11 +75,18 @@ class GPRN(Estimator):
         self.progress = progress
         self.seed = seed
 
+    @property
+    def _chooses_nodes(self) -> bool:
+        return isinstance(self.num_latents, str) and not isinstance(self.node_kernel, list | tuple)
+
     def _structure(self, X: np.ndarray) -> Structure:
         settings.one_of("inference", self.inference, "vb")
         mean_process = settings.one_of("mean_process", self.mean_process, True, False)
-        count = settings.whole_number("num_latents", self.num_latents, 0 if mean_process else 1, settings.MOST_LATENTS)
+        least = 0 if mean_process else 1
+        count = settings.whole_number("num_latents", self.num_latents, least, settings.MOST_LATENTS, auto=True)
         node_kernels = settings.kernels("node_kernel", self.node_kernel, X)
+        if count is None:
+            count = len(node_kernels) if isinstance(self.node_kernel, list | tuple) else least
         if len(node_kernels) not in (1, count):
             raise ValueError(f"node_kernel lists {len(node_kernels)} kernels. Give one, or set num_latents to match.")
         return Structure(
@@ -92,10 +104,24 @@ class GPRN(Estimator):
         structure, tolerance = self._structure(X), settings.positive_number("tolerance", self.tolerance)
         max_sweeps = settings.whole_number("max_sweeps", self.max_sweeps, 1)
         data = Observations.group(X, Y)
-        pilot = survey(data, structure.mean_kernel, rng)
-        if is_affordable(data, structure):
-            sweeps = StructuredFit(data, structured_start(data, structure, rng, pilot), tolerance)
-        else:
-            sweeps = VariationalFit(data, start(data, structure, rng, pilot), tolerance)
-        state, converged = run(sweeps, max_sweeps, report)
-        return Outcome(state.posterior(), converged, [])
+        fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
+        search = Search(X, Y, structure, fitter, report) if self._chooses_nodes else None
+        if search is None or not search.is_possible:
+            sweeps = fitter.structured(structure) if is_affordable(data, structure) else fitter.inducing(structure)
+            state, converged = run(sweeps, max_sweeps, report)
+            return Outcome(state.posterior(), converged, [] if search is None else [_TOO_SMALL])
+        chosen = search.choose()
+        state, converged = run(search.refit(chosen), max_sweeps, report)
+        factor = variance_factor(chosen.losses)
+        posterior = Calibrated(state.posterior(), *((1.0, factor) if search.holdout.fills_gaps else (factor, 1.0)))
+        return Outcome(posterior, converged, _explain(search, chosen, factor))
+
+
+def _explain(search: Search, chosen: Candidate, factor: float) -> list[str]:
+    varying, holdout = chosen.trimmed.varying, search.holdout
+    return [
+        f"Chose {len(varying)} nodes, {sum(varying)} with varying weights, by holding out {holdout.description}:",
+        *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in search.tried),
+        f"Variances {'in gaps' if holdout.fills_gaps else 'at new rows'} are multiplied by {factor:.3g} "
+        "to match the held-out errors.",
+    ]

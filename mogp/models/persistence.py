@@ -18,6 +18,7 @@ from mogp.algebra.stationary import Stationary
 from mogp.archive import ModelFileError, read_archive, write_archive
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
+from mogp.inference.calibration import Calibrated
 from mogp.inference.independent_posterior import IndependentPosterior
 from mogp.inference.mixing_posterior import ConvolvedPosterior, MixingPosterior
 from mogp.inference.posterior import NetworkPosterior, NodePosterior, WeightPosterior
@@ -37,6 +38,7 @@ _RECORDS: dict[str, type] = {
     "term": Term,
     "basis": Basis,
     "stationary": Stationary,
+    "calibrated": Calibrated,
     "independent": IndependentPosterior,
     "mixing": MixingPosterior,
     "convolved mixing": ConvolvedPosterior,

@@ -1,28 +1,28 @@
 """Coordinate ascent for the structured family."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import tensorflow as tf
 
-from mogp.algebra.linalg import tensor
 from mogp.algebra.prior import Features
 from mogp.inference.ascent import Ascent
-from mogp.inference.inducing import InducingRule
 from mogp.inference.observations import Observations
-from mogp.inference.pilot import Pilot
 from mogp.inference.posterior import WeightPosterior
 from mogp.inference.progress import bound_terms, leave_one_out_scores
-from mogp.inference.start import Structure, start, KN
+from mogp.inference.start import Structure
 from mogp.inference.structured.nodes import NodeUpdate, Weights
 from mogp.inference.structured.posterior import StructuredPosterior
-from mogp.inference.structured.processes import Factorised, Processes
-from mogp.inference.structured.weights import Coupling, WeightUpdate
+from mogp.inference.structured.start import StructuredStart
+from mogp.inference.structured.weights import WeightUpdate
 
 _MOST_OUTPUTS = 32
 _MOST_WORK = 1.2e10  # P N³ + (Q N)³, about half a second a step on two cores
-_NODE_STEPS = int(KN("SS", 4))
+_NODE_STEPS = 4
+_WEIGHT_STEPS = 2
+_WORTH_A_STEP = 0.25  # of the tolerance
 
 
 def is_affordable(data: Observations, structure: Structure) -> bool:
@@ -67,56 +67,24 @@ class StructuredState:
         )
 
 
-@dataclass(frozen=True)
-class StructuredStart:
-    features: Features
-    rule: InducingRule
-    coupling: Coupling
-    own: Processes
-    nodes: Processes
-
-
-def structured_start(
-    data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot
-) -> StructuredStart:
-    begin = start(data, replace(structure, mean_process=False), rng, pilot)
-    assert begin.nodes is not None
-    Y, seen = data.in_given_order()
-    (P, N), Q, scores = Y.shape, len(structure.varying), begin.moments.mean
-    left = np.clip(1 - np.square(Y @ scores).sum(1) / seen.sum(1) ** 2, 0.05, 1.0)
-    noise = np.log(np.maximum(pilot.noise * left, 1e-6))
-    own = Processes(data.X, seen, (pilot.kernel,) * P, np.log(pilot.variance * left), noise, 1.0, pooled=True)
-    kernels = tuple(basis.kernel for basis in begin.nodes.bases)
-    nodes = Processes(
-        data.X, np.ones((Q, N), bool), kernels, begin.nodes.log_variances, begin.log_node_noise, 0.0, False
-    )
-    mean, precision = tf.unstack(scores, axis=1), Factorised(own).precision
-    second = [[tf.matmul(a[:, None], b[None]) for b in mean] for a in mean]
-    coupling = Coupling(precision, tf.linalg.matvec(precision, Y), tf.stack(mean), second)
-    return StructuredStart(Features(begin.weights, data.X), begin.weight_rule, coupling, own, nodes)
-
-
 class StructuredFit:
-    """Iterating gives the state after each sweep, and ends with one that gains under `tolerance` nats per cell."""
+    """Iterating gives the state after each sweep, and ends once steps gain under `tolerance` nats per cell."""
 
     def __init__(self, data: Observations, start: StructuredStart, tolerance: float) -> None:
         self._Y, self._start, self._enough = data.in_given_order()[0], start, tolerance * data.num_cells
 
     def __iter__(self) -> Iterator[StructuredState]:
         begin, weight_ascent, node_ascent = self._start, Ascent(), Ascent()
-        features, coupling, own, nodes = begin.features, begin.coupling, begin.own, begin.nodes
-        previous, done = -np.inf, 0
-        while True:
-            update = WeightUpdate(features, coupling)
-            if done:  # the start's nodes are too certain to judge the weights' prior by
-                update = weight_ascent.climb(WeightUpdate.moved, update, int(KN("SW", 2)), KN("ST", 0.1) * self._enough)
-            weights = Weights.of(update)
+        weights, own, nodes, previous = begin.weights, begin.own, begin.nodes, -np.inf
+        for done in count(1):
             best = NodeUpdate(self._Y, weights, weights.offsets, own, nodes)
-            best = node_ascent.climb(NodeUpdate.moved, best, _NODE_STEPS, KN("ST", 0.1) * self._enough)
+            best = node_ascent.climb(NodeUpdate.moved, best, _NODE_STEPS, _WORTH_A_STEP * self._enough)
             yield StructuredState(best)
-            if abs(best.value - previous) < self._enough * KN("SE", _NODE_STEPS):
+            if abs(best.value - previous) < _NODE_STEPS * self._enough:
                 return
-            features, coupling, own, nodes = update.features, best.coupling, best.own.processes, best.nodes.processes
-            previous, done = best.value, done + 1
-            if features.prior.bases and done & (done - 1) == 0:
-                features = Features(begin.rule.place(features.prior, update.residual_precision()), features.X)
+            features, own, nodes, previous = weights.features, best.own.processes, best.nodes.processes, best.value
+            if features.prior.bases and done.bit_count() == 1:
+                features = Features(begin.rule.place(features.prior, best.coupling.weight_precision()), features.X)
+            update = WeightUpdate(features, best.coupling)
+            update = weight_ascent.climb(WeightUpdate.moved, update, _WEIGHT_STEPS, _WORTH_A_STEP * self._enough)
+            weights = Weights.of(update)

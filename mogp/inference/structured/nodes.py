@@ -100,6 +100,11 @@ class NodeUpdate:
     def _node_seconds(self) -> tf.Tensor:
         return tf.stack([row[j] for j, row in enumerate(self.coupling.second)])
 
+    @property
+    def weight_functions(self) -> np.ndarray:
+        """E W [P, Q, N]."""
+        return np.stack([np.broadcast_to(w, self.Y.shape) for w in self._w], 1)
+
     @cached_property
     def fitted(self) -> tf.Tensor:
         """E W f̂ [P, N]."""
@@ -121,7 +126,7 @@ class NodeUpdate:
             else:
                 curvatures.append(tf.reduce_sum(coupled, [1, 2]))
         by_offset = np.stack(by_offsets, 1)[:, weights.nodes] - self.offsets / weights.amplitudes**2
-        curvature = _OC * np.stack(curvatures, 1)[:, weights.nodes] + 1 / weights.amplitudes**2
+        curvature = 0.5 * np.stack(curvatures, 1)[:, weights.nodes] + 1 / weights.amplitudes**2
         slopes = self.own.slope(half + tf.linalg.matrix_transpose(half)), self.nodes.slope(self._node_seconds)
         gradient, curvature = map(np.concatenate, zip((by_offset.ravel(), curvature.ravel()), *slopes, strict=True))
         return gradient, curvature
@@ -130,8 +135,3 @@ class NodeUpdate:
     def node_divergence(self) -> float:
         trace = float(tf.reduce_sum(self.nodes.precision * self._node_seconds))
         return 0.5 * (trace - self.covariance.shape[0] + self.nodes.log_determinant + self._log_determinant)
-
-
-import os
-
-_OC = float(os.environ.get("OC", 0.5))

@@ -15,6 +15,8 @@ NOISE_FLOOR = 1e-7  # higher than the inducing family's, since whole kernel matr
 # How far outputs are expected to differ in log noise, log variance and kernel parameters; the data can overrule it.
 _EXPECTED_SPREADS = (1.5, 1.5, 0.4)
 _SPREAD_STRENGTH = 2.0
+# Curvature per dimension: half of what it would be if the processes' values were seen, not inferred.
+_CERTAINTY = 0.25
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,6 @@ class Factorised:
         parts = zip(self._pullbacks, tf.unstack(twice), np.exp(own.log_variances), strict=True)
         by_kernels = [0.5 * variance * pullback(part) for pullback, part, variance in parts]
 
-        # Only a part of each dimension counts, as the values themselves are uncertain.
         determined = np.maximum(own.seen.sum(1) - self._noise_dimensions, 0.0)
         curvatures = [
             _CERTAINTY * self._noise_dimensions + np.abs(by_noise),
@@ -120,8 +121,3 @@ class Factorised:
         return np.concatenate([by_noise, by_variances, *by_kernels]) + own.log_prior()[1], np.concatenate(
             curvatures
         ) + 1
-
-
-import os
-
-_CERTAINTY = float(os.environ.get("CE", 0.25))

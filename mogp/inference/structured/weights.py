@@ -20,6 +20,11 @@ class Coupling(NamedTuple):
     mean: tf.Tensor  # E f̂ [Q, N]
     second: list[list[tf.Tensor]]  # E f̂_j f̂_kᵀ [N, N]
 
+    def weight_precision(self) -> np.ndarray:
+        """The mean precision with which one cell measures each node's weight [Q]."""
+        diagonals = tf.linalg.diag_part(self.precision)
+        return np.array([tf.reduce_mean(diagonals * tf.linalg.diag_part(row[j])) for j, row in enumerate(self.second)])
+
 
 def pairs(count: int) -> list[tuple[int, int]]:
     return list(combinations_with_replacement(range(count), 2))
@@ -97,12 +102,6 @@ class WeightUpdate:
 
     def moved(self, parameters: np.ndarray) -> "WeightUpdate":
         return WeightUpdate(Features(self.features.prior.at(parameters), self.features.X), self.coupling)
-
-    def residual_precision(self) -> np.ndarray:
-        """The mean precision with which one cell measures each node's weight."""
-        diagonals = tf.linalg.diag_part(self.coupling.precision)
-        seconds = [tf.linalg.diag_part(row[j]) for j, row in enumerate(self.coupling.second)]
-        return np.array([float(tf.reduce_mean(diagonals * second)) for second in seconds])
 
     @cached_property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,68 @@
+"""Widens or narrows a posterior's predictions by the factor that held-out errors ask for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.linalg import tensor
+from mogp.algebra.low_rank import LowRank
+from mogp.inference.draws import Streams
+from mogp.inference.holdout import Losses
+from mogp.inference.predictive import Component, Posterior, chunks
+
+_EXPECTED_LOG_FACTOR = 0.5  # how far off a model's variances are thought to be before any evidence
+
+
+def variance_factor(losses: Losses) -> float:
+    """The mean squared standardised error, drawn towards 1 as far as it is uncertain."""
+    mean = max(losses.standardised.sum() / losses.cells.sum(), 1e-3)
+    spread = np.square(losses.standardised / mean - losses.cells).sum() / losses.cells.sum() ** 2
+    doubt = max(spread, 2 / losses.cells.sum()) + 1 / len(losses.cells) ** 2
+    return float(mean ** (_EXPECTED_LOG_FACTOR**2 / (_EXPECTED_LOG_FACTOR**2 + doubt)))
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """Covariances are multiplied by one factor at new rows, and by another in the training table's gaps."""
+
+    posterior: Posterior
+    new_rows: float
+    gaps: float
+
+    @property
+    def row_cost(self) -> int:
+        return self.posterior.row_cost
+
+    @property
+    def noise(self) -> np.ndarray:
+        return self.posterior.noise * self.new_rows
+
+    def components(self) -> list[Component]:
+        return self.posterior.components()
+
+    def _factors(self, known: np.ndarray) -> np.ndarray:
+        return np.where(known < 0, self.new_rows, self.gaps)
+
+    def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
+        return self.posterior.rows(X, known, noise).widened(self._factors(known))
+
+    def signal_covariance(self, X: np.ndarray) -> LowRank:
+        return self.posterior.signal_covariance(X)
+
+    def noise_covariance(self, X: np.ndarray) -> LowRank:
+        return self.posterior.noise_covariance(X).widened(self.new_rows)
+
+    def sampler(
+        self, X: np.ndarray, known: np.ndarray, streams: Streams
+    ) -> Callable[[int], tuple[tf.Tensor, tf.Tensor]]:
+        draw, stretch = self.posterior.sampler(X, known, streams), tensor(np.sqrt(self._factors(known))[:, None, None])
+        parts = chunks(len(X), self.row_cost)
+        mean = tf.concat([self.posterior.rows(X[rows], known[rows], True).mean for rows in parts], 0)[:, None]
+
+        def stretched(count: int) -> tuple[tf.Tensor, tf.Tensor]:
+            signal, noisy = draw(count)
+            return mean + stretch * (signal - mean), mean + stretch * (noisy - mean)
+
+        return stretched

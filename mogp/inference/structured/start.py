@@ -1,0 +1,73 @@
+"""Where a structured fit sets out from: principal components, or an earlier fit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.prior import Features
+from mogp.inference.inducing import InducingRule
+from mogp.inference.observations import Observations
+from mogp.inference.pilot import Pilot
+from mogp.inference.start import Structure, inducing_rule, start, weight_prior
+from mogp.inference.structured.nodes import NodeUpdate, Weights
+from mogp.inference.structured.processes import Factorised, Processes
+from mogp.inference.structured.weights import Coupling, WeightUpdate
+
+
+@dataclass(frozen=True)
+class StructuredStart:
+    weights: Weights
+    rule: InducingRule
+    own: Processes
+    nodes: Processes
+
+
+def from_components(
+    data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot
+) -> StructuredStart:
+    begin = start(data, replace(structure, mean_process=False), rng, pilot)
+    assert begin.nodes is not None
+    Y, seen = data.in_given_order()
+    (P, N), Q, scores = Y.shape, len(structure.varying), begin.moments.mean
+    left = np.clip(1 - np.square(Y @ scores).sum(1) / seen.sum(1) ** 2, 0.05, 1.0)
+    # Varying weights lose the race for the signal if the outputs' own processes start with any of it.
+    variances = pilot.variance * left * (0.01 if any(structure.varying) else 1.0)
+    noise = np.maximum(pilot.noise * left, 1e-6)
+    own = Processes(data.X, seen, (pilot.kernel,) * P, np.log(variances), np.log(noise), 1.0, pooled=True)
+    kernels, everywhere = tuple(basis.kernel for basis in begin.nodes.bases), np.ones((Q, N), bool)
+    nodes = Processes(data.X, everywhere, kernels, begin.nodes.log_variances, begin.log_node_noise, 0.0, pooled=False)
+    mean, precision = tf.unstack(scores, axis=1), Factorised(own).precision
+    second = [[tf.matmul(a[:, None], b[None]) for b in mean] for a in mean]
+    coupling = Coupling(precision, tf.linalg.matvec(precision, Y), tf.stack(mean), second)
+    weights = Weights.of(WeightUpdate(Features(begin.weights, data.X), coupling))
+    return StructuredStart(weights, begin.weight_rule, own, nodes)
+
+
+def from_fit(
+    earlier: NodeUpdate, kept: np.ndarray, data: Observations, structure: Structure, rng: np.random.Generator
+) -> StructuredStart:
+    """The nodes numbered in `kept`, with weights that vary as in `structure`. The table may have more cells now."""
+    old, nodes, X = earlier.coupling, earlier.nodes.processes, data.X
+    shares = np.maximum(np.square(earlier.weight_functions[:, kept]).mean((0, 2)), 1e-6)
+    prior, limits = weight_prior(replace(structure, mean_process=False), None, shares, X)
+    rule, known = inducing_rule(X, structure, limits, rng), earlier.weights.features.prior
+    if prior.bases and known.bases:  # what was learned about the variation still holds
+        learned = {
+            (term.function, term.basis): value for term, value in zip(known.terms, known.log_variances, strict=True)
+        }
+        values = zip(prior.terms, prior.log_variances, strict=True)
+        log_variances = np.array([learned.get((kept[term.function], term.basis), fresh) for term, fresh in values])
+        prior = replace(prior, bases=known.bases, log_variances=log_variances)
+    coupling = old._replace(mean=tf.gather(old.mean, kept), second=[[old.second[j][k] for k in kept] for j in kept])
+    update = WeightUpdate(Features(rule.place(prior, coupling.weight_precision()), X), coupling)
+    nodes = replace(
+        nodes,
+        seen=nodes.seen[kept],
+        kernels=tuple(nodes.kernels[j] for j in kept),
+        log_variances=nodes.log_variances[kept],
+        log_noise=nodes.log_noise[kept],
+    )
+    return StructuredStart(
+        Weights.of(update), rule, replace(earlier.own.processes, seen=data.in_given_order()[1]), nodes
+    )
