@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
+
+from mogp.algebra.linalg import tensor
 
 Blocks = Sequence[tf.Tensor]
 
@@ -11,11 +14,9 @@ def split_like(A: tf.Tensor, blocks: Blocks, axis: int = -1) -> list[tf.Tensor]:
     return tf.split(A, [block.shape[1] for block in blocks], axis)
 
 
-def _entries(S: tf.Tensor) -> list[list[tf.Tensor]]:
-    """The entries of S [N, J, J] as columns [N, 1]."""
-    N, J, _ = S.shape
-    columns = tf.split(tf.reshape(S, [N, J * J]), J * J, 1)
-    return [columns[j * J : (j + 1) * J] for j in range(J)]
+def _membership(blocks: Blocks) -> tf.Tensor:
+    """[J, R], one where a feature is in a block. Products with it spread and sum faster than gathers do."""
+    return tensor(np.repeat(np.eye(len(blocks)), [block.shape[1] for block in blocks], 1))
 
 
 def scale(blocks: Blocks, a: tf.Tensor) -> list[tf.Tensor]:
@@ -41,13 +42,9 @@ def gather_back(blocks: Blocks, a: tf.Tensor) -> tf.Tensor:
 
 def gram(blocks: Blocks, S: tf.Tensor) -> tf.Tensor:
     """Σ_n Φ_nᵀ S_n Φ_n [R, R], for symmetric S [N, J, J]. Costs N R²."""
-    entries = _entries(S)
-    rows: list[list[tf.Tensor]] = []
-    for j, block in enumerate(blocks):
-        mirrored = [tf.transpose(row[j]) for row in rows]
-        upper = [tf.matmul(block, blocks[k] * entries[j][k], transpose_a=True) for k in range(j, len(blocks))]
-        rows.append(mirrored + upper)
-    return tf.concat([tf.concat(row, 1) for row in rows], 0)
+    flat, membership = tf.concat(blocks, 1), _membership(blocks)
+    rows = zip(blocks, tf.unstack(S, axis=1), strict=True)
+    return tf.concat([tf.matmul(block, flat * tf.matmul(row, membership), transpose_a=True) for block, row in rows], 0)
 
 
 def project(blocks: Blocks, G: tf.Tensor, S: tf.Tensor | None = None) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -55,16 +52,12 @@ def project(blocks: Blocks, G: tf.Tensor, S: tf.Tensor | None = None) -> tuple[t
 
     Given S [N, J, J], also the gradient of ½ Σ_n tr(S_n Φ_n G Φ_nᵀ) by each block, which shares its products.
     """
-    J = len(blocks)
-    parts = [split_like(row, blocks) for row in split_like(G, blocks, 0)]
-    entries = None if S is None else _entries(S)
-    projected: dict[tuple[int, int], tf.Tensor] = {}
-    gradients = []
-    for k in range(J):
-        products = [tf.matmul(blocks[j], parts[j][k]) for j in range(k + 1 if entries is None else J)]
-        for j in range(k + 1):
-            projected[j, k] = projected[k, j] = tf.reduce_sum(products[j] * blocks[k], 1)
-        if entries is not None:
-            gradients.append(tf.add_n([product * entry for product, entry in zip(products, entries[k], strict=True)]))
-    stacked = tf.stack([projected[j, k] for j in range(J) for k in range(J)], 1)
-    return tf.reshape(stacked, [-1, J, J]), gradients
+    flat, membership = tf.concat(blocks, 1), _membership(blocks)
+    weights = [] if S is None else tf.unstack(S, axis=1)
+    rows, gradient = [], 0.0
+    for j, part in enumerate(split_like(G, blocks, 0)):
+        product = tf.matmul(blocks[j], part)
+        rows.append(tf.matmul(product * flat, membership, transpose_b=True))
+        if weights:
+            gradient += product * tf.matmul(weights[j], membership)
+    return tf.stack(rows, 1), split_like(gradient, blocks) if weights else []

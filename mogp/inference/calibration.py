@@ -12,15 +12,16 @@ from mogp.inference.draws import Streams
 from mogp.inference.holdout import Losses
 from mogp.inference.predictive import Component, Posterior, chunks
 
-_EXPECTED_LOG_FACTOR = 0.5  # how far off a model's variances are thought to be before any evidence
+# How far off the log variances are expected to be, before any evidence: the structured family is close to exact.
+_EXPECTED_ERROR = {True: 0.15, False: 0.5}
 
 
-def variance_factor(losses: Losses) -> float:
+def variance_factor(losses: Losses, is_structured: bool) -> float:
     """The mean squared standardised error, drawn towards 1 as far as it is uncertain."""
     mean = max(losses.standardised.sum() / losses.cells.sum(), 1e-3)
     spread = np.square(losses.standardised / mean - losses.cells).sum() / losses.cells.sum() ** 2
     doubt = max(spread, 2 / losses.cells.sum()) + 1 / len(losses.cells) ** 2
-    return float(mean ** (_EXPECTED_LOG_FACTOR**2 / (_EXPECTED_LOG_FACTOR**2 + doubt)))
+    return float(mean ** (1 / (1 + doubt / _EXPECTED_ERROR[is_structured] ** 2)))
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,12 @@ class InducingRule:
     exact_count: bool  # the user chose the number, so use all of it
 
     def _tolerances(self, prior: Prior, precision: np.ndarray) -> np.ndarray:
-        cost = prior.loadings()[:-1] @ precision
+        cost = (prior.loadings()[:-1] * precision).sum(1)
         return np.zeros_like(cost) if self.exact_count else _LEFT_OUT / np.maximum(cost, 1e-300)
 
     def place(self, prior: Prior, precision: np.ndarray) -> Prior:
         """`precision` [J] is that of one observation of each function."""
-        choices = zip(prior.bases, self._tolerances(prior, precision), self.limits, strict=True)
+        choices = zip(prior.bases, self._tolerances(prior, precision), self.limits, strict=False)
         bases = [
             Basis.select(basis.kernel, self.candidates, tolerance, limit, len(basis.points))
             for basis, tolerance, limit in choices
@@ -38,6 +38,6 @@ class InducingRule:
         return not self.exact_count and any(
             len(basis.points) < min(limit, len(self.candidates)) and np.mean(own.residual) > 4 * tolerance
             for basis, own, tolerance, limit in zip(
-                prior.bases, features.per_basis, self._tolerances(prior, precision), self.limits, strict=True
+                prior.bases, features.per_basis, self._tolerances(prior, precision), self.limits, strict=False
             )
         )

@@ -10,6 +10,7 @@ import tensorflow as tf
 from mogp.algebra.kernel import Kernel
 from mogp.algebra.linalg import add_diagonal, inverse
 from mogp.algebra.stationary import FAMILIES, Stationary, centre_and_spread
+from mogp.algebra.two_scale import TwoScale
 from mogp.inference.ascent import Ascent
 from mogp.inference.levels import NOISE_FLOOR
 from mogp.inference.observations import Observations
@@ -20,6 +21,7 @@ _TILE_OUTPUTS = 512
 _MOST_GROUPS = 4
 _STRETCHES = (0.05, 0.25, 1.0)
 _TOLERANCE = 3e-4  # nats per cell
+_SECOND_SCALE_PRICE = 0.005  # likewise
 
 
 class Tile(NamedTuple):
@@ -128,3 +130,13 @@ def choose_smoothness(tiles: list[Tile], X: np.ndarray) -> Pilot:
         if best is not first:
             break
     return best
+
+
+def choose_scales(single: Pilot) -> Pilot:
+    """Adds a second scale if the evidence pays for it. A mix of scales would not have passed for the smoothest kernel."""
+    assert isinstance(single.kernel, Stationary)
+    if single.kernel.family == FAMILIES[-1]:
+        return single
+    double = replace(single, kernel=TwoScale.around(single.kernel)).optimised(0.3 * _TOLERANCE)
+    price = _SECOND_SCALE_PRICE * single.num_cells + len(single.kernel.parameters) + 2
+    return double if double.value > single.value + price else single

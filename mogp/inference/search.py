@@ -11,16 +11,17 @@ from mogp.inference.network import Fitter, NetworkState, usage
 from mogp.inference.observations import Observations
 from mogp.inference.pilot import Pilot
 from mogp.inference.progress import Report
-from mogp.inference.start import Structure
+from mogp.inference.start import OWN_KERNELS, Structure
 from mogp.inference.structured.fit import StructuredState, is_affordable
 
-MOST_NODES = 16
+MOST_NODES = 32
 _FEWEST_ROWS = 6
 _MOST_ROWS = 1000  # candidates are compared on a part of a large table
 _MOST_OUTPUTS = 400
 _LOOSER = 4.0  # than the final fit's tolerance
 _MOST_SWEEPS = 8
-_CLEAR = 2.0  # standard errors
+_LIKELY, _CLEAR = 1.0, 2.0  # standard errors
+_CLEAR_BOUND = 3.0  # nats
 _NOTICEABLE = 0.002  # nats per cell
 _TOLERATED_ERROR = 0.02  # a rise in squared error that a better density may cost
 
@@ -36,6 +37,10 @@ class Candidate:
     @property
     def bound(self) -> float:
         return sum(state.bound for state in self.states)
+
+    @property
+    def is_structured(self) -> bool:
+        return isinstance(self.states[0], StructuredState)
 
     @property
     def trimmed(self) -> Structure:
@@ -59,17 +64,24 @@ def _standard_errors(gains: np.ndarray, cells: np.ndarray) -> float:
     return float(gains.sum() / max(np.sqrt(np.square(deviations).sum() * len(gains) / max(len(gains) - 1, 1)), 1e-300))
 
 
+def _costs_accuracy(candidate: Candidate, rival: Candidate) -> bool:
+    excess = candidate.losses.squares - (1 + _TOLERATED_ERROR) * rival.losses.squares
+    return _standard_errors(excess, rival.losses.cells) > (_CLEAR if candidate.is_structured else _LIKELY)
+
+
 def earns_its_place(richer: Candidate, simpler: Candidate) -> bool:
-    """Held-out cells decide wherever they are clear; where they are not, the bound does, which charges for size."""
+    """Whether it has a better held-out density, without a worse error.
+
+    Where the held-out cells of a small table are not clear, the bound decides. It charges for size, and in the
+    structured family it is tight. In the other it rises with every node once outputs outnumber rows.
+    """
     new, old, cells = richer.losses, simpler.losses, simpler.losses.cells
-    if not richer.used.any() or not np.isfinite(new.log_density).all():
-        return False
-    if _standard_errors(new.squares - (1 + _TOLERATED_ERROR) * old.squares, cells) > _CLEAR:
+    if not richer.used.any() or not np.isfinite(new.log_density).all() or _costs_accuracy(richer, simpler):
         return False
     evidence = _standard_errors(new.log_density - old.log_density - _NOTICEABLE * cells, cells)
-    if abs(evidence) > _CLEAR:
-        return evidence > 0
-    return richer.bound - simpler.bound > _NOTICEABLE * cells.sum()
+    if richer.is_structured and abs(evidence) < _CLEAR:
+        return richer.bound - simpler.bound > _CLEAR_BOUND * len(richer.states)
+    return evidence > _LIKELY
 
 
 def _part_of(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +114,9 @@ class Search:
         return bool(self._fitters) and len(self._final.data.X) >= _FEWEST_ROWS
 
     def _with(self, count: int, varying: bool) -> Structure:
-        return replace(self._base, varying=(varying or not self._base.weight_offset,) * count)
+        """Only the strongest nodes may vary, unless there is no constant for the others to keep."""
+        flags = tuple((varying and node < OWN_KERNELS) or not self._base.weight_offset for node in range(count))
+        return replace(self._base, varying=flags)
 
     def _try(
         self, structure: Structure, sweeps: Callable[[int, Fitter], Iterator[NetworkState]] | None = None

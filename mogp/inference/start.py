@@ -15,15 +15,16 @@ from mogp.inference.inducing import InducingRule
 from mogp.inference.levels import Levels
 from mogp.inference.messages import Moments
 from mogp.inference.observations import Observations
-from mogp.inference.pilot import Pilot, choose_smoothness, cut_tiles, fit_pilot, mean_variance
+from mogp.inference.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 
 # Limits on inducing points that keep a sweep's cost in hand; `num_inducing` overrides them.
 _MEAN_POINTS = 512
 _NODE_POINTS = 512
-_NODE_POINTS_IN_ALL = 4096
+_NODE_POINTS_IN_ALL = 8192
 _WEIGHT_POINTS_IN_ALL = 256
 _FEWEST_POINTS = 16
 _FILL_ROUNDS = 10
+OWN_KERNELS = 8  # later nodes are too faint to learn a kernel each, and share one
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: n
 
 def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) -> Pilot:
     tiles = cut_tiles(data, rng)
-    return fit_pilot(tiles, kernel) if kernel else choose_smoothness(tiles, data.X)
+    return fit_pilot(tiles, kernel) if kernel else choose_scales(choose_smoothness(tiles, data.X))
 
 
 def start(data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None) -> Start:
@@ -122,9 +123,10 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
     nodes = None
     if Q:
         pilots = [fit_pilot(pilot.tiles, kernel) if kernel else pilot for kernel in structure.node_kernels]
-        pilots *= Q // len(pilots)
+        pilots *= min(Q, OWN_KERNELS + 1) if len(pilots) == 1 else 1
         bases = tuple(Basis(own.kernel, X[:1]) for own in pilots)
-        nodes = Prior(bases, tuple(Term(j, j) for j in range(Q)), np.log([own.variance for own in pilots]))
+        terms = tuple(Term(j, min(j, len(bases) - 1)) for j in range(Q))
+        nodes = Prior(bases, terms, np.log([pilots[term.basis or 0].variance for term in terms]))
         nodes = node_rule.place(nodes, 1 / (node_noise + doubt))
     weights = weight_rule.place(weights, np.full(weights.num_functions, 1 / noise))
     levels = Levels.uniform(noise, len(data.order), structure.shared_noise)

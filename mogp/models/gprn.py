@@ -112,7 +112,7 @@ class GPRN(Estimator):
             return Outcome(state.posterior(), converged, [] if search is None else [_TOO_SMALL])
         chosen = search.choose()
         state, converged = run(search.refit(chosen), max_sweeps, report)
-        factor = variance_factor(chosen.losses)
+        factor = variance_factor(chosen.losses, chosen.is_structured)
         posterior = Calibrated(state.posterior(), *((1.0, factor) if search.holdout.fills_gaps else (factor, 1.0)))
         return Outcome(posterior, converged, _explain(search, chosen, factor))
 

@@ -15,6 +15,7 @@ from mogp.algebra.basis import Basis
 from mogp.algebra.convolved import Convolved
 from mogp.algebra.prior import Prior, Term
 from mogp.algebra.stationary import Stationary
+from mogp.algebra.two_scale import TwoScale
 from mogp.archive import ModelFileError, read_archive, write_archive
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
@@ -38,6 +39,7 @@ _RECORDS: dict[str, type] = {
     "term": Term,
     "basis": Basis,
     "stationary": Stationary,
+    "two_scale": TwoScale,
     "calibrated": Calibrated,
     "independent": IndependentPosterior,
     "mixing": MixingPosterior,

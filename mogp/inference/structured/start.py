@@ -35,7 +35,10 @@ def from_components(
     variances = pilot.variance * left * (0.01 if any(structure.varying) else 1.0)
     noise = np.maximum(pilot.noise * left, 1e-6)
     own = Processes(data.X, seen, (pilot.kernel,) * P, np.log(variances), np.log(noise), 1.0, pooled=True)
-    kernels, everywhere = tuple(basis.kernel for basis in begin.nodes.bases), np.ones((Q, N), bool)
+    kernels, everywhere = (
+        tuple(begin.nodes.bases[term.basis or 0].kernel for term in begin.nodes.terms),
+        np.ones((Q, N), bool),
+    )
     nodes = Processes(data.X, everywhere, kernels, begin.nodes.log_variances, begin.log_node_noise, 0.0, pooled=False)
     mean, precision = tf.unstack(scores, axis=1), Factorised(own).precision
     second = [[tf.matmul(a[:, None], b[None]) for b in mean] for a in mean]
