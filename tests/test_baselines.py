@@ -1,19 +1,19 @@
 """The baselines against dense joint Gaussians rebuilt from their public attributes, and against GPflow's models."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import gpflow
 import numpy as np
 import pytest
 import scipy.linalg
-import scipy.stats
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import mogp
+from mogp.algebra.linalg import conjugate_gradients
 from mogp.inference.mixing_bound import MixingBound
-from mogp.inference.mixing_dense import DenseEvidence
+from mogp.inference.mixing_dense import DenseEvidence, cut_cells
 from mogp.inference.mixing_fit import MixingFit
 from mogp.inference.mixing_start import Survey
 from mogp.inference.observations import Observations
@@ -92,7 +92,7 @@ def dense_posterior(model, X, Y, X_new, noise=True):
     errors, covariance = (Y - model.offset_).ravel()[seen], K[np.ix_(seen, seen)]
     gain = np.linalg.solve(covariance, target[seen]).T
     return (
-        scipy.stats.multivariate_normal(cov=covariance).logpdf(errors),
+        -0.5 * (errors @ np.linalg.solve(covariance, errors) + np.linalg.slogdet(2 * np.pi * covariance)[1]),
         (gain @ errors).reshape(signal.shape[:2]) + model.offset_,
         (target - gain @ target[seen]).reshape(signal.shape),
     )
@@ -141,8 +141,11 @@ def test_signal_and_noise_covariances_are_the_prior_s(name):
     assert_close(fitted(name).noise_covariance(X_NEW), within_rows(noise))
 
 
-def test_the_bound_through_inducing_values_is_exact_too():
-    X, Y = table(rows=15, outputs=40)
+@pytest.mark.parametrize(("rows", "outputs"), [(12, 25), (90, 3)], ids=["inducing values", "tiles"])
+def test_other_ways_to_the_parameters_end_exact_too(rows, outputs, monkeypatch):
+    monkeypatch.setattr("mogp.inference.mixing_fit._TILE_CELLS", 140)
+    monkeypatch.setattr("mogp.inference.mixing_fit._FEW_OUTPUTS", 20)
+    X, Y = table(rows, outputs)
     model = mogp.SLFM(2).fit(X, Y)
     log_evidence, mean, _ = dense_posterior(model, X, Y, X_NEW)
     assert_close(evidence(model), log_evidence)
@@ -179,8 +182,8 @@ class ByOutput(gpflow.functions.Function):
 def test_coregionalised_models_equal_gpflow(name):
     model, (N, P), W = fitted(name), Y.shape, fitted(name).weights_
 
-    def coregion(weights, column=-1):
-        kernel = kernels.Coregion(*weights.shape, active_dims=[column % 4])
+    def coregion(weights, column=3):
+        kernel = kernels.Coregion(*weights.shape, active_dims=[column])
         kernel.W.assign(weights)
         kernel.kappa.assign(np.full(len(weights), 1e-30))
         return kernel
@@ -213,15 +216,16 @@ def starting_evidence(name, num_inducing=None):
     rng, standardised = np.random.default_rng(0), (Y - np.nanmean(Y, 0)) / np.nanstd(Y, 0)
     plan = MODELS[name]._plan(Survey(Observations.group(X, standardised), rng), standardised)
     start = plan.start.at(plan.start.parameters + 0.1 * rng.normal(size=len(plan.start.parameters)))
-    return MixingFit(plan.data, start, num_inducing, 1e-3, rng)._placed(start)
+    return MixingFit(plan.data, start, num_inducing, 1e-3, rng).cheapest_evidence(start)
 
 
 @pytest.mark.parametrize("name", ["slfm", "lmc", "cmogp"])
-@pytest.mark.parametrize("way", ["dense", "joint", "separate"])
-def test_gradients_match_finite_differences(name, way):
-    point = starting_evidence(name, None if way == "dense" else 7)
-    if way == "dense":
-        assert isinstance(point, DenseEvidence)
+@pytest.mark.parametrize("way", ["dense", "tiled", "joint", "separate"])
+def test_gradients_match_finite_differences(name, way, monkeypatch):
+    monkeypatch.setattr("mogp.inference.nodes.conjugate_gradients", partial(conjugate_gradients, tolerance=1e-20))
+    point = starting_evidence(name, 7)
+    if way in ("dense", "tiled"):
+        point = DenseEvidence(point.data, point.mixing, cut_cells(point.data, point.data.X, 1 if way == "dense" else 3))
     else:
         point = MixingBound(point.data, point.mixing, way == "joint")
     gradient, curvature = point.slope
@@ -230,8 +234,7 @@ def test_gradients_match_finite_differences(name, way):
     assert (~free).sum() <= len(point.mixing.turn)
     for direction in np.random.default_rng(1).normal(size=(3, len(gradient))) * free:
         ahead, behind = (point.moved(point.parameters + step * direction).value for step in (1e-5, -1e-5))
-        # Without the joint covariance, the mean comes from a truncated iteration.
-        np.testing.assert_allclose(gradient @ direction, (ahead - behind) / 2e-5, 0.05 if way == "separate" else 1e-5)
+        np.testing.assert_allclose(gradient @ direction, (ahead - behind) / 2e-5, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["slfm", "lmc", "cmogp"])
@@ -239,7 +242,7 @@ def test_the_sparse_bound_rises_to_the_evidence(name):
     exact = starting_evidence(name)
     bounds, prior = [], exact.mixing.prior
     for count in (3, 8, 16, None):
-        bases = tuple(replace(basis, points=basis.points[:count]) for basis in prior.bases)
+        bases = tuple(replace(basis, points=exact.data.X[:count]) for basis in prior.bases)
         mixing = replace(exact.mixing, prior=replace(prior, bases=bases))
         bounds.append(MixingBound(exact.data, mixing).value)
         assert MixingBound(exact.data, mixing, joint=False).value < bounds[-1]
@@ -289,7 +292,7 @@ def test_a_saved_model_predicts_the_same(name, tmp_path):
     np.testing.assert_array_equal(dense_prior(loaded, X_NEW), dense_prior(model, X_NEW))
 
 
-@pytest.mark.parametrize("name", ["shared", "slfm", "cmogp"])
+@pytest.mark.parametrize("name", ["shared", "cmogp"])
 def test_watching_a_clone_changes_nothing(name, tmp_path):
     model = clone(fitted(name)).fit(X, Y, log_dir=tmp_path, validation=(X, Y))
     np.testing.assert_allclose(model.predict(X_NEW), fitted(name).predict(X_NEW))

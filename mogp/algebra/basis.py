@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy.linalg
 import tensorflow as tf
 
 from mogp.algebra.kernel import Kernel, Pullback
@@ -57,6 +58,14 @@ class Basis:
             return cross_pullback(by_cross) - 0.5 * square_pullback(by_square) + diagonal_pullback(by_residual)
 
         return BasisFeatures(values, residual, pullback)
+
+    @classmethod
+    def exact(cls, kernel: Kernel, X: np.ndarray) -> Self:
+        """On every row of X, with less jitter where rounding allows: a smooth kernel's predictions feel its root."""
+        K, _ = kernel.matrix(X)
+        nugget = 1e-3 * JITTER * float(tf.reduce_mean(tf.linalg.diag_part(K)))
+        _, failed = scipy.linalg.lapack.dpotrf(add_diagonal(K, 0.2 * nugget).numpy())
+        return cls(kernel, X, 0.0 if failed else nugget)
 
     @classmethod
     def select(cls, kernel: Kernel, X: np.ndarray, tolerance: float, limit: int, expected: int = 0) -> Self:

@@ -21,7 +21,7 @@ def stack_classes(X: np.ndarray, num_classes: int) -> np.ndarray:
 class Convolved:
     """A kernel on rows (x, c): the latent process, convolved with the Gaussian of class c and scaled to unit variance.
 
-    That Gaussian's standard deviation is h_c times the latent's lengthscale. With s_c = 1 + 2 h_c² and m = (s_c + s_d) / 2,
+    That Gaussian's standard deviation is h_c latent lengthscales. With s_c = 1 + 2 h_c² and m = (s_c + s_d) / 2,
 
         k((x, c), (x', d)) = (√(s_c s_d) / m)^(D/2) · latent(x, x')^(1/m).
     """
@@ -32,7 +32,11 @@ class Convolved:
     log_widths: np.ndarray  # log h [C]
 
     name = "Convolved SquaredExponential"
-    stiffness = 15.0
+
+    @property
+    def stiffness(self) -> float:
+        """Widths that differ pull the outputs apart, so each is as stiff as all the latent's parameters together."""
+        return 15.0 * (1 + len(self.log_widths))
 
     @property
     def parameters(self) -> np.ndarray:
@@ -41,6 +45,11 @@ class Convolved:
     def at(self, parameters: np.ndarray) -> Self:
         log_widths, rest = np.split(parameters, [len(self.log_widths)])
         return replace(self, latent=self.latent.at(rest), log_widths=log_widths)
+
+    def matching(self, kernel: Kernel, num_classes: int, width: float) -> Self:
+        """With equal widths, and a latent just so much rougher than `kernel` that every class has that kernel."""
+        latent = kernel.at(kernel.parameters - 0.5 * np.log(1 + 2 * width**2))
+        return replace(self, latent=latent, log_widths=np.full(num_classes, np.log(width)))
 
     def stretched(self, spreads: float) -> Self:
         return replace(self, latent=self.latent.stretched(spreads))

@@ -12,7 +12,7 @@ from mogp.algebra.prior import Features, Prior
 from mogp.inference.ascent import Ascent
 from mogp.inference.independent_posterior import IndependentPosterior
 from mogp.inference.inducing import InducingRule
-from mogp.inference.levels import Levels, expected_noise
+from mogp.inference.levels import Levels, Pool, expected_noise
 from mogp.inference.observations import Observations
 from mogp.inference.posterior import NetworkPosterior, WeightPosterior
 from mogp.inference.start import Structure, start
@@ -23,6 +23,13 @@ _EXACT_UP_TO = 512  # distinct inputs; also the most inducing points that a refi
 _REFITTING_COST = 1e9  # limits N M², summed over the kernels
 _FEWEST_KERNELS, _MOST_KERNELS = 32, 1000  # that the limit leaves
 _LEAST_GAIN = 0.1  # nats that a refitting step must promise
+
+
+class _SettledPool(Pool):
+    """The pool of all the outputs, which a few of them must not pull along."""
+
+    def recentred(self, variances: np.ndarray) -> Self:
+        return self
 
 
 class Part(NamedTuple):
@@ -92,7 +99,7 @@ class IndependentFit:
         """With each noise variance at its expectation, which is wider where cells are few; exact on small data."""
         features, levels = update.features, replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
         if self.is_exact:
-            everywhere = Basis(features.prior.bases[0].kernel, self._inputs)
+            everywhere = Basis.exact(features.prior.bases[0].kernel, self._inputs)
             features = Features(replace(features.prior, bases=(everywhere,)), features.X)
         return Part.of(WeightUpdate(update.data, features, update.nodes, levels, None))
 
@@ -103,10 +110,12 @@ class IndependentFit:
         """The fit of these outputs alone, started from the shared one, and whether it settled."""
         data = Observations.group(self._data.X, self._Y[:, outputs])
         positions, prior = np.argsort(self._data.order)[outputs[data.order]], shared.features.prior
-        levels = Levels(shared.levels.noise[positions], shared.levels.scale[positions], shared.levels.pools)
-        if len(outputs) == 1:  # nothing to pool with
-            prior = replace(prior, log_variances=prior.log_variances + np.log(levels.scale))
-            levels = Levels(levels.noise, np.ones(1), None)
+        pools = shared.levels.pools
+        if pools is not None:
+            pools = _SettledPool(pools[0].centre, pools[0].strength), pools[1]
+        levels = replace(
+            shared.levels, noise=shared.levels.noise[positions], scale=shared.levels.scale[positions], pools=pools
+        )
         enough = max(self._tolerance * data.num_cells, _LEAST_GAIN)
 
         def climbed(prior: Prior, levels: Levels) -> WeightUpdate:

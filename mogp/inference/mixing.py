@@ -11,6 +11,7 @@ from mogp.inference.levels import NOISE_FLOOR, Pool
 from mogp.inference.observations import Observations
 
 NO_NOISE = np.log(1e-100)  # a log variance whose gradient vanishes too, so that it stays put
+_MOST_PRECISION = 3e8
 
 
 class Slopes(NamedTuple):
@@ -46,7 +47,9 @@ class Mixing:
 
     @cached_property
     def noise(self) -> np.ndarray:
-        return np.exp(self.log_noise) + NOISE_FLOOR
+        # Without node noise, nothing else keeps many outputs' joint precision within what a factorisation can bear.
+        floor = len(self.log_noise) / _MOST_PRECISION if self.log_node_noise.max() <= NO_NOISE + 1 else 0.0
+        return np.exp(self.log_noise) + max(floor, NOISE_FLOOR)
 
     @property
     def _arrays(self) -> dict[str, np.ndarray]:
@@ -55,6 +58,11 @@ class Mixing:
     @property
     def parameters(self) -> np.ndarray:
         return np.concatenate([*(array.ravel() for array in self._arrays.values()), self.prior.parameters])
+
+    @property
+    def num_output_parameters(self) -> int:
+        """Those of the weights and the output noise, which come first."""
+        return self.offsets.size + self.loadings.size + self.turn.size + self.log_noise.size
 
     def at(self, parameters: np.ndarray) -> Self:
         *parts, rest = np.split(parameters, np.cumsum([array.size for array in self._arrays.values()]))
@@ -86,7 +94,7 @@ class MixingEvidence:
         raise NotImplementedError
 
     def of(self, mixing: Mixing) -> Self:
-        return type(self)(self.data, mixing)
+        raise NotImplementedError
 
     def moved(self, parameters: np.ndarray) -> Self:
         return self.of(self.mixing.at(parameters))
@@ -119,10 +127,10 @@ class MixingEvidence:
 
     @cached_property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        mixing, slopes = self.mixing, self._slopes()
-        left_over, by_weights = np.maximum(slopes.left_over, 0.0), slopes.by_weights[:, 1:]
+        mixing, slopes, counts = self.mixing, self._slopes(), self.data.counts.numpy()
+        left_over, by_weights = np.maximum(np.abs(slopes.left_over), 0.1 * counts), slopes.by_weights[:, 1:]
         by_noise = 0.5 * (slopes.squares - slopes.left_over) + self._noise_prior[1]
-        per_weight = left_over / mixing.noise + np.sqrt(self.data.counts.numpy())  # EM's, for nodes of unit variance
+        per_weight = left_over / mixing.noise + np.sqrt(counts)  # EM's, for nodes of unit variance
         pulls = np.maximum(slopes.pulls, 1e-6 * slopes.pulls.max() + 1e-300)
         parts = (
             (slopes.by_weights[:, 0], per_weight),

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from mogp.algebra import blocks
 from mogp.algebra.linalg import tensor
 from mogp.algebra.prior import Features
 from mogp.inference.messages import Sites
@@ -51,7 +52,16 @@ class MixingBound(MixingEvidence):
         noise, sites = self.mixing.noise, self._padded_sites
         cells = tf.reduce_sum(self.data.counts * np.log(2 * np.pi * noise) + self.data.squares / noise)
         offsets = tf.reduce_sum(sites.linear[:, 0] - 0.5 * sites.precision[:, 0, 0])
-        return float(offsets - 0.5 * cells) + self.nodes.value - self.nodes.log_prior
+        # Zero at the optimal mean. It charges for a mean that rounding has spoilt, which could pass for a gain.
+        u = self.nodes.mean
+        f = tf.concat(blocks.apply(self.features.blocks, u), 1)
+        imbalance = tf.reduce_sum(self._errors * f) - tf.reduce_sum(tf.square(u))
+        return float(offsets + 0.5 * (imbalance - cells)) + self.nodes.value - self.nodes.log_prior
+
+    @cached_property
+    def _errors(self) -> tf.Tensor:
+        """Wᵀ α_n [N, Q]."""
+        return self.nodes.sites.linear - tf.linalg.matvec(self.nodes.sites.precision, self.nodes.moments.mean)
 
     def _summed_times_weights(self, per_row: tf.Tensor) -> tf.Tensor:
         """Σ_n S_n w_i [P, J] over the rows where output i is observed, for S [N, J, J]."""
@@ -67,11 +77,10 @@ class MixingBound(MixingEvidence):
         targets = tf.matmul(data.Y, mean, transpose_a=True)
         fitted, doubt = map(self._summed_times_weights, (mean[:, :, None] * mean[:, None], covariance))
         squares = data.squares / noise + tf.reduce_sum(self._weighted * (fitted - 2 * targets), 1)
-        errors = nodes.sites.linear - tf.linalg.matvec(nodes.sites.precision, nodes.moments.mean)
         return Slopes(
             (targets - fitted - doubt).numpy() / noise[:, None],
             np.maximum(squares.numpy(), 0.0),
             (data.counts - tf.reduce_sum(self._weighted * doubt, 1)).numpy(),
-            tf.reduce_sum(tf.square(errors), 0).numpy(),
+            tf.reduce_sum(tf.square(self._errors), 0).numpy(),
             *nodes.slope,
         )

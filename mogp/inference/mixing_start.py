@@ -1,19 +1,24 @@
 """How many nodes a model with constant weights gets, and a start for it from the table's principal components."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from mogp.algebra.basis import Basis
 from mogp.algebra.kernel import Kernel
 from mogp.algebra.prior import Prior, Term
-from mogp.inference.levels import Pool
+from mogp.inference.boxed_ascent import climb_in_box
+from mogp.inference.levels import NOISE_FLOOR, Pool
 from mogp.inference.mixing import NO_NOISE, Mixing
 from mogp.inference.observations import Observations
-from mogp.inference.pilot import Pilot, choose_smoothness, cut_tiles, fit_pilot, mean_variance
+from mogp.inference.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 from mogp.inference.start import principal_components
 
 MOST_AUTOMATIC = 32  # nodes
+_LEAST_VARIANCE, _MOST_VARIANCE = 0.1, 30.0  # of a node at the start
+_ROUGHENING_RUNS = 5
 _RIDGE = 1e-6
 _ROUGHNESS_ROWS = 200
 
@@ -27,8 +32,14 @@ class Survey:
 
     def pilots(self, kernels: Sequence[Kernel | None]) -> list[Pilot]:
         """One for each kernel. None is chosen from the Matérn family."""
-        chosen = choose_smoothness(self._tiles, self.data.X) if None in kernels else None
-        return [fit_pilot(self._tiles, kernel) if kernel else chosen for kernel in kernels]  # type: ignore[misc]
+
+        @cache
+        def chosen() -> Pilot:
+            single = choose_smoothness(self._tiles, self.data.X)
+            return choose_scales(single) if len(kernels) == 1 else single  # several kernels are several scales
+
+        found = [fit_pilot(self._tiles, kernel) if kernel else chosen() for kernel in kernels]
+        return [_tamed(pilot, self.data.X) for pilot in found]
 
     def count_components(self, noise: float, most: int = MOST_AUTOMATIC) -> int:
         """Those that stand above the largest that noise alone would give (the Marchenko-Pastur edge).
@@ -39,7 +50,7 @@ class Survey:
         count = max(min(most, P, N // 2), 1)
         shares = principal_components(self.data, count, self.rng)[1]
         left = (1 - shares.sum()) / max((1 - count / P) * (1 - count / N), 1e-9)
-        edge = np.clip(left, 0.0, noise) * (1 + np.sqrt(P / N)) ** 2
+        edge = max(min(left, noise), NOISE_FLOOR) * (1 + np.sqrt(P / N)) ** 2
         return max(int(np.count_nonzero(P * shares > edge)), 1)
 
     def roughness(self, pilot: Pilot, count: int) -> np.ndarray:
@@ -50,33 +61,49 @@ class Survey:
         similarity[np.arange(len(rows)), rows] = -np.inf
         return np.square(scores[rows] - scores[similarity.argmax(1)]).mean(0)
 
-    def start(self, pilots: Sequence[Pilot], components: Sequence[Sequence[int]], node_noise: bool) -> Mixing:
-        """Each pilot's kernel gets one node for each of its principal components. Inducing points are still to place."""
+    def start(self, pilots: Sequence[Pilot], components: Sequence[np.ndarray | list[int]], node_noise: bool) -> Mixing:
+        """Each pilot's kernel gets a node for each of its principal components, and no inducing points yet."""
         data, chosen = self.data, np.concatenate(components).astype(int)
         P, Q = len(data.order), len(chosen)
         scores = principal_components(data, chosen.max() + 1, self.rng)[0]
         coefficients, errors, left_over = _regress(data, scores)
-        white = float(np.clip(min(pilot.noise for pilot in pilots), 1e-6, 1.0))
+        white = float(np.clip(min(pilot.noise for pilot in pilots), NOISE_FLOOR, 1.0))
         noise = np.maximum(errors / left_over, 0.5 * white * min(scores.shape[1] / P, 1.0) ** 2)
         pool = Pool(1.0, 2.0).recentred(noise).reweighed(noise, left_over)
 
         loadings = coefficients[:, 1 + chosen] / np.sqrt(np.bincount(chosen)[chosen])
         # A column of zeros is a saddle point, and so are two equal columns.
-        loadings += 0.1 * np.sqrt(np.minimum(noise, 1 / P))[:, None] * self.rng.standard_normal((P, Q))
+        loadings += 0.1 * np.sqrt(noise / P)[:, None] * self.rng.standard_normal((P, Q))
         owners = [b for b, own in enumerate(components) for _ in own]
         terms = [term for q, b in enumerate(owners) for term in (Term(q, None, learned=False), Term(q, b))]
-        variances = [value for b in owners for value in (1.0, max(pilots[b].variance, 0.1 / _size(pilots[b], data)))]
+        variances = [value for b in owners for value in (1.0, pilots[b].variance)]
         prior = Prior(tuple(Basis(pilot.kernel, data.X[:1]) for pilot in pilots), tuple(terms), np.log(variances))
         # Noise that is spread evenly over the components is a larger share of the weaker ones.
         shares = np.square(coefficients[:, 1 + chosen]).mean(0)
-        node_noises = np.clip(0.5 * white / (scores.shape[1] * shares + 1e-300), 1e-6, 0.3)
+        node_noises = np.clip(0.5 * white / (scores.shape[1] * shares + 1e-300), NOISE_FLOOR, 0.3)
         log_node_noise = np.log(node_noises) if node_noise else np.full(Q, NO_NOISE)
         log_noise = np.log(pool.shrink(noise * left_over, left_over))
         return Mixing(prior, coefficients[:, 0], loadings, np.eye(Q), log_noise, log_node_noise, pool.strength)
 
 
-def _size(pilot: Pilot, data: Observations) -> float:
-    return mean_variance(pilot.kernel, data.X)
+def roughened(pilot: Pilot, noise: float) -> Pilot:
+    """Refitted to leave no more than this noise. Nodes without noise of their own must explain the rest."""
+    if noise > 0.5 * pilot.noise:
+        return pilot
+    pilot = replace(pilot, noise=noise)
+    for _ in range(_ROUGHENING_RUNS):
+        pilot = climb_in_box(Pilot.moved, pilot, 6, 1e-3 * pilot.num_cells, held=2)[0]
+    return pilot
+
+
+def _tamed(pilot: Pilot, X: np.ndarray) -> Pilot:
+    """With a variance in bounds. Noise-free data drive it, and the lengthscales, up until the jitter acts as noise."""
+    size = pilot.variance * mean_variance(pilot.kernel, X)
+    if size <= _MOST_VARIANCE:
+        return replace(pilot, variance=pilot.variance * max(_LEAST_VARIANCE / size, 1.0))
+    share, short = np.log(_MOST_VARIANCE) / np.log(size), pilot.kernel.stretched(1.0).parameters
+    kernel = pilot.kernel.at(short + share * (pilot.kernel.parameters - short))
+    return replace(pilot, kernel=kernel, variance=_MOST_VARIANCE / mean_variance(kernel, X))
 
 
 def _regress(data: Observations, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

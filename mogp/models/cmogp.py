@@ -10,7 +10,7 @@ from mogp.algebra.convolved import Convolved, stack_classes
 from mogp.algebra.kernel import Kernel
 from mogp.algebra.stationary import Stationary
 from mogp.inference.mixing_posterior import ConvolvedPosterior
-from mogp.inference.mixing_start import Survey
+from mogp.inference.mixing_start import Survey, roughened
 from mogp.inference.observations import Observations
 from mogp.models import settings
 from mogp.models.mixed import MixedEstimator, Plan, count_note
@@ -75,12 +75,12 @@ class CMOGP(MixedEstimator):
         repeats = count // len(pilots)
         start = survey.start(pilots * repeats, [[q] for q in range(count)], node_noise=False)
 
+        pilots = [roughened(pilot, float(start.noise.mean())) for pilot in pilots]
         weights = start.weights[np.argsort(survey.data.order)]
         classes = _classes(weights, survey.roughness(pilots[0], count), num_classes)
         data = _stacked(X, Y, classes)
-        log_widths = np.full(num_classes, np.log(_STARTING_WIDTH))
         bases = tuple(
-            Basis(replace(kernel, latent=pilot.kernel, log_widths=log_widths), data.X[:1])
+            Basis(kernel.matching(pilot.kernel, num_classes, _STARTING_WIDTH), data.X[:1])
             for kernel, pilot in zip(convolved * repeats, pilots * repeats, strict=True)
         )
         start = start.reordered(np.argsort(survey.data.order)[data.order])

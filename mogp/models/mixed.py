@@ -39,8 +39,8 @@ class MixedEstimator(Estimator):
         data, start, notes, classes = self._plan(Survey(Observations.group(X, Y), rng), Y)
         fit = MixingFit(data, start, num_inducing, tolerance, rng, classes)
         last, converged = run(fit, max_sweeps, report)
-        state = fit.finished(last)
-        if state is not last:
+        state = last.finished()
+        if state.evidence is not last.evidence:
             run([state], 1, report)
         return Outcome(state.posterior(), converged, [*notes, inference_note(fit.is_exact)])
 
