@@ -73,6 +73,7 @@ def parse(text):
         ("fit data.csv --inputs x --exclude a,b --out m", "no number column left"),
         ("fit data.csv --inputs x --out absent/m", "does not exist"),
         ("fit data.csv --inputs x --validation new.csv --out m", "new.csv has no column 'b'"),
+        ("fit data.csv --inputs x --log-outputs x --out m", "not an output"),
         ("fit stray.csv --inputs x --out m", "line 3, column 'a'"),
         ("impute data.csv --inputs x --out data.csv", "also an input"),
         ("predict data.csv new.csv", "not a mogp model"),
@@ -89,6 +90,41 @@ def test_mistakes_get_one_line(run, command, message):
 )
 def test_wrong_usage_exits_with_two(run, command):
     assert run(command, code=2).out == ""
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model icm", "'slfm'"),
+        ("--latents many", "nor auto"),
+        ("--model independent --latents 2", "no latents"),
+        ("--model lmc --published", "for --model gprn"),
+        ("--model slfm --fitted m", "for a new fit"),
+    ],
+)
+def test_an_option_that_the_model_lacks_is_wrong_usage(run, flags, message):
+    assert message in run(f"impute data.csv --inputs x {flags}", code=2).err
+
+
+def test_every_model_is_on_offer(run):
+    from mogp.models import MODELS
+
+    offered = run("fit data.csv --out m --model other", code=2).err
+    assert all(repr(name) in offered for name in MODELS)
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "expected"),
+    [
+        ("--model independent --inducing 9", "IndependentGP", {"num_inducing": 9}),
+        ("--model slfm --latents auto --log-outputs B", "SLFM", {"num_latents": "auto", "log_outputs": ["b"]}),
+        ("--model lmc --latents 2", "LMC", {"ranks": 2}),
+        ("--model cmogp --latents 1", "CMOGP", {"num_latents": 1}),
+    ],
+)
+def test_options_reach_the_chosen_model(run, folder, flags, name, expected):
+    assert run(f"fit data.csv --inputs x --out baseline.mogp {flags}").out.startswith(name)
+    assert expected.items() <= mogp.load(folder / "baseline.mogp").get_params().items()
 
 
 def test_a_warning_is_one_line(capsys):

@@ -14,6 +14,7 @@ import mogp
 from mogp.archive import read_header
 from mogp.cli import columns, options
 from mogp.cli.console import import_tensorflow_quietly, say
+from mogp.cli.recipe import Recipe
 from mogp.files import atomic_write, check_writable
 from mogp.tables import Table, write_table
 from mogp.tables.writing import STANDARD_OUTPUT
@@ -66,8 +67,10 @@ def fit(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     exclude: options.Exclude = None,
+    model: options.Model = None,
     latents: options.Latents = None,
     inducing: options.Inducing = None,
+    log_outputs: options.LogOutputs = None,
     seed: options.Seed = None,
     published: options.Published = False,
     log_dir: options.LogDir = None,
@@ -80,14 +83,15 @@ def fit(
     """Fit a model to a table, save it and print its summary."""
     if str(out) == STANDARD_OUTPUT:
         raise typer.BadParameter("A model goes to a file, such as fit.mogp.", param_hint="--out")
+    recipe = Recipe(model, latents, inducing, log_outputs, seed, published)
     _check_out(str(out), data, validation)
     read = _reader(decimal, day_first, encoding)
     table = read(data)
     X, Y = columns.training_frames(table, inputs, outputs, exclude)
     held_out = read(validation) if validation else None
-    model = _fit_model(table, X, Y, _settings(latents, inducing, seed, published), log_dir, held_out, quiet)
-    model.save(out)
-    print(model.summary())
+    estimator = _fit_model(table, X, Y, recipe, log_dir, held_out, quiet)
+    estimator.save(out)
+    print(estimator.summary())
 
 
 @app.command()
@@ -133,8 +137,10 @@ def impute(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     exclude: options.Exclude = None,
+    model: options.Model = None,
     latents: options.Latents = None,
     inducing: options.Inducing = None,
+    log_outputs: options.LogOutputs = None,
     seed: options.Seed = None,
     published: options.Published = False,
     log_dir: options.LogDir = None,
@@ -145,8 +151,8 @@ def impute(
     quiet: options.Quiet = False,
 ) -> None:
     """Fill the gaps in a table's outputs, and leave every other cell as it is."""
-    settings = _settings(latents, inducing, seed, published)
-    if fitted and (settings or exclude or log_dir or validation):
+    recipe = Recipe(model, latents, inducing, log_outputs, seed, published)
+    if fitted and (recipe != Recipe() or exclude or log_dir or validation):
         raise typer.BadParameter(
             "Omit --exclude and the model options, which are for a new fit.", param_hint="--fitted"
         )
@@ -154,13 +160,13 @@ def impute(
     read = _reader(decimal, day_first, encoding)
     table = read(data)
     if fitted:
-        model, X = _load_model(fitted, table, inputs, needs_outputs=True)
-        names = columns.model_columns(model.output_names_, model.n_outputs_, outputs, "--outputs")
+        estimator, X = _load_model(fitted, table, inputs, needs_outputs=True)
+        names = columns.model_columns(estimator.output_names_, estimator.n_outputs_, outputs, "--outputs")
         Y = columns.select_outputs(table, names)
     else:
         X, Y = columns.training_frames(table, inputs, outputs, exclude)
-        model = _fit_model(table, X, Y, settings, log_dir, read(validation) if validation else None, quiet)
-    prediction = model.impute(X, columns.as_fitted(Y, model.output_names_))
+        estimator = _fit_model(table, X, Y, recipe, log_dir, read(validation) if validation else None, quiet)
+    prediction = estimator.impute(X, columns.as_fitted(Y, estimator.output_names_))
     filled = pd.DataFrame(np.asarray(prediction.mean), columns=Y.columns)
     spread = columns.result_columns(prediction, list(Y), level, with_mean=False) if intervals else None
     write_table(out, table, fill=filled, append=spread)
@@ -168,18 +174,10 @@ def impute(
         say(f"Filled {Y.isna().to_numpy().sum():,} of {Y.size:,} cells.")
 
 
-def _given(**values: Any) -> dict[str, Any]:
-    """Omitted options are left to the library's defaults."""
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _settings(latents: int | None, inducing: int | None, seed: int | None, published: bool) -> dict[str, Any]:
-    structure = {"mean_process": False, "weight_offset": False, "noise": "shared"} if published else {}
-    return _given(num_latents=latents, num_inducing=inducing, seed=seed, **structure)
-
-
 def _reader(decimal: str | None, day_first: bool | None, encoding: str | None) -> Callable[[Path], Table]:
-    return partial(Table, **_given(decimal=decimal, day_first=day_first, encoding=encoding))
+    """Omitted options are left to the library's defaults."""
+    values: dict[str, Any] = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
+    return partial(Table, **{name: value for name, value in values.items() if value is not None})
 
 
 def _check_out(out: str, *inputs: Path | None) -> None:
@@ -191,17 +189,20 @@ def _fit_model(
     table: Table,
     X: pd.DataFrame,
     Y: pd.DataFrame,
-    settings: dict[str, Any],
+    recipe: Recipe,
     log_dir: Path | None,
     held_out: Table | None,
     quiet: bool,
 ) -> Any:
+    settings = recipe.settings(table, Y)
     validation = (held_out.select(list(X)), columns.select_outputs(held_out, list(Y))) if held_out else None
     if not quiet:
         for line in columns.describe_roles(table, X, Y):
             say(line)
     import_tensorflow_quietly()
-    model = mogp.GPRN(**settings, progress=False if quiet else None)
+    from mogp.models import MODELS
+
+    model = MODELS[recipe.model or "gprn"](**settings, progress=False if quiet else None)
     model.fit(X, Y, log_dir=log_dir, validation=validation)
     return model
 

@@ -1,7 +1,7 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
@@ -12,6 +12,12 @@ def _check_level(level: float) -> float:
     if not 0 < level < 1:
         raise BadParameter(f"{level:g} is not between 0 and 1. For 95% intervals, give 0.95.")
     return level
+
+
+def _check_latents(latents: str | None) -> str | None:
+    if latents not in (None, "auto") and not str(latents).isdecimal():
+        raise BadParameter(f"{latents!r} is neither a whole number nor auto.")
+    return latents
 
 
 TablePath = Annotated[Path, Argument(metavar="TABLE", help="A CSV or TSV file with a row of column names.")]
@@ -28,7 +34,17 @@ Outputs = Annotated[
 ]
 Exclude = Annotated[str | None, Option(metavar="NAMES", help="Columns not to model.", rich_help_panel=_COLUMNS)]
 
-Latents = Annotated[int | None, Option(min=0, help="The number of latent functions.", rich_help_panel=_MODEL)]
+Model = Annotated[
+    Literal["gprn", "independent", "slfm", "lmc", "cmogp"] | None,
+    Option(help="The model to fit. Default: gprn.", rich_help_panel=_MODEL),
+]
+Latents = Annotated[
+    str | None,
+    Option(metavar="N|auto", callback=_check_latents, help="The number of latent functions.", rich_help_panel=_MODEL),
+]
+LogOutputs = Annotated[
+    str | None, Option(metavar="NAMES", help="Outputs to model on the log scale.", rich_help_panel=_MODEL)
+]
 Inducing = Annotated[int | None, Option(min=1, help="The number of inducing points.", rich_help_panel=_MODEL)]
 Seed = Annotated[int | None, Option(min=0, help="Fixes every random choice.", rich_help_panel=_MODEL)]
 Published = Annotated[

@@ -1,0 +1,45 @@
+"""From the model options on the command line to an estimator. They are checked before TensorFlow is imported."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from typer import BadParameter
+
+from mogp.cli.columns import split_names
+from mogp.tables import Table
+from mogp.tables.reading import list_names
+
+_PUBLISHED = {"mean_process": False, "weight_offset": False, "noise": "shared"}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Omitted options are left to the library's defaults."""
+
+    model: str | None = None
+    latents: str | None = None
+    inducing: int | None = None
+    log_outputs: str | None = None
+    seed: int | None = None
+    published: bool = False
+
+    def __post_init__(self) -> None:
+        if self.published and self.model not in (None, "gprn"):
+            raise BadParameter(f"It is for --model gprn, not {self.model}. Omit it.", param_hint="--published")
+        if self.latents is not None and self.model == "independent":
+            raise BadParameter("--model independent has no latents. Omit it.", param_hint="--latents")
+
+    def settings(self, table: Table, Y: pd.DataFrame) -> dict[str, Any]:
+        logged = table.find(split_names(self.log_outputs))
+        for name in set(logged) - set(Y):
+            raise ValueError(f"Column {name!r} is in --log-outputs but is not an output. Those are {list_names(Y)}.")
+        latents = int(self.latents) if self.latents and self.latents != "auto" else self.latents
+        values = {
+            "ranks" if self.model == "lmc" else "num_latents": latents,
+            "num_inducing": self.inducing,
+            "log_outputs": logged or None,
+            "seed": self.seed,
+        }
+        given = {name: value for name, value in values.items() if value is not None}
+        return given | _PUBLISHED if self.published else given
