@@ -317,6 +317,14 @@ def test_more_latents_than_outputs(model):
     assert_close(evidence(model), dense_posterior(model, X, Y[:, 2:], X_NEW)[0])
 
 
+def test_scattered_gaps_do_not_pass_for_components():
+    rng = np.random.default_rng(0)
+    Y = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 50)) + 0.3 * rng.normal(size=(60, 50))
+    Y[rng.random(Y.shape) < 0.3] = np.nan
+    data = Observations.group(rng.normal(size=(60, 1)), (Y - np.nanmean(Y, 0)) / np.nanstd(Y, 0))
+    assert Survey(data, rng).count_components(noise=1.0) in (2, 3)
+
+
 def test_a_short_fit_warns_and_is_still_exact():
     with pytest.warns(ConvergenceWarning):
         model = mogp.SLFM(2, max_sweeps=1, tolerance=1e-9).fit(X, Y)

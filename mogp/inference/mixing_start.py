@@ -51,7 +51,20 @@ class Survey:
         shares = principal_components(self.data, count, self.rng)[1]
         left = (1 - shares.sum()) / max((1 - count / P) * (1 - count / N), 1e-9)
         edge = max(min(left, noise), NOISE_FLOOR) * (1 + np.sqrt(P / N)) ** 2
-        return max(int(np.count_nonzero(P * shares > edge)), 1)
+        count = max(int(np.count_nonzero(P * shares > edge)), 1)
+        # Gaps that many components cannot fill pass for more components. With few outputs that does no harm.
+        return self._count_by_fit(count) if most < P and self.data.num_cells < 0.99 * N * P else count
+
+    def _count_by_fit(self, most: int) -> int:
+        """Add components while they lower the generalised cross-validation error on the observed cells."""
+        (N, P), best, lowest = self.data.Y.shape, 1, np.inf
+        for count in np.unique(np.geomspace(1, most, 10).round().astype(int)).tolist():
+            errors = _regress(self.data, principal_components(self.data, count, self.rng)[0])[1]
+            score = errors.sum() / max(self.data.num_cells - count * (N + P - count), 1) ** 2
+            if score >= lowest:
+                break
+            best, lowest = count, score
+        return best
 
     def roughness(self, pilot: Pilot, count: int) -> np.ndarray:
         """The mean squared difference between each component's scores at rows that the pilot's kernel finds closest."""
