@@ -27,6 +27,20 @@ class FittedModel:
     scaling: Scaling
     posterior: Posterior
     fingerprints: np.ndarray  # of the training rows that the posterior remembers
+    typical_inputs: np.ndarray  # some training inputs, in random order
+
+    def relevances(self) -> np.ndarray:
+        """[D]: the share of the outputs' variance that is lost without each input (Sobol's total effect)."""
+
+        def means(X: np.ndarray) -> np.ndarray:
+            return np.concatenate(
+                [rows.mean for _, rows in Predictive(self.posterior, X, np.full(len(X), -1), None, False)]
+            )
+
+        X = self.typical_inputs
+        reference = means(X)
+        shuffled = (np.where(np.arange(X.shape[1]) == d, np.roll(X, 1, 0), X) for d in range(X.shape[1]))
+        return np.array([0.5 * np.square(means(other) - reference).mean() for other in shuffled])
 
     def _recognise(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
         numbers = {key: number for number, key in enumerate(self.fingerprints.tolist())}

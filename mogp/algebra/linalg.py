@@ -28,6 +28,14 @@ def inverse(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.matmul(root, root, transpose_a=True), log_determinant
 
 
+def eigh(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Eigenvalues and eigenvectors. On failure they are NaN, from which a line search can back off."""
+    try:
+        return tf.linalg.eigh(A)
+    except tf.errors.InvalidArgumentError:
+        return tf.linalg.diag_part(A) * np.nan, A * np.nan
+
+
 def symmetric_root(A: tf.Tensor) -> tf.Tensor:
     """B with B Bᵀ = A, for a positive semi-definite A that may be singular."""
     values, vectors = tf.linalg.eigh(A)

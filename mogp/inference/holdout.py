@@ -95,7 +95,9 @@ def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty
         description = "scattered cells" if length == 1 else f"runs of {length} cells"
     else:
         size, units = max(round(_HELD_OUT * N), 1), np.arange(N)
-        parts = rng.permutation(N) // size
+        # Rows at the edge of the inputs come last: holding them out would test extrapolation.
+        edges = np.isin(np.arange(N), [X.argmin(0), X.argmax(0)])
+        parts = np.argsort(np.argsort(rng.random(N) + edges)) // size
         masks = [(parts == part)[:, None] for part in range(min(-(-_FEWEST_HELD_OUT_ROWS // size), _MOST_FOLDS))]
         description = "rows"
     masks = [mask & seen for mask in masks]

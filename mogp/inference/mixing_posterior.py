@@ -47,7 +47,7 @@ class MixingPosterior:
             if term.basis is not None:
                 basis, noise = prior.bases[term.basis], self.nodes.noise[term.function]
                 variances = {"variance": variance} | ({"noise": noise} if noise > 1e-99 else {})
-                found.append(Component(f"latent {term.function + 1}", basis.kernel, len(basis.points), variances))
+                found.append(Component(f"node {term.function + 1}", basis.kernel, len(basis.points), variances))
         return found
 
     def _mix(self, mean: tf.Tensor | None, roots: tf.Tensor, noise: bool) -> LowRank:

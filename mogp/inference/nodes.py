@@ -64,9 +64,11 @@ def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) 
     size = sum(features.prior.sizes)
     if len(noise) == 1 or not _ALWAYS_JOINT_UP_TO < size <= _NEVER_JOINT_ABOVE:
         return size <= _NEVER_JOINT_ABOVE
-    precision = add_diagonal(tf.reduce_mean(integrate_noise(sites, noise)[1].precision, 0), 1e-12).numpy()
-    lost = 0.5 * (np.log(np.diag(precision)).sum() - np.linalg.slogdet(precision)[1])
-    return bool(lost > _NEGLIGIBLE_COUPLING * len(noise))
+    # Row by row, since nodes that complete rows tell apart are confounded where outputs are missing.
+    rows_per_value = len(features.X) * len(noise) / size
+    precision = add_diagonal(integrate_noise(sites, noise)[1].precision * rows_per_value, 1.0)
+    lost = tf.reduce_sum(tf.math.log(tf.linalg.diag_part(precision)), 1) - tf.linalg.logdet(precision)
+    return bool(0.5 * tf.reduce_mean(lost) > _NEGLIGIBLE_COUPLING * len(noise))
 
 
 class NodeUpdate:

@@ -107,13 +107,21 @@ def mean_variance(kernel: Kernel, X: np.ndarray) -> float:
 def fit_pilot(tiles: list[Tile], kernel: Kernel) -> Pilot:
     """The best fit from several lengthscales, the kernel's own among them.
 
-    Long ones start best and then stay put, taking all the fine structure for noise, so each start gets a rough climb.
+    Long ones start best and then stay put, taking all the fine structure for noise. So the shortest climbs first,
+    and a longer start gets its turn only if that climb ended well short of it.
     """
-    kernels = [kernel.stretched(stretch) for stretch in _STRETCHES]
-    if not any(np.array_equal(other.parameters, kernel.parameters) for other in kernels):
-        kernels.insert(0, kernel)
-    starts = [Pilot(tiles, start, 0.8 / mean_variance(start, tiles[0].X), 0.2) for start in kernels]
-    return max((start.optimised(10 * _TOLERANCE) for start in starts), key=lambda pilot: pilot.value).optimised()
+
+    def climb(start: Kernel) -> Pilot:
+        return Pilot(tiles, start, 0.8 / mean_variance(start, tiles[0].X), 0.2).optimised(10 * _TOLERANCE)
+
+    starts = [kernel.stretched(stretch) for stretch in _STRETCHES]
+    found = [climb(starts[0])]
+    for start in starts[1:]:
+        if all((start.parameters - earlier.kernel.parameters).max(initial=0) > 1 for earlier in found):
+            found.append(climb(start))
+    if not any(np.array_equal(start.parameters, kernel.parameters) for start in starts):
+        found.append(climb(kernel))
+    return max(found, key=lambda pilot: pilot.value).optimised()
 
 
 def choose_smoothness(tiles: list[Tile], X: np.ndarray) -> Pilot:
@@ -133,7 +141,7 @@ def choose_smoothness(tiles: list[Tile], X: np.ndarray) -> Pilot:
 
 
 def choose_scales(single: Pilot) -> Pilot:
-    """Adds a second scale if the evidence pays for it. A mix of scales would not have passed for the smoothest kernel."""
+    """Adds a second scale if the evidence pays for it. A mix would not have passed for the smoothest kernel."""
     assert isinstance(single.kernel, Stationary)
     if single.kernel.family == FAMILIES[-1]:
         return single

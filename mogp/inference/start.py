@@ -18,8 +18,7 @@ from mogp.inference.observations import Observations
 from mogp.inference.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 
 # Limits on inducing points that keep a sweep's cost in hand; `num_inducing` overrides them.
-_MEAN_POINTS = 512
-_NODE_POINTS = 512
+_MOST_POINTS = 512
 _NODE_POINTS_IN_ALL = 8192
 _WEIGHT_POINTS_IN_ALL = 256
 _FEWEST_POINTS = 16
@@ -36,6 +35,7 @@ class Structure:
     weight_offset: bool = True
     shared_noise: bool = False
     num_inducing: int | None = None
+    most_points: int = _MOST_POINTS  # for one kernel, unless their number is given
     mean_kernel: Kernel | None = None
     weight_kernel: Kernel | None = None
     node_kernels: tuple[Kernel | None, ...] = (None,)  # one for all nodes, or one each
@@ -77,7 +77,7 @@ def weight_prior(
     bases, limits, terms, variances = [], [], [], []
     if structure.mean_process:
         assert pilot is not None
-        bases, limits = [Basis(pilot.kernel, X[:1])], [_MEAN_POINTS]
+        bases, limits = [Basis(pilot.kernel, X[:1])], [structure.most_points]
         # The offset's variance stays put: on centred outputs it would shrink to nothing, and claim the mean is known.
         terms = [Term(0, None, learned=False), Term(0, 0)]
         variances = [1.0, pilot.variance * max(1 - shares.sum(), 0.1)]
@@ -117,7 +117,7 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
 
     weights, limits = weight_prior(structure, pilot, shares, X)
     weight_rule = inducing_rule(X, structure, limits, rng)
-    node_limit = max(min(_NODE_POINTS, _NODE_POINTS_IN_ALL // max(Q, 1)), _FEWEST_POINTS)
+    node_limit = max(min(structure.most_points, _NODE_POINTS_IN_ALL // max(Q, 1)), _FEWEST_POINTS)
     node_rule = inducing_rule(X, structure, [node_limit] * Q, rng)
     node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
     nodes = None

@@ -79,7 +79,7 @@ class VariationalFit:
         self._data, self._start = data, start
         self._enough = tolerance * data.num_cells
         # Many outputs drown the nodes' share of the bound, yet every prediction rests on it.
-        self._enough_for_nodes = tolerance * min(data.num_cells, 3 * len(data.X) * len(start.log_node_noise))
+        self._enough_for_nodes = tolerance * min(data.num_cells, 10 * len(data.X) * len(start.log_node_noise))
         self._weight_ascent, self._node_ascent = Ascent(), Ascent()
 
     def _sweep(self, point: _Point) -> State:
@@ -132,6 +132,6 @@ class VariationalFit:
             streak += 1
             if push and state.nodes and not following.bound >= state.bound:
                 following, streak = self._sweep(self._onward(state, moments, restructure)), 0
-            quiet = quiet + 1 if abs(following.bound - state.bound) < self._enough else 0
+            quiet = quiet + 1 if following.bound - state.bound < self._enough else 0
             state, earlier, done = following, moments, done + 1
             yield state

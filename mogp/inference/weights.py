@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.algebra import blocks
-from mogp.algebra.linalg import tensor
+from mogp.algebra.linalg import eigh, tensor
 from mogp.algebra.prior import Features
 from mogp.inference.levels import Levels, Spectrum, improve
 from mogp.inference.messages import Moments, Sites
@@ -33,7 +33,7 @@ class WeightUpdate:
 
         design = tf.concat(blocks.scale(features.blocks, self._moments.mean), 1)
         targets = tf.split(tf.matmul(data.Y, design, transpose_a=True), data.sizes)
-        spectra = [tf.linalg.eigh(blocks.gram(features.blocks, self._second * mask)) for mask in self._masks]
+        spectra = [eigh(blocks.gram(features.blocks, self._second * mask)) for mask in self._masks]
         self.eigenvectors = [vectors for _, vectors in spectra]
         eigenvalues = tf.nn.relu(tf.stack([values for values, _ in spectra]))
         self._rotated = tf.concat([tf.matmul(b, U) for b, U in zip(targets, self.eigenvectors, strict=True)], 0)

@@ -81,6 +81,11 @@ class Estimator(RegressorMixin, BaseEstimator):
         scaling = self._fitted.scaling
         return np.asarray(scaling.widen(self._fitted.posterior.noise, 1.0)) * scaling.scale**2
 
+    @property
+    def relevances_(self) -> np.ndarray:
+        """[D]: the share of the outputs' variance that the predicted means lose when each input is shuffled."""
+        return self._fitted.relevances()
+
     def predict(self, X: Any) -> Any:
         """The mean of each output [N, P]."""
         return self.predict_distribution(X).mean

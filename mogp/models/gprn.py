@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from mogp.inference.calibration import Calibrated, variance_factor
+from mogp.inference.candidate import Candidate
 from mogp.inference.network import Fitter
 from mogp.inference.observations import Observations
 from mogp.inference.progress import Report, run
-from mogp.inference.search import Candidate, Search
+from mogp.inference.search import Search
 from mogp.inference.start import Structure, survey
 from mogp.inference.structured.fit import is_affordable
 from mogp.models import settings
@@ -74,6 +75,31 @@ class GPRN(Estimator):
         self.max_sweeps = max_sweeps
         self.progress = progress
         self.seed = seed
+
+    @property
+    def num_latents_(self) -> int:
+        """The number of nodes in the fitted model."""
+        return sum(part.name.startswith("node") for part in self._fitted.posterior.components())
+
+    def _kernels(self, kind: str) -> list[Any]:
+        """As GPflow kernels on the user's inputs, for standardised outputs; None for a constant."""
+        found = [part for part in self._fitted.posterior.components() if part.name.startswith(kind)]
+        return [part.kernel and part.kernel.to_gpflow(part.variances["variance"]) for part in found]
+
+    @property
+    def node_kernels_(self) -> list[Any]:
+        """The fitted GPflow kernel of each node."""
+        return self._kernels("node")
+
+    @property
+    def weight_kernels_(self) -> list[Any]:
+        """The fitted GPflow kernel of each node's weights, or None where they are constant."""
+        return self._kernels("weights") or [None] * self.num_latents_
+
+    @property
+    def mean_kernels_(self) -> list[Any]:
+        """The mean process's fitted GPflow kernel: one for all outputs, one for each on a small table, or none."""
+        return self._kernels("mean process")
 
     @property
     def _chooses_nodes(self) -> bool:

@@ -22,6 +22,13 @@ def _describe(component: Component) -> str:
     return f"  {component.name}: {', '.join(parts)}"
 
 
+def _relevances(fitted: FittedModel) -> str:
+    shares = fitted.relevances()
+    names = fitted.schema.input_names or [f"input {d}" for d in range(len(shares))]
+    listed = ", ".join(f"{names[d]} {shares[d]:.1%}" for d in np.argsort(-shares)[:_MOST_LISTED])
+    return f"Inputs, by the share of variance that depends on each: {listed}" + ", ..." * (len(shares) > _MOST_LISTED)
+
+
 def summarise(name: str, fitted: FittedModel, history: pd.DataFrame, converged: bool, notes: list[str]) -> str:
     schema, noise, components = fitted.schema, fitted.posterior.noise, fitted.posterior.components()
     ending = "Converged" if converged else "Did NOT converge"
@@ -31,7 +38,8 @@ def summarise(name: str, fitted: FittedModel, history: pd.DataFrame, converged: 
         f"{ending} in {len(history)} sweeps, {history['seconds'].sum():.1f} s. "
         f"Bound on the log evidence: {history['bound'].iloc[-1]:,.1f}",
         *notes,
-        f"Output noise as a share of variance: median {np.median(noise):.3g}, from {noise.min():.3g} to {noise.max():.3g}",
+        f"Output noise, as a share of variance: median {np.median(noise):.3g} ({noise.min():.3g} to {noise.max():.3g})",
+        _relevances(fitted),
     ]
     if constants := schema.num_outputs - len(fitted.scaling.modelled):
         lines.append(f"Constant outputs, predicted as such: {constants:,}")

@@ -10,6 +10,8 @@ from mogp.inference.predictive import Posterior
 from mogp.scaling import Scaling
 from mogp.schema import Schema
 
+_TYPICAL_INPUTS = 200
+
 
 class TrainingSet:
     """`X` and `Y` are in the user's units. `modelled` is the pair that inference sees: standardised, no empty rows."""
@@ -27,6 +29,7 @@ class TrainingSet:
         self.modelled = self.X[used], encoded if used.all() else encoded[used]
         remembered = used & gaps.any(1)
         self._fingerprints = fingerprint(self.X[remembered], self.Y[remembered])
+        self._typical_inputs = self.X[np.random.default_rng(0).permutation(len(self.X))[:_TYPICAL_INPUTS]]
 
     def fitted(self, posterior: Posterior) -> FittedModel:
-        return FittedModel(self.schema, self.scaling, posterior, self._fingerprints)
+        return FittedModel(self.schema, self.scaling, posterior, self._fingerprints, self._typical_inputs)

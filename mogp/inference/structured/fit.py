@@ -18,7 +18,7 @@ from mogp.inference.structured.posterior import StructuredPosterior
 from mogp.inference.structured.start import StructuredStart
 from mogp.inference.structured.weights import WeightUpdate
 
-_MOST_OUTPUTS = 32
+MOST_OUTPUTS = 32
 _MOST_WORK = 1.2e10  # P N³ + (Q N)³, about half a second a step on two cores
 _NODE_STEPS = 4
 _WEIGHT_STEPS = 2
@@ -29,7 +29,7 @@ def is_affordable(data: Observations, structure: Structure) -> bool:
     """Whether the table is small enough, and the model has the nodes and mean processes that this family is for."""
     (N, P), Q = data.Y.shape, len(structure.varying)
     applies = structure.mean_process and Q > 0 and not structure.shared_noise and structure.num_inducing is None
-    return applies and P <= _MOST_OUTPUTS and (P + Q**3) * N**3 <= _MOST_WORK
+    return applies and P <= MOST_OUTPUTS and (P + Q**3) * N**3 <= _MOST_WORK
 
 
 @dataclass(frozen=True)

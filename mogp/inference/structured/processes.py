@@ -65,7 +65,7 @@ class Processes:
     def log_prior(self) -> tuple[float, np.ndarray]:
         """If pooled, each kind of parameter is Gaussian around its mean, with the variance integrated out."""
         values, gradients = zip(*(kernel.log_prior() for kernel in self.kernels), strict=True)
-        J, value = len(self.kernels), sum(values)
+        J, value = len(self.kernels), float(sum(values))
         if not self.pooled:
             return value, np.concatenate([np.zeros(2 * J), *gradients])
         value, slopes = value / J, [np.zeros((J, 1)), np.zeros((J, 1)), np.array(gradients) / J]
