@@ -86,7 +86,7 @@ class Basis:
     def residual_root(self, X: np.ndarray) -> tuple[tf.Tensor, tf.Tensor | None]:
         """B [N, K] and r [N] such that B Bᵀ + diag(r) is the covariance that the features leave out.
 
-        Exact, with no r, up to _MOST_RESIDUAL_ANCHORS rows; beyond, what that many anchors miss is taken as independent.
+        Exact, with no r, up to _MOST_RESIDUAL_ANCHORS rows. Beyond, what that many miss is taken as independent.
         """
         values, residual, _ = self.features(X)
         anchors = np.random.default_rng(0).permutation(len(X))[:_MOST_RESIDUAL_ANCHORS]

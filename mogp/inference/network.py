@@ -18,6 +18,7 @@ from mogp.inference.variational import State, VariationalFit
 NetworkState = State | StructuredState | MixingState
 _USAGE_ROWS = 200
 _MOST_CONSTANT_SWEEPS = 20
+_WORTH_BUILDING_ON = 0.3  # share of the outputs' variance
 
 
 def usage(state: NetworkState, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,8 +59,8 @@ class Fitter:
         )
 
     def freed(self, constant: NetworkState, structure: Structure) -> Iterator[StructuredState]:
-        """Lets a fit's constant weights vary. If it uses no node, there is nothing to build on, so start again."""
-        if isinstance(constant, StructuredState) and usage(constant, self.data.X)[0].any():
+        """Lets a fit's constant weights vary. If they explain little, as when a correlation changes sign, start again."""
+        if isinstance(constant, StructuredState) and constant.shared_variance > _WORTH_BUILDING_ON:
             return self.resumed(constant, np.arange(constant.num_latents), structure)
         return self.afresh(structure)
 

@@ -43,7 +43,10 @@ def from_components(
     mean, precision = tf.unstack(scores, axis=1), Factorised(own).precision
     second = [[tf.matmul(a[:, None], b[None]) for b in mean] for a in mean]
     coupling = Coupling(precision, tf.linalg.matvec(precision, Y), tf.stack(mean), second)
-    weights = Weights.of(WeightUpdate(Features(begin.weights, data.X), coupling))
+    # Likewise, variation starts as large as the constant that it is added to.
+    largest = np.log(begin.weights.loadings().max(0))[[term.function for term in begin.weights.terms]]
+    prior = begin.weights if structure.weight_kernel else replace(begin.weights, log_variances=largest)
+    weights = Weights.of(WeightUpdate(Features(prior, data.X), coupling))
     return StructuredStart(weights, begin.weight_rule, own, nodes)
 
 
