@@ -34,8 +34,10 @@ def measure(task: str, method: str, num_simulated_outputs: int, repeats: int) ->
 def _measure_once(task: str, method: str, num_simulated_outputs: int) -> Measurements:
     split = tasks.load(task, num_simulated_outputs)
     import_module("gpflow")  # keeps TensorFlow's import out of the timing even if a method defers it
-    model = METHODS[method].build(task)
+    return fit_and_score(task, split, METHODS[method].build(task))
 
+
+def fit_and_score(task: str, split: Split, model: Any) -> Measurements:
     started = time.perf_counter()
     model.fit(split.X, split.Y)
     fitted = time.perf_counter()
@@ -53,6 +55,7 @@ def _measure_once(task: str, method: str, num_simulated_outputs: int) -> Measure
         **_errors(task, split, mean),
     }
     if hasattr(model, "history_"):
+        measurements["joint_log_score"] = metrics.joint_log_score(split.Y_test, prediction)
         measurements["sweep_seconds"] = _median_sweep_seconds(model.history_)
     if hasattr(model, "replay"):
         measurements |= _time_to_near_best(task, split, model)
@@ -87,9 +90,8 @@ def _time_to_near_best(task: str, split: Split, model: Any) -> Measurements:
 
 
 def _median_sweep_seconds(history: pd.DataFrame) -> float:
-    """Earlier sweeps fit smaller models, so only those of the largest one count."""
-    is_full_model = history["num_latents"] == history["num_latents"].max()
-    return float(history.loc[is_full_model, "seconds"].median())
+    """The first row includes the start."""
+    return float(history["seconds"].iloc[1:].median())
 
 
 def _peak_resident_megabytes() -> float:

@@ -29,7 +29,8 @@ def _override(settings: SettingsByTask, **changes: Any) -> dict[str, Mapping[str
     return {task: {**arguments, **changes} for task, arguments in settings.items()}
 
 
-_GPRN: SettingsByTask = {task: {} for task in TASKS} | {
+_DEFAULTS: SettingsByTask = {task: {} for task in TASKS}
+_GIVEN_LATENTS: SettingsByTask = {
     "simulated": {"num_latents": 4},
     "sst_oisst": {"num_latents": 3},
     "jura": {"num_latents": 2},
@@ -59,7 +60,13 @@ _EXACT_LMC: SettingsByTask = _override(_EXACT_ICM, lengthscales=(0.1, 1.0)) | {
 
 _PEERS = "experiments.peers"
 METHODS = {
-    "mogp": Method("mogp", "GPRN", _GPRN),
+    "gprn-given": Method("mogp", "GPRN", _GIVEN_LATENTS),
+    "gprn": Method("mogp", "GPRN", _DEFAULTS),
+    "independent": Method("mogp", "IndependentGP", _DEFAULTS, by_default=False),
+    "independent-each": Method("mogp", "IndependentGP", _override(_DEFAULTS, shared_kernel=False), by_default=False),
+    "slfm": Method("mogp", "SLFM", _DEFAULTS, by_default=False),
+    "lmc": Method("mogp", "LMC", _DEFAULTS, by_default=False),
+    "cmogp": Method("mogp", "CMOGP", _DEFAULTS, by_default=False),
     "gpflow-lmc": Method(_PEERS, "SparseLMC", _SPARSE_LMC),
     "gpflow-lmc-start": Method(_PEERS, "SparseLMC", _override(_SPARSE_LMC, num_steps=0), by_default=False),
     "shared-gp": Method(_PEERS, "SharedKernelGP", _SHARED_GP),

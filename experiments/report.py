@@ -7,9 +7,11 @@ from typing import Any
 _COLUMNS = {
     "task": ("Task", ""),
     "method": ("Method", ""),
+    "splits": ("Splits", ""),
     "outputs": ("Outputs", ","),
     "smse": ("SMSE", "#.4g"),
     "msll": ("MSLL", ".3f"),
+    "joint_log_score": ("Joint log score", ".3f"),
     "coverage": ("95% coverage", ".3f"),
     "cadmium_mae": ("Cd MAE", ".4f"),
     "nrmse": ("NRMSE", "#.3g"),
@@ -27,11 +29,16 @@ def heading(key: str) -> str:
     return _COLUMNS[key][0]
 
 
+def _cell(value: Any, style: str) -> str:
+    """A pair is a mean and its standard error."""
+    return f"{value[0]:{style}} ± {value[1]:.2g}" if isinstance(value, tuple) else format(value, style)
+
+
 def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
     """One line for each row, with only the columns that some row fills."""
     keys = [key for key in _COLUMNS if any(key in row for row in rows)]
     header = [heading(key) for key in keys]
-    body = [[format(row[key], _COLUMNS[key][1]) if key in row else "" for key in keys] for row in rows]
+    body = [[_cell(row[key], _COLUMNS[key][1]) if key in row else "" for key in keys] for row in rows]
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     lines = [header, ["-" * width for width in widths], *body]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -10,7 +10,9 @@ def main() -> None:
     parser.add_argument("--outputs", nargs=2, type=positive_integer, default=[1000, 10_000], metavar=("FEW", "MANY"))
     options = parser.parse_args()
 
-    few, many = ({"outputs": size, **measure("simulated", "mogp", size, options.repeats)} for size in options.outputs)
+    few, many = (
+        {"outputs": size, **measure("simulated", "gprn-given", size, options.repeats)} for size in options.outputs
+    )
     print(markdown_table([few, many]))
     print(f"\nRatios of {many['outputs']:,} outputs to {few['outputs']:,}:\n")
     for key in ("sweep_seconds", "fit_seconds", "predict_seconds", "peak_megabytes"):

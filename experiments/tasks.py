@@ -7,6 +7,7 @@ are NaN in `Y`, and all other cells are NaN in `Y_test`.
 import os
 from collections.abc import Callable
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,24 @@ def load(name: str, num_simulated_outputs: int = 1000) -> Split:
 
 def hides_cells(split: Split) -> bool:
     return split.X_test is split.X
+
+
+def reshuffled(name: str, seed: int) -> Split:
+    """The task with its test cells or rows placed anew. Runs of hidden cells keep their lengths and their outputs."""
+    rng = np.random.default_rng(seed)
+    if name.startswith("gene"):
+        return _gene(int(name.removeprefix("gene")), *list(permutations((1, 2, 3), 2))[seed % 6])
+    split = load(name)
+    if not hides_cells(split):
+        X, Y = np.vstack([split.X, split.X_test]), np.vstack([split.Y, split.Y_test])
+        return _hold_out_rows(X, Y, rng.permutation(len(X)) < len(split.X_test))
+    hidden, Y = ~np.isnan(split.Y_test), np.fmax(split.Y, split.Y_test)
+    if split.X.shape[1] > 1:
+        hidden = rng.permutation(hidden)
+    else:
+        rows = np.flatnonzero(hidden.any(1))
+        hidden = np.roll(hidden, rng.integers(-rows[0], len(Y) - rows[-1]), axis=0)
+    return Split(X=split.X, Y=np.where(hidden, np.nan, Y), X_test=split.X, Y_test=np.where(hidden, Y, np.nan))
 
 
 def _data_file(relative_path: str) -> Path:
@@ -85,12 +104,12 @@ def _weather() -> Split:
     return _hide_cells(readings[["day"]], readings.drop(columns="day"), _listed_test_rows("weather", "timestamp"))
 
 
-def _gene(num_genes: int) -> Split:
-    """Train on the first replicate's most variable genes, and test on the second replicate."""
+def _gene(num_genes: int, training: int = 1, test: int = 2) -> Split:
+    """Train on one replicate's most variable genes, and test on another replicate."""
     table = _read_table("gene/tomancak_2000.csv")
     replicate, time = table.columns[:2]
-    table = table[table[replicate].isin([1, 2])]
-    is_test = (table[replicate] == 2).to_numpy()
+    table = table[table[replicate].isin([training, test])]
+    is_test = (table[replicate] == test).to_numpy()
     expression = table.drop(columns=[replicate, time])
     most_variable = expression[~is_test].var().nlargest(num_genes).index
     return _hold_out_rows(table[[time]], expression[most_variable], is_test)

@@ -36,8 +36,10 @@ def _part_of(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> tuple[np
 class Search:
     """Starts with no nodes, and doubles them for as long as they earn their place."""
 
-    def __init__(self, X: np.ndarray, Y: np.ndarray, base: Structure, final: Fitter, report: Report) -> None:
-        self._base, self._final, self._report = base, final, report
+    def __init__(
+        self, X: np.ndarray, Y: np.ndarray, base: Structure, may_vary: bool, final: Fitter, report: Report
+    ) -> None:
+        self._base, self._may_vary, self._final, self._report = base, may_vary, final, report
         self._structured = is_affordable(final.data, self._with(1, False))
         table = (X, Y) if self._structured else _part_of(X, Y, final.rng)
         self.holdout = hold_out(*table, final.rng, keeps_empty_rows=self._structured)
@@ -51,6 +53,7 @@ class Search:
 
     def _with(self, count: int, varying: bool) -> Structure:
         """Only the strongest nodes may vary, unless there is no constant for the others to keep."""
+        varying = varying and self._may_vary
         flags = tuple((varying and node < OWN_KERNELS) or not self._base.weight_offset for node in range(count))
         return replace(self._base, varying=flags)
 
@@ -99,6 +102,8 @@ class Search:
 
     def _or_varying(self, best: Candidate) -> Candidate:
         """Varying weights can earn a node its place where constant ones did not, as with noise that changes."""
+        if not self._may_vary:
+            return best
         constant = best if best.structure.varying else self.tried[-1]
         structure = self._with(len(constant.used), True)
         varying = self._try(structure, lambda fold: self._fitters[fold].freed(constant.states[fold], structure))

@@ -34,6 +34,8 @@ class GPRN(Estimator):
         weight_kernel: likewise, for W.
         mean_kernel: likewise, for g.
         mean_process: whether each output has a process g of its own.
+        weights: "varying", or "constant" to fix the correlations. With num_latents="auto", varying weights are kept
+            only where they earn their place.
         weight_offset: whether each weight varies around a constant of its own, or around zero.
         noise: "per_output", or "shared" for one σ_y on the standardised outputs.
         log_outputs: True, or a list of names or positions: outputs to model on the log scale.
@@ -53,6 +55,7 @@ class GPRN(Estimator):
         weight_kernel: Any = None,
         mean_kernel: Any = None,
         mean_process: bool = True,
+        weights: str = "varying",
         weight_offset: bool = True,
         noise: str = "per_output",
         log_outputs: Any = False,
@@ -68,6 +71,7 @@ class GPRN(Estimator):
         self.weight_kernel = weight_kernel
         self.mean_kernel = mean_kernel
         self.mean_process = mean_process
+        self.weights = weights
         self.weight_offset = weight_offset
         self.noise = noise
         self.log_outputs = log_outputs
@@ -115,8 +119,11 @@ class GPRN(Estimator):
             count = len(node_kernels) if isinstance(self.node_kernel, list | tuple) else least
         if len(node_kernels) not in (1, count):
             raise ValueError(f"node_kernel lists {len(node_kernels)} kernels. Give one, or set num_latents to match.")
+        may_vary = settings.one_of("weights", self.weights, "varying", "constant") == "varying"
+        if not (may_vary or self.weight_offset):
+            raise ValueError('Constant weights with no offset are zero. Set weight_offset=True or weights="varying".')
         return Structure(
-            varying=(True,) * count,
+            varying=(may_vary,) * count,
             mean_process=mean_process,
             weight_offset=settings.one_of("weight_offset", self.weight_offset, True, False),
             shared_noise=settings.one_of("noise", self.noise, "per_output", "shared") == "shared",
@@ -131,7 +138,7 @@ class GPRN(Estimator):
         max_sweeps = settings.whole_number("max_sweeps", self.max_sweeps, 1)
         data = Observations.group(X, Y)
         fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
-        search = Search(X, Y, structure, fitter, report) if self._chooses_nodes else None
+        search = Search(X, Y, structure, self.weights == "varying", fitter, report) if self._chooses_nodes else None
         if search is None or not search.is_possible:
             sweeps = fitter.structured(structure) if is_affordable(data, structure) else fitter.inducing(structure)
             state, converged = run(sweeps, max_sweeps, report)
@@ -146,7 +153,7 @@ class GPRN(Estimator):
 def _explain(search: Search, chosen: Candidate, factor: float) -> list[str]:
     varying, holdout = chosen.trimmed.varying, search.holdout
     return [
-        f"Chose {len(varying)} nodes, {sum(varying)} with varying weights, by holding out {holdout.description}:",
+        f"Nodes: {len(varying)}, of which {sum(varying)} with varying weights. Chosen on held-out {holdout.description}:",
         *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in search.tried),
         f"Variances {'in gaps' if holdout.fills_gaps else 'at new rows'} are multiplied by {factor:.3g} "
         "to match the held-out errors.",
