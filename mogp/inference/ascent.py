@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-_MEMORY = 12
+_MEMORY = 30
 _LONGEST_STEP = 1.5
 _RETRIES = 3
 

@@ -11,7 +11,8 @@ from mogp.inference.start import Structure
 from mogp.inference.structured.fit import StructuredState
 
 _LIKELY, _CLEAR = 1.0, 2.0  # standard errors
-_CLEAR_BOUND = 3.0  # nats
+_CLEAR_BOUND = 3.0  # nats, beyond what a roughly converged fit may have left:
+_UNCONVERGED = 0.005  # nats per training cell
 _NOTICEABLE = 0.002  # nats per cell
 _TOLERATED_ERROR = 0.02  # the rise in squared error that a better density may cost
 
@@ -21,6 +22,7 @@ class Candidate:
     structure: Structure
     states: list[NetworkState]  # one per fold
     losses: Losses
+    num_cells: int  # that a fold is fitted on
     used: np.ndarray  # [Q]
     varies: np.ndarray  # [Q]
 
@@ -70,5 +72,5 @@ def earns_its_place(richer: Candidate, simpler: Candidate) -> bool:
         return False
     evidence = _standard_errors(new.log_density - old.log_density - _NOTICEABLE * cells, cells)
     if richer.is_structured and abs(evidence) < _CLEAR:
-        return richer.bound - simpler.bound > _CLEAR_BOUND
+        return richer.bound - simpler.bound > _CLEAR_BOUND + _UNCONVERGED * richer.num_cells
     return evidence > _LIKELY

@@ -42,7 +42,7 @@ class Fold:
         return Observations.group(self.X[self._kept], np.where(self.hidden, np.nan, self.Y)[self._kept])
 
     def losses(self, posterior: Posterior) -> Losses:
-        """The densities are taken at the variance factor that suits them best, since the final model gets one too."""
+        """Densities get half the correction, in logs, that the variances need: the final model is calibrated too."""
         known, has_gaps = np.full(len(self.X), -1), ~self.data.patterns.all(0)
         known[np.flatnonzero(self._kept)[has_gaps]] = np.arange(has_gaps.sum())
         rows = self.hidden.any(1)

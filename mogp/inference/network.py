@@ -17,8 +17,8 @@ from mogp.inference.variational import State, VariationalFit
 
 NetworkState = State | StructuredState | MixingState
 _USAGE_ROWS = 200
-_MOST_CONSTANT_SWEEPS = 20
-_WORTH_BUILDING_ON = 0.3  # share of the outputs' variance
+_MOST_ROUGH_SWEEPS = 12
+_SWEEPS_TO_SHOW_VARIATION = 3
 
 
 def usage(state: NetworkState, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -39,11 +39,14 @@ class Fitter:
         return iter(VariationalFit(self.data, start(self.data, structure, self.rng, self.pilot), self.tolerance))
 
     def nodes_alone(self, structure: Structure) -> Iterator[MixingState]:
-        """Constant, point-estimated weights and no mean process: the semiparametric latent factor model."""
-        survey, count = Survey(self.data, self.rng), min(len(structure.varying), max(len(self.data.X) // 2, 1))
-        begin = survey.start(
-            survey.pilots(structure.node_kernels) * count, [[q] for q in range(count)], node_noise=True
-        )
+        """Constant, point-estimated weights and no mean process: the semiparametric latent factor model.
+
+        A structure with no nodes gets as many as the table has components above the noise.
+        """
+        survey = Survey(self.data, self.rng)
+        pilots = survey.pilots(structure.node_kernels)
+        count = len(structure.varying) or survey.count_components(pilots[0].noise)
+        begin = survey.start(pilots * count, [[q] for q in range(count)], node_noise=True)
         for state in MixingFit(self.data, begin, structure.num_inducing, self.tolerance, self.rng):
             yield state
         yield state.finished()
@@ -58,18 +61,28 @@ class Fitter:
             StructuredFit(self.data, from_fit(earlier.nodes, kept, self.data, structure, self.rng), self.tolerance)
         )
 
-    def freed(self, constant: NetworkState, structure: Structure) -> Iterator[StructuredState]:
-        """Lets a fit's constant weights vary. If they explain little, as when a correlation changes sign, start again."""
-        if isinstance(constant, StructuredState) and constant.shared_variance > _WORTH_BUILDING_ON:
-            return self.resumed(constant, np.arange(constant.num_latents), structure)
-        return self.afresh(structure)
+    def while_varying(self, structure: Structure) -> Iterator[StructuredState]:
+        """A fresh fit, given up if its weights stop varying.
+
+        Going on from a constant fit would be cheaper, but its mean processes never give back the signal that they hold.
+        """
+        for done, state in enumerate(self.afresh(structure), 1):
+            yield state
+            used, varies = usage(state, self.data.X)
+            if done >= _SWEEPS_TO_SHOW_VARIATION and not varies[used].any():
+                return
 
     def structured(self, structure: Structure) -> Iterator[StructuredState]:
-        """Constant weights first: variation that is free from the start takes the place of the weaker nodes."""
+        """Starts once with constant weights too, since variation can crowd out the weaker nodes, and keeps the better."""
         if not (structure.weight_offset and any(structure.varying)):
             yield from self.afresh(structure)
             return
-        constant = replace(structure, varying=(False,) * len(structure.varying))
-        for state in islice(replace(self, tolerance=3 * self.tolerance).afresh(constant), _MOST_CONSTANT_SWEEPS):
-            yield state
-        yield from self.freed(state, structure)
+        rough, ends = replace(self, tolerance=3 * self.tolerance), []
+        for sweeps in (
+            rough.afresh(replace(structure, varying=(False,) * len(structure.varying))),
+            rough.while_varying(structure),
+        ):
+            for state in islice(sweeps, _MOST_ROUGH_SWEEPS):
+                yield state
+            ends.append(state)
+        yield from self.resumed(max(ends, key=lambda end: end.bound), np.arange(len(structure.varying)), structure)

@@ -15,6 +15,7 @@ from mogp.inference.start import OWN_KERNELS, Structure
 from mogp.inference.structured.fit import MOST_OUTPUTS, StructuredState, is_affordable
 
 MOST_NODES = 32
+_MOST_STRUCTURED_NODES = 4  # their cost is cubic; beyond, nodes alone do the job
 _FEWEST_ROWS = 6
 # A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
 _MOST_ROWS = 1000
@@ -66,7 +67,10 @@ class Search:
             states.append(state)
             losses.append(fold.losses(state.posterior()))
         pooled = Losses(*map(np.concatenate, zip(*losses, strict=True)))
-        self.tried.append(Candidate(structure, states, pooled, *usage(states[0], self._fitters[0].data.X)))
+        data = self._fitters[0].data
+        if isinstance(states[0], MixingState):
+            structure = self._with(states[0].num_latents, False)
+        self.tried.append(Candidate(structure, states, pooled, data.num_cells, *usage(states[0], data.X)))
         return self.tried[-1]
 
     def _try_afresh(self, count: int, varying: bool) -> Candidate:
@@ -78,7 +82,9 @@ class Search:
 
     def _counts(self) -> Iterator[int]:
         data = self._final.data
-        most = min(MOST_NODES, len(data.order), max(len(data.X) // 3, 1))
+        most = min(
+            _MOST_STRUCTURED_NODES if self._structured else MOST_NODES, len(data.order), max(len(data.X) // 3, 1)
+        )
         while self._structured and not is_affordable(data, self._with(most, False)):
             most -= 1
         count = 1 if most <= 3 else 2
@@ -104,9 +110,8 @@ class Search:
         """Varying weights can earn a node its place where constant ones did not, as with noise that changes."""
         if not self._may_vary:
             return best
-        constant = best if best.structure.varying else self.tried[-1]
-        structure = self._with(len(constant.used), True)
-        varying = self._try(structure, lambda fold: self._fitters[fold].freed(constant.states[fold], structure))
+        structure = self._with(max(int(best.used.sum()), next(self._counts())), True)
+        varying = self._try(structure, lambda fold: self._fitters[fold].while_varying(structure))
         return varying if any(varying.trimmed.varying) and earns_its_place(varying, best) else best
 
     def _or_constant(self, best: Candidate) -> Candidate:
@@ -116,9 +121,9 @@ class Search:
         return best if earns_its_place(best, constant) else constant
 
     def _or_nodes_alone(self, best: Candidate) -> Candidate:
-        structure = self._with(len(self._final.data.order), False)
-        alone = self._try(structure, lambda fold: self._fitters[fold].nodes_alone(structure))
-        if best.structure.varying:
+        """Few outputs can be correlated in full, which a node for each captures and mean processes do not."""
+        alone = self._try(self._with(0, False), lambda fold: self._fitters[fold].nodes_alone(self._with(0, False)))
+        if best.structure.varying and not self._structured:
             return best if earns_its_place(best, alone) else alone
         return alone if earns_its_place(alone, best) else best
 
@@ -126,14 +131,19 @@ class Search:
         base = self._base
         if not base.weight_offset:
             return self._climb_ladder()
+        has_few_outputs = (
+            1 < len(self._final.data.order) <= MOST_OUTPUTS and base.mean_process and not base.shared_noise
+        )
         if self._structured:
-            return self._or_varying(self._climb_ladder())
-        if not (1 < len(self._final.data.order) <= MOST_OUTPUTS and base.mean_process and not base.shared_noise):
-            return self._or_constant(self._climb_ladder())
-        # With few outputs the inducing family hands shared signal to the mean processes as it converges, and gaps
-        # are then filled badly. A node for each output can do the mean processes' job as well as its own.
-        rival = self._try_afresh(0, False) if self.holdout.fills_gaps else self._or_constant(self._climb_ladder())
-        return self._or_nodes_alone(rival)
+            best = self._or_varying(self._climb_ladder())
+            if best.used.sum() < _MOST_STRUCTURED_NODES:
+                return best
+        elif has_few_outputs and self.holdout.fills_gaps:
+            # As the inducing family converges it hands shared signal to the mean processes, and fills gaps badly.
+            best = self._try_afresh(0, False)
+        else:
+            best = self._or_constant(self._climb_ladder())
+        return self._or_nodes_alone(best) if has_few_outputs else best
 
     def refit(self, chosen: Candidate) -> Iterator[NetworkState]:
         """The chosen structure on the whole table."""

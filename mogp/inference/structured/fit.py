@@ -45,11 +45,6 @@ class StructuredState:
         return len(self.nodes.mean)
 
     @property
-    def shared_variance(self) -> float:
-        """The share of the outputs' variance that goes through the nodes."""
-        return float(self.nodes.fitted.numpy().var(1).mean())
-
-    @property
     def _own_coefficients(self) -> np.ndarray:
         return tf.linalg.matvec(self.nodes.own.precision, self.nodes.Y - self.nodes.fitted).numpy()
 
