@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 import mogp
 from mogp.algebra.linalg import conjugate_gradients
-from mogp.inference.mixing_bound import MixingBound
-from mogp.inference.mixing_dense import DenseEvidence, cut_cells
-from mogp.inference.mixing_fit import MixingFit
-from mogp.inference.mixing_start import Survey
+from mogp.inference.mixing.bound import MixingBound
+from mogp.inference.mixing.dense import DenseEvidence, cut_cells
+from mogp.inference.mixing.fit import MixingFit
+from mogp.inference.mixing.start import Survey
 from mogp.inference.observations import Observations
 
 kernels = gpflow.kernels
@@ -143,8 +143,8 @@ def test_signal_and_noise_covariances_are_the_prior_s(name):
 
 @pytest.mark.parametrize(("rows", "outputs"), [(12, 25), (90, 3)], ids=["inducing values", "tiles"])
 def test_other_ways_to_the_parameters_end_exact_too(rows, outputs, monkeypatch):
-    monkeypatch.setattr("mogp.inference.mixing_fit._TILE_CELLS", 140)
-    monkeypatch.setattr("mogp.inference.mixing_fit._FEW_OUTPUTS", 20)
+    monkeypatch.setattr("mogp.inference.mixing.fit._TILE_CELLS", 140)
+    monkeypatch.setattr("mogp.inference.mixing.fit._FEW_OUTPUTS", 20)
     X, Y = table(rows, outputs)
     model = mogp.SLFM(2).fit(X, Y)
     log_evidence, mean, _ = dense_posterior(model, X, Y, X_NEW)

@@ -121,3 +121,14 @@ def test_a_fit_never_returns_nan_silently(setting, factor):
 
     with pytest.raises(ValueError, match="positive definite"):
         mogp.GPRN(1, **{setting: Broken()}).fit(X, Y)
+
+
+def test_tables_past_the_limits_are_refused(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, Y = rng.random(40), np.where(np.eye(40, 6), np.nan, rng.normal(size=(40, 6)))
+    monkeypatch.setattr("mogp.inference.observations.MOST_PATTERNS", 5)
+    with pytest.raises(ValueError, match="6 different patterns of gaps, and the limit is 5"):
+        mogp.GPRN().fit(x, Y)
+    monkeypatch.setattr("mogp.inference.observations.MOST_ROWS", 39)
+    with pytest.raises(ValueError, match="40 rows, and the limit is 39"):
+        mogp.GPRN().fit(x, Y)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mogp.inference.holdout import Losses
-from mogp.inference.mixing_fit import MixingState
+from mogp.inference.mixing.fit import MixingState
 from mogp.inference.network import NetworkState
 from mogp.inference.start import Structure
 from mogp.inference.structured.fit import StructuredState

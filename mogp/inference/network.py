@@ -6,8 +6,8 @@ from itertools import islice
 
 import numpy as np
 
-from mogp.inference.mixing_fit import MixingFit, MixingState
-from mogp.inference.mixing_start import Survey
+from mogp.inference.mixing.fit import MixingFit, MixingState
+from mogp.inference.mixing.start import Survey
 from mogp.inference.observations import Observations
 from mogp.inference.pilot import Pilot
 from mogp.inference.start import Structure, start
@@ -73,7 +73,7 @@ class Fitter:
                 return
 
     def structured(self, structure: Structure) -> Iterator[StructuredState]:
-        """Starts once with constant weights too, since variation can crowd out the weaker nodes, and keeps the better."""
+        """Goes on from the better of a constant and a varying start, since variation can crowd out weak nodes."""
         if not (structure.weight_offset and any(structure.varying)):
             yield from self.afresh(structure)
             return

@@ -8,6 +8,9 @@ import tensorflow as tf
 
 from mogp.algebra.linalg import tensor
 
+MOST_ROWS = 2_000_000
+MOST_PATTERNS = 20_000
+
 
 @dataclass(frozen=True)
 class Observations:
@@ -23,6 +26,8 @@ class Observations:
 
     @classmethod
     def group(cls, X: np.ndarray, Y: np.ndarray) -> Self:
+        if len(Y) > MOST_ROWS:
+            raise ValueError(f"The table has {len(Y):,} rows, and the limit is {MOST_ROWS:,}. Fit a sample of them.")
         seen = ~np.isnan(Y)
         if seen.all():
             order, patterns, sizes = np.arange(Y.shape[1]), np.ones((1, len(Y)), bool), np.array([Y.shape[1]])
@@ -30,6 +35,11 @@ class Observations:
             packed = np.ascontiguousarray(np.packbits(seen, axis=0).T)
             keys = packed.view(f"V{packed.shape[1]}")[:, 0]
             _, first, groups, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+            if len(sizes) > MOST_PATTERNS:
+                raise ValueError(
+                    f"The outputs have {len(sizes):,} different patterns of gaps, and the limit is {MOST_PATTERNS:,}. "
+                    "Fit fewer outputs at a time, or drop the rows that hold most of the gaps."
+                )
             order, patterns = np.argsort(groups, kind="stable"), seen[:, first].T
             Y = np.where(seen, Y, 0.0)[:, order]
         counts = np.repeat(patterns.sum(1), sizes).astype(float)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mogp.inference.candidate import Candidate, earns_its_place
 from mogp.inference.holdout import Losses, hold_out
-from mogp.inference.mixing_fit import MixingState
+from mogp.inference.mixing.fit import MixingState
 from mogp.inference.network import Fitter, NetworkState, usage
 from mogp.inference.progress import Report
 from mogp.inference.start import OWN_KERNELS, Structure

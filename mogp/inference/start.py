@@ -22,6 +22,8 @@ _MOST_POINTS = 512
 _NODE_POINTS_IN_ALL = 8192
 _WEIGHT_POINTS_IN_ALL = 256
 _FEWEST_POINTS = 16
+_FEATURE_VALUES = 100_000_000  # rows times features, on either side
+_FACTOR_VALUES = 250_000_000  # in the eigenvectors of all patterns of gaps
 _FILL_ROUNDS = 10
 OWN_KERNELS = 8  # later nodes are too faint to learn a kernel each, and share one
 
@@ -95,6 +97,12 @@ def weight_prior(
     return Prior(tuple(bases), tuple(terms), np.log(variances)), limits
 
 
+def _within(limits: list[int], prior: Prior, room: float) -> list[int]:
+    """The limits, lowered together until the prior has at most `room` features."""
+    most = sum(limit * len(prior.terms_of(basis)) for basis, limit in enumerate(limits))
+    return [max(int(limit * min(room / most, 1.0)), _FEWEST_POINTS) for limit in limits]
+
+
 def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: np.random.Generator) -> InducingRule:
     chosen = structure.num_inducing
     return InducingRule(rng.permutation(X), tuple(chosen or limit for limit in limits), chosen is not None)
@@ -116,8 +124,10 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
     moments = Moments(tensor(scores * np.sqrt(1 - doubt)), tensor(np.broadcast_to(np.diag(doubt), (len(X), Q, Q))))
 
     weights, limits = weight_prior(structure, pilot, shares, X)
-    weight_rule = inducing_rule(X, structure, limits, rng)
-    node_limit = max(min(structure.most_points, _NODE_POINTS_IN_ALL // max(Q, 1)), _FEWEST_POINTS)
+    room = min(_FEATURE_VALUES / len(X), np.sqrt(_FACTOR_VALUES / len(data.sizes)))
+    weight_rule = inducing_rule(X, structure, _within(limits, weights, room), rng)
+    in_all = min(_NODE_POINTS_IN_ALL, _FEATURE_VALUES // len(X))
+    node_limit = max(min(structure.most_points, in_all // max(Q, 1)), _FEWEST_POINTS)
     node_rule = inducing_rule(X, structure, [node_limit] * Q, rng)
     node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
     nodes = None

@@ -9,8 +9,8 @@ from mogp.algebra.basis import Basis
 from mogp.algebra.convolved import Convolved, stack_classes
 from mogp.algebra.kernel import Kernel
 from mogp.algebra.stationary import Stationary
-from mogp.inference.mixing_posterior import ConvolvedPosterior
-from mogp.inference.mixing_start import Survey, roughened
+from mogp.inference.mixing.posterior import ConvolvedPosterior
+from mogp.inference.mixing.start import Survey, roughened
 from mogp.inference.observations import Observations
 from mogp.models import settings
 from mogp.models.mixed import MixedEstimator, Plan, count_note

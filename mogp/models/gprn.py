@@ -153,7 +153,7 @@ class GPRN(Estimator):
 def _explain(search: Search, chosen: Candidate, factor: float) -> list[str]:
     varying, holdout = chosen.trimmed.varying, search.holdout
     return [
-        f"Nodes: {len(varying)}, of which {sum(varying)} with varying weights. Chosen on held-out {holdout.description}:",
+        f"Nodes: {len(varying)}, {sum(varying)} with varying weights. Chosen on held-out {holdout.description}:",
         *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in search.tried),
         f"Variances {'in gaps' if holdout.fills_gaps else 'at new rows'} are multiplied by {factor:.3g} "
         "to match the held-out errors.",

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mogp.inference.mixing import Mixing
-from mogp.inference.mixing_fit import MixingFit
-from mogp.inference.mixing_posterior import MixingPosterior
-from mogp.inference.mixing_start import Survey
+from mogp.inference.mixing.fit import MixingFit
+from mogp.inference.mixing.model import Mixing
+from mogp.inference.mixing.posterior import MixingPosterior
+from mogp.inference.mixing.start import Survey
 from mogp.inference.observations import Observations
 from mogp.inference.progress import Report, run
 from mogp.models import settings

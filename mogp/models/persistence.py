@@ -21,7 +21,7 @@ from mogp.files import FilePath
 from mogp.fitted import FittedModel
 from mogp.inference.calibration import Calibrated
 from mogp.inference.independent_posterior import IndependentPosterior
-from mogp.inference.mixing_posterior import ConvolvedPosterior, MixingPosterior
+from mogp.inference.mixing.posterior import ConvolvedPosterior, MixingPosterior
 from mogp.inference.posterior import NetworkPosterior, NodePosterior, WeightPosterior
 from mogp.inference.structured.posterior import StructuredPosterior
 from mogp.inference.structured.processes import Processes

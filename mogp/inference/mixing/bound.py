@@ -10,7 +10,7 @@ from mogp.algebra import blocks
 from mogp.algebra.linalg import tensor
 from mogp.algebra.prior import Features
 from mogp.inference.messages import Sites
-from mogp.inference.mixing import Mixing, MixingEvidence, Slopes
+from mogp.inference.mixing.model import Mixing, MixingEvidence, Slopes
 from mogp.inference.nodes import NodeUpdate
 from mogp.inference.observations import Observations
 

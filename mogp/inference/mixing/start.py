@@ -11,7 +11,7 @@ from mogp.algebra.kernel import Kernel
 from mogp.algebra.prior import Prior, Term
 from mogp.inference.boxed_ascent import climb_in_box
 from mogp.inference.levels import NOISE_FLOOR, Pool
-from mogp.inference.mixing import NO_NOISE, Mixing
+from mogp.inference.mixing.model import NO_NOISE, Mixing
 from mogp.inference.observations import Observations
 from mogp.inference.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 from mogp.inference.start import principal_components

@@ -10,10 +10,10 @@ from mogp.algebra.basis import Basis
 from mogp.algebra.stationary import centre_and_spread
 from mogp.inference.boxed_ascent import climb_in_box
 from mogp.inference.inducing import InducingRule
-from mogp.inference.mixing import Mixing, MixingEvidence
-from mogp.inference.mixing_bound import MixingBound
-from mogp.inference.mixing_dense import Cells, DenseEvidence, cut_cells
-from mogp.inference.mixing_posterior import ConvolvedPosterior, MixingPosterior
+from mogp.inference.mixing.bound import MixingBound
+from mogp.inference.mixing.dense import Cells, DenseEvidence, cut_cells
+from mogp.inference.mixing.model import Mixing, MixingEvidence
+from mogp.inference.mixing.posterior import ConvolvedPosterior, MixingPosterior
 from mogp.inference.nodes import needs_joint_covariance
 from mogp.inference.observations import Observations
 from mogp.inference.posterior import NodePosterior

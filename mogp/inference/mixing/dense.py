@@ -12,7 +12,7 @@ import scipy.sparse
 from scipy.linalg import lapack
 
 from mogp.algebra.linalg import tensor
-from mogp.inference.mixing import Mixing, MixingEvidence, Slopes
+from mogp.inference.mixing.model import Mixing, MixingEvidence, Slopes
 from mogp.inference.observations import Observations
 
 
