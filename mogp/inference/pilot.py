@@ -21,7 +21,7 @@ _TILE_OUTPUTS = 512
 _MOST_GROUPS = 4
 _STRETCHES = (0.05, 0.25, 1.0)
 _TOLERANCE = 3e-4  # nats per cell
-_SECOND_SCALE_PRICE = 0.005  # likewise
+_SECOND_SCALE_PRICE = 0.002  # likewise
 
 
 class Tile(NamedTuple):
@@ -146,5 +146,5 @@ def choose_scales(single: Pilot) -> Pilot:
     if single.kernel.family == FAMILIES[-1]:
         return single
     double = replace(single, kernel=TwoScale.around(single.kernel)).optimised(0.3 * _TOLERANCE)
-    price = _SECOND_SCALE_PRICE * single.num_cells + len(single.kernel.parameters) + 2
+    price = _SECOND_SCALE_PRICE * single.num_cells + len(single.kernel.parameters)
     return double if double.value > single.value + price else single
