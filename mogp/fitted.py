@@ -9,6 +9,8 @@ import pandas as pd
 
 from mogp.algebra.low_rank import LowRank
 from mogp.inference.predictive import Posterior, Predictive, chunks
+from mogp.inference.sampling.mixture import Mixture, MixturePredictive
+from mogp.mixture_prediction import MixturePrediction
 from mogp.prediction import Prediction, covariance_matrices
 from mogp.scaling import Scaling
 from mogp.schema import Schema
@@ -25,7 +27,7 @@ def fingerprint(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
 class FittedModel:
     schema: Schema
     scaling: Scaling
-    posterior: Posterior
+    posterior: Posterior | Mixture
     fingerprints: np.ndarray  # of the training rows that the posterior remembers
 
     def _recognise(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
@@ -49,9 +51,10 @@ class FittedModel:
             encoded = self.scaling.encode(given)
             if recognise:
                 known = self._recognise(points, given)
-        return Prediction(
-            Predictive(self.posterior, points, known, encoded, noise), self.schema, self.scaling, inputs, given
-        )
+        query, labels = (points, known, encoded, noise), (self.schema, self.scaling, inputs, given)
+        if isinstance(self.posterior, Mixture):
+            return MixturePrediction(MixturePredictive(self.posterior, *query), *labels)
+        return Prediction(Predictive(self.posterior, *query), *labels)
 
     def covariance(self, part: Callable[[np.ndarray], LowRank], X: Any, positions: np.ndarray) -> np.ndarray:
         points = self.schema.inputs(X).values

@@ -40,6 +40,11 @@ def covariance_matrices(
     return result
 
 
+def floored(gaussian: LowRank) -> LowRank:
+    """Without noise a few nodes can fix every output; the floor keeps the joint density finite."""
+    return gaussian._replace(diagonal=gaussian.diagonal + 1e-12 * gaussian.variance())
+
+
 def _check_probability(value: Any, name: str) -> None:
     if not (isinstance(value, float | np.floating) and 0 < value < 1):
         raise ValueError(f"{name} is {value!r}. Give a probability strictly between 0 and 1, such as 0.95.")
@@ -66,13 +71,36 @@ class Prediction:
     def _rows(self) -> Iterator[tuple[slice, LowRank]]:
         return ((rows, self._scaling.widen_rows(gaussian)) for rows, gaussian in self._predictive)
 
+    def _standard_marginals(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance = np.empty(self._shape), np.empty(self._shape)
+        for rows, gaussian in self._rows():
+            mean[rows], variance[rows] = gaussian.mean, gaussian.variance()
+        return mean, variance
+
+    def _quantiles(self, probability: float) -> np.ndarray:
+        mean, variance = self._marginals
+        return mean + ndtri(probability) * np.sqrt(variance)
+
+    def _covariances(self, positions: np.ndarray) -> np.ndarray:
+        return covariance_matrices(self._predictive, self._shape[0], self._scaling, positions)
+
+    def _standard_log_density(self, Z: np.ndarray, joint: bool) -> np.ndarray:
+        result = np.empty(self._shape[:1] if joint else self._shape)
+        for rows, gaussian in self._rows():
+            if joint:
+                result[rows] = floored(gaussian).log_density(Z[rows])
+            else:
+                variance = np.where(np.isnan(Z[rows]), 1.0, gaussian.variance())
+                result[rows] = -0.5 * (np.log(2 * np.pi * variance) + (Z[rows] - gaussian.mean.numpy()) ** 2 / variance)
+        return result
+
     @cached_property
     def _marginals(self) -> tuple[np.ndarray, np.ndarray]:
         """Mean and variance of each output, or of its logarithm."""
-        mean, variance = np.empty(self._shape), np.empty(self._shape)
-        for rows, gaussian in self._rows():
-            mean[rows] = gaussian.mean * self._scaling.scale + self._scaling.centre
-            variance[rows] = gaussian.variance() * self._scaling.scale**2
+        mean, variance = self._standard_marginals()
+        mean *= self._scaling.scale
+        mean += self._scaling.centre
+        variance *= self._scaling.scale**2
         if self._given is not None:
             variance[~np.isnan(self._given)] = 0.0
         return mean, variance
@@ -102,14 +130,13 @@ class Prediction:
 
     @property
     def median(self) -> Any:
-        """[N, P]. It differs from the mean only for outputs modelled on the log scale."""
+        """[N, P]. It differs from the mean only after sampling, and for outputs modelled on the log scale."""
         return self.quantile(0.5)
 
     def quantile(self, probability: float) -> Any:
         """[N, P]: the value that each output falls below with this probability."""
         _check_probability(probability, "probability")
-        mean, variance = self._marginals
-        return self._label(self._pinned(self._scaling.unlog(mean + ndtri(probability) * np.sqrt(variance))))
+        return self._label(self._pinned(self._scaling.unlog(self._quantiles(probability))))
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends [N, P] of the central interval with this probability."""
@@ -119,7 +146,7 @@ class Prediction:
     def covariance(self, outputs: Any = None) -> np.ndarray:
         """[N, K, K]: the covariance within each row between K outputs, given by name or position; by default all."""
         positions = self._schema.positions(outputs)
-        result = covariance_matrices(self._predictive, self._shape[0], self._scaling, positions)
+        result = self._covariances(positions)
         logged = self._scaling.logged[positions]
         if logged.any():
             np.expm1(result, out=result, where=np.outer(logged, logged))
@@ -134,17 +161,9 @@ class Prediction:
             values = np.where(np.isnan(self._given), values, np.nan)
         impossible = (values <= 0) & self._scaling.logged
         values = np.where(impossible, np.nan, values)
-        result = np.empty(self._shape[:1] if joint else self._shape)
-        for rows, gaussian in self._rows():
-            z, jacobian = self._scaling.standardise(values[rows]), self._scaling.log_jacobian(values[rows])
-            if joint:
-                # Without noise a few nodes can fix every output; the floor keeps the density finite.
-                floored = gaussian._replace(diagonal=gaussian.diagonal + 1e-12 * gaussian.variance())
-                result[rows] = floored.log_density(z).numpy() + np.where(np.isnan(z), 0.0, jacobian).sum(1)
-            else:
-                variance = np.where(np.isnan(z), 1.0, gaussian.variance())
-                squares = (z - gaussian.mean.numpy()) ** 2 / variance
-                result[rows] = jacobian - 0.5 * (np.log(2 * np.pi * variance) + squares)
+        result = self._standard_log_density(self._scaling.standardise(values), joint)
+        jacobian = self._scaling.log_jacobian(values)
+        result += np.where(np.isnan(values), 0.0, jacobian).sum(1) if joint else jacobian
         result[impossible.any(1) if joint else impossible] = -np.inf
         if not joint:
             return self._label(result)

@@ -68,6 +68,7 @@ def fit(
     outputs: options.Outputs = None,
     exclude: options.Exclude = None,
     model: options.Model = None,
+    inference: options.Inference = None,
     latents: options.Latents = None,
     inducing: options.Inducing = None,
     log_outputs: options.LogOutputs = None,
@@ -83,7 +84,7 @@ def fit(
     """Fit a model to a table, save it and print its summary."""
     if str(out) == STANDARD_OUTPUT:
         raise typer.BadParameter("A model goes to a file, such as fit.mogp.", param_hint="--out")
-    recipe = Recipe(model, latents, inducing, log_outputs, seed, published)
+    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference)
     _check_out(str(out), data, validation)
     read = _reader(decimal, day_first, encoding)
     table = read(data)
@@ -138,6 +139,7 @@ def impute(
     outputs: options.Outputs = None,
     exclude: options.Exclude = None,
     model: options.Model = None,
+    inference: options.Inference = None,
     latents: options.Latents = None,
     inducing: options.Inducing = None,
     log_outputs: options.LogOutputs = None,
@@ -151,7 +153,7 @@ def impute(
     quiet: options.Quiet = False,
 ) -> None:
     """Fill the gaps in a table's outputs, and leave every other cell as it is."""
-    recipe = Recipe(model, latents, inducing, log_outputs, seed, published)
+    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference)
     if fitted and (recipe != Recipe() or exclude or log_dir or validation):
         raise typer.BadParameter(
             "Omit --exclude and the model options, which are for a new fit.", param_hint="--fitted"

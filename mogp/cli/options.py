@@ -38,6 +38,10 @@ Model = Annotated[
     Literal["gprn", "independent", "slfm", "lmc", "cmogp"] | None,
     Option(help="The model to fit. Default: gprn.", rich_help_panel=_MODEL),
 ]
+Inference = Annotated[
+    Literal["vb", "ess"] | None,
+    Option(help="For gprn: variational Bayes, or posterior sampling. Default: vb.", rich_help_panel=_MODEL),
+]
 Latents = Annotated[
     str | None,
     Option(metavar="N|auto", callback=_check_latents, help="The number of latent functions.", rich_help_panel=_MODEL),

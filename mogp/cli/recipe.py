@@ -23,10 +23,12 @@ class Recipe:
     log_outputs: str | None = None
     seed: int | None = None
     published: bool = False
+    inference: str | None = None
 
     def __post_init__(self) -> None:
-        if self.published and self.model not in (None, "gprn"):
-            raise BadParameter(f"It is for --model gprn, not {self.model}. Omit it.", param_hint="--published")
+        for option, given in (("--published", self.published), ("--inference", self.inference)):
+            if given and self.model not in (None, "gprn"):
+                raise BadParameter(f"It is for --model gprn, not {self.model}. Omit it.", param_hint=option)
         if self.latents is not None and self.model == "independent":
             raise BadParameter("--model independent has no latents. Omit it.", param_hint="--latents")
 
@@ -40,6 +42,7 @@ class Recipe:
             "num_inducing": self.inducing,
             "log_outputs": logged or None,
             "seed": self.seed,
+            "inference": self.inference,
         }
         given = {name: value for name, value in values.items() if value is not None}
         return given | _PUBLISHED if self.published else given

@@ -30,12 +30,13 @@ class NoisyNodes(NamedTuple):
         )
 
 
-def integrate_noise(sites: Sites, noise: np.ndarray) -> tuple[NoisyNodes, Sites, tf.Tensor]:
+def integrate_noise(sites: Sites, noise: np.ndarray | tf.Tensor) -> tuple[NoisyNodes, Sites, tf.Tensor]:
     """From sites on f̂ = f + ε: the posterior of f̂ given f, the sites left on f, and the log of the constant left."""
-    root = np.sqrt(noise)
-    outer = tensor(np.outer(root, root))
+    root = tf.sqrt(tensor(noise))[..., None]  # [Q, 1], or [N, Q, 1] if the noise differs by row
+    across = tf.linalg.matrix_transpose(root)
+    outer = root * across
     core, log_determinant = inverse(add_diagonal(sites.precision * outer, 1.0))
-    gain, covariance = core * tensor(np.outer(1 / root, root)), core * outer
+    gain, covariance = core * (across / root), core * outer
     offset, precision = tf.linalg.matvec(covariance, sites.linear), tf.matmul(gain, sites.precision)
     clean = Sites(tf.linalg.matvec(gain, sites.linear), 0.5 * (precision + tf.transpose(precision, [0, 2, 1])))
     constant = 0.5 * (tf.reduce_sum(offset * sites.linear) - tf.reduce_sum(log_determinant))

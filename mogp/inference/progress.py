@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import numpy as np
 
 from mogp.inference.predictive import Posterior
+
+if TYPE_CHECKING:
+    from mogp.inference.sampling.mixture import Mixture
 
 
 class Sweep(Protocol):
@@ -24,7 +27,7 @@ class Sweep(Protocol):
     def training_scores(self) -> dict[str, float]:
         """Estimates of held-out scores that need no held-out data."""
 
-    def posterior(self) -> Posterior: ...
+    def posterior(self) -> "Posterior | Mixture": ...
 
 
 def bound_terms(bound: float, weight_divergence: float, node_divergence: float, log_prior: float) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """What every model offers: fitting, prediction, scoring and saving, on tables in the user's units."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from mogp.files import FilePath
 from mogp.fitted import FittedModel
 from mogp.inference.predictive import Posterior
 from mogp.inference.progress import Report
+from mogp.inference.sampling.mixture import Mixture
 from mogp.models import settings
 from mogp.models.monitor import Monitor
 from mogp.models.persistence import write_model
@@ -21,9 +23,10 @@ from mogp.prediction import Prediction
 
 
 class Outcome(NamedTuple):
-    posterior: Posterior  # remembers the rows that have gaps
+    posterior: Posterior | Mixture  # remembers the rows that have gaps
     converged: bool
     notes: list[str]  # what was chosen, and why
+    warning: str | None = None  # if it has not converged, and the bound is not the reason
 
 
 class Estimator(RegressorMixin, BaseEstimator):
@@ -31,7 +34,7 @@ class Estimator(RegressorMixin, BaseEstimator):
 
     Attributes:
         history_: a DataFrame with one row per sweep.
-        converged_: whether the fit stopped because the bound had stopped rising.
+        converged_: whether the fit stopped because the bound had stopped rising, or the chains had mixed.
         bound_: the final lower bound on the log evidence, in the units of Y.
     """
 
@@ -53,14 +56,18 @@ class Estimator(RegressorMixin, BaseEstimator):
         """
         rng = np.random.default_rng(settings.whole_number("seed", self.seed, 0))
         training = TrainingSet(X, Y, self.log_outputs)
-        with Monitor(training, validation, log_dir, self.progress) as monitor:
-            outcome = self._train(*training.modelled, rng, monitor.record)
+        monitor = Monitor(training, validation, log_dir, self.progress)
+        return self._learn(training, monitor, lambda: self._train(*training.modelled, rng, monitor.record))
+
+    def _learn(self, training: TrainingSet, monitor: Monitor, train: Callable[[], Outcome]) -> Self:
+        with monitor:
+            outcome = train()
             fitted = training.fitted(outcome.posterior)
             monitor.finish(fitted)
         self._adopt(fitted, monitor.history(), outcome.converged, outcome.notes)
         if not outcome.converged:
             message = f"The bound was still rising after {self.max_sweeps} sweeps. Raise max_sweeps to go further."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(outcome.warning or message, ConvergenceWarning, stacklevel=3)
         return self
 
     def _adopt(self, fitted: FittedModel, history: pd.DataFrame, converged: bool, notes: list[str]) -> None:

@@ -1,20 +1,24 @@
 """The Gaussian process regression network."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from mogp.files import FilePath
 from mogp.inference.calibration import Calibrated, variance_factor
-from mogp.inference.network import Fitter
+from mogp.inference.network import Fitter, NetworkState
 from mogp.inference.observations import Observations
 from mogp.inference.progress import Report, run
 from mogp.inference.search import Candidate, Search
 from mogp.inference.start import Structure, survey
 from mogp.inference.structured.fit import is_affordable
-from mogp.models import settings
+from mogp.models import sampled, settings
 from mogp.models.estimator import Estimator, Outcome
+from mogp.models.monitor import Monitor
+from mogp.models.training_set import TrainingSet
 
 _TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."
+_CALIBRATION = "Variances"  # opens the note on it
 
 
 class GPRN(Estimator):
@@ -26,7 +30,7 @@ class GPRN(Estimator):
     Args:
         num_latents: the number of nodes f. "auto" chooses it, and which weights vary, on held-out training data, and
             calibrates the variances there. A number skips all that, and is several times faster.
-        inference: "vb", mean-field variational Bayes.
+        inference: "vb", mean-field variational Bayes; or "ess", posterior sampling that starts from it.
         num_inducing: inducing points per kernel; "auto" adds them until what they miss is small beside the noise.
         node_kernel: a GPflow kernel, or a list with one for each node. It is copied, then optimised.
             Lengthscales and periods are in the units of X, and dates in seconds. None chooses from the data.
@@ -40,6 +44,16 @@ class GPRN(Estimator):
         max_sweeps: the fit ends here at the latest, with a warning.
         progress: whether to show a progress bar; None shows one on a terminal.
         seed: fixes every random choice.
+
+    Args for inference="ess":
+        sampler: "blocked", whose ellipses are the Gaussian conditionals; or "prior", the paper's, which is far slower.
+        num_chains: the number of chains.
+        num_draws: the fewest draws of each chain. A quarter as many come first, as warm-up.
+        max_draws: the run ends here at the latest, with a warning; "auto" is four times `num_draws`.
+        target_ess: the run goes on until R-hat is below 1.01 and the median effective size is this.
+        stored_draws: the most draws kept for prediction, from all chains together.
+        sample_hyperparameters: False holds the kernels and noise levels at the variational fit's.
+        degrees_of_freedom: a number above 2, such as 4, makes the output noise Student-t, which resists outliers.
     """
 
     def __init__(
@@ -59,6 +73,14 @@ class GPRN(Estimator):
         max_sweeps: int = 300,
         progress: bool | None = None,
         seed: int = 0,
+        sampler: str = "blocked",
+        num_chains: int = 4,
+        num_draws: int = 1000,
+        max_draws: int | str = "auto",
+        target_ess: float = 400,
+        stored_draws: int = 200,
+        sample_hyperparameters: bool = True,
+        degrees_of_freedom: float | None = None,
     ) -> None:
         self.num_latents = num_latents
         self.inference = inference
@@ -74,13 +96,39 @@ class GPRN(Estimator):
         self.max_sweeps = max_sweeps
         self.progress = progress
         self.seed = seed
+        self.sampler = sampler
+        self.num_chains = num_chains
+        self.num_draws = num_draws
+        self.max_draws = max_draws
+        self.target_ess = target_ess
+        self.stored_draws = stored_draws
+        self.sample_hyperparameters = sample_hyperparameters
+        self.degrees_of_freedom = degrees_of_freedom
+
+    def sample_more(self, X: Any, Y: Any, num_draws: int | None = None, log_dir: FilePath | None = None) -> Self:
+        """Run each chain for `num_draws` more draws, by default as many as the setting, from where it stopped.
+
+        X and Y must be those given to `fit`: neither the model nor its file holds the training outputs.
+        """
+        earlier, plan = sampled.run_of(self._fitted, "sample_more"), sampled.read_plan(self)
+        count = settings.whole_number("num_draws", plan.num_draws if num_draws is None else num_draws, 1)
+        training = TrainingSet(X, Y, self.log_outputs)
+        monitor = Monitor(training, None, log_dir, self.progress).after(self.history_)
+        return self._learn(
+            training,
+            monitor,
+            lambda: sampled.resume(earlier, plan, training.modelled, count, self._notes, monitor.record),
+        )
+
+    def to_arviz(self) -> Any:
+        """The chains of a sample of identified quantities, in the outputs' units, as an `arviz.InferenceData`."""
+        return sampled.to_arviz(self._fitted)
 
     @property
     def _chooses_nodes(self) -> bool:
         return isinstance(self.num_latents, str) and not isinstance(self.node_kernel, list | tuple)
 
     def _structure(self, X: np.ndarray) -> Structure:
-        settings.one_of("inference", self.inference, "vb")
         mean_process = settings.one_of("mean_process", self.mean_process, True, False)
         least = 0 if mean_process else 1
         count = settings.whole_number("num_latents", self.num_latents, least, settings.MOST_LATENTS, auto=True)
@@ -101,6 +149,19 @@ class GPRN(Estimator):
         )
 
     def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
+        plan = sampled.read_plan(self)
+        if self.inference == "vb":
+            return self._variational(X, Y, rng, report)[1]
+
+        def start(outputs: np.ndarray) -> tuple[NetworkState, list[str]]:
+            state, outcome = self._variational(X, outputs, rng, report)
+            return state, [note for note in outcome.notes if not note.startswith(_CALIBRATION)]
+
+        return sampled.sample(self, plan, self._structure(X), (X, Y), start, rng, report)
+
+    def _variational(
+        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report
+    ) -> tuple[NetworkState, Outcome]:
         structure, tolerance = self._structure(X), settings.positive_number("tolerance", self.tolerance)
         max_sweeps = settings.whole_number("max_sweeps", self.max_sweeps, 1)
         data = Observations.group(X, Y)
@@ -109,12 +170,12 @@ class GPRN(Estimator):
         if search is None or not search.is_possible:
             sweeps = fitter.structured(structure) if is_affordable(data, structure) else fitter.inducing(structure)
             state, converged = run(sweeps, max_sweeps, report)
-            return Outcome(state.posterior(), converged, [] if search is None else [_TOO_SMALL])
+            return state, Outcome(state.posterior(), converged, [] if search is None else [_TOO_SMALL])
         chosen = search.choose()
         state, converged = run(search.refit(chosen), max_sweeps, report)
         factor = variance_factor(chosen.losses, chosen.is_structured)
         posterior = Calibrated(state.posterior(), *((1.0, factor) if search.holdout.fills_gaps else (factor, 1.0)))
-        return Outcome(posterior, converged, _explain(search, chosen, factor))
+        return state, Outcome(posterior, converged, _explain(search, chosen, factor))
 
 
 def _explain(search: Search, chosen: Candidate, factor: float) -> list[str]:
@@ -122,6 +183,6 @@ def _explain(search: Search, chosen: Candidate, factor: float) -> list[str]:
     return [
         f"Chose {len(varying)} nodes, {sum(varying)} with varying weights, by holding out {holdout.description}:",
         *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in search.tried),
-        f"Variances {'in gaps' if holdout.fills_gaps else 'at new rows'} are multiplied by {factor:.3g} "
+        f"{_CALIBRATION} {'in gaps' if holdout.fills_gaps else 'at new rows'} are multiplied by {factor:.3g} "
         "to match the held-out errors.",
     ]

@@ -38,6 +38,11 @@ class Monitor(ExitStack):
         self._to_user_units = training.scaling.total_log_jacobian(training.Y)
         self._rows: list[dict[str, float]] = []
 
+    def after(self, history: pd.DataFrame) -> Self:
+        """Goes on from an earlier fit's history."""
+        self._rows = history.to_dict("records")
+        return self
+
     def __enter__(self) -> Self:
         self._board = None
         if self._log_dir is not None:

@@ -23,6 +23,13 @@ from mogp.inference.calibration import Calibrated
 from mogp.inference.independent_posterior import IndependentPosterior
 from mogp.inference.mixing_posterior import ConvolvedPosterior, MixingPosterior
 from mogp.inference.posterior import NetworkPosterior, NodePosterior, WeightPosterior
+from mogp.inference.sampling.diagnostics import Diagnostics
+from mogp.inference.sampling.inducing import InducingTarget
+from mogp.inference.sampling.mixture import Mixture
+from mogp.inference.sampling.run import Run
+from mogp.inference.sampling.store import Store
+from mogp.inference.sampling.structured import StructuredTarget
+from mogp.inference.sampling.watched import Watched
 from mogp.inference.structured.posterior import StructuredPosterior
 from mogp.inference.structured.processes import Processes
 from mogp.scaling import Scaling
@@ -47,6 +54,13 @@ _RECORDS: dict[str, type] = {
     "convolved": Convolved,
     "structured": StructuredPosterior,
     "processes": Processes,
+    "mixture": Mixture,
+    "run": Run,
+    "inducing target": InducingTarget,
+    "structured target": StructuredTarget,
+    "watched": Watched,
+    "store": Store,
+    "diagnostics": Diagnostics,
 }
 _TAGS = {record: tag for tag, record in _RECORDS.items()}
 

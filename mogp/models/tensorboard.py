@@ -19,7 +19,8 @@ _NOISE_QUANTILES = {"min": 0.0, "median": 0.5, "max": 1.0}
 
 def _tag(name: str) -> str:
     """Where a column of the history goes. Those not listed are terms of the bound."""
-    return name.replace("_", "/", 1) if name.startswith("validation_") else _TAGS.get(name, f"bound/{name}")
+    is_grouped = name.startswith(("validation_", "sampling_"))
+    return name.replace("_", "/", 1) if is_grouped else _TAGS.get(name, f"bound/{name}")
 
 
 class Board:

@@ -7,6 +7,7 @@ import numpy as np
 from mogp.checked_table import read_inputs, read_outputs
 from mogp.fitted import FittedModel, fingerprint
 from mogp.inference.predictive import Posterior
+from mogp.inference.sampling.mixture import Mixture
 from mogp.scaling import Scaling
 from mogp.schema import Schema
 
@@ -28,5 +29,5 @@ class TrainingSet:
         remembered = used & gaps.any(1)
         self._fingerprints = fingerprint(self.X[remembered], self.Y[remembered])
 
-    def fitted(self, posterior: Posterior) -> FittedModel:
+    def fitted(self, posterior: Posterior | Mixture) -> FittedModel:
         return FittedModel(self.schema, self.scaling, posterior, self._fingerprints)

@@ -1,0 +1,46 @@
+"""What a run needs of the posterior that it samples, and of the sampler that moves its chains."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mogp.inference.observations import Observations
+from mogp.inference.predictive import Posterior
+from mogp.inference.sampling.watched import Watched
+
+Arrays = dict[str, np.ndarray]
+
+BATCH = 10  # sweeps of a chain between the run's looks at it
+
+
+class Advance(NamedTuple):
+    chain: Arrays
+    traces: Arrays  # [BATCH, ...] each
+    capped: float  # the share of slice steps that ran into the cap on shrinking
+
+
+class Sampler(Protocol):
+    def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
+        """BATCH sweeps. Proposals adapt at the rate `tuning`, which is zero after warm-up."""
+
+    def draw(self, chain: Arrays, rng: np.random.Generator) -> Arrays:
+        """What predictions need of the chain's position."""
+
+
+class Target(Protocol):
+    """A model's priors, without the training outputs, so that it can be saved."""
+
+    @property
+    def freedom(self) -> float | None:
+        """The degrees of freedom of Student-t noise; None for Gaussian noise."""
+
+    @property
+    def num_nodes(self) -> int: ...
+
+    def sampler(self, data: Observations, watched: Watched) -> Sampler: ...
+
+    def component(self, draw: Arrays) -> Posterior:
+        """The predictive distribution given a draw. Student-t noise is left for the mixture to add."""
+
+    def noise(self, draw: Arrays) -> np.ndarray:
+        """The variance of Gaussian output noise, or the squared scale of Student-t noise [P]."""

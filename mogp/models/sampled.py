@@ -1,0 +1,158 @@
+"""The GPRN's side of sampling: its settings, the variational start, reports, going on, and the export to ArviZ."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mogp.fitted import FittedModel
+from mogp.inference.network import Fitter, NetworkState, usage
+from mogp.inference.observations import Observations
+from mogp.inference.predictive import Posterior
+from mogp.inference.progress import Report, run
+from mogp.inference.sampling.diagnostics import LEAST_SHARE_MIXED, import_arviz
+from mogp.inference.sampling.inducing import SWEEPS
+from mogp.inference.sampling.mixture import Mixture
+from mogp.inference.sampling.run import Plan, Run, Runner
+from mogp.inference.sampling.start import begin, without_outliers
+from mogp.inference.sampling.target import BATCH, Arrays
+from mogp.inference.start import Structure, survey
+from mogp.inference.structured.fit import StructuredState, is_affordable
+from mogp.inference.variational import State
+from mogp.models import settings
+from mogp.models.estimator import Outcome
+
+NOTE = "Sampled"  # opens the line of the summary that a longer run replaces
+
+
+def read_plan(model: Any) -> Plan:
+    freedom = model.degrees_of_freedom
+    if freedom is not None and (not isinstance(freedom, Real) or not 2 < float(freedom) < np.inf):
+        raise ValueError(f"degrees_of_freedom is {freedom!r}. Give a number above 2, or None for Gaussian noise.")
+    if settings.one_of("inference", model.inference, "vb", "ess") == "vb" and freedom is not None:
+        raise ValueError("Student-t noise needs sampling. Set inference='ess', or degrees_of_freedom=None.")
+    if freedom is not None and model.log_outputs is not False and np.size(model.log_outputs):
+        raise ValueError(
+            "With Student-t noise, an output in log_outputs has no finite mean. Take its logarithm yourself, "
+            "or set degrees_of_freedom=None."
+        )
+    num_chains = settings.whole_number("num_chains", model.num_chains, 2)
+    num_draws = settings.whole_number("num_draws", model.num_draws, BATCH)
+    return Plan(
+        sampler=settings.one_of("sampler", model.sampler, *SWEEPS),
+        num_chains=num_chains,
+        num_draws=num_draws,
+        max_draws=settings.whole_number("max_draws", model.max_draws, num_draws, auto=True) or 4 * num_draws,
+        target_ess=settings.positive_number("target_ess", model.target_ess),
+        stored_draws=settings.whole_number("stored_draws", model.stored_draws, num_chains),
+        moves_hyperparameters=settings.one_of("sample_hyperparameters", model.sample_hyperparameters, True, False),
+        freedom=None if freedom is None else float(freedom),
+    )
+
+
+class _Progress(NamedTuple):
+    """A run as a `Sweep`. The bound stays that of the variational start."""
+
+    run: Run
+    latest: Arrays  # [chain, quantity]
+    start: Posterior | Mixture  # predicts until there are draws
+
+    @property
+    def bound(self) -> float:
+        return self.run.bound
+
+    @property
+    def num_latents(self) -> int:
+        return self.run.target.num_nodes
+
+    def terms(self) -> dict[str, float]:
+        terms = {"draws": float(self.run.num_draws), "share_capped": self.run.share_capped}
+        for name in self.latest.keys() & {"signal", "noise_variance"}:
+            terms |= {f"{name}_chain_{chain}": float(own.mean()) for chain, own in enumerate(self.latest[name], 1)}
+        terms |= self.run.diagnostics.summary() if self.run.diagnostics else {}
+        return {f"sampling_{name}": value for name, value in sorted(terms.items())}
+
+    def training_scores(self) -> dict[str, float]:
+        return {}
+
+    def posterior(self) -> Posterior | Mixture:
+        return Mixture(self.run) if len(self.run.draws) else self.start
+
+
+def _runner(run: Run, data: Observations, plan: Plan, report: Report, start: Posterior | Mixture) -> Runner:
+    return Runner(run, data, plan, lambda run, latest: report(_Progress(run, latest, start)))
+
+
+def _outcome(run: Run, plan: Plan, notes: list[str]) -> Outcome:
+    assert run.diagnostics is not None
+    mixture, state = Mixture(run), f"{len(run.chains)} chains of {run.num_draws:,} draws: {run.diagnostics}."
+    capped = f" {run.share_capped:.2%} of slice steps ran into the cap on shrinking." if run.capped else ""
+    warning = (
+        f"The chains have not mixed. After {state} The target is {LEAST_SHARE_MIXED:.0%} and {plan.target_ess:,.0f}. "
+        "Call sample_more(X, Y), or raise max_draws."
+    )
+    note = f"{NOTE} {state} Predictions use {len(mixture.draws)} of the draws.{capped}"
+    return Outcome(mixture, run.diagnostics.reach(plan.target_ess), [*notes, note], warning)
+
+
+def sample(
+    model: Any,
+    plan: Plan,
+    structure: Structure,
+    table: tuple[np.ndarray, np.ndarray],
+    variational: Callable[[np.ndarray], tuple[NetworkState, list[str]]],
+    rng: np.random.Generator,
+    report: Report,
+) -> Outcome:
+    """`variational` fits a table of outputs, and explains the structure that it chose."""
+    (X, Y), (_, tolerance, max_sweeps) = table, settings.effort(model)
+    cleaned = Y if plan.freedom is None else without_outliers(X, Y, structure, tolerance, rng)
+    state, notes = variational(cleaned)
+    may_be_structured = plan.freedom is None and plan.sampler == "blocked"
+    if not isinstance(state, State) and not (may_be_structured and isinstance(state, StructuredState)):
+        chosen = replace(structure, varying=tuple((usage(state, X)[1] | (not structure.weight_offset)).tolist()))
+        data = Observations.group(X, cleaned)
+        fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
+        family = fitter.structured if may_be_structured and is_affordable(data, chosen) else fitter.inducing
+        state, _ = run(family(chosen), max_sweeps, report)
+    assert isinstance(state, State | StructuredState)
+    data = Observations.group(X, Y)
+    return _outcome(
+        _runner(begin(state, data, plan, rng), data, plan, report, state.posterior()).complete(), plan, notes
+    )
+
+
+def run_of(fitted: FittedModel, method: str) -> Run:
+    if not isinstance(fitted.posterior, Mixture):
+        raise ValueError(f"{method} needs posterior draws, and this model has none. Fit it with inference='ess'.")
+    return fitted.posterior.run
+
+
+def resume(
+    run: Run, plan: Plan, table: tuple[np.ndarray, np.ndarray], count: int, notes: list[str], report: Report
+) -> Outcome:
+    longer = _runner(run, Observations.group(*table), plan, report, Mixture(run)).extend(count)
+    return _outcome(longer, plan, [note for note in notes if not note.startswith(NOTE)])
+
+
+def to_arviz(fitted: FittedModel) -> Any:
+    run, scaling = run_of(fitted, "to_arviz"), fitted.scaling
+    traces, rows = run.traces.joined(), run.watched.rows
+    outputs, partners = scaling.modelled[run.watched.outputs], scaling.modelled[run.watched.partners]
+    paired, label = outputs[: len(partners)], fitted.schema.output_label
+    cells = [f"{label(output)} @ {row}" for output, row in zip(outputs, rows, strict=True)]
+    pairs = [f"{label(partner)}, {cell}" for partner, cell in zip(partners, cells, strict=False)]
+    posterior = {
+        "signal": traces["signal"] * scaling.scale[outputs] + scaling.centre[outputs],
+        "noise_variance": traces["noise_variance"] * scaling.scale[paired] ** 2,
+    }
+    if "noise_covariance" in traces:
+        posterior["noise_covariance"] = traces["noise_covariance"] * scaling.scale[paired] * scaling.scale[partners]
+    return import_arviz().from_dict(
+        posterior,
+        sample_stats={"hyperparameters": traces["hyperparameters"]},
+        coords={"cell": cells, "noise_cell": cells[: len(pairs)], "pair": pairs},
+        dims={"signal": ["cell"], "noise_variance": ["noise_cell"], "noise_covariance": ["pair"]},
+    )
