@@ -45,7 +45,7 @@ class _Cells(NamedTuple):
         return mean, (weights * variances).sum(0)
 
     def log_density(self, Z: np.ndarray) -> np.ndarray:
-        errors, variances = tensor(np.nan_to_num(Z) - self.means), tensor(self.variances)
+        errors, variances = tensor(np.nan_to_num(Z) - self.means), tensor(np.where(np.isnan(Z), 1.0, self.variances))
         if self.tails:
             by_draw = self.tails.log_density(errors, variances)
         else:
@@ -71,7 +71,7 @@ class _Cells(NamedTuple):
                 newton = value + (wanted - probit) / slope
             low, high = np.where(probit < wanted, value, low), np.where(probit < wanted, high, value)
             previous, value = value, np.where((newton >= low) & (newton <= high), newton, 0.5 * (low + high))
-            if np.all(np.square(value - previous) <= _QUANTILE_TOLERANCE * variance):
+            if np.all(np.square(value - previous) <= _QUANTILE_TOLERANCE * variance + 1e-24):
                 break
         return value
 
@@ -141,6 +141,9 @@ class MixturePrediction(Prediction):
             spread = gaussian._replace(loadings=loadings, diagonal=gaussian.diagonal + (tails.variance if tails else 0))
             own = covariance_matrices([(slice(None), spread)], rows.stop - rows.start, self._scaling, positions)
             result[rows] += weights[rows, draw, None, None] * own
+        if self._given is not None:
+            unseen = np.isnan(self._given[:, positions])
+            result *= unseen[:, :, None] & unseen[:, None]
         return result
 
     def _standard_log_density(self, Z: np.ndarray, joint: bool) -> np.ndarray:

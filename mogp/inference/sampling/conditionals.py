@@ -15,11 +15,6 @@ from mogp.inference.sampling.seeds import Seeds
 from mogp.inference.sampling.state import LogLevels, Position, Side
 
 
-def _rotate(V: tf.Tensor, eigenvectors: list[tf.Tensor], sizes: list[int], back: bool = False) -> tf.Tensor:
-    parts = zip(tf.split(V, sizes), eigenvectors, strict=True)
-    return tf.concat([tf.matmul(part, U, transpose_b=back) for part, U in parts], 0)
-
-
 class WeightConditional:
     """Each output's regression of a table on the design, in the eigenbasis of its group's Gram matrix.
 
@@ -32,39 +27,48 @@ class WeightConditional:
         masked = [self.design * tensor(pattern[:, None] * 1.0) for pattern in likelihood.patterns]
         spectra = [tf.linalg.eigh(tf.matmul(own, own, transpose_a=True)) for own in masked]
         self.eigenvectors = [vectors for _, vectors in spectra]
-        eigenvalues = tf.nn.relu(tf.stack([values for values, _ in spectra]))
-        self._eigenvalues = eigenvalues if len(spectra) == 1 else tf.gather(eigenvalues, likelihood.groups)
-        self._targets = _rotate(tf.matmul(table, self.design, transpose_a=True), self.eigenvectors, self._sizes)
-        self._squares = tf.reduce_sum(tf.square(table), 0)
+        eigenvalues = tf.nn.relu(tf.stack([values for values, _ in spectra], 1))
+        self._eigenvalues = tf.gather(eigenvalues, likelihood.groups, axis=1)
+        self._targets = self._into_basis(tf.matmul(table, self.design, transpose_a=True))
+        self._projections, self._squares = tf.square(self._targets), tf.reduce_sum(tf.square(table), 0)
         self._residual = tf.matmul(self.left_out, likelihood.seen, transpose_a=True)[0]
         self._counts = tensor(likelihood.patterns.sum(1)[likelihood.groups] * 1.0)
 
+    def _into_basis(self, V: tf.Tensor) -> tf.Tensor:
+        """From [P, R] to [R, P]. With the long axis last, element-wise work is several times faster."""
+        parts = zip(self.eigenvectors, tf.split(V, self._sizes), strict=True)
+        return tf.concat([tf.matmul(U, part, transpose_a=True, transpose_b=True) for U, part in parts], 1)
+
+    def _out_of_basis(self, V: tf.Tensor) -> tf.Tensor:
+        parts = zip(self.eigenvectors, tf.split(V, self._sizes, 1), strict=True)
+        return tf.concat([tf.matmul(part, U, transpose_a=True, transpose_b=True) for U, part in parts], 0)
+
     def _inflation(self, levels: LogLevels) -> tf.Tensor:
-        return self._eigenvalues * tf.exp(levels.scale - levels.noise)[:, None] + 1.0
+        return self._eigenvalues * tf.exp(levels.scale - levels.noise) + 1.0
 
     def evidence(self, levels: LogLevels) -> tf.Tensor:
         """Of each output [P], with its coefficients integrated out: the bound of `mogp.inference.levels`."""
         inflation = self._inflation(levels)
-        fitted = tf.exp(levels.scale - levels.noise) * tf.reduce_sum(tf.square(self._targets) / inflation, 1)
+        fitted = tf.exp(levels.scale - levels.noise) * tf.reduce_sum(self._projections / inflation, 0)
         misfit = (self._squares + tf.exp(levels.scale) * self._residual - fitted) * tf.exp(-levels.noise)
-        log_determinant = tf.reduce_sum(tf.math.log(inflation), 1) + self._counts * (levels.noise + np.log(2 * np.pi))
+        log_determinant = tf.reduce_sum(tf.math.log(inflation), 0) + self._counts * (levels.noise + np.log(2 * np.pi))
         return -0.5 * (misfit + log_determinant)
 
     def variances(self, levels: LogLevels) -> tf.Tensor:
-        """d [P, R]."""
-        return tf.exp(levels.scale)[:, None] / self._inflation(levels)
+        """d [R, P]."""
+        return tf.exp(levels.scale) / self._inflation(levels)
 
     def _moments(self, levels: LogLevels) -> tuple[tf.Tensor, tf.Tensor]:
         variances = self.variances(levels)
-        return variances * self._targets * tf.exp(-levels.noise)[:, None], tf.sqrt(variances)
+        return variances * self._targets * tf.exp(-levels.noise), tf.sqrt(variances)
 
     def coefficients(self, levels: LogLevels, z: tf.Tensor) -> tf.Tensor:
         mean, root = self._moments(levels)
-        return _rotate(mean + root * _rotate(z, self.eigenvectors, self._sizes), self.eigenvectors, self._sizes, True)
+        return self._out_of_basis(mean + root * self._into_basis(z))
 
     def whitened(self, levels: LogLevels, v: tf.Tensor) -> tf.Tensor:
         mean, root = self._moments(levels)
-        return _rotate((_rotate(v, self.eigenvectors, self._sizes) - mean) / root, self.eigenvectors, self._sizes, True)
+        return self._out_of_basis((self._into_basis(v) - mean) / root)
 
 
 def node_sites(Y: tf.Tensor, precisions: tf.Tensor, weights: Side, position: Position) -> Sites:

@@ -35,7 +35,7 @@ def to_arrays(position: Position) -> Arrays:
     return {name: np.asarray(values) for name, values in (parts.pop("levels")._asdict() | parts).items()}
 
 
-def _position(chain: Arrays) -> Position:
+def to_position(chain: Arrays) -> Position:
     levels = LogLevels(*(tensor(chain[name]) for name in LogLevels._fields))
     return Position(tensor(chain["weights"]), levels, tensor(chain["inducing"]), tensor(chain["nodes"]))
 
@@ -110,7 +110,7 @@ class InducingSampler:
         # A kernel that fails to factorise leaves NaN here. It is turned down before `eigh` can raise on it.
         return side if np.isfinite(side.residual).all() else current._replace(log_prior=tensor(-np.inf))
 
-    def _watch(self, position: Position, sides: Sides) -> dict[str, tf.Tensor]:
+    def watch(self, position: Position, sides: Sides) -> dict[str, tf.Tensor]:
         watched, Q, outputs = self._watched, self._target.num_nodes, self._back[self._watched.outputs]
 
         def weights_of(outputs: np.ndarray) -> tf.Tensor:
@@ -136,9 +136,9 @@ class InducingSampler:
 
         def following(last: tuple, seed: tf.Tensor) -> tuple:
             swept = self.sweep(last[0], first.sides, (), stand_in, Seeds(seed))
-            return swept.position, last[1] + swept.capped, self._watch(swept.position, first.sides)
+            return swept.position, last[1] + swept.capped, self.watch(swept.position, first.sides)
 
-        begun = first.position, first.capped, self._watch(first.position, first.sides)
+        begun = first.position, first.capped, self.watch(first.position, first.sides)
         seeds = tf.random.split(tf.reverse(seed, [0]), self._count - 1, "philox")
         positions, capped, traces = tf.scan(following, seeds, begun)
         last = tf.nest.map_structure(lambda values: values[-1], positions)
@@ -151,7 +151,12 @@ class InducingSampler:
         return self.likelihood.stand_in(tensor(chain["reference"]), tensor(chain["reference_noise"]))
 
     def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
-        chain, position, sides, stand_in = dict(chain), _position(chain), list(self.sides(chain)), self._stand_in(chain)
+        chain, position, sides, stand_in = (
+            dict(chain),
+            to_position(chain),
+            list(self.sides(chain)),
+            self._stand_in(chain),
+        )
         walkers = list(enumerate(self._names)) if self._target.moves_hyperparameters else []
         traces, capped = [], 0.0
         for _ in range(BATCH // self._count):
@@ -183,7 +188,7 @@ class InducingSampler:
 
         Among thousands of outputs, no stored draw of it would come near a new row.
         """
-        likelihood, position, side = self.likelihood, _position(chain), self.sides(chain)[0]
+        likelihood, position, side = self.likelihood, to_position(chain), self.sides(chain)[0]
         size, levels, table = side.blocks[0].shape[1], position.levels, likelihood.Y
         shared = position._replace(weights=tf.pad(position.weights[:, size:], [[0, 0], [size, 0]])).signal(side)
         table -= likelihood.seen * shared
@@ -195,7 +200,7 @@ class InducingSampler:
         given = WeightConditional(likelihood, alone, position.nodes[:, :0], table)
         means = np.hstack([given.coefficients(levels, position.weights[:, :size] * 0), chain["weights"][:, size:]])
         directions = np.pad(np.stack(given.eigenvectors), [(0, 0), (0, means.shape[1] - size), (0, 0)])
-        return means, given.variances(levels).numpy(), directions
+        return means, given.variances(levels).numpy().T, directions
 
     def draw(self, chain: Arrays, rng: np.random.Generator) -> Arrays:
         if self.likelihood.freedom is None and self._target.priors[0].num_functions > self._target.num_nodes:

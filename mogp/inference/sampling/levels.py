@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from mogp.algebra.linalg import tensor
 from mogp.inference.levels import NOISE_FLOOR
-from mogp.inference.sampling.metropolis import ANCHOR_SD
+from mogp.inference.sampling import metropolis
 from mogp.inference.sampling.seeds import Seeds
 from mogp.inference.sampling.state import LogLevels
 
@@ -39,7 +39,8 @@ class LevelMoves:
 
     def common_log_prior(self, levels: LogLevels) -> tf.Tensor:
         """All that a shift of every noise variance changes."""
-        return tf.reduce_sum(_floor(levels)) - 0.5 * tf.reduce_sum(tf.square((levels.pools - self.anchor) / ANCHOR_SD))
+        offsets = (levels.pools - self.anchor) / metropolis.ANCHOR_SD
+        return tf.reduce_sum(_floor(levels)) - 0.5 * tf.reduce_sum(tf.square(offsets))
 
     def __call__(self, levels: LogLevels, log_likelihood: Callable[[LogLevels], tf.Tensor], seeds: Seeds) -> LogLevels:
         """`log_likelihood` gives each output's [P]."""

@@ -1,7 +1,9 @@
 """Several chains, run until they have mixed or reach a limit."""
 
 import hashlib
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -108,7 +110,10 @@ class Runner:
     def _batch(self, tuning: float) -> None:
         run = self._run
         rngs = [np.random.default_rng([run.seed, chain, run.batches]) for chain in range(len(run.chains))]
-        advances = [_advance(self._sampler, chain, rng, tuning) for chain, rng in zip(run.chains, rngs, strict=True)]
+        with ThreadPoolExecutor(os.cpu_count()) as threads:  # one chain's small operations cannot fill two cores
+            advances = list(
+                threads.map(lambda chain, rng: _advance(self._sampler, chain, rng, tuning), run.chains, rngs)
+            )
         chains, capped = tuple(own.chain for own in advances), float(np.mean([own.capped for own in advances]))
         run = replace(run, chains=chains, batches=run.batches + 1, capped=run.capped + capped, diagnostics=None)
         batch = _by_chain([own.traces for own in advances])
