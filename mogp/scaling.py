@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from mogp.algebra.low_rank import LowRank
 from mogp.checked_table import Table
+from mogp.inference.outliers import far_out
 
 _CONSTANT_SPREAD = 1e-9  # relative to its value: not zero, so that a constant output's densities stay finite
 
@@ -25,7 +26,8 @@ class Scaling:
     modelled: np.ndarray  # positions
 
     @classmethod
-    def of(cls, Y: Table, logged: np.ndarray) -> Self:
+    def of(cls, Y: Table, logged: np.ndarray, robust: bool = False) -> Self:
+        """If `robust`, gross outliers have no say in the centre and scale."""
         seen = ~np.isnan(Y.values)
         counts = seen.sum(0)
         for position in np.flatnonzero(counts == 0):
@@ -35,6 +37,9 @@ class Scaling:
             )
         if logged.any():
             Y.reject((Y.values <= 0) & logged, "not positive", "It has no logarithm: take it out of log_outputs.")
+        if robust:
+            seen &= ~far_out(Y.values)
+            counts = seen.sum(0)
         values, where = _logs(Y.values, logged), True if seen.all() else seen
         centre = values.mean(0, where=where)
         deviations = values - centre if where is True else np.where(seen, values - centre, 0.0)

@@ -47,6 +47,9 @@ class Estimator(RegressorMixin, BaseEstimator):
         """Fit standardised outputs Y [N, P], each of whose rows and columns has a value."""
         raise NotImplementedError
 
+    def _training_set(self, X: Any, Y: Any) -> TrainingSet:
+        return TrainingSet(X, Y, self.log_outputs)
+
     def fit(self, X: Any, Y: Any, log_dir: FilePath | None = None, validation: tuple[Any, Any] | None = None) -> Self:
         """Fit outputs Y [N, P], with NaN where not observed, at inputs X [N, D].
 
@@ -55,7 +58,7 @@ class Estimator(RegressorMixin, BaseEstimator):
             validation: held-out (X, Y) to score after each sweep. It has no effect on the fit.
         """
         rng = np.random.default_rng(settings.whole_number("seed", self.seed, 0))
-        training = TrainingSet(X, Y, self.log_outputs)
+        training = self._training_set(X, Y)
         monitor = Monitor(training, validation, log_dir, self.progress)
         return self._learn(training, monitor, lambda: self._train(*training.modelled, rng, monitor.record))
 

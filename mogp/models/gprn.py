@@ -112,7 +112,7 @@ class GPRN(Estimator):
         """
         earlier, plan = sampled.run_of(self._fitted, "sample_more"), sampled.read_plan(self)
         count = settings.whole_number("num_draws", plan.num_draws if num_draws is None else num_draws, 1)
-        training = TrainingSet(X, Y, self.log_outputs)
+        training = self._training_set(X, Y)
         monitor = Monitor(training, None, log_dir, self.progress).after(self.history_)
         return self._learn(
             training,
@@ -147,6 +147,9 @@ class GPRN(Estimator):
             weight_kernel=settings.kernel("weight_kernel", self.weight_kernel, X),
             node_kernels=node_kernels,
         )
+
+    def _training_set(self, X: Any, Y: Any) -> TrainingSet:
+        return TrainingSet(X, Y, self.log_outputs, robust=self.degrees_of_freedom is not None)
 
     def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
         plan = sampled.read_plan(self)

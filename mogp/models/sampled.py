@@ -10,13 +10,14 @@ import numpy as np
 from mogp.fitted import FittedModel
 from mogp.inference.network import Fitter, NetworkState, usage
 from mogp.inference.observations import Observations
+from mogp.inference.outliers import without_outliers
 from mogp.inference.predictive import Posterior
 from mogp.inference.progress import Report, run
 from mogp.inference.sampling.diagnostics import LEAST_SHARE_MIXED, import_arviz
 from mogp.inference.sampling.inducing import SWEEPS
 from mogp.inference.sampling.mixture import Mixture
 from mogp.inference.sampling.run import Plan, Run, Runner
-from mogp.inference.sampling.start import begin, without_outliers
+from mogp.inference.sampling.start import begin
 from mogp.inference.sampling.target import BATCH, Arrays
 from mogp.inference.start import Structure, survey
 from mogp.inference.structured.fit import StructuredState, is_affordable

@@ -15,12 +15,12 @@ from mogp.schema import Schema
 class TrainingSet:
     """`X` and `Y` are in the user's units. `modelled` is the pair that inference sees: standardised, no empty rows."""
 
-    def __init__(self, X: Any, Y: Any, log_outputs: Any) -> None:
+    def __init__(self, X: Any, Y: Any, log_outputs: Any, robust: bool = False) -> None:
         inputs = read_inputs(X)
         outputs = read_outputs(Y, "Y", inputs)
         self.X, self.Y = inputs.values, outputs.values
         self.schema = Schema.of(inputs, outputs)
-        self.scaling = Scaling.of(outputs, self.schema.mask(log_outputs))
+        self.scaling = Scaling.of(outputs, self.schema.mask(log_outputs), robust)
 
         encoded = self.scaling.encode(self.Y)
         gaps = np.isnan(encoded)

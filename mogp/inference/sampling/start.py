@@ -1,15 +1,11 @@
 """From a variational fit to the target and dispersed starts of the chains."""
 
-from dataclasses import replace
-from itertools import islice
-
 import numpy as np
 import tensorflow as tf
 
 from mogp.algebra.linalg import tensor
 from mogp.algebra.prior import Prior
 from mogp.inference.levels import NOISE_FLOOR
-from mogp.inference.network import Fitter
 from mogp.inference.observations import Observations
 from mogp.inference.sampling import metropolis
 from mogp.inference.sampling.inducing import SIDES, InducingTarget, to_arrays
@@ -21,34 +17,8 @@ from mogp.inference.sampling.structured import StructuredTarget
 from mogp.inference.sampling.sweeps import BlockedSweep
 from mogp.inference.sampling.target import Arrays
 from mogp.inference.sampling.watched import Watched
-from mogp.inference.start import Structure, survey
 from mogp.inference.structured.fit import StructuredState
 from mogp.inference.variational import State
-
-_OUTLYING = 3.0  # robust standard deviations
-_MAD_TO_SD = 1.4826
-_CLEANING_ROUNDS = 2
-_CLEANING_SWEEPS = 10
-
-
-def _replace_outliers(Y: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    errors = np.abs(Y - expected)
-    spread = _MAD_TO_SD * np.nanmedian(errors, 0)
-    return np.where((errors > _OUTLYING * spread) & (spread > 0), expected, Y)
-
-
-def without_outliers(
-    X: np.ndarray, Y: np.ndarray, structure: Structure, tolerance: float, rng: np.random.Generator
-) -> np.ndarray:
-    """A table for the variational start, whose Gaussian noise would otherwise swell until it hid the signal."""
-    cleaned = _replace_outliers(Y, np.nanmedian(Y, 0))
-    for _ in range(_CLEANING_ROUNDS):
-        data = Observations.group(X, cleaned)
-        fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
-        *_, state = islice(fitter.inducing(replace(structure, varying=(), mean_process=True)), _CLEANING_SWEEPS)
-        fitted = tf.matmul(state.weights.features.blocks[0], state.weights.means, transpose_b=True).numpy()
-        cleaned = _replace_outliers(Y, fitted[:, np.argsort(data.order)])
-    return cleaned
 
 
 def _free(prior: Prior, num_noise: int) -> np.ndarray:
