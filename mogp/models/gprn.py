@@ -6,10 +6,11 @@ import numpy as np
 
 from mogp.files import FilePath
 from mogp.inference.calibration import Calibrated, variance_factor
+from mogp.inference.candidate import Candidate
 from mogp.inference.network import Fitter, NetworkState
 from mogp.inference.observations import Observations
 from mogp.inference.progress import Report, run
-from mogp.inference.search import Candidate, Search
+from mogp.inference.search import Search
 from mogp.inference.start import Structure, survey
 from mogp.inference.structured.fit import is_affordable
 from mogp.models import sampled, settings
@@ -123,6 +124,31 @@ class GPRN(Estimator):
     def to_arviz(self) -> Any:
         """The chains of a sample of identified quantities, in the outputs' units, as an `arviz.InferenceData`."""
         return sampled.to_arviz(self._fitted)
+
+    @property
+    def num_latents_(self) -> int:
+        """The number of nodes in the fitted model."""
+        return sum(part.name.startswith("node") for part in self._fitted.posterior.components())
+
+    def _kernels(self, kind: str) -> list[Any]:
+        """As GPflow kernels on the user's inputs, for standardised outputs; None for a constant."""
+        found = [part for part in self._fitted.posterior.components() if part.name.startswith(kind)]
+        return [part.kernel and part.kernel.to_gpflow(part.variances["variance"]) for part in found]
+
+    @property
+    def node_kernels_(self) -> list[Any]:
+        """The fitted GPflow kernel of each node."""
+        return self._kernels("node")
+
+    @property
+    def weight_kernels_(self) -> list[Any]:
+        """The fitted GPflow kernel of each node's weights, or None where they are constant."""
+        return self._kernels("weights") or [None] * self.num_latents_
+
+    @property
+    def mean_kernels_(self) -> list[Any]:
+        """The mean process's fitted GPflow kernel: one for all outputs, one for each on a small table, or none."""
+        return self._kernels("mean process")
 
     @property
     def _chooses_nodes(self) -> bool:
