@@ -168,9 +168,8 @@ def scaling(_: argparse.Namespace) -> None:
             started = time.perf_counter()
             sampler.advance(run.chains[0], rng, 0.0)
             seconds.append((time.perf_counter() - started) / BATCH)
-        print(
-            f"{num_outputs:,} outputs: {1e3 * min(seconds):.1f} ms a sweep, {1e6 * min(seconds) / num_outputs:.0f} µs an output"
-        )
+        each = 1e3 * min(seconds)
+        print(f"{num_outputs:,} outputs: {each:.1f} ms a sweep, {1e3 * each / num_outputs:.1f} µs an output")
 
 
 def main() -> None:

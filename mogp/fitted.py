@@ -33,11 +33,11 @@ class FittedModel:
 
     def relevances(self) -> np.ndarray:
         """[D]: the share of the outputs' variance that is lost without each input (Sobol's total effect)."""
+        posteriors = self.posterior.few() if isinstance(self.posterior, Mixture) else [self.posterior]
 
         def means(X: np.ndarray) -> np.ndarray:
-            return np.concatenate(
-                [rows.mean for _, rows in Predictive(self.posterior, X, np.full(len(X), -1), None, False)]
-            )
+            each = (Predictive(posterior, X, np.full(len(X), -1), None, False) for posterior in posteriors)
+            return np.mean([np.concatenate([rows.mean for _, rows in own]) for own in each], 0)
 
         X = self.typical_inputs
         reference = means(X)

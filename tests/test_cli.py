@@ -99,6 +99,7 @@ def test_wrong_usage_exits_with_two(run, command):
         ("--latents many", "nor auto"),
         ("--model independent --latents 2", "no latents"),
         ("--model lmc --published", "for --model gprn"),
+        ("--model lmc --inference ess", "for --model gprn"),
         ("--model slfm --fitted m", "for a new fit"),
     ],
 )

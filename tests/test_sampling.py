@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mogp
 from mogp.algebra.linalg import tensor
 from mogp.algebra.low_rank import LowRank
+from mogp.cli import main
 from mogp.inference.sampling import likelihood, run
 from mogp.inference.sampling.store import Store
 from mogp.inference.sampling.student import StudentNoise
@@ -154,6 +155,15 @@ def test_an_impossible_likelihood_is_an_error(models, monkeypatch, sweep, bad):
     broken._model = replace(broken._fitted, posterior=mixture)
     with pytest.raises(ValueError, match="Sampling broke down: the likelihood is zero or not a number"):
         broken.sample_more(X, Y)
+
+
+def test_the_command_line_samples(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(mogp.GPRN.__init__, "__kwdefaults__", mogp.GPRN.__init__.__kwdefaults__ | {"num_draws": 10})
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"x": X[:, 0], "a": Y[:, 1]}).to_csv("data.csv", index=False)
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", "data.csv", "--inputs", "x", "--latents", "0", "--inference", "ess", "--out", "fit.mogp"])
+    assert "Sampled 4 chains of 40 draws" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from mogp.inference.sampling.sweeps import BlockedSweep, PriorSweep, Sides, Swep
 from mogp.inference.sampling.target import BATCH, Advance, Arrays
 from mogp.inference.sampling.watched import Watched
 
-SWEEPS = {"blocked": BlockedSweep, "prior": PriorSweep}
+SWEEPS: dict[str, type[BlockedSweep | PriorSweep]] = {"blocked": BlockedSweep, "prior": PriorSweep}
 SIDES = ("weight", "node")
 _SWEEPS_PER_PROPOSAL = 2  # evaluating the kernels costs more than a sweep does
 _REFERENCE_RATE = 0.5

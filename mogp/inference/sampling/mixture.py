@@ -16,6 +16,7 @@ from mogp.inference.sampling.run import Run
 from mogp.inference.sampling.student import StudentNoise
 from mogp.inference.sampling.target import Arrays
 
+_FEW = 8
 _STUDENT_COST = 10  # values per cell in its quadrature, beyond those of a Gaussian row
 
 
@@ -36,6 +37,11 @@ class Mixture:
         target = self.run.target
         for draw in self.draws:
             yield target.component(draw), StudentNoise(target.noise(draw), target.freedom) if target.freedom else None
+
+    def few(self) -> list[Posterior]:
+        """Evenly spaced draws, for summaries that need only be rough."""
+        draws = self.draws
+        return [self.run.target.component(draw) for draw in draws[:: 1 + len(draws) // _FEW]]
 
     @cached_property
     def noise(self) -> np.ndarray:
