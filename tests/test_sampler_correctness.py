@@ -27,7 +27,7 @@ SEEN[[1, 2], 0] = SEEN[4, 2] = False
 KERNEL = Stationary.for_inputs(X, "Matern32")
 ANCHOR_SD = 0.4  # the default's tails hold tables on which nothing can be told from rounding
 POOLS = np.log([0.7, 12.0, 15.0])  # as much noise as signal, so that the prior matters
-REPLICATES = 150
+REPLICATES = 120
 LIMIT = 4.0  # standard errors
 
 

@@ -1,6 +1,5 @@
 """The Gaussian process regression network."""
 
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -205,7 +204,7 @@ class GPRN(Estimator):
         fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
         search = Search(X, Y, structure, self.weights == "varying", fitter, report) if self._chooses_nodes else None
         if search is None or not search.is_possible:
-            sweeps: Iterator[NetworkState]
+            state: NetworkState
             sweeps = fitter.structured(structure) if is_affordable(data, structure) else fitter.inducing(structure)
             state, converged = run(sweeps, max_sweeps, report)
             return state, Outcome(state.posterior(), converged, [] if search is None else [_TOO_SMALL])
