@@ -9,6 +9,8 @@ import pandas as pd
 
 from mogp.algebra.low_rank import LowRank
 from mogp.inference.predictive import Posterior, Predictive, chunks
+from mogp.inference.sampling.mixture import Mixture, MixturePredictive
+from mogp.mixture_prediction import MixturePrediction
 from mogp.prediction import Prediction, covariance_matrices
 from mogp.scaling import Scaling
 from mogp.schema import Schema
@@ -25,17 +27,17 @@ def fingerprint(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
 class FittedModel:
     schema: Schema
     scaling: Scaling
-    posterior: Posterior
+    posterior: Posterior | Mixture
     fingerprints: np.ndarray  # of the training rows that the posterior remembers
     typical_inputs: np.ndarray  # some training inputs, in random order
 
     def relevances(self) -> np.ndarray:
         """[D]: the share of the outputs' variance that is lost without each input (Sobol's total effect)."""
+        posteriors = self.posterior.few() if isinstance(self.posterior, Mixture) else [self.posterior]
 
         def means(X: np.ndarray) -> np.ndarray:
-            return np.concatenate(
-                [rows.mean for _, rows in Predictive(self.posterior, X, np.full(len(X), -1), None, False)]
-            )
+            each = (Predictive(posterior, X, np.full(len(X), -1), None, False) for posterior in posteriors)
+            return np.mean([np.concatenate([rows.mean for _, rows in own]) for own in each], 0)
 
         X = self.typical_inputs
         reference = means(X)
@@ -63,9 +65,10 @@ class FittedModel:
             encoded = self.scaling.encode(given)
             if recognise:
                 known = self._recognise(points, given)
-        return Prediction(
-            Predictive(self.posterior, points, known, encoded, noise), self.schema, self.scaling, inputs, given
-        )
+        query, labels = (points, known, encoded, noise), (self.schema, self.scaling, inputs, given)
+        if isinstance(self.posterior, Mixture):
+            return MixturePrediction(MixturePredictive(self.posterior, *query), *labels)
+        return Prediction(Predictive(self.posterior, *query), *labels)
 
     def covariance(self, part: Callable[[np.ndarray], LowRank], X: Any, positions: np.ndarray) -> np.ndarray:
         points = self.schema.inputs(X).values
