@@ -148,5 +148,6 @@ def expected_noise(spectrum: Spectrum, fit: LevelFit) -> np.ndarray:
     """E σ², which exceeds the fitted 1 / E σ⁻² when few cells are left over to measure it."""
     if fit.levels.pools is None:
         return fit.levels.noise
-    freedom = np.maximum(spectrum.counts - fit.determined, 0.0) + fit.levels.pools[0].strength
+    # A dimension that is partly signal tells of the noise by the square of its share.
+    freedom = np.maximum(spectrum.counts - fit.determined, 0.0) ** 2 / spectrum.counts + fit.levels.pools[0].strength
     return fit.levels.noise * (1 + 2 / np.maximum(freedom - 2, 1.0))

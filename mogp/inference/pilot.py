@@ -22,6 +22,7 @@ _MOST_GROUPS = 4
 _STRETCHES = (0.05, 0.25, 1.0)
 _TOLERANCE = 3e-4  # nats per cell
 _SECOND_SCALE_PRICE = 0.002  # likewise
+_ROUGHNESS_PRICE = 0.5  # nats per output
 
 
 class Tile(NamedTuple):
@@ -125,14 +126,19 @@ def fit_pilot(tiles: list[Tile], kernel: Kernel) -> Pilot:
 
 
 def choose_smoothness(tiles: list[Tile], X: np.ndarray) -> Pilot:
-    """Walk along the Matérn family, in whichever direction the evidence rises."""
+    """Walk along the Matérn family, in whichever direction the evidence rises.
+
+    A rougher kernel takes noise for signal, and is overconfident if that is wrong. So it must win by a margin that
+    grows with the number of outputs, whose evidence counts many times over when they are correlated.
+    """
+    margin = _ROUGHNESS_PRICE * sum(tile.num_outputs for tile in tiles)
     middle = FAMILIES.index("Matern52")
     first = best = fit_pilot(tiles, Stationary.for_inputs(X, FAMILIES[middle]))
-    for families in (FAMILIES[middle + 1 :], FAMILIES[middle - 1 :: -1]):
+    for families, price in ((FAMILIES[middle + 1 :], -margin), (FAMILIES[middle - 1 :: -1], margin)):
         for family in families:
             assert isinstance(best.kernel, Stationary)
             trial = replace(best, kernel=replace(best.kernel, family=family)).optimised()
-            if trial.value <= best.value:
+            if trial.value <= best.value + price:
                 break
             best = trial
         if best is not first:
@@ -141,10 +147,17 @@ def choose_smoothness(tiles: list[Tile], X: np.ndarray) -> Pilot:
 
 
 def choose_scales(single: Pilot) -> Pilot:
-    """Adds a second scale if the evidence pays for it. A mix would not have passed for the smoothest kernel."""
-    assert isinstance(single.kernel, Stationary)
-    if single.kernel.family == FAMILIES[-1]:
+    """Adds a second scale if the evidence pays for it."""
+    kernel = single.kernel
+    assert isinstance(kernel, Stationary)
+
+    def doubled(family: str) -> Pilot:
+        return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(0.3 * _TOLERANCE)
+
+    double = doubled(kernel.family)
+    if not double.value > single.value + _SECOND_SCALE_PRICE * single.num_cells + len(kernel.parameters):
         return single
-    double = replace(single, kernel=TwoScale.around(single.kernel)).optimised(0.3 * _TOLERANCE)
-    price = _SECOND_SCALE_PRICE * single.num_cells + len(single.kernel.parameters)
-    return double if double.value > single.value + price else single
+    if kernel.family != FAMILIES[-1]:
+        return double
+    # The smoothness was judged on one scale, where the smoothest kernel had the benefit of the doubt.
+    return max(double, doubled(FAMILIES[-2]), key=lambda pilot: pilot.value)

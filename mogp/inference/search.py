@@ -82,11 +82,13 @@ class Search:
 
     def _counts(self) -> Iterator[int]:
         data = self._final.data
-        most = min(
-            _MOST_STRUCTURED_NODES if self._structured else MOST_NODES, len(data.order), max(len(data.X) // 3, 1)
-        )
-        while self._structured and not is_affordable(data, self._with(most, False)):
-            most -= 1
+        most = min(MOST_NODES, len(data.order), max(len(data.X) // 3, 1))
+        if self._structured:
+            # One generous fit, which switches off the nodes that it has no use for. Few held-out cells cannot rank
+            # nearby counts, and the bound charges more for a node than it costs in prediction.
+            counts = range(1, min(most, _MOST_STRUCTURED_NODES, max(len(data.order) - 1, 1)) + 1)
+            yield max(count for count in counts if is_affordable(data, self._with(count, False)))
+            return
         count = 1 if most <= 3 else 2
         while count < most:
             yield count
@@ -110,7 +112,7 @@ class Search:
         """Varying weights can earn a node its place where constant ones did not, as with noise that changes."""
         if not self._may_vary:
             return best
-        structure = self._with(max(int(best.used.sum()), next(self._counts())), True)
+        structure = self._with(max(int(self.tried[-1].used.sum()), 1), True)
         varying = self._try(structure, lambda fold: self._fitters[fold].while_varying(structure))
         return varying if any(varying.trimmed.varying) and earns_its_place(varying, best) else best
 
