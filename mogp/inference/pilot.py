@@ -22,6 +22,7 @@ _MOST_GROUPS = 4
 _STRETCHES = (0.05, 0.25, 1.0)
 _TOLERANCE = 3e-4  # nats per cell
 _SECOND_SCALE_PRICE = 0.002  # likewise
+_SMOOTH_SECOND_SCALE_PRICE = 0.05  # two of the smoothest kernel always gain a little, without predicting better
 _ROUGHNESS_PRICE = 0.5  # nats per output
 
 
@@ -155,7 +156,8 @@ def choose_scales(single: Pilot) -> Pilot:
         return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(0.3 * _TOLERANCE)
 
     double = doubled(kernel.family)
-    if not double.value > single.value + _SECOND_SCALE_PRICE * single.num_cells + len(kernel.parameters):
+    price = _SMOOTH_SECOND_SCALE_PRICE if kernel.family == FAMILIES[-1] else _SECOND_SCALE_PRICE
+    if not double.value > single.value + price * single.num_cells + len(kernel.parameters):
         return single
     if kernel.family != FAMILIES[-1]:
         return double

@@ -20,6 +20,7 @@ from mogp.inference.predictive import Component
 from mogp.inference.weights import WeightUpdate
 
 _FEWEST_DETERMINED = 0.1  # coefficients per output
+_MORE_THAN_CONSTANT = 2.0  # likewise
 _LEAST_VARIATION = 1e-3  # as a share of the weights' mean square
 
 
@@ -74,10 +75,13 @@ class WeightPosterior:
         features = Features(self.prior, X)
         # In whitened terms, the mean square is about the number of coefficients that the data determine.
         squares = (np.square(self.means) / self.scales[:, None]).mean(0)
-        used = np.array([np.sum(part) > _FEWEST_DETERMINED for part in blocks.split_like(squares, features.blocks)])
+        determined = np.array([np.sum(part) for part in blocks.split_like(squares, features.blocks)])
         W = self.mean(features).numpy()
-        varying = W.var(0).mean(1) > _LEAST_VARIATION * np.square(W).mean((0, 2))
-        return used[len(used) - num_nodes :], varying[len(used) - num_nodes :]
+        # With little noise, variation matters however slight it is; it then takes more coefficients than a constant.
+        varying = (W.var(0).mean(1) > _LEAST_VARIATION * np.square(W).mean((0, 2))) | (determined > _MORE_THAN_CONSTANT)
+        first = len(determined) - num_nodes
+        varying &= np.array([block.shape[1] > 1 for block in features.blocks])
+        return determined[first:] > _FEWEST_DETERMINED, varying[first:]
 
     def mix(
         self, X: np.ndarray, mean: tf.Tensor, roots: tf.Tensor, noise: np.ndarray | float = 0.0, fixed: float = 1.0
