@@ -61,6 +61,10 @@ class Fitter:
             StructuredFit(self.data, from_fit(earlier.nodes, kept, self.data, structure, self.rng), self.tolerance)
         )
 
+    def _varies(self, state: StructuredState) -> bool:
+        used, varies = usage(state, self.data.X)
+        return bool(varies[used].any())
+
     def while_varying(self, structure: Structure) -> Iterator[StructuredState]:
         """A fresh fit, given up if its weights stop varying.
 
@@ -68,21 +72,19 @@ class Fitter:
         """
         for done, state in enumerate(self.afresh(structure), 1):
             yield state
-            used, varies = usage(state, self.data.X)
-            if done >= _SWEEPS_TO_SHOW_VARIATION and not varies[used].any():
+            if done >= _SWEEPS_TO_SHOW_VARIATION and not self._varies(state):
                 return
 
     def structured(self, structure: Structure) -> Iterator[StructuredState]:
-        """Goes on from the better of a constant and a varying start, since variation can crowd out weak nodes."""
+        """Tries a constant and a varying start, since variation can crowd out weak nodes, and goes on from one."""
         if not (structure.weight_offset and any(structure.varying)):
             yield from self.afresh(structure)
             return
-        rough, ends = replace(self, tolerance=3 * self.tolerance), []
-        for sweeps in (
-            rough.afresh(replace(structure, varying=(False,) * len(structure.varying))),
-            rough.while_varying(structure),
-        ):
-            for state in islice(sweeps, _MOST_ROUGH_SWEEPS):
-                yield state
-            ends.append(state)
-        yield from self.resumed(max(ends, key=lambda end: end.bound), np.arange(len(structure.varying)), structure)
+        rough, count = replace(self, tolerance=3 * self.tolerance), len(structure.varying)
+        for constant in islice(rough.afresh(replace(structure, varying=(False,) * count)), _MOST_ROUGH_SWEEPS):
+            yield constant
+        for varying in islice(rough.while_varying(structure), _MOST_ROUGH_SWEEPS):
+            yield varying
+        # Without variation, a higher bound only shows more sweeps, which overfit a small table's many kernels.
+        better = varying if varying.bound > constant.bound and self._varies(varying) else constant
+        yield from self.resumed(better, np.arange(count), structure)
