@@ -81,26 +81,35 @@ def _hide_blocks(seen: np.ndarray, length: int, rng: np.random.Generator) -> np.
     return hidden_set[blocks][:, None] == sets
 
 
+def _distinct_rows(X: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first copy of each row, in the table's order, and which of those each row is a copy of [N]."""
+    cells = np.hstack([X, np.nan_to_num(Y, nan=np.inf)])
+    _, first, copies = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+    return np.unique(first[copies], return_inverse=True)
+
+
 def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty_rows: bool) -> Holdout:
     """Whole rows from a complete table. From one with gaps, runs of cells as long as its own gaps.
 
     Runs are taken along the input if there is only one, and otherwise along the table.
+    Copies of a row are held out together: one left behind would give the answer away, and shrink every interval.
     """
-    seen, N = ~np.isnan(Y), len(Y)
+    distinct, copies = _distinct_rows(X, Y)
+    inputs, seen, N = X[distinct], ~np.isnan(Y[distinct]), len(distinct)
     fills_gaps = bool(1 - seen.mean() >= _GAPS_THAT_MATTER)
     if fills_gaps:
-        order = np.argsort(X[:, 0], kind="stable") if X.shape[1] == 1 else np.arange(N)
+        order = np.argsort(inputs[:, 0], kind="stable") if X.shape[1] == 1 else np.arange(N)
         position, length = np.argsort(order), min(_typical_gap(~seen[order]), max(int(_HELD_OUT * N), 1))
         masks, units = [_hide_blocks(seen, length, rng)[position]], position // max(length // 4, 1)
         description = "scattered cells" if length == 1 else f"runs of {length} cells"
     else:
         size, units = max(round(_HELD_OUT * N), 1), np.arange(N)
         # Rows at the edge of the inputs come last: holding them out would test extrapolation.
-        edges = np.isin(np.arange(N), [X.argmin(0), X.argmax(0)])
+        edges = np.isin(np.arange(N), [inputs.argmin(0), inputs.argmax(0)])
         parts = np.argsort(np.argsort(rng.random(N) + edges)) // size
         masks = [(parts == part)[:, None] for part in range(min(-(-_FEWEST_HELD_OUT_ROWS // size), _MOST_FOLDS))]
         description = "rows"
     masks = [mask & seen for mask in masks]
     masks = [mask & (2 * mask.sum(0) <= seen.sum(0)) for mask in masks]  # every output keeps half of its cells
-    folds = [Fold(X, Y, mask, units, keeps_empty_rows) for mask in masks if mask.any()]
+    folds = [Fold(X, Y, mask[copies], units[copies], keeps_empty_rows) for mask in masks if mask.any()]
     return Holdout(folds, fills_gaps, description)
