@@ -31,6 +31,11 @@ class FittedModel:
     fingerprints: np.ndarray  # of the training rows that the posterior remembers
     typical_inputs: np.ndarray  # some training inputs, in random order
 
+    @property
+    def can_predict(self) -> bool:
+        """False for a candidate that the search fits on only some of the outputs."""
+        return len(self.posterior.noise) == len(self.scaling.modelled)
+
     def relevances(self) -> np.ndarray:
         """[D]: the share of the outputs' variance that is lost without each input (Sobol's total effect)."""
         posteriors = self.posterior.few() if isinstance(self.posterior, Mixture) else [self.posterior]

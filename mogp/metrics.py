@@ -14,6 +14,10 @@ from scipy.spatial.distance import pdist
 __all__ = ["coverage", "crps", "energy_score", "joint_log_score", "mae", "msll", "smse"]
 
 
+class UndefinedScoreError(ValueError):
+    """The cells are valid, but the reference that a standardised score divides by is zero."""
+
+
 class _HasLogDensity(Protocol):
     def log_density(self, Y: Any, /) -> ArrayLike: ...
 
@@ -30,7 +34,7 @@ def smse(Y_test: ArrayLike, mean: ArrayLike, Y_train: ArrayLike) -> float:
     naive_error = np.nansum((test.values - training_mean) ** 2, axis=0)
     usable = naive_error > 0
     if not usable.any():
-        raise ValueError("SMSE is undefined: the training mean predicts every scored output exactly. Use mae.")
+        raise UndefinedScoreError("SMSE is undefined: the training mean predicts every scored output exactly. Use mae.")
     return float(np.mean(error[usable] / naive_error[usable]))
 
 
@@ -45,7 +49,7 @@ def msll(Y_test: ArrayLike, mean: ArrayLike, variance: ArrayLike, Y_train: Array
     means, variances = test.match("mean", mean), test.match("variance", variance)
     usable = test.scored & (training_variance > 0)
     if not usable.any():
-        raise ValueError("MSLL is undefined: every scored output is constant in Y_train. Use crps.")
+        raise UndefinedScoreError("MSLL is undefined: every scored output is constant in Y_train. Use crps.")
     test.reject(usable & (variances <= 0), "variance is not positive")
 
     def log_loss(centre: np.ndarray, spread: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Watches a fit: keeps its history, and feeds the progress bar and TensorBoard."""
 
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -72,16 +72,18 @@ class Monitor(ExitStack):
         self._clock = time.perf_counter()
 
     def _validation_scores(self, fitted: FittedModel) -> dict[str, float]:
-        if self._validation is None:
+        if self._validation is None or not fitted.can_predict:
             return {}
         (X, Y), Y_train = self._validation, self._training.Y
         prediction = fitted.predict_distribution(X)
         mean, variance, lower, upper = map(np.asarray, (prediction.mean, prediction.variance, *prediction.interval()))
-        return {
-            "validation_smse": metrics.smse(Y, mean, Y_train),
-            "validation_msll": metrics.msll(Y, mean, variance, Y_train),
-            "validation_coverage": metrics.coverage(Y, lower, upper),
-        }
+        scores = {}
+        # Constant outputs have no standardised scores, which is no reason to lose the fit.
+        with suppress(metrics.UndefinedScoreError):
+            scores["validation_smse"] = metrics.smse(Y, mean, Y_train)
+        with suppress(metrics.UndefinedScoreError):
+            scores["validation_msll"] = metrics.msll(Y, mean, variance, Y_train)
+        return scores | {"validation_coverage": metrics.coverage(Y, lower, upper)}
 
     def finish(self, fitted: FittedModel) -> None:
         self._bar.update(self._task, total=1, completed=1)

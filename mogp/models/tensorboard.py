@@ -59,7 +59,7 @@ class Board:
                 if np.isfinite(value):
                     tf.summary.scalar(tag, float(value))
             tf.summary.histogram("noise/log10_share", np.log10(shares))
-        if time.perf_counter() - self._drawn_at > _SECONDS_BETWEEN_IMAGES:
+        if fitted.can_predict and time.perf_counter() - self._drawn_at > _SECONDS_BETWEEN_IMAGES:
             self.draw(step, fitted)
         self._writer.flush()
 
