@@ -147,11 +147,16 @@ class Search:
             best = self._or_constant(self._climb_ladder())
         return self._or_nodes_alone(best) if has_few_outputs else best
 
+    def kept(self, chosen: Candidate) -> Structure:
+        """Without what its fit switched off, except that a model with no mean process needs a node."""
+        structure = chosen.trimmed
+        return structure if structure.varying or structure.mean_process else self._with(1, True)
+
     def refit(self, chosen: Candidate) -> Iterator[NetworkState]:
         """The chosen structure on the whole table."""
-        state, structure = chosen.states[0], chosen.trimmed
+        state, structure = chosen.states[0], self.kept(chosen)
         if isinstance(state, MixingState):
             return self._final.nodes_alone(structure)
         if isinstance(state, StructuredState) and structure.varying:
             return self._final.resumed(state, np.flatnonzero(chosen.used), structure)
-        return self._final.inducing(structure if structure.varying or structure.mean_process else self._with(1, True))
+        return self._final.inducing(structure)

@@ -216,7 +216,7 @@ class GPRN(Estimator):
 
 
 def _explain(search: Search, chosen: Candidate, factor: float) -> list[str]:
-    varying, holdout = chosen.trimmed.varying, search.holdout
+    varying, holdout = search.kept(chosen).varying, search.holdout
     return [
         f"Nodes: {len(varying)}, {sum(varying)} with varying weights. Chosen on held-out {holdout.description}:",
         *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in search.tried),
