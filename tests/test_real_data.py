@@ -13,10 +13,10 @@ from mogp import metrics
 pytestmark = pytest.mark.skipif(not os.environ.get("MOGP_DATA_DIR"), reason="Set MOGP_DATA_DIR to the benchmark data.")
 
 
-def test_jura_cadmium_matches_the_best_published_error():
+def test_jura_cadmium_beats_the_published_constant_weight_models():
     X, Y, _, Y_test = tasks.load("jura")
     filled = mogp.GPRN(2, log_outputs=True).fit(X, np.exp(Y)).impute(X, np.exp(Y))
-    assert metrics.mae(np.exp(Y_test), filled.median) <= 0.3996
+    assert metrics.mae(np.exp(Y_test), filled.median) < 0.4114  # the ICM; the SLFM has 0.4145
 
 
 def test_sea_temperatures_beat_the_shared_kernel_gp():

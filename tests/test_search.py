@@ -140,3 +140,9 @@ def test_only_observed_cells_are_held_out_and_every_output_keeps_half(num_rows, 
         assert not np.isnan(Y[fold.hidden]).any()
         assert np.all(2 * fold.hidden.sum(0) <= np.isfinite(Y).sum(0))
         assert fold.data.num_cells == np.isfinite(Y).sum() - fold.hidden.sum()
+
+
+def test_the_history_tells_trials_from_the_final_fit(calibrated):
+    is_trial = calibrated[0].history_["is_trial"]
+    assert is_trial.iloc[0] and not is_trial.iloc[-1] and is_trial.is_monotonic_decreasing
+    assert f"in {(~is_trial).sum()} sweeps" in calibrated[0].summary()

@@ -14,6 +14,7 @@ from mogp.inference.predictive import Component, Posterior, chunks
 
 # How far off the log variances are expected to be, before any evidence: the structured family is close to exact.
 _EXPECTED_ERROR = {True: 0.15, False: 0.5}
+_NARROWEST = 0.5  # held-out rows are easier than some that will come, and too narrow is the worse mistake
 
 
 def variance_factor(losses: Losses, is_structured: bool) -> float:
@@ -21,7 +22,8 @@ def variance_factor(losses: Losses, is_structured: bool) -> float:
     mean = max(losses.standardised.sum() / losses.cells.sum(), 1e-3)
     spread = np.square(losses.standardised / mean - losses.cells).sum() / losses.cells.sum() ** 2
     doubt = max(spread, 2 / losses.cells.sum()) + 1 / len(losses.cells) ** 2
-    return float(mean ** (1 / (1 + doubt / _EXPECTED_ERROR[is_structured] ** 2)))
+    factor = float(mean ** (1 / (1 + doubt / _EXPECTED_ERROR[is_structured] ** 2)))
+    return max(factor, _NARROWEST) if np.isfinite(factor) else 1.0
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,14 @@ def leave_one_out_scores(Y: np.ndarray, errors: np.ndarray, variances: np.ndarra
     return {"leave_one_out_smse": float(np.mean(errors**2)), "leave_one_out_msll": float(losses.mean())}
 
 
+class Trial:
+    """A sweep of a candidate on a part of the table. Its bound cannot be compared with the final fit's."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.bound, self.num_latents = sweep.bound, sweep.num_latents
+        self.terms, self.training_scores, self.posterior = sweep.terms, sweep.training_scores, sweep.posterior
+
+
 Report = Callable[[Sweep], None]
 S = TypeVar("S", bound=Sweep)
 

@@ -10,7 +10,7 @@ from mogp.inference.candidate import Candidate, earns_its_place
 from mogp.inference.holdout import Losses, hold_out
 from mogp.inference.mixing.fit import MixingState
 from mogp.inference.network import Fitter, NetworkState, usage
-from mogp.inference.progress import Report
+from mogp.inference.progress import Report, Trial
 from mogp.inference.start import OWN_KERNELS, Structure
 from mogp.inference.structured.fit import MOST_OUTPUTS, StructuredState, is_affordable
 
@@ -63,7 +63,7 @@ class Search:
         states, losses = [], []
         for number, fold in enumerate(self.holdout.folds):
             for state in islice(sweeps(number), _MOST_SWEEPS):
-                self._report(state)
+                self._report(Trial(state))
             states.append(state)
             losses.append(fold.losses(state.posterior()))
         pooled = Losses(*map(np.concatenate, zip(*losses, strict=True)))

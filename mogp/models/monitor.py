@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from mogp import metrics
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
-from mogp.inference.progress import Sweep
+from mogp.inference.progress import Sweep, Trial
 from mogp.models.tensorboard import Board
 from mogp.models.training_set import TrainingSet
 from mogp.schema import Schema
@@ -59,7 +59,7 @@ class Monitor(ExitStack):
 
     def record(self, sweep: Sweep) -> None:
         row = {"num_latents": sweep.num_latents, "seconds": time.perf_counter() - self._clock, "bound": sweep.bound}
-        row |= sweep.terms()
+        row |= {"is_trial": isinstance(sweep, Trial)} | sweep.terms()
         for name in row.keys() & {"bound", "expected_log_likelihood"}:
             row[name] += self._to_user_units
         if self._validation or self._board:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mogp.fitted import FittedModel
+from mogp.inference.mixing.fit import MixingState
 from mogp.inference.network import Fitter, NetworkState, usage
 from mogp.inference.observations import Observations
 from mogp.inference.outliers import without_outliers
@@ -114,6 +115,8 @@ def sample(
     may_be_structured = plan.freedom is None and plan.sampler == "blocked"
     if not isinstance(state, State) and not (may_be_structured and isinstance(state, StructuredState)):
         chosen = replace(structure, varying=tuple((usage(state, X)[1] | (not structure.weight_offset)).tolist()))
+        if isinstance(state, MixingState):  # chosen for having none
+            chosen = replace(chosen, mean_process=False)
         data = Observations.group(X, cleaned)
         fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
         family = fitter.structured if may_be_structured and is_affordable(data, chosen) else fitter.inducing

@@ -14,6 +14,10 @@ def _numbers(values: np.ndarray) -> str:
     return " ".join(f"{value:.3g}" for value in flat[:_MOST_LISTED]) + (" ..." if len(flat) > _MOST_LISTED else "")
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+
 def _describe(component: Component) -> str:
     parts = [f"{name.replace('_', ' ')} {value:.3g}" for name, value in component.variances.items()]
     if component.kernel is not None:
@@ -33,9 +37,9 @@ def summarise(name: str, fitted: FittedModel, history: pd.DataFrame, converged: 
     schema, noise, components = fitted.schema, fitted.posterior.noise, fitted.posterior.components()
     ending = "Converged" if converged else "Did NOT converge"
     lines = [
-        f"{name}: {schema.num_outputs:,} outputs, {len(schema.time_inputs)} inputs, "
-        f"{history['num_latents'].iloc[-1]:.0f} latents",
-        f"{ending} in {len(history)} sweeps, {history['seconds'].sum():.1f} s. "
+        f"{name}: {_counted(schema.num_outputs, 'output')}, {_counted(len(schema.time_inputs), 'input')}, "
+        f"{_counted(history['num_latents'].iloc[-1], 'latent')}",
+        f"{ending} in {_counted((~history['is_trial']).sum(), 'sweep')}; {history['seconds'].sum():.1f} s in all. "
         f"Bound on the log evidence: {history['bound'].iloc[-1]:,.1f}",
         *notes,
         f"Output noise, as a share of variance: median {np.median(noise):.3g} ({noise.min():.3g} to {noise.max():.3g})",

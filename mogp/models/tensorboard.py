@@ -13,7 +13,12 @@ from mogp.fitted import FittedModel
 
 _SECONDS_BETWEEN_IMAGES = 20.0
 _MOST_ENTRIES = 32  # of one hyperparameter
-_TAGS = {"bound": "bound/total", "seconds": "time/seconds_per_sweep", "num_latents": "model/num_latents"}
+_TAGS = {
+    "bound": "bound/total",
+    "seconds": "time/seconds_per_sweep",
+    "num_latents": "model/num_latents",
+    "is_trial": "model/is_trial",
+}
 _NOISE_QUANTILES = {"min": 0.0, "median": 0.5, "max": 1.0}
 
 

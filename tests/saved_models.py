@@ -1,0 +1,47 @@
+"""Writes a small model file of each kind: `python tests/saved_models.py FOLDER`, once for each format version."""
+
+import sys
+import warnings
+from pathlib import Path
+
+import gpflow
+import numpy as np
+import pandas as pd
+
+import mogp
+
+
+def table():
+    x = np.linspace(0, 1, 16)
+    wiggle = 0.1 * np.sin(np.outer(np.arange(16) ** 2, [1.0, 2.0, 3.0]))
+    Y = pd.DataFrame(2 + np.outer(np.sin(5 * x), [1.0, -0.5, 0.8]) + wiggle, columns=["a", "b", "c"])
+    Y.loc[3:5, "b"] = np.nan
+    return pd.DataFrame({"x": x}), Y
+
+
+def answers(model):
+    X, Y = table()
+    predictions = model.predict_distribution(X + 0.03), model.impute(X, Y)
+    return np.stack([part for prediction in predictions for part in (prediction.mean, prediction.variance)])
+
+
+def write(folder):
+    models = {
+        "auto": mogp.GPRN(log_outputs=["a"]),
+        "structured": mogp.GPRN(1),
+        "inducing": mogp.GPRN(1, num_inducing=6, node_kernel=gpflow.kernels.Matern32() + gpflow.kernels.Linear()),
+        "sampled": mogp.GPRN(1, inference="ess", num_chains=2, num_draws=10, max_draws=10, stored_draws=2),
+        "independent": mogp.IndependentGP(shared_kernel=False),
+        "slfm": mogp.SLFM(1),
+        "lmc": mogp.LMC(1),
+        "cmogp": mogp.CMOGP(1),
+    }
+    folder.mkdir(parents=True)
+    with warnings.catch_warnings(action="ignore"):
+        for name, model in models.items():
+            model.fit(*table()).save(folder / f"{name}.mogp")
+    np.savez(folder / "answers.npz", **{name: answers(model) for name, model in models.items()})
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
