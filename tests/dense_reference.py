@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-JITTER = 1e-10
+JITTER = 1e-12
 
 
 def kernel_matrix(kernel, A, B):

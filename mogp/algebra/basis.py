@@ -12,7 +12,7 @@ import tensorflow as tf
 from mogp.algebra.kernel import Kernel, Pullback
 from mogp.algebra.linalg import add_diagonal, greedy_pivots, inverse_root, tensor
 
-JITTER = 1e-10  # relative to the kernel's variance; more would act as noise on noise-free data
+JITTER = 1e-12  # relative to the kernel's variance; more would act as noise on noise-free data
 _FEWEST_CANDIDATES = 400
 _CANDIDATES_PER_POINT = 3
 _MOST_RESIDUAL_ANCHORS = 2000
@@ -63,7 +63,7 @@ class Basis:
     def exact(cls, kernel: Kernel, X: np.ndarray) -> Self:
         """On every row of X, with less jitter where rounding allows: a smooth kernel's predictions feel its root."""
         K, _ = kernel.matrix(X)
-        nugget = 1e-3 * JITTER * float(tf.reduce_mean(tf.linalg.diag_part(K)))
+        nugget = 0.1 * JITTER * float(tf.reduce_mean(tf.linalg.diag_part(K)))
         _, failed = scipy.linalg.lapack.dpotrf(add_diagonal(K, 0.2 * nugget).numpy())
         return cls(kernel, X, 0.0 if failed else nugget)
 
@@ -76,7 +76,7 @@ class Basis:
         while True:
             candidates = X[: max(_FEWEST_CANDIDATES, _CANDIDATES_PER_POINT * min(expected, limit))]
             K, _ = kernel.matrix(candidates)
-            floor = 0.1 * JITTER * float(tf.reduce_mean(tf.linalg.diag_part(K)))
+            floor = JITTER * float(tf.reduce_mean(tf.linalg.diag_part(K)))
             pivots, left = greedy_pivots(K, max(tolerance, floor))
             count = min(1 + np.count_nonzero(left > tolerance), len(pivots), limit)
             if len(candidates) == len(X) or 2 * count <= len(candidates):
@@ -96,7 +96,7 @@ class Basis:
             others = tf.gather(values, rows if columns is None else columns)
             return K - tf.matmul(tf.gather(values, rows), others, transpose_b=True)
 
-        floor = 1e3 * JITTER * float(tf.reduce_max(self.kernel.diagonal(X)[0])) + 1e-300
+        floor = 1e5 * JITTER * float(tf.reduce_max(self.kernel.diagonal(X)[0])) + 1e-300
         anchors = anchors[greedy_pivots(left_out(anchors), floor)[0]]
         whiten, _ = inverse_root(add_diagonal(left_out(anchors), tensor(floor)))
         root = tf.matmul(left_out(np.arange(len(X)), anchors), whiten, transpose_b=True)

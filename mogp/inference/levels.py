@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from mogp.algebra.linalg import tensor
 
-NOISE_FLOOR = 1e-8  # of an output's variance; below it the bound is lost in rounding
+NOISE_FLOOR = 1e-9  # of an output's variance; below it the bound is lost in rounding
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from mogp.algebra.basis import JITTER
 from mogp.algebra.kernel import Kernel
 from mogp.algebra.linalg import add_diagonal, inverse
 from mogp.algebra.stationary import FAMILIES, Stationary, centre_and_spread
@@ -70,10 +71,16 @@ class Pilot:
         return sum(len(tile.X) * tile.num_outputs for tile in self.tiles)
 
     @cached_property
+    def _jitter(self) -> float:
+        """As in the real fit. Without it, noise-free data drive the variance up until rounding stops the climb."""
+        return JITTER * self.variance
+
+    @cached_property
     def _solved(self) -> list[tuple]:
         matrices = [self.kernel.matrix(tile.X) for tile in self.tiles]
         return [
-            (K, back, *inverse(add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR))) for K, back in matrices
+            (K, back, *inverse(add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)))
+            for K, back in matrices
         ]
 
     @cached_property
@@ -89,7 +96,7 @@ class Pilot:
         for tile, (K, pullback, precision, _) in zip(self.tiles, self._solved, strict=True):
             twice = tf.matmul(precision, tf.matmul(tile.outer, precision)) - precision * float(tile.num_outputs)
             gradient[0] += 0.5 * self.variance * float(tf.reduce_sum(twice * K))
-            gradient[1] += 0.5 * self.noise * float(tf.linalg.trace(twice))
+            gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(tf.linalg.trace(twice))
             gradient[2:] += 0.5 * self.variance * pullback(twice)
             left_over += tile.num_outputs * self.noise * float(tf.linalg.trace(precision))
         determined, count = self.num_cells - left_over, len(gradient) - 2

@@ -125,8 +125,6 @@ class Search:
     def _or_nodes_alone(self, best: Candidate) -> Candidate:
         """Few outputs can be correlated in full, which a node for each captures and mean processes do not."""
         alone = self._try(self._with(0, False), lambda fold: self._fitters[fold].nodes_alone(self._with(0, False)))
-        if best.structure.varying and not self._structured:
-            return best if earns_its_place(best, alone) else alone
         return alone if earns_its_place(alone, best) else best
 
     def choose(self) -> Candidate:
