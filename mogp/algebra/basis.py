@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.linalg
 import tensorflow as tf
+from scipy.spatial.distance import cdist
 
 from mogp.algebra.kernel import Kernel, Pullback
 from mogp.algebra.linalg import add_diagonal, greedy_pivots, inverse_root, tensor
@@ -29,15 +29,24 @@ class Basis:
     kernel: Kernel
     points: np.ndarray  # Z [M, D]
     nugget: float = 0.0  # the variance of white noise on the values at Z
+    jitter_is_signal: bool = False
 
     def __reduce__(self) -> tuple:
-        return Basis, (self.kernel, self.points, self.nugget)  # without the cached closure, which cannot be pickled
+        return Basis, (
+            self.kernel,
+            self.points,
+            self.nugget,
+            self.jitter_is_signal,
+        )  # without the cached closure, which cannot be pickled
+
+    @cached_property
+    def _added_variance(self) -> float:
+        return self.nugget or JITTER * float(tf.reduce_mean(self.kernel.diagonal(self.points)[0])) + 1e-300
 
     @cached_property
     def _whitening(self) -> tuple[tf.Tensor, Pullback]:
         K, pullback = self.kernel.matrix(self.points)
-        jitter = JITTER * tf.reduce_mean(tf.linalg.diag_part(K)) + 1e-300
-        return inverse_root(add_diagonal(K, self.nugget or jitter))[0], pullback
+        return inverse_root(add_diagonal(K, self._added_variance))[0], pullback
 
     @property
     def whitener(self) -> tf.Tensor:
@@ -48,6 +57,8 @@ class Basis:
         """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""
         whiten, square_pullback = self._whitening
         cross, cross_pullback = self.kernel.matrix(X, self.points)
+        if self.jitter_is_signal:
+            cross += tensor(self._added_variance * (cdist(X, self.points, "chebyshev") == 0))
         diagonal, diagonal_pullback = self.kernel.diagonal(X)
         values = tf.matmul(cross, whiten, transpose_b=True)
         residual = tf.nn.relu(diagonal - tf.reduce_sum(tf.square(values), 1))
@@ -61,11 +72,12 @@ class Basis:
 
     @classmethod
     def exact(cls, kernel: Kernel, X: np.ndarray) -> Self:
-        """On every row of X, with less jitter where rounding allows: a smooth kernel's predictions feel its root."""
-        K, _ = kernel.matrix(X)
-        nugget = 0.1 * JITTER * float(tf.reduce_mean(tf.linalg.diag_part(K)))
-        _, failed = scipy.linalg.lapack.dpotrf(add_diagonal(K, 0.2 * nugget).numpy())
-        return cls(kernel, X, 0.0 if failed else nugget)
+        """On every row of X, which must be distinct.
+
+        The jitter counts as part of the process at those rows. The model is then off by the jitter; otherwise a
+        smooth kernel's predictions would be off by its root.
+        """
+        return cls(kernel, X, jitter_is_signal=True)
 
     @classmethod
     def select(cls, kernel: Kernel, X: np.ndarray, tolerance: float, limit: int, expected: int = 0) -> Self:
