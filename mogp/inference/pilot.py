@@ -39,13 +39,13 @@ def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
     spread = centre_and_spread(data.X)[1]
     for group in np.argsort(-data.patterns.sum(1) * data.sizes, kind="stable")[:_MOST_GROUPS]:
         rows = np.flatnonzero(data.patterns[group])
-        Y = tf.gather(data.Y, rng.permutation(np.flatnonzero(groups == group))[:_TILE_OUTPUTS], axis=1)
+        outputs = rng.permutation(np.flatnonzero(groups == group))[:_TILE_OUTPUTS]
         choices = [rows]
         if len(rows) > _WHOLE_UP_TO:
             distances = np.square((data.X[rows] - data.X[rng.choice(rows)]) / np.where(spread > 0, spread, 1)).sum(1)
             choices = [rng.choice(rows, _TILE_ROWS, replace=False), rows[np.argsort(distances)[: _TILE_ROWS // 2]]]
         for chosen in choices:
-            part = tf.gather(Y, chosen)
+            part = tf.gather(tf.gather(data.Y, chosen), outputs, axis=1)
             tiles.append(Tile(data.X[chosen], tf.matmul(part, part, transpose_b=True), part.shape[1]))
     return tiles
 

@@ -73,7 +73,7 @@ def _precision(update: WeightUpdate | NodeUpdate) -> np.ndarray:
 
 
 class VariationalFit:
-    """Iterating gives the state after each sweep, and ends when two in a row gain under `tolerance` nats per cell."""
+    """Iterating gives the state after each sweep, and ends when they gain under `tolerance` nats per cell."""
 
     def __init__(self, data: Observations, start: Start, tolerance: float) -> None:
         self._data, self._start = data, start
@@ -132,6 +132,10 @@ class VariationalFit:
             streak += 1
             if push and state.nodes and not following.bound >= state.bound:
                 following, streak = self._sweep(self._onward(state, moments, restructure)), 0
-            quiet = quiet + 1 if following.bound - state.bound < self._enough else 0
+            gain = following.bound - state.bound
+            quiet = quiet + 1 if gain < self._enough else 0
+            # One quiet sweep will do if the hyperparameters are at rest too.
+            if abs(gain) < self._enough and self._weight_ascent.settled and (self._node_ascent.settled or not nodes):
+                quiet = 2
             state, earlier, done = following, moments, done + 1
             yield state
