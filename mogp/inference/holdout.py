@@ -64,11 +64,11 @@ class Holdout:
     description: str
 
 
-def _typical_gap(gaps: np.ndarray) -> int:
-    """The length of the run of gaps that a typical missing cell is in."""
+def _long_gap(gaps: np.ndarray) -> int:
+    """The length of the longer runs of gaps, which are the hard ones: the 90th percentile over missing cells."""
     edges = np.flatnonzero(np.diff(np.pad(gaps.T, [(0, 0), (1, 1)]).ravel()))
     lengths = edges[1::2] - edges[::2]
-    return int(np.median(np.repeat(lengths, lengths)))
+    return int(np.percentile(np.repeat(lengths, lengths), 90))
 
 
 def _hide_blocks(seen: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
@@ -99,7 +99,7 @@ def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty
     fills_gaps = bool(1 - seen.mean() >= _GAPS_THAT_MATTER)
     if fills_gaps:
         order = np.argsort(inputs[:, 0], kind="stable") if X.shape[1] == 1 else np.arange(N)
-        position, length = np.argsort(order), min(_typical_gap(~seen[order]), max(int(_HELD_OUT * N), 1))
+        position, length = np.argsort(order), min(_long_gap(~seen[order]), max(int(_HELD_OUT * N), 1))
         masks, units = [_hide_blocks(seen, length, rng)[position]], position // max(length // 4, 1)
         description = "scattered cells" if length == 1 else f"runs of {length} cells"
     else:

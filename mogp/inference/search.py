@@ -41,6 +41,7 @@ class Search:
         self, X: np.ndarray, Y: np.ndarray, base: Structure, may_vary: bool, final: Fitter, report: Report
     ) -> None:
         self._base, self._may_vary, self._final, self._report = base, may_vary, final, report
+        self._table = X, Y
         self._structured = is_affordable(final.data, self._with(1, False))
         table = (X, Y) if self._structured else _part_of(X, Y, final.rng)
         self.holdout = hold_out(*table, final.rng, keeps_empty_rows=self._structured)
@@ -144,6 +145,18 @@ class Search:
         else:
             best = self._or_constant(self._climb_ladder())
         return self._or_nodes_alone(best) if has_few_outputs else best
+
+    def calibration_losses(self, chosen: Candidate) -> Losses:
+        """Its held-out losses. Thinning a long table changes how sure a fit is inside gaps, so those are taken anew."""
+        X, Y = self._table
+        if not (self.holdout.fills_gaps and len(X) > _MOST_ROWS and isinstance(chosen.states[0], MixingState)):
+            return chosen.losses
+        folds = hold_out(X, Y, self._final.rng, keeps_empty_rows=False).folds
+        if not folds:
+            return chosen.losses
+        for state in replace(self._final, data=folds[0].data).nodes_alone(chosen.structure):
+            self._report(Trial(state))
+        return folds[0].losses(state.posterior())
 
     def kept(self, chosen: Candidate) -> Structure:
         """Without what its fit switched off, except that a model with no mean process needs a node."""

@@ -209,8 +209,8 @@ class GPRN(Estimator):
             state, converged = run(sweeps, max_sweeps, report)
             return state, Outcome(state.posterior(), converged, [] if search is None else [_TOO_SMALL])
         chosen = search.choose()
+        factor = variance_factor(search.calibration_losses(chosen), chosen.is_structured)
         state, converged = run(search.refit(chosen), max_sweeps, report)
-        factor = variance_factor(chosen.losses, chosen.is_structured)
         posterior = Calibrated(state.posterior(), *((1.0, factor) if search.holdout.fills_gaps else (factor, 1.0)))
         return state, Outcome(posterior, converged, _explain(search, chosen, factor))
 
