@@ -126,7 +126,7 @@ def test_what_is_held_out_resembles_the_gaps():
     holdout = hold_out(x, blocked, rng, False)
     assert holdout.description == "runs of 25 cells"
     assert set(holdout.folds[0].hidden[np.argsort(x[:, 0]), 1:].reshape(8, 25, 3).sum(1).ravel()) == {0, 25}
-    scattered = np.where(rng.random(complete.shape) < 0.1, np.nan, complete)
+    scattered = np.where((x + np.arange(4)) % 10 == 0, np.nan, complete)
     assert hold_out(x, scattered, rng, False).description == "scattered cells"
 
 

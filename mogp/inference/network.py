@@ -87,4 +87,5 @@ class Fitter:
             yield varying
         # Without variation, a higher bound only shows more sweeps, which overfit a small table's many kernels.
         better = varying if varying.bound > constant.bound and self._varies(varying) else constant
-        yield from self.resumed(better, np.arange(count), structure)
+        learned = replace(structure, weight_kernel=varying.nodes.weights.features.prior.bases[0].kernel)
+        yield from self.resumed(better, np.arange(count), learned)
