@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from mogp import datasets, metrics, plot
     from mogp.archive import ModelFileError
     from mogp.comparison import compare
-    from mogp.models import CMOGP, GPRN, LMC, SLFM, IndependentGP, load
+    from mogp.loading import load
+    from mogp.models import CMOGP, GPRN, LMC, SLFM, IndependentGP
     from mogp.prediction import Prediction
 
 __all__ = [
@@ -25,7 +26,7 @@ __all__ = [
     "plot",
 ]
 _SUBMODULES = ("datasets", "metrics", "plot")
-_HOMES = {"ModelFileError": "archive", "Prediction": "prediction", "compare": "comparison"}
+_HOMES = {"ModelFileError": "archive", "Prediction": "prediction", "compare": "comparison", "load": "loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,9 +12,8 @@ from mogp.models.slfm import SLFM
 MODELS = {"gprn": GPRN, "independent": IndependentGP, "slfm": SLFM, "lmc": LMC, "cmogp": CMOGP}
 
 
-def load(path: FilePath) -> Estimator:
-    """Read a model written by `save`. No code in the file is run. Raises `ModelFileError` if it is not sound."""
+def read_estimator(path: FilePath) -> Estimator:
     return read_model(path, {model.__name__: model for model in MODELS.values()})
 
 
-__all__ = ["CMOGP", "GPRN", "LMC", "MODELS", "SLFM", "Estimator", "IndependentGP", "load"]
+__all__ = ["CMOGP", "GPRN", "LMC", "MODELS", "SLFM", "Estimator", "IndependentGP", "read_estimator"]

@@ -1,10 +1,9 @@
 """A fitted model as JSON and plain arrays. Loading builds only the classes named here.
 
-The keys of `_RECORDS` and the fields of those classes are the file format: changing either needs a new
+The keys of `RECORDS` and the fields of those classes are the file format: changing either needs a new
 format version and a migration.
 """
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +16,7 @@ from mogp.algebra.prior import Prior, Term
 from mogp.algebra.stationary import Stationary
 from mogp.algebra.two_scale import TwoScale
 from mogp.archive import ModelFileError, read_archive, write_archive
+from mogp.codec import Codec
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
 from mogp.inference.calibration import Calibrated
@@ -35,7 +35,7 @@ from mogp.inference.structured.processes import Processes
 from mogp.scaling import Scaling
 from mogp.schema import Schema
 
-_RECORDS: dict[str, type] = {
+RECORDS: dict[str, type] = {
     "model": FittedModel,
     "schema": Schema,
     "scaling": Scaling,
@@ -62,60 +62,7 @@ _RECORDS: dict[str, type] = {
     "store": Store,
     "diagnostics": Diagnostics,
 }
-_TAGS = {record: tag for tag, record in _RECORDS.items()}
-
-
-def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """JSON for `value`, in which every dict is {tag: content}. Arrays are moved to `arrays`."""
-    if value is None or isinstance(value, str | int | float | np.number | np.bool_):
-        return value
-    if isinstance(value, list | range | pd.Index) or (isinstance(value, np.ndarray) and value.dtype == object):
-        return [_encode(item, arrays) for item in value]
-    if isinstance(value, tuple):
-        return {"tuple": _encode(list(value), arrays)}
-    if isinstance(value, dict):
-        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
-    if isinstance(value, np.ndarray):
-        arrays[str(len(arrays))] = value
-        return {"array": str(len(arrays) - 1)}
-    if isinstance(value, pd.Timestamp):
-        return {"time": value.isoformat()}
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: _encode(getattr(value, field.name), arrays) for field in dataclasses.fields(value)}
-        if type(value) in _TAGS or type(value).__name__ == "GPflowKernel":
-            return {_TAGS.get(type(value), "wrapped"): fields}
-    import gpflow
-
-    from mogp.kernel_io import describe_kernel
-
-    if isinstance(value, gpflow.kernels.Kernel):
-        return {"gpflow": describe_kernel(value)}
-    raise ValueError(f"Cannot save {value!r}, a {type(value).__name__}. Use text or numbers for names and settings.")
-
-
-def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    if isinstance(value, list):
-        return [_decode(item, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    ((tag, content),) = value.items()
-    match tag:
-        case "tuple":
-            return tuple(_decode(content, arrays))
-        case "array":
-            return arrays[content]
-        case "time":
-            return pd.Timestamp(content)
-        case "gpflow":
-            from mogp.kernel_io import build_kernel
-
-            return build_kernel(content)
-    fields = {name: _decode(item, arrays) for name, item in content.items()}
-    if tag == "wrapped":
-        from mogp.algebra.gpflow_kernel import GPflowKernel
-
-        return GPflowKernel(**fields)
-    return fields if tag == "dict" else _RECORDS[tag](**fields)
+_CODEC = Codec(RECORDS)
 
 
 def write_model(
@@ -128,7 +75,7 @@ def write_model(
         "class": type(model).__name__,
         "converged": converged,
         "notes": notes,
-        "content": _encode(content, arrays),
+        "content": _CODEC.encode(content, arrays),
     }
     for key in ("input_names", "output_names"):  # for readers that cannot wait for TensorFlow
         names = getattr(fitted.schema, key)
@@ -139,7 +86,7 @@ def write_model(
 def read_model(path: FilePath, classes: Mapping[str, type]) -> Any:
     header, arrays = read_archive(path)
     try:
-        content = _decode(header["content"], arrays)
+        content = _CODEC.decode(header["content"], arrays)
         model, fitted, history = (
             classes[header["class"]](**content["settings"]),
             content["fitted"],
