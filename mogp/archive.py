@@ -38,7 +38,7 @@ def write_archive(path: FilePath, header: Mapping[str, Any], arrays: Mapping[str
 def read_archive(path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Return the header and arrays given to `write_archive`, or raise `ModelFileError`."""
     with _open_archive(path) as (archive, manifest):
-        return manifest["header"], {name: _read_array(archive, name) for name in set(manifest["arrays"])}
+        return manifest["header"], {name: read_array(archive, name) for name in set(manifest["arrays"])}
 
 
 def read_header(path: FilePath) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def _check_members_fit(archive: zipfile.ZipFile, file_size: int) -> None:
         raise ValueError("it declares more data than it holds")
 
 
-def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+def read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     info = archive.getinfo(f"{name}.npy")
     with archive.open(info) as member:
         if np.lib.format.read_magic(member) != (1, 0):

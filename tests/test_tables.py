@@ -56,7 +56,6 @@ def saved(tmp_path_factory):
         CLEAN.replace("1250.5", '"1,250.5"').replace("-2.", "−2."),
         *(CLEAN.replace(",\n", f",{gap}\n") for gap in ("NA", "n/a", "NaN", "null", "-", "#N/A")),
         *map(with_dates, ("%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", '"%B %d, %Y"', "%Y/%m/%d 12:00 AM")),
-        with_dates("%Y-%m-%dT02:00:00+02:00"),
     ],
 )
 def test_other_spellings_give_the_clean_result(saved, text):
@@ -91,6 +90,11 @@ def test_other_spellings_give_the_clean_result(saved, text):
 def test_doubt_is_an_error_with_its_place_and_mend(saved, text, message):
     with pytest.raises(ValueError, match=message):
         read_table(saved(text))
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%dT02:00:00+02:00", "%d/%m/%Y 3:30 AM +0330", "%d %b %Y 00:00 UTC"])
+def test_times_with_a_zone_become_utc(saved, spelling):
+    assert read_table(saved(with_dates(spelling)))["day"].tolist() == EXPECTED["day"].dt.tz_localize("UTC").tolist()
 
 
 def test_options_settle_doubt(saved):
@@ -160,7 +164,7 @@ def test_writing_changes_only_the_gaps(saved, tmp_path):
     table = Table(saved("id;a;b;note\n007;1,50;9;NA\n008;NA;9;x y\n"))
     fill, append = pd.DataFrame({"A": [9.0, 0.25]}), pd.DataFrame({"a_sd": [0.0, 1e-9]})
     write_table(tmp_path / "out.csv", table, drop=["b"], fill=fill, append=append)
-    assert (tmp_path / "out.csv").read_text() == "id;a;note;a_sd\n007;1,50;NA;0,0\n008;0,25;x y;1e-09\n"
+    assert (tmp_path / "out.csv").read_text() == "id;a;note;a_sd\n007;1,50;NA;0\n008;0,25;x y;1e-9\n"
     with pytest.raises(FileExistsError, match="also an input"):
         write_table(table.path, table)
     with pytest.raises(ValueError, match="two columns 'a'"):

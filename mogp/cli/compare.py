@@ -70,8 +70,7 @@ def compare(
 
 
 def _group_labels(table: Table, name: str) -> list[str]:
-    position = table.labels.index(name)
-    labels = [cells[position] for cells in table.rows()]
+    labels = list(table.categories(name).add_categories("").fillna(""))
     for line, label in zip(table.index, labels, strict=True):
         if label in MISSING:
             raise ValueError(f"Column {name!r} of {table.path} is empty in line {line}. Give every row a group.")

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from datetime import datetime
 
 import numpy as np
-import pandas as pd
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {name[:end]: number for number, name in enumerate(_MONTHS.split(), 1) for end in (3, 4, None)}
@@ -13,34 +12,50 @@ _MONTH = f"(?P<month>{'|'.join(_MONTH_NUMBERS)})[.]?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|[.])?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_TIME = (
-    r"(?:(?:T|,? +)(?P<time>\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)?) ?(?P<zone>Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?"
-)
-_SPELLINGS = [
-    re.compile(_WEEKDAY + date + _TIME, re.IGNORECASE)
-    for date in (
+_DAYS = [
+    re.compile(_WEEKDAY + spelling, re.IGNORECASE)
+    for spelling in (
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-        r"(?P<year>\d{4})[-/](?P<month>0[1-9]|1[0-2])",
+        r"(?P<year>\d{4})[-/M](?P<month>0[1-9]|1[0-2])",
+        r"(?P<month>0[1-9]|1[0-2])/(?P<year>\d{4})",
+        r"(?P<year>\d{4})[- ]?Q(?P<quarter>[1-4])",
         rf"(?P<first>\d\d?)[-/.](?P<second>\d\d?)[-/.]{_YEAR}",
         rf"{_DAY}[- /]?{_MONTH},?[- /]?{_YEAR}",
         rf"{_MONTH}[- ]{_DAY},?[- ]{_YEAR}",
         rf"{_MONTH}[- ](?P<year>\d{{4}})",
     )
 ]
+_CLOCK = re.compile(
+    r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?(?: ?(?P<half>[AP])M)? ?"
+    r"(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<hours>[01]\d)(?::?(?P<minutes>[0-5]\d))?)?",
+    re.IGNORECASE,
+)
+DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:T|,? +)(?P<clock>\d\d?:\d\d.*))?$"  # It matches any text.
+_NOT_A_DATE = "is not a date. Write it like 2024-01-31, 2024-01-31 14:30 or 2024-01-31 14:30+01:00"
+_IMPOSSIBLE = "is not a possible date or time. Correct it, or check the order of day and month"
 
 
-def date_fields(cell: str) -> dict[str, str]:
-    """The named parts of a date; empty if `cell` is not spelled like one."""
-    for spelling in _SPELLINGS:
-        if match := spelling.fullmatch(cell):
-            return {name: text for name, text in match.groupdict().items() if text}
-    return {}
+def _day_fields(text: str) -> dict[str, str]:
+    """The named parts of a day; empty if `text` is not spelled like one."""
+    return next((match.groupdict() for spelling in _DAYS if (match := spelling.fullmatch(text))), {})
 
 
-def detect_day_first(dates: Iterable[dict[str, str]]) -> bool | None:
+def is_date(cell: str) -> bool:
+    return bool(_day_fields(re.sub(DAY_AND_CLOCK, r"\g<day>", cell)))
+
+
+def is_clock(cell: str) -> bool:
+    return bool(_CLOCK.fullmatch(cell))
+
+
+def has_zone(clock: str) -> bool:
+    return bool((match := _CLOCK.fullmatch(clock)) and match["zone"])
+
+
+def detect_day_first(days: Iterable[str]) -> bool | None:
     """Whether the day precedes the month in a column, or None if its dates do not settle that."""
     orders = set()
-    for fields in dates:
+    for fields in map(_day_fields, days):
         if int(fields.get("second", 0)) > 12:
             orders.add(False)
         elif int(fields.get("first", 0)) > 12 and len(fields["year"]) == 4:  # 24/01/02 may start with its year.
@@ -48,23 +63,36 @@ def detect_day_first(dates: Iterable[dict[str, str]]) -> bool | None:
     return orders.pop() if len(orders) == 1 else None
 
 
-def parse_date(cell: str, day_first: bool | None, zoned: bool) -> np.datetime64:
-    """Read `cell`, in UTC if its column is `zoned`. A ValueError says why not."""
-    fields = date_fields(cell)
+def parse_day(text: str, day_first: bool | None) -> np.datetime64:
+    """The midnight that starts a day, month or quarter. A ValueError says why not."""
+    fields = _day_fields(text)
     if not fields:
-        raise ValueError("is not a date. Write it like 2024-01-31 or 2024-01-31 14:30")
-    if zoned and "zone" not in fields:
-        raise ValueError("has no time zone, while others in its column do. Give all of them one, or none")
+        raise ValueError(_NOT_A_DATE)
     if "first" in fields:
         first, second = fields["first"], fields["second"]
         if day_first is None and int(first) != int(second):
             raise ValueError("could have the day or the month first. Say which with --day-first or --month-first")
         fields["day"], fields["month"] = (first, second) if day_first else (second, first)
     year = int(fields["year"]) if len(fields["year"]) == 4 else datetime.strptime(fields["year"], "%y").year
-    month = _MONTH_NUMBERS.get(fields["month"].lower()) or int(fields["month"])
+    month = fields.get("month") or str(3 * int(fields["quarter"]) - 2)
     try:
-        day = datetime(year, month, int(fields.get("day", 1))).date()
-        time = fields.get("time", "00:00").replace(",", ".") + " " + fields.get("zone", "").upper()
-        return pd.Timestamp(f"{day} {time}".strip()).to_datetime64().astype("datetime64[us]")
+        return np.datetime64(datetime(year, _MONTH_NUMBERS.get(month.lower()) or int(month), int(fields.get("day", 1))))
     except ValueError:
-        raise ValueError("is not a possible date or time. Correct it, or check the order of day and month") from None
+        raise ValueError(_IMPOSSIBLE) from None
+
+
+def parse_clock(text: str, zoned: bool) -> np.timedelta64:
+    """The time since midnight, in UTC if its column is `zoned`. No text means midnight. A ValueError says why not."""
+    match = _CLOCK.fullmatch(text or "0:00")
+    if not match:
+        raise ValueError(_NOT_A_DATE)
+    if zoned and not match["zone"]:
+        raise ValueError("has no time zone, while others in its column do. Give all of them one, or none")
+    hour, minute = int(match["hour"]), int(match["minute"])
+    if 60 * hour + minute > 24 * 60 or (match["half"] and hour > 12):
+        raise ValueError(_IMPOSSIBLE)
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"] in "Pp")
+    offset = (60 * int(match["hours"] or 0) + int(match["minutes"] or 0)) * (-1 if match["sign"] == "-" else 1)
+    seconds = 60 * (60 * hour + minute - offset) + float((match["second"] or "0").replace(",", "."))
+    return np.timedelta64(round(1e6 * seconds), "us")

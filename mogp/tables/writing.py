@@ -1,21 +1,64 @@
-"""Writing results beside the cells of the table that they came from."""
+"""Writing results as CSV, TSV, Parquet or JSON, alone or beside the cells of the table that they came from."""
 
 import csv
 import io
+import json
 import sys
 from collections import Counter
-from collections.abc import Collection
-from contextlib import nullcontext
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Literal, get_args
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet
 
 from mogp.files import FilePath, atomic_write, check_writable
-from mogp.tables.layout import FORMULA_STARTS
-from mogp.tables.numbers import MISSING, is_number
+from mogp.tables.cells import matching, without_gaps
+from mogp.tables.formats import COMPRESSIONS, PARQUET, WORKBOOKS, plain_column
+from mogp.tables.layout import FORMULA_START, TEXT
+from mogp.tables.numbers import number_pattern
 from mogp.tables.reading import Table
 
 STANDARD_OUTPUT = "-"
+Format = Literal["csv", "tsv", "parquet", "json"]
+_BY_SUFFIX: dict[str, Format] = {".tsv": "tsv", ".json": "json", **dict.fromkeys(PARQUET, "parquet")}
+_CELLS_AT_ONCE = 1_000_000
+
+
+def check_destination(destination: FilePath, format: Format | None = None, inputs: Iterable[FilePath] = ()) -> Format:
+    """The format in which a table would be written. Raises now, before any long computation, if it cannot be."""
+    if format not in (None, *get_args(Format)):
+        raise ValueError(f"format is {format!r}. Give one of {', '.join(get_args(Format))}.")
+    if destination == STANDARD_OUTPUT:
+        if format == "parquet" and sys.stdout.isatty():
+            raise ValueError("Parquet cannot be shown in a terminal. Give a file with --out, or redirect it.")
+        return format or "csv"
+    check_writable(destination, inputs)
+    path = Path(str(destination).lower())
+    suffix = (path.with_suffix("") if path.suffix in COMPRESSIONS else path).suffix
+    if suffix in (*WORKBOOKS, ".npz", ".zip", ".jsonl"):
+        raise ValueError(
+            f"Cannot write {destination}: end its name in .csv, which Excel opens, .tsv, .parquet or .json."
+        )
+    return format or _BY_SUFFIX.get(suffix, "csv")
+
+
+def write_frame(
+    destination: FilePath, frame: pd.DataFrame, *, format: Format | None = None, inputs: Iterable[FilePath] = ()
+) -> None:
+    """Write `frame` to a file, atomically and never over one of `inputs`, or to "-" for standard output.
+
+    The format follows the file's name unless given, and is otherwise CSV. The index is written if it has a name.
+    """
+    format = check_destination(destination, format, inputs)
+    levels = [name for name in frame.index.names if name is not None]
+    columns = [_as_arrow(frame.index.get_level_values(name).to_series()) for name in levels]
+    _write(destination, format, list(map(str, [*levels, *frame.columns])), columns + _frame_columns(frame))
 
 
 def write_table(
@@ -25,46 +68,125 @@ def write_table(
     drop: Collection[str] = (),
     fill: pd.DataFrame | None = None,
     append: pd.DataFrame | None = None,
+    format: Format | None = None,
 ) -> None:
-    """Write `source` as UTF-8, with its own separator and decimal mark, to a file or to "-" for standard output.
+    """Write `source` as `write_frame` would. CSV has the source's own separator and decimal mark.
 
     The columns in `drop` are left out, gaps in the columns of `fill` take its numbers, and the columns of
-    `append` follow. Both frames have a row for each row of `source`. Every other cell keeps its text.
+    `append` follow. Both frames have a row for each row of `source`. Every other cell is kept as it is.
     """
-    fill = pd.DataFrame(index=source.index) if fill is None else fill
-    append = pd.DataFrame(index=source.index) if append is None else append
-    dropped = set(drop)
-    kept = [position for position, name in enumerate(source.labels) if name not in dropped]
-    header = [source.header[position] for position in kept] + list(append.columns)
-    for name, count in Counter(filter(None, header)).items():
+    format = check_destination(destination, format, [source.path])
+    is_text, dropped = format in ("csv", "tsv"), set(drop)
+    decimal = (source.decimal or ".") if is_text else "."
+    fills = {} if fill is None else dict(zip(source.find(list(fill.columns)), _frame_columns(fill), strict=True))
+    names, columns = [], []
+    for name, (label, cells) in zip(source.header, source.cells.items(), strict=True):
+        column = source.columns.get(label)
+        if label in dropped or (column is None and not is_text):
+            continue
+        if not is_text and cells.type == TEXT and column and not column.fault and column.kind != "identifier":
+            cells = pa.array(column.values, from_pandas=True)
+        names.append(name if is_text else label)
+        columns.append(_filled(cells, fills[label], decimal) if label in fills else cells)
+    if append is not None:
+        names, columns = names + list(append.columns), columns + _frame_columns(append)
+    _write(destination, format, names, columns, source.separator, decimal)
+
+
+def _as_arrow(values: pd.Series) -> pa.Array:
+    try:
+        column = pa.array(values.astype(str) if isinstance(values.dtype, pd.PeriodDtype) else values)
+    except pa.ArrowException:  # cells of mixed types
+        column = pa.array(values.astype(str))
+    return plain_column(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
+
+
+def _frame_columns(frame: pd.DataFrame) -> list[pa.Array]:
+    if set(frame.dtypes) == {np.dtype(np.float64)}:
+        return [pa.array(values, from_pandas=True) for values in np.ascontiguousarray(frame.to_numpy().T)]
+    return [_as_arrow(values) for _, values in frame.items()]
+
+
+def _spelled(numbers: pa.Array, decimal: str) -> pa.Array:
+    text = numbers.cast(TEXT)
+    return text if decimal == "." else pc.replace_substring(text, ".", decimal)
+
+
+def _filled(cells: pa.Array, numbers: pa.Array, decimal: str) -> pa.Array:
+    if cells.type == TEXT:
+        known = without_gaps(cells)
+        return pc.coalesce(known, _spelled(numbers, decimal), cells) if known.null_count else cells
+    gaps = cells.is_null(nan_is_null=True)
+    if not gaps.true_count:
+        return cells
+    kind = cells.type if pa.types.is_floating(cells.type) else pa.float64()
+    return pc.if_else(gaps, numbers.cast(kind), cells.cast(kind, safe=False))
+
+
+def _write(
+    destination: FilePath,
+    format: Format,
+    names: list[str],
+    columns: list[pa.Array],
+    separator: str = ",",
+    decimal: str = ".",
+) -> None:
+    for name, count in Counter(filter(None, names)).items():
         if count > 1:
-            raise ValueError(f"The result would have two columns {name!r}. Rename or delete that of {source.path}.")
-    positions = {name: position for position, name in enumerate(source.labels)}
-    fill_positions = [positions[name] for name in source.find(list(fill.columns))]
-    decimal = source.decimal or "."
-
-    def spell(number: float) -> str:
-        return repr(number).replace(".", decimal)
-
-    if destination != STANDARD_OUTPUT:
-        check_writable(destination, inputs=[source.path])
-    with nullcontext(sys.stdout.buffer) if destination == STANDARD_OUTPUT else atomic_write(destination) as file:
-
-        def write_row(cells: list[str]) -> None:
-            line = io.StringIO()
-            csv.writer(line, delimiter=source.separator, lineterminator="\n").writerow(cells)
-            file.write(line.getvalue().encode())
-
-        write_row(list(map(_as_text, header)))
-        rows = zip(source.rows(), fill.to_numpy(np.float64), append.to_numpy(np.float64), strict=True)
-        for cells, fill_row, append_row in rows:
-            for position, number in zip(fill_positions, fill_row.tolist(), strict=True):
-                if cells[position] in MISSING:
-                    cells[position] = spell(number)
-            write_row([_as_text(cells[position]) for position in kept] + list(map(spell, append_row.tolist())))
-        file.flush()
+            raise ValueError(f"The result would have two columns {name!r}. Rename or delete that of the table.")
+    with ExitStack() as stack:
+        if destination == STANDARD_OUTPUT:
+            sys.stdout.flush()
+            stack.callback(sys.stdout.buffer.flush)
+        file = sys.stdout.buffer if destination == STANDARD_OUTPUT else stack.enter_context(atomic_write(destination))
+        if compress := COMPRESSIONS.get(Path(destination).suffix.lower()):
+            file = stack.enter_context(compress(file, "wb"))
+        if format == "parquet":
+            pyarrow.parquet.write_table(pa.table(columns, names), file, use_dictionary=False)
+        elif format == "json":
+            _write_json(file, names, columns)
+        else:
+            _write_delimited(file, names, columns, "\t" if format == "tsv" else separator, decimal)
 
 
-def _as_text(cell: str) -> str:
+def _dates_as_text(column: pa.Array) -> pa.Array:
+    """ISO 8601, with a time only if some cell has one. A duration becomes its seconds."""
+    if pa.types.is_duration(column.type):
+        return _as_arrow(column.to_pandas().dt.total_seconds())
+    return _as_arrow(column.to_pandas().astype(str)) if pa.types.is_timestamp(column.type) else column
+
+
+def _write_json(file: IO[bytes], names: list[str], columns: list[pa.Array]) -> None:
+    """An array with an object for each row. JSON has no NaN or infinity, so they become null."""
+    finite = [pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c for c in columns]
+    table, start = pa.table(list(map(_dates_as_text, finite)), names), "\n"
+    file.write(b"[")
+    for batch in table.to_batches(max(1, _CELLS_AT_ONCE // max(1, len(names)))):
+        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            file.write((start + json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False)).encode())
+            start = ",\n"
+    file.write(b"\n]\n")
+
+
+def _write_delimited(file: IO[bytes], names: list[str], columns: list[pa.Array], separator: str, decimal: str) -> None:
+    header = io.StringIO()
+    csv.writer(header, delimiter=separator).writerow(_guarded(pa.array(names, TEXT)).to_pylist())
+    file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    columns = list(map(_dates_as_text, columns))
+    if decimal != ".":
+        columns = [_spelled(column, decimal) if pa.types.is_floating(column.type) else column for column in columns]
+    positions = [position for position, column in enumerate(columns) if column.type == TEXT]
+    text = _guarded(pa.concat_arrays([pa.array([], TEXT), *(columns[position] for position in positions)]))
+    for number, position in enumerate(positions):
+        columns[position] = text.slice(number * len(columns[position]), len(columns[position]))
+    # Arrow quotes all text or none.
+    quoting = "needed" if pc.match_substring_regex(text, f'[{separator}"\r\n]').true_count else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=quoting)
+    pyarrow.csv.write_csv(pa.table(columns, names), file, options)
+
+
+def _guarded(text: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    return "'" + cell if cell.startswith(FORMULA_STARTS) and not is_number(cell) and cell not in MISSING else cell
+    harmless = matching(text, f"{number_pattern('.')}|{number_pattern(',')}|--?|-inf")
+    formulas = pc.and_not(pc.match_substring_regex(text, rf"^\s*{FORMULA_START}"), harmless)
+    return pc.if_else(formulas, pc.utf8_replace_slice(text, 0, 0, "'"), text) if formulas.true_count else text

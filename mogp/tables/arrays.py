@@ -1,0 +1,32 @@
+"""Arrays of several dimensions as columns, each named after its place: `sst[lat=14.5 lon=150.5]`, or `Y[7]`."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+
+def axis_labels(size: int, coordinates: Mapping[str, np.ndarray]) -> list[str]:
+    """A label for each place along an axis: its coordinates if they tell the places apart, or else its position."""
+    parts = [[f"{name}={value!s}" for value in values] for name, values in coordinates.items()]
+    labels = list(map(" ".join, zip(*parts, strict=True)))
+    return labels if len(set(labels)) == size else list(map(str, range(size)))
+
+
+def cell_names(name: str, axes: Sequence[Sequence[str]]) -> list[str]:
+    """The names of an array's cells in row-major order, from the labels along each axis."""
+    return [f"{name}[{' '.join(place)}]" for place in product(*axes)] if axes else [name]
+
+
+def array_columns(by_row: Mapping[str, np.ndarray], others: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns of arrays whose first axis is the row. A vector among `others` labels the one axis of its length."""
+    columns: dict[str, np.ndarray] = {}
+    for name, array in sorted(by_row.items(), key=lambda item: item[1].ndim):
+        shape = array.shape[1:]
+        axes = [
+            axis_labels(size, {key: v for key, v in others.items() if v.shape == (size,) and shape.count(size) == 1})
+            for size in shape
+        ]
+        names = cell_names(name, axes)
+        columns |= zip(names, np.ascontiguousarray(array.reshape(len(array), len(names)).T), strict=True)
+    return columns

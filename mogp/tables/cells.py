@@ -1,0 +1,174 @@
+"""What a column holds, and its values. Arrow converts the plain spellings, and each other one is parsed once."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mogp.tables import dates
+from mogp.tables.layout import TEXT
+from mogp.tables.numbers import AMBIGUOUS, MISSING, is_number, number_pattern, parse_number
+
+Kind = Literal["number", "date", "time", "counter", "identifier", "text", "empty"]
+_IDENTIFIER_NAME = re.compile(r"|(?i:index|row|unnamed: \d+|__index_level_\d+__|id[ _.-].*|(.*[ _.-])?id)|.*[a-z]I[Dd]")
+_DATE_NAME = re.compile(r"(?i:(.*[ _.-])?(date|datetime|timestamp|datum|fecha)([ _.-].*)?|day|month)|.*[a-z]Date")
+_SERIAL_DAYS = (10_000, 80_000)  # 1927 to 2119
+_FEWEST_COUNTED = 10
+_SAMPLE = 500
+_MISSING, _NULL = pa.array(MISSING, TEXT), pa.scalar(None, TEXT)
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: Kind
+    values: Any = None  # float64, datetime64 (in UTC if it has zones) or timedelta64; None if there is a fault
+    fault: tuple[int, str] | None = None  # a row and what is wrong there, which matters only if the column is used
+    serials: np.ndarray | None = None  # the numbers that were taken for a spreadsheet's dates
+
+
+class _Fault(Exception):
+    """Its arguments are a row and a reason."""
+
+
+def without_gaps(cells: pa.Array) -> pa.Array:
+    """Text with null for each spelling of a missing value."""
+    missing = pc.is_in(cells, _MISSING)
+    return pc.if_else(missing, _NULL, cells) if missing.true_count else cells
+
+
+def matching(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
+
+
+def detect_decimal(cells: pa.Array, separator: str) -> str | None:
+    """The one mark that some cell proves to be decimal; None if cells prove both, or if it is open."""
+
+    def proves(mark: str, some: pa.Array) -> bool:
+        fractions = some.filter(matching(some, number_pattern(mark, needs_fraction=True)))
+        return bool(matching(fractions, AMBIGUOUS).false_count)
+
+    with_commas = cells.filter(pc.match_substring(cells, ","))
+    holding = {".": cells, ",": with_commas}
+    proven = [mark for mark, some in holding.items() if proves(mark, _sample(some)) or proves(mark, some)]
+    if len(proven) == 1:
+        return proven[0]
+    # Between commas 1.234 has its usual meaning, unless quoted numbers hold commas too.
+    return "." if not proven and separator == "," and not matching(with_commas, AMBIGUOUS).true_count else None
+
+
+def read_column(name: str, cells: pa.Array, decimal: str | None, day_first: bool | None) -> Column:
+    """`cells` are null where missing."""
+    column = read_text(cells, decimal, day_first) if cells.type == TEXT else _read_typed(cells)
+    if column.kind != "number" or column.fault:
+        return column
+    known = column.values[~np.isnan(column.values)]
+    if not len(known):
+        return replace(column, kind="empty")
+    if _DATE_NAME.fullmatch(name) and (as_dates := _numbered_dates(column.values, known)):
+        return as_dates
+    if known[0] % 1 or (known != np.round(known)).any():
+        return column
+    if _IDENTIFIER_NAME.fullmatch(name) or (cells.type == TEXT and matching(cells, r"0\d+").true_count):
+        return replace(column, kind="identifier")
+    is_counter = len(known) >= _FEWEST_COUNTED and (np.diff(column.values) == 1).all()
+    return replace(column, kind="counter") if is_counter else column
+
+
+def read_text(cells: pa.Array, decimal: str | None, day_first: bool | None) -> Column:
+    """A column is of the kind of most of its cells, so that one stray word is an error and not a text column."""
+    if (numbers := _plain_numbers(cells, decimal)) is not None:
+        return Column("number", numbers)
+    sample = _sample(cells.drop_null()).to_pylist()
+    tests: dict[Kind, Callable[[str], bool]] = {"number": is_number, "date": dates.is_date, "time": dates.is_clock}
+    kind: Kind = next((kind for kind, test in tests.items() if 2 * sum(map(test, sample)) >= len(sample)), "text")
+    try:
+        if kind == "date":
+            return Column(kind, _read_dates(cells, day_first))
+        if kind == "time":
+            return Column(kind, _read_clocks(cells)[0])
+        return Column(kind, _parse_each(cells, partial(parse_number, decimal=decimal), np.nan))
+    except _Fault as fault:
+        return Column(kind, fault=(fault.args[0], fault.args[1]))
+
+
+def _sample(cells: pa.Array) -> pa.Array:
+    return cells.take(np.linspace(0, len(cells) - 1, min(len(cells), _SAMPLE)).astype(int))
+
+
+def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    with suppress(pa.ArrowInvalid):
+        if len(cells) > 20 * _SAMPLE:  # Arrow is slow to fail on many cells.
+            _sample(cells).cast(kind)
+        return cells.cast(kind)
+    return None
+
+
+def _plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
+    if decimal == ",":
+        if pc.match_substring(cells, ".").true_count:
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
+    elif decimal is None and matching(cells, AMBIGUOUS).true_count:
+        return None
+    numbers = _cast(cells, pa.float64())
+    return None if numbers is None else numbers.to_numpy(zero_copy_only=False)
+
+
+def _parse_each(cells: pa.Array, parse: Callable[[str], Any], gap: Any) -> np.ndarray:
+    encoded = cells.dictionary_encode()  # in order of appearance, so the first fault is found first
+    codes, values = encoded.indices.fill_null(-1).to_numpy(), []
+    for code, text in enumerate(encoded.dictionary):
+        try:
+            values.append(parse(text.as_py()))
+        except ValueError as reason:
+            raise _Fault(int(np.argmax(codes == code)), str(reason)) from None
+    return np.array([*values, gap])[codes]
+
+
+def _read_dates(cells: pa.Array, day_first: bool | None) -> pd.DatetimeIndex:
+    for zone in (None, "UTC"):
+        if (moments := _cast(cells, pa.timestamp("us", zone))) is not None:
+            return pd.DatetimeIndex(moments.to_pandas())
+    days, clocks = pc.extract_regex(cells, dates.DAY_AND_CLOCK).flatten()  # Each half has few distinct values.
+    if day_first is None:
+        day_first = dates.detect_day_first(days.unique().drop_null().to_pylist())
+    midnights = _parse_each(days, partial(dates.parse_day, day_first=day_first), np.datetime64("NaT", "us"))
+    times, zoned = _read_clocks(clocks)
+    return pd.DatetimeIndex(midnights + times, tz="UTC" if zoned else None)
+
+
+def _read_clocks(cells: pa.Array) -> tuple[np.ndarray, bool]:
+    zoned = any(map(dates.has_zone, cells.unique().drop_null().to_pylist()))
+    return _parse_each(cells, partial(dates.parse_clock, zoned=zoned), np.timedelta64("NaT", "us")), zoned
+
+
+def _read_typed(cells: pa.Array) -> Column:
+    if pa.types.is_timestamp(cells.type):
+        return Column("date", pd.DatetimeIndex(cells.to_pandas()))
+    if pa.types.is_duration(cells.type):
+        return Column("time", cells.to_numpy(zero_copy_only=False))
+    values = (cells.cast(pa.float64(), safe=False) if cells.null_count else cells).to_numpy(zero_copy_only=False)
+    return Column("text" if pa.types.is_boolean(cells.type) else "number", values.astype(np.float64, copy=False))
+
+
+def _numbered_dates(numbers: np.ndarray, known: np.ndarray) -> Column | None:
+    """Under a name that says date: a spreadsheet's count of days, such as 45322, or digits, such as 20240131."""
+    low, high = known.min(), known.max()
+    if _SERIAL_DAYS[0] <= low and high <= _SERIAL_DAYS[1]:
+        moments = pd.to_datetime(numbers, unit="D", origin="1899-12-30").round("ms")
+        return Column("date", moments.as_unit("us"), serials=numbers)
+    for spelling, least, most in (("%Y%m%d", 1700_01_01, 2200_01_01), ("%Y%m", 1700_01, 2200_01)):
+        if least <= low and high <= most and not (known % 1).any():
+            moments = pd.to_datetime(
+                pd.Index(numbers).astype("Int64").astype("string"), format=spelling, errors="coerce"
+            )
+            if moments.notna().sum() == len(known):
+                return Column("date", moments.as_unit("us"), serials=numbers)
+    return None

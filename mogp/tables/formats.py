@@ -1,0 +1,187 @@
+"""The formats that are read, each turned into a `Sheet`. The end of a file's name says which it has."""
+
+import bz2
+import gzip
+import lzma
+import math
+import os
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+import python_calamine as calamine
+
+from mogp.archive import read_array
+from mogp.files import FilePath
+from mogp.tables.arrays import array_columns
+from mogp.tables.delimited import read_delimited
+from mogp.tables.layout import (
+    SAMPLE_ROWS,
+    TEXT,
+    Sheet,
+    check_no_totals,
+    check_size,
+    column_names,
+    find_header,
+    list_names,
+)
+from mogp.tables.numbers import MISSING
+
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+PARQUET = (".parquet", ".pq")
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, calamine.CalamineError)
+
+
+def read_sheet(path: FilePath, encoding: str, sheet: str | None) -> Sheet:
+    suffix = Path(path).suffix.lower()
+    with open(path, "rb") as file:
+        try:
+            check_size(num_bytes=os.fstat(file.fileno()).st_size)
+            if suffix in WORKBOOKS:
+                return _read_workbook(file, sheet)
+            if sheet is not None:
+                raise ValueError("is not a workbook, so it has no sheets. Omit --sheet.")
+            if suffix in PARQUET:
+                return _read_parquet(file)
+            if suffix == ".npz":
+                return _read_npz(file)
+            if suffix == ".zip":
+                return read_delimited(_only_member(file), encoding)
+            return read_delimited(COMPRESSIONS[suffix](file) if suffix in COMPRESSIONS else file, encoding)
+        except _DAMAGE as error:
+            raise ValueError(
+                f"{path} is damaged, or is not a {suffix or 'text'} file ({error}). Save or copy it again."
+            ) from None
+        except ValueError as error:
+            raise ValueError(f"{path} {error}") from None
+
+
+def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(file)
+    check_size(num_bytes=sum(member.file_size for member in archive.infolist()))
+    if any(member.flag_bits & 1 for member in archive.infolist()):
+        raise ValueError("needs a password. Save it without one.")
+    return archive
+
+
+def _only_member(file: IO[bytes]) -> IO[bytes]:
+    archive = _open_zip(file)
+    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+    if len(names) != 1:
+        raise ValueError(f"holds {len(names)} files ({list_names(names)}). Unpack the one to read.")
+    return archive.open(names[0])
+
+
+def _read_workbook(file: IO[bytes], name: str | None) -> Sheet:
+    if zipfile.is_zipfile(file):
+        _open_zip(file)
+    file.seek(0)
+    workbook = calamine.CalamineWorkbook.from_filelike(file)
+    if name is None:
+        visible = [
+            sheet.name for sheet in workbook.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible
+        ]
+        name, *others = visible or workbook.sheet_names
+        if others:
+            message = f"Reading sheet {name!r} of {file.name}. Choose among {list_names(others)} with --sheet."
+            warnings.warn(message, stacklevel=4)
+    elif name not in workbook.sheet_names:
+        raise ValueError(f"has no sheet {name!r}. It has {list_names(workbook.sheet_names)}.")
+    page = workbook.get_sheet_by_name(name, load_merged_cells=False)
+    check_size(page.height, page.width)
+    grid: list[list[Any]] = page.to_python(preserve_errors=True)
+    numbered = enumerate(grid, (page.start or (0, 0))[0] + 1)
+    rows = [(number, cells) for number, cells in numbered if any(map(_cell_text, cells))]
+    position, names = find_header([(number, list(map(_cell_text, cells))) for number, cells in rows[:SAMPLE_ROWS]])
+    numbers, body = zip(*rows[position + 1 :], strict=True)
+    sheet = Sheet(names, list(map(_workbook_column, zip(*body, strict=True))), pd.Index(numbers, name="row"))
+    check_no_totals(sheet)
+    return sheet
+
+
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    return cell.value if isinstance(cell, calamine.CellError) else str(cell).strip()
+
+
+def _workbook_column(cells: tuple[Any, ...]) -> pa.Array:
+    """Numbers or dates if the cells are of that type; any other column is read as its text would be."""
+    known = [None if not isinstance(cell, float) and _cell_text(cell) in MISSING else cell for cell in cells]
+    types = set(map(type, known)) - {type(None)}
+    if types and types <= {float, int}:
+        return pa.array(known, pa.float64())
+    if types and all(issubclass(kind, date) for kind in types):
+        return pa.array(np.array(known, "datetime64[us]"))
+    return pa.array(map(_cell_text, cells), TEXT)
+
+
+def _read_parquet(file: IO[bytes]) -> Sheet:
+    source = pyarrow.parquet.ParquetFile(file)
+    groups = map(source.metadata.row_group, range(source.num_row_groups))
+    check_size(source.metadata.num_rows, source.metadata.num_columns, sum(group.total_byte_size for group in groups))
+    table = source.read(use_threads=False)
+    names, columns = table.column_names, [column.combine_chunks() for column in table.columns]
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:  # pandas stores an evenly spaced index as a note.
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == table.num_rows:
+                names, columns = [str(index["name"]), *names], [pa.array(values), *columns]
+    return _typed_sheet(names, columns)
+
+
+def _read_npz(file: IO[bytes]) -> Sheet:
+    archive = _open_zip(file)
+    try:
+        arrays = {name[:-4]: read_array(archive, name[:-4]) for name in archive.namelist() if name.endswith(".npy")}
+    except ValueError as error:
+        raise ValueError(f"cannot be read: {error}. Save it with arrays of numbers, dates or str only.") from None
+    if "mogp.json" in archive.namelist():
+        raise ValueError("is a model, not a table. Give a file of data.")
+    largest = max(arrays.values(), key=lambda array: (array.ndim > 1, array.size), default=np.empty(0))
+    count = len(largest) if largest.ndim else 0
+    by_row = {name: array for name, array in arrays.items() if array.shape[:1] == (count,)}
+    check_size(count, sum(math.prod(array.shape[1:]) for array in by_row.values()))
+    columns = array_columns(by_row, {name: array for name, array in arrays.items() if name not in by_row})
+    return _typed_sheet(list(columns), list(map(_numpy_column, columns.values())))
+
+
+def _numpy_column(values: np.ndarray) -> pa.Array:
+    if values.dtype.kind in "mM":
+        return pa.array(values.astype(f"{values.dtype.kind}8[us]"))
+    if values.dtype.kind in "cS":
+        return pa.array(values.astype(str))
+    return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
+
+
+def _typed_sheet(names: list[str], columns: list[pa.Array]) -> Sheet:
+    if not columns or not len(columns[0]):
+        raise ValueError("has no rows of data.")
+    index = pd.RangeIndex(1, len(columns[0]) + 1, name="row")
+    return Sheet(column_names(names), list(map(plain_column, columns)), index)
+
+
+def plain_column(column: pa.Array) -> pa.Array:
+    """Numbers, truth values, timestamps and durations as they are, and everything else as TEXT."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return plain_column(column.dictionary_decode())
+    if pa.types.is_string(kind) or kind == TEXT:
+        return pc.utf8_trim_whitespace(column.cast(TEXT))
+    if pa.types.is_date(kind):
+        return column.cast(pa.timestamp("us"))
+    if pa.types.is_decimal(kind) or pa.types.is_float16(kind) or pa.types.is_null(kind):
+        return column.cast(pa.float64())
+    if pa.types.is_primitive(kind) and not pa.types.is_time(kind):
+        return column
+    return pa.array([None if cell is None else str(cell) for cell in column.to_pylist()], TEXT)

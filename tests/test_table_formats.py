@@ -1,0 +1,187 @@
+"""Every format gives the same table, and results come back from every format as they were written."""
+
+import datetime
+import json
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mogp.tables import LongForm, Table, layout, read_table, write_frame, write_table
+
+FRAME = pd.DataFrame(
+    {
+        "rock": ["chalk", "clay", "chalk"],
+        "day": np.array(["2024-01-05", "2024-01-13T06:30", "2024-02-01"], "datetime64[us]"),
+        "x": [1.234, -2.125, 3],
+        "Zürich": [1250.5, np.nan, 0.25],
+    }
+)
+SAVERS = {
+    **{name: lambda path: FRAME.to_csv(path, index=False) for name in ("csv", "csv.gz", "CSV.BZ2", "csv.xz", "zip")},
+    "tsv": lambda path: FRAME.to_csv(path, sep="\t", decimal=",", index=False),
+    "xlsx": lambda path: FRAME.to_excel(path, index=False, startrow=2, startcol=1, na_rep="n/a"),
+    "parquet": lambda path: FRAME.astype({"rock": "category"}).to_parquet(path),
+    "npz": lambda path: np.savez_compressed(
+        path, **{name: np.array(FRAME[name].tolist(), kind) for name, kind in KINDS}
+    ),
+}
+KINDS = list(zip(FRAME, ["U", "M8[m]", ">f8", "f4"], strict=True))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("formats")
+    for suffix, save in SAVERS.items():
+        save(folder / f"data.{suffix}")
+    return folder
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize("suffix", SAVERS)
+def test_every_format_gives_the_same_table(folder, suffix):
+    pd.testing.assert_frame_equal(read_table(folder / f"data.{suffix}").reset_index(drop=True), FRAME)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(suffix=st.sampled_from(list(SAVERS)), cut=st.booleans(), data=st.data())
+def test_a_damaged_file_is_read_or_refused_by_name(folder, suffix, cut, data):
+    content = bytearray((folder / f"data.{suffix}").read_bytes())
+    position = data.draw(st.integers(0, len(content) - 1))
+    content[position] ^= data.draw(st.integers(1, 255))
+    (path := folder / f"damaged.{suffix}").write_bytes(content[:position] if cut else content)
+    try:
+        assert len(read_table(path)) > 0
+    except ValueError as error:
+        assert "damaged." in str(error)
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_COLUMNS", "MAX_CELLS"])
+@pytest.mark.parametrize("suffix", ["csv.gz", "xlsx", "parquet", "npz"])
+def test_the_limits_hold_for_every_format(folder, monkeypatch, suffix, limit):
+    monkeypatch.setattr(layout, limit, 3)
+    with pytest.raises(ValueError, match="over the limit"):
+        Table(folder / f"data.{suffix}")
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "zip", "npz"])
+def test_the_size_that_counts_is_uncompressed(tmp_path, monkeypatch, suffix):
+    path, zeros = tmp_path / f"zeros.{suffix}", np.zeros(10_000)
+    np.savez_compressed(path, x=zeros) if suffix == "npz" else pd.DataFrame({"x": zeros}).to_csv(path, index=False)
+    monkeypatch.setattr(layout, "MAX_BYTES", 5_000)
+    with pytest.raises(ValueError, match="over the limit"):
+        Table(path)
+
+
+def test_a_workbook_names_its_sheets_and_rows(tmp_path):
+    rows = [["Survey"], [], ["at", "a", "b"], [datetime.time(6, 30), 1.5, 1], [datetime.time(18), "2.5", "#DIV/0!"]]
+    path = workbook(tmp_path / "book.xlsx", notes=[["x"], [1]], data=[*rows, [datetime.time(0), "#N/A", 2]])
+    with pytest.warns(UserWarning, match="sheet 'notes'.*'data' with --sheet"):
+        assert list(read_table(path)) == ["x"]
+    table = Table(path, sheet="data")
+    assert table.select(["at"])["at"].dt.total_seconds().tolist() == [23400, 64800, 0]
+    np.testing.assert_array_equal(table.select(["a"])["a"], [1.5, 2.5, np.nan])
+    with pytest.raises(ValueError, match="row 5, column 'b': '#DIV/0!' is not a number"):
+        table.select(["b"])
+    with pytest.raises(ValueError, match=r"no sheet 'Data'\. It has 'notes', 'data'"):
+        Table(path, sheet="Data")
+
+
+def test_parquet_keeps_its_index_and_zones(tmp_path):
+    zoned = FRAME.assign(day=FRAME["day"].dt.tz_localize("Asia/Tokyo"), ok=True)
+    zoned.set_index("day").to_parquet(tmp_path / "dated.parquet")
+    table = Table(tmp_path / "dated.parquet")
+    assert table.select(["day"])["day"].tolist() == zoned["day"].tolist()
+    assert table.kinds["ok"] == "text"
+    FRAME.rename_axis("step").to_parquet(tmp_path / "counted.parquet")
+    assert read_table(tmp_path / "counted.parquet")["step"].tolist() == [0, 1, 2]
+
+
+def test_arrays_become_columns_named_by_their_coordinates(tmp_path):
+    field = np.arange(24.0).reshape(4, 2, 3)
+    field[:, 0, 0] = np.nan
+    months = np.array(["1982-01", "1982-02", "1982-03", "1982-04"])
+    np.savez(tmp_path / "f.npz", lat=[-0.5, 0.5], lon=[7, 8, 9], t=field, month=months, X=np.ones((4, 5)), scale=2.0)
+    table = Table(tmp_path / "f.npz")
+    assert table.expand(["month", "X"]) == ["month", "X[0]", "X[1]", "X[2]", "X[3]", "X[4]"]
+    assert table.expand(["t"])[:3] == ["t[lat=-0.5 lon=8]", "t[lat=-0.5 lon=9]", "t[lat=0.5 lon=7]"]
+    np.testing.assert_array_equal(table.select(table.expand(["t"])), field.reshape(4, 6)[:, 1:])
+    assert table.kinds["month"] == "date"
+
+
+def test_arrays_that_need_pickle_or_declare_too_much_are_refused(tmp_path):
+    np.savez(tmp_path / "objects.npz", x=np.array([{}], object))
+    with pytest.raises(ValueError, match="array 'x' has type object"):
+        Table(tmp_path / "objects.npz")
+    with zipfile.ZipFile(tmp_path / "huge.npz", "w") as archive, archive.open("x.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, {"descr": "<f8", "fortran_order": False, "shape": (10**15,)})
+    with pytest.raises(ValueError, match="declares 8000000000000000 bytes"):
+        Table(tmp_path / "huge.npz")
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(
+    rows=st.lists(st.tuples(st.floats(allow_infinity=False), st.text('a ,;\t"\né', max_size=5)), max_size=4),
+    suffix=st.sampled_from(["csv", "tsv", "csv.gz", "parquet", "json"]),
+)
+def test_pandas_reads_back_exactly_what_was_written(folder, rows, suffix):
+    frame = pd.DataFrame([(0.1 + 0.2, "b"), *((x, f"t{note}t") for x, note in rows)], columns=["x, m", "note"])
+    write_frame(path := folder / f"out.{suffix}", frame)
+    if suffix == "json":
+        back = pd.DataFrame(json.loads(path.read_text("utf-8"), parse_constant=pytest.fail))
+    elif suffix == "parquet":
+        back = pd.read_parquet(path)
+    else:
+        back = pd.read_csv(path, sep="\t" if suffix == "tsv" else ",", float_precision="round_trip")
+    pd.testing.assert_frame_equal(back, frame, check_exact=True)
+
+
+def test_a_frame_is_written_with_its_named_index_and_no_formula(capsys):
+    frame = pd.DataFrame({"=a": [-1.5, np.nan], "note": ["@home", "-2"]}, pd.date_range("2024-01-31", periods=2))
+    write_frame("-", frame.rename_axis("day"))
+    assert capsys.readouterr().out == "day,'=a,note\n2024-01-31,-1.5,'@home\n2024-02-01,,-2\n"
+    write_frame("-", frame, format="json")
+    assert json.loads(capsys.readouterr().out) == [{"=a": -1.5, "note": "@home"}, {"=a": None, "note": "-2"}]
+    with pytest.raises(ValueError, match=r"end its name in \.csv"):
+        write_frame("results.xlsx", frame)
+
+
+@pytest.mark.parametrize("source", ["csv", "tsv", "xlsx", "parquet", "npz"])
+@pytest.mark.parametrize("target", ["csv", "parquet"])
+def test_gaps_are_filled_from_any_format_to_any_other(folder, source, target):
+    fill = pd.DataFrame({"Zürich": [0.0, 7.5, 0.0]})
+    write_table(folder / f"filled.{target}", Table(folder / f"data.{source}"), fill=fill, append=fill.add_suffix("_sd"))
+    expected = FRAME.fillna(7.5).assign(**{"Zürich_sd": fill["Zürich"]})
+    pd.testing.assert_frame_equal(read_table(folder / f"filled.{target}").reset_index(drop=True), expected)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from("pq"), st.sampled_from("abc")), min_size=1, max_size=12))
+def test_a_pivot_keeps_every_value_at_its_input(keys):
+    rows = pd.DataFrame(keys, columns=["x", "rock", "name"]).assign(value=np.arange(len(keys), dtype=float))
+    long = LongForm(rows[["x", "rock"]].astype({"rock": "category"}), rows["name"], rows["value"])
+    X, Y = long.pivot()
+    melted = pd.concat([X, Y], axis=1).melt(["x", "rock"], var_name="name").dropna()
+    assert sorted(melted.itertuples(index=False)) == sorted(rows.itertuples(index=False))
+    assert len(X) == rows.groupby(["x", "rock", "name"]).size().groupby(["x", "rock"]).max().sum()
+    pd.testing.assert_series_equal(long.unpivot(Y), rows["value"])
+
+
+def test_a_pivot_that_would_be_nearly_all_gaps_is_refused():
+    rows = pd.DataFrame({"x": np.arange(4000.0), "name": np.arange(4000), "value": 1.0})
+    with pytest.raises(ValueError, match="4,000 values would make a table of 16,000,000 cells"):
+        LongForm(rows[["x"]], rows["name"], rows["value"]).pivot()
