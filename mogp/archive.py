@@ -14,7 +14,8 @@ from mogp.files import FilePath, atomic_write
 
 FORMAT_VERSION = 1
 _MANIFEST = "mogp.json"
-_PLAIN_KINDS = "biufcmMU"  # Booleans, numbers, times and fixed-width text: nothing that needs pickle.
+_LARGEST_EMPTY = 10**9  # An array with an axis of length zero takes no bytes, whatever its other axes.
+_PLAIN_KINDS = "biufcmMSU"  # Booleans, numbers, times and fixed-width text: nothing that needs pickle.
 
 
 class ModelFileError(ValueError):
@@ -87,6 +88,7 @@ def _check_members_fit(archive: zipfile.ZipFile, file_size: int) -> None:
 
 
 def read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """One array of an .npz file. It is allocated only if the file holds all that it declares."""
     info = archive.getinfo(f"{name}.npy")
     with archive.open(info) as member:
         if np.lib.format.read_magic(member) != (1, 0):
@@ -97,5 +99,7 @@ def read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         declared, held = math.prod(shape) * dtype.itemsize, info.file_size - member.tell()
         if declared != held:
             raise ValueError(f"array {name!r} declares {declared} bytes and holds {held}")
+        if math.prod(filter(None, shape)) > max(held, _LARGEST_EMPTY):
+            raise ValueError(f"array {name!r} is empty, yet declares the shape {shape}")
         member.seek(0)
         return np.lib.format.read_array(member, allow_pickle=False)

@@ -1,16 +1,24 @@
-"""Reads a user's array or DataFrame as float64, and names the cell at fault when it cannot."""
+"""Reads a user's array, DataFrame or xarray object as float64, and names the cell at fault when it cannot."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy.sparse
 from pandas.api import types
 
+from mogp.categories import Categories, find_labels, indicator_names, indicators
+from mogp.fields import Field, inputs_as_pandas, is_xarray
+from mogp.tables.cells import read_text, without_gaps
+from mogp.tables.formats import plain_column
+from mogp.tables.layout import row_name
+
 _EPOCH = pd.Timestamp(0).as_unit("s")  # nanoseconds reach back only to 1677
 _LARGEST = 1e150  # squares of anything larger overflow
+_SMALLEST = 1e-140  # squares of differences between anything smaller vanish
 
 
 def listed(names: Sequence[Any]) -> str:
@@ -19,7 +27,7 @@ def listed(names: Sequence[Any]) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """A user's array, Series or DataFrame as float64 [N, C], with what is needed to point at one of its cells."""
+    """A user's table as float64 [N, C], with what is needed to point at one of its cells."""
 
     role: str  # the argument's name
     values: np.ndarray
@@ -27,9 +35,13 @@ class Table:
     index: pd.Index | None
     is_vector: bool
     is_time: list[bool]  # dates and times are held as seconds since 1970, UTC
+    is_zoned: list[bool]
+    categories: Categories = ()  # the columns that were replaced by indicators
+    grid: Field | None = None
 
     @classmethod
-    def read(cls, data: Any, role: str) -> Self:
+    def read(cls, data: Any, role: str, categories: Categories | None = ()) -> Self:
+        """`categories` are those of a fitted model. If None, the named columns that hold categories or text are."""
         if data is None or scipy.sparse.issparse(data):
             raise ValueError(f"{role} is {type(data).__name__}. Give a dense array or a DataFrame, with NaN for gaps.")
         if isinstance(data, pd.Index):
@@ -44,13 +56,29 @@ class Table:
                 raise ValueError(f"The rows of {role} differ in length. Fill the gaps with NaN.") from error
         if data.ndim not in (1, 2) or 0 in data.shape:
             raise ValueError(f"{role} has shape {data.shape}. Give one row per point, and at least one column.")
-        frame = pd.DataFrame(data, copy=False)
-        names = list(frame.columns) if labelled and (data.ndim == 2 or data.name is not None) else None
-        if names is not None and frame.columns.has_duplicates:
-            repeated = list(frame.columns[frame.columns.duplicated()])
-            raise ValueError(f"{role} has more than one column named {listed(repeated)}. Rename them.")
-        values, is_time = _as_numbers(frame, role)
-        return cls(role, values, names, frame.index if labelled else None, data.ndim == 1, is_time)
+        frame, is_vector = pd.DataFrame(data, copy=False), data.ndim == 1
+        is_named, index = labelled and (data.ndim == 2 or data.name is not None), frame.index if labelled else None
+        _check_distinct(frame.columns, role)
+        if not categories and all(dtype.kind in "fiub" for dtype in set(frame.dtypes)):
+            values, untimed = frame.to_numpy(np.float64, na_value=np.nan), [False] * frame.shape[1]
+            return cls(role, values, list(frame.columns) if is_named else None, index, is_vector, untimed, untimed)
+
+        known, found, parts, names, is_time, is_zoned = dict(categories or ()), [], [], [], [], []
+        for name, column in frame.items():
+            typed = None if name in known else _typed(column, role, categories is None and is_named)
+            if typed is None:
+                labels = known.get(name) or find_labels(column)
+                found.append((name, labels))
+                parts.append(indicators(column, labels))
+                names += indicator_names(name, labels)
+            else:
+                parts.append(_as_numbers(typed, role)[:, None])
+                names.append(name)
+            dtype = None if typed is None else typed.dtype
+            is_time += [types.is_datetime64_any_dtype(dtype)] * parts[-1].shape[1]
+            is_zoned += [isinstance(dtype, pd.DatetimeTZDtype)] * parts[-1].shape[1]
+        _check_distinct(pd.Index(names), role)
+        return cls(role, np.hstack(parts), names if is_named else None, index, is_vector, is_time, is_zoned, found)
 
     def column(self, position: int | np.integer) -> str:
         return f"{self.role} column {int(position) if self.names is None else self.names[position]!r}"
@@ -59,42 +87,73 @@ class Table:
         if invalid.any():
             row, column = np.unravel_index(np.argmax(invalid), invalid.shape)
             count = f" ({invalid.sum():,} cells in all)" if invalid.sum() > 1 else ""
-            raise ValueError(f"{self.column(column)} is {problem} in {_row(self.index, row)}{count}. {mend}")
+            raise ValueError(f"{self.column(column)} is {problem} in {row_name(self.index, row)}{count}. {mend}")
 
     def check_range(self, mend: str) -> None:
         if max(np.fmax.reduce(self.values, None), -np.fmin.reduce(self.values, None)) > _LARGEST:
             self.reject(np.isinf(self.values), "infinite", mend)
             self.reject(np.abs(self.values) > _LARGEST, f"beyond ±{_LARGEST:g}", mend)
 
+    def check_not_vanishing(self) -> None:
+        """Only for training: new rows may well be tiny throughout."""
+        for position in np.flatnonzero(~(np.abs(self.values[0]) >= _SMALLEST)):
+            largest = np.fmax.reduce(np.abs(self.values[:, position]))
+            if 0 < largest < _SMALLEST:
+                raise ValueError(
+                    f"{self.column(position)} is at most {largest:.3g} in size, and below {_SMALLEST:g} its variance "
+                    "is too small to compute with. Multiply it by a power of ten."
+                )
 
-def _row(index: pd.Index | None, position: Any) -> str:
-    return f"row {position}" if index is None else f"{'line' if index.name == 'line' else 'row'} {index[position]}"
+
+def _check_distinct(names: pd.Index, role: str) -> None:
+    if names.has_duplicates:
+        raise ValueError(
+            f"{role} has more than one column named {listed(list(names[names.duplicated()]))}. Rename them."
+        )
 
 
-def _as_numbers(frame: pd.DataFrame, role: str) -> tuple[np.ndarray, list[bool]]:
-    if all(dtype.kind in "fiub" for dtype in set(frame.dtypes)):
-        return frame.to_numpy(np.float64, na_value=np.nan), [False] * frame.shape[1]
-    values, is_time = np.empty(frame.shape), []
-    for position, (name, column) in enumerate(frame.items()):
-        if isinstance(column.dtype, pd.PeriodDtype):
-            column = column.dt.to_timestamp()
-        elif types.infer_dtype(column) in ("date", "datetime"):
-            column = pd.to_datetime(column, utc=True)
-        is_time.append(types.is_datetime64_any_dtype(column))
-        if is_time[-1]:
-            column = pd.to_datetime(column, utc=True).dt.tz_localize(None) - _EPOCH
-        if types.is_timedelta64_dtype(column):
-            column = column.dt.total_seconds()
-        numbers = pd.to_numeric(column.astype(object) if column.dtype == "category" else column, errors="coerce")
-        unreadable = (numbers.isna() & column.notna()).to_numpy() | types.is_complex_dtype(numbers)
-        if unreadable.any():
-            row = np.argmax(unreadable)
+def _typed(column: pd.Series, role: str, may_be_categorical: bool) -> pd.Series | None:
+    """The column with dates and times as such, however they were given; None if it holds categories."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        if may_be_categorical:
+            return None
+        column = column.astype(object)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.to_timestamp()
+    if not (types.is_object_dtype(column) or isinstance(column.dtype, pd.StringDtype)):
+        return column
+    held = types.infer_dtype(column)
+    if held in ("date", "datetime"):
+        return pd.to_datetime(column, utc=any(getattr(cell, "tzinfo", None) for cell in column))
+    if held not in ("string", "time"):
+        return column
+    cells = without_gaps(plain_column(pa.array(column.astype(str).to_numpy(object), pa.string(), from_pandas=True)))
+    text = read_text(cells, ".", None)
+    if text.kind in ("date", "time"):
+        if text.fault:
+            row = text.fault[0]
             raise ValueError(
-                f"{role} column {name!r} holds {column.iloc[row]!r} in {_row(frame.index, row)}, which is not a "
-                "real number. Correct the cell, or leave the column out."
+                f"{role} column {column.name!r} holds {column.iloc[row]!r} in {row_name(column.index, row)}, which "
+                "is not clearly a date. Correct it, or convert the column with pd.to_datetime and a format."
             )
-        values[:, position] = numbers.to_numpy(np.float64, na_value=np.nan)
-    return values, is_time
+        return pd.Series(text.values, column.index, name=column.name)
+    return None if text.kind == "text" and may_be_categorical else column.mask(np.asarray(cells.is_null()))
+
+
+def _as_numbers(column: pd.Series, role: str) -> np.ndarray:
+    if types.is_datetime64_any_dtype(column):
+        column = pd.to_datetime(column, utc=True).dt.tz_localize(None) - _EPOCH
+    if types.is_timedelta64_dtype(column):
+        column = column.dt.total_seconds()
+    numbers = pd.to_numeric(column, errors="coerce")
+    unreadable = (numbers.isna() & column.notna()).to_numpy() | types.is_complex_dtype(numbers)
+    for row in np.flatnonzero(unreadable)[:1]:
+        hint = ' For categories, fit on a DataFrame column of dtype "category".' * (role == "X")
+        raise ValueError(
+            f"{role} column {column.name!r} holds {column.iloc[row]!r} in {row_name(column.index, row)}, which is not "
+            f"a real number. Correct the cell, or leave the column out.{hint}"
+        )
+    return numbers.to_numpy(np.float64, na_value=np.nan)
 
 
 def as_dates(seconds: np.ndarray) -> np.ndarray:
@@ -102,8 +161,8 @@ def as_dates(seconds: np.ndarray) -> np.ndarray:
     return np.round(seconds * 1e6).astype("datetime64[us]")
 
 
-def read_inputs(X: Any) -> Table:
-    table = Table.read(X, "X")
+def read_inputs(X: Any, categories: Categories | None = None) -> Table:
+    table = Table.read(inputs_as_pandas(X) if is_xarray(X) else X, "X", categories)
     mend = "Inputs must be finite: correct the cell, or drop the row."
     table.reject(np.isnan(table.values), "NaN", mend)
     table.check_range(mend)
@@ -116,8 +175,12 @@ def _is_reordering(index: pd.Index | None, other: pd.Index | None) -> bool:
     return index.is_unique and other.is_unique and bool(index.isin(other).all())
 
 
-def read_outputs(Y: Any, role: str, inputs: Table) -> Table:
-    table = Table.read(Y, role)
+def read_outputs(Y: Any, role: str, inputs: Table, fitted: Field | None = None) -> Table:
+    grid = None
+    if is_xarray(Y):
+        index = pd.RangeIndex(len(inputs.values)) if inputs.index is None else inputs.index
+        grid, Y = Field.read(Y, role, index, fitted)
+    table = replace(Table.read(Y, role), grid=grid)
     if len(table.values) != len(inputs.values):
         raise ValueError(
             f"X has {len(inputs.values):,} rows and {role} has {len(table.values):,}. Give one row of each per point."

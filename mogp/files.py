@@ -39,5 +39,10 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)
+    except OSError as error:
+        if error.errno is None or error.filename not in (None, str(temporary)):
+            raise
+        reason = f"{error.strerror}, so it was not written. Any earlier file is unchanged"
+        raise OSError(error.errno, reason, os.fspath(path)) from error
     finally:
         temporary.unlink(missing_ok=True)

@@ -1,54 +1,97 @@
 """The columns that a model was fitted on: checks tables against them, and puts their labels back on results."""
 
+import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from mogp.categories import Categories, indicator_names
 from mogp.checked_table import Table, as_dates, listed, read_inputs, read_outputs
+from mogp.fields import Field, inputs_as_pandas, is_xarray
 
 
 @dataclass(frozen=True)
 class Schema:
+    """Inputs are listed as the kernels see them, with a column for each category. `given_names` are the user's."""
+
     input_names: list[Any] | None
     output_names: list[Any] | None
     time_inputs: list[bool]
     num_outputs: int
     is_vector: bool  # Y had one dimension, so results do
+    zoned_inputs: list[bool] | None = None  # None in older files
+    categories: Categories = ()
+    grid: dict[str, Any] | None = None  # the parts of a Field, if Y was one
+
+    def __post_init__(self) -> None:
+        """A damaged model file must not get as far as a prediction."""
+        count = len(self.time_inputs)
+        lengths = (self.input_names, count), (self.zoned_inputs, count), (self.output_names, self.num_outputs)
+        if any(values is not None and len(values) != length for values, length in lengths):
+            raise ValueError("its lists of columns differ in length")
 
     @classmethod
     def of(cls, X: Table, Y: Table) -> Self:
-        return cls(X.names, Y.names, X.is_time, Y.values.shape[1], Y.is_vector)
+        X.check_not_vanishing()
+        Y.check_not_vanishing()
+        grid = asdict(Y.grid) if Y.grid else None
+        return cls(X.names, Y.names, X.is_time, Y.values.shape[1], Y.is_vector, X.is_zoned, X.categories, grid)
+
+    @property
+    def given_names(self) -> list[Any] | None:
+        """The names of the columns that X had."""
+        sources = {own: name for name, labels in self.categories for own in indicator_names(name, labels)}
+        return self.input_names and list(dict.fromkeys(sources.get(name, name) for name in self.input_names))
+
+    @property
+    def _field(self) -> Field | None:
+        return Field(**self.grid) if self.grid else None
 
     def inputs(self, X: Any) -> Table:
         """X with its columns in the fitted order. Other columns of a DataFrame are ignored."""
-        if self.input_names is not None and isinstance(X, pd.DataFrame):
-            _require(self.input_names, X.columns, "X")
-            X = X[self.input_names]
-        table = read_inputs(X)
-        if table.values.shape[1] != len(self.time_inputs):
-            hint = " Give a single point as [[x1, x2, ...]]." if table.is_vector else " Give the same columns."
-            raise ValueError(
-                f"X has {table.values.shape[1]} columns, but the model was fitted on {len(self.time_inputs)}.{hint}"
-            )
+        names, wants_field = self.given_names, is_xarray(X) and self.grid is not None
+        X = inputs_as_pandas(X) if is_xarray(X) else X
+        if names is not None and isinstance(X, pd.DataFrame):
+            _require(names, X.columns, "X")
+            X = X[names]
+        elif names is not None and self.categories:
+            X = pd.DataFrame(X)
+            _check_width(X.shape[1], len(names), X.shape[1] == 1)
+            X = X.set_axis(names, axis=1)
+        table = read_inputs(X, self.categories)
+        _check_width(table.values.shape[1], len(self.time_inputs), table.is_vector)
         for position in np.flatnonzero(np.not_equal(table.is_time, self.time_inputs)):
             kind = "dates" if self.time_inputs[position] else "numbers"
             raise ValueError(f"{table.column(position)} held {kind} when the model was fitted. Give {kind} again.")
+        for position in np.flatnonzero(np.not_equal(table.is_zoned, self.zoned_inputs or table.is_zoned)):
+            now, then = ("a", "none") if table.is_zoned[position] else ("no", "one")
+            message = f"{table.column(position)} has {now} time zone, but had {then} when the model was fitted."
+            warnings.warn(f"{message} Times without a zone are taken as UTC.", stacklevel=2)
+        if wants_field and self.grid and table.index is not None:
+            return replace(table, index=table.index.rename(self.grid["rows"]))
         return table
 
     def as_given(self, X: np.ndarray) -> Any:
         """Checked inputs, in a form that `inputs` accepts again."""
-        if not any(self.time_inputs):
+        if not any(self.time_inputs) and not self.categories:
             return X
-        columns = [as_dates(x) if is_time else x for x, is_time in zip(X.T, self.time_inputs, strict=True)]
-        return pd.DataFrame(dict(zip(self.input_names or range(X.shape[1]), columns, strict=True)))
+        columns = dict(zip(self.input_names or range(X.shape[1]), X.T, strict=True))
+        for position, name in enumerate(columns):
+            if self.time_inputs[position]:
+                zone = "UTC" if self.zoned_inputs and self.zoned_inputs[position] else None
+                columns[name] = pd.DatetimeIndex(as_dates(columns[name]), tz=zone)
+        for name, labels in self.categories:
+            codes = np.argmax([columns[own] for own in indicator_names(name, labels)], 0)
+            columns[name] = pd.Categorical.from_codes(codes, labels)
+        return pd.DataFrame({name: columns[name] for name in self.given_names or columns})
 
     def outputs(self, Y: Any, role: str, inputs: Table) -> np.ndarray:
         """Y [N, P] with its columns in the fitted order. Labelled columns may be any subset; the rest are NaN."""
-        table = read_outputs(Y, role, inputs)
+        table = read_outputs(Y, role, inputs, self._field)
         if self.output_names is None or table.names is None:
             if table.values.shape[1] != self.num_outputs:
                 raise ValueError(
@@ -102,6 +145,8 @@ class Schema:
 
     def label(self, values: np.ndarray, index: pd.Index | None) -> Any:
         """Values [N, P] in the form that Y had, labelled if either the new X or the training Y was."""
+        if (grid := self._field) and index is not None and index.name == grid.rows:
+            return grid.wrap(values, index)
         if self.output_names is None and index is None:
             return values[:, 0] if self.is_vector else values
         if self.is_vector:
@@ -109,6 +154,12 @@ class Schema:
         return pd.DataFrame(
             values, index, None if self.output_names is None else pd.Index(self.output_names), copy=False
         )
+
+
+def _check_width(given: int, fitted: int, is_vector: bool) -> None:
+    if given != fitted:
+        hint = "Give a single point as [[x1, x2, ...]]." if is_vector else "Give the same columns."
+        raise ValueError(f"X has {given} columns, but the model was fitted on {fitted}. {hint}")
 
 
 def _require(names: Sequence[Any], columns: pd.Index, role: str) -> None:

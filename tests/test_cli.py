@@ -1,4 +1,5 @@
 import io
+import json
 import subprocess
 import sys
 import warnings
@@ -11,8 +12,9 @@ from hypothesis import strategies as st
 
 import mogp
 from mogp.cli import main
-from mogp.cli.columns import split_names
+from mogp.cli.columns import split_names, training_data
 from mogp.cli.console import plain_messages
+from mogp.tables import Table
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +70,7 @@ def parse(text):
         ("fit absent.csv --inputs x --out m", "absent.csv: No such file"),
         ("fit data.csv --out m", "--inputs"),
         ("fit data.csv --inputs z --out m", "no column 'z'"),
-        ("fit data.csv --inputs note --out m", "'dry' is not a number"),
+        ("fit data.csv --inputs x --outputs note --out m", "'dry' is not a number"),
         ("fit data.csv --inputs x --outputs x --out m", "Keep it in one"),
         ("fit data.csv --inputs x --exclude a,b --out m", "no number column left"),
         ("fit data.csv --inputs x --out absent/m", "does not exist"),
@@ -76,6 +78,10 @@ def parse(text):
         ("fit data.csv --inputs x --log-outputs x --out m", "not an output"),
         ("fit stray.csv --inputs x --out m", "line 3, column 'a'"),
         ("impute data.csv --inputs x --out data.csv", "also an input"),
+        ("impute data.csv --inputs x --out filled.xlsx", "end its name in .csv"),
+        ("impute data.csv --inputs x --categorical a", "Add it to --inputs"),
+        ("impute data.csv --inputs x --sheet one", "not a workbook"),
+        ("impute data.csv --inputs b", "'b' is NaN in line 6"),
         ("predict data.csv new.csv", "not a mogp model"),
     ],
 )
@@ -150,6 +156,11 @@ def test_help_and_mistakes_answer_without_tensorflow(folder, fit_process):
         "predict absent.mogp new.csv",
         "predict fit.mogp no-x.csv",
         "impute new.csv --fitted fit.mogp",
+        "impute data.csv --inputs x --long note,absent",
+        "predict fit.mogp stray.csv --condition",
+        "predict data.csv new.csv",
+        "compare data.csv --inputs x --models kriging",
+        "compare data.csv --inputs x --groups absent",
     ]
     (folder / "no-x.csv").write_text("z\n1\n")
     script = f"""
@@ -214,3 +225,70 @@ def test_a_model_fitted_on_arrays_needs_its_columns_named(run, folder):
 def test_demo_prints_scores_and_draws(run, folder):
     assert "SMSE" in run("demo --outputs 8 --figure demo.png").out
     assert (folder / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture(scope="module")
+def long_rows(folder):
+    wide = pd.read_csv(folder / "data.csv")
+    rows = wide.melt("x", ["a", "b"], "metal", "ppm").sort_values("x", kind="stable", ignore_index=True)
+    rows.to_csv(folder / "long.csv", index=False)
+    return rows
+
+
+def test_a_long_table_is_filled_as_the_wide_one_is(run, model, long_rows):
+    for flags in ("--fitted fit.mogp", "--inputs x --model independent"):
+        wide = parse(run(f"impute data.csv {flags} --intervals").out)
+        out, err = run(f"impute long.csv {flags} --long metal,ppm --intervals")
+        long = parse(out)
+        assert list(long) == ["x", "metal", "ppm", "ppm_sd", "ppm_lower", "ppm_upper"]
+        np.testing.assert_allclose(long["ppm"], wide[["a", "b"]].to_numpy().ravel())
+        np.testing.assert_allclose(long["ppm_sd"], wide[["a_sd", "b_sd"]].to_numpy().ravel())
+        assert "Filled 2 of 60 cells" in err
+
+
+def test_a_long_table_asks_for_one_prediction_in_each_row(run, folder, model):
+    (folder / "ask.csv").write_text("metal,x,ppm\nb,1.5,\na,4,\na,1.5,1.1\n")
+    X, observed = pd.DataFrame({"x": [1.5, 4]}), pd.DataFrame({"a": [1.1, np.nan]})
+    for flags, given_outputs in (("", None), ("--condition", observed)):
+        mean = model.predict_distribution(X, observed=given_outputs).mean
+        result = parse(run(f"predict fit.mogp ask.csv --long metal,ppm {flags}").out)
+        np.testing.assert_allclose(result["ppm_mean"], [mean["b"][0], mean["a"][1], mean["a"][0]])
+    (folder / "ask.csv").write_text("metal,x\nc,1.5\n")
+    assert "holds 'c', which the model has no output" in run("predict fit.mogp ask.csv --long metal,ppm", 1).err
+
+
+def test_a_long_table_read_as_a_wide_one_gets_a_warning(folder, long_rows):
+    with pytest.warns(UserWarning, match="add --long metal,ppm"):
+        training_data(Table(folder / "long.csv"), "x")
+
+
+def test_a_pivot_keeps_groups_apart(folder):
+    (folder / "plots.csv").write_text("plot,x,metal,ppm\np,1,a,1\nq,1,a,2\nq,1,b,3\n")
+    data = training_data(Table(folder / "plots.csv"), "x", long="metal,ppm", groups="plot")
+    np.testing.assert_array_equal(data.Y, [[1, np.nan], [2, 3]])
+
+
+def test_categories_and_dates_go_from_a_workbook_to_json(run, folder):
+    days, use = pd.date_range("2024-01-01", periods=12), [1, 2, 4] * 4
+    X = pd.DataFrame({"day": days, "use": pd.Categorical(use), "rock": ["clay", "NA"] * 6})
+    Y = pd.DataFrame({"a": np.sin(np.arange(12) / 3).round(3) + use})
+    pd.concat([X, Y], axis=1).to_excel(folder / "book.xlsx", sheet_name="soil", index=False)
+    flags = "--sheet soil --inputs day,use,rock --categorical use --model independent"
+    assert "Categories of 'use': '1', '2', '4'" in run(f"fit book.xlsx {flags} --out soil.mogp").err
+    (folder / "ask.csv").write_text("rock;use;day\nNA;4;6 Jan 2024\n")
+    (row,) = json.loads(run("predict soil.mogp ask.csv --format json").out)
+    assert (row["rock"], row["use"], row["day"]) == ("NA", 4, "2024-01-06")
+    assert row["a_mean"] == pytest.approx(mogp.IndependentGP().fit(X, Y).predict(X)["a"][5], 1e-6)
+    (folder / "ask.csv").write_text("rock;use;day\nNA;3;6 Jan 2024\n")
+    assert "holds '3' in line 2, a category" in run("predict soil.mogp ask.csv", code=1).err
+
+
+def test_a_field_goes_from_npz_to_parquet(run, folder):
+    months, field = np.arange("2020-01", "2021-01", dtype="M8[M]"), np.sin(np.arange(12)[:, None] / 3 + np.arange(4))
+    field[:, 2] = np.nan
+    np.savez(folder / "sea.npz", sst=field, lon=[150.5, 151.5, 152.5, 153.5], month=months.astype(str))
+    assert (
+        "Skipped (empty): 'sst[lon=152.5]'" in run("fit sea.npz --inputs month --model independent --out sea.mogp").err
+    )
+    run("predict sea.mogp sea.npz --out sea.parquet")
+    np.testing.assert_allclose(pd.read_parquet(folder / "sea.parquet")["sst[lon=153.5]_mean"], field[:, 3], atol=0.05)

@@ -1,5 +1,6 @@
 import csv
 import io
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,7 @@ def saved(tmp_path_factory):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
+        CLEAN.replace(",1250.5", ', "1,250.5"'),
         CLEAN.replace("\n", "\n\n,,,\n"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("ü", "u\u0308"),
@@ -75,6 +77,7 @@ def test_other_spellings_give_the_clean_result(saved, text):
         ('x,a\n1,"1,234"\n', "--decimal"),
         ("x;a\n1,5;1.234\n2.5;3\n", "--decimal"),
         ("x,a\n1,2\n\n2,<0.5\n3,4\n", r"line 4, column 'a': '<0\.5' is not a number"),
+        ("x,a\n,mg/kg\n1,2\n3,4\n", "line 2 holds no numbers, and looks like units"),
         ("x,a,a\n1,2,3\n", "2 columns 'a'"),
         ("x,a,b\n1,2,3\n1,2\n4,5,6\n", "line 3 has 2 cells"),
         ("x,a,b\n1,2,3\n1,2,5,\n4,5,6\n", "line 3 has 4 cells"),
@@ -95,6 +98,30 @@ def test_doubt_is_an_error_with_its_place_and_mend(saved, text, message):
 @pytest.mark.parametrize("spelling", ["%Y-%m-%dT02:00:00+02:00", "%d/%m/%Y 3:30 AM +0330", "%d %b %Y 00:00 UTC"])
 def test_times_with_a_zone_become_utc(saved, spelling):
     assert read_table(saved(with_dates(spelling)))["day"].tolist() == EXPECTED["day"].dt.tz_localize("UTC").tolist()
+
+
+@pytest.mark.parametrize("days", [("45296", "45304", "45323"), ("20240105", "20240113", "20240201")])
+def test_dates_written_as_numbers_are_read_with_a_warning(saved, days):
+    table = Table(saved("Sample date,count\n" + "".join(f"{day},{day}\n" for day in days)))
+    assert table.kinds == {"Sample date": "date", "count": "number"}
+    with pytest.warns(UserWarning, match=f"{days[0]} is read as the date 2024-01-05"):
+        assert table.to_frame()["Sample date"].tolist() == EXPECTED["day"].tolist()
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(
+    moments=st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)), max_size=4),
+    spelling=st.sampled_from(["%Y-%m-%dT%H:%M:%S.%f", "%d.%m.%Y %H:%M:%S.%f", "%m/%d/%y %I:%M:%S.%f %p"]),
+)
+def test_any_moment_is_read_exactly(saved, moments, spelling):
+    moments = [datetime(2024, 1, 31), *moments]
+    frame = read_table(saved("when,x\n" + "".join(f"{moment:{spelling}},1\n" for moment in moments)))
+    assert frame["when"].tolist() == moments
+
+
+def test_a_column_that_counts_the_rows_is_no_output(saved):
+    table = Table(saved("sample,a\n" + "".join(f"{row + 1},{row % 4}\n" for row in range(12))))
+    assert table.kinds == {"sample": "counter", "a": "number"}
 
 
 def test_options_settle_doubt(saved):

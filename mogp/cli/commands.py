@@ -1,23 +1,20 @@
 """The commands. Each checks its files and columns before TensorFlow is imported, which takes seconds."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
-import pandas as pd
 import typer
 
 import mogp
-from mogp.archive import read_header
 from mogp.cli import columns, options
 from mogp.cli.console import import_tensorflow_quietly, say
 from mogp.cli.recipe import Recipe
+from mogp.cli.saved import SavedModel
 from mogp.files import atomic_write, check_writable
 from mogp.tables import Table, write_table
-from mogp.tables.writing import STANDARD_OUTPUT
+from mogp.tables.writing import STANDARD_OUTPUT, check_destination
 
 app = typer.Typer(
     help="Multi-output Gaussian processes: fit tables, predict, and fill gaps.",
@@ -67,6 +64,8 @@ def fit(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     exclude: options.Exclude = None,
+    categorical: options.Categorical = None,
+    long: options.Long = None,
     model: options.Model = None,
     inference: options.Inference = None,
     latents: options.Latents = None,
@@ -76,6 +75,7 @@ def fit(
     published: options.Published = False,
     log_dir: options.LogDir = None,
     validation: options.Validation = None,
+    sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
@@ -85,12 +85,11 @@ def fit(
     if str(out) == STANDARD_OUTPUT:
         raise typer.BadParameter("A model goes to a file, such as fit.mogp.", param_hint="--out")
     recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference)
-    _check_out(str(out), data, validation)
-    read = _reader(decimal, day_first, encoding)
-    table = read(data)
-    X, Y = columns.training_frames(table, inputs, outputs, exclude)
-    held_out = read(validation) if validation else None
-    estimator = _fit_model(table, X, Y, recipe, log_dir, held_out, quiet)
+    check_writable(out, filter(None, [data, validation]))
+    read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding)
+    training = columns.training_data(read(data, sheet=sheet), inputs, outputs, exclude, categorical, long)
+    held_out = columns.held_out_data(read(validation), training, long) if validation else None
+    estimator = _fit_model(training, recipe, log_dir, held_out, quiet)
     estimator.save(out)
     print(estimator.summary())
 
@@ -100,44 +99,47 @@ def predict(
     fitted: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `mogp fit` or `model.save`.")],
     data: options.TablePath,
     out: options.TableOut = STANDARD_OUTPUT,
+    out_format: options.OutFormat = None,
     level: options.Level = 0.95,
     condition: Annotated[bool, typer.Option("--condition", help="Use the outputs that each row already has.")] = False,
     noise: Annotated[bool, typer.Option(help="Predict new observations, or the signal alone.")] = True,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
+    long: options.Long = None,
+    sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
 ) -> None:
     """Predict every output at a table's inputs: mean, standard deviation and interval."""
-    _check_out(out, fitted, data)
-    table = _reader(decimal, day_first, encoding)(data)
-    model, X = _load_model(fitted, table, inputs)
-    if model.output_names_ is None and not outputs and not condition:
-        names, present = [f"y{number}" for number in range(model.n_outputs_)], {}
-    else:
-        names = columns.model_columns(model.output_names_, model.n_outputs_, outputs, "--outputs")
-        present = table.match(names)
-    observed = None
-    if condition:
-        if not present:
-            raise ValueError(f"{data} has none of the model's outputs to condition on. Add some, or omit --condition.")
-        seen = columns.select_outputs(table, list(present)).reindex(columns=names)
-        observed = columns.as_fitted(seen, model.output_names_)
-    prediction = model.predict_distribution(X, observed=observed, noise=noise)
-    write_table(out, table, drop=present.values(), append=columns.result_columns(prediction, names, level))
+    check_destination(out, out_format, [fitted, data])
+    saved = SavedModel(fitted)
+    table = Table(data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
+    X = saved.inputs(table, inputs)
+    is_unnamed = saved.schema.output_names is None and not (outputs or condition or long)
+    names = [f"y{number}" for number in range(saved.schema.num_outputs)] if is_unnamed else saved.output_names(outputs)
+    present = {} if is_unnamed else table.match(columns.split_names(long)[1:] or names)
+    if condition and not present:
+        raise ValueError(f"{data} has none of the model's outputs to condition on. Add some, or omit --condition.")
+    new = columns.matching_data(table, X, names, long, read=present if condition else ())
+    observed = saved.as_outputs(new.Y) if condition else None
+    prediction = saved.load().predict_distribution(saved.as_inputs(new.X), observed=observed, noise=noise)
+    write_table(out, table, drop=present.values(), append=new.results(prediction, names, level), format=out_format)
 
 
 @app.command()
 def impute(
     data: options.TablePath,
     out: options.TableOut = STANDARD_OUTPUT,
+    out_format: options.OutFormat = None,
     fitted: Annotated[Path | None, typer.Option(metavar="MODEL", help="Use this model instead of fitting.")] = None,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add sd, lower and upper columns.")] = False,
     level: options.Level = 0.95,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     exclude: options.Exclude = None,
+    categorical: options.Categorical = None,
+    long: options.Long = None,
     model: options.Model = None,
     inference: options.Inference = None,
     latents: options.Latents = None,
@@ -147,6 +149,7 @@ def impute(
     published: options.Published = False,
     log_dir: options.LogDir = None,
     validation: options.Validation = None,
+    sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
@@ -154,69 +157,39 @@ def impute(
 ) -> None:
     """Fill the gaps in a table's outputs, and leave every other cell as it is."""
     recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference)
-    if fitted and (recipe != Recipe() or exclude or log_dir or validation):
+    if fitted and (recipe != Recipe() or exclude or categorical or log_dir or validation):
         raise typer.BadParameter(
-            "Omit --exclude and the model options, which are for a new fit.", param_hint="--fitted"
+            "Omit --exclude, --categorical and the model options, which are for a new fit.", param_hint="--fitted"
         )
-    _check_out(out, data, fitted, validation)
-    read = _reader(decimal, day_first, encoding)
-    table = read(data)
+    check_destination(out, out_format, filter(None, [data, fitted, validation]))
+    read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding)
+    table = read(data, sheet=sheet)
     if fitted:
-        estimator, X = _load_model(fitted, table, inputs, needs_outputs=True)
-        names = columns.model_columns(estimator.output_names_, estimator.n_outputs_, outputs, "--outputs")
-        Y = columns.select_outputs(table, names)
+        saved = SavedModel(fitted)
+        given = columns.matching_data(table, saved.inputs(table, inputs), saved.output_names(outputs), long)
+        prediction = saved.load().impute(saved.as_inputs(given.X), saved.as_outputs(given.Y))
     else:
-        X, Y = columns.training_frames(table, inputs, outputs, exclude)
-        estimator = _fit_model(table, X, Y, recipe, log_dir, read(validation) if validation else None, quiet)
-    prediction = estimator.impute(X, columns.as_fitted(Y, estimator.output_names_))
-    filled = pd.DataFrame(np.asarray(prediction.mean), columns=Y.columns)
-    spread = columns.result_columns(prediction, list(Y), level, with_mean=False) if intervals else None
-    write_table(out, table, fill=filled, append=spread)
+        given = columns.training_data(table, inputs, outputs, exclude, categorical, long)
+        held_out = columns.held_out_data(read(validation), given, long) if validation else None
+        prediction = _fit_model(given, recipe, log_dir, held_out, quiet).impute(given.X, given.Y)
+    names = list(given.Y)
+    before, filled = given.by_row(given.Y, names), given.by_row(prediction.mean, names)
+    spread = given.results(prediction, names, level, with_mean=False) if intervals else None
+    write_table(out, table, fill=filled, append=spread, format=out_format)
     if not quiet:
-        say(f"Filled {Y.isna().to_numpy().sum():,} of {Y.size:,} cells.")
-
-
-def _reader(decimal: str | None, day_first: bool | None, encoding: str | None) -> Callable[[Path], Table]:
-    """Omitted options are left to the library's defaults."""
-    values: dict[str, Any] = {"decimal": decimal, "day_first": day_first, "encoding": encoding}
-    return partial(Table, **{name: value for name, value in values.items() if value is not None})
-
-
-def _check_out(out: str, *inputs: Path | None) -> None:
-    if out != STANDARD_OUTPUT:
-        check_writable(out, inputs=filter(None, inputs))
+        count, gaps = filled.notna().sum(axis=None), (before.isna() & filled.notna()).sum(axis=None)
+        say(f"Filled {gaps:,} of {count:,} cells.")
 
 
 def _fit_model(
-    table: Table,
-    X: pd.DataFrame,
-    Y: pd.DataFrame,
-    recipe: Recipe,
-    log_dir: Path | None,
-    held_out: Table | None,
-    quiet: bool,
+    training: columns.Data, recipe: Recipe, log_dir: Path | None, held_out: columns.Data | None, quiet: bool
 ) -> Any:
-    settings = recipe.settings(table, Y)
-    validation = (held_out.select(list(X)), columns.select_outputs(held_out, list(Y))) if held_out else None
+    settings = recipe.settings(training)
     if not quiet:
-        for line in columns.describe_roles(table, X, Y):
+        for line in training.describe():
             say(line)
     import_tensorflow_quietly()
     from mogp.models import MODELS
 
     model = MODELS[recipe.model or "gprn"](**settings, progress=False if quiet else None)
-    model.fit(X, Y, log_dir=log_dir, validation=validation)
-    return model
-
-
-def _load_model(path: Path, table: Table, inputs: str | None, needs_outputs: bool = False) -> tuple[Any, Any]:
-    """The model saved at `path`, and its inputs taken from `table`."""
-    header = read_header(path)
-    # Only for a quick answer: a missing or faulty column is reported before TensorFlow is imported.
-    table.select([str(name) for name in header.get("input_names") or columns.split_names(inputs)])
-    if needs_outputs:
-        table.find([str(name) for name in header.get("output_names") or ()])
-    import_tensorflow_quietly()
-    model = mogp.load(path)
-    names = columns.model_columns(model.input_names_, model.n_features_in_, inputs, "--inputs")
-    return model, columns.as_fitted(table.select(names), model.input_names_)
+    return model.fit(training.X, training.Y, log_dir=log_dir, validation=held_out and (held_out.X, held_out.Y))

@@ -1,19 +1,19 @@
 """The `compare` command."""
 
-from typing import Annotated, Any
+from typing import Annotated, get_args
 
+import numpy as np
 import pandas as pd
 import typer
 
 import mogp
 from mogp.cli import columns, options
 from mogp.cli.console import import_tensorflow_quietly, say
-from mogp.files import atomic_write, check_writable
 from mogp.folds import SCHEMES
-from mogp.tables import Table
+from mogp.tables import Table, write_frame
+from mogp.tables.layout import row_name
 from mogp.tables.numbers import MISSING
-from mogp.tables.reading import DEFAULT_ENCODING
-from mogp.tables.writing import STANDARD_OUTPUT
+from mogp.tables.writing import STANDARD_OUTPUT, check_destination
 
 _FOLDS = "Folds"
 
@@ -23,6 +23,8 @@ def compare(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     exclude: options.Exclude = None,
+    categorical: options.Categorical = None,
+    long: options.Long = None,
     models: Annotated[str, typer.Option(metavar="NAMES", help="The models to compare.")] = "gprn,independent,slfm,lmc",
     folds: Annotated[
         str | None,
@@ -36,8 +38,12 @@ def compare(
     groups: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Hold out its groups whole.", rich_help_panel=_FOLDS)
     ] = None,
-    out: Annotated[str | None, typer.Option(metavar="FILE", help="Also write CSV here; - for CSV alone.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write the scores here; - for them alone.")
+    ] = None,
+    out_format: options.OutFormat = None,
     seed: options.Seed = None,
+    sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
@@ -49,40 +55,42 @@ def compare(
         raise typer.BadParameter(f"Give one of {', '.join(SCHEMES)}.", param_hint="--folds")
     if bool(groups) != (folds == "grouped"):
         raise typer.BadParameter("Grouped folds need it, and no other kind uses it.", param_hint="--groups")
-    if out not in (None, STANDARD_OUTPUT):
-        check_writable(str(out), inputs=[data])
-    table = Table(data, decimal=decimal, day_first=day_first, encoding=encoding or DEFAULT_ENCODING)
-    X, Y = columns.training_frames(table, inputs, outputs, exclude)
-    labels = None
-    if groups:
-        (name,) = table.find([groups])
-        labels, Y = _group_labels(table, name), Y.drop(columns=name, errors="ignore")
+    out = out or (STANDARD_OUTPUT if out_format else None)
+    if out:
+        check_destination(out, out_format, [data])
+    names = _model_names(models)
+    table = Table(data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
+    groups = groups and table.find([groups])[0]
+    labels = _group_labels(table, groups) if groups else None
+    given = columns.training_data(table, inputs, outputs, exclude, categorical, long, groups)
     if not quiet:
-        for line in columns.describe_roles(table, X, Y):
+        for line in given.describe():
             say(line)
     import_tensorflow_quietly()
-    estimators = _estimators(columns.split_names(models), seed=seed or 0, progress=False if quiet else None)
-    scores = mogp.compare(estimators, X, Y, folds, num_folds, labels, seed or 0)
-    print(scores.to_csv(lineterminator="\n").rstrip() if out == STANDARD_OUTPUT else _readable(scores))
-    if out not in (None, STANDARD_OUTPUT):
-        with atomic_write(str(out)) as file:
-            scores.to_csv(file, lineterminator="\n")
+    from mogp.models import MODELS
+
+    estimators = {name: MODELS[name.lower()](seed=seed or 0, progress=False if quiet else None) for name in names}
+    labels = None if labels is None else labels.loc[given.X.index]
+    scores = mogp.compare(estimators, given.X, given.Y, folds, num_folds, labels, seed or 0)
+    if out != STANDARD_OUTPUT:
+        print(_readable(scores))
+    if out:
+        write_frame(out, scores, format=out_format)
 
 
-def _group_labels(table: Table, name: str) -> list[str]:
-    labels = list(table.categories(name).add_categories("").fillna(""))
-    for line, label in zip(table.index, labels, strict=True):
-        if label in MISSING:
-            raise ValueError(f"Column {name!r} of {table.path} is empty in line {line}. Give every row a group.")
+def _group_labels(table: Table, name: str) -> pd.Series:
+    labels = pd.Series(table.categories(name), table.index)
+    for row in np.flatnonzero(labels.isna() | labels.isin(MISSING))[:1]:
+        place = row_name(table.index, row)
+        raise ValueError(f"Column {name!r} of {table.path} is empty in {place}. Give every row a group.")
     return labels
 
 
-def _estimators(names: list[str], **settings: Any) -> dict[str, Any]:
-    from mogp.models import MODELS  # It imports TensorFlow.
-
-    if not names or any(name.lower() not in MODELS for name in names):
-        raise typer.BadParameter(f"Choose among {', '.join(MODELS)}.", param_hint="--models")
-    return {name: MODELS[name.lower()](**settings) for name in names}
+def _model_names(option: str) -> list[str]:
+    names, known = columns.split_names(option), get_args(options.ModelName)
+    if not names or any(name.lower() not in known for name in names):
+        raise typer.BadParameter(f"Choose among {', '.join(known)}.", param_hint="--models")
+    return names
 
 
 def _readable(scores: pd.DataFrame) -> str:

@@ -7,6 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 
@@ -18,8 +19,10 @@ def say(message: object) -> None:
 def plain_messages() -> Iterator[None]:
     """Show warnings and the library's own errors without a traceback. Any other error is a bug, and keeps it."""
 
+    say_once = cache(say)
+
     def show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-        say(f"Warning: {message}")
+        say_once(f"Warning: {message}")
 
     with warnings.catch_warnings():
         warnings.showwarning = show_warning

@@ -5,6 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Option
 
+from mogp.cli.columns import split_names
+from mogp.tables.writing import Format
+
 _COLUMNS, _MODEL, _FORMAT = "Columns", "Model", "Table format"
 
 
@@ -20,8 +23,17 @@ def _check_latents(latents: str | None) -> str | None:
     return latents
 
 
-TablePath = Annotated[Path, Argument(metavar="TABLE", help="A CSV or TSV file with a row of column names.")]
-TableOut = Annotated[str, Option(metavar="FILE", help="The table to write, or - for standard output.")]
+def _check_long(long: str | None) -> str | None:
+    if long is not None and len(split_names(long)) != 2:
+        raise BadParameter("Name two columns: that of the outputs' names, then that of the values.")
+    return long
+
+
+TablePath = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet or .npz file.")]
+TableOut = Annotated[
+    str, Option(metavar="FILE", help="The .csv, .tsv, .parquet or .json file to write, or - for standard output.")
+]
+OutFormat = Annotated[Format | None, Option("--format", help="The format to write, whatever the file's name.")]
 Level = Annotated[float, Option(callback=_check_level, help="The probability that each interval holds.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show only results, warnings and errors.")]
 
@@ -33,9 +45,22 @@ Outputs = Annotated[
     ),
 ]
 Exclude = Annotated[str | None, Option(metavar="NAMES", help="Columns not to model.", rich_help_panel=_COLUMNS)]
+Categorical = Annotated[
+    str | None, Option(metavar="NAMES", help="Inputs whose numbers are codes for categories.", rich_help_panel=_COLUMNS)
+]
+Long = Annotated[
+    str | None,
+    Option(
+        metavar="NAME,VALUE",
+        callback=_check_long,
+        help="For a table with one value in each row: the columns of the output's name and of its value.",
+        rich_help_panel=_COLUMNS,
+    ),
+]
 
+ModelName = Literal["gprn", "independent", "slfm", "lmc", "cmogp"]
 Model = Annotated[
-    Literal["gprn", "independent", "slfm", "lmc", "cmogp"] | None,
+    ModelName | None,
     Option(help="The model to fit. Default: gprn.", rich_help_panel=_MODEL),
 ]
 Inference = Annotated[
@@ -62,6 +87,9 @@ Validation = Annotated[
     Path | None, Option(metavar="FILE", help="A held-out table to score while fitting.", rich_help_panel=_MODEL)
 ]
 
+Sheet = Annotated[
+    str | None, Option(metavar="NAME", help="A workbook's sheet, if not the first.", rich_help_panel=_FORMAT)
+]
 Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,", rich_help_panel=_FORMAT)]
 DayFirst = Annotated[
     bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.", rich_help_panel=_FORMAT)

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
 from typer import BadParameter
 
-from mogp.cli.columns import split_names
-from mogp.tables import Table
-from mogp.tables.reading import list_names
+from mogp.cli.columns import Data, split_names
+from mogp.tables.layout import list_names
 
 _PUBLISHED = {"mean_process": False, "weight_offset": False, "noise": "shared"}
 
@@ -32,8 +30,9 @@ class Recipe:
         if self.latents is not None and self.model == "independent":
             raise BadParameter("--model independent has no latents. Omit it.", param_hint="--latents")
 
-    def settings(self, table: Table, Y: pd.DataFrame) -> dict[str, Any]:
-        logged = table.find(split_names(self.log_outputs))
+    def settings(self, data: Data) -> dict[str, Any]:
+        names, Y = split_names(self.log_outputs), data.Y
+        logged = names if data.long else data.table.expand(names)
         for name in set(logged) - set(Y):
             raise ValueError(f"Column {name!r} is in --log-outputs but is not an output. Those are {list_names(Y)}.")
         latents = int(self.latents) if self.latents and self.latents != "auto" else self.latents

@@ -73,7 +73,7 @@ def read_column(name: str, cells: pa.Array, decimal: str | None, day_first: bool
         return replace(column, kind="empty")
     if _DATE_NAME.fullmatch(name) and (as_dates := _numbered_dates(column.values, known)):
         return as_dates
-    if known[0] % 1 or (known != np.round(known)).any():
+    if not known[0].is_integer() or (known != np.round(known)).any():
         return column
     if _IDENTIFIER_NAME.fullmatch(name) or (cells.type == TEXT and matching(cells, r"0\d+").true_count):
         return replace(column, kind="identifier")
@@ -102,7 +102,7 @@ def _sample(cells: pa.Array) -> pa.Array:
     return cells.take(np.linspace(0, len(cells) - 1, min(len(cells), _SAMPLE)).astype(int))
 
 
-def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
+def cast_or_none(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
     with suppress(pa.ArrowInvalid):
         if len(cells) > 20 * _SAMPLE:  # Arrow is slow to fail on many cells.
             _sample(cells).cast(kind)
@@ -117,7 +117,7 @@ def _plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
         cells = pc.replace_substring(cells, ",", ".")
     elif decimal is None and matching(cells, AMBIGUOUS).true_count:
         return None
-    numbers = _cast(cells, pa.float64())
+    numbers = cast_or_none(cells, pa.float64())
     return None if numbers is None else numbers.to_numpy(zero_copy_only=False)
 
 
@@ -134,7 +134,7 @@ def _parse_each(cells: pa.Array, parse: Callable[[str], Any], gap: Any) -> np.nd
 
 def _read_dates(cells: pa.Array, day_first: bool | None) -> pd.DatetimeIndex:
     for zone in (None, "UTC"):
-        if (moments := _cast(cells, pa.timestamp("us", zone))) is not None:
+        if (moments := cast_or_none(cells, pa.timestamp("us", zone))) is not None:
             return pd.DatetimeIndex(moments.to_pandas())
     days, clocks = pc.extract_regex(cells, dates.DAY_AND_CLOCK).flatten()  # Each half has few distinct values.
     if day_first is None:

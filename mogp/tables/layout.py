@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import mode
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -66,6 +67,11 @@ def list_names(names: Iterable[str], limit: int = 12) -> str:
     return ", ".join(repr(name[:60]) for name in names[:limit]) + rest
 
 
+def row_name(index: pd.Index | None, position: Any) -> str:
+    """A row's place, for a message."""
+    return f"row {position}" if index is None else f"{'line' if index.name == 'line' else 'row'} {index[position]}"
+
+
 def find_header(sample: list[Row]) -> tuple[int, list[str]]:
     """The position of the header among a page's first filled rows, and the names of the columns."""
     rows = [cells for _, cells in sample]
@@ -95,8 +101,7 @@ def check_no_totals(sheet: Sheet) -> None:
     if column is not None and column.type == TEXT and _TOTALS.fullmatch(column[-1].as_py()):
         earlier = column[:-1].drop_null().unique().to_pylist()
         if not any(map(_TOTALS.fullmatch, earlier)):
-            place = f"{sheet.index.name} {sheet.index[-1]}"
-            raise ValueError(f"{place} looks like a row of totals. Delete it, or change its label.")
+            raise ValueError(f"{row_name(sheet.index, -1)} looks like a row of totals. Delete it, or change its label.")
 
 
 def _extent(cells: list[str]) -> int:

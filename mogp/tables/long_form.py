@@ -33,8 +33,8 @@ class LongForm:
     def _places(self) -> tuple[np.ndarray, np.ndarray, pd.Index]:
         """The row and the column of each value in the wide table, and the names of its columns."""
         columns, names = pd.factorize(as_labels(self.tasks))
-        for row in self.tasks.index[columns < 0][:1]:
-            place = f"{'line' if self.tasks.index.name == 'line' else 'row'} {row}"
+        for row in np.flatnonzero(columns < 0)[:1]:
+            place = layout.row_name(self.tasks.index, row)
             raise ValueError(f"Column {self.tasks.name!r} is empty in {place}. Give every row the name of an output.")
         points = self.X.reset_index(drop=True).groupby(list(self.X), sort=False, dropna=False).ngroup().to_numpy()
         cells = pd.Series(points * len(names) + columns)

@@ -14,10 +14,9 @@ import pyarrow as pa
 from mogp.files import FilePath
 from mogp.tables.cells import Column, Kind, detect_decimal, read_column, without_gaps
 from mogp.tables.formats import read_sheet
-from mogp.tables.layout import TEXT, folded, list_names, plain_name
+from mogp.tables.layout import TEXT, folded, is_value, list_names, plain_name, row_name
 
 DEFAULT_ENCODING = "utf-8-sig"
-__all__ = ["DEFAULT_ENCODING", "Table", "as_labels", "list_names", "read_table"]
 
 
 class Table:
@@ -51,6 +50,7 @@ class Table:
             column = read_column(name, next(pieces) if cells.type == TEXT else cells, self.decimal, day_first)
             if name or column.kind != "empty":
                 self.columns[label] = column
+        self._check_no_units()
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -128,7 +128,7 @@ class Table:
 
     def place(self, row: int, name: str) -> str:
         """A cell's place, for a message."""
-        return f"{self.path} {self.index.name} {self.index[row]}, column {name!r}"
+        return f"{self.path} {row_name(self.index, row)}, column {name!r}"
 
     def _values(self, name: str, numeric: bool) -> Any:
         column = self.columns[name]
@@ -145,6 +145,16 @@ class Table:
                 stacklevel=3,
             )
         return column.values
+
+    def _check_no_units(self) -> None:
+        measured = {name: column for name, column in self.columns.items() if column.kind in ("number", "date")}
+        worded = {name for name, column in measured.items() if column.fault and column.fault[0] == 0}
+        firsts = (str(self.cells[name][0].as_py()) for name in measured)
+        if worded and len(measured) > 1 and not any(map(is_value, firsts)):
+            raise ValueError(
+                f"{self.path} {row_name(self.index, 0)} holds no numbers, and looks like units or a second row of "
+                "names. Delete it, or join it to the header."
+            )
 
     def _spare_name(self, position: int) -> str:
         name = f"column {position + 1}"

@@ -18,7 +18,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from mogp.files import FilePath, atomic_write, check_writable
-from mogp.tables.cells import matching, without_gaps
+from mogp.tables.cells import Column, cast_or_none, matching, without_gaps
 from mogp.tables.formats import COMPRESSIONS, PARQUET, WORKBOOKS, plain_column
 from mogp.tables.layout import FORMULA_START, TEXT
 from mogp.tables.numbers import number_pattern
@@ -84,13 +84,21 @@ def write_table(
         column = source.columns.get(label)
         if label in dropped or (column is None and not is_text):
             continue
-        if not is_text and cells.type == TEXT and column and not column.fault and column.kind != "identifier":
-            cells = pa.array(column.values, from_pandas=True)
+        if not is_text and cells.type == TEXT and column and not column.fault:
+            cells = pa.array(column.values, from_pandas=True) if label in fills else _typed(cells, column)
         names.append(name if is_text else label)
         columns.append(_filled(cells, fills[label], decimal) if label in fills else cells)
     if append is not None:
         names, columns = names + list(append.columns), columns + _frame_columns(append)
     _write(destination, format, names, columns, source.separator, decimal)
+
+
+def _typed(cells: pa.Array, column: Column) -> pa.Array:
+    """Text as the numbers or dates that it spells, for a format that has types."""
+    if column.kind not in ("number", "counter", "date"):
+        return cells
+    whole = cast_or_none(without_gaps(cells), pa.int64())
+    return pa.array(column.values, from_pandas=True) if whole is None else whole
 
 
 def _as_arrow(values: pd.Series) -> pa.Array:

@@ -1,0 +1,74 @@
+"""A saved model's columns, read from its file so that a table is checked before TensorFlow is imported."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import mogp
+from mogp.archive import ModelFileError, read_archive
+from mogp.cli.columns import split_names
+from mogp.cli.console import import_tensorflow_quietly
+from mogp.codec import Codec
+from mogp.schema import Schema
+from mogp.tables import Table
+from mogp.tables.layout import list_names
+
+
+class SavedModel:
+    def __init__(self, path: Path) -> None:
+        header, arrays = read_archive(path)
+        try:
+            self.schema: Schema = Codec({"schema": Schema}).decode(_find_schema(header), arrays)
+            self.path, self._input_names = path, self.schema.given_names
+        except Exception as error:  # damage can surface as any type
+            raise ModelFileError(
+                f"{path} does not hold a model that predicts from a table's inputs. Give a file from `mogp fit`, "
+                "or upgrade mogp."
+            ) from error
+
+    def load(self) -> Any:
+        import_tensorflow_quietly()
+        return mogp.load(self.path)
+
+    def inputs(self, table: Table, option: str | None) -> pd.DataFrame:
+        """The model's inputs from `table`, by their own names, or by those in `option` if it was fitted on arrays."""
+        schema, count = self.schema, len(self.schema.time_inputs)
+        names = _names(self._input_names, count, table.expand(split_names(option)), "--inputs")
+        encoded = map(str, schema.input_names or names)
+        numeric = {name for name, is_time in zip(encoded, schema.time_inputs, strict=True) if not is_time}
+        X = table.select(names, {str(name) for name, _ in schema.categories}, numeric)
+        schema.inputs(self.as_inputs(X))
+        return X
+
+    def output_names(self, option: str | None) -> list[str]:
+        return _names(self.schema.output_names, self.schema.num_outputs, split_names(option), "--outputs")
+
+    def as_inputs(self, X: pd.DataFrame) -> pd.DataFrame:
+        """X labelled as in training, by names that need not be text."""
+        X = X.rename_axis(None) if self.schema.grid else X  # so that results never come as a field
+        return X if self._input_names is None else X.set_axis(self._input_names, axis=1)
+
+    def as_outputs(self, Y: pd.DataFrame) -> pd.DataFrame | np.ndarray:
+        return Y.to_numpy() if self.schema.output_names is None else Y.set_axis(self.schema.output_names, axis=1)
+
+
+def _find_schema(value: Any) -> Any:
+    """The encoded Schema, wherever a kind of model keeps it."""
+    if not isinstance(value, dict):
+        return None
+    if list(value) == ["schema"] and "time_inputs" in value["schema"]:
+        return value
+    return next(filter(None, map(_find_schema, value.values())), None)
+
+
+def _names(fitted: Sequence[Any] | None, count: int, given: list[str], option: str) -> list[str]:
+    if fitted is not None:
+        if given:
+            raise ValueError(f"The model names its own columns ({list_names(map(str, fitted))}). Omit {option}.")
+        return list(map(str, fitted))
+    if len(given) != count:
+        raise ValueError(f"The model was fitted without column names. Name its {count}, in order, with {option}.")
+    return given

@@ -1,0 +1,97 @@
+"""xarray objects as tables: each cell of a grid is an output, and results go back on the grid."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mogp.tables.arrays import axis_labels, cell_names
+
+_VARIABLE = "variable"  # the dimension along which a Dataset's variables are stacked
+
+
+def is_xarray(data: Any) -> bool:
+    return type(data).__module__.startswith("xarray.")  # isinstance would make everyone wait for its import
+
+
+def inputs_as_pandas(X: Any) -> pd.Series | pd.DataFrame:
+    """A coordinate, a DataArray [row, input], or a Dataset of variables along one dimension."""
+    is_dataset = hasattr(X, "data_vars")
+    if not 1 <= len(X.sizes) <= (1 if is_dataset else 2):
+        raise ValueError(f"X has the dimensions {tuple(X.sizes)}. Give inputs along one, such as field.time.")
+    if not is_dataset and X.dims == (X.name,):  # field.time + 1 still has the old times as its coordinate.
+        return pd.Index(X.to_numpy(), name=X.name).to_series()
+    return X.to_dataframe()[list(X.data_vars) or list(X.sizes)] if is_dataset else X.to_pandas()
+
+
+@dataclass(frozen=True)
+class Field:
+    """Where a model's outputs lie. The fields are plain data, and part of the model file."""
+
+    rows: str  # the dimension along which the inputs vary
+    sizes: dict[str, int]  # of the other dimensions
+    coordinates: dict[str, dict[str, Any]]  # the arguments of each one's xarray.Variable
+    cells: np.ndarray  # [P]: positions in the flattened grid
+    name: str | None
+    is_dataset: bool
+
+    @classmethod
+    def read(cls, Y: Any, role: str, index: pd.Index, fitted: Self | None = None) -> tuple[Self, pd.DataFrame]:
+        """Y's grid, and a column for each cell that is ever observed. `index` is that of the inputs."""
+        is_dataset = hasattr(Y, "data_vars")
+        if is_dataset:
+            if len({frozenset(variable.dims) for variable in Y.data_vars.values()}) != 1:
+                raise ValueError(
+                    f'The variables of {role} differ in their dimensions. Choose some: {role}[["a", "b"]].'
+                )
+            Y = Y.to_dataarray(_VARIABLE)
+        rows = _row_dimension(Y, role, index, fitted)
+        order = fitted.sizes if fitted else ()
+        Y = Y.transpose(rows, *(dimension for dimension in order if dimension in Y.dims), ...)
+        sizes = {dimension: Y.sizes[dimension] for dimension in Y.dims[1:]}
+        coordinates = {name: _plain(values) for name, values in Y.coords.items() if rows not in values.dims}
+        name = fitted.name if fitted else None if Y.name is None else str(Y.name)
+        axes = [
+            axis_labels(size, {key: coordinates[key]["data"]} if key in Y.coords else {}) for key, size in sizes.items()
+        ]
+        names = cell_names(name or "y", axes)
+        values = Y.to_numpy().reshape(Y.sizes[rows], len(names))
+        cells = np.flatnonzero(~pd.isna(values).all(0))
+        if not len(cells):  # One empty column stands for a field with nothing in it.
+            cells = fitted.cells[:1] % len(names) if fitted else np.array([0])
+        frame = pd.DataFrame(values[:, cells], Y.get_index(rows), [names[cell] for cell in cells], copy=False)
+        return cls(rows, sizes, coordinates, cells, name, is_dataset), frame
+
+    def wrap(self, values: np.ndarray, index: pd.Index) -> Any:
+        """Values [N, P] on the grid, with NaN in the masked cells."""
+        import xarray as xr
+
+        grid = np.full((len(values), math.prod(self.sizes.values())), np.nan)
+        grid[:, self.cells] = values
+        coordinates = {name: xr.Variable(**parts) for name, parts in self.coordinates.items()}
+        grid = grid.reshape(len(values), *self.sizes.values())
+        result = xr.DataArray(grid, {self.rows: index, **coordinates}, [self.rows, *self.sizes], self.name)
+        return result.to_dataset(_VARIABLE) if self.is_dataset else result
+
+
+def _row_dimension(Y: Any, role: str, index: pd.Index, fitted: Field | None) -> str:
+    named = [name for name in (fitted and fitted.rows, index.name) if name in Y.dims]
+    candidates = named[:1] or [name for name, size in Y.sizes.items() if size == len(index)]
+    if len(candidates) != 1:
+        raise ValueError(
+            f"X has {len(index):,} rows, and {role} has the dimensions {dict(Y.sizes)}, so it is unclear which goes "
+            f"with X. Give X as one of the coordinates, such as {role}.time."
+        )
+    return candidates[0]
+
+
+def _plain(coordinate: Any) -> dict[str, Any]:
+    data = coordinate.to_numpy()
+    attributes = {key: value for key, value in coordinate.attrs.items() if isinstance(value, str | int | float)}
+    return {
+        "dims": list(coordinate.dims),
+        "data": data.astype(str) if data.dtype == object else data,
+        "attrs": attributes,
+    }
