@@ -77,7 +77,7 @@ class Field:
 
 
 def _row_dimension(Y: Any, role: str, index: pd.Index, fitted: Field | None) -> str:
-    named = [name for name in (fitted and fitted.rows, index.name) if name in Y.dims]
+    named = [name for name in Y.dims if name == (fitted.rows if fitted else index.name)]
     candidates = named[:1] or [name for name, size in Y.sizes.items() if size == len(index)]
     if len(candidates) != 1:
         raise ValueError(

@@ -15,10 +15,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from mogp.tables import layout
-from mogp.tables.layout import SAMPLE_ROWS, TEXT, Row, Sheet, check_no_totals, check_size, find_header, is_value
+from mogp.tables.layout import (
+    SAMPLE_COLUMNS,
+    TEXT,
+    Row,
+    Sheet,
+    check_no_totals,
+    check_size,
+    find_header,
+    is_value,
+    sample_rows,
+)
 from mogp.tables.numbers import is_number
 
-_HEAD_LINES, _SAMPLE_COLUMNS = 1000, 100
+_HEAD_LINES = 1000
 _BLOCK_BYTES = 2**26  # Each block costs time for every column, and must hold a whole row.
 
 
@@ -27,7 +37,7 @@ def read_delimited(file: IO[bytes], encoding: str) -> Sheet:
     data = _as_utf8(file, encoding)
     head = _lines(data, _HEAD_LINES)
     separator = _choose_separator(head)
-    sample = list(islice(_rows(head, separator), SAMPLE_ROWS))
+    sample = sample_rows(_rows(head, separator))
     position, names = find_header(sample)
     header_line, first_line = sample[position][0], sample[position + 1][0]
     num_lines = data.count(b"\n") + 2 - first_line
@@ -122,10 +132,10 @@ def _choose_separator(lines: list[str]) -> str:
         if not any(separator in line for line in lines):
             continue
         try:
-            rows = [cells for _, cells in islice(_rows(lines, separator), SAMPLE_ROWS)]
+            rows = [cells for _, cells in sample_rows(_rows(lines, separator))]
         except ValueError:
             continue
-        split = [cells[:_SAMPLE_COLUMNS] for cells in rows if len(cells) > 1]
+        split = [cells[:SAMPLE_COLUMNS] for cells in rows if len(cells) > 1]
         if separator == "," and split and len(rows[0]) == 1 and all(is_number(",".join(cells)) for cells in split):
             return max(scores, key=scores.__getitem__, default=";")  # These commas are all inside numbers.
         if len(split) < max(2, len(rows) // 4):  # Only a title or some text holds it.

@@ -25,7 +25,6 @@ from mogp.files import FilePath
 from mogp.tables.arrays import array_columns
 from mogp.tables.delimited import read_delimited
 from mogp.tables.layout import (
-    SAMPLE_ROWS,
     TEXT,
     Sheet,
     check_no_totals,
@@ -33,6 +32,7 @@ from mogp.tables.layout import (
     column_names,
     find_header,
     list_names,
+    sample_rows,
 )
 from mogp.tables.numbers import MISSING
 
@@ -102,7 +102,7 @@ def _read_workbook(file: IO[bytes], name: str | None) -> Sheet:
     grid: list[list[Any]] = page.to_python(preserve_errors=True)
     numbered = enumerate(grid, (page.start or (0, 0))[0] + 1)
     rows = [(number, cells) for number, cells in numbered if any(map(_cell_text, cells))]
-    position, names = find_header([(number, list(map(_cell_text, cells))) for number, cells in rows[:SAMPLE_ROWS]])
+    position, names = find_header(sample_rows((number, list(map(_cell_text, cells))) for number, cells in rows))
     numbers, body = zip(*rows[position + 1 :], strict=True)
     sheet = Sheet(names, list(map(_workbook_column, zip(*body, strict=True))), pd.Index(numbers, name="row"))
     check_no_totals(sheet)

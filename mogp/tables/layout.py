@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from statistics import mode
 from typing import Any
 
@@ -17,7 +18,8 @@ from mogp.tables.numbers import is_number
 MAX_BYTES = 2_000_000_000
 MAX_COLUMNS = 200_000
 MAX_CELLS = 200_000_000
-SAMPLE_ROWS = 60
+SAMPLE_COLUMNS = 100
+_SAMPLE_ROWS, _SAMPLE_WIDE_ROWS = 60, 8
 TEXT = pa.large_string()
 FORMULA_START = r"[=+\-@]"
 _GUARD = re.compile(f"^'(?={FORMULA_START})")
@@ -72,6 +74,17 @@ def row_name(index: pd.Index | None, position: Any) -> str:
     return f"row {position}" if index is None else f"{'line' if index.name == 'line' else 'row'} {index[position]}"
 
 
+def sample_rows(rows: Iterable[Row]) -> list[Row]:
+    """The first rows of a page, and fewer of a wide one: enough to show its layout."""
+    sample, num_wide = [], 0
+    for row in islice(rows, _SAMPLE_ROWS):
+        sample.append(row)
+        num_wide += _extent(row[1]) > SAMPLE_COLUMNS
+        if num_wide == _SAMPLE_WIDE_ROWS:
+            break
+    return sample
+
+
 def find_header(sample: list[Row]) -> tuple[int, list[str]]:
     """The position of the header among a page's first filled rows, and the names of the columns."""
     rows = [cells for _, cells in sample]
@@ -114,7 +127,7 @@ def _header_position(rows: list[list[str]]) -> int:
     usual_length = mode(map(len, reversed(rows)))
     width = max(_extent(cells) for cells in rows if len(cells) == usual_length)
     position = next(i for i, cells in enumerate(rows) if _extent(cells) >= width)
-    if any(map(is_value, rows[position])):
+    if any(map(is_value, rows[position][:SAMPLE_COLUMNS])):
         # This may be data under a header that lacks a name, which must not be dropped as a title.
         return next((i for i in range(position) if 2 * _extent(rows[i]) > width), position)
     return position
