@@ -28,6 +28,20 @@ def inverse(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.matmul(root, root, transpose_a=True), log_determinant
 
 
+def host_inverse(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """As `inverse`, by LAPACK, which works on triangles and takes under half the time from a few dozen rows up."""
+    matrices = np.array(A)
+    log_determinants = np.full(matrices.shape[:-2], np.nan)
+    for index in np.ndindex(log_determinants.shape):
+        factor, failed = scipy.linalg.lapack.dpotrf(matrices[index].T, lower=True, overwrite_a=True)
+        if not failed:
+            log_determinants[index] = 2.0 * np.log(factor.diagonal()).sum()
+        matrices[index] = np.nan if failed else scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+    upper = tensor(matrices)
+    whole = tf.linalg.set_diag(upper + tf.linalg.matrix_transpose(upper), tf.linalg.diag_part(upper))
+    return whole, tensor(log_determinants)
+
+
 def eigh(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Eigenvalues and eigenvectors. On failure they are NaN, from which a line search can back off."""
     try:

@@ -1,38 +1,69 @@
-"""Widens or narrows a posterior's predictions by the factor that held-out errors ask for."""
+"""Corrects a posterior's predictions as held-out errors ask: the variances by a factor, the means by blending."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from mogp.algebra.linalg import tensor
 from mogp.algebra.low_rank import LowRank
+from mogp.algebra.prior import Features, Prior
 from mogp.inference.draws import Streams
 from mogp.inference.holdout import Losses
+from mogp.inference.posterior import NetworkPosterior
 from mogp.inference.predictive import Component, Posterior, chunks
 
 # How far off the log variances are expected to be, before any evidence: the structured family is close to exact.
 _EXPECTED_ERROR = {True: 0.15, False: 0.5}
 _NARROWEST = 0.5  # held-out rows are easier than some that will come, and too narrow is the worse mistake
+_SHARE_SPREAD = 0.25  # of the nested model's best share around a half, before any evidence
+_WORTH_BLENDING = 0.005  # the expected fall in squared error, as a share of it
 
 
-def variance_factor(losses: Losses, is_structured: bool) -> float:
+def nested_share(own: Losses, halfway: Losses, nested: Losses, relevance: float) -> float:
+    """The share of the nested model in the best blend of means, drawn towards a half as far as it is uncertain.
+
+    Squared error is a parabola in the share, and the three losses are its values at 0, ½ and 1.
+    """
+    curvature = 2 * (own.squares + nested.squares) - 4 * halfway.squares
+    lead = 0.5 * (own.squares - nested.squares)
+    if not curvature.sum() > 0:
+        return 0.0
+    shift = lead.sum() / curvature.sum()
+    doubt = np.square(lead - shift * curvature).sum() / curvature.sum() ** 2 + 1 / len(lead) ** 2
+    share = float(np.clip(0.5 + relevance * shift / (1 + doubt / _SHARE_SPREAD**2), 0.0, 1.0))
+    return share if share**2 * curvature.sum() > _WORTH_BLENDING * own.squares.sum() else 0.0
+
+
+def variance_factor(losses: Losses, is_structured: bool, in_gaps: bool = False) -> float:
     """The mean squared standardised error, drawn towards 1 as far as it is uncertain."""
     mean = max(losses.standardised.sum() / losses.cells.sum(), 1e-3)
     spread = np.square(losses.standardised / mean - losses.cells).sum() / losses.cells.sum() ** 2
     doubt = max(spread, 2 / losses.cells.sum()) + 1 / len(losses.cells) ** 2
-    factor = float(mean ** (1 / (1 + doubt / _EXPECTED_ERROR[is_structured] ** 2)))
-    return max(factor, _NARROWEST) if np.isfinite(factor) else 1.0
+    trust = 1 / (1 + doubt / _EXPECTED_ERROR[is_structured] ** 2)
+    factor = float(mean**trust)
+    if not np.isfinite(factor):
+        return 1.0
+    # A few calm runs cannot vouch for the real gaps, so those are never narrowed, and get a standard error more.
+    return max(factor, 1.0) * float(np.exp(np.sqrt(trust * doubt))) if in_gaps else max(factor, _NARROWEST)
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    """Covariances are multiplied by one factor at new rows, and by another in the training table's gaps."""
+    """Covariances are multiplied by one factor at new rows, and by another in the training table's gaps.
+
+    At new rows, `nested_share` of each mean is that of a fit without nodes.
+    """
 
     posterior: Posterior
     new_rows: float
     gaps: float
+    nested_share: float = 0.0
+    nested_prior: Prior | None = None
+    nested_means: np.ndarray | None = None  # of its coefficients [P, R]
 
     @property
     def row_cost(self) -> int:
@@ -45,11 +76,19 @@ class Calibrated:
     def components(self) -> list[Component]:
         return self.posterior.components()
 
+    @cached_property
+    def _nested_tensor(self) -> tf.Tensor:
+        return tensor(self.nested_means)
+
     def _factors(self, known: np.ndarray) -> np.ndarray:
         return np.where(known < 0, self.new_rows, self.gaps)
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        return self.posterior.rows(X, known, noise).widened(self._factors(known))
+        rows = self.posterior.rows(X, known, noise).widened(self._factors(known))
+        if self.nested_prior is None:
+            return rows
+        nested = tf.matmul(Features(self.nested_prior, X).blocks[0], self._nested_tensor, transpose_b=True)
+        return rows._replace(mean=rows.mean + (nested - rows.mean) * tensor(self.nested_share * (known < 0)[:, None]))
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         return self.posterior.signal_covariance(X)
@@ -61,11 +100,37 @@ class Calibrated:
         self, X: np.ndarray, known: np.ndarray, streams: Streams
     ) -> Callable[[int], tuple[tf.Tensor, tf.Tensor]]:
         draw, stretch = self.posterior.sampler(X, known, streams), tensor(np.sqrt(self._factors(known))[:, None, None])
-        parts = chunks(len(X), self.row_cost)
-        mean = tf.concat([self.posterior.rows(X[rows], known[rows], True).mean for rows in parts], 0)[:, None]
+        parts = list(chunks(len(X), self.row_cost))
+        before, after = (
+            tf.concat([source.rows(X[rows], known[rows], True).mean for rows in parts], 0)[:, None]
+            for source in (self.posterior, self)
+        )
 
         def stretched(count: int) -> tuple[tf.Tensor, tf.Tensor]:
             signal, noisy = draw(count)
-            return mean + stretch * (signal - mean), mean + stretch * (noisy - mean)
+            return after + stretch * (signal - before), after + stretch * (noisy - before)
 
         return stretched
+
+
+class Correction(NamedTuple):
+    """Nodes are chosen for the joint density, and on a complete table they do little for the means.
+
+    The errors of a fit without them differ, so a blend of the two fits' means usually beats both.
+    """
+
+    factor: float
+    in_gaps: bool  # or else at new rows
+    share: float = 0.0
+    nested: Posterior | None = None
+
+    def applied(self, posterior: Posterior) -> Calibrated:
+        factors = (1.0, self.factor) if self.in_gaps else (self.factor, 1.0)
+        if not isinstance(self.nested, NetworkPosterior):
+            return Calibrated(posterior, *factors)
+        return Calibrated(posterior, *factors, self.share, self.nested.weights.prior, self.nested.weights.means)
+
+    def explain(self) -> list[str]:
+        where = "in gaps" if self.in_gaps else "at new rows"
+        notes = [f"Variances {where} are multiplied by {self.factor:.3g} to match the held-out errors."]
+        return notes + [f"Means {where} are {self.share:.0%} those of a fit without nodes."] * bool(self.share)

@@ -31,6 +31,11 @@ class Candidate:
         return float(np.mean([state.bound for state in self.states]))
 
     @property
+    def clear_margin(self) -> float:
+        """By how much a richer candidate's bound must be higher."""
+        return _CLEAR_BOUND + _UNCONVERGED * self.num_cells
+
+    @property
     def is_structured(self) -> bool:
         return isinstance(self.states[0], StructuredState)
 
@@ -72,5 +77,5 @@ def earns_its_place(richer: Candidate, simpler: Candidate) -> bool:
         return False
     evidence = _standard_errors(new.log_density - old.log_density - _NOTICEABLE * cells, cells)
     if richer.is_structured and abs(evidence) < _CLEAR:
-        return richer.bound - simpler.bound > _CLEAR_BOUND + _UNCONVERGED * richer.num_cells
+        return richer.bound - simpler.bound > simpler.clear_margin
     return evidence > _LIKELY

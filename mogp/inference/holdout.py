@@ -1,5 +1,6 @@
 """Training cells set aside to choose a model by, picked to resemble the job that the table suggests."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -23,6 +24,10 @@ class Losses(NamedTuple):
     squares: np.ndarray  # of the errors
     standardised: np.ndarray  # of the squared errors over the predicted variances
     log_density: np.ndarray  # joint within rows
+
+    @classmethod
+    def pooled(cls, folds: Iterable["Losses"]) -> "Losses":
+        return cls(*map(np.concatenate, zip(*folds, strict=True)))
 
 
 @dataclass(frozen=True)

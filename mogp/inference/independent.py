@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mogp.algebra.basis import Basis
 from mogp.algebra.kernel import Kernel
 from mogp.algebra.prior import Features, Prior
 from mogp.inference.ascent import Ascent
@@ -97,11 +96,10 @@ class IndependentFit:
 
     def _finished(self, update: WeightUpdate) -> Part:
         """With each noise variance at its expectation, which is wider where cells are few; exact on small data."""
-        features, levels = update.features, replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
+        levels = replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
         if self.is_exact:
-            everywhere = Basis.exact(features.prior.bases[0].kernel, self._inputs)
-            features = Features(replace(features.prior, bases=(everywhere,)), features.X)
-        return Part.of(WeightUpdate(update.data, features, update.nodes, levels, None))
+            return Part.of(update.exact(levels))
+        return Part.of(WeightUpdate(update.data, update.features, update.nodes, levels, None))
 
     def finished(self, state: IndependentState) -> IndependentState:
         return replace(state, parts=(self._finished(state.shared),))

@@ -25,7 +25,7 @@ class InducingRule:
 
     def place(self, prior: Prior, precision: np.ndarray) -> Prior:
         """`precision` [J] is that of one observation of each function."""
-        choices = zip(prior.bases, self._tolerances(prior, precision), self.limits, strict=False)
+        choices = zip(prior.bases, self._tolerances(prior, precision), self.limits, strict=True)
         bases = [
             Basis.select(basis.kernel, self.candidates, tolerance, limit, len(basis.points))
             for basis, tolerance, limit in choices
@@ -38,6 +38,6 @@ class InducingRule:
         return not self.exact_count and any(
             len(basis.points) < min(limit, len(self.candidates)) and np.mean(own.residual) > 4 * tolerance
             for basis, own, tolerance, limit in zip(
-                prior.bases, features.per_basis, self._tolerances(prior, precision), self.limits, strict=False
+                prior.bases, features.per_basis, self._tolerances(prior, precision), self.limits, strict=True
             )
         )

@@ -10,6 +10,7 @@ from mogp.inference.mixing.fit import MixingFit, MixingState
 from mogp.inference.mixing.start import Survey
 from mogp.inference.observations import Observations
 from mogp.inference.pilot import Pilot
+from mogp.inference.predictive import Posterior
 from mogp.inference.start import Structure, start
 from mogp.inference.structured.fit import StructuredFit, StructuredState
 from mogp.inference.structured.start import from_components, from_fit
@@ -19,6 +20,7 @@ NetworkState = State | StructuredState | MixingState
 _USAGE_ROWS = 200
 _MOST_ROUGH_SWEEPS = 12
 _SWEEPS_TO_SHOW_VARIATION = 3
+_GAINS_TO_COME = 2.0  # as a multiple of the last sweep's; they usually halve each time
 
 
 def usage(state: NetworkState, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,6 +28,15 @@ def usage(state: NetworkState, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(state, MixingState):
         return np.ones(state.num_latents, bool), np.zeros(state.num_latents, bool)
     return state.posterior().weights.usage(X[:: 1 + len(X) // _USAGE_ROWS], state.num_latents)
+
+
+def final_posterior(state: NetworkState, structure: Structure) -> Posterior:
+    """Without nodes, and with most inputs for inducing points, the rest cost little and matter on noise-free data."""
+    if isinstance(state, State) and state.nodes is None and structure.num_inducing is None:
+        weights = state.weights
+        if 2 * sum(weights.features.prior.sizes) >= len(weights.data.X):
+            return State(weights.exact(weights.levels), None).posterior()
+    return state.posterior()
 
 
 @dataclass(frozen=True)
@@ -65,14 +76,16 @@ class Fitter:
         used, varies = usage(state, self.data.X)
         return bool(varies[used].any())
 
-    def while_varying(self, structure: Structure) -> Iterator[StructuredState]:
-        """A fresh fit, given up if its weights stop varying.
+    def while_varying(self, structure: Structure, to_beat: float) -> Iterator[StructuredState]:
+        """A fresh fit, given up if its weights stop varying or its bound is levelling off short of `to_beat`.
 
         Going on from a constant fit would be cheaper, but its mean processes never give back the signal that they hold.
         """
+        previous = -np.inf
         for done, state in enumerate(self.afresh(structure), 1):
             yield state
-            if done >= _SWEEPS_TO_SHOW_VARIATION and not self._varies(state):
+            within_reach, previous = state.bound + _GAINS_TO_COME * (state.bound - previous), state.bound
+            if done >= _SWEEPS_TO_SHOW_VARIATION and (within_reach < to_beat or not self._varies(state)):
                 return
 
     def structured(self, structure: Structure) -> Iterator[StructuredState]:
@@ -83,7 +96,7 @@ class Fitter:
         rough, count = replace(self, tolerance=3 * self.tolerance), len(structure.varying)
         for constant in islice(rough.afresh(replace(structure, varying=(False,) * count)), _MOST_ROUGH_SWEEPS):
             yield constant
-        for varying in islice(rough.while_varying(structure), _MOST_ROUGH_SWEEPS):
+        for varying in islice(rough.while_varying(structure, constant.bound), _MOST_ROUGH_SWEEPS):
             yield varying
         # Without variation, a higher bound only shows more sweeps, which overfit a small table's many kernels.
         better = varying if varying.bound > constant.bound and self._varies(varying) else constant

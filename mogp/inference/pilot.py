@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from mogp.algebra.basis import JITTER
 from mogp.algebra.kernel import Kernel
-from mogp.algebra.linalg import add_diagonal, inverse
+from mogp.algebra.linalg import add_diagonal, host_inverse
 from mogp.algebra.stationary import FAMILIES, Stationary, centre_and_spread
 from mogp.algebra.two_scale import TwoScale
 from mogp.inference.ascent import Ascent
@@ -79,7 +79,7 @@ class Pilot:
     def _solved(self) -> list[tuple]:
         matrices = [self.kernel.matrix(tile.X) for tile in self.tiles]
         return [
-            (K, back, *inverse(add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)))
+            (K, back, *host_inverse(add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)))
             for K, back in matrices
         ]
 

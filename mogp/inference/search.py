@@ -6,11 +6,12 @@ from itertools import islice
 
 import numpy as np
 
+from mogp.inference.calibration import Correction, nested_share, variance_factor
 from mogp.inference.candidate import Candidate, earns_its_place
 from mogp.inference.holdout import Losses, hold_out
 from mogp.inference.mixing.fit import MixingState
-from mogp.inference.network import Fitter, NetworkState, usage
-from mogp.inference.progress import Report, Trial
+from mogp.inference.network import Fitter, NetworkState, final_posterior, usage
+from mogp.inference.progress import Report, Trial, run
 from mogp.inference.start import OWN_KERNELS, Structure
 from mogp.inference.structured.fit import MOST_OUTPUTS, StructuredState, is_affordable
 
@@ -67,7 +68,7 @@ class Search:
                 self._report(Trial(state))
             states.append(state)
             losses.append(fold.losses(state.posterior()))
-        pooled = Losses(*map(np.concatenate, zip(*losses, strict=True)))
+        pooled = Losses.pooled(losses)
         data = self._fitters[0].data
         if isinstance(states[0], MixingState):
             structure = self._with(states[0].num_latents, False)
@@ -114,7 +115,8 @@ class Search:
         if not self._may_vary:
             return best
         structure = self._with(max(int(self.tried[-1].used.sum()), 1), True)
-        varying = self._try(structure, lambda fold: self._fitters[fold].while_varying(structure))
+        to_beat = [state.bound + best.clear_margin for state in best.states]
+        varying = self._try(structure, lambda fold: self._fitters[fold].while_varying(structure, to_beat[fold]))
         return varying if any(varying.trimmed.varying) and earns_its_place(varying, best) else best
 
     def _or_constant(self, best: Candidate) -> Candidate:
@@ -146,10 +148,30 @@ class Search:
             best = self._or_constant(self._climb_ladder())
         return self._or_nodes_alone(best) if has_few_outputs else best
 
-    def calibration_losses(self, chosen: Candidate) -> Losses:
-        """Its held-out losses. Thinning a long table changes how sure a fit is inside gaps, so those are taken anew."""
+    def correction(self, chosen: Candidate, max_sweeps: int) -> Correction:
+        """What the held-out errors say of the chosen structure's variances and means."""
+        if self.holdout.fills_gaps:
+            return Correction(variance_factor(self._gap_losses(chosen), chosen.is_structured, True), in_gaps=True)
+        # What a part of the rows shows of the fit's faults fades as it gets the rest.
+        relevance = np.sqrt(len(self.holdout.folds[0].X) / len(self._final.data.X))
+        simple, share, losses = self.tried[0], 0.0, chosen.losses
+        if chosen.structure.varying and not simple.structure.varying:
+            halfway = Losses.pooled(
+                fold.losses(Correction(1.0, False, 0.5, nested.posterior()).applied(own.posterior()))
+                for fold, own, nested in zip(self.holdout.folds, chosen.states, simple.states, strict=True)
+            )
+            share = nested_share(chosen.losses, halfway, simple.losses, relevance)
+            losses = halfway if share > 0.25 else losses
+        factor = variance_factor(losses, chosen.is_structured) ** relevance
+        if not share:
+            return Correction(factor, in_gaps=False)
+        state, _ = run(self._final.inducing(simple.structure), max_sweeps, lambda sweep: self._report(Trial(sweep)))
+        return Correction(factor, False, share, final_posterior(state, simple.structure))
+
+    def _gap_losses(self, chosen: Candidate) -> Losses:
+        """Thinning a long table changes how sure a fit is inside gaps, so its losses are taken anew."""
         X, Y = self._table
-        if not (self.holdout.fills_gaps and len(X) > _MOST_ROWS and isinstance(chosen.states[0], MixingState)):
+        if not (len(X) > _MOST_ROWS and isinstance(chosen.states[0], MixingState)):
             return chosen.losses
         folds = hold_out(X, Y, self._final.rng, keeps_empty_rows=False).folds
         if not folds:
@@ -157,6 +179,14 @@ class Search:
         for state in replace(self._final, data=folds[0].data).nodes_alone(chosen.structure):
             self._report(Trial(state))
         return folds[0].losses(state.posterior())
+
+    def explain(self, chosen: Candidate) -> list[str]:
+        varying = self.kept(chosen).varying
+        return [
+            f"Nodes: {len(varying)}, {sum(varying)} with varying weights. "
+            f"Chosen on held-out {self.holdout.description}:",
+            *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in self.tried),
+        ]
 
     def kept(self, chosen: Candidate) -> Structure:
         """Without what its fit switched off, except that a model with no mean process needs a node."""

@@ -128,12 +128,13 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
     weight_rule = inducing_rule(X, structure, _within(limits, weights, room), rng)
     in_all = min(_NODE_POINTS_IN_ALL, _FEATURE_VALUES // len(X))
     node_limit = max(min(structure.most_points, in_all // max(Q, 1)), _FEWEST_POINTS)
-    node_rule = inducing_rule(X, structure, [node_limit] * Q, rng)
+    num_kernels = min(Q, OWN_KERNELS + 1) if len(structure.node_kernels) == 1 else Q
+    node_rule = inducing_rule(X, structure, [node_limit] * num_kernels, rng)
     node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
     nodes = None
     if Q:
         pilots = [fit_pilot(pilot.tiles, kernel) if kernel else pilot for kernel in structure.node_kernels]
-        pilots *= min(Q, OWN_KERNELS + 1) if len(pilots) == 1 else 1
+        pilots *= num_kernels // len(pilots)
         bases = tuple(Basis(own.kernel, X[:1]) for own in pilots)
         terms = tuple(Term(j, min(j, len(bases) - 1)) for j in range(Q))
         nodes = Prior(bases, terms, np.log([pilots[term.basis or 0].variance for term in terms]))

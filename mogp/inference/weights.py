@@ -1,11 +1,13 @@
 """The weights' half of a sweep: the optimal q(v_i) of every output, given the nodes' moments."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
 
 from mogp.algebra import blocks
+from mogp.algebra.basis import Basis
 from mogp.algebra.linalg import eigh, tensor
 from mogp.algebra.prior import Features
 from mogp.inference.levels import Levels, Spectrum, improve
@@ -57,6 +59,12 @@ class WeightUpdate:
     def moved(self, parameters: np.ndarray) -> "WeightUpdate":
         features = Features(self.features.prior.at(parameters), self.data.X)
         return WeightUpdate(self.data, features, self.nodes, self.levels, self.tolerance)
+
+    def exact(self, levels: Levels) -> "WeightUpdate":
+        """With every distinct input for an inducing point."""
+        prior, inputs = self.features.prior, np.unique(self.data.X, axis=0)
+        prior = replace(prior, bases=tuple(Basis.exact(basis.kernel, inputs) for basis in prior.bases))
+        return WeightUpdate(self.data, Features(prior, self.data.X), self.nodes, levels, None)
 
     @cached_property
     def variances(self) -> tf.Tensor:

@@ -5,9 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from mogp.files import FilePath
-from mogp.inference.calibration import Calibrated, variance_factor
-from mogp.inference.candidate import Candidate
-from mogp.inference.network import Fitter, NetworkState
+from mogp.inference.network import Fitter, NetworkState, final_posterior
 from mogp.inference.observations import Observations
 from mogp.inference.progress import Report, run
 from mogp.inference.search import Search
@@ -19,7 +17,6 @@ from mogp.models.monitor import Monitor
 from mogp.models.training_set import TrainingSet
 
 _TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."
-_CALIBRATION = "Variances"  # opens the note on it
 
 
 class GPRN(Estimator):
@@ -191,7 +188,7 @@ class GPRN(Estimator):
 
         def start(outputs: np.ndarray) -> tuple[NetworkState, list[str]]:
             state, outcome = self._variational(X, outputs, rng, report)
-            return state, [note for note in outcome.notes if not note.startswith(_CALIBRATION)]
+            return state, outcome.notes
 
         return sampled.sample(self, plan, self._structure(X), (X, Y), start, rng, report)
 
@@ -207,19 +204,12 @@ class GPRN(Estimator):
             state: NetworkState
             sweeps = fitter.structured(structure) if is_affordable(data, structure) else fitter.inducing(structure)
             state, converged = run(sweeps, max_sweeps, report)
-            return state, Outcome(state.posterior(), converged, [] if search is None else [_TOO_SMALL])
+            return state, Outcome(final_posterior(state, structure), converged, [] if search is None else [_TOO_SMALL])
         chosen = search.choose()
-        factor = variance_factor(search.calibration_losses(chosen), chosen.is_structured)
+        # A sampler takes only the start from this fit.
+        correction = search.correction(chosen, max_sweeps) if self.inference == "vb" else None
         state, converged = run(search.refit(chosen), max_sweeps, report)
-        posterior = Calibrated(state.posterior(), *((1.0, factor) if search.holdout.fills_gaps else (factor, 1.0)))
-        return state, Outcome(posterior, converged, _explain(search, chosen, factor))
-
-
-def _explain(search: Search, chosen: Candidate, factor: float) -> list[str]:
-    varying, holdout = search.kept(chosen).varying, search.holdout
-    return [
-        f"Nodes: {len(varying)}, {sum(varying)} with varying weights. Chosen on held-out {holdout.description}:",
-        *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in search.tried),
-        f"{_CALIBRATION} {'in gaps' if holdout.fills_gaps else 'at new rows'} are multiplied by {factor:.3g} "
-        "to match the held-out errors.",
-    ]
+        posterior = final_posterior(state, structure)
+        if correction is None:
+            return state, Outcome(posterior, converged, search.explain(chosen))
+        return state, Outcome(correction.applied(posterior), converged, search.explain(chosen) + correction.explain())

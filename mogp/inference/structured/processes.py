@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from mogp.algebra.basis import Basis
 from mogp.algebra.kernel import Kernel, Pullback
-from mogp.algebra.linalg import add_diagonal, inverse, tensor
+from mogp.algebra.linalg import add_diagonal, host_inverse, tensor
 
 NOISE_FLOOR = 1e-7  # higher than the inducing family's, since whole kernel matrices are inverted
 # How far outputs are expected to differ in log noise, log variance and kernel parameters; the data can overrule it.
@@ -92,7 +92,7 @@ class Factorised:
         covariance = self._signal + processes.offset
         if not seen.all():
             covariance *= tf.matmul(tensor(seen[:, :, None]), tensor(seen[:, None]))
-        precision, log_determinant = inverse(
+        precision, log_determinant = host_inverse(
             add_diagonal(covariance, tensor(seen * processes.noise[:, None] + 1 - seen))
         )
         self.precision = add_diagonal(precision, tensor(seen - 1))
