@@ -211,6 +211,13 @@ def test_impute_changes_only_the_gaps(run, folder, model, flags):
     assert ((gaps["b_lower"] < gaps["b"]) & (gaps["b"] < gaps["b_upper"])).all()
 
 
+def test_impute_can_fill_with_medians(run, folder):
+    data = pd.read_csv(folder / "data.csv")
+    X, Y = data[["x"]], data[["a", "b"]]
+    filled = parse(run("impute data.csv --inputs x --model independent --log-outputs b --median").out)
+    np.testing.assert_allclose(filled["b"], mogp.IndependentGP(log_outputs=["b"]).fit(X, Y).impute(X, Y).median["b"])
+
+
 def test_a_model_fitted_on_arrays_needs_its_columns_named(run, folder):
     data = pd.read_csv(folder / "data.csv")
     model = mogp.GPRN(num_latents=1).fit(data[["x"]].to_numpy(), data[["a", "b"]].to_numpy())

@@ -70,6 +70,7 @@ def test_other_spellings_give_the_clean_result(saved, text):
         ("t,a\n01/02/2024,1\n", r"line 2, column 't': '01/02/2024'.*--day-first"),
         ("t,a\n13/02/2024,1\n02/13/2024,2\n", "--day-first"),
         ("t,a\n24/02/01,1\n", "--day-first"),
+        ("t,a\n2024-01-01 10:00 EST,1\n", "line 2.*is not a date"),
         ("t,a\n2024-13-01,1\n", "not a possible date"),
         ("t,a\n2024-01-01 10:00Z,1\n2024-01-01 11:00,1\n", "line 3.*no time zone"),
         ("x;a\n1;1,234\n", r"line 2, column 'a': '1,234' could be 1\.234 or 1234.*--decimal"),
@@ -122,6 +123,11 @@ def test_any_moment_is_read_exactly(saved, moments, spelling):
 def test_a_column_that_counts_the_rows_is_no_output(saved):
     table = Table(saved("sample,a\n" + "".join(f"{row + 1},{row % 4}\n" for row in range(12))))
     assert table.kinds == {"sample": "counter", "a": "number"}
+
+
+def test_a_time_does_not_swallow_the_cells_after_it(saved):
+    frame = read_table(saved("when;site;a\n31.01.2020 06:00;S0;0,12\n31.01.2020 07:00;S1;1,5\n"))
+    assert frame.loc[3].tolist() == [pd.Timestamp("2020-01-31 07:00"), "S1", 1.5]
 
 
 def test_options_settle_doubt(saved):

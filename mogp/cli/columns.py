@@ -48,7 +48,7 @@ class Data:
         lines = [f"Inputs: {list_names(self.X)}"]
         for name, column in self.X.select_dtypes("category").items():
             lines.append(f"Categories of {name!r}: {list_names(column.cat.categories)}")
-        lines.append(f"Outputs ({self.Y.shape[1]:,}): {list_names(self.Y)}")
+        lines.append(f"Outputs ({self.Y.shape[1]:,}): {list_names(self.Y, 8)}")
         used = {*self.X, *((self.long.tasks.name, self.long.values.name) if self.long else self.Y)}
         skipped: dict[str, list[str]] = {}
         for name, kind in self.table.kinds.items():

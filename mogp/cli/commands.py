@@ -133,6 +133,7 @@ def impute(
     out: options.TableOut = STANDARD_OUTPUT,
     out_format: options.OutFormat = None,
     fitted: Annotated[Path | None, typer.Option(metavar="MODEL", help="Use this model instead of fitting.")] = None,
+    median: Annotated[bool, typer.Option("--median", help="Fill with medians, which suit --log-outputs.")] = False,
     intervals: Annotated[bool, typer.Option("--intervals", help="Add sd, lower and upper columns.")] = False,
     level: options.Level = 0.95,
     inputs: options.Inputs = None,
@@ -173,7 +174,7 @@ def impute(
         held_out = columns.held_out_data(read(validation), given, long) if validation else None
         prediction = _fit_model(given, recipe, log_dir, held_out, quiet).impute(given.X, given.Y)
     names = list(given.Y)
-    before, filled = given.by_row(given.Y, names), given.by_row(prediction.mean, names)
+    before, filled = given.by_row(given.Y, names), given.by_row(prediction.median if median else prediction.mean, names)
     spread = given.results(prediction, names, level, with_mean=False) if intervals else None
     write_table(out, table, fill=filled, append=spread, format=out_format)
     if not quiet:

@@ -86,7 +86,11 @@ def read_text(cells: pa.Array, decimal: str | None, day_first: bool | None) -> C
     if (numbers := _plain_numbers(cells, decimal)) is not None:
         return Column("number", numbers)
     sample = _sample(cells.drop_null()).to_pylist()
-    tests: dict[Kind, Callable[[str], bool]] = {"number": is_number, "date": dates.is_date, "time": dates.is_clock}
+    tests: dict[Kind, Callable[[str], bool]] = {
+        "number": is_number,
+        "date": dates.starts_as_date,
+        "time": dates.is_clock,
+    }
     kind: Kind = next((kind for kind, test in tests.items() if 2 * sum(map(test, sample)) >= len(sample)), "text")
     try:
         if kind == "date":

@@ -40,8 +40,13 @@ def _day_fields(text: str) -> dict[str, str]:
     return next((match.groupdict() for spelling in _DAYS if (match := spelling.fullmatch(text))), {})
 
 
-def is_date(cell: str) -> bool:
+def starts_as_date(cell: str) -> bool:
+    """True even if a time follows that cannot be read."""
     return bool(_day_fields(re.sub(DAY_AND_CLOCK, r"\g<day>", cell)))
+
+
+def is_date(cell: str) -> bool:
+    return starts_as_date(cell) and is_clock(re.sub(DAY_AND_CLOCK, r"\g<clock>", cell) or "0:00")
 
 
 def is_clock(cell: str) -> bool:
