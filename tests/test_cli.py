@@ -81,11 +81,12 @@ def parse(text):
         ("impute data.csv --inputs x --out filled.xlsx", "end its name in .csv"),
         ("impute data.csv --inputs x --categorical a", "Add it to --inputs"),
         ("impute data.csv --inputs x --sheet one", "not a workbook"),
+        ("impute fit.mogp --inputs x", "is a model, not a table"),
         ("impute data.csv --inputs b", "'b' is NaN in line 6"),
         ("predict data.csv new.csv", "not a mogp model"),
     ],
 )
-def test_mistakes_get_one_line(run, command, message):
+def test_mistakes_get_one_line(run, fit_process, command, message):
     out, err = run(command, code=1)
     assert (out, err.count("\n")) == ("", 1)
     assert message in err

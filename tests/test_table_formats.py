@@ -111,6 +111,11 @@ def test_parquet_keeps_its_index_and_zones(tmp_path):
     assert read_table(tmp_path / "counted.parquet")["step"].tolist() == [0, 1, 2]
 
 
+def test_periods_in_parquet_are_dates(tmp_path):
+    pd.DataFrame({"when": pd.PeriodIndex(["2024-02", None], freq="M")}).to_parquet(tmp_path / "months.parquet")
+    assert read_table(tmp_path / "months.parquet")["when"].tolist() == [pd.Timestamp("2024-02-01"), pd.NaT]
+
+
 def test_arrays_become_columns_named_by_their_coordinates(tmp_path):
     field = np.arange(24.0).reshape(4, 2, 3)
     field[:, 0, 0] = np.nan

@@ -39,6 +39,10 @@ from mogp.tables.numbers import MISSING
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
+_NOT_TABLES = {
+    ".mogp": "is a model, not a table. Give a file of data here.",
+    ".nc": "is NetCDF, which is read only in Python. Open it with xarray, and give the field to fit.",
+}
 _DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, calamine.CalamineError)
 
 
@@ -47,6 +51,8 @@ def read_sheet(path: FilePath, encoding: str, sheet: str | None) -> Sheet:
     with open(path, "rb") as file:
         try:
             check_size(num_bytes=os.fstat(file.fileno()).st_size)
+            if suffix in _NOT_TABLES:
+                raise ValueError(_NOT_TABLES[suffix])
             if suffix in WORKBOOKS:
                 return _read_workbook(file, sheet)
             if sheet is not None:
@@ -127,13 +133,19 @@ def _workbook_column(cells: tuple[Any, ...]) -> pa.Array:
 
 
 def _read_parquet(file: IO[bytes]) -> Sheet:
-    source = pyarrow.parquet.ParquetFile(file)
+    source = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
     groups = map(source.metadata.row_group, range(source.num_row_groups))
     check_size(source.metadata.num_rows, source.metadata.num_columns, sum(group.total_byte_size for group in groups))
     table = source.read(use_threads=False)
     names, columns = table.column_names, [column.combine_chunks() for column in table.columns]
-    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and index["name"]:  # pandas stores an evenly spaced index as a note.
+    notes = table.schema.pandas_metadata or {}
+    for note in notes.get("columns", ()):
+        if note["numpy_type"].startswith("period") and note["field_name"] in names:  # stored as counts since 1970
+            position = names.index(note["field_name"])
+            periods = pd.PeriodDtype(note["numpy_type"]).__from_arrow__(columns[position])
+            columns[position] = pa.array(periods.to_timestamp().to_numpy())
+    for index in notes.get("index_columns", ()):
+        if isinstance(index, dict) and index["name"]:  # An evenly spaced index is stored as a note alone.
             values = range(index["start"], index["stop"], index["step"])
             if len(values) == table.num_rows:
                 names, columns = [str(index["name"]), *names], [pa.array(values), *columns]
@@ -146,8 +158,6 @@ def _read_npz(file: IO[bytes]) -> Sheet:
         arrays = {name[:-4]: read_array(archive, name[:-4]) for name in archive.namelist() if name.endswith(".npy")}
     except ValueError as error:
         raise ValueError(f"cannot be read: {error}. Save it with arrays of numbers, dates or str only.") from None
-    if "mogp.json" in archive.namelist():
-        raise ValueError("is a model, not a table. Give a file of data.")
     largest = max(arrays.values(), key=lambda array: (array.ndim > 1, array.size), default=np.empty(0))
     count = len(largest) if largest.ndim else 0
     by_row = {name: array for name, array in arrays.items() if array.shape[:1] == (count,)}
