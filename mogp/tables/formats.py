@@ -43,7 +43,17 @@ _NOT_TABLES = {
     ".mogp": "is a model, not a table. Give a file of data here.",
     ".nc": "is NetCDF, which is read only in Python. Open it with xarray, and give the field to fit.",
 }
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, calamine.CalamineError)
+_DAMAGE = (
+    EOFError,
+    OSError,
+    KeyError,
+    NotImplementedError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pa.ArrowException,
+    calamine.CalamineError,
+)
 
 
 def read_sheet(path: FilePath, encoding: str, sheet: str | None) -> Sheet:

@@ -52,7 +52,8 @@ class LongForm:
                 f"{len(rows):,} values would make a table of {size:,} cells. Check that it holds the outputs' names, "
                 "round the inputs so that outputs share them, or model fewer outputs at a time."
             )
-        X, Y = self.X.iloc[first], np.full((len(first), len(names)), np.nan)
+        # Laid out as a wide file is read, so that both forms give the same fit to the last digit.
+        X, Y = self.X.iloc[first], np.full((len(first), len(names)), np.nan, order="F")
         Y[rows, columns] = self.values.to_numpy(np.float64, na_value=np.nan)
         return X, pd.DataFrame(Y, X.index, names, copy=False)
 
