@@ -1,4 +1,7 @@
-"""Measure posterior sampling: its speed beside TensorFlow Probability's sampler, its scores, and how it scales."""
+"""Measure posterior sampling: its speed beside TensorFlow Probability's sampler, its scores, and how it scales.
+
+Times are CPU seconds.
+"""
 
 import argparse
 import time
@@ -9,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from scipy.stats import norm
 from sklearn.exceptions import ConvergenceWarning
 
 import mogp
@@ -35,8 +39,8 @@ Step = Callable[[Any], tuple[Any, Arrays]]  # moves one chain, and returns its t
 
 def _fit(split: Split, draws: int | None = None, **settings: Any) -> tuple[mogp.GPRN, float]:
     length = {} if draws is None else {"num_draws": draws, "max_draws": draws}
-    model, started = mogp.GPRN(**length, **settings), time.perf_counter()
-    return model.fit(split.X, split.Y), time.perf_counter() - started
+    model, started = mogp.GPRN(**length, **settings), time.process_time()
+    return model.fit(split.X, split.Y), time.process_time() - started
 
 
 def _run(model: mogp.GPRN) -> Run:
@@ -55,8 +59,8 @@ def _effective_rate(step: Step, chains: list[Any], seconds: float) -> tuple[floa
     """Median effective samples a second, one chain after another. Tracing is left out."""
     step(chains[0])
     traces: list[list[Arrays]] = [[] for _ in chains]
-    started = time.perf_counter()
-    while (elapsed := time.perf_counter() - started) < seconds:
+    started = time.process_time()
+    while (elapsed := time.process_time() - started) < seconds:
         for number, own in enumerate(traces):
             chains[number], trace = step(chains[number])
             own.append(trace)
@@ -109,32 +113,47 @@ def speed(options: argparse.Namespace) -> None:
 
 
 def _scores(model: mogp.GPRN, split: Split) -> str:
+    """MSLL scores a Gaussian with the prediction's moments. The second figure scores the prediction's own density."""
     prediction = model.predict_distribution(split.X_test)
+    trivial = norm.logpdf(split.Y_test, split.Y.mean(0), split.Y.std(0))
     return (
         f"SMSE {metrics.smse(split.Y_test, prediction.mean, split.Y):.4f}, "
-        f"MSLL {metrics.msll(split.Y_test, prediction.mean, prediction.variance, split.Y):.3f}, "
+        f"MSLL {metrics.msll(split.Y_test, prediction.mean, prediction.variance, split.Y):.3f} "
+        f"({np.mean(trivial - prediction.log_density(split.Y_test, joint=False)):.3f} by its density), "
         f"coverage {metrics.coverage(split.Y_test, *prediction.interval(0.95)):.3f}"
     )
 
 
-def gene(_: argparse.Namespace) -> None:
+def _mixing(model: mogp.GPRN) -> str:
+    state, run = "converged" if model.converged_ else "not converged", _run(model)
+    return f"  {model.num_latents_} nodes, {state} after {run.num_draws:,} draws a chain: {run.diagnostics}"
+
+
+def gene(options: argparse.Namespace) -> None:
     split = tasks.load("gene1000")
     _fit(split)  # the first fit of a process pays for loading TensorFlow's kernels
-    (variational, quick), (sampled, slow) = _fit(split), _fit(split, inference="ess")
+    (variational, quick), (sampled, slow) = _fit(split), _fit(split, options.draws, inference="ess")
     print(f"Variational: {quick:.1f} s, {_scores(variational, split)}")
-    print(f"Sampled: {slow:.1f} s, or {slow / quick:.1f} times as long, {_scores(sampled, split)}")
-    print(f"  {_run(sampled).num_draws:,} draws a chain: {_run(sampled).diagnostics}")
+    print(f"Sampled: {slow:.1f} s, or {slow / quick:.1f} times as long, {_scores(sampled, split)}\n{_mixing(sampled)}")
+
+
+def small(options: argparse.Namespace) -> None:
+    for task in ("gene50", "motorcycle"):
+        split = tasks.load(task)
+        model, seconds = _fit(split, options.draws, inference="ess")
+        print(f"{task}: {seconds:.0f} s, {_scores(model, split)}\n{_mixing(model)}")
 
 
 def jura(options: argparse.Namespace) -> None:
     split = tasks.load("jura")
-    model, seconds = _fit(split, options.draws, inference="ess")
-    filled = model.impute(split.X, split.Y)
-    print(
-        f"Cd MAE {metrics.mae(np.exp(split.Y_test), np.exp(filled.mean)):.4f}, "
-        f"coverage {metrics.coverage(split.Y_test, *filled.interval(0.95)):.2f}, {seconds:.0f} s"
-    )
-    print(f"  {_run(model).num_draws:,} draws a chain: {_run(model).diagnostics}")
+    for num_latents in ("auto", 2):
+        model, seconds = _fit(split, options.draws, inference="ess", num_latents=num_latents)
+        filled = model.impute(split.X, split.Y)
+        print(
+            f"num_latents={num_latents}: Cd MAE {metrics.mae(np.exp(split.Y_test), np.exp(filled.mean)):.4f}, "
+            f"coverage {metrics.coverage(split.Y_test, *filled.interval(0.95)):.2f}, {seconds:.0f} s\n{_mixing(model)}",
+            flush=True,
+        )
 
 
 def with_outliers(split: Split, rng: np.random.Generator) -> Split:
@@ -149,9 +168,11 @@ def outliers(options: argparse.Namespace) -> None:
         ("gene50", tasks.load("gene50"), {}),
     ):
         spoiled, errors = with_outliers(clean, np.random.default_rng(0)), []
+        known = clean._replace(Y=np.where(spoiled.Y == clean.Y, clean.Y, np.nan))
         for label, split, noise in (
             ("clean, Gaussian", clean, {"inference": "ess"}),
             ("outliers, Student-t", spoiled, {"inference": "ess", "degrees_of_freedom": 4}),
+            ("outliers as gaps, Gaussian (variational)", known, {}),
             ("outliers, Gaussian (variational)", spoiled, {}),
         ):
             model, seconds = _fit(split, options.draws, **settings, **noise)
@@ -165,19 +186,19 @@ def scaling(_: argparse.Namespace) -> None:
         run, sampler = _started(split, num_latents=2, num_inducing=30, num_chains=2)
         rng, seconds = np.random.default_rng(0), []
         for _ in range(3):
-            started = time.perf_counter()
+            started = time.process_time()
             sampler.advance(run.chains[0], rng, 0.0)
-            seconds.append((time.perf_counter() - started) / BATCH)
+            seconds.append((time.process_time() - started) / BATCH)
         each = 1e3 * min(seconds)
         print(f"{num_outputs:,} outputs: {each:.1f} ms a sweep, {1e3 * each / num_outputs:.1f} µs an output")
 
 
 def main() -> None:
-    experiments = {experiment.__name__: experiment for experiment in (speed, gene, jura, outliers, scaling)}
+    experiments = {experiment.__name__: experiment for experiment in (speed, gene, small, jura, outliers, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=experiments, default=list(experiments))
     parser.add_argument("--seconds", type=positive_integer, default=20, help="that TFP's sampler runs for")
-    parser.add_argument("--draws", type=positive_integer, help="a fixed length of each chain, for jura and outliers")
+    parser.add_argument("--draws", type=positive_integer, help="a fixed length of each chain, in place of the default")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)  # short runs are meant, and diagnostics are printed
     for name in options.only:

@@ -5,6 +5,7 @@ start there must leave every statistic of parameters and table with the distribu
 """
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,9 +15,11 @@ from mogp.algebra.basis import Basis
 from mogp.algebra.prior import Features, Prior, Term
 from mogp.algebra.stationary import Stationary
 from mogp.inference.observations import Observations
-from mogp.inference.sampling import conditionals, likelihood, metropolis, structured, sweeps
+from mogp.inference.sampling import conditionals, hamiltonian, likelihood, metropolis, short, structured, sweeps
 from mogp.inference.sampling.diagnostics import import_arviz
-from mogp.inference.sampling.inducing import InducingTarget
+from mogp.inference.sampling.inducing import COLLAPSED, InducingTarget
+from mogp.inference.sampling.structured_weights import WeightPrior
+from mogp.inference.sampling.turned import Turned
 from mogp.inference.sampling.watched import Watched
 from mogp.inference.structured.processes import Processes
 
@@ -71,26 +74,51 @@ def largest_drift(pairs):
     return np.abs(changes.mean(0) / changes.std(0)).max() * np.sqrt(len(changes))
 
 
+def tuning(point, chain, step):
+    """Trajectories' settings, which must not depend on the chain's position."""
+    size = len(point.gradient) - point.num_whitened
+    return chain | {"root": np.eye(size) + 0.05, "log_step": np.log(step)}
+
+
+def random_signs(rng):
+    return rng.choice([-1.0, 1.0], Q)
+
+
+def short_sweeps(target, chain, Y, watched, rng):
+    """The chain after them, with its weights and inducing values as they are drawn for predictions; and the traces."""
+    sampler = target.sampler(Observations.group(X, np.where(SEEN, Y, np.nan)), watched)
+    own = {name: chain[name] for name in ("pools", "noise", "scale", "nodes")}
+    own |= {"parameters": np.append(chain["weight_parameters"][1:], chain["node_parameters"]), "gaps": Y[~SEEN]}
+    own |= {"frame": np.eye(N), "signs": random_signs(rng)}
+    after, traces, _ = sampler.advance(tuning(sampler.point(own, rng), own, 0.15), rng, 0.0)
+    draw = sampler.draw(after, rng)
+    left = (np.sqrt(draw["variances"]) * rng.standard_normal(draw["variances"].shape)) @ draw["directions"][0].T
+    return draw | after | {"weights": draw["means"] + left}, traces
+
+
 def inducing_drift(sweep, freedom, replicates=REPLICATES):
-    rng, exact = np.random.default_rng(0), Basis(KERNEL, X)
+    rng, exact, is_short = np.random.default_rng(0), Basis(KERNEL, X), sweep == COLLAPSED
     terms = Term(0, 0), Term(1, None), Term(1, 0), Term(2, None)
     weights = Prior((exact,), terms, np.log([0.4, 0.3, 0.2, 0.3]))
-    nodes = Prior((Basis(KERNEL, X[::2]),), (Term(0, 0), Term(1, 0)), np.log([0.8, 0.6]))
+    nodes = Prior((exact if is_short else Basis(KERNEL, X[::2]),), (Term(0, 0), Term(1, 0)), np.log([0.8, 0.6]))
     target = InducingTarget((weights, nodes), np.log([0.2, 0.4]), POOLS, True, np.zeros(P), freedom, sweep, True)
-    data = Observations.group(X, np.where(SEEN, 0.0, np.nan))
+    data, watched = Observations.group(X, np.where(SEEN, 0.0, np.nan)), Watched.choose(SEEN, rng)
     data, seen = replace(data, Y=tf.Variable(data.Y)), SEEN[:, data.order]  # a new table needs no new trace
-    sampler = target.sampler(data, Watched.choose(SEEN, rng))
+    sampler, seen = target.sampler(data, watched), SEEN if is_short else seen
 
-    def signal(chain):
+    def signal(chain, nodes):
         W = functions(weights.at(chain["weight_parameters"][1:]), chain["weights"])
-        return W[0] + np.einsum("qnp,nq->np", W[1:], chain["nodes"])
+        return W[0] + np.einsum("qnp,nq->np", W[1:], nodes)
 
     def statistics(chain, Y):
-        errors = (seen * (Y - signal(chain)) ** 2 * np.exp(-chain["noise"])).sum()
+        errors = (seen * (Y - signal(chain, chain["nodes"])) ** 2 * np.exp(-chain["noise"])).sum()
         sizes = np.mean(chain["weights"] ** 2 * np.exp(-chain["scale"])[:, None]), np.mean(chain["inducing"] ** 2)
         levels = chain["pools"], chain["noise"] - chain["pools"][0], chain["scale"]
-        fit = np.log([errors, *sizes, np.mean(chain["nodes"] ** 2)])
+        fit = np.log([errors, *sizes, *np.mean(chain["nodes"] ** 2, 0)])
         return np.concatenate([fit, *levels, chain["weight_parameters"][1:], chain["node_parameters"]])
+
+    def of_traces(cells, gaps, Y):
+        return np.log([np.mean(part**2) for part in (cells, cells - Y[watched.rows, watched.outputs], gaps)])
 
     pairs = []
     for _ in range(replicates):
@@ -99,6 +127,7 @@ def inducing_drift(sweep, freedom, replicates=REPLICATES):
         noise, node_parameters = noise * np.exp(pools[0]), hyperparameters(target.anchor(1), 1, rng)
         node_prior, u = nodes.at(node_parameters[Q:]), rng.standard_normal((1, sum(nodes.sizes)))
         spread = np.sqrt(np.exp(node_parameters[:Q]) + Features(node_prior, X).residual.numpy())
+        clean = functions(node_prior, u)[..., 0].T
         chain = {
             "weight_parameters": np.append(0.0, hyperparameters(weights.parameters, 1, rng)),
             "weight_parameters_root": 0.2 * np.eye(6),
@@ -109,17 +138,63 @@ def inducing_drift(sweep, freedom, replicates=REPLICATES):
             "scale": np.log(scale),
             "weights": rng.standard_normal((P, sum(weights.sizes))) * np.sqrt(scale)[:, None],
             "inducing": u,
-            "nodes": functions(node_prior, u)[..., 0].T + spread * rng.standard_normal((N, Q)),
+            "nodes": clean + spread * rng.standard_normal((N, Q)),
             "reference": np.zeros((N, P)),
             "reference_noise": np.ones(P),
         }
         errors = rng.standard_normal((N, P))
         if freedom:
             errors = rng.standard_t(freedom, (N, P)) * np.sqrt((freedom + 1) / (freedom + 3))
-        Y = seen * (signal(chain) + errors * np.sqrt(noise))
-        data.Y.assign(Y)
-        pairs.append((statistics(chain, Y), statistics(sampler.advance(chain, rng, 0.0).chain, Y)))
+        Y = signal(chain, chain["nodes"]) + errors * np.sqrt(noise)
+        if is_short:
+            after, traces = short_sweeps(target, chain, Y, watched, rng)
+            cells = signal(chain, clean)[watched.rows, watched.outputs]
+            more = of_traces(cells, Y[~SEEN], Y), of_traces(traces["signal"][-1], after["gaps"], Y)
+            pairs.append(np.hstack([(statistics(chain, Y), statistics(after, Y)), more]))
+        else:
+            data.Y.assign(seen * Y)
+            pairs.append((statistics(chain, Y), statistics(sampler.advance(chain, rng, 0.0).chain, Y)))
     return largest_drift(pairs)
+
+
+def test_sweeps_of_a_short_table_keep_the_joint_distribution(monkeypatch):
+    monkeypatch.setattr(short, "_TRAJECTORIES", {0: (1.5, 10), 2: (1.0, 6)})
+    monkeypatch.setattr(short, "BATCH", 4)
+    assert inducing_drift(COLLAPSED, None) < LIMIT
+
+
+def test_they_lose_it_if_the_prior_is_counted_twice(monkeypatch):
+    monkeypatch.setattr(short, "_TRAJECTORIES", {0: (1.5, 10), 2: (1.0, 6)})
+    monkeypatch.setattr(short, "BATCH", 4)
+    monkeypatch.setattr(metropolis, "ANCHOR_SD", ANCHOR_SD / np.sqrt(2))
+    assert inducing_drift(COLLAPSED, None, replicates=100) > LIMIT
+
+
+class GaussianMatrix(SimpleNamespace):
+    """Independent entries, with a variance for each column."""
+
+    num_whitened = 0
+
+    def __init__(self, turned):
+        matrix = turned.matrix()
+        slope = -matrix / np.array([0.5, 1.0, 2.0])
+        value = 0.5 * np.vdot(matrix, slope) + turned.log_jacobian()
+        super().__init__(turned=turned, value=value, gradient=turned.gradient(slope))
+
+    def moved(self, step):
+        return GaussianMatrix(self.turned.moved(step))
+
+
+@pytest.mark.parametrize("rows", [2, 4])
+def test_trajectories_through_rotations_keep_a_gaussian_matrix(rows):
+    rng, pairs = np.random.default_rng(3), []
+    for _ in range(500):
+        matrix = rng.standard_normal((rows, 3)) * np.sqrt([0.5, 1.0, 2.0])
+        chain = {"frame": np.eye(rows), "signs": rng.choice([-1.0, 1.0], min(rows, 3))}
+        point = GaussianMatrix(Turned.of(matrix, chain, rng))
+        after = hamiltonian.transition(point, tuning(point, chain, 0.25), 1.5, 6, rng, 0.0).turned.matrix()
+        pairs.append([np.append(own, own[0, 0] * own[0, 1:]) for own in (matrix, after)])
+    assert largest_drift(pairs) < LIMIT
 
 
 @pytest.mark.parametrize(
@@ -137,9 +212,10 @@ def test_the_joint_distribution_is_lost_if_the_prior_is_counted_twice(sweep, mon
     assert inducing_drift(sweep, None, replicates=25) > LIMIT
 
 
-def structured_drift(replicates):
+def structured_drift(replicates, varying):
     rng = np.random.default_rng(1)
     weights = Prior((Basis(KERNEL, X),), (Term(0, None), Term(0, 0), Term(1, None)), np.log([0.4, 0.3, 0.5]))
+    weights = weights if varying else Prior((), weights.terms[::2], weights.log_variances[::2])
     own = Processes(X, SEEN.T, (KERNEL,) * P, np.full(P, -1.0), np.full(P, -0.7), 0.3, pooled=False)
     nodes = Processes(X, np.ones((Q, N), bool), (KERNEL,) * Q, np.zeros(Q), np.full(Q, -1.0), 0.0, pooled=False)
     target, watched = structured.StructuredTarget(weights, own, nodes, True), Watched.choose(SEEN, rng)
@@ -158,28 +234,34 @@ def structured_drift(replicates):
 
     def statistics(chain, Y):
         sizes = [np.mean(part**2) for part in (SEEN * (Y - shared(chain)), chain["weights"], chain["nodes"])]
-        return np.concatenate([np.log(sizes), chain["weight_parameters"], chain["process_parameters"]])
+        sampled = np.delete(chain["process_parameters"], len(own.parameters) + Q + np.arange(Q))
+        return np.concatenate([np.log(sizes), chain["weight_parameters"], sampled])
 
     pairs = []
     for _ in range(replicates):
         parameters = [hyperparameters(part.parameters, len(part.kernels), rng) for part in (own, nodes)]
+        parameters[1][Q : 2 * Q] = nodes.log_variances  # these are not sampled
         chain = {
-            "weight_parameters": hyperparameters(weights.parameters, 1, rng),
-            "weight_root": 0.3 * np.eye(4),
+            "weight_parameters": hyperparameters(weights.parameters, len(weights.bases), rng),
+            "weight_root": 0.3 * np.eye(len(weights.parameters)),
             "process_parameters": np.concatenate(parameters),
-            "process_root": 0.3 * np.eye(P * Q + 3 * (P + Q)),
             "weights": rng.standard_normal((P, sum(weights.sizes))),
             "nodes": draw(nodes.at(parameters[1])),
+            "frame": np.eye(P),
+            "signs": random_signs(rng),
         }
         Y = shared(chain) + draw(own.at(parameters[0])).T
         sampler = target.sampler(Observations.group(X, np.where(SEEN, Y, np.nan)), watched)
-        pairs.append((statistics(chain, Y), statistics(sampler.advance(chain, rng, 0.0).chain, Y)))
+        point = sampler.point(chain, WeightPrior(weights, X).at(chain["weight_parameters"]), rng)
+        pairs.append((statistics(chain, Y), statistics(sampler.advance(tuning(point, chain, 0.15), rng, 0.0).chain, Y)))
     return largest_drift(pairs)
 
 
-def test_sweeps_of_a_small_table_keep_the_joint_distribution(monkeypatch):
+@pytest.mark.parametrize("varying", [True, False])
+def test_sweeps_of_a_small_table_keep_the_joint_distribution(varying, monkeypatch):
     monkeypatch.setattr(structured, "BATCH", 2)
-    assert structured_drift(80) < LIMIT
+    monkeypatch.setitem(structured._TRAJECTORIES, True, {0: (1.5, 10)})
+    assert structured_drift(100, varying) < LIMIT
 
 
 def closed_form_error(sweep):

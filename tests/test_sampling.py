@@ -3,10 +3,12 @@
 import copy
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import saved_models
 import scipy.integrate
 import scipy.stats
 from sklearn.exceptions import ConvergenceWarning
@@ -17,7 +19,7 @@ import mogp
 from mogp.algebra.linalg import tensor
 from mogp.algebra.low_rank import LowRank
 from mogp.cli import main
-from mogp.inference.sampling import likelihood, run
+from mogp.inference.sampling import likelihood, robust, run
 from mogp.inference.sampling.store import Store
 from mogp.inference.sampling.student import StudentNoise
 
@@ -29,7 +31,12 @@ Y = CLEAN.copy()
 Y[8:11, 1] = np.nan
 X_NEW = np.array([[1.0], [6.5]])
 SHORT = {"inference": "ess", "num_latents": 1, "num_chains": 2, "num_draws": 20, "max_draws": 20}
-KINDS = {"structured": {}, "inducing": {"num_inducing": 10}, "student": {"degrees_of_freedom": 4}}
+KINDS = {
+    "structured": {},
+    "short": {"mean_process": False},
+    "inducing": {"num_inducing": 10},
+    "student": {"degrees_of_freedom": 4},
+}
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +67,8 @@ def test_moments_and_quantiles_are_those_of_the_samples(model, noise):
 
 
 def test_the_density_integrates_to_the_quantiles(model):
-    grid = np.linspace(*(model.predict_distribution(X_NEW[1:]).quantile(p)[0] for p in (0.001, 0.7)), 101)
-    density = model.predict_distribution(np.repeat(X_NEW[1:], 101, 0)).log_density(grid, joint=False)
+    grid = np.linspace(*(model.predict_distribution(X_NEW[1:]).quantile(p)[0] for p in (0.001, 0.7)), 301)
+    density = model.predict_distribution(np.repeat(X_NEW[1:], 301, 0)).log_density(grid, joint=False)
     np.testing.assert_allclose(scipy.integrate.simpson(np.exp(density), x=grid, axis=0), 0.699, atol=1e-3)
 
 
@@ -93,6 +100,40 @@ def test_student_noise_ignores_outliers_and_has_heavy_tails():
     prediction = fit.fit(inputs, spoiled).predict_distribution(inputs)
     assert np.sqrt(np.mean((prediction.mean[:, 0] - np.sin(inputs[:, 0] + 0.3)) ** 2)) < 0.08
     assert np.all(prediction.quantile(0.9995) > prediction.mean + 4.5 * np.sqrt(prediction.variance))
+
+
+def test_a_short_table_keeps_its_scales_when_a_quarter_of_an_output_is_outliers():
+    x, rng = np.linspace(0, 1, 12)[:, None], np.random.default_rng(0)
+    clean = np.hstack([np.sin(4 * x), np.exp(-((6 * x) ** 4) / 4)]) @ rng.standard_normal((2, 20))
+    clean[:, 0] = np.sin(4 * x[:, 0])
+    clean[:, 1] = 3 * np.exp(-((6 * x[:, 0]) ** 4) / 4)  # a burst of signal, which others share
+    spoiled = clean + 0.05 * rng.standard_normal(clean.shape)
+    spoiled[[2, 6, 7], 0] += 10 * clean[:, 0].std()
+    judged = robust.clean(x, spoiled, None, True, rng)
+    np.testing.assert_array_equal(np.argwhere(judged.set_aside(4)), [[2, 0], [6, 0], [7, 0]])
+    np.testing.assert_allclose(judged.units[1, :2], clean[:, :2].std(0), rtol=0.15)
+
+
+def test_outliers_beyond_student_noise_are_set_aside():
+    spoiled = CLEAN.copy()
+    spoiled[::3, 0] += 20
+    fit = mogp.GPRN(**SHORT | {"num_latents": 0}, degrees_of_freedom=4).fit(X, spoiled)
+    assert "too many for Student-t noise: 10." in fit.summary()
+    assert np.sqrt(np.mean((fit.predict(X)[:, 0] - CLEAN[:, 0]) ** 2)) < 0.3
+    assert float(fit.to_arviz().posterior.signal.sel(cell="0 @ 3").mean()) == pytest.approx(
+        fit.predict(X)[3, 0], abs=0.2
+    )
+
+
+@pytest.mark.parametrize("name", ["model_files/format-1/sampled", "sampled_files/short", "sampled_files/outliers"])
+def test_runs_saved_by_earlier_versions_answer_as_they_did_and_go_on(name):
+    path = Path(__file__).parent / f"{name}.mogp"
+    fit = mogp.load(path)
+    with np.load(path.parent / "answers.npz") as expected:
+        np.testing.assert_allclose(saved_models.answers(fit), expected[path.stem], rtol=1e-6, atol=1e-9)
+        if path.stem != "outliers":  # its sweep takes seconds to trace, and goes on in the test below
+            assert "2 chains of 20 draws" in fit.sample_more(*saved_models.table()).summary()
+            np.testing.assert_allclose(saved_models.answers(fit)[2], expected[path.stem][2], atol=0.5)
 
 
 def test_a_saved_run_goes_on_as_if_it_had_never_stopped(model, tmp_path):

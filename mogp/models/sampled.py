@@ -14,6 +14,7 @@ from mogp.inference.observations import Observations
 from mogp.inference.outliers import without_outliers
 from mogp.inference.predictive import Posterior
 from mogp.inference.progress import Report, run
+from mogp.inference.sampling import robust
 from mogp.inference.sampling.diagnostics import LEAST_SHARE_MIXED, import_arviz
 from mogp.inference.sampling.inducing import SWEEPS
 from mogp.inference.sampling.mixture import Mixture
@@ -110,8 +111,14 @@ def sample(
 ) -> Outcome:
     """`variational` fits a table of outputs, and explains the structure that it chose."""
     (X, Y), (_, tolerance, max_sweeps) = table, settings.effort(model)
-    cleaned = Y if plan.freedom is None else without_outliers(X, Y, structure, tolerance, rng)
+    judged, cleaned = None, Y
+    if plan.freedom is not None:
+        if len(X) <= robust.MOST_ROWS:
+            judged = robust.clean(X, Y, structure.mean_kernel, structure.mean_process, rng)
+        cleaned = without_outliers(X, judged.Y if judged else Y, structure, tolerance, rng)
     state, notes = variational(cleaned)
+    if judged and plan.freedom and (count := judged.set_aside(plan.freedom).sum()):
+        notes = [*notes, f"Outliers set aside, in outputs with too many for Student-t noise: {count:,}."]
     may_be_structured = plan.freedom is None and plan.sampler == "blocked"
     if not isinstance(state, State) and not (may_be_structured and isinstance(state, StructuredState)):
         chosen = replace(structure, varying=tuple((usage(state, X)[1] | (not structure.weight_offset)).tolist()))
@@ -123,9 +130,8 @@ def sample(
         state, _ = run(family(chosen), max_sweeps, report)
     assert isinstance(state, State | StructuredState)
     data = Observations.group(X, Y)
-    return _outcome(
-        _runner(begin(state, data, plan, rng), data, plan, report, state.posterior()).complete(), plan, notes
-    )
+    begun = begin(state, data, plan, rng, structure.num_inducing is not None, judged)
+    return _outcome(_runner(begun, data, plan, report, state.posterior()).complete(), plan, notes)
 
 
 def run_of(fitted: FittedModel, method: str) -> Run:

@@ -18,13 +18,16 @@ from mogp.inference.sampling import metropolis
 from mogp.inference.sampling.conditionals import WeightConditional
 from mogp.inference.sampling.levels import LevelMoves
 from mogp.inference.sampling.likelihood import Likelihood, squared_scale
+from mogp.inference.sampling.robust import InUnits, in_units
 from mogp.inference.sampling.seeds import Seeds, seed_from
+from mogp.inference.sampling.short import ShortSampler
 from mogp.inference.sampling.state import LogLevels, Position, Side
 from mogp.inference.sampling.sweeps import BlockedSweep, PriorSweep, Sides, Swept
-from mogp.inference.sampling.target import BATCH, Advance, Arrays
+from mogp.inference.sampling.target import BATCH, Advance, Arrays, Sampler
 from mogp.inference.sampling.watched import Watched
 
 SWEEPS: dict[str, type[BlockedSweep | PriorSweep]] = {"blocked": BlockedSweep, "prior": PriorSweep}
+COLLAPSED = "collapsed"  # in place of the blocked sweep, where every row of a short table is an inducing point
 SIDES = ("weight", "node")
 _SWEEPS_PER_PROPOSAL = 2  # evaluating the kernels costs more than a sweep does
 _REFERENCE_RATE = 0.5
@@ -50,8 +53,10 @@ class InducingTarget:
     pooled: bool
     groups: np.ndarray  # of each output's regression [P], as the caller numbers them
     freedom: float | None
-    sweep: str  # a key of SWEEPS
+    sweep: str  # a key of SWEEPS, or COLLAPSED
     moves_hyperparameters: bool
+    units: np.ndarray | None = None  # the chains see each output less a centre, over a scale [2, P]
+    set_aside: np.ndarray | None = None  # outliers that they see as gaps [N, P]
 
     @property
     def num_nodes(self) -> int:
@@ -64,8 +69,14 @@ class InducingTarget:
         log_noise, rest = np.split(parameters, [self.num_nodes if side else 1])
         return log_noise, self.priors[side].at(rest)
 
-    def sampler(self, data: Observations, watched: Watched) -> "InducingSampler":
-        return InducingSampler(self, data, watched)
+    def sampler(self, data: Observations, watched: Watched) -> Sampler:
+        if self.units is not None:
+            return InUnits(InducingSampler(self, in_units(data, self.units), watched), self.units, watched)
+        if self.sweep != COLLAPSED:
+            return InducingSampler(self, data, watched)
+        anchor = np.concatenate([self.anchor(side) for side in range(len(self.priors))])
+        anchor[0] = self.pools[0]
+        return ShortSampler(self.priors, anchor, self.pools if self.pooled else None, data, watched)
 
     def noise(self, draw: Arrays) -> np.ndarray:
         return draw["noise"] if self.freedom is None else squared_scale(draw["noise"], self.freedom)
@@ -84,10 +95,12 @@ class InducingTarget:
 
 
 class InducingSampler:
+    is_threaded = True
+
     def __init__(self, target: InducingTarget, data: Observations, watched: Watched) -> None:
         self._target, self._data, self._watched = target, data, watched
         self._back = np.argsort(data.order)
-        self.likelihood = Likelihood.of(data, target.freedom)
+        self.likelihood = Likelihood.of(data, target.freedom, target.set_aside)
         moves = LevelMoves(target.pools, target.pooled, self.likelihood.counts)
         self.sweep = SWEEPS[target.sweep](self.likelihood, moves if target.moves_hyperparameters else None)
         self._count = _SWEEPS_PER_PROPOSAL if target.moves_hyperparameters else BATCH
@@ -169,7 +182,7 @@ class InducingSampler:
                 walkers, swept.log_ratios.numpy(), swept.accepted.numpy(), strict=False
             ):
                 root = chain[f"{name}_root"]
-                chain[f"{name}_root"] = metropolis.adapted(root, steps[k], ratio, metropolis.WALK_ACCEPTANCE, tuning)
+                chain[f"{name}_root"] = metropolis.adapted(root, steps[k], ratio, tuning)
                 if accepted:
                     chain[name], sides[k] = trials[k], proposed[k]
                     chain[name][0] *= k  # the weights' shift has gone into the levels

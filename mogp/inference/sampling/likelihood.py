@@ -31,16 +31,18 @@ def gaussian_log_density(squares: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
 class Likelihood:
     """Outputs are in the order of their groups. Each group's regression takes in the rows of its pattern."""
 
-    Y: tf.Tensor  # [N, P], zero in the gaps
+    Y: tf.Tensor  # [N, P], zero in the gaps of the table itself
     seen: tf.Tensor  # [N, P], one or zero
     patterns: np.ndarray  # [G, N]
     sizes: list[int]  # [G]
     freedom: float | None  # None: Gaussian
 
     @classmethod
-    def of(cls, data: Observations, freedom: float | None) -> Self:
-        seen = tensor(data.patterns[data.groups].T * 1.0)
-        if len(data.sizes) > _MOST_PATTERNS:
+    def of(cls, data: Observations, freedom: float | None, set_aside: np.ndarray | None = None) -> Self:
+        """Cells `set_aside` [N, P], with the outputs as the caller numbers them, count as gaps."""
+        aside = np.zeros(data.Y.shape, bool) if set_aside is None else set_aside[:, data.order]
+        seen = tensor((data.patterns[data.groups].T & ~aside) * 1.0)
+        if len(data.sizes) > _MOST_PATTERNS or aside.any():
             return cls(data.Y, seen, np.ones((1, len(data.X)), bool), [len(data.order)], freedom)
         return cls(data.Y, seen, data.patterns, data.sizes, freedom)
 
@@ -79,4 +81,4 @@ class Likelihood:
         return self.seen * (signal + errors * level * (nu + 1) / (nu * squared_scale(level, nu) + tf.square(errors)))
 
     def filled(self, table: tf.Tensor, signal: tf.Tensor, level: tf.Tensor, seeds: Seeds) -> tf.Tensor:
-        return table + (1 - self.seen) * (signal + tf.sqrt(level) * seeds.normal(signal.shape))
+        return self.seen * table + (1 - self.seen) * (signal + tf.sqrt(level) * seeds.normal(signal.shape))

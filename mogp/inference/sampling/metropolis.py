@@ -4,7 +4,7 @@ import numpy as np
 
 # The variational fit leaves most log hyperparameters without a prior, which makes their posterior improper.
 ANCHOR_SD = 2.0
-WALK_ACCEPTANCE, LANGEVIN_ACCEPTANCE = 0.3, 0.574
+_ACCEPTANCE = 0.3
 _DISPERSION = 2.0  # posterior standard deviations
 _MOST_DISPERSED = 0.5  # a standard deviation, in log units
 
@@ -26,11 +26,11 @@ def dispersed(parameters: np.ndarray, root: np.ndarray, rng: np.random.Generator
     return parameters + _DISPERSION * shrink * (root @ rng.standard_normal(root.shape[1]))
 
 
-def adapted(root: np.ndarray, z: np.ndarray, log_ratio: float, wanted: float, rate: float) -> np.ndarray:
-    """Stretches a proposal that was root · z if it was likelier to be accepted than `wanted`, and shrinks it if not.
+def adapted(root: np.ndarray, z: np.ndarray, log_ratio: float, rate: float) -> np.ndarray:
+    """Stretches a proposal that was root · z if it was likelier to be accepted than is best, and shrinks it if not.
 
     Most of all along z (Vihola 2012). A `rate` of zero, as after warm-up, leaves it as it is.
     """
-    excess = rate * (np.exp(min(np.nan_to_num(log_ratio, nan=-np.inf), 0.0)) - wanted)
+    excess = rate * (np.exp(min(np.nan_to_num(log_ratio, nan=-np.inf), 0.0)) - _ACCEPTANCE)
     along = (np.sqrt(1 + excess) - 1) * np.outer(root @ z, z) / (z @ z)
     return (root + along) * np.exp(0.3 * excess)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from mogp.inference.observations import Observations
 from mogp.inference.sampling.diagnostics import Diagnostics
 from mogp.inference.sampling.store import Store
-from mogp.inference.sampling.target import BATCH, Advance, Arrays, Sampler, Target
+from mogp.inference.sampling.target import BATCH, Advance, Arrays, Sampler, Target, stacked
 from mogp.inference.sampling.watched import Watched
 
 MOST_TRACED = 2000  # sweeps of each chain
@@ -87,15 +87,11 @@ class Run:
 def _advance(sampler: Sampler, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
     try:
         advance = sampler.advance(chain, rng, tuning)
-    except tf.errors.InvalidArgumentError as error:  # how `eigh` answers NaN
+    except (tf.errors.InvalidArgumentError, np.linalg.LinAlgError) as error:  # how `eigh` answers NaN
         raise ValueError(_IMPOSSIBLE) from error
     if advance.capped == 1 or not all(np.isfinite(values).all() for values in advance.chain.values()):
         raise ValueError(_IMPOSSIBLE)
     return advance
-
-
-def _by_chain(items: list[Arrays]) -> Arrays:
-    return {name: np.stack([item[name] for item in items]) for name in items[0]}
 
 
 class Runner:
@@ -110,13 +106,14 @@ class Runner:
     def _batch(self, tuning: float) -> None:
         run = self._run
         rngs = [np.random.default_rng([run.seed, chain, run.batches]) for chain in range(len(run.chains))]
-        with ThreadPoolExecutor(os.cpu_count()) as threads:  # one chain's small operations cannot fill two cores
+        # One chain's small operations cannot fill two cores.
+        with ThreadPoolExecutor(os.cpu_count() if self._sampler.is_threaded else 1) as threads:
             advances = list(
                 threads.map(lambda chain, rng: _advance(self._sampler, chain, rng, tuning), run.chains, rngs)
             )
         chains, capped = tuple(own.chain for own in advances), float(np.mean([own.capped for own in advances]))
         run = replace(run, chains=chains, batches=run.batches + 1, capped=run.capped + capped, diagnostics=None)
-        batch = _by_chain([own.traces for own in advances])
+        batch = stacked([own.traces for own in advances])
         if not tuning:
             run = replace(run, traces=run.traces.offer(batch), draws=self._stored(run, rngs))
         self._run, self._latest = run, {name: values[:, -1] for name, values in batch.items()}
@@ -124,7 +121,7 @@ class Runner:
     def _stored(self, run: Run, rngs: list[np.random.Generator]) -> Store:
         if not run.draws.wants_next:
             return run.draws.skipped()
-        item = _by_chain([self._sampler.draw(chain, rng) for chain, rng in zip(run.chains, rngs, strict=True)])
+        item = stacked([self._sampler.draw(chain, rng) for chain, rng in zip(run.chains, rngs, strict=True)])
         affordable = MOST_STORED_BYTES // sum(values.nbytes for values in item.values())
         capacity = run.draws.capacity or max(min(self._plan.stored_draws // len(run.chains), affordable), 1)
         return replace(run.draws, capacity=capacity).offer({name: values[:, None] for name, values in item.items()})

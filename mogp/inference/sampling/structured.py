@@ -2,30 +2,32 @@
 
 Drawing the mean processes in turn with the nodes would mix slowly, since either can explain the same signal.
 Noise is Gaussian here, so each block's ellipse is its exact conditional and a fresh draw is taken from it.
+Kernels, noise levels and weights also move together, along trajectories with the nodes integrated out.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
+from scipy.linalg import solve_triangular
 
-from mogp.algebra import blocks
-from mogp.algebra.linalg import tensor
-from mogp.algebra.prior import Features, Prior
+from mogp.algebra.prior import Prior
 from mogp.inference.observations import Observations
 from mogp.inference.posterior import WeightPosterior
-from mogp.inference.sampling import metropolis
+from mogp.inference.sampling import hamiltonian, metropolis
+from mogp.inference.sampling.structured_density import Factors, SmallTable, StructuredPoint, cholesky, node_system
+from mogp.inference.sampling.structured_weights import WeightConditional, WeightFeatures, WeightPrior, Weights
 from mogp.inference.sampling.target import BATCH, Advance, Arrays
+from mogp.inference.sampling.turned import Turned, first_frame
 from mogp.inference.sampling.watched import Watched
-from mogp.inference.structured.nodes import NodeUpdate, Weights
 from mogp.inference.structured.posterior import StructuredPosterior
-from mogp.inference.structured.processes import Factorised, Processes
-from mogp.inference.structured.weights import Coupling, WeightUpdate, assemble, pairs
+from mogp.inference.structured.processes import Processes
 
-_LANGEVIN_STEPS = 2  # in a batch; each factorises every kernel, and costs as much as ten sweeps
-_WALK_STEPS = 3
-_DIFFERENCE = 1e-4
+_QUICK_WORK = 3e7  # P N³ + (Q N)³, up to which a gradient takes milliseconds
+# By whether it does: the time and the most steps of the trajectory before a sweep. Bent ridges need a long one.
+_TRAJECTORIES = {True: {0: (16.0, 50), 3: (2.5, 8), 5: (2.5, 8), 8: (2.5, 8)}, False: {0: (3.0, 10)}}
+_WALK_STEPS = {True: 4, False: 1}  # in a sweep; likewise
+_LATE_WARM_UP = (1.0, 0.8, 0.7)  # rates of tuning, for chains that were saved before they had a mass matrix
 
 
 @dataclass(frozen=True)
@@ -60,146 +62,92 @@ class StructuredTarget:
         return StructuredPosterior(weights, *self.processes(draw), nodes, 1e-30 * np.eye(nodes.size), draw["own"])
 
 
-def _gaussian(precision: tf.Tensor, linear: tf.Tensor, rng: np.random.Generator) -> tf.Tensor:
-    """A draw [..., K] from N(precision⁻¹ linear, precision⁻¹)."""
-    root = tf.linalg.cholesky(precision)
-    whitened = tf.linalg.triangular_solve(root, linear[..., None]) + rng.standard_normal((*linear.shape, 1))
-    return tf.linalg.triangular_solve(root, whitened, adjoint=True)[..., 0]
-
-
-class Collapsed:
-    """The log density of the weights' offsets and the processes' parameters, with the nodes integrated out too."""
-
-    def __init__(self, target: StructuredTarget, update: NodeUpdate) -> None:
-        self._target, self.update = target, update
-        anchor = np.concatenate([target.own.parameters, target.nodes.parameters])
-        self._offsets = np.pad(update.parameters[update.offsets.size :] - anchor, (update.offsets.size, 0))
-        self.value = update.value + metropolis.anchor_log_prior(self._offsets)
-
-    @cached_property
-    def gradient(self) -> np.ndarray:
-        return self.update.slope[0] - self._offsets / metropolis.ANCHOR_SD**2
-
-    def moved(self, step: np.ndarray) -> "Collapsed":
-        return Collapsed(self._target, self.update.moved(self.update.parameters + step))
-
-    def laplace_root(self) -> np.ndarray:
-        """Of the posterior's covariance, from differences of the gradient.
-
-        The nodes' variances stay put: the weights' size can stand in for them, along a ridge too curved to follow.
-        """
-        nodes, free = self._target.nodes, np.ones(len(self._offsets), bool)
-        start = len(free) - len(nodes.parameters) + len(nodes.log_noise)
-        free[start : start + len(nodes.log_variances)] = False
-        axes = np.eye(len(free))[free]
-        hessian = axes @ np.stack([self.gradient - self.moved(_DIFFERENCE * axis).gradient for axis in axes], 1)
-        values, vectors = np.linalg.eigh((hessian + hessian.T) / (2 * _DIFFERENCE))
-        return axes.T @ vectors / np.sqrt(np.maximum(np.abs(values), 1.0))
-
-
 class StructuredSampler:
+    is_threaded = False
+
     def __init__(self, target: StructuredTarget, data: Observations, watched: Watched) -> None:
-        self._target, self._X, self._Y, self._watched = target, data.X, data.in_given_order()[0], watched
+        self._target, self._X, self._Y, self._watched = target, data.X, data.in_given_order()[0].numpy(), watched
+        self._table, self._weights = SmallTable(self._Y, target.own, target.nodes), WeightPrior(target.weights, data.X)
+        is_quick = (len(self._Y) + target.num_nodes**3) * len(data.X) ** 3 <= _QUICK_WORK
+        self._trajectories, self._walk_steps = _TRAJECTORIES[is_quick], _WALK_STEPS[is_quick]
 
-    def _features(self, chain: Arrays) -> Features:
-        return Features(self._target.weights.at(chain["weight_parameters"]), self._X)
+    def point(self, chain: Arrays, features: WeightFeatures, rng: np.random.Generator) -> StructuredPoint:
+        """A chain that has no frame yet is given one."""
+        coefficients, constant = chain["weights"] * features.amplitudes, features.is_constant
+        units = (self._table.node_sizes @ features.of_node)[constant]
+        if "frame" not in chain:
+            chain |= first_frame(coefficients[:, constant] * units)
+        offsets = Turned.of(coefficients[:, constant] * units, chain, rng)
+        weights = Weights(features, units, offsets, coefficients[:, ~constant])
+        return StructuredPoint(self._table, chain["process_parameters"], weights)
 
-    def collapsed(self, chain: Arrays) -> Collapsed:
-        P, R = chain["weights"].shape
-        certain = tensor(np.zeros((P, R, R))), tensor(np.zeros(P))
-        weights = Weights(self._features(chain), tensor(chain["weights"]), *certain)
-        update = NodeUpdate(self._Y, weights, weights.offsets, *self._target.processes(chain))
-        return Collapsed(self._target, update)
+    def _move_processes(
+        self, chain: Arrays, features: WeightFeatures, sweep: int, rng: np.random.Generator, tuning: float
+    ) -> list[Factors]:
+        """A trajectory, which changes `chain`. The nodes must be drawn afresh after it."""
+        point = hamiltonian.transition(self.point(chain, features, rng), chain, *self._trajectories[sweep], rng, tuning)
+        chain.update(weights=point.v, process_parameters=point.parameters, signs=point.weights.offsets.signs)
+        return [point.own, point.nodes]
 
-    def _move_processes(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> NodeUpdate:
-        """Metropolis-adjusted Langevin steps, which change `chain`. The nodes must be drawn afresh after them."""
-        current = self.collapsed(chain)
-        for _ in range(_LANGEVIN_STEPS if self._target.moves_hyperparameters else 0):
-            root = chain["process_root"]
+    def _move_weights(
+        self, chain: Arrays, features: WeightFeatures, own: Factors, rng: np.random.Generator, tuning: float
+    ) -> WeightFeatures:
+        """A random walk of their prior with the weights integrated out, then a draw. It changes `chain`."""
+        given = WeightConditional(features, self._Y, own.precision, chain["nodes"])
+        anchor = self._target.weights.parameters
+        for _ in range(self._walk_steps if self._target.moves_hyperparameters else 0):
+            root, now, ratio = chain["weight_root"], given.features.parameters, -np.inf
             z = rng.standard_normal(root.shape[1])
-            trial = current.moved(root @ (z + 0.5 * current.gradient @ root))
-            back = z + 0.5 * (current.gradient + trial.gradient) @ root
-            ratio = trial.value - current.value + 0.5 * (z @ z - back @ back)
-            chain["process_root"] = metropolis.adapted(root, z, ratio, metropolis.LANGEVIN_ACCEPTANCE, tuning)
-            current = trial if np.log(rng.random()) < ratio else current
-        update = current.update
-        chain.update(weights=update.weight_means, process_parameters=update.parameters[update.offsets.size :])
-        return update
-
-    def _move_weight_prior(
-        self, chain: Arrays, given: WeightUpdate, rng: np.random.Generator, tuning: float
-    ) -> WeightUpdate:
-        """A random-walk step with the weights integrated out, which changes `chain`."""
-        root, anchor = chain["weight_root"], self._target.weights.parameters
-        z = rng.standard_normal(root.shape[1])
-        trial = given.moved(given.parameters + root @ z)
-        new, old = (own.value + metropolis.anchor_log_prior(own.parameters - anchor) for own in (trial, given))
-        kept = trial if np.log(rng.random()) < new - old else given
-        chain["weight_root"] = metropolis.adapted(root, z, new - old, metropolis.WALK_ACCEPTANCE, tuning)
-        chain["weight_parameters"] = kept.parameters
-        return kept
-
-    def _node_precision(self, features: Features, update: NodeUpdate) -> list[tf.Tensor]:
-        """Each node's prior precision, plus the bound's charge for what the features leave out of its weights."""
-        precisions = tf.unstack(update.nodes.precision)
-        if not features.prior.bases:
-            return precisions
-        values = features.per_basis[0].values
-        left_out = features.prior.bases[0].kernel.matrix(self._X)[0] - tf.matmul(values, values, transpose_b=True)
-        charge = left_out * tf.reduce_sum(update.own.precision, 0)
-        return [own + charge * variance for own, variance in zip(precisions, features.prior.loadings()[0], strict=True)]
+            with suppress(np.linalg.LinAlgError):
+                trial = WeightConditional(self._weights.at(now + root @ z), self._Y, own.precision, chain["nodes"])
+                ratio = trial.value + metropolis.anchor_log_prior(trial.features.parameters - anchor)
+                ratio -= given.value + metropolis.anchor_log_prior(now - anchor)
+            given = trial if np.log(rng.random()) < ratio else given
+            chain["weight_root"] = metropolis.adapted(root, z, ratio, tuning / np.sqrt(self._walk_steps))
+        chain["weight_parameters"] = given.features.parameters
+        chain["weights"] = given.draw(rng)
+        return given.features
 
     def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
-        chain = dict(chain)
-        update = self._move_processes(chain, rng, tuning)
-        own, Q, features = update.own.precision, self._target.num_nodes, update.weights.features
-        targets, v, traces = tf.linalg.matvec(own, self._Y), tensor(chain["weights"]), []
-        W, priors = self._functions(features, v), self._node_precision(features, update)
+        moves = self._target.moves_hyperparameters
+        for rate in _LATE_WARM_UP if moves and not tuning and "root" not in chain else ():
+            chain = self.advance(chain, rng, rate).chain
+        chain, features, traces = dict(chain), self._weights.at(chain["weight_parameters"]), []
+        if not moves:
+            own, priors = self._table.factors(chain["process_parameters"])
+        elif tuning and hamiltonian.is_worth_measuring(chain, self._trajectories[0][1], rng):
+            hamiltonian.measure(self.point(chain, features, rng), chain)
         for sweep in range(BATCH):
-            upper = {(j, k): tf.einsum("pn,pnm,pm->nm", W[j], own, W[k]) for j, k in pairs(Q)}
-            upper |= {(j, j): upper[j, j] + priors[j] for j in range(Q)}
-            linear = tf.reshape(tf.reduce_sum(W * targets, 1), [-1])
-            nodes = tf.reshape(_gaussian(assemble(upper, Q), linear, rng), [Q, -1])
-
-            second = [[a[:, None] * b for b in tf.unstack(nodes)] for a in tf.unstack(nodes)]
-            given = WeightUpdate(features, Coupling(own, targets, nodes, second))
-            if self._target.moves_hyperparameters and sweep < _WALK_STEPS:
-                given = self._move_weight_prior(chain, given, rng, tuning)
-                if given.features is not features:
-                    features, priors = given.features, self._node_precision(given.features, update)
-            v = _gaussian(given.precision, tf.linalg.matvec(given.precision, given.means), rng)
-            W = self._functions(features, v)
-            coefficients = tf.linalg.matvec(own, self._Y - tf.reduce_sum(W * nodes[:, None], 0)).numpy()
+            if moves and sweep in self._trajectories:
+                own, priors = self._move_processes(chain, features, sweep, rng, tuning)
+            W = features.functions(chain["weights"])
+            precision, linear = node_system(self._Y, W, features, own, priors)
+            root = cholesky(precision)
+            whitened = solve_triangular(root, linear, lower=True, check_finite=False) + rng.standard_normal(len(root))
+            nodes = solve_triangular(root, whitened, "T", lower=True, check_finite=False)
+            chain["nodes"] = nodes.reshape(len(W), -1)
+            features = self._move_weights(chain, features, own, rng, tuning)
+            W = features.functions(chain["weights"]) * np.ones(len(self._X))
+            chain["own"] = (own.precision @ (self._Y - (W * chain["nodes"][:, None]).sum(0))[..., None])[..., 0]
             parameters = np.concatenate([chain["weight_parameters"], chain["process_parameters"]])
-            traces.append(
-                self._watch(update, W.numpy(), nodes.numpy(), coefficients, rng) | {"hyperparameters": parameters}
-            )
-        chain |= {"weights": v.numpy(), "nodes": nodes.numpy(), "own": coefficients}
-        return Advance(chain, {name: np.stack([own[name] for own in traces]) for name in traces[0]}, 0.0)
+            traces.append(self._watch(chain, W, own, priors, rng) | {"hyperparameters": parameters})
+        return Advance.of(chain, traces)
 
-    @staticmethod
-    def _functions(features: Features, v: tf.Tensor) -> tf.Tensor:
-        """W [Q, P, N]."""
-        return tf.transpose(tf.stack(blocks.apply(features.blocks, v)), [0, 2, 1])
-
-    def _watch(
-        self, update: NodeUpdate, W: np.ndarray, nodes: np.ndarray, own: np.ndarray, rng: np.random.Generator
-    ) -> Arrays:
+    def _watch(self, chain: Arrays, W: np.ndarray, own: Factors, priors: Factors, rng: np.random.Generator) -> Arrays:
         """A seen cell's signal is y less the output noise and W times the node noise, which are drawn for this."""
         watched, rows, outputs = self._watched, self._watched.rows, self._watched.outputs
-        node_noise = _draw_noise(update.nodes, tf.linalg.matvec(update.nodes.precision, nodes).numpy(), rng)
-        noise = _draw_noise(update.own, own, rng) + (W * node_noise[:, None]).sum(0)
+        node_noise = _draw_noise(priors, (priors.precision @ chain["nodes"][..., None])[..., 0], rng)
+        noise = _draw_noise(own, chain["own"], rng) + (W * node_noise[:, None]).sum(0)
         partners = W[:, watched.partners, rows[: len(watched.partners)]].T
-        variances = update.nodes.processes.noise, update.own.processes.noise[outputs]
-        signal = (self._Y.numpy() - noise)[outputs, rows]
-        return {"signal": signal} | watched.noise(W[:, outputs, rows].T, partners, *variances)
+        variances = priors.processes.noise, own.processes.noise[outputs]
+        return {"signal": (self._Y - noise)[outputs, rows]} | watched.noise(W[:, outputs, rows].T, partners, *variances)
 
     def draw(self, chain: Arrays, rng: np.random.Generator) -> Arrays:
         return {name: chain[name] for name in ("weight_parameters", "process_parameters", "weights", "nodes", "own")}
 
 
-def _draw_noise(factorised: Factorised, coefficients: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _draw_noise(factors: Factors, coefficients: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The white part of each process's values [J, N], each from its own marginal, given Λ times the values."""
-    noise = factorised.processes.noise[:, None]
-    variances = np.maximum(noise - noise**2 * tf.linalg.diag_part(factorised.precision).numpy(), 0.0)
+    noise = factors.processes.noise[:, None]
+    variances = np.maximum(noise - noise**2 * factors.precision.diagonal(axis1=1, axis2=2), 0.0)
     return noise * coefficients + np.sqrt(variances) * rng.standard_normal(variances.shape)

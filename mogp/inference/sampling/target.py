@@ -13,13 +13,26 @@ Arrays = dict[str, np.ndarray]
 BATCH = 10  # sweeps of a chain between the run's looks at it
 
 
+def stacked(items: list[Arrays]) -> Arrays:
+    return {name: np.stack([item[name] for item in items]) for name in items[0]}
+
+
 class Advance(NamedTuple):
     chain: Arrays
     traces: Arrays  # [BATCH, ...] each
     capped: float  # the share of slice steps that ran into the cap on shrinking
 
+    @classmethod
+    def of(cls, chain: Arrays, sweeps: list[Arrays]) -> "Advance":
+        """From each sweep's traces, for a sampler that takes no slices."""
+        return cls(chain, stacked(sweeps), 0.0)
+
 
 class Sampler(Protocol):
+    @property
+    def is_threaded(self) -> bool:
+        """Whether chains gain from threads, as those in NumPy do not."""
+
     def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
         """BATCH sweeps. Proposals adapt at the rate `tuning`, which is zero after warm-up."""
 

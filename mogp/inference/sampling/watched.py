@@ -11,6 +11,11 @@ _MOST_CELLS = 200
 _MOST_NOISE_CELLS = 50
 
 
+def _row_sums(values: tf.Tensor) -> tf.Tensor:
+    """Of a tensor or an array, as the same."""
+    return (values @ np.ones((values.shape[1], 1)))[:, 0]
+
+
 @dataclass(frozen=True)
 class Watched:
     """A random sample of K cells. The first few are also paired with another output of their row."""
@@ -31,7 +36,7 @@ class Watched:
         """Entries of W diag(σ_f²) Wᵀ + diag(σ_y²), from the cells' weights [K, Q], their partners', and σ_y² [K]."""
         count = len(self.partners)
         weighted = own[:count] * node_noise
-        entries = {"noise_variance": tf.reduce_sum(weighted * own[:count], 1) + noise[:count]}
+        entries = {"noise_variance": _row_sums(weighted * own[:count]) + noise[:count]}
         if own.shape[1] and (self.partners != self.outputs[:count]).all():
-            entries["noise_covariance"] = tf.reduce_sum(weighted * partners, 1)
+            entries["noise_covariance"] = _row_sums(weighted * partners)
         return entries
