@@ -80,6 +80,11 @@ def _general(kernels: Sequence[Kernel], X: np.ndarray) -> Stack:
 _QUICK: dict[type, Callable[[Any, np.ndarray], Stack]] = {Stationary: _stationary, TwoScale: _two_scale}
 
 
+def are_quick(kernels: Sequence[Kernel]) -> bool:
+    """The default kernels are. One of GPflow's takes a hundred times as long."""
+    return all(type(kernel) in _QUICK for kernel in kernels)
+
+
 class Grams:
     """Called with all the kernels' parameters in a row, it gives their matrices [B, N, N] and a pullback."""
 
@@ -101,7 +106,7 @@ class Grams:
         ]
         # The default kernels' priors are Gaussian, so two gradients give them in full.
         self._gaussian: tuple[np.ndarray, np.ndarray] | None = None
-        if all(type(kernel) in _QUICK for kernel in kernels):
+        if are_quick(kernels):
             at_zero, at_one = (self.log_prior(np.full(ends[-1], value))[1] for value in (0.0, 1.0))
             self._gaussian = at_zero / (at_zero - at_one), at_zero - at_one
 

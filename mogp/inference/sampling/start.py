@@ -11,6 +11,7 @@ from mogp.inference.levels import NOISE_FLOOR, Levels
 from mogp.inference.observations import Observations
 from mogp.inference.sampling import metropolis
 from mogp.inference.sampling.fits import another_fit, another_small_fit, learned
+from mogp.inference.sampling.grams import are_quick
 from mogp.inference.sampling.inducing import COLLAPSED, SIDES, InducingSampler, InducingTarget, to_arrays
 from mogp.inference.sampling.likelihood import Likelihood
 from mogp.inference.sampling.robust import Cleaned
@@ -32,9 +33,10 @@ _MOST_SHORT_VALUES = 400
 _MOST_SHORT_CELLS = 200_000
 
 
-def _is_short(data: Observations, num_nodes: int) -> bool:
+def _is_short(data: Observations, target: InducingTarget) -> bool:
     N, P = data.Y.shape
-    return N <= _MOST_SHORT_ROWS and N * num_nodes <= _MOST_SHORT_VALUES and N * P <= _MOST_SHORT_CELLS
+    fits = N <= _MOST_SHORT_ROWS and N * target.num_nodes <= _MOST_SHORT_VALUES and N * P <= _MOST_SHORT_CELLS
+    return fits and are_quick([basis.kernel for prior in target.priors for basis in prior.bases])
 
 
 def _log_levels(levels: Levels) -> Arrays:
@@ -86,7 +88,7 @@ def _inducing(state: State, data: Observations, plan: Plan, rng: np.random.Gener
         *(another_fit(state, rng) if plan.moves_hyperparameters else state for _ in range(1, plan.num_chains)),
     ]
     may_collapse = plan.sampler == "blocked" and plan.freedom is None and plan.moves_hyperparameters
-    if may_collapse and not fixed_points and _is_short(data, target.num_nodes):
+    if may_collapse and not fixed_points and _is_short(data, target):
         return _short(target, fits, data, rng)
     roots = [metropolis.walk_root(np.append(0.25 * data.num_cells, weights.slope[1]), learned(target.priors[0], 1))]
     if nodes:

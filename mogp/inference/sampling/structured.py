@@ -15,6 +15,7 @@ from mogp.algebra.prior import Prior
 from mogp.inference.observations import Observations
 from mogp.inference.posterior import WeightPosterior
 from mogp.inference.sampling import hamiltonian, metropolis
+from mogp.inference.sampling.grams import are_quick
 from mogp.inference.sampling.structured_density import Factors, SmallTable, StructuredPoint, cholesky, node_system
 from mogp.inference.sampling.structured_weights import WeightConditional, WeightFeatures, WeightPrior, Weights
 from mogp.inference.sampling.target import BATCH, Advance, Arrays
@@ -68,7 +69,8 @@ class StructuredSampler:
     def __init__(self, target: StructuredTarget, data: Observations, watched: Watched) -> None:
         self._target, self._X, self._Y, self._watched = target, data.X, data.in_given_order()[0].numpy(), watched
         self._table, self._weights = SmallTable(self._Y, target.own, target.nodes), WeightPrior(target.weights, data.X)
-        is_quick = (len(self._Y) + target.num_nodes**3) * len(data.X) ** 3 <= _QUICK_WORK
+        kernels = *target.own.kernels, *target.nodes.kernels, *(basis.kernel for basis in target.weights.bases)
+        is_quick = are_quick(kernels) and (len(self._Y) + target.num_nodes**3) * len(data.X) ** 3 <= _QUICK_WORK
         self._trajectories, self._walk_steps = _TRAJECTORIES[is_quick], _WALK_STEPS[is_quick]
 
     def point(self, chain: Arrays, features: WeightFeatures, rng: np.random.Generator) -> StructuredPoint:
