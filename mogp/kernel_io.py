@@ -8,6 +8,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflow import kernels
 
+from mogp.kernels import library
+
 MAX_DEPTH = 32
 
 _STATIONARY = ("variance", "lengthscales")
@@ -29,8 +31,17 @@ _PARAMETER_NAMES: dict[type, tuple[str, ...]] = {
     kernels.Sum: (),
     kernels.Product: (),
     kernels.ChangePoints: ("locations", "steepness"),
+    library.FactorAnalysis: (*_STATIONARY, "directions"),
+    library.NeuralNetwork: ("variance", "weight_variances", "bias_variance", "origin"),
+    library.Trend: ("variance", "origin"),
+    library.FunctionalANOVA: ("variances", "pair_variances", "lengthscales"),
+    library.Warped: ("knots", "rates"),
 }
-_SETTING_NAMES: dict[type, tuple[str, ...]] = {kernels.Polynomial: ("degree",), kernels.ArcCosine: ("order",)}
+_SETTING_NAMES: dict[type, tuple[str, ...]] = {
+    kernels.Polynomial: ("degree",),
+    kernels.ArcCosine: ("order",),
+    library.FunctionalANOVA: ("order",),
+}
 _KERNELS = {kind.__name__: kind for kind in _PARAMETER_NAMES}
 _TRANSFORMS = ("Chain", "Exp", "Identity", "Scale", "Shift", "Sigmoid", "SoftClip", "Softplus")
 _PRIORS = (
@@ -66,7 +77,7 @@ def describe_kernel(kernel: kernels.Kernel) -> dict[str, Any]:
         if kind not in _PARAMETER_NAMES:
             raise ValueError(
                 f"Cannot save the kernel {kind.__module__}.{kind.__qualname__}: a model file holds no code. "
-                f"Build it from GPflow's own {', '.join(_KERNELS)}."
+                f"Build it from {', '.join(_KERNELS)}."
             )
         return {
             "class": kind.__name__,
@@ -99,7 +110,7 @@ def _check_depth(depth: int) -> None:
 
 
 def _children(kernel: kernels.Kernel) -> list[kernels.Kernel]:
-    return [kernel.base_kernel] if isinstance(kernel, kernels.Periodic) else list(getattr(kernel, "kernels", []))
+    return [kernel.base_kernel] if hasattr(kernel, "base_kernel") else list(getattr(kernel, "kernels", []))
 
 
 def _build(node: dict[str, Any], parameters: list[gpflow.Parameter], depth: int) -> kernels.Kernel:
@@ -111,6 +122,12 @@ def _build(node: dict[str, Any], parameters: list[gpflow.Parameter], depth: int)
         kernel = kind(*children)
     elif kind is kernels.ChangePoints:
         kernel = kind(children, own["locations"].numpy())
+    elif kind is library.Warped:
+        kernel = kind(children[0], own["knots"].numpy())
+    elif kind is library.FactorAnalysis:
+        kernel = kind(own["directions"].numpy())
+    elif kind is library.FunctionalANOVA:
+        kernel = kind(own["variances"].shape[0], node["settings"]["order"])
     elif kind is kernels.Coregion:
         kernel = kind(*own["W"].shape)
     elif kind in (kernels.Sum, kernels.Product):

@@ -41,7 +41,7 @@ def test_stretching_moves_only_free_lengthscales_of_the_inputs():
     fixed = gpflow.kernels.Matern12(lengthscales=0.7)
     gpflow.set_trainable(fixed.lengthscales, False)
     whole = gpflow.kernels.Matern32(active_dims=[1]) + gpflow.kernels.Periodic(gpflow.kernels.RBF(1.0, 0.4)) + fixed
-    free, periodic, fixed = GPflowKernel.for_inputs(A, whole, "kernel").stretched(0.5).kernel.kernels
+    free, periodic, fixed = GPflowKernel.for_inputs(A, whole, "kernel").stretched(0.5).fitted().kernels
     found = [part.lengthscales.numpy() for part in (free, periodic.base_kernel, fixed)]
     np.testing.assert_allclose(found, [0.5 * A[:, 1].std(), 0.4, 0.7])
 
@@ -64,7 +64,8 @@ def single_precision_prior():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: "rbf", "node_kernel is a str"),
+        (lambda: 3, "node_kernel is a int"),
+        (lambda: "rbf", "needs one of the kernels se, "),
         (lambda: gpflow.kernels.SharedIndependent(gpflow.kernels.RBF(), 2), "single-output"),
         (lambda: gpflow.kernels.RBF(active_dims=[4]), "node_kernel cannot be evaluated on inputs with 1 columns"),
         (lambda: gpflow.kernels.RBF(lengthscales=[1.0, 2.0]), "node_kernel cannot be evaluated"),

@@ -2,26 +2,39 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 import gpflow
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
+from mogp.algebra.formulas.compiler import compile_kernel, count_matrices
+from mogp.algebra.formulas.coordinates import Layout, Slot, Values
+from mogp.algebra.formulas.leaves import DIAGONAL, Result
+from mogp.algebra.formulas.priors import trace_priors
+from mogp.algebra.formulas.roles import Role, roles
 from mogp.algebra.kernel import Pullback
 from mogp.algebra.linalg import tensor
 from mogp.algebra.stationary import centre_and_spread
 
 _CHECKED_ROWS = 50
-_SHIFT_INVARIANT = (gpflow.kernels.Stationary, gpflow.kernels.Periodic)
-_COMBINATIONS = {gpflow.kernels.Sum: tf.add, gpflow.kernels.Product: tf.multiply}
+Arrays = tuple[np.ndarray, Callable[[Any], np.ndarray]]  # values, and their pullback
 
 
-def _is_softplus(transform: Any) -> bool:
-    """GPflow's positive transform. It is linear above 1, so steps must be taken in its logarithm instead."""
-    return isinstance(transform, tfp.bijectors.Softplus) or any(map(_is_softplus, getattr(transform, "bijectors", ())))
+class _Compiled:
+    """What all positions of one kernel share. Its copy of the kernel is scratch space."""
+
+    def __init__(self, kernel: gpflow.kernels.Kernel, centre: np.ndarray, units: np.ndarray | None) -> None:
+        self.kernel = gpflow.utilities.deepcopy(kernel)
+        self.layout = Layout(self.kernel, units)
+        self.formula = compile_kernel(self.kernel, centre, self.layout)
+        self.with_priors = [slot for slot in self.layout.slots.values() if slot.parameter.prior is not None]
+        self.priors = cache(partial(trace_priors, self.with_priors, self.layout.size))
+
+    @cached_property
+    def paths(self) -> dict[str, gpflow.Parameter]:
+        return {path.lstrip("."): own for path, own in gpflow.utilities.parameter_dict(self.kernel).items()}
 
 
 @dataclass(frozen=True)
@@ -29,115 +42,146 @@ class GPflowKernel:
     kernel: gpflow.kernels.Kernel  # a private copy, never changed
     centre: np.ndarray  # [D]
     spread: np.ndarray  # [D]
+    units: np.ndarray | None = None  # of the parameters that are not logarithms; None for ones
+    position: np.ndarray | None = None  # the parameters; None for those that `kernel` holds
     stiffness = 6.0
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.kernel, self.centre, self.spread, self.units, self.position)
 
     @classmethod
     def for_inputs(cls, X: np.ndarray, kernel: Any, setting: str) -> Self:
         if not isinstance(kernel, gpflow.kernels.Kernel) or isinstance(kernel, gpflow.kernels.MultioutputKernel):
             raise ValueError(
                 f"{setting} is a {type(kernel).__name__}. Give a single-output GPflow kernel, such as "
-                "gpflow.kernels.Matern32(), or None."
+                "gpflow.kernels.Matern32(), an expression such as 'se + linear', or None."
             )
         if any(parameter.dtype != tf.float64 for parameter in kernel.parameters):
             raise ValueError(f"{setting} is not float64. Build it with GPflow's default float type, float64.")
-        wrapped = cls(gpflow.utilities.deepcopy(kernel), *centre_and_spread(X))
         try:
-            K = wrapped.matrix(X[:_CHECKED_ROWS])[0].numpy()
-            wrapped.stretched(1.0)  # GPflow broadcasts a single input over any number of lengthscales
-        except Exception as error:  # GPflow, its shape checker and TensorFlow each raise their own
+            wrapped = cls(gpflow.utilities.deepcopy(kernel), *centre_and_spread(X))._in_units()
+            K, pullback = wrapped.array(X[:_CHECKED_ROWS])
+            pullback(K)
+            wrapped.stretched(1.0)  # a single input would broadcast over any number of lengthscales
+        except Exception as error:  # GPflow, its shape checker, TensorFlow and NumPy each raise their own
             raise ValueError(
                 f"{setting} cannot be evaluated on inputs with {X.shape[1]} columns. "
                 "Check its lengthscales and active_dims."
             ) from error
         if not np.isfinite(K).all() or np.linalg.eigvalsh(K)[0] < -1e-6 * np.trace(K):
             raise ValueError(f"{setting} is not finite and positive definite on X. Check its formula and parameters.")
-        for path, own in gpflow.utilities.parameter_dict(kernel).items():
+        for path, own in wrapped._compiled.paths.items():
             if own.prior is not None and own.prior.dtype != tf.float64:
-                raise ValueError(f"The prior on {setting}{path} is not float64. Build it from np.float64 values.")
+                raise ValueError(f"The prior on {setting}.{path} is not float64. Build it from np.float64 values.")
         return wrapped
 
-    @cached_property
-    def _variables(self) -> list[tuple[tf.Variable, bool]]:
-        return [(own.unconstrained_variable, _is_softplus(own.transform)) for own in self.kernel.trainable_parameters]
+    def _in_units(self) -> Self:
+        """With locations and directions measured by the inputs' spread."""
+        units = np.ones(len(self.parameters))
+        for slot, role in self.roles():
+            if slot.is_plain:
+                units[slot.span] = np.broadcast_to(role.unit, slot.parameter.shape).ravel()
+        return self if (units == 1).all() else replace(self, units=units)
 
     @cached_property
+    def _compiled(self) -> _Compiled:
+        return _Compiled(self.kernel, self.centre, self.units)
+
+    @cached_property
+    def _values(self) -> Values:
+        return Values(self._compiled.layout, self.parameters)
+
+    @property
     def parameters(self) -> np.ndarray:
-        return _flatten([tf.math.log(tf.nn.softplus(raw)) if logged else raw for raw, logged in self._variables])
+        return self._compiled.layout.given if self.position is None else self.position
 
-    def _copy(self) -> Self:
-        return replace(self, kernel=gpflow.utilities.deepcopy(self.kernel))
+    @property
+    def slots(self) -> list[Slot]:
+        return list(self._compiled.layout.slots.values())
+
+    @property
+    def num_matrices(self) -> int:
+        return count_matrices(self.kernel, self.centre)
+
+    def roles(self, level: float = 1.0) -> list[tuple[Slot, Role]]:
+        """Of the trainable parameters whose meaning is known, for a function of variance `level`."""
+        slots, found = self._compiled.layout.slots, roles(self._compiled.kernel, self.centre, self.spread, level)
+        return [(slots[id(role.parameter)], role) for role in found if id(role.parameter) in slots]
 
     def at(self, parameters: np.ndarray) -> Self:
-        moved, start = self._copy(), 0
-        for raw, logged in moved._variables:
-            values = tensor(parameters[start : start + raw.shape.num_elements()].reshape(raw.shape))
-            raw.assign(tfp.math.softplus_inverse(tf.exp(values)) if logged else values)
-            start += raw.shape.num_elements()
+        moved = replace(self, position=np.array(parameters, float))
+        vars(moved)["_compiled"] = self._compiled
         return moved
+
+    def unmoved(self) -> Self:
+        """With the parameters that it was given."""
+        return self.at(self._compiled.layout.given)
 
     def stretched(self, spreads: float) -> Self:
-        moved = self._copy()
-        parts = (moved.kernel, *moved.kernel.submodules)
-        # Periodic's base measures distance in periods, whatever the inputs' spread.
-        bases = [part.base_kernel for part in parts if isinstance(part, gpflow.kernels.Periodic)]
-        for part in parts:
-            if isinstance(part, gpflow.kernels.Stationary) and part.lengthscales.trainable and part not in bases:
-                spread = self.spread[part.active_dims]
-                target = spreads * np.sqrt(len(spread)) * np.where(spread > 0, spread, 1.0)
-                target = target if part.ard else target.mean()
-                transform = part.lengthscales.transform
-                if transform is None or np.isfinite(transform.inverse(tensor(target))).all():
-                    part.lengthscales.assign(target)
-        return moved
+        position = self.parameters.copy()
+        for slot, role in self.roles():
+            if role.power and np.isfinite(own := slot.coordinates(role.typical * float(spreads) ** role.power)).all():
+                position[slot.span] = own
+        return self.at(position)
 
-    def _taped(self, compute: Callable[[], tf.Tensor]) -> tuple[tf.Tensor, Pullback]:
-        raws = [raw for raw, _ in self._variables]
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            tape.watch(raws)
-            result = compute()
+    def _with_pullback(self, result: Result) -> Arrays:
+        values, back = result
 
-        def pullback(gradient: tf.Tensor) -> np.ndarray:
-            slopes = tape.gradient(result, raws, gradient, unconnected_gradients="zero") if raws else []
-            return _flatten(
-                [
-                    slope * tf.nn.softplus(raw) / tf.sigmoid(raw) if logged else slope
-                    for slope, (raw, logged) in zip(slopes, self._variables, strict=True)
-                ]
-            )
+        def pullback(gradient: Any) -> np.ndarray:
+            total = np.zeros(len(self.parameters))
+            back(np.asarray(gradient), total)
+            return total
 
-        return result, pullback
+        return values, pullback
 
-    def _evaluate(self, kernel: gpflow.kernels.Kernel, A: np.ndarray, B: np.ndarray | None, full: bool) -> tf.Tensor:
-        """GPflow's distances lose all precision far from the origin, so centre wherever that changes nothing else."""
-        if type(kernel) in _COMBINATIONS:
-            return reduce(_COMBINATIONS[type(kernel)], [self._evaluate(part, A, B, full) for part in kernel.kernels])
-        shift = self.centre if isinstance(kernel, _SHIFT_INVARIANT) else 0.0
-        return kernel(tensor(A - shift), None if B is None else tensor(B - shift), full_cov=full)
+    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> Arrays:
+        """`matrix` in NumPy. The pullback reads the array, so copy it before writing."""
+        others = None if B is None else np.asarray(B)
+        return self._with_pullback(self._compiled.formula(self._values, np.asarray(A), others))
+
+    def variances(self, A: np.ndarray) -> Arrays:
+        """`diagonal` in NumPy."""
+        return self._with_pullback(self._compiled.formula(self._values, np.asarray(A), DIAGONAL))
 
     def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
-        return self._taped(lambda: self._evaluate(self.kernel, A, B, True))
+        K, pullback = self.array(A, B)
+        return tensor(K), pullback
 
     def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]:
-        return self._taped(lambda: self._evaluate(self.kernel, A, None, False))
+        variances, pullback = self.variances(A)
+        return tensor(variances), pullback
 
-    def log_prior(self) -> tuple[float, np.ndarray]:
-        with_priors = [own for own in self.kernel.trainable_parameters if own.prior is not None]
-        if not with_priors:
+    def traced_prior(self, on_coordinates: bool) -> Callable[[tf.Tensor], tuple] | None:
+        """`log_prior` as a TensorFlow function of the parameters; None if none of them has a prior."""
+        return self._compiled.priors(on_coordinates) if self._compiled.with_priors else None
+
+    def log_prior(self, on_coordinates: bool = False) -> tuple[float, np.ndarray]:
+        """The density of the values that have priors, as GPflow takes it, or that of their coordinates."""
+        if (traced := self.traced_prior(on_coordinates)) is None:
             return 0.0, np.zeros_like(self.parameters)
-        value, pullback = self._taped(lambda: tf.add_n([own.log_prior_density() for own in with_priors]))
-        return float(value), pullback(tensor(1.0))
+        value, gradient = traced(tensor(self.parameters))
+        return float(value), gradient.numpy()
 
     def hyperparameters(self) -> dict[str, np.ndarray]:
-        return {path.lstrip("."): own.numpy() for path, own in gpflow.utilities.parameter_dict(self.kernel).items()}
+        return {path: self._values[own] for path, own in self._compiled.paths.items()}
+
+    def named_slots(self) -> dict[str, Slot]:
+        """Of the trainable parameters."""
+        slots = self._compiled.layout.slots
+        return {path: slots[id(own)] for path, own in self._compiled.paths.items() if id(own) in slots}
 
     @property
     def name(self) -> str:
         return type(self.kernel).__name__
 
+    def fitted(self) -> gpflow.kernels.Kernel:
+        """A GPflow kernel of the given form, with the present parameters."""
+        kernel = gpflow.utilities.deepcopy(self.kernel)
+        if self.position is not None:
+            for parameter, slot in zip(kernel.trainable_parameters, self.slots, strict=True):
+                parameter.unconstrained_variable.assign(slot.raw(self.position)[0])
+        return kernel
+
     def to_gpflow(self, variance: float) -> gpflow.kernels.Kernel:
         with gpflow.config.as_context(gpflow.config.Config(float=np.float64)):
-            return gpflow.utilities.deepcopy(self.kernel) * gpflow.kernels.Constant(variance)
-
-
-def _flatten(parts: list[tf.Tensor]) -> np.ndarray:
-    return np.concatenate([np.zeros(0), *(np.ravel(part.numpy()) for part in parts)])
+            return self.fitted() * gpflow.kernels.Constant(variance)

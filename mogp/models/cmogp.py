@@ -103,6 +103,9 @@ def _convolved(given: Any, X: np.ndarray) -> Convolved:
     if given is not None:
         import gpflow
 
+        from mogp.kernels.builder import as_gpflow
+
+        given = as_gpflow(given, X)
         if type(given) is not gpflow.kernels.SquaredExponential:
             raise ValueError(
                 f"kernel is a {type(given).__name__}, but CMOGP can only smooth gpflow.kernels.SquaredExponential. "

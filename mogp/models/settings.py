@@ -38,11 +38,13 @@ def one_of(name: str, value: Any, *choices: Any) -> Any:
 
 
 def kernel(name: str, value: Any, X: np.ndarray) -> Kernel | None:
+    """From a GPflow kernel or an expression."""
     if value is None:
         return None
-    from mogp.algebra.gpflow_kernel import GPflowKernel  # whoever passes a kernel has imported GPflow already
+    from mogp.algebra.gpflow_kernel import GPflowKernel  # a fit with the default kernels need not import GPflow
+    from mogp.kernels.builder import as_gpflow
 
-    return GPflowKernel.for_inputs(X, value, name)
+    return GPflowKernel.for_inputs(X, as_gpflow(value, X), name)
 
 
 def kernels(name: str, value: Any, X: np.ndarray) -> tuple[Kernel | None, ...]:

@@ -1,0 +1,57 @@
+"""Large covariance matrices in LAPACK, which works on one triangle and in place, and the room that they need."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import psutil
+from scipy.linalg import lapack
+
+MOST_EXACT_ROWS = 40_000  # of one matrix
+_NEGLIGIBLE = 1e-60  # added to every entry to keep out subnormal numbers, on which some processors crawl
+_WORKING_MATRICES = 4  # besides the kernel's: the factor or inverse, the gradient, and temporaries
+
+
+def check_memory(sizes: Sequence[int], num_matrices: int, mend: str) -> None:
+    """Refuse blocks with these numbers of rows, if working on the largest and keeping each one's factor won't fit."""
+    largest = max(sizes)
+    needed = 8.0 * ((num_matrices + _WORKING_MATRICES - 1) * largest**2 + sum(size**2 for size in sizes))
+    free = psutil.virtual_memory().available
+    if needed > free or largest > MOST_EXACT_ROWS:
+        limit = f"{free / 2**30:,.1f} GiB is free" if needed > free else f"the limit is {MOST_EXACT_ROWS:,} rows"
+        raise ValueError(f"Exact algebra on {largest:,} rows needs {needed / 2**30:,.1f} GiB, and {limit}. {mend}")
+
+
+def cholesky(K: np.ndarray, diagonal: float) -> np.ndarray:
+    """The lower factor of K + diagonal · I, in Fortran order. Raises LinAlgError if there is none."""
+    matrix = np.add(K.T, _NEGLIGIBLE * diagonal, order="F")
+    matrix[np.diag_indices_from(matrix)] += diagonal
+    factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
+    if failed or not np.isfinite(factor.diagonal()).all():
+        raise np.linalg.LinAlgError("The covariance is not positive definite.")
+    return factor
+
+
+def solve(factor: np.ndarray, B: np.ndarray) -> np.ndarray:
+    return lapack.dpotrs(factor, B, lower=True)[0]
+
+
+def log_determinant(factor: np.ndarray) -> float:
+    return 2.0 * float(np.log(factor.diagonal()).sum())
+
+
+def lower_inverse(factor: np.ndarray) -> np.ndarray:
+    """The lower triangle of the factored matrix's inverse, written over the factor."""
+    return lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+
+
+def mirrored(lower: np.ndarray) -> np.ndarray:
+    """The symmetric matrix with this lower triangle, in Fortran order."""
+    whole = np.add(lower, lower.T, order="F")
+    np.fill_diagonal(whole, lower.diagonal())
+    return whole
+
+
+def semidefinite_root(K: np.ndarray) -> np.ndarray:
+    """R [N, rank] with R Rᵀ = K, for a K that may be singular."""
+    factor, pivots, rank, _ = lapack.dpstrf(K.T, lower=True)
+    return np.tril(factor[:, :rank])[np.argsort(pivots)]

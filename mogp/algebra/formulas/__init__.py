@@ -1,0 +1,5 @@
+"""GPflow kernels compiled to closed forms in NumPy.
+
+Untraced, GPflow spends milliseconds on each call in bijectors and shape checks, and its tape holds a dozen
+matrices. Here a gradient is two thin matrix products, whatever the number of inputs.
+"""
