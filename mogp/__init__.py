@@ -4,28 +4,34 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mogp import datasets, metrics, plot
+    from mogp import datasets, kernels, metrics, plot, selection
     from mogp.archive import ModelFileError
     from mogp.comparison import compare
     from mogp.loading import load
-    from mogp.models import CMOGP, GPRN, LMC, SLFM, IndependentGP
+    from mogp.models import CMOGP, GP, GPRN, LMC, SLFM, GPClassifier, IndependentGP, ModelAverage
     from mogp.prediction import Prediction
 
 __all__ = [
     "CMOGP",
+    "GP",
     "GPRN",
     "LMC",
     "SLFM",
+    "GPClassifier",
     "IndependentGP",
+    "ModelAverage",
     "ModelFileError",
     "Prediction",
     "compare",
     "datasets",
+    "kernels",
     "load",
     "metrics",
     "plot",
+    "selection",
+    "volatility",
 ]
-_SUBMODULES = ("datasets", "metrics", "plot")
+_SUBMODULES = ("datasets", "kernels", "metrics", "plot", "selection", "volatility")
 _HOMES = {"ModelFileError": "archive", "Prediction": "prediction", "compare": "comparison", "load": "loading"}
 
 

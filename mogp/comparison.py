@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 from mogp import metrics
 from mogp.checked_table import listed, read_inputs, read_outputs
+from mogp.evidence_table import evidence_table, has_evidence
 from mogp.folds import Fold, make_folds
 from mogp.schema import Schema
 
@@ -32,7 +33,15 @@ class _Split(NamedTuple):
 
 
 def compare(
-    models: Any, X: Any, Y: Any, folds: Any = "random", num_folds: int = 5, groups: Any = None, seed: int = 0
+    models: Any,
+    X: Any,
+    Y: Any,
+    folds: Any = "random",
+    num_folds: int = 5,
+    groups: Any = None,
+    seed: int = 0,
+    evidence: bool = False,
+    average: bool = False,
 ) -> pd.DataFrame:
     """A row for each model: its mean held-out scores, their standard errors over folds (`*_se`), and seconds per fold.
 
@@ -41,12 +50,20 @@ def compare(
     Args:
         models: a list of estimators, or a dict from names to estimators. They are cloned, and stay unfitted.
         folds: "random" rows; "blocked", compact regions of the inputs; "grouped", whole `groups`; "time", each
-            period predicted from those before it; or a scikit-learn splitter.
+            period predicted from those before it; a scikit-learn splitter; or None, for the evidence alone.
         num_folds: the number of folds, unless `folds` is a splitter.
         groups: a label for each row.
         seed: fixes the folds, and the samples behind the CRPS and the energy score.
+        evidence: whether to fit each model to the whole table too, and add its `log_evidence` with the hyperparameters
+            integrated out, its posterior `probability`, and each input's relevance. Only an exact `GP` has an
+            evidence. The others give their `bound`, which is not one.
+        average: whether to add a row "average" for the `ModelAverage` of the exact `GP`s.
     """
     named = _named(models)
+    if folds is None and not evidence:
+        raise ValueError("With folds=None there is nothing to report. Give folds, or evidence=True.")
+    if average:
+        named = _with_average(named, seed)
     if not isinstance(seed, Integral) or seed < 0:
         raise ValueError(f"seed is {seed!r}. Give a whole number of at least 0.")
     inputs = read_inputs(X)
@@ -55,17 +72,32 @@ def compare(
     # Labels survive the selection of rows and columns, so an error in a fold points into the whole table.
     Y = pd.DataFrame(outputs.values, outputs.index, schema.output_names, copy=False)
     X = pd.DataFrame(schema.as_given(inputs.values)).set_axis(Y.index)
-    usable = _usable(make_folds(folds, inputs, outputs, num_folds, groups, seed), Y)
+    usable = [] if folds is None else _usable(make_folds(folds, inputs, outputs, num_folds, groups, seed), Y)
+    if schema.given_names is not None:
+        X = X.set_axis(schema.given_names, axis=1)  # kernels may ask for inputs by name
 
-    rows = {}
-    for name, model in named.items():
+    rows = []
+    for model in named.values() if usable else ():
         logged, results = schema.mask(model.log_outputs), []
         for (train, test), kept in usable:
             split = _Split(X.iloc[train], Y.iloc[train, kept], X.iloc[test], Y.iloc[test, kept])
             fresh = clone(model).set_params(log_outputs=list(Y.columns[logged & kept]))
             results.append(_evaluate(fresh, split, seed))
-        rows[name] = _summarise(pd.DataFrame(results))
-    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="model", tupleize_cols=False))
+        rows.append(_summarise(pd.DataFrame(results)))
+    parts = [pd.DataFrame(rows), *([evidence_table(named, X, Y)] if evidence else [])]
+    return pd.concat(parts, axis=1).set_axis(pd.Index(list(named), name="model", tupleize_cols=False))
+
+
+def _with_average(named: dict[Any, Any], seed: int) -> dict[Any, Any]:
+    from mogp.models import ModelAverage  # it imports TensorFlow
+
+    members = {name: model for name, model in named.items() if has_evidence(model)}
+    if len(members) < 2 or "average" in named:
+        raise ValueError("An average needs two or more exact GPs among the models, and none named 'average'.")
+    first = next(iter(members.values()))
+    if any(not np.array_equal(model.log_outputs, first.log_outputs) for model in members.values()):
+        raise ValueError("The GPs differ in log_outputs, so they cannot be averaged. Give them all the same.")
+    return named | {"average": ModelAverage(members, log_outputs=first.log_outputs, progress=first.progress, seed=seed)}
 
 
 def _named(models: Any) -> dict[Any, Any]:

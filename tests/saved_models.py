@@ -21,6 +21,8 @@ def table():
 
 def answers(model):
     X, Y = table()
+    if isinstance(model, mogp.GPClassifier):
+        return np.stack([model.predict_proba(X + 0.03), model.leave_one_out()])
     predictions = model.predict_distribution(X + 0.03), model.impute(X, Y)
     return np.stack([part for prediction in predictions for part in (prediction.mean, prediction.variance)])
 
@@ -43,5 +45,24 @@ def write(folder):
     np.savez(folder / "answers.npz", **{name: answers(model) for name, model in models.items()})
 
 
+def write_selection(folder):
+    """The models with one kernel, and the kernels that GPflow lacks."""
+    models = {
+        "exact": mogp.GP("fa + nn + linear + warp(matern32, knots=2) + anova", log_outputs=["a"]),
+        "sparse": mogp.GP("se", num_inducing=6),
+        "mcmc": mogp.GP("se", inference="mcmc", num_chains=2, num_draws=10, stored_draws=4),
+        "average": mogp.ModelAverage(["se", "matern52"], stored_draws=6),
+        "moved": mogp.SLFM(1, kernel="fa"),
+        "classifier": mogp.GPClassifier(),
+    }
+    folder.mkdir(parents=True)
+    X, Y = table()
+    with warnings.catch_warnings(action="ignore"):
+        for name, model in models.items():
+            model.fit(X, Y["a"] > 2 if name == "classifier" else Y).save(folder / f"{name}.mogp")
+    np.savez(folder / "answers.npz", **{name: answers(model) for name, model in models.items()})
+
+
 if __name__ == "__main__":
     write(Path(sys.argv[1]))
+    write_selection(Path(sys.argv[1]) / "selection")

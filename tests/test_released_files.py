@@ -10,15 +10,16 @@ import mogp
 from mogp.archive import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "model_files"
+PATHS = sorted([*FOLDER.glob("*/*.mogp"), *FOLDER.glob("*/selection/*.mogp")])
 
 
 def test_every_format_has_its_files():
     assert {folder.name for folder in FOLDER.iterdir()} == {f"format-{n}" for n in range(1, FORMAT_VERSION + 1)}
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.mogp")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_released_file_answers_as_it_did(path):
     model = mogp.load(path)
     with np.load(path.parent / "answers.npz") as expected:
         np.testing.assert_allclose(answers(model), expected[path.stem], rtol=1e-6, atol=1e-9)
-    assert "3 outputs" in model.summary()
+    assert ("16 rows" if path.stem == "classifier" else "3 outputs") in model.summary()

@@ -1,19 +1,34 @@
 """The estimators."""
 
 from mogp.files import FilePath
+from mogp.models.average import ModelAverage
+from mogp.models.classifier import GPClassifier
 from mogp.models.cmogp import CMOGP
 from mogp.models.estimator import Estimator
+from mogp.models.gp import GP
 from mogp.models.gprn import GPRN
 from mogp.models.independent import IndependentGP
 from mogp.models.lmc import LMC
 from mogp.models.persistence import read_model
 from mogp.models.slfm import SLFM
 
-MODELS = {"gprn": GPRN, "independent": IndependentGP, "slfm": SLFM, "lmc": LMC, "cmogp": CMOGP}
+MODELS = {"gprn": GPRN, "independent": IndependentGP, "slfm": SLFM, "lmc": LMC, "cmogp": CMOGP, "gp": GP}
 
 
-def read_estimator(path: FilePath) -> Estimator:
-    return read_model(path, {model.__name__: model for model in MODELS.values()})
+def read_estimator(path: FilePath) -> Estimator | GPClassifier:
+    return read_model(path, {model.__name__: model for model in (*MODELS.values(), ModelAverage, GPClassifier)})
 
 
-__all__ = ["CMOGP", "GPRN", "LMC", "MODELS", "SLFM", "Estimator", "IndependentGP", "read_estimator"]
+__all__ = [
+    "CMOGP",
+    "GP",
+    "GPRN",
+    "LMC",
+    "MODELS",
+    "SLFM",
+    "Estimator",
+    "GPClassifier",
+    "IndependentGP",
+    "ModelAverage",
+    "read_estimator",
+]

@@ -8,11 +8,12 @@ from mogp.inference.independent import IndependentFit
 from mogp.inference.independent_posterior import IndependentPosterior
 from mogp.inference.progress import Report, run
 from mogp.models import settings
-from mogp.models.estimator import Estimator, Outcome
+from mogp.models.estimator import Outcome
+from mogp.models.left_out import ExactBaseline
 from mogp.models.mixed import inference_note
 
 
-class IndependentGP(Estimator):
+class IndependentGP(ExactBaseline):
     """y_i(x) = offset_[i] + c_i + g_i(x) + noise, where g_i has the kernel `signal_variance_[i] * kernels_[i]`.
 
     The constant c_i ~ N(0, offset_variance_[i]) keeps each output's level uncertain.

@@ -11,7 +11,8 @@ from mogp.inference.mixing.start import Survey
 from mogp.inference.observations import Observations
 from mogp.inference.progress import Report, run
 from mogp.models import settings
-from mogp.models.estimator import Estimator, Outcome
+from mogp.models.estimator import Outcome
+from mogp.models.left_out import EXACT_NOTE, ExactBaseline
 
 
 class Plan(NamedTuple):
@@ -21,7 +22,7 @@ class Plan(NamedTuple):
     classes: np.ndarray | None = None
 
 
-class MixedEstimator(Estimator):
+class MixedEstimator(ExactBaseline):
     """y(x) = offset_ + weights_ [f(x) + c + ε] + noise, for independent latents f with the kernels `kernels_`.
 
     c ~ N(0, diag(latent_offset_variance_)) is constant, and keeps the outputs' levels uncertain.
@@ -94,7 +95,7 @@ class MixedEstimator(Estimator):
 
 
 def inference_note(is_exact: bool) -> str:
-    return "Inference is exact." if is_exact else "Inference uses inducing points."
+    return EXACT_NOTE if is_exact else "Inference uses inducing points."
 
 
 def count_note(count: int, most: int) -> str:

@@ -20,6 +20,8 @@ from mogp.codec import Codec
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
 from mogp.inference.calibration import Calibrated
+from mogp.inference.exact.average import Average
+from mogp.inference.exact.posterior import ExactPosterior, SparsePosterior
 from mogp.inference.independent_posterior import IndependentPosterior
 from mogp.inference.mixing.posterior import ConvolvedPosterior, MixingPosterior
 from mogp.inference.posterior import NetworkPosterior, NodePosterior, WeightPosterior
@@ -61,6 +63,9 @@ RECORDS: dict[str, type] = {
     "watched": Watched,
     "store": Store,
     "diagnostics": Diagnostics,
+    "exact": ExactPosterior,
+    "sparse": SparsePosterior,
+    "average": Average,
 }
 _CODEC = Codec(RECORDS)
 
@@ -83,9 +88,11 @@ def write_model(
     write_archive(path, header, arrays)
 
 
-def read_model(path: FilePath, classes: Mapping[str, type]) -> Any:
+def read_model(path: FilePath, classes: Mapping[str, Any]) -> Any:
     header, arrays = read_archive(path)
     try:
+        if hasattr(classes[header["class"]], "_restore"):  # a model with records of its own
+            return classes[header["class"]]._restore(header, arrays)
         content = _CODEC.decode(header["content"], arrays)
         model, fitted, history = (
             classes[header["class"]](**content["settings"]),

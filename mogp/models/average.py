@@ -1,0 +1,117 @@
+"""Bayesian model averaging over exact regressions."""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, softmax
+
+from mogp.files import FilePath
+from mogp.inference.exact.average import Average
+from mogp.inference.exact.posterior import ExactPosterior
+from mogp.inference.progress import Report, Sweep, Trial
+from mogp.models import settings
+from mogp.models.estimator import Estimator, Outcome
+from mogp.models.gp import GP
+from mogp.models.gp_training import MOST_STORED, train
+from mogp.models.one_kernel import SharedUnits, search_settings
+
+
+class ModelAverage(Estimator):
+    """The mixture of several `GP`s, each weighed by its posterior probability, with hyperparameters integrated out.
+
+    Args:
+        models: a dict from names to exact `GP`s, kernels or expressions; or a list of those. They stay unfitted.
+            All are equally probable beforehand, and must have the same `mean`.
+        stored_draws: the draws of a model and its hyperparameters that predictions average.
+        log_outputs, progress, seed: as for `GPRN`. They hold for every model.
+
+    Attributes:
+        evidence_: a DataFrame of each model's `log_evidence`, its standard error, and its `probability`.
+    """
+
+    def __init__(
+        self,
+        models: Any,
+        *,
+        stored_draws: int = 64,
+        log_outputs: Any = False,
+        progress: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.models = models
+        self.stored_draws = stored_draws
+        self.log_outputs = log_outputs
+        self.progress = progress
+        self.seed = seed
+
+    def _members(self) -> dict[str, GP]:
+        if not isinstance(self.models, Mapping | list | tuple) or not self.models:
+            raise ValueError(
+                f"models is {self.models!r}. Give a list or a dict of kernels, such as ['se', 'matern12']."
+            )
+        given = self.models if isinstance(self.models, Mapping) else {}
+        for number, model in enumerate(() if given else self.models, 1):
+            given = {**given, model if isinstance(model, str) else f"model {number}": model}
+        members = {}
+        for name, model in given.items():
+            if isinstance(model, Estimator) and (not isinstance(model, GP) or model.num_inducing is not None):
+                raise ValueError(f"Model {name!r} has only a bound on its evidence. Give exact GPs, or kernels.")
+            own = model.get_params(deep=False) if isinstance(model, GP) else model
+            members[str(name)] = GP(**own) if isinstance(own, dict) else GP(own)
+        if len({member.mean for member in members.values()}) > 1:
+            raise ValueError("The models differ in their setting of mean. Give them all the same one.")
+        return members
+
+    def _training_set(self, X: Any, Y: Any) -> SharedUnits:
+        training = SharedUnits(X, Y, self.log_outputs, next(iter(self._members().values())).mean)
+        self._units = training.scale, training.schema.input_names, training.scaling.total_log_jacobian(training.Y)
+        return training
+
+    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
+        from mogp.inference.exact.fit import Step, marginalise
+        from mogp.inference.tuning.integral import resampled
+
+        def report_trial(sweep: Sweep) -> None:
+            report(Trial(sweep))  # type: ignore[arg-type]
+
+        count = settings.whole_number("stored_draws", self.stored_draws, 1, MOST_STORED)
+        (scale, names, jacobian), members, posteriors, integrals = self._units, self._members(), [], []
+        for member in members.values():
+            posterior = train(member.set_params(inference="optimum"), X, Y, scale, names, rng, report_trial).posterior
+            assert isinstance(posterior, ExactPosterior)
+            integrals.append(marginalise(posterior, search_settings(member, rng))[1])
+            posteriors.append(posterior)
+        standard = np.array([own.log_evidence for own in integrals]) + np.count_nonzero(~np.isnan(Y)) * np.log(scale)
+        table = {
+            "model": np.array(list(members)),
+            "log_evidence": standard + jacobian,
+            "log_evidence_se": np.array([own.standard_error for own in integrals]),
+            "probability": softmax(standard),
+        }
+        counts = np.bincount(resampled(table["probability"], count, rng), minlength=len(members))
+        drawn = [
+            (own, integral.draws(n, rng)) for own, integral, n in zip(posteriors, integrals, counts, strict=True) if n
+        ]
+        average = Average(None, [own for own, _ in drawn], [positions for _, positions in drawn], table)
+        whole = float(logsumexp(standard) - np.log(len(members)))
+        report(Step(whole, whole + jacobian, lambda: average))
+        return Outcome(average, True, [])
+
+    @property
+    def evidence_(self) -> pd.DataFrame:
+        assert isinstance(self._fitted.posterior, Average)
+        return pd.DataFrame(self._fitted.posterior.tables).set_index("model")
+
+    def summary(self) -> str:
+        """The models' evidence and probabilities, as text."""
+        heading = super().summary().splitlines()[0].rpartition(",")[0]
+        return f"{heading}\nLog evidence of the average: {self.bound_:,.2f}\n{self.evidence_.round(3).to_string()}"
+
+    def save(self, path: FilePath) -> None:
+        """Write the model to one file, atomically. The file holds no pickle, but does hold the training data."""
+        plain = copy(self)
+        plain.models = {name: member.get_params(deep=False) for name, member in self._members().items()}
+        Estimator.save(plain, path)

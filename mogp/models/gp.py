@@ -1,0 +1,178 @@
+"""Exact Gaussian process regression, and the choice of its hyperparameters."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mogp.inference.exact.average import Average
+from mogp.inference.exact.posterior import ExactPosterior, Regression
+from mogp.inference.predictive import chunks
+from mogp.inference.progress import Report
+from mogp.models.estimator import Estimator, Outcome
+from mogp.models.gp_training import IntegratedEvidence, integrated_evidence, stack_tasks, train
+from mogp.models.left_out import LeaveOneOut, training_table
+from mogp.models.one_kernel import SharedUnits, describe_kernel, summands
+
+if TYPE_CHECKING:
+    import arviz
+
+
+class GP(Estimator):
+    """y_i(x) = offset_[i] + f_i(x) + noise. The f_i are independent, and share `kernel_` and the noise variance.
+
+    Args:
+        kernel: a GPflow kernel or an expression, in the units of X and Y. It is copied, then optimised. None chooses
+            from the Matérn family, with a lengthscale for each input.
+        noise: None learns its variance, and a number fixes it. A GPflow `White` gives a start, bounds or a prior.
+        mean: "constant" takes each output's mean as its prior mean; or "zero".
+        objective: what the hyperparameters maximise: the "evidence"; "map", the evidence times their prior; "loo", the
+            leave-one-out log probability; or "loo_squared", minus its squared error. None keeps the given values.
+        inference: "optimum" predicts with the best hyperparameters; "mcmc" samples them, and averages the predictions.
+        num_restarts: climbs from random values, besides those from values that suit the data. See `optima_`.
+        num_inducing: None for exact algebra, or a number of inducing points for a long table.
+        num_chains, num_draws, stored_draws: for "mcmc". Predictions average `stored_draws` of the chains' draws.
+        tolerance, max_sweeps: a climb ends when five steps gain fewer nats than the one, or after the other's steps.
+        log_outputs, progress, seed: as for `GPRN`.
+    """
+
+    def __init__(
+        self,
+        kernel: Any = None,
+        *,
+        noise: Any = None,
+        mean: str = "constant",
+        objective: str | None = "evidence",
+        inference: str = "optimum",
+        num_restarts: int = 0,
+        num_inducing: int | None = None,
+        num_chains: int = 4,
+        num_draws: int = 250,
+        stored_draws: int = 64,
+        log_outputs: Any = False,
+        tolerance: float = 1e-3,
+        max_sweeps: int = 500,
+        progress: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.noise = noise
+        self.mean = mean
+        self.objective = objective
+        self.inference = inference
+        self.num_restarts = num_restarts
+        self.num_inducing = num_inducing
+        self.num_chains = num_chains
+        self.num_draws = num_draws
+        self.stored_draws = stored_draws
+        self.log_outputs = log_outputs
+        self.tolerance = tolerance
+        self.max_sweeps = max_sweeps
+        self.progress = progress
+        self.seed = seed
+
+    def _training_set(self, X: Any, Y: Any) -> SharedUnits:
+        training = SharedUnits(X, Y, self.log_outputs, self.mean)
+        self._units = training.scale, training.schema.input_names
+        return training
+
+    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
+        return train(self, X, Y, *self._units, rng, report)
+
+    def fit_tasks(self, tasks: Mapping[Any, tuple[Any, Any]], **options: Any) -> Self:
+        """Fit `{name: (X, y)}`: tasks that have their own inputs. Each becomes an output. `options` go to `fit`."""
+        return self.fit(*stack_tasks(tasks), **options)
+
+    @property
+    def _posterior(self) -> Regression:
+        """At the optimum."""
+        posterior = self._fitted.posterior
+        best = posterior.members[0] if isinstance(posterior, Average) else posterior
+        assert isinstance(best, Regression)
+        return best
+
+    def _exact(self, wanted: str) -> ExactPosterior:
+        if not isinstance(self._posterior, ExactPosterior):
+            raise ValueError(f"A fit with inducing points has only a bound, and no {wanted}. Set num_inducing=None.")
+        return self._posterior
+
+    @property
+    def kernel_(self) -> Any:
+        """The fitted GPflow kernel, in the units of X and of Y or its logarithm."""
+        return self._posterior.signal.fitted()
+
+    @property
+    def offset_(self) -> np.ndarray:
+        """[P]: each output's prior mean."""
+        return self._fitted.scaling.centre.copy()
+
+    @property
+    def log_evidence_(self) -> float:
+        """log p(Y | X) at the fitted hyperparameters. A fit with inducing points has only `bound_`."""
+        if not isinstance(self._posterior, ExactPosterior):
+            raise AttributeError("A fit with inducing points has no log_evidence_. Its lower bound is bound_.")
+        return self.bound_
+
+    @property
+    def optima_(self) -> pd.DataFrame:
+        """A row for each distinct optimum, best first: its objective, the starts that led to it, and its values."""
+        return pd.DataFrame(self._posterior.optima)
+
+    @property
+    def _chains(self) -> dict[str, np.ndarray]:
+        if not isinstance(self._fitted.posterior, Average):
+            raise AttributeError("This GP has no samples. Fit it with inference='mcmc'.")
+        return self._fitted.posterior.tables
+
+    @property
+    def samples_(self) -> pd.DataFrame:
+        """After MCMC: a row of hyperparameters for each chain and draw."""
+        index = pd.MultiIndex.from_product(map(range, next(iter(self._chains.values())).shape), names=["chain", "draw"])
+        return pd.DataFrame({name: values.ravel() for name, values in self._chains.items()}, index)
+
+    def to_arviz(self) -> "arviz.InferenceData":
+        """The chains, for ArviZ's plots and diagnostics."""
+        from mogp.inference.sampling.diagnostics import import_arviz
+
+        return import_arviz().from_dict(self._chains)
+
+    def integrated_evidence(self) -> IntegratedEvidence:
+        """log p(Y | X) with the hyperparameters integrated over their prior, and that estimate's standard error."""
+        return integrated_evidence(self, self._exact("evidence"))[0]
+
+    def leave_one_out(self, X: Any, Y: Any) -> LeaveOneOut:
+        """What refitting without each cell of the training table would predict for it, at the same hyperparameters."""
+        posterior, fitted = self._exact("leave-one-out"), self._fitted
+        inputs, values = training_table(fitted, X, Y, np.nanmean(posterior.Y, 0) / posterior.scale)
+        used, moments = ~np.isnan(values).all(1), np.full((2, *values.shape), np.nan)
+        if not np.array_equal(inputs.values[used], posterior.X):
+            raise ValueError(
+                "X and Y are not in the order of the fit. Leave-one-out needs the training table as it was."
+            )
+        moments[:, used] = posterior.leave_one_out()
+        return LeaveOneOut.of(fitted, values, tuple(moments), inputs.index)
+
+    def components(self, X: Any) -> dict[str, tuple[Any, Any]]:
+        """The posterior mean and variance [N, P] of each term of the kernel's sum. With `offset_`, the means add up."""
+        posterior, schema = self._posterior, self._fitted.schema
+        inputs, found = schema.inputs(X), {}
+        for name, part in summands(posterior.signal).items():
+            batches = chunks(len(inputs.values), posterior.row_cost)
+            mean, variance = np.concatenate([posterior.moments(inputs.values[rows], part) for rows in batches], 1)
+            scaled = mean * posterior.scale, variance * posterior.scale**2
+            found[name] = schema.label(scaled[0], inputs.index), schema.label(scaled[1], inputs.index)
+        return found
+
+    def summary(self) -> str:
+        """What was fitted and chosen, and which inputs matter, as text."""
+        posterior, common = self._posterior, super().summary().splitlines()
+        evidence = "Log evidence" if isinstance(posterior, ExactPosterior) else "Bound on the log evidence"
+        lines = [
+            common[0].rpartition(",")[0],
+            f"{common[1].partition('. Bound')[0]}. {evidence}: {self.bound_:,.2f}",
+            *self._notes,
+            *(line for line in common if line.startswith("Inputs")),
+            f"Noise variance: {posterior.noise_variance:.4g}",
+        ]
+        return "\n".join(lines + describe_kernel(posterior.signal))

@@ -1,0 +1,160 @@
+"""From the settings of a `GP` to its posterior. GPflow is imported on use, so that the other models start sooner."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mogp.checked_table import listed, read_inputs, read_outputs
+from mogp.inference.exact.average import Average
+from mogp.inference.exact.posterior import ExactPosterior
+from mogp.inference.progress import Report
+from mogp.inference.sampling.diagnostics import import_arviz
+from mogp.models import settings
+from mogp.models.estimator import Outcome
+from mogp.models.left_out import EXACT_NOTE
+from mogp.models.one_kernel import candidate_kernels, search_settings
+
+if TYPE_CHECKING:
+    from mogp.algebra.gpflow_kernel import GPflowKernel
+    from mogp.inference.tuning.integral import Integral
+
+_OBJECTIVES = {
+    "evidence": "maximise the evidence",
+    "map": "maximise the evidence times their prior",
+    "loo": "maximise the leave-one-out log probability",
+    "loo_squared": "minimise the leave-one-out squared error",
+    None: "are as given",
+}
+_MOST_R_HAT = 1.05
+_MOST_CHAINS, _MOST_DRAWS, MOST_STORED = 64, 100_000, 10_000
+
+
+class IntegratedEvidence(NamedTuple):
+    log_evidence: float
+    standard_error: float
+
+
+def stack_tasks(tasks: Any) -> tuple[Any, pd.DataFrame]:
+    """One table with a column for each task, which is NaN in the other tasks' rows."""
+    pairs = list(tasks.values()) if isinstance(tasks, Mapping) else []
+    if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise ValueError("tasks must map each task's name to its inputs and values, as in {'a': (X, y)}.")
+    frames, columns = [pd.DataFrame(X) for X, _ in pairs], []
+    for number, (name, (X, y)) in enumerate(tasks.items()):
+        try:
+            wanted, own = frames[0].columns, frames[number]
+            if own.shape[1] != len(wanted) or (isinstance(X, pd.DataFrame) and set(own.columns) != set(wanted)):
+                raise ValueError(
+                    f"X has {own.shape[1]} columns, which are not the first task's {listed(list(wanted))}."
+                )
+            frames[number] = own if isinstance(X, pd.DataFrame) else own.set_axis(wanted, axis=1)
+            rows = pd.Series(0.0, own.index) if isinstance(X, pd.DataFrame | pd.Series) else np.zeros(len(own))
+            columns.append(read_outputs(y, "y", read_inputs(rows)).values)
+            if columns[-1].shape[1] != 1:
+                raise ValueError("y has several columns. Make each a task of its own.")
+        except ValueError as error:
+            raise ValueError(f"In task {name!r}: {error}") from error
+    owners = np.repeat(np.arange(len(columns)), list(map(len, columns)))
+    Y = np.where(owners[:, None] == np.arange(len(columns)), np.vstack(columns), np.nan)
+    X = pd.concat(frames, ignore_index=True)
+    return X if isinstance(pairs[0][0], pd.DataFrame | pd.Series) else X.to_numpy(), pd.DataFrame(
+        Y, columns=list(tasks)
+    )
+
+
+def white_kernel(noise: Any, X: np.ndarray, scale: float) -> "GPflowKernel":
+    import gpflow
+
+    from mogp.algebra.gpflow_kernel import GPflowKernel
+    from mogp.inference.exact.fit import TYPICAL_NOISE
+
+    if type(noise) is not gpflow.kernels.White:
+        variance = TYPICAL_NOISE * scale**2 if noise is None else settings.positive_number("noise", noise)
+        with gpflow.config.as_context(gpflow.config.Config(float=np.float64)):
+            white = gpflow.kernels.White(variance)
+        gpflow.set_trainable(white, noise is None)
+        noise = white
+    return GPflowKernel.for_inputs(X, noise, "noise")
+
+
+def train(
+    model: Any,
+    X: np.ndarray,
+    Y: np.ndarray,
+    scale: float,
+    names: Sequence[Any] | None,
+    rng: np.random.Generator,
+    report: Report,
+) -> Outcome:
+    """Fit outputs Y [N, P] that were divided by `scale`."""
+    from mogp.inference.exact.fit import RegressionFit
+
+    objective, search = settings.one_of("objective", model.objective, *_OBJECTIVES), search_settings(model, rng)
+    is_sampled = settings.one_of("inference", model.inference, "optimum", "mcmc") == "mcmc"
+    count = model.num_inducing
+    if count is not None:
+        count = settings.whole_number("num_inducing", count, 1, settings.MOST_INDUCING)
+        if is_sampled or objective in ("loo", "loo_squared"):
+            raise ValueError("Inducing points serve the objectives 'evidence' and 'map', without MCMC. Omit one.")
+    if objective is None and (model.kernel is None or model.noise is None):
+        raise ValueError("objective=None keeps the hyperparameters as they are, so give both kernel and noise.")
+    sizes = _sampler_sizes(model)
+    fit = RegressionFit(X, Y * scale, scale, white_kernel(model.noise, X, scale), objective)
+    signals = candidate_kernels(model.kernel, X, Y, names, scale**2)
+    if count is None:
+        mend = "Set num_inducing, say to 500 (on the command line, --inducing 500)."
+        fit.check_memory(max(signal.num_matrices for signal in signals), mend)
+    posterior, converged = fit.run(signals, count, search, report)
+    notes = [
+        EXACT_NOTE if count is None else f"Inference uses {posterior.shape[0]:,} inducing points.",
+        f"The hyperparameters {_OBJECTIVES[objective]}.",
+    ]
+    if search.num_restarts and objective:
+        notes.append(f"Distinct optima: {len(posterior.optima['starts'])}.")
+    if not is_sampled:
+        message = f"The objective was still rising after {model.max_sweeps} steps. Raise max_sweeps to go further."
+        return Outcome(posterior, converged, notes, message)
+    assert isinstance(posterior, ExactPosterior)
+    return _sampled(posterior, search, sizes, notes)
+
+
+def _sampler_sizes(model: Any) -> tuple[int, int, int]:
+    return (
+        settings.whole_number("num_chains", model.num_chains, 2, _MOST_CHAINS),
+        settings.whole_number("num_draws", model.num_draws, 4, _MOST_DRAWS),
+        settings.whole_number("stored_draws", model.stored_draws, 1, MOST_STORED),
+    )
+
+
+def _sampled(posterior: ExactPosterior, search: Any, sizes: tuple[int, int, int], notes: list[str]) -> Outcome:
+    from mogp.inference.exact.fit import marginalise
+    from mogp.inference.tuning.chains import sample_chains
+
+    problem, guide = marginalise(posterior, search)
+    if not guide.root.size:
+        raise ValueError("Every hyperparameter is fixed, so there is nothing to sample. Set inference='optimum'.")
+    chains = sample_chains(problem, guide, *sizes[:2], search.rng)
+    draws = chains.reshape(-1, chains.shape[2])
+    values = pd.DataFrame(map(problem.space.values, draws))
+    tables = {name: column.to_numpy().reshape(chains.shape[:2]) for name, column in values.items()}
+    stored = draws[np.linspace(0, len(draws) - 1, min(sizes[2], len(draws))).round().astype(int)]
+    # A direction and its opposite are the same model.
+    arviz, folded = import_arviz(), np.where(problem.space.kind == "direction", np.abs(chains), chains)
+    r_hat, size = np.array([(arviz.rhat(own), arviz.ess(own)) for own in folded.transpose(2, 0, 1)]).T
+    mixing = f"R-hat is at most {r_hat.max():.3f}, and the least effective size is {size.min():,.0f}"
+    notes = [*notes, f"Predictions average {len(stored)} draws of them by MCMC. {mixing}."]
+    average = Average(None, [posterior], [stored], tables)
+    return Outcome(
+        average, bool(r_hat.max() < _MOST_R_HAT), notes, f"The chains have not mixed: {mixing}. Raise num_draws."
+    )
+
+
+def integrated_evidence(model: Any, posterior: ExactPosterior) -> tuple[IntegratedEvidence, "Integral"]:
+    from mogp.inference.exact.fit import marginalise
+
+    _, integral = marginalise(posterior, search_settings(model, np.random.default_rng(model.seed)))
+    scaling = model._fitted.scaling
+    jacobian = -np.nansum((posterior.Y + scaling.centre)[:, scaling.logged])
+    return IntegratedEvidence(integral.log_evidence + float(jacobian), integral.standard_error), integral

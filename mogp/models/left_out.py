@@ -1,0 +1,62 @@
+"""Leave-one-out predictions in the user's units."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from mogp.fitted import FittedModel
+from mogp.inference.leave_one_out import leave_out
+from mogp.inference.sampling.mixture import Mixture
+from mogp.models import settings
+from mogp.models.estimator import Estimator
+
+EXACT_NOTE = "Inference is exact."
+
+
+class LeaveOneOut(NamedTuple):
+    """Each observed cell [N, P] as the others predict it, at the fitted hyperparameters. NaN where not observed."""
+
+    mean: Any
+    variance: Any
+    log_density: Any
+
+    @classmethod
+    def of(cls, fitted: FittedModel, Y: np.ndarray, moments: tuple[np.ndarray, ...], index: pd.Index | None) -> Self:
+        """From the means and variances of the modelled, standardised outputs."""
+        scaling = fitted.scaling
+        mean, variance = np.asarray(scaling.widen(moments[0])), np.asarray(scaling.widen(moments[1], 1.0))
+        log_density = -0.5 * (np.log(2 * np.pi * variance) + (scaling.standardise(Y) - mean) ** 2 / variance)
+        variance = variance * scaling.scale**2
+        mean = scaling.unlog(mean * scaling.scale + scaling.centre + 0.5 * scaling.logged * variance)
+        variance[:, scaling.logged] = np.expm1(variance[:, scaling.logged]) * mean[:, scaling.logged] ** 2
+        parts = mean, variance, log_density + scaling.log_jacobian(Y)
+        return cls(*(fitted.schema.label(np.where(np.isnan(Y), np.nan, part), index) for part in parts))
+
+
+def training_table(fitted: FittedModel, X: Any, Y: Any, centres: np.ndarray) -> tuple[Any, np.ndarray]:
+    """The checked inputs and outputs, if the outputs' means are `centres` and the inputs are those of the fit."""
+    inputs = fitted.schema.inputs(X)
+    values = fitted.schema.outputs(Y, "Y", inputs)
+    rows, means = set(map(tuple, inputs.values)), np.ma.masked_invalid(fitted.scaling.encode(values)).mean(0)
+    if not rows.issuperset(map(tuple, fitted.typical_inputs)) or not np.allclose(
+        means.filled(np.nan), centres, 0, 1e-7
+    ):
+        raise ValueError("X and Y are not the table that the model was fitted on. Leave-one-out needs that table.")
+    return inputs, values
+
+
+class ExactBaseline(Estimator):
+    """A model whose posterior is Gaussian, and exact on small data."""
+
+    def leave_one_out(self, X: Any, Y: Any, leave: str = "row") -> LeaveOneOut:
+        """What refitting without each "row" or each "cell" of the training table would predict for it, in closed form.
+
+        Hyperparameters and weights stay as they were fitted to the whole table.
+        """
+        fitted, whole_rows = self._fitted, settings.one_of("leave", leave, "row", "cell") == "row"
+        if EXACT_NOTE not in self._notes or isinstance(fitted.posterior, Mixture):
+            raise ValueError("This fit uses inducing points, so it has no exact leave-one-out. Use mogp.compare.")
+        inputs, values = training_table(fitted, X, Y, np.zeros(1))
+        moments = leave_out(fitted.posterior, inputs.values, fitted.scaling.encode(values), whole_rows)
+        return LeaveOneOut.of(fitted, values, moments, inputs.index)

@@ -1,0 +1,80 @@
+"""What the estimators with a single kernel share: its candidates, the search's settings, and reports of its values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mogp.models import settings
+from mogp.models.training_set import TrainingSet
+
+if TYPE_CHECKING:
+    from mogp.algebra.gpflow_kernel import GPflowKernel
+    from mogp.inference.tuning.optima import Search
+
+MOST_RESTARTS = 1000
+_DEFAULTS = ("matern12", "matern32", "matern52", "se")
+_MOST_LISTED = 8
+
+
+class SharedUnits(TrainingSet):
+    """Every output is divided by the same number, so that one kernel in the user's units serves them all."""
+
+    def __init__(self, X: Any, Y: Any, log_outputs: Any, mean: str) -> None:
+        super().__init__(X, Y, log_outputs)
+        own, count = self.scaling, self.schema.num_outputs
+        centre = own.centre if settings.one_of("mean", mean, "constant", "zero") == "constant" else np.zeros(count)
+        deviations = replace(own, centre=centre, scale=np.ones(count)).standardise(self.Y)
+        self.scale = float(max(np.sqrt(np.nanmean(np.square(deviations))), own.scale.min() * 1e-3))
+        self.scaling = replace(own, centre=centre, scale=np.full(count, self.scale), modelled=np.arange(count))
+        used = ~np.isnan(self.Y).all(1)
+        self.modelled = self.X[used], deviations[used] / self.scale
+        self._fingerprints = self._fingerprints[:0]  # the outputs are independent, so no row need be remembered
+
+
+def candidate_kernels(
+    kernel: Any, X: np.ndarray, Y: np.ndarray, names: Sequence[Any] | None, level: float
+) -> list["GPflowKernel"]:
+    """The given kernel or expression; for None, the Matérn family with a lengthscale for each input."""
+    from mogp.algebra.gpflow_kernel import GPflowKernel  # here, so that the other models need not import GPflow
+    from mogp.kernels.builder import as_gpflow
+
+    given = _DEFAULTS if kernel is None else [kernel]
+    return [GPflowKernel.for_inputs(X, as_gpflow(own, X, Y, names, level), "kernel") for own in given]
+
+
+def search_settings(model: Any, rng: np.random.Generator) -> "Search":
+    from mogp.inference.tuning.optima import Search
+
+    return Search(
+        settings.whole_number("num_restarts", model.num_restarts, 0, MOST_RESTARTS),
+        settings.positive_number("tolerance", model.tolerance),
+        settings.whole_number("max_sweeps", model.max_sweeps, 1),
+        rng,
+    )
+
+
+def describe_kernel(signal: "GPflowKernel") -> list[str]:
+    lines = [f"Kernel, in the units of the data (dates in seconds): {_form(signal.kernel)}"]
+    for name, values in signal.hyperparameters().items():
+        shown = " ".join(f"{value:.4g}" for value in values.ravel()[:_MOST_LISTED])
+        lines += [f"  {name}: {shown}" + " ..." * (values.size > _MOST_LISTED)] * bool(values.size)
+    return lines
+
+
+def _form(kernel: Any) -> str:
+    name, parts = type(kernel).__name__, getattr(kernel, "kernels", [getattr(kernel, "base_kernel", None)])
+    forms = [_form(part) for part in parts if part is not None]
+    if name == "Sum":
+        return " + ".join(forms)
+    if name == "Product":
+        return " * ".join(f"({form})" if " + " in form else form for form in forms)
+    return f"{name}({', '.join(forms)})" if forms else name
+
+
+def summands(signal: "GPflowKernel") -> dict[str, "GPflowKernel"]:
+    """The terms of a sum by number and form, or else the kernel alone."""
+    whole = signal.fitted()
+    parts = whole.kernels if signal.name == "Sum" else [whole]
+    return {f"{n}: {_form(own)}": type(signal)(own, signal.centre, signal.spread) for n, own in enumerate(parts, 1)}

@@ -1,0 +1,37 @@
+"""A fitted `GP`'s objective over a grid of two hyperparameters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mogp.checked_table import listed
+from mogp.inference.exact.fit import RegressionFit
+from mogp.models import GP
+
+_MOST_POINTS = 250_000
+
+
+def objective_surface(model: GP, grid: Mapping[str, Any]) -> pd.DataFrame:
+    """The objective, by default the log evidence, with the other hyperparameters at their fitted values.
+
+    Args:
+        grid: the values of two hyperparameters, named as in `model.optima_`. The first gives the columns.
+    """
+    posterior = model._exact("objective surface")
+    fit = RegressionFit(posterior.X, posterior.Y, posterior.scale, posterior.white, model.objective)
+    problem = fit.problem(posterior.signal.unmoved())
+    space, position = problem.space, np.concatenate([posterior.signal.parameters, posterior.white.parameters])
+    names = list(space.values(position))
+    if len(grid) != 2 or not set(grid) <= set(names):
+        raise ValueError(f"grid has {listed(list(grid))}. Give values for two of {listed(names)}.")
+    (first, columns), (second, rows) = ((name, np.ravel(values).astype(float)) for name, values in grid.items())
+    if len(columns) * len(rows) > _MOST_POINTS:
+        raise ValueError(f"The grid has {len(columns) * len(rows):,} points, and the limit is {_MOST_POINTS:,}.")
+    across, down = (
+        [space.with_value(position, name, value) - position for value in values]
+        for name, values in ((first, columns), (second, rows))
+    )
+    surface = [[problem.score(position + right + up, False).value for right in across] for up in down]
+    return pd.DataFrame(surface, pd.Index(rows, name=second), pd.Index(columns, name=first))
