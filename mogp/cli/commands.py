@@ -67,7 +67,10 @@ def fit(
     categorical: options.Categorical = None,
     long: options.Long = None,
     model: options.Model = None,
+    kernel: options.Kernel = None,
     inference: options.Inference = None,
+    objective: options.Objective = None,
+    restarts: options.Restarts = None,
     latents: options.Latents = None,
     inducing: options.Inducing = None,
     log_outputs: options.LogOutputs = None,
@@ -84,7 +87,7 @@ def fit(
     """Fit a model to a table, save it and print its summary."""
     if str(out) == STANDARD_OUTPUT:
         raise typer.BadParameter("A model goes to a file, such as fit.mogp.", param_hint="--out")
-    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference)
+    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts)
     check_writable(out, filter(None, [data, validation]))
     read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding)
     training = columns.training_data(read(data, sheet=sheet), inputs, outputs, exclude, categorical, long)
@@ -142,7 +145,10 @@ def impute(
     categorical: options.Categorical = None,
     long: options.Long = None,
     model: options.Model = None,
+    kernel: options.Kernel = None,
     inference: options.Inference = None,
+    objective: options.Objective = None,
+    restarts: options.Restarts = None,
     latents: options.Latents = None,
     inducing: options.Inducing = None,
     log_outputs: options.LogOutputs = None,
@@ -157,7 +163,7 @@ def impute(
     quiet: options.Quiet = False,
 ) -> None:
     """Fill the gaps in a table's outputs, and leave every other cell as it is."""
-    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference)
+    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts)
     if fitted and (recipe != Recipe() or exclude or categorical or log_dir or validation):
         raise typer.BadParameter(
             "Omit --exclude, --categorical and the model options, which are for a new fit.", param_hint="--fitted"

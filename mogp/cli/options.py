@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, BadParameter, Option
 
 from mogp.cli.columns import split_names
+from mogp.kernels.expression import parse
 from mogp.tables.writing import Format
 
 _COLUMNS, _MODEL, _FORMAT = "Columns", "Model", "Table format"
@@ -15,6 +16,15 @@ def _check_level(level: float) -> float:
     if not 0 < level < 1:
         raise BadParameter(f"{level:g} is not between 0 and 1. For 95% intervals, give 0.95.")
     return level
+
+
+def check_kernel(expression: str | None) -> str | None:
+    try:
+        if expression is not None:
+            parse(expression)
+    except ValueError as error:
+        raise BadParameter(str(error), param_hint="--kernel") from error
+    return expression
 
 
 def _check_latents(latents: str | None) -> str | None:
@@ -58,14 +68,30 @@ Long = Annotated[
     ),
 ]
 
-ModelName = Literal["gprn", "independent", "slfm", "lmc", "cmogp"]
+ModelName = Literal["gprn", "independent", "slfm", "lmc", "cmogp", "gp"]
 Model = Annotated[
     ModelName | None,
     Option(help="The model to fit. Default: gprn.", rich_help_panel=_MODEL),
 ]
 Inference = Annotated[
-    Literal["vb", "ess"] | None,
-    Option(help="For gprn: variational Bayes, or posterior sampling. Default: vb.", rich_help_panel=_MODEL),
+    Literal["vb", "ess", "mcmc"] | None,
+    Option(help="For gprn: vb (the default) or ess. For gp: mcmc over hyperparameters.", rich_help_panel=_MODEL),
+]
+Kernel = Annotated[
+    str | None,
+    Option(
+        metavar="EXPRESSION",
+        callback=check_kernel,
+        help="Such as 'se + periodic(period=1) * se'.",
+        rich_help_panel=_MODEL,
+    ),
+]
+Objective = Annotated[
+    Literal["evidence", "map", "loo", "loo_squared"] | None,
+    Option(help="For gp: what its hyperparameters maximise. Default: evidence.", rich_help_panel=_MODEL),
+]
+Restarts = Annotated[
+    int | None, Option(min=0, help="For gp: further climbs from random hyperparameters.", rich_help_panel=_MODEL)
 ]
 Latents = Annotated[
     str | None,

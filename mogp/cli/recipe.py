@@ -5,10 +5,18 @@ from typing import Any
 
 from typer import BadParameter
 
+from mogp.checked_table import read_inputs
 from mogp.cli.columns import Data, split_names
+from mogp.kernels.expression import parse
 from mogp.tables.layout import list_names
 
 _PUBLISHED = {"mean_process": False, "weight_offset": False, "noise": "shared"}
+
+
+def by_position(expression: str, data: Data) -> str:
+    """The kernel expression, checked against the inputs, with their positions in place of their names."""
+    inputs = read_inputs(data.X)
+    return str(parse(expression).located(inputs.values.shape[1], inputs.names))
 
 
 @dataclass(frozen=True)
@@ -22,13 +30,29 @@ class Recipe:
     seed: int | None = None
     published: bool = False
     inference: str | None = None
+    kernel: str | None = None
+    objective: str | None = None
+    restarts: int | None = None
 
     def __post_init__(self) -> None:
-        for option, given in (("--published", self.published), ("--inference", self.inference)):
-            if given and self.model not in (None, "gprn"):
-                raise BadParameter(f"It is for --model gprn, not {self.model}. Omit it.", param_hint=option)
-        if self.latents is not None and self.model == "independent":
-            raise BadParameter("--model independent has no latents. Omit it.", param_hint="--latents")
+        model = self.model or "gprn"
+        for option, given, owner in (
+            ("--published", self.published, "gprn"),
+            ("--inference", self.inference, "gp" if self.inference == "mcmc" else "gprn"),
+            ("--objective", self.objective, "gp"),
+            ("--restarts", self.restarts is not None, "gp"),
+        ):
+            if given and model != owner:
+                raise BadParameter(f"It is for --model {owner}, not {model}. Omit it.", param_hint=option)
+        if self.latents is not None and model in ("independent", "gp"):
+            raise BadParameter(f"--model {model} has no latents. Omit it.", param_hint="--latents")
+
+    def _kernel_settings(self, data: Data) -> dict[str, Any]:
+        if self.kernel is None:
+            return {}
+        for_network = ["node_kernel"] if self.published else ["node_kernel", "mean_kernel"]
+        names = {"gprn": for_network, "lmc": ["kernels"]}.get(self.model or "gprn", ["kernel"])
+        return dict.fromkeys(names, by_position(self.kernel, data))
 
     def settings(self, data: Data) -> dict[str, Any]:
         names, Y = split_names(self.log_outputs), data.Y
@@ -42,6 +66,8 @@ class Recipe:
             "log_outputs": logged or None,
             "seed": self.seed,
             "inference": self.inference,
+            "objective": self.objective,
+            "num_restarts": self.restarts,
         }
-        given = {name: value for name, value in values.items() if value is not None}
+        given = {name: value for name, value in values.items() if value is not None} | self._kernel_settings(data)
         return given | _PUBLISHED if self.published else given
