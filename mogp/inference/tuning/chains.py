@@ -1,5 +1,6 @@
 """Hamiltonian Monte Carlo on the hyperparameters, by TensorFlow Probability, with the closed-form gradients."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -54,4 +55,7 @@ def sample_chains(
             num_draws, state, kernel=adaptive, num_burnin_steps=_WARM_UP, trace_fn=None, seed=seed
         )
 
-    return (starts + run(tf.constant(seed_from(rng))).numpy() @ root.T).transpose(1, 0, 2)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "TensorFloat-32")  # TFP's notice concerns float32 alone
+        offsets = run(tf.constant(seed_from(rng))).numpy()
+    return (starts + offsets @ root.T).transpose(1, 0, 2)
