@@ -11,6 +11,7 @@ import pytest
 import saved_models
 import scipy.integrate
 import scipy.stats
+import tensorflow as tf
 from sklearn.exceptions import ConvergenceWarning
 from small_problems import PUBLISHED, waves
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -47,6 +48,14 @@ def models():
 @pytest.fixture(params=KINDS)
 def model(request, models):
     return models[request.param]
+
+
+@pytest.fixture
+def untraced():
+    """Tracing takes longer than a few dozen sweeps do."""
+    tf.config.run_functions_eagerly(True)
+    yield
+    tf.config.run_functions_eagerly(False)
 
 
 def test_gaps_are_filled_and_seen_cells_kept(model):
@@ -126,26 +135,27 @@ def test_outliers_beyond_student_noise_are_set_aside():
 
 
 @pytest.mark.parametrize("name", ["model_files/format-1/sampled", "sampled_files/short", "sampled_files/outliers"])
-def test_runs_saved_by_earlier_versions_answer_as_they_did_and_go_on(name):
+def test_runs_saved_by_earlier_versions_answer_as_they_did_and_go_on(name, untraced):
     path = Path(__file__).parent / f"{name}.mogp"
     fit = mogp.load(path)
     with np.load(path.parent / "answers.npz") as expected:
         np.testing.assert_allclose(saved_models.answers(fit), expected[path.stem], rtol=1e-6, atol=1e-9)
-        if path.stem != "outliers":  # its sweep takes seconds to trace, and goes on in the test below
-            assert "2 chains of 20 draws" in fit.sample_more(*saved_models.table()).summary()
-            np.testing.assert_allclose(saved_models.answers(fit)[2], expected[path.stem][2], atol=0.5)
+        X, Y = saved_models.table()
+        spoiled = Y.assign(a=Y.a + 20 * (Y.index % 6 == 1) * (path.stem == "outliers"))
+        assert "2 chains of 20 draws" in fit.sample_more(X, spoiled).summary()
+        np.testing.assert_allclose(saved_models.answers(fit)[2], expected[path.stem][2], atol=0.5)
 
 
-def test_a_saved_run_goes_on_as_if_it_had_never_stopped(model, tmp_path):
+def test_a_saved_run_goes_on_as_if_it_had_never_stopped(model, tmp_path, untraced):
     model.save(tmp_path / "fit.mogp")
     loaded = mogp.load(tmp_path / "fit.mogp")
     np.testing.assert_array_equal(loaded.predict(X_NEW), pickle.loads(pickle.dumps(model)).predict(X_NEW))
-    loaded.sample_more(X, Y)
-    straight = copy.copy(model).sample_more(X, Y)
+    loaded.sample_more(X, Y, 10)
+    straight = copy.copy(model).sample_more(X, Y, 10)
     chains = [own.to_arviz().posterior.signal.to_numpy() for own in (loaded, straight, model)]
     np.testing.assert_allclose(chains[0], chains[1], atol=1e-9)
     np.testing.assert_array_equal(chains[0][:, :20], chains[2])
-    assert "2 chains of 40 draws" in loaded.summary() and "of 20 draws" not in loaded.summary()
+    assert "2 chains of 30 draws" in loaded.summary() and "of 20 draws" not in loaded.summary()
 
 
 def test_going_on_needs_the_same_table_and_a_sampled_model(models):
