@@ -63,23 +63,25 @@ def conjugate_gradients(
     tolerance: float = 1e-3,
     max_steps: int = 200,
 ) -> tf.Tensor:
-    """x with A x ≈ b, to within about `tolerance` of the maximum of 2 bᵀx - xᵀA x.
+    """For each row of b, x with A x ≈ b; together to within about `tolerance` of the maximum of 2 bᵀx - xᵀA x.
 
     Every iterate has xᵀA x = bᵀx. TensorFlow's own solver traces a loop at each call, which takes longer than this.
     """
-    x, residual = tf.zeros_like(b), b
-    direction = precondition(residual)
-    size = float(tf.reduce_sum(residual * direction))
-    for _ in range(max_steps):
-        if not size > tolerance:
-            break
+
+    def dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(left * right, -1, keepdims=True)
+
+    def step(x: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, ...]:
         image = multiply(direction)
-        length = size / float(tf.reduce_sum(direction * image))
-        x, residual = x + length * direction, residual - length * image
+        length = tf.math.divide_no_nan(size, dot(direction, image))
+        residual -= length * image
         preconditioned = precondition(residual)
-        previous, size = size, float(tf.reduce_sum(residual * preconditioned))
-        direction = preconditioned + size / previous * direction
-    return x
+        left = dot(residual, preconditioned)
+        return x + length * direction, residual, preconditioned + tf.math.divide_no_nan(left, size) * direction, left
+
+    first = precondition(b)
+    start = tf.zeros_like(b), b, first, dot(b, first)
+    return tf.while_loop(lambda *now: tf.reduce_sum(now[-1]) > tolerance, step, start, maximum_iterations=max_steps)[0]
 
 
 def greedy_pivots(K: tf.Tensor, tolerance: float) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ The weights of one output and the nodes are both priors of this kind.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import tensorflow as tf
@@ -68,6 +68,26 @@ class Prior:
 
     def sum_terms(self, per_basis: list[tf.Tensor], constant: tf.Tensor) -> tf.Tensor:
         return tf.matmul(tf.stack([*per_basis, constant], 1), tensor(self.loadings()))
+
+
+class FeatureValues(Protocol):
+    @property
+    def blocks(self) -> list[tf.Tensor]: ...
+
+    @property
+    def residual(self) -> tf.Tensor: ...
+
+
+class FixedFeatures(NamedTuple):
+    """Features as plain tensors, which a compiled function can take."""
+
+    blocks: list[tf.Tensor]
+    residual: tf.Tensor
+
+    @classmethod
+    def of(cls, features: FeatureValues) -> Self:
+        """On the current device."""
+        return cls([tf.identity(block) for block in features.blocks], tf.identity(features.residual))
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from mogp.algebra.prior import Features, Prior
 from mogp.inference.ascent import Ascent
 from mogp.inference.independent_posterior import IndependentPosterior
 from mogp.inference.inducing import InducingRule
-from mogp.inference.levels import Levels, Pool, expected_noise
+from mogp.inference.levels import Levels, expected_noise
 from mogp.inference.observations import Observations
+from mogp.inference.pooled import weight_update
 from mogp.inference.posterior import NetworkPosterior, WeightPosterior
 from mogp.inference.start import Structure, start
 from mogp.inference.variational import VariationalFit
@@ -22,13 +23,6 @@ _EXACT_UP_TO = 512  # distinct inputs; also the most inducing points that a refi
 _REFITTING_COST = 1e9  # limits N M², summed over the kernels
 _FEWEST_KERNELS, _MOST_KERNELS = 32, 1000  # that the limit leaves
 _LEAST_GAIN = 0.1  # nats that a refitting step must promise
-
-
-class _SettledPool(Pool):
-    """The pool of all the outputs, which a few of them must not pull along."""
-
-    def recentred(self, variances: np.ndarray) -> Self:
-        return self
 
 
 class Part(NamedTuple):
@@ -41,7 +35,11 @@ class Part(NamedTuple):
     @classmethod
     def of(cls, update: WeightUpdate) -> Self:
         noise = update.levels.noise[np.argsort(update.data.order)]
-        return cls(NetworkPosterior(WeightPosterior.of(update), None, noise), update.value, update.log_prior)
+        return cls(
+            NetworkPosterior(WeightPosterior.of(update.features.prior, update.factors()), None, noise),
+            update.value,
+            update.log_prior,
+        )
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class IndependentFit:
         levels = replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
         if self.is_exact:
             return Part.of(update.exact(levels))
-        return Part.of(WeightUpdate(update.data, update.features, update.nodes, levels, None))
+        return Part.of(weight_update(update.data, update.features, update.nodes, levels, None))
 
     def finished(self, state: IndependentState) -> IndependentState:
         return replace(state, parts=(self._finished(state.shared),))
@@ -108,16 +106,11 @@ class IndependentFit:
         """The fit of these outputs alone, started from the shared one, and whether it settled."""
         data = Observations.group(self._data.X, self._Y[:, outputs])
         positions, prior = np.argsort(self._data.order)[outputs[data.order]], shared.features.prior
-        pools = shared.levels.pools
-        if pools is not None:
-            pools = _SettledPool(pools[0].centre, pools[0].strength), pools[1]
-        levels = replace(
-            shared.levels, noise=shared.levels.noise[positions], scale=shared.levels.scale[positions], pools=pools
-        )
+        levels = shared.levels.columns(positions)
         enough = max(self._tolerance * data.num_cells, _LEAST_GAIN)
 
         def climbed(prior: Prior, levels: Levels) -> WeightUpdate:
-            update = WeightUpdate(data, Features(prior, data.X), shared.nodes, levels, enough)
+            update = weight_update(data, Features(prior, data.X), shared.nodes, levels, enough)
             return ascent.climb(WeightUpdate.moved, update, max_steps, enough)
 
         ascent = Ascent()

@@ -7,7 +7,7 @@ with v_i integrated out, its share of the bound costs O(R) to evaluate:
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -25,7 +25,8 @@ class Pool:
     strength: float
 
     def _deviance(self, variances: np.ndarray) -> np.ndarray:
-        return np.log(variances / self.centre) + self.centre / variances - 1
+        log = tf.math.log if tf.is_tensor(variances) else np.log
+        return log(variances / self.centre) + self.centre / variances - 1
 
     def log_prior(self, variances: np.ndarray) -> np.ndarray:
         """Relative to its peak, so never positive."""
@@ -44,6 +45,13 @@ class Pool:
         return replace(self, centre=float(1 / np.mean(1 / variances)))
 
 
+class SettledPool(Pool):
+    """The pool of all the outputs, which a few of them must not pull along."""
+
+    def recentred(self, variances: np.ndarray) -> Self:
+        return self
+
+
 @dataclass(frozen=True)
 class Levels:
     noise: np.ndarray  # σ² [P]
@@ -55,9 +63,14 @@ class Levels:
         pools = None if shared else (Pool(noise, 2.0), Pool(1.0, 10.0))
         return cls(np.full(num_outputs, noise), np.ones(num_outputs), pools)
 
+    def columns(self, outputs: np.ndarray | slice) -> "Levels":
+        """Some outputs' levels, under the pools of them all."""
+        pools = self.pools and (SettledPool(self.pools[0].centre, self.pools[0].strength), self.pools[1])
+        return Levels(self.noise[outputs], self.scale[outputs], pools)
+
     def log_prior(self) -> np.ndarray:
         if self.pools is None:
-            return np.zeros_like(self.noise)
+            return 0.0 * self.noise
         return self.pools[0].log_prior(self.noise) + self.pools[1].log_prior(self.scale)
 
 
@@ -84,30 +97,45 @@ class LevelFit(NamedTuple):
         return self.bound + self.levels.log_prior()
 
 
+def _functions(levels: Levels) -> Any:
+    """Levels are arrays, which are quicker when they are few; or tensors, so that a sweep can stay on its device."""
+    return tf.math if tf.is_tensor(levels.noise) else np
+
+
 def assess(spectrum: Spectrum, levels: Levels) -> LevelFit:
-    ratio = levels.scale / levels.noise
-    inflation = spectrum.eigenvalues * tensor(ratio[:, None]) + 1.0
+    ratio, xp = levels.scale / levels.noise, _functions(levels)
+    inflation = spectrum.eigenvalues * tf.cast(tensor(ratio[:, None]), spectrum.eigenvalues.dtype) + 1.0
     shrinkage = tf.math.reciprocal(inflation)
     shrunk = spectrum.projections * shrinkage
-    sums = [tf.reduce_sum(terms, 1) for terms in (shrunk, shrunk * shrinkage, shrinkage, tf.math.log(inflation))]
-    fitted, squared, undetermined, log_determinant = tf.stack(sums).numpy()
+    terms = shrunk, shrunk * shrinkage, shrinkage, tf.math.log(inflation)
+    sums = tf.cast(tf.stack([tf.reduce_sum(term, 1) for term in terms]), tf.float64)
+    fitted, squared, undetermined, log_determinant = sums.numpy() if xp is np else tf.unstack(sums)
     unexplained = spectrum.squares + levels.scale * spectrum.residual - ratio * fitted
-    bound = -0.5 * (spectrum.counts * np.log(2 * np.pi * levels.noise) + unexplained / levels.noise + log_determinant)
-    errors = np.maximum(unexplained - ratio * squared, 0.0)
+    bound = -0.5 * (spectrum.counts * xp.log(2 * np.pi * levels.noise) + unexplained / levels.noise + log_determinant)
+    errors = xp.maximum(unexplained - ratio * squared, 0.0)
     return LevelFit(levels, shrinkage, bound, shrinkage.shape[1] - undetermined, ratio**2 * squared, errors)
 
 
-def _propose(spectrum: Spectrum, fit: LevelFit, bold: np.ndarray) -> Levels:
-    """MacKay's fixed-point step where `bold`; elsewhere the EM step, which is slower but cannot lower the bound."""
-    levels = fit.levels
-    counts = np.where(bold, np.maximum(spectrum.counts - fit.determined, 1e-3), spectrum.counts)
-    errors = fit.error_squares + np.where(bold, 0.0, fit.determined * levels.noise)
+def _noise(levels: Levels, errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
     if levels.pools is None:
-        return replace(levels, noise=np.full_like(errors, max(errors.sum() / counts.sum(), NOISE_FLOOR)))
-    noise_pool, scale_pool = levels.pools
-    noise = np.maximum(noise_pool.shrink(errors, counts), NOISE_FLOOR)
-    scale = scale_pool.shrink(fit.signal_squares, fit.determined + levels.scale * spectrum.residual / levels.noise)
-    return replace(levels, noise=noise, scale=np.where(bold, scale, levels.scale))
+        return np.full_like(errors, max(errors.sum() / counts.sum(), NOISE_FLOOR))
+    return _functions(levels).maximum(levels.pools[0].shrink(errors, counts), NOISE_FLOOR)
+
+
+def bold_step(spectrum: Spectrum, fit: LevelFit) -> Levels:
+    """MacKay's fixed-point step."""
+    levels, scale = fit.levels, fit.levels.scale
+    noise = _noise(levels, fit.error_squares, _functions(levels).maximum(spectrum.counts - fit.determined, 1e-3))
+    if levels.pools is not None:
+        scale = levels.pools[1].shrink(fit.signal_squares, fit.determined + scale * spectrum.residual / levels.noise)
+    return replace(levels, noise=noise, scale=scale)
+
+
+def _careful_step(spectrum: Spectrum, fit: LevelFit, bold: Levels, gained: np.ndarray) -> Levels:
+    """`bold` where it gained; elsewhere the EM step, which is slower but cannot lower the bound."""
+    levels, kept = fit.levels, gained & (fit.levels.pools is not None)
+    noise = _noise(levels, fit.error_squares + fit.determined * levels.noise, spectrum.counts)
+    return replace(levels, noise=np.where(kept, bold.noise, noise), scale=np.where(kept, bold.scale, levels.scale))
 
 
 def _recentred(levels: Levels) -> Levels:
@@ -120,11 +148,10 @@ def improve(spectrum: Spectrum, levels: Levels, tolerance: float, rounds: int = 
     """Raise the bound over the levels until a round gains less than `tolerance`. It never falls."""
     fit = assess(spectrum, levels)
     for _ in range(rounds):
-        trial = assess(spectrum, _propose(spectrum, fit, np.ones(len(levels.noise), bool)))
+        trial = assess(spectrum, bold_step(spectrum, fit))
         gains = trial.objective - fit.objective
         if gains.sum() < 0:
-            bold = np.zeros_like(gains, bool) if levels.pools is None else gains > 0
-            trial = assess(spectrum, _propose(spectrum, fit, bold))
+            trial = assess(spectrum, _careful_step(spectrum, fit, trial.levels, gains > 0))
         before, fit = fit, trial._replace(levels=_recentred(trial.levels))
         if not fit.objective.sum() - before.objective.sum() > tolerance:
             break

@@ -34,8 +34,11 @@ class Sites(NamedTuple):
     linear: tf.Tensor  # h [N, J]
     precision: tf.Tensor  # P [N, J, J]
 
+    def total(self, moments: Moments) -> tf.Tensor:
+        return tf.reduce_sum(self.linear * moments.mean) - 0.5 * tf.reduce_sum(self.precision * moments.second())
+
     def expectation(self, moments: Moments) -> float:
-        return float(tf.reduce_sum(self.linear * moments.mean) - 0.5 * tf.reduce_sum(self.precision * moments.second()))
+        return float(self.total(moments))
 
     def unpadded(self, size: int) -> "Sites":
         """The sites on the last `size` nodes, given that the one before them, if any, is 1."""

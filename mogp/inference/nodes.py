@@ -1,14 +1,15 @@
 """The nodes' half of a sweep: the optimal q(u) q(f̂ | f), given a Gaussian site on each row."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
 from mogp.algebra import blocks
 from mogp.algebra.linalg import add_diagonal, conjugate_gradients, inverse, tensor
-from mogp.algebra.prior import Features
+from mogp.algebra.prior import Features, FeatureValues
 from mogp.inference.messages import Moments, Sites
 
 _ALWAYS_JOINT_UP_TO = 128  # inducing values
@@ -44,7 +45,7 @@ def integrate_noise(sites: Sites, noise: np.ndarray | tf.Tensor) -> tuple[NoisyN
 
 
 def node_moments(
-    features: Features, mean: tf.Tensor, covariances: list[tf.Tensor], precision: tf.Tensor | None = None
+    features: FeatureValues, mean: tf.Tensor, covariances: list[tf.Tensor], precision: tf.Tensor | None = None
 ) -> tuple[Moments, list[tf.Tensor]]:
     """Moments of f from E u [1, R] and Cov u, which is one matrix or one for each node; and `project`'s gradient."""
     own = features.blocks
@@ -72,42 +73,74 @@ def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) 
     return bool(0.5 * tf.reduce_mean(lost) > _NEGLIGIBLE_COUPLING * len(noise))
 
 
-class NodeUpdate:
-    """With sites (h̃, P̃) on f, q(u) has precision I + Σ_n Φ_nᵀ P̃_n Φ_n and linear term Σ_n Φ_nᵀ h̃_n.
+class NodeValues(NamedTuple):
+    """q(u)."""
 
-    Unless `joint`, q(u) factorises over nodes: its mean is the same, and it keeps the precision's diagonal blocks.
+    mean: tf.Tensor  # [1, R]
+    covariances: list[tf.Tensor]  # one [R, R], or one for each node
+    value: tf.Tensor  # the sites' expectation, less the nodes' divergence from their prior
+
+
+class NodeSums(NamedTuple):
+    """With sites (h̃, P̃) on f, q(u) has precision I + Σ_n Φ_nᵀ P̃_n Φ_n and linear term Σ_n Φ_nᵀ h̃_n."""
+
+    grams: list[tf.Tensor]  # the whole sum, or its diagonal blocks
+    target: tf.Tensor
+    constant: tf.Tensor
+
+    @classmethod
+    def of(cls, features: FeatureValues, clean: Sites, constant: tf.Tensor, joint: bool = True) -> Self:
+        own, diagonal = features.blocks, tf.linalg.diag_part(clean.precision)
+        if joint:
+            grams = [blocks.gram(own, clean.precision)]
+        else:
+            grams = [tf.matmul(a, b, transpose_a=True) for a, b in zip(own, blocks.scale(own, diagonal), strict=True)]
+        left_out = 0.5 * tf.reduce_sum(diagonal * features.residual)
+        return cls(grams, blocks.gather_back(own, clean.linear), constant - left_out)
+
+    def solved(self, times_precision: Callable[[tf.Tensor], tf.Tensor] | None = None) -> NodeValues:
+        """Diagonal blocks need the whole precision's product too, to get the mean right."""
+        covariances, log_determinants = zip(*(inverse(add_diagonal(gram, 1.0)) for gram in self.grams), strict=True)
+
+        def times_covariances(u: tf.Tensor) -> tf.Tensor:
+            parts = zip(blocks.split_like(u, covariances), covariances, strict=True)
+            return tf.concat([tf.matmul(part, covariance) for part, covariance in parts], 1)
+
+        if times_precision is None:
+            mean = times_covariances(self.target)
+        else:
+            mean = conjugate_gradients(times_precision, times_covariances, self.target)
+        collapsed = 0.5 * (tf.reduce_sum(mean * self.target) - tf.add_n(log_determinants))
+        return NodeValues(mean, list(covariances), self.constant + collapsed)
+
+
+def solve_nodes(
+    features: FeatureValues, noise: np.ndarray | tf.Tensor, sites: Sites, joint: bool
+) -> tuple[NoisyNodes, Sites, NodeValues]:
+    """q(f̂ | f), the sites left on f, and q(u)."""
+    noisy, clean, constant = integrate_noise(sites, noise)
+
+    def times_precision(u: tf.Tensor) -> tf.Tensor:
+        f = tf.concat(blocks.apply(features.blocks, u), 1)
+        return u + blocks.gather_back(features.blocks, tf.linalg.matvec(clean.precision, f))
+
+    return noisy, clean, NodeSums.of(features, clean, constant, joint).solved(None if joint else times_precision)
+
+
+class NodeUpdate:
+    """Unless `joint`, q(u) factorises over nodes: its mean is the same, and it keeps the precision's diagonal blocks.
+
     Costs O(N R² + R³) for R inducing values, in all or in each node, whatever the number of outputs.
     """
 
     def __init__(self, features: Features, log_noise: np.ndarray, sites: Sites, joint: bool = True) -> None:
         self.features, self.log_noise, self.sites, self.joint = features, log_noise, sites, joint
-        self.noisy, self._clean, constant = integrate_noise(sites, np.exp(log_noise))
-        own, diagonal = features.blocks, tf.linalg.diag_part(self._clean.precision)
-        if joint:
-            grams = [blocks.gram(own, self._clean.precision)]
-        else:
-            grams = [tf.matmul(a, b, transpose_a=True) for a, b in zip(own, blocks.scale(own, diagonal), strict=True)]
-        inverses = [inverse(add_diagonal(gram, 1.0)) for gram in grams]
-        self.covariances = [covariance for covariance, _ in inverses]
-        target = blocks.gather_back(own, self._clean.linear)
-        if joint:
-            self.mean = tf.matmul(target, self.covariances[0])  # [1, R]
-        else:
-            self.mean = conjugate_gradients(self._times_precision, self._times_covariances, target)
-
-        self.by_residual = -0.5 * diagonal
+        self.noisy, self._clean, (self.mean, self.covariances, value) = solve_nodes(
+            features, np.exp(log_noise), sites, joint
+        )
+        self.by_residual = -0.5 * tf.linalg.diag_part(self._clean.precision)
         self.log_prior = features.prior.log_prior()[0]
-        collapsed = 0.5 * (tf.reduce_sum(self.mean * target) - tf.add_n([size for _, size in inverses]))
-        # The sites' expectation, less the nodes' divergence from their prior.
-        self.value = float(constant + collapsed + tf.reduce_sum(self.by_residual * features.residual)) + self.log_prior
-
-    def _times_precision(self, u: tf.Tensor) -> tf.Tensor:
-        f = tf.concat(blocks.apply(self.features.blocks, u), 1)
-        return u + blocks.gather_back(self.features.blocks, tf.linalg.matvec(self._clean.precision, f))
-
-    def _times_covariances(self, u: tf.Tensor) -> tf.Tensor:
-        parts = zip(blocks.split_like(u, self.covariances), self.covariances, strict=True)
-        return tf.concat([tf.matmul(part, covariance) for part, covariance in parts], 1)
+        self.value = float(value) + self.log_prior
 
     @property
     def parameters(self) -> np.ndarray:

@@ -1,15 +1,20 @@
 """The training table, with outputs grouped by their pattern of gaps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
 from mogp.algebra.linalg import tensor
+from mogp.inference.reduction import seen_rows
 
 MOST_ROWS = 2_000_000
 MOST_PATTERNS = 20_000
+# Patterns are pooled when there are more than this many, and more than this many rows in them all.
+_FEW_PATTERNS, _FEW_PATTERN_ROWS = 32, 40_000
+_SPARSE = 0.25  # the share of observed cells below which a pattern's own rows are cheaper than pooling
 
 
 @dataclass(frozen=True)
@@ -50,11 +55,33 @@ class Observations:
         back = np.argsort(self.order)
         return tf.gather(tf.transpose(self.Y), back), self.patterns[self.groups[back]]
 
+    @cached_property
+    def rows(self) -> list[np.ndarray | None]:
+        """Those that each group has seen; None for all."""
+        return [seen_rows(pattern) for pattern in self.patterns]
+
+    @cached_property
+    def mask(self) -> tf.Tensor:
+        """[N, P], one in the observed cells."""
+        return tf.constant(self.patterns[self.groups].T.astype(np.float32, order="C"))
+
+    @property
+    def is_complete(self) -> bool:
+        return self.num_cells == len(self.X) * len(self.order)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.num_cells < _SPARSE * len(self.X) * len(self.order)
+
+    @property
+    def is_scattered(self) -> bool:
+        return len(self.sizes) > _FEW_PATTERNS and self.patterns.size > _FEW_PATTERN_ROWS and not self.is_sparse
+
     @property
     def groups(self) -> np.ndarray:
         """The group of each output [P]."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    @property
+    @cached_property
     def num_cells(self) -> int:
         return int(self.patterns.sum(1) @ self.sizes)

@@ -13,11 +13,11 @@ from mogp.algebra.linalg import symmetric_root, tensor
 from mogp.algebra.low_rank import LowRank
 from mogp.algebra.prior import Features, Prior
 from mogp.inference.draws import FunctionDraws, Streams
-from mogp.inference.levels import expected_noise
 from mogp.inference.messages import Moments
 from mogp.inference.nodes import NodeUpdate, NoisyNodes, node_moments
 from mogp.inference.predictive import Component
-from mogp.inference.weights import WeightUpdate
+from mogp.inference.weight_tensors import WeightTensors
+from mogp.inference.weights import Factors, WeightUpdate
 
 _FEWEST_DETERMINED = 0.1  # coefficients per output
 _MORE_THAN_CONSTANT = 2.0  # likewise
@@ -36,39 +36,22 @@ class WeightPosterior:
     scales: np.ndarray  # [P]
 
     @classmethod
-    def of(cls, update: WeightUpdate) -> Self:
-        back = np.argsort(update.data.order)
-        means, variances = update.means.numpy()[back], update.variances.numpy()[back]
-        groups, scales = update.data.groups[back], update.levels.scale[back]
-        return cls(update.features.prior, means, variances, np.stack(update.eigenvectors), groups, scales)
+    def of(cls, prior: Prior, factors: Factors) -> Self:
+        means, vectors = np.asarray(factors.means, float), np.asarray(factors.eigenvectors, float)
+        return cls(prior, means, factors.variances(), vectors, factors.groups, factors.scales)
 
     @cached_property
-    def _mean_tensor(self) -> tf.Tensor:
-        return tensor(self.means)
-
-    @cached_property
-    def _grouped(self) -> tuple[list[tuple[tf.Tensor, tf.Tensor]], np.ndarray]:
-        """Uᵀ and d of each group, and the order that puts their outputs back."""
+    def tensors(self) -> WeightTensors:
         order = np.argsort(self.groups, kind="stable")
         variances = np.split(self.variances[order], np.cumsum(np.bincount(self.groups))[:-1])
-        return [(tensor(U.T), tensor(d)) for U, d in zip(self.eigenvectors, variances, strict=True)], np.argsort(order)
-
-    def _ungroup(self, parts: list[tf.Tensor]) -> tf.Tensor:
-        return parts[0] if len(parts) == 1 else tf.gather(tf.concat(parts, 1), self._grouped[1], axis=1)
+        groups = [(tensor(U.T), tensor(d)) for U, d in zip(self.eigenvectors, variances, strict=True)]
+        return WeightTensors(tensor(self.means), groups, tf.constant(np.argsort(order)), tensor(self.scales))
 
     def mean(self, features: Features) -> tf.Tensor:
-        """E W(x_n)ᵀ [N, J, P]."""
-        return tf.stack(blocks.apply(features.blocks, self._mean_tensor), 1)
+        return self.tensors.mean(features)
 
     def spread(self, features: Features, second: tf.Tensor) -> tf.Tensor:
-        """tr(Cov(w_i(x_n)) E_n) [N, P]: the variance that the weights' uncertainty adds, for nodes' moments E_n."""
-        parts = []
-        for directions, variances in self._grouped[0]:
-            rotated = tf.stack(blocks.apply(features.blocks, directions), 1)
-            along = tf.reduce_sum(tf.matmul(second, rotated) * rotated, 1)
-            parts.append(tf.matmul(along, variances, transpose_b=True))
-        left_out = tf.reduce_sum(features.residual * tf.linalg.diag_part(second), 1, keepdims=True)
-        return tf.nn.relu(self._ungroup(parts)) + tf.matmul(left_out, tensor(self.scales[None]))
+        return self.tensors.spread(features, second)
 
     def usage(self, X: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
         """Which nodes the outputs use, and which have weights that change over the inputs X; both [Q]."""
@@ -86,16 +69,9 @@ class WeightPosterior:
     def mix(
         self, X: np.ndarray, mean: tf.Tensor, roots: tf.Tensor, noise: np.ndarray | float = 0.0, fixed: float = 1.0
     ) -> LowRank:
-        """The exact moments of W f plus noise, for nodes f with a mean [N, Q] and the covariance rootsᵀ roots.
-
-        The mean process, if there is one, is multiplied by `fixed`.
-        """
-        features, extra = Features(self.prior, X), [self.prior.num_functions - mean.shape[1], 0]
-        mean = tf.pad(mean, [[0, 0], extra], constant_values=fixed)
-        factors = tf.concat([mean[:, None], tf.pad(roots, [[0, 0], [0, 0], extra])], 1)
-        centre, loadings = tf.split(tf.matmul(factors, self.mean(features)), [1, roots.shape[1]], 1)
-        diagonal = self.spread(features, tf.matmul(factors, factors, transpose_a=True))
-        return LowRank(tf.squeeze(centre, 1), loadings, diagonal + noise)
+        """The exact moments of W f plus noise, for nodes f with a mean [N, Q] and the covariance rootsᵀ roots."""
+        rows = self.tensors.mix(Features(self.prior, X), mean, roots, fixed)
+        return rows._replace(diagonal=rows.diagonal + noise)
 
     def expected_outer(self, X: np.ndarray, variances: tf.Tensor, noise: np.ndarray | float = 0.0) -> LowRank:
         """E[W diag(variances) Wᵀ] + diag(noise) over the nodes' weights, for variances [N, Q]."""
@@ -108,9 +84,9 @@ class WeightPosterior:
         def draw(count: int) -> tf.Tensor:
             deviations = [
                 tf.matmul(streams.normal(("weights", g), count, *variances.shape) * tf.sqrt(variances), directions)
-                for g, (directions, variances) in enumerate(self._grouped[0])
+                for g, (directions, variances) in enumerate(self.tensors.groups)
             ]
-            coefficients = tf.reshape(self._mean_tensor + self._ungroup(deviations), [-1, self.means.shape[1]])
+            coefficients = tf.reshape(self.tensors.means + self.tensors.ungroup(deviations), [-1, self.means.shape[1]])
             drawn = functions(coefficients, np.tile(self.scales, count))
             return tf.stack([tf.reshape(function, [len(X), count, -1]) for function in drawn], 2)
 
@@ -194,8 +170,8 @@ class NetworkPosterior:
 
     @classmethod
     def of(cls, weights: WeightUpdate, nodes: NodeUpdate | None, remembered: np.ndarray) -> Self:
-        noise = expected_noise(weights.spectrum, weights.fit)[np.argsort(weights.data.order)]
-        return cls(WeightPosterior.of(weights), NodePosterior.of(nodes, remembered) if nodes else None, noise)
+        factors, own = weights.factors(), NodePosterior.of(nodes, remembered) if nodes else None
+        return cls(WeightPosterior.of(weights.features.prior, factors), own, factors.noise)
 
     @property
     def num_nodes(self) -> int:

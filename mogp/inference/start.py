@@ -9,13 +9,15 @@ import tensorflow as tf
 from mogp.algebra.basis import Basis
 from mogp.algebra.kernel import Kernel
 from mogp.algebra.linalg import tensor
-from mogp.algebra.prior import Prior, Term
+from mogp.algebra.prior import Features, Prior, Term
 from mogp.algebra.stationary import Stationary
 from mogp.inference.inducing import InducingRule
 from mogp.inference.levels import Levels
 from mogp.inference.messages import Moments
 from mogp.inference.observations import Observations
 from mogp.inference.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
+from mogp.inference.pooled import FACTOR_VALUES
+from mogp.inference.weights import WeightUpdate
 
 # Limits on inducing points that keep a sweep's cost in hand; `num_inducing` overrides them.
 _MOST_POINTS = 512
@@ -23,8 +25,8 @@ _NODE_POINTS_IN_ALL = 8192
 _WEIGHT_POINTS_IN_ALL = 256
 _FEWEST_POINTS = 16
 _FEATURE_VALUES = 100_000_000  # rows times features, on either side
-_FACTOR_VALUES = 250_000_000  # in the eigenvectors of all patterns of gaps
 _FILL_ROUNDS = 10
+_SMOOTHING_POINTS = 128
 OWN_KERNELS = 8  # later nodes are too faint to learn a kernel each, and share one
 
 
@@ -38,6 +40,8 @@ class Structure:
     shared_noise: bool = False
     num_inducing: int | None = None
     most_points: int = _MOST_POINTS  # for one kernel, unless their number is given
+    most_features: float = np.inf  # of one output's weights, likewise
+    most_node_points: int = _NODE_POINTS_IN_ALL  # of all the nodes, likewise
     mean_kernel: Kernel | None = None
     weight_kernel: Kernel | None = None
     node_kernels: tuple[Kernel | None, ...] = (None,)  # one for all nodes, or one each
@@ -113,10 +117,20 @@ def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) 
     return fit_pilot(tiles, kernel) if kernel else choose_scales(choose_smoothness(tiles, data.X))
 
 
+def _smoothed(data: Observations, pilot: Pilot, rng: np.random.Generator) -> Observations:
+    """The table filled by each output's own regression. Outputs that share few rows show no components otherwise."""
+    begin = start(data, Structure((), most_points=_SMOOTHING_POINTS), rng, pilot)
+    features = Features(begin.weights, data.X)
+    means = WeightUpdate(data, features, begin.moments, begin.levels, None).means
+    return Observations.group(data.X, tf.matmul(features.blocks[0], means, transpose_b=True).numpy())
+
+
 def start(data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None) -> Start:
     X, Q = data.X, len(structure.varying)
     pilot = pilot or survey(data, structure.mean_kernel, rng)
-    scores, shares = principal_components(data, Q, rng) if Q else (np.zeros((len(X), 0)), np.zeros(0))
+    scores, shares = np.zeros((len(X), 0)), np.zeros(0)
+    if Q:
+        scores, shares = principal_components(_smoothed(data, pilot, rng) if data.is_sparse else data, Q, rng)
     shares = np.maximum(shares, 1e-3)
     noise = float(np.clip(min(pilot.noise, max(1 - shares.sum(), 0.3 * pilot.noise)), 1e-6, 1.0))
     # Probabilistic PCA's uncertainty keeps the first weight update from taking few outputs' scores at their word.
@@ -124,9 +138,10 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
     moments = Moments(tensor(scores * np.sqrt(1 - doubt)), tensor(np.broadcast_to(np.diag(doubt), (len(X), Q, Q))))
 
     weights, limits = weight_prior(structure, pilot, shares, X)
-    room = min(_FEATURE_VALUES / len(X), np.sqrt(_FACTOR_VALUES / len(data.sizes)))
+    num_bases = 1 if data.is_scattered else len(data.sizes)
+    room = min(_FEATURE_VALUES / len(X), np.sqrt(FACTOR_VALUES / num_bases), structure.most_features)
     weight_rule = inducing_rule(X, structure, _within(limits, weights, room), rng)
-    in_all = min(_NODE_POINTS_IN_ALL, _FEATURE_VALUES // len(X))
+    in_all = min(structure.most_node_points, _FEATURE_VALUES // len(X))
     node_limit = max(min(structure.most_points, in_all // max(Q, 1)), _FEWEST_POINTS)
     num_kernels = min(Q, OWN_KERNELS + 1) if len(structure.node_kernels) == 1 else Q
     node_rule = inducing_rule(X, structure, [node_limit] * num_kernels, rng)

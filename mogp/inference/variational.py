@@ -13,6 +13,7 @@ from mogp.inference.levels import Levels, repooled
 from mogp.inference.messages import Moments
 from mogp.inference.nodes import NodeUpdate, needs_joint_covariance
 from mogp.inference.observations import Observations
+from mogp.inference.pooled import weight_update
 from mogp.inference.posterior import NetworkPosterior
 from mogp.inference.progress import bound_terms
 from mogp.inference.start import Start
@@ -83,7 +84,7 @@ class VariationalFit:
         self._weight_ascent, self._node_ascent = Ascent(), Ascent()
 
     def _sweep(self, point: _Point) -> State:
-        weights = WeightUpdate(self._data, point.weights, point.moments, point.levels, 0.5 * self._enough)
+        weights = weight_update(self._data, point.weights, point.moments, point.levels, 0.5 * self._enough)
         weights = self._weight_ascent.climb(WeightUpdate.moved, weights, 1, 0.5 * self._enough)
         if point.nodes is None:
             return State(weights, None)
