@@ -163,6 +163,13 @@ def test_cells_are_matched_by_their_coordinates(field_model):
         prediction.log_density(FIELD.assign_coords(lon=FIELD.lon + 0.5))
 
 
+def test_a_field_can_be_scored_and_watched():
+    model = mogp.IndependentGP().fit(FIELD.time, FIELD, validation=(FIELD.time, FIELD))
+    errors = ((model.predict(FIELD.time) - FIELD) ** 2).mean("time") / FIELD.var("time")
+    assert model.score(FIELD.time, FIELD) == pytest.approx(1 - float(errors.mean()))
+    assert model.history_["validation_smse"].iloc[-1] == pytest.approx(float(errors.mean()), abs=1e-3)
+
+
 def test_a_dataset_comes_back_as_one():
     both = xr.Dataset({"u": FIELD, "v": 1 - FIELD, "step": ("time", np.arange(12.0))})
     filled = mogp.IndependentGP().fit(both[["step"]], both[["u", "v"]]).impute(both[["step"]], both[["u", "v"]]).mean

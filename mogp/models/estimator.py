@@ -129,12 +129,13 @@ class Estimator(RegressorMixin, BaseEstimator):
     def score(self, X: Any, Y: Any, sample_weight: Any = None) -> float:
         """R² of each output over its observed cells, averaged over the outputs that vary there."""
         schema = self._fitted.schema
-        values = schema.outputs(Y, "Y", schema.inputs(X))
+        inputs = schema.inputs(X)
+        values = schema.outputs(Y, "Y", inputs)
         by_row = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, float)
         if by_row.shape != (len(values),) or not np.all(np.isfinite(by_row) & (by_row >= 0)):
             raise ValueError(f"sample_weight must hold a finite weight of 0 or more for each of {len(values):,} rows.")
         weights = ~np.isnan(values) * by_row[:, None]
-        errors = np.nansum(weights * (values - np.reshape(np.asarray(self.predict(X)), values.shape)) ** 2, 0)
+        errors = np.nansum(weights * (values - schema.outputs(self.predict(X), "prediction", inputs)) ** 2, 0)
         values = values - np.fmax.reduce(values, 0)  # so that a constant column has no spread at all
         centre = np.nansum(weights * values, 0) / np.maximum(weights.sum(0), 1e-300)
         totals = np.nansum(weights * (values - centre) ** 2, 0)

@@ -22,10 +22,11 @@ def _read_validation(validation: Any, schema: Schema) -> tuple[Any, np.ndarray]:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise ValueError("validation must be a pair: give validation=(X_held_out, Y_held_out).")
     X, Y = validation
-    values = schema.outputs(Y, "validation Y", schema.inputs(X))
+    inputs = schema.inputs(X)
+    values = schema.outputs(Y, "validation Y", inputs)
     if np.isnan(values).all():
         raise ValueError("validation Y is NaN throughout, so there is nothing to score. Give some values, or omit it.")
-    return X, values
+    return schema.as_given(inputs.values), values
 
 
 class Monitor(ExitStack):
