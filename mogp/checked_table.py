@@ -175,16 +175,35 @@ def _is_reordering(index: pd.Index | None, other: pd.Index | None) -> bool:
     return index.is_unique and other.is_unique and bool(index.isin(other).all())
 
 
+def check_lengths(inputs: Table, num_rows: int, role: str) -> None:
+    if num_rows != len(inputs.values):
+        raise ValueError(
+            f"X has {len(inputs.values):,} rows and {role} has {num_rows:,}. Give one row of each per point."
+        )
+
+
+def read_tasks(tasks: Any, inputs: Table) -> pd.Index:
+    """The name of each row's task."""
+    if np.ndim(tasks) != 1:
+        raise ValueError(f"tasks has shape {np.shape(tasks)}. Give one name or number for each row of X.")
+    check_lengths(inputs, len(tasks), "tasks")
+    if isinstance(tasks, pd.Series) and _is_reordering(tasks.index, inputs.index):
+        raise ValueError(
+            "X and tasks have the same row labels in different orders. Line them up with tasks.loc[X.index]."
+        )
+    labels = pd.Index(np.asarray(tasks) if isinstance(tasks, pd.Series) else tasks)
+    for row in np.flatnonzero(labels.isna())[:1]:
+        raise ValueError(f"tasks is empty in {row_name(inputs.index, row)}. Give every row a task.")
+    return labels
+
+
 def read_outputs(Y: Any, role: str, inputs: Table, fitted: Field | None = None) -> Table:
     grid = None
     if is_xarray(Y):
         index = pd.RangeIndex(len(inputs.values)) if inputs.index is None else inputs.index
         grid, Y = Field.read(Y, role, index, fitted)
     table = replace(Table.read(Y, role), grid=grid)
-    if len(table.values) != len(inputs.values):
-        raise ValueError(
-            f"X has {len(inputs.values):,} rows and {role} has {len(table.values):,}. Give one row of each per point."
-        )
+    check_lengths(inputs, len(table.values), role)
     if _is_reordering(table.index, inputs.index):
         raise ValueError(
             f"X and {role} have the same row labels in different orders. Line them up with {role}.loc[X.index], "

@@ -42,14 +42,18 @@ def _canvas(width: float, height: float) -> Figure:
     return Figure((width, height), dpi=100, layout="constrained")
 
 
-def _draw_fit(target: FigureBase, fitted: FittedModel, X: np.ndarray, Y: np.ndarray) -> None:
-    """Curves with bands over a single input; with more inputs, observed against predicted."""
+def _draw_fit(
+    target: FigureBase, fitted: FittedModel, X: np.ndarray, Y: np.ndarray, shown: np.ndarray | None = None
+) -> None:
+    """Curves with bands over a single input; with more inputs, observed against predicted.
+
+    Y holds the outputs `shown`, or all of them.
+    """
     rows = _shown_rows(X)
-    X, Y = X[rows], Y[rows]
-    prediction = fitted.predict_distribution(fitted.schema.as_given(X))
-    mean, lower, upper = (np.reshape(np.asarray(part), Y.shape) for part in (prediction.mean, *prediction.interval()))
-    outputs = _spaced(Y.shape[1], _FIT_PANELS)
-    for axes, i in zip(target.subplots(1, len(outputs), squeeze=False)[0], outputs, strict=True):
+    columns = _spaced(Y.shape[1], _FIT_PANELS)
+    X, Y, outputs = X[rows], Y[np.ix_(rows, columns)], columns if shown is None else shown[columns]
+    mean, lower, upper = fitted.marginals(fitted.schema.as_given(X), outputs)
+    for i, axes in enumerate(target.subplots(1, len(outputs), squeeze=False)[0]):
         if X.shape[1] == 1:
             x, label = _input_axis(fitted, X, 0)
         else:
@@ -60,7 +64,7 @@ def _draw_fit(target: FigureBase, fitted: FittedModel, X: np.ndarray, Y: np.ndar
         )
         axes.plot(x[order], mean[order, i], color=_BLUE, label="mean")
         axes.plot(x, Y[:, i], ".", color=_GREY, markersize=3, label="observed")
-        axes.set(title=_output_name(fitted, i), xlabel=label)
+        axes.set(title=_output_name(fitted, outputs[i]), xlabel=label)
         axes.locator_params(axis="y", nbins=5)
         if X.shape[1] == 1 and fitted.schema.time_inputs[0]:
             axes.tick_params(axis="x", rotation=30)
@@ -87,10 +91,7 @@ def _draw_correlations(target: FigureBase, fitted: FittedModel, X: np.ndarray) -
     """Mean signal and noise correlations of some outputs, and the pair whose signal correlation changes most."""
     X = X[_shown_rows(X)]
     outputs, given = _spaced(fitted.schema.num_outputs, _CORRELATED_OUTPUTS), fitted.schema.as_given(X)
-    signal, noise = (
-        _correlation(fitted.covariance(part, given, outputs))
-        for part in (fitted.posterior.signal_covariance, fitted.posterior.noise_covariance)
-    )
+    signal, noise = (_correlation(fitted.covariance(part, given, outputs)) for part in ("signal", "noise"))
     panels = target.subplots(1, 3)
     labels = [_text(fitted.schema.output_label(i)) for i in outputs]
     for axes, correlation, title in zip(panels, (signal, noise), ("signal", "noise"), strict=False):
@@ -105,9 +106,9 @@ def _draw_correlations(target: FigureBase, fitted: FittedModel, X: np.ndarray) -
     target.colorbar(image, ax=panels[2])
 
 
-def fit(fitted: FittedModel, X: np.ndarray, Y: np.ndarray) -> Figure:
+def fit(fitted: FittedModel, X: np.ndarray, Y: np.ndarray, shown: np.ndarray | None) -> Figure:
     figure = _canvas(11, 3.4)
-    _draw_fit(figure, fitted, X, Y)
+    _draw_fit(figure, fitted, X, Y, shown)
     return figure
 
 

@@ -1,25 +1,30 @@
 """A posterior together with the columns and units that it answers in."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from mogp.algebra.low_rank import LowRank
-from mogp.inference.predictive import Posterior, Predictive, chunks
+from mogp.checked_table import listed, read_tasks
+from mogp.inference.one_output_each import OneOutputEach
+from mogp.inference.predictive import Divisible, Posterior, Predictive, chunks
 from mogp.inference.sampling.mixture import Mixture, MixturePredictive
 from mogp.mixture_prediction import MixturePrediction
-from mogp.prediction import Prediction, covariance_matrices
+from mogp.prediction import Prediction, covariance_matrices, restricted
 from mogp.scaling import Scaling
 from mogp.schema import Schema
 
+_TYPICAL_OUTPUTS = 256
 
-def fingerprint(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    """A 64-bit hash of each row [N], by which `impute` recognises a training row."""
+
+def fingerprint(X: np.ndarray, Y: np.ndarray, first: int = 0) -> np.ndarray:
+    """A 64-bit hash of each row [N], by which `impute` recognises a training row.
+
+    It is a sum over the columns, so a wide table can be hashed in blocks that each give their `first` column.
+    """
     cells = np.hstack([X, np.nan_to_num(Y, nan=np.inf)]) + 0.0  # one spelling each of NaN and zero
-    keys = pd.util.hash_array(np.arange(cells.shape[1]))
+    keys = pd.util.hash_array(first + np.arange(cells.shape[1]))
     return pd.util.hash_array((cells.view(np.uint64) ^ keys).ravel()).reshape(cells.shape).sum(1)
 
 
@@ -38,7 +43,10 @@ class FittedModel:
 
     def relevances(self) -> np.ndarray:
         """[D]: the share of the outputs' variance that is lost without each input (Sobol's total effect)."""
-        posteriors = self.posterior.few() if isinstance(self.posterior, Mixture) else [self.posterior]
+        posterior, count = self.posterior, len(self.scaling.modelled)
+        if isinstance(posterior, Divisible):
+            posterior = posterior.columns(slice(None, None, 1 + count // _TYPICAL_OUTPUTS))
+        posteriors = posterior.few() if isinstance(posterior, Mixture) else [posterior]
 
         def means(X: np.ndarray) -> np.ndarray:
             each = (Predictive(posterior, X, np.full(len(X), -1), None, False) for posterior in posteriors)
@@ -75,7 +83,34 @@ class FittedModel:
             return MixturePrediction(MixturePredictive(self.posterior, *query), *labels)
         return Prediction(Predictive(self.posterior, *query), *labels)
 
-    def covariance(self, part: Callable[[np.ndarray], LowRank], X: Any, positions: np.ndarray) -> np.ndarray:
+    def predict_tasks(self, X: Any, tasks: Any, noise: bool) -> Prediction:
+        """One value for each row: that of the output that `tasks` names."""
+        inputs, scaling, names = self.schema.inputs(X), self.scaling, self.schema.output_names
+        labels = read_tasks(tasks, inputs)
+        positions = pd.Index(names or range(self.schema.num_outputs)).get_indexer(labels)
+        if (positions < 0).any():
+            unknown = listed(labels[positions < 0].unique().tolist())
+            raise ValueError(f"The model has no task {unknown}. Give tasks that it was fitted on, or fit it again.")
+        logged = np.unique(scaling.logged[positions])
+        if len(logged) > 1 or isinstance(self.posterior, Mixture):
+            cause = "mixes logged outputs with others" if len(logged) > 1 else 'needs inference="vb"'
+            raise ValueError(f"tasks= {cause}. Omit it to predict every output in every row.")
+        own = scaling.places(positions), scaling.centre[positions], scaling.scale[positions]
+        schema = replace(self.schema, output_names=None, num_outputs=1, is_vector=True, grid=None)
+        unit = Scaling(np.zeros(1), np.ones(1), logged, np.arange(1))
+        return Prediction(OneOutputEach(self.posterior, inputs.values.copy(), *own, noise), schema, unit, inputs, None)
+
+    def covariance(self, part: Literal["signal", "noise"], X: Any, positions: np.ndarray) -> np.ndarray:
         points = self.schema.inputs(X).values
-        parts = ((rows, part(points[rows])) for rows in chunks(len(points), self.posterior.row_cost))
-        return covariance_matrices(parts, len(points), self.scaling, positions)
+        posterior, scaling, positions = restricted(self.posterior, self.scaling, positions)
+        at = posterior.signal_covariance if part == "signal" else posterior.noise_covariance
+        parts = ((rows, at(points[rows])) for rows in chunks(len(points), posterior.row_cost))
+        return covariance_matrices(parts, len(points), scaling, positions)
+
+    def marginals(self, X: Any, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The means and the ends of the 95% intervals [N, K] of some outputs, at a cost that others hardly raise."""
+        posterior, scaling, positions = restricted(self.posterior, self.scaling, positions)
+        schema = replace(self.schema, output_names=None, num_outputs=len(scaling.scale), is_vector=False, grid=None)
+        prediction = replace(self, schema=schema, scaling=scaling, posterior=posterior).predict_distribution(X)
+        mean, lower, upper = (np.asarray(part)[:, positions] for part in (prediction.mean, *prediction.interval()))
+        return mean, lower, upper

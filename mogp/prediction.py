@@ -1,9 +1,10 @@
 """The predictive distribution at a set of inputs, in the user's units and with their labels."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,13 @@ from scipy.special import ndtri
 
 from mogp.algebra.low_rank import LowRank
 from mogp.checked_table import Table
-from mogp.inference.predictive import Predictive
+from mogp.inference.one_output_each import OneOutputEach
+from mogp.inference.predictive import Divisible, Posterior, Predictive
 from mogp.scaling import Scaling
 from mogp.schema import Schema
 
 MOST_RESULT_BYTES = 8 * 2**30
+P = TypeVar("P")
 
 
 def allocate(shape: tuple[int, ...], what: str, mend: str) -> np.ndarray:
@@ -40,6 +43,15 @@ def covariance_matrices(
     return result
 
 
+def restricted(posterior: P, scaling: Scaling, positions: np.ndarray) -> tuple[P | Posterior, Scaling, np.ndarray]:
+    """A wide model cut down to little more than the outputs at `positions`, and where they are in it."""
+    if not isinstance(posterior, Divisible):
+        return posterior, scaling, positions
+    kept = np.union1d(positions, scaling.modelled[:1])  # a posterior needs an output that is modelled
+    own = scaling.columns(kept)
+    return posterior.columns(scaling.places(kept[own.modelled])), own, np.searchsorted(kept, positions)
+
+
 def floored(gaussian: LowRank) -> LowRank:
     """Without noise a few nodes can fix every output; the floor keeps the joint density finite."""
     return gaussian._replace(diagonal=gaussian.diagonal + 1e-12 * gaussian.variance())
@@ -59,7 +71,12 @@ class Prediction:
     """
 
     def __init__(
-        self, predictive: Predictive, schema: Schema, scaling: Scaling, inputs: Table, observed: np.ndarray | None
+        self,
+        predictive: Predictive | OneOutputEach,
+        schema: Schema,
+        scaling: Scaling,
+        inputs: Table,
+        observed: np.ndarray | None,
     ) -> None:
         self._predictive, self._schema, self._scaling, self._inputs = predictive, schema, scaling, inputs
         self._shape = (len(inputs.values), schema.num_outputs)
@@ -72,9 +89,10 @@ class Prediction:
         return ((rows, self._scaling.widen_rows(gaussian)) for rows, gaussian in self._predictive)
 
     def _standard_marginals(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, variance = np.empty(self._shape), np.empty(self._shape)
-        for rows, gaussian in self._rows():
-            mean[rows], variance[rows] = gaussian.mean, gaussian.variance()
+        mean, variance, modelled = np.zeros(self._shape), np.ones(self._shape), self._scaling.modelled
+        for rows, outputs, gaussian in self._predictive.tiles():
+            cells = rows, outputs if len(modelled) == self._shape[1] else modelled[outputs]
+            mean[cells], variance[cells] = gaussian.mean, gaussian.variance()
         return mean, variance
 
     def _quantiles(self, probability: float) -> np.ndarray:
@@ -82,17 +100,18 @@ class Prediction:
         return mean + ndtri(probability) * np.sqrt(variance)
 
     def _covariances(self, positions: np.ndarray) -> np.ndarray:
-        return covariance_matrices(self._predictive, self._shape[0], self._scaling, positions)
+        predictive, scaling = self._predictive, self._scaling
+        if isinstance(predictive, Predictive) and predictive.observed is None:
+            posterior, scaling, positions = restricted(predictive.posterior, scaling, positions)
+            predictive = replace(predictive, posterior=posterior)
+        return covariance_matrices(predictive, self._shape[0], scaling, positions)
 
     def _standard_log_density(self, Z: np.ndarray, joint: bool) -> np.ndarray:
-        result = np.empty(self._shape[:1] if joint else self._shape)
-        for rows, gaussian in self._rows():
-            if joint:
-                result[rows] = floored(gaussian).log_density(Z[rows])
-            else:
-                variance = np.where(np.isnan(Z[rows]), 1.0, gaussian.variance())
-                result[rows] = -0.5 * (np.log(2 * np.pi * variance) + (Z[rows] - gaussian.mean.numpy()) ** 2 / variance)
-        return result
+        if joint:
+            return np.concatenate([floored(gaussian).log_density(Z[rows]) for rows, gaussian in self._rows()])
+        mean, variance = self._standard_marginals()
+        variance[np.isnan(Z)] = 1.0
+        return -0.5 * (np.log(2 * np.pi * variance) + (Z - mean) ** 2 / variance)
 
     @cached_property
     def _marginals(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,8 @@
 """Between the user's units and the standardised outputs that are modelled."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -11,6 +12,45 @@ from mogp.checked_table import Table
 from mogp.inference.outliers import far_out
 
 _CONSTANT_SPREAD = 1e-9  # relative to its value: not zero, so that a constant output's densities stay finite
+_NOT_POSITIVE = "not positive", "It has no logarithm: take it out of log_outputs."
+
+
+class ColumnMoments(NamedTuple):
+    """Of the observed cells of each output, or of their logarithms."""
+
+    counts: np.ndarray
+    centre: np.ndarray
+    squares: np.ndarray  # about the centre
+
+    @classmethod
+    def of(cls, Y: Table, logged: np.ndarray, robust: bool = False) -> Self:
+        """If `robust`, gross outliers have no say."""
+        if logged.any():
+            Y.reject((Y.values <= 0) & logged, *_NOT_POSITIVE)
+        unseen = np.isnan(Y.values) | far_out(Y.values) if robust else np.isnan(Y.values)
+        values, counts = _logs(Y.values, logged), np.full(unseen.shape[1], len(unseen))
+        if unseen.any():
+            values, counts = np.where(unseen, 0.0, values), counts - np.count_nonzero(unseen, 0)
+        centre = values.sum(0) / np.maximum(counts, 1)
+        deviations = values - centre
+        np.copyto(deviations, 0.0, where=unseen)
+        return cls(counts, centre, np.einsum("np,np->p", deviations, deviations))
+
+    @classmethod
+    def of_cells(cls, values: Table, tasks: np.ndarray, logged: np.ndarray) -> Self:
+        """From one column without gaps, and the output that each of its rows belongs to."""
+        values.reject((values.values <= 0) & logged[tasks, None], *_NOT_POSITIVE)
+        cells, counts = _logs(values.values[:, 0], logged[tasks]), np.bincount(tasks)
+        centre = np.bincount(tasks, cells) / counts
+        return cls(counts, centre, np.bincount(tasks, np.square(cells - centre[tasks])))
+
+    def merged(self, other: "ColumnMoments") -> "ColumnMoments":
+        """With those of other rows."""
+        counts, step = self.counts + other.counts, other.centre - self.centre
+        share = other.counts / np.maximum(counts, 1)
+        return ColumnMoments(
+            counts, self.centre + share * step, self.squares + other.squares + share * self.counts * step**2
+        )
 
 
 @dataclass(frozen=True)
@@ -26,30 +66,29 @@ class Scaling:
     modelled: np.ndarray  # positions
 
     @classmethod
-    def of(cls, Y: Table, logged: np.ndarray, robust: bool = False) -> Self:
-        """If `robust`, gross outliers have no say in the centre and scale."""
-        seen = ~np.isnan(Y.values)
-        counts = seen.sum(0)
+    def from_moments(cls, moments: ColumnMoments, logged: np.ndarray, column: Callable[[Any], str]) -> Self:
+        """`column` names an output in messages."""
+        counts, centre, squares = moments
         for position in np.flatnonzero(counts == 0):
             raise ValueError(
-                f"{Y.column(position)} is NaN in all {len(seen):,} rows ({np.sum(counts == 0):,} of {len(counts):,} "
-                "columns are empty), so nothing ties it to the other outputs. Drop it, or give it some values."
+                f"{column(position)} is NaN in every row ({np.sum(counts == 0):,} of {len(counts):,} columns are "
+                "empty), so nothing ties it to the other outputs. Drop it, or give it some values."
             )
-        if logged.any():
-            Y.reject((Y.values <= 0) & logged, "not positive", "It has no logarithm: take it out of log_outputs.")
-        if robust:
-            seen &= ~far_out(Y.values)
-            counts = seen.sum(0)
-        values, where = _logs(Y.values, logged), True if seen.all() else seen
-        centre = values.mean(0, where=where)
-        deviations = values - centre if where is True else np.where(seen, values - centre, 0.0)
-        spread = np.sqrt(np.einsum("np,np->p", deviations, deviations) / counts)
-        size = np.where(centre == 0, 1.0, np.abs(centre))
+        spread, size = np.sqrt(squares / counts), np.where(centre == 0, 1.0, np.abs(centre))
         is_flat = spread <= 1e-13 * np.abs(centre)
         # One value shows no spread, yet is no sign of a constant.
         is_constant = is_flat & (counts > 1)
         scale = np.where(is_constant, _CONSTANT_SPREAD * size, np.where(is_flat, size, spread))
         return cls(centre, scale, logged, np.flatnonzero(~is_constant | is_constant.all()))
+
+    def places(self, positions: np.ndarray) -> np.ndarray:
+        """Where some outputs are among the modelled ones; -1 if they are not."""
+        places = np.searchsorted(self.modelled, positions).clip(max=len(self.modelled) - 1)
+        return np.where(self.modelled[places] == positions, places, -1)
+
+    def columns(self, positions: np.ndarray) -> "Scaling":
+        own = self.centre[positions], self.scale[positions], self.logged[positions]
+        return Scaling(*own, np.flatnonzero(self.places(positions) >= 0))
 
     def standardise(self, Y: np.ndarray) -> np.ndarray:
         """All P outputs. A logged value at or below zero becomes -inf."""
@@ -76,9 +115,13 @@ class Scaling:
 
     def total_log_jacobian(self, Y: np.ndarray) -> float:
         """Its sum over the observed cells of the modelled outputs, which takes an evidence to the user's units."""
-        counts = len(Y) - np.isnan(Y).sum(0)
-        logs = np.log(Y[:, np.intersect1d(np.flatnonzero(self.logged), self.modelled)])
-        return -float(counts[self.modelled] @ np.log(self.scale[self.modelled]) + np.nansum(logs))
+        log_sums = np.zeros(len(self.scale))
+        log_sums[self.logged] = np.nansum(np.log(Y[:, self.logged]), 0)
+        return self.summed_log_jacobian(len(Y) - np.isnan(Y).sum(0), log_sums)
+
+    def summed_log_jacobian(self, counts: np.ndarray, log_sums: np.ndarray) -> float:
+        """The same from each output's number of cells, and the sum of their logarithms if it is logged."""
+        return -float((counts * np.log(self.scale) + np.where(self.logged, log_sums, 0.0))[self.modelled].sum())
 
     def widen(self, values: tf.Tensor, fill: float = 0.0) -> tf.Tensor:
         """From the modelled outputs to all P, along the last axis."""

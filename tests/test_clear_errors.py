@@ -32,7 +32,7 @@ FITS = {
     "Y column 'Ni' is at most .*e-170 in size": (X, Y.assign(Ni=Y["Ni"] * 1e-170)),
     "X column 'east' is at most .*e-170 in size": (X.assign(east=X["east"] * 1e-170), Y),
     "Y column 'Cd' holds 'low' in row 100": (X, Y.assign(Cd="low")),
-    "Y column 'Zn' is NaN in all 12 rows": (X, Y.assign(Zn=np.nan)),
+    "Y column 'Zn' is NaN in every row": (X, Y.assign(Zn=np.nan)),
     "Y column 'Cd' holds '<0.1' in row 103": (X, spoiled(Y, "Cd", "<0.1")),
     "X column 0 holds 'west' in row 3": (spoiled(X, "east", "west").to_numpy().tolist(), Y),
     "Y column 'Cd' holds .* not a real number": (X, Y.assign(Cd=1j)),

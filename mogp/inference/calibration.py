@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +15,7 @@ from mogp.inference.draws import Streams
 from mogp.inference.holdout import Losses
 from mogp.inference.posterior import NetworkPosterior
 from mogp.inference.predictive import Component, Posterior, chunks
+from mogp.inference.snapshot import Snapshot
 
 # How far off the log variances are expected to be, before any evidence: the structured family is close to exact.
 _EXPECTED_ERROR = {True: 0.15, False: 0.5}
@@ -65,6 +66,11 @@ class Calibrated:
     nested_prior: Prior | None = None
     nested_means: np.ndarray | None = None  # of its coefficients [P, R]
 
+    @classmethod
+    def blended(cls, posterior: Posterior, factors: tuple[float, float], share: float, nested: Posterior) -> Self:
+        assert isinstance(nested, NetworkPosterior)
+        return cls(posterior, *factors, share, nested.weights.prior, nested.weights.means)
+
     @property
     def row_cost(self) -> int:
         return self.posterior.row_cost
@@ -113,7 +119,8 @@ class Calibrated:
         return stretched
 
 
-class Correction(NamedTuple):
+@dataclass(frozen=True)
+class Correction:
     """Nodes are chosen for the joint density, and on a complete table they do little for the means.
 
     The errors of a fit without them differ, so a blend of the two fits' means usually beats both.
@@ -122,13 +129,11 @@ class Correction(NamedTuple):
     factor: float
     in_gaps: bool  # or else at new rows
     share: float = 0.0
-    nested: Posterior | None = None
+    nested: Snapshot | None = None
 
-    def applied(self, posterior: Posterior) -> Calibrated:
-        factors = (1.0, self.factor) if self.in_gaps else (self.factor, 1.0)
-        if not isinstance(self.nested, NetworkPosterior):
-            return Calibrated(posterior, *factors)
-        return Calibrated(posterior, *factors, self.share, self.nested.weights.prior, self.nested.weights.means)
+    @property
+    def factors(self) -> tuple[float, float]:
+        return (1.0, self.factor) if self.in_gaps else (self.factor, 1.0)
 
     def explain(self) -> list[str]:
         where = "in gaps" if self.in_gaps else "at new rows"

@@ -63,6 +63,9 @@ class Levels:
         pools = None if shared else (Pool(noise, 2.0), Pool(1.0, 10.0))
         return cls(np.full(num_outputs, noise), np.ones(num_outputs), pools)
 
+    def reordered(self, order: np.ndarray) -> "Levels":
+        return Levels(self.noise[order], self.scale[order], self.pools)
+
     def columns(self, outputs: np.ndarray | slice) -> "Levels":
         """Some outputs' levels, under the pools of them all."""
         pools = self.pools and (SettledPool(self.pools[0].centre, self.pools[0].strength), self.pools[1])

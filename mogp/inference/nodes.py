@@ -80,6 +80,12 @@ class NodeValues(NamedTuple):
     covariances: list[tf.Tensor]  # one [R, R], or one for each node
     value: tf.Tensor  # the sites' expectation, less the nodes' divergence from their prior
 
+    @property
+    def divergence(self) -> float:
+        """KL(q(u) ‖ p(u))."""
+        spread = sum(tf.linalg.trace(own) - tf.linalg.logdet(own) - own.shape[0] for own in self.covariances)
+        return 0.5 * float(tf.reduce_sum(tf.square(self.mean)) + spread)
+
 
 class NodeSums(NamedTuple):
     """With sites (h̃, P̃) on f, q(u) has precision I + Σ_n Φ_nᵀ P̃_n Φ_n and linear term Σ_n Φ_nᵀ h̃_n."""

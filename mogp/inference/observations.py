@@ -14,7 +14,7 @@ MOST_ROWS = 2_000_000
 MOST_PATTERNS = 20_000
 # Patterns are pooled when there are more than this many, and more than this many rows in them all.
 _FEW_PATTERNS, _FEW_PATTERN_ROWS = 32, 40_000
-_SPARSE = 0.25  # the share of observed cells below which a pattern's own rows are cheaper than pooling
+SPARSE = 0.25  # the share of observed cells below which a pattern's own rows are cheaper than pooling
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Observations:
 
     @property
     def is_sparse(self) -> bool:
-        return self.num_cells < _SPARSE * len(self.X) * len(self.order)
+        return self.num_cells < SPARSE * len(self.X) * len(self.order)
 
     @property
     def is_scattered(self) -> bool:

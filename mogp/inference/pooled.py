@@ -1,5 +1,6 @@
 """The weights' half of a sweep when too many outputs have gaps of their own to factorise each pattern."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +16,8 @@ from mogp.inference.levels import Levels
 from mogp.inference.messages import Moments, Sites
 from mogp.inference.observations import Observations
 from mogp.inference.predictive import chunks
-from mogp.inference.weights import Factors, WeightUpdate
+from mogp.inference.regressions import Bases, Factors
+from mogp.inference.weights import WeightUpdate
 
 FACTOR_VALUES = 250_000_000  # in the eigenvectors of all patterns of gaps
 _SOLVED = 1e-5  # nats per cell
@@ -51,22 +53,20 @@ class PooledWeightUpdate(WeightUpdate):
     responses r_n c_i ŷ + (y - ŷ), with the second term in the observed cells only. Costs O(N P R) for each step.
     """
 
-    def _set_up(self, levels: Levels) -> tuple[tf.Tensor, np.ndarray]:
+    def _problem(self, levels: Levels) -> tuple[Bases, tf.Tensor, tf.Tensor]:
         data, mask = self.data, self.data.mask
-        self._sizes, self._coverage = [len(data.order)], data.counts.numpy() / len(data.X)
-        density = np.einsum("gn,g->n", data.patterns, data.sizes)
+        coverage, density = data.counts.numpy() / len(data.X), np.einsum("gn,g->n", data.patterns, data.sizes)
         self._density = tensor(density / density.mean())[:, None]
         self._weighted_second = self._second * self._density[:, None]
-        self._eigenvalues, self.eigenvectors = reduction.eigenbases(
-            [reduction.gram(self.features, self._weighted_second)]
-        )
-        eigenvalues, design = self._eigenvalues * self._coverage[:, None], self._design @ self.eigenvectors[0]
+        gram = reduction.gram(self.features, self._weighted_second)
+        bases = Bases(*reduction.eigenbases([gram]), [len(coverage)], coverage)
+        design = self._design @ bases.eigenvectors[0]
 
         # The steps only correct for the difference from the pooled pattern, so single precision is ample.
-        pooled = tf.matmul(self._density, tensor(self._coverage[None]))
+        pooled = tf.matmul(self._density, tensor(coverage[None]))
         quick, difference = tf.cast(design, tf.float32), mask - tf.cast(pooled, tf.float32)
         precisions = tensor(1 / levels.noise[:, None])
-        diagonal = eigenvalues * precisions + 1 / levels.scale[:, None]
+        diagonal = bases.own_eigenvalues() * precisions + 1 / levels.scale[:, None]
 
         def multiply(V: tf.Tensor) -> tf.Tensor:
             cells = tf.matmul(quick, tf.cast(V, tf.float32), transpose_b=True) * difference
@@ -76,11 +76,11 @@ class PooledWeightUpdate(WeightUpdate):
         means = conjugate_gradients(multiply, lambda V: V / diagonal, targets, _SOLVED * data.num_cells, _MOST_STEPS)
         fitted = tf.matmul(design, means, transpose_b=True)
         errors = data.Y - fitted * tf.cast(mask, tf.float64)
-        self._responses = pooled * fitted + errors
-        return eigenvalues, tf.reduce_sum(errors * data.Y + fitted * self._responses, 0).numpy()
+        responses = pooled * fitted + errors
+        return bases, responses, tf.reduce_sum(errors * data.Y + fitted * responses, 0)
 
-    def _project(self, seconds: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        return blocks.project(self.features.blocks, seconds[0], self._weighted_second)
+    def _project(self, seconds: Iterator[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        return blocks.project(self.features.blocks, next(seconds), self._weighted_second)
 
     @cached_property
     def sites(self) -> Sites:  # type: ignore[override]
@@ -111,4 +111,4 @@ class PooledWeightUpdate(WeightUpdate):
         exact = WeightUpdate(data, self.features, self.nodes, self.levels.columns(own[data.order]), None).factors()
         sources = np.arange(len(pooled.means))
         sources[self.data.order[own]] = len(sources) + np.arange(len(own))
-        return Factors.joined([pooled, exact]).columns(sources)
+        return Factors.joined([pooled, exact], len(sources) + len(own)).columns(sources)

@@ -16,8 +16,9 @@ from mogp.inference.draws import FunctionDraws, Streams
 from mogp.inference.messages import Moments
 from mogp.inference.nodes import NodeUpdate, NoisyNodes, node_moments
 from mogp.inference.predictive import Component
+from mogp.inference.regressions import Factors
 from mogp.inference.weight_tensors import WeightTensors
-from mogp.inference.weights import Factors, WeightUpdate
+from mogp.inference.weights import WeightUpdate
 
 _FEWEST_DETERMINED = 0.1  # coefficients per output
 _MORE_THAN_CONSTANT = 2.0  # likewise

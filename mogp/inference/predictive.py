@@ -1,8 +1,8 @@
 """A posterior at given inputs, conditioned on the outputs seen there, worked through in chunks of rows."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import tensorflow as tf
@@ -47,6 +47,15 @@ class Posterior(Protocol):
     ) -> Callable[[int], tuple[tf.Tensor, tf.Tensor]]: ...
 
 
+@runtime_checkable
+class Divisible(Protocol):
+    """A posterior with too many outputs to ask about all at once."""
+
+    def columns(self, outputs: np.ndarray | slice) -> Posterior: ...
+
+    def parts(self) -> Iterator[tuple[slice, Posterior]]: ...
+
+
 def chunks(count: int, cost_each: int) -> Iterator[slice]:
     size = max(CHUNK_VALUES // max(cost_each, 1), 1)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
@@ -73,6 +82,13 @@ class Predictive:
             if evidence is not None and self.observed is not None:
                 target = evidence.condition(target, self.observed[rows])
             yield rows, target
+
+    def tiles(self) -> Iterator[tuple[slice, slice, LowRank]]:
+        """By rows and by outputs, for whatever needs no covariance between the tiles."""
+        parts: Iterable[tuple[slice, Posterior]] = [(slice(None), self.posterior)]
+        if self.observed is None and isinstance(self.posterior, Divisible):
+            parts = self.posterior.parts()
+        return ((rows, outputs, own) for outputs, part in parts for rows, own in replace(self, posterior=part))
 
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Batches [S, N, P]. Conditioning moves each draw by the regression on its own misses (Matheron's rule)."""

@@ -5,6 +5,7 @@ workers are all fitted by these same functions. `rows` lists the rows that a pat
 """
 
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -12,10 +13,11 @@ import tensorflow as tf
 from mogp.algebra import blocks
 from mogp.algebra.linalg import add_diagonal, eigh, tensor
 from mogp.algebra.prior import FeatureValues
-from mogp.inference.levels import LevelFit
+from mogp.inference.levels import LevelFit, Levels
 from mogp.inference.messages import Moments, Sites
 
 Rows = np.ndarray | None
+T = TypeVar("T")
 
 
 def seen_rows(pattern: np.ndarray) -> Rows:
@@ -87,13 +89,18 @@ def projected(
     return tensor(totals[0]), [tensor(total) for total in totals[1:]]
 
 
+def residual_precision(levels: Levels, patterns: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Σ_i τ_i s_i over the outputs observed in each row [N]: what a unit of residual variance costs."""
+    return np.einsum("gn,g->n", patterns, np.bincount(groups, levels.scale / levels.noise))
+
+
 def sites(features: FeatureValues, H: tf.Tensor, projection: tf.Tensor, residual_precision: tf.Tensor) -> Sites:
     """h_n = Φ_n H_nᵀ and P_n = Φ_n G Φ_nᵀ + diag(ρ_n) Σ_i τ_i s_i, for H = Y τ E V [N, R] and that sum [N or 1]."""
     linear = blocks.contract(features.blocks, blocks.split_like(H, features.blocks))
     return Sites(linear, add_diagonal(projection, features.residual * residual_precision[:, None]))
 
 
-def added(parts: Iterable[tuple]) -> tuple:
+def added(parts: Iterable[T]) -> T:
     """The sum of tuples of tensors, holding only two at a time."""
     remaining = iter(parts)
     total = next(remaining)

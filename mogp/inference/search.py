@@ -6,12 +6,13 @@ from itertools import islice
 
 import numpy as np
 
-from mogp.inference.calibration import Correction, nested_share, variance_factor
+from mogp.inference.calibration import Calibrated, Correction, nested_share, variance_factor
 from mogp.inference.candidate import Candidate, earns_its_place
 from mogp.inference.holdout import Losses, hold_out
 from mogp.inference.mixing.fit import MixingState
-from mogp.inference.network import Fitter, NetworkState, final_posterior, usage
+from mogp.inference.network import Fitter, NetworkState, usage
 from mogp.inference.progress import Report, Trial, run
+from mogp.inference.snapshot import Snapshot
 from mogp.inference.start import OWN_KERNELS, Structure
 from mogp.inference.structured.fit import MOST_OUTPUTS, StructuredState, is_affordable
 
@@ -20,15 +21,16 @@ _MOST_STRUCTURED_NODES = 4  # their cost is cubic; beyond, nodes alone do the jo
 _FEWEST_ROWS = 6
 # A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
 _MOST_ROWS = 1000
+_MOST_SPARSE_ROWS = 6000  # where a row holds few cells
 _MOST_OUTPUTS = 400
 _MOST_POINTS = 256
 _MOST_SWEEPS = 8
 _LOOSER = {True: 2.0, False: 4.0}  # the tolerance, by whether the family is the structured one, whose bound is compared
 
 
-def _part_of(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _part_of(X: np.ndarray, Y: np.ndarray, most_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Rows keep their order, so that runs of gaps stay runs."""
-    rows, outputs = np.sort(rng.permutation(len(Y))[:_MOST_ROWS]), np.sort(rng.permutation(Y.shape[1])[:_MOST_OUTPUTS])
+    rows, outputs = np.sort(rng.permutation(len(Y))[:most_rows]), np.sort(rng.permutation(Y.shape[1])[:_MOST_OUTPUTS])
     part = Y[np.ix_(rows, outputs)]
     part = part[:, ~np.isnan(part).all(0)]
     seen = ~np.isnan(part).all(1)
@@ -44,7 +46,8 @@ class Search:
         self._base, self._may_vary, self._final, self._report = base, may_vary, final, report
         self._table = X, Y
         self._structured = is_affordable(final.data, self._with(1, False))
-        table = (X, Y) if self._structured else _part_of(X, Y, final.rng)
+        most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
+        table = (X, Y) if self._structured else _part_of(X, Y, most_rows, final.rng)
         self.holdout = hold_out(*table, final.rng, keeps_empty_rows=self._structured)
         tolerance = _LOOSER[self._structured] * final.tolerance
         self._fitters = [replace(final, data=fold.data, tolerance=tolerance) for fold in self.holdout.folds]
@@ -135,7 +138,9 @@ class Search:
         if not base.weight_offset:
             return self._climb_ladder()
         has_few_outputs = (
-            1 < len(self._final.data.order) <= MOST_OUTPUTS and base.mean_process and not base.shared_noise
+            1 < len(self._final.data.order) <= MOST_OUTPUTS
+            and base.mean_process
+            and not (base.shared_noise or base.inducing_only)
         )
         if self._structured:
             best = self._or_varying(self._climb_ladder())
@@ -157,7 +162,7 @@ class Search:
         simple, share, losses = self.tried[0], 0.0, chosen.losses
         if chosen.structure.varying and not simple.structure.varying:
             halfway = Losses.pooled(
-                fold.losses(Correction(1.0, False, 0.5, nested.posterior()).applied(own.posterior()))
+                fold.losses(Calibrated.blended(own.posterior(), (1.0, 1.0), 0.5, nested.posterior()))
                 for fold, own, nested in zip(self.holdout.folds, chosen.states, simple.states, strict=True)
             )
             share = nested_share(chosen.losses, halfway, simple.losses, relevance)
@@ -166,7 +171,7 @@ class Search:
         if not share:
             return Correction(factor, in_gaps=False)
         state, _ = run(self._final.inducing(simple.structure), max_sweeps, lambda sweep: self._report(Trial(sweep)))
-        return Correction(factor, False, share, final_posterior(state, simple.structure))
+        return Correction(factor, False, share, Snapshot.of(state))
 
     def _gap_losses(self, chosen: Candidate) -> Losses:
         """Thinning a long table changes how sure a fit is inside gaps, so its losses are taken anew."""

@@ -42,6 +42,7 @@ class Structure:
     most_points: int = _MOST_POINTS  # for one kernel, unless their number is given
     most_features: float = np.inf  # of one output's weights, likewise
     most_node_points: int = _NODE_POINTS_IN_ALL  # of all the nodes, likewise
+    inducing_only: bool = False  # as a sample must be fitted, for a larger table to go on from
     mean_kernel: Kernel | None = None
     weight_kernel: Kernel | None = None
     node_kernels: tuple[Kernel | None, ...] = (None,)  # one for all nodes, or one each

@@ -64,7 +64,12 @@ class Estimator(RegressorMixin, BaseEstimator):
 
     def _learn(self, training: TrainingSet, monitor: Monitor, train: Callable[[], Outcome]) -> Self:
         with monitor:
-            outcome = train()
+            try:
+                outcome = train()
+            except KeyboardInterrupt:
+                if partial := monitor.so_far():
+                    self._adopt(partial, monitor.history(), False, ["The fit was interrupted."])
+                raise
             fitted = training.fitted(outcome.posterior)
             monitor.finish(fitted)
         self._adopt(fitted, monitor.history(), outcome.converged, outcome.notes)
@@ -119,12 +124,12 @@ class Estimator(RegressorMixin, BaseEstimator):
     def signal_covariance(self, X: Any, outputs: Any = None) -> np.ndarray:
         """E[W(x) diag(k_f(x, x)) W(x)ᵀ] [N, K, K], between K outputs given by name or position; by default all."""
         fitted = self._fitted
-        return fitted.covariance(fitted.posterior.signal_covariance, X, fitted.schema.positions(outputs))
+        return fitted.covariance("signal", X, fitted.schema.positions(outputs))
 
     def noise_covariance(self, X: Any, outputs: Any = None) -> np.ndarray:
         """E[W(x) diag(σ_f²) W(x)ᵀ] + diag(σ_y²) [N, K, K], between K outputs given by name or position."""
         fitted = self._fitted
-        return fitted.covariance(fitted.posterior.noise_covariance, X, fitted.schema.positions(outputs))
+        return fitted.covariance("noise", X, fitted.schema.positions(outputs))
 
     def score(self, X: Any, Y: Any, sample_weight: Any = None) -> float:
         """R² of each output over its observed cells, averaged over the outputs that vary there."""

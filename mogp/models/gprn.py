@@ -1,22 +1,25 @@
 """The Gaussian process regression network."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from mogp.files import FilePath
-from mogp.inference.network import Fitter, NetworkState, final_posterior
-from mogp.inference.observations import Observations
-from mogp.inference.progress import Report, run
-from mogp.inference.search import Search
-from mogp.inference.start import Structure, survey
-from mogp.inference.structured.fit import is_affordable
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.network import NetworkState
+from mogp.inference.progress import Report
+from mogp.inference.start import Structure
+from mogp.inference.whole import Plan, fit_whole
 from mogp.models import sampled, settings
+from mogp.models.checkpoints import Checkpoints, identity
 from mogp.models.estimator import Estimator, Outcome
+from mogp.models.layout import WHOLE_OUTPUTS, WHOLE_ROWS, kind_of, table_layout, task_layout
+from mogp.models.memory import Job, check_memory
 from mogp.models.monitor import Monitor
 from mogp.models.training_set import TrainingSet
-
-_TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."
+from mogp.models.variational_run import VariationalRun
+from mogp.prediction import Prediction
 
 
 class GPRN(Estimator):
@@ -42,6 +45,7 @@ class GPRN(Estimator):
         log_outputs: True, or a list of names or positions: outputs to model on the log scale.
         tolerance: the fit ends when sweeps raise the bound by less than this many nats per observed cell.
         max_sweeps: the fit ends here at the latest, with a warning.
+        precision: of the products with a wide table: "float32", "float64", or "auto" for float32 where noise allows.
         progress: whether to show a progress bar; None shows one on a terminal.
         seed: fixes every random choice.
 
@@ -72,6 +76,7 @@ class GPRN(Estimator):
         log_outputs: Any = False,
         tolerance: float = 5e-4,
         max_sweeps: int = 300,
+        precision: str = "auto",
         progress: bool | None = None,
         seed: int = 0,
         sampler: str = "blocked",
@@ -96,6 +101,7 @@ class GPRN(Estimator):
         self.log_outputs = log_outputs
         self.tolerance = tolerance
         self.max_sweeps = max_sweeps
+        self.precision = precision
         self.progress = progress
         self.seed = seed
         self.sampler = sampler
@@ -106,6 +112,87 @@ class GPRN(Estimator):
         self.stored_draws = stored_draws
         self.sample_hyperparameters = sample_hyperparameters
         self.degrees_of_freedom = degrees_of_freedom
+
+    def fit(
+        self,
+        X: Any,
+        Y: Any,
+        log_dir: FilePath | None = None,
+        validation: tuple[Any, Any] | None = None,
+        *,
+        tasks: Any = None,
+        checkpoint_dir: FilePath | None = None,
+        strategy: Any = None,
+    ) -> Self:
+        """Fit outputs Y [N, P], with NaN where not observed, at inputs X [N, D].
+
+        Either may be the name of a .npy or Parquet file, or `mogp.on_disk(...)`. A large Y is never loaded whole.
+
+        Args:
+            log_dir: a folder for TensorBoard logs.
+            validation: held-out (X, Y) to score after each sweep. It has no effect on the fit.
+            tasks: for tasks with inputs of their own: the task of each row, of which Y then holds the one value.
+            checkpoint_dir: a folder in which to record each sweep. The same call goes on from the last one.
+            strategy: a `tf.distribute` strategy, over whose devices and workers the outputs are sharded.
+        """
+        sampled.read_plan(self)
+        if self.inference != "vb":
+            for name, value in {"tasks": tasks, "checkpoint_dir": checkpoint_dir, "strategy": strategy}.items():
+                if value is not None:
+                    raise ValueError(f'{name} is for inference="vb". Omit it, or set that.')
+            return super().fit(X, Y, log_dir, validation)
+        rng, cluster = np.random.default_rng(settings.whole_number("seed", self.seed, 0)), Cluster(strategy)
+        if tasks is None:
+            layout = table_layout(X, Y, self.log_outputs, cluster)
+        else:
+            layout = task_layout(X, Y, tasks, self.log_outputs, cluster)
+        if layout.kind != "wide" and not cluster.is_one_process:
+            raise ValueError(
+                f"Workers share out tables of more than {WHOLE_OUTPUTS:,} outputs and at most {WHOLE_ROWS:,} rows. "
+                "Fit this one in a single process, without a strategy."
+            )
+        plan = self._plan(layout.X)
+        job = Job.of(layout.kind, layout.shape, plan.structure, plan.searches, self._precision)
+        spare_bytes, training, checkpoints = check_memory(job), layout.training_set(), None
+        if checkpoint_dir is not None and cluster.is_chief:
+            tables = *training.modelled, training.scaling.centre, training.scaling.scale
+            checkpoints = Checkpoints(checkpoint_dir, identity(self.get_params(deep=False), tables))
+        monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
+        run = VariationalRun(
+            plan, job.precision, spare_bytes, rng, monitor, cluster, checkpoint_dir is not None, checkpoints
+        )
+        return self._learn(training, monitor, lambda: run.fit(training))
+
+    @property
+    def _precision(self) -> str:
+        return settings.one_of("precision", self.precision, "auto", "float32", "float64")
+
+    def estimate_memory(self, num_rows: int, num_outputs: int) -> int:
+        """Roughly the bytes that a variational fit of such a table takes, beyond the table and the libraries."""
+        shape = settings.whole_number("num_rows", num_rows, 1), settings.whole_number("num_outputs", num_outputs, 1)
+        count = len(self.node_kernel) if isinstance(self.node_kernel, list | tuple) else self.num_latents
+        plan = GPRN(count, num_inducing=self.num_inducing, weights=self.weights)._plan(np.zeros((1, 1)))
+        return int(Job.of(kind_of(*shape), shape, plan.structure, plan.searches, self._precision).bytes())
+
+    def predict(self, X: Any, *, tasks: Any = None) -> Any:
+        """The mean of each output [N, P]; or, given the task of each row, of that one [N]."""
+        return self.predict_distribution(X, tasks=tasks).mean
+
+    def predict_distribution(
+        self, X: Any, observed: Any = None, noise: bool = True, *, tasks: Any = None
+    ) -> Prediction:
+        """The distribution of the outputs at new inputs X.
+
+        Args:
+            observed: outputs already seen at these inputs [N, P], NaN where not. Each row conditions its own others.
+            noise: False gives the signal alone, without node or output noise.
+            tasks: the one output to predict in each row, by name. Results then have one value for each row.
+        """
+        if tasks is None:
+            return super().predict_distribution(X, observed, noise)
+        if observed is not None:
+            raise ValueError("With tasks=, a row has no other outputs to condition on. Omit observed= or tasks=.")
+        return self._fitted.predict_tasks(X, tasks, settings.one_of("noise", noise, True, False))
 
     def sample_more(self, X: Any, Y: Any, num_draws: int | None = None, log_dir: FilePath | None = None) -> Self:
         """Run each chain for `num_draws` more draws, by default as many as the setting, from where it stopped.
@@ -181,35 +268,17 @@ class GPRN(Estimator):
     def _training_set(self, X: Any, Y: Any) -> TrainingSet:
         return TrainingSet(X, Y, self.log_outputs, robust=self.degrees_of_freedom is not None)
 
+    def _plan(self, X: np.ndarray) -> Plan:
+        tolerance = settings.positive_number("tolerance", self.tolerance)
+        max_sweeps = settings.whole_number("max_sweeps", self.max_sweeps, 1)
+        return Plan(self._structure(X), self._chooses_nodes, self.weights == "varying", tolerance, max_sweeps)
+
     def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
-        plan = sampled.read_plan(self)
-        if self.inference == "vb":
-            return self._variational(X, Y, rng, report)[1]
+        """Sampling, which takes only its start from the variational fit."""
+        plan = replace(self._plan(X), corrects=False)
 
         def start(outputs: np.ndarray) -> tuple[NetworkState, list[str]]:
-            state, outcome = self._variational(X, outputs, rng, report)
-            return state, outcome.notes
+            whole = fit_whole(plan, (X, outputs), rng, report)
+            return whole.state, whole.notes
 
-        return sampled.sample(self, plan, self._structure(X), (X, Y), start, rng, report)
-
-    def _variational(
-        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report
-    ) -> tuple[NetworkState, Outcome]:
-        structure, tolerance = self._structure(X), settings.positive_number("tolerance", self.tolerance)
-        max_sweeps = settings.whole_number("max_sweeps", self.max_sweeps, 1)
-        data = Observations.group(X, Y)
-        fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
-        search = Search(X, Y, structure, self.weights == "varying", fitter, report) if self._chooses_nodes else None
-        if search is None or not search.is_possible:
-            state: NetworkState
-            sweeps = fitter.structured(structure) if is_affordable(data, structure) else fitter.inducing(structure)
-            state, converged = run(sweeps, max_sweeps, report)
-            return state, Outcome(final_posterior(state, structure), converged, [] if search is None else [_TOO_SMALL])
-        chosen = search.choose()
-        # A sampler takes only the start from this fit.
-        correction = search.correction(chosen, max_sweeps) if self.inference == "vb" else None
-        state, converged = run(search.refit(chosen), max_sweeps, report)
-        posterior = final_posterior(state, structure)
-        if correction is None:
-            return state, Outcome(posterior, converged, search.explain(chosen))
-        return state, Outcome(correction.applied(posterior), converged, search.explain(chosen) + correction.explain())
+        return sampled.sample(self, sampled.read_plan(self), plan.structure, (X, Y), start, rng, report)

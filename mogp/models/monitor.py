@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -36,8 +37,9 @@ class Monitor(ExitStack):
         super().__init__()
         self._training, self._log_dir, self._progress = training, log_dir, progress
         self._validation = None if validation is None else _read_validation(validation, training.schema)
-        self._to_user_units = training.scaling.total_log_jacobian(training.Y)
+        self._to_user_units = training.log_jacobian
         self._rows: list[dict[str, float]] = []
+        self._latest: Sweep | None = None
 
     def after(self, history: pd.DataFrame) -> Self:
         """Goes on from an earlier fit's history."""
@@ -45,9 +47,9 @@ class Monitor(ExitStack):
         return self
 
     def __enter__(self) -> Self:
-        self._board = None
+        self._board, training = None, self._training
         if self._log_dir is not None:
-            self._board = self.enter_context(Board(self._log_dir, self._training.X, self._training.Y))
+            self._board = self.enter_context(Board(self._log_dir, training.X, training.Y, training.shown))
         console = Console(stderr=True)
         shown = console.is_terminal if self._progress is None else self._progress
         columns = TextColumn("Fitting"), BarColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
@@ -69,13 +71,14 @@ class Monitor(ExitStack):
             if self._board:
                 self._board.write(len(self._rows) + 1, row, sweep.training_scores(), fitted)
         self._rows.append(row)
+        self._latest = sweep
         self._bar.update(self._task, description=f"sweep {len(self._rows)}, bound {row['bound']:,.1f}")
         self._clock = time.perf_counter()
 
     def _validation_scores(self, fitted: FittedModel) -> dict[str, float]:
         if self._validation is None or not fitted.can_predict:
             return {}
-        (X, Y), Y_train = self._validation, self._training.Y
+        (X, Y), Y_train = self._validation, self._training.reference
         prediction = fitted.predict_distribution(X)
         mean, variance, lower, upper = map(np.asarray, (prediction.mean, prediction.variance, *prediction.interval()))
         scores = {}
@@ -85,6 +88,15 @@ class Monitor(ExitStack):
         with suppress(metrics.UndefinedScoreError):
             scores["validation_msll"] = metrics.msll(Y, mean, variance, Y_train)
         return scores | {"validation_coverage": metrics.coverage(Y, lower, upper)}
+
+    def so_far(self) -> FittedModel | None:
+        """The model after the last whole sweep, if that covered all the outputs."""
+        if self._latest is None:
+            return None
+        fitted = self._training.fitted(self._latest.posterior())
+        if isinstance(self._latest, Trial):  # it remembers other rows than the table's
+            fitted = replace(fitted, fingerprints=fitted.fingerprints[:0])
+        return fitted if fitted.can_predict else None
 
     def finish(self, fitted: FittedModel) -> None:
         self._bar.update(self._task, total=1, completed=1)

@@ -31,7 +31,7 @@ def _tag(name: str) -> str:
 class Board:
     """One run. A folder that holds a run already gets a numbered subfolder, so that curves never overlap."""
 
-    def __init__(self, log_dir: FilePath, X: np.ndarray, Y: np.ndarray) -> None:
+    def __init__(self, log_dir: FilePath, X: np.ndarray, Y: np.ndarray, shown: np.ndarray | None = None) -> None:
         folder, number = Path(log_dir).expanduser(), 1
         folder.mkdir(parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK):
@@ -41,7 +41,7 @@ class Board:
             number += 1
             run = folder / f"run-{number}"
         self._writer, self._X, self._Y = tf.summary.create_file_writer(str(run.resolve())), X, Y
-        self._drawn_at = time.perf_counter()
+        self._shown, self._drawn_at = shown, time.perf_counter()
 
     def __enter__(self) -> Self:
         return self
@@ -73,7 +73,7 @@ class Board:
 
         with self._writer.as_default(step):
             for name, figure in (
-                ("fit", figures.fit(fitted, self._X, self._Y)),
+                ("fit", figures.fit(fitted, self._X, self._Y, self._shown)),
                 ("correlations", figures.correlations(fitted, self._X)),
             ):
                 tf.summary.image(f"images/{name}", figures.pixels(figure)[None])

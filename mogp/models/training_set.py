@@ -1,15 +1,16 @@
 """The tables given to `fit`: checked, standardised, and kept to turn a posterior into a fitted model."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from mogp.checked_table import read_inputs, read_outputs
+from mogp.checked_table import Table, read_inputs, read_outputs
 from mogp.fitted import FittedModel, fingerprint
 from mogp.inference.predictive import Posterior
 from mogp.inference.sampling.mixture import Mixture
-from mogp.scaling import Scaling
+from mogp.scaling import ColumnMoments, Scaling
 from mogp.schema import Schema
+from mogp.sources import loaded
 
 _TYPICAL_INPUTS = 200
 
@@ -17,12 +18,24 @@ _TYPICAL_INPUTS = 200
 class TrainingSet:
     """`X` and `Y` are in the user's units. `modelled` is the pair that inference sees: standardised, no empty rows."""
 
+    shown: np.ndarray | None = None  # the outputs that Y holds, if not all
+
     def __init__(self, X: Any, Y: Any, log_outputs: Any, robust: bool = False) -> None:
-        inputs = read_inputs(X)
-        outputs = read_outputs(Y, "Y", inputs)
-        self.X, self.Y = inputs.values, outputs.values
-        self.schema = Schema.of(inputs, outputs)
-        self.scaling = Scaling.of(outputs, self.schema.mask(log_outputs), robust)
+        inputs = read_inputs(loaded(X))
+        outputs = read_outputs(loaded(Y), "Y", inputs)
+        self._standardise(inputs.values, outputs, Schema.of(inputs, outputs), log_outputs, robust)
+
+    @classmethod
+    def of_arrays(cls, X: np.ndarray, Y: np.ndarray, schema: Schema, log_outputs: Any) -> Self:
+        """From values that have been read already."""
+        training, untimed = cls.__new__(cls), [False] * Y.shape[1]
+        outputs = Table("Y", Y, schema.output_names, None, False, untimed, untimed)
+        training._standardise(X, outputs, schema, log_outputs, False)
+        return training
+
+    def _standardise(self, X: np.ndarray, outputs: Table, schema: Schema, log_outputs: Any, robust: bool) -> None:
+        self.X, self.Y, self.schema, logged = X, outputs.values, schema, schema.mask(log_outputs)
+        self.scaling = Scaling.from_moments(ColumnMoments.of(outputs, logged, robust), logged, outputs.column)
 
         encoded = self.scaling.encode(self.Y)
         gaps = np.isnan(encoded)
@@ -30,7 +43,20 @@ class TrainingSet:
         self.modelled = self.X[used], encoded if used.all() else encoded[used]
         remembered = used & gaps.any(1)
         self._fingerprints = fingerprint(self.X[remembered], self.Y[remembered])
-        self._typical_inputs = self.X[np.random.default_rng(0).permutation(len(self.X))[:_TYPICAL_INPUTS]]
+        self._typical_inputs = self._typical(self.X)
+
+    @property
+    def reference(self) -> np.ndarray:
+        """A table with the training outputs' means and variances, against which held-out scores are standardised."""
+        return self.Y
+
+    @property
+    def log_jacobian(self) -> float:
+        return self.scaling.total_log_jacobian(self.Y)
+
+    @staticmethod
+    def _typical(X: np.ndarray) -> np.ndarray:
+        return X[np.random.default_rng(0).permutation(len(X))[:_TYPICAL_INPUTS]]
 
     def fitted(self, posterior: Posterior | Mixture) -> FittedModel:
         return FittedModel(self.schema, self.scaling, posterior, self._fingerprints, self._typical_inputs)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from mogp.algebra.pivot import table_rows
 from mogp.tables import layout
 from mogp.tables.reading import as_labels
 
@@ -36,10 +37,7 @@ class LongForm:
         for row in np.flatnonzero(columns < 0)[:1]:
             place = layout.row_name(self.tasks.index, row)
             raise ValueError(f"Column {self.tasks.name!r} is empty in {place}. Give every row the name of an output.")
-        points = self.X.reset_index(drop=True).groupby(list(self.X), sort=False, dropna=False).ngroup().to_numpy()
-        cells = pd.Series(points * len(names) + columns)
-        repeats = 0 if cells.is_unique else cells.groupby(cells, sort=False).cumcount().to_numpy()
-        return pd.factorize(points + repeats * len(points))[0], columns, pd.Index(names, dtype=str)
+        return table_rows(self.X, columns), columns, pd.Index(names, dtype=str)
 
     def pivot(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """X and Y with a row for each distinct input, and one more for each repeated measurement there."""

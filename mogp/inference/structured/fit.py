@@ -29,7 +29,7 @@ def is_affordable(data: Observations, structure: Structure) -> bool:
     """Whether the table is small enough, and the model has the nodes and mean processes that this family is for."""
     (N, P), Q = data.Y.shape, len(structure.varying)
     applies = structure.mean_process and Q > 0 and not structure.shared_noise and structure.num_inducing is None
-    return applies and P <= MOST_OUTPUTS and (P + Q**3) * N**3 <= _MOST_WORK
+    return applies and not structure.inducing_only and P <= MOST_OUTPUTS and (P + Q**3) * N**3 <= _MOST_WORK
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,102 @@
+"""A sweep over chunks of outputs without gaps. Nothing here reads a tensor's value, so it compiles and stays on a GPU.
+
+The products with Y and the work on each output run in the chunks' precision. The eigenbasis, the levels, the sums over
+chunks and the nodes are in double precision.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra import blocks
+from mogp.algebra.prior import FixedFeatures
+from mogp.inference import reduction
+from mogp.inference.levels import LevelFit, Levels, Pool, Spectrum, assess, bold_step, expected_noise
+from mogp.inference.messages import Moments, Sites
+from mogp.inference.nodes import node_moments, solve_nodes
+from mogp.inference.regressions import Factors
+
+Pools = tuple[Pool, Pool] | None
+
+
+class Chunk(NamedTuple):
+    Y: tf.Tensor  # [N, P]
+    squares: tf.Tensor  # [P], in double precision
+
+    @classmethod
+    def of(cls, Y: np.ndarray, dtype: tf.DType) -> Self:
+        return cls(tf.identity(tf.constant(Y, dtype)), tf.identity(np.einsum("np,np->p", Y, Y)))
+
+
+class Frame(NamedTuple):
+    """What all the outputs share."""
+
+    eigenvalues: tf.Tensor  # [1, R]
+    eigenvectors: tf.Tensor  # [R, R]
+    design: tf.Tensor  # [N, R] in the eigenbasis, which spares a product for each output
+    left_out: tf.Tensor
+
+    @classmethod
+    def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType) -> Self:
+        padded = nodes.padded(len(features.blocks))
+        second = padded.second()
+        eigenvalues, (U,) = reduction.eigenbases([reduction.gram(features, second)])
+        design = tf.cast(tf.matmul(reduction.design(features, padded), U), dtype)
+        return cls(eigenvalues, U, design, tf.reduce_sum(reduction.left_out(features, second)))
+
+    def solve(self, chunk: Chunk, levels: Levels, rounds: int) -> tuple[Spectrum, LevelFit, tf.Tensor, tf.Tensor]:
+        """The fit after `rounds` steps of the levels, and its E v and d in the eigenbasis."""
+        rotated = tf.matmul(chunk.Y, self.design, transpose_a=True)
+        eigenvalues, count = tf.cast(self.eigenvalues, rotated.dtype), np.array(float(chunk.Y.shape[0]))
+        spectrum = Spectrum(eigenvalues, tf.square(rotated), chunk.squares, self.left_out, count)
+        fit = assess(spectrum, levels)
+        for _ in range(rounds if levels.pools else 0):
+            fit = assess(spectrum, bold_step(spectrum, fit))
+        return spectrum, fit, *reduction.coefficients(rotated, fit)
+
+    def factors(self, chunk: Chunk, levels: Levels, rounds: int) -> Factors:
+        spectrum, fit, means, _ = self.solve(chunk, levels, rounds)
+        means = tf.matmul(means, tf.cast(self.eigenvectors, means.dtype), transpose_b=True)
+        own = fit.levels.scale / fit.levels.noise, fit.levels.scale, expected_noise(spectrum, fit)
+        parts = means, np.zeros(len(means), int), *own, self.eigenvalues, self.eigenvectors[None]
+        return Factors(*map(np.asarray, parts))
+
+
+def weight_half(
+    features: FixedFeatures,
+    nodes: Moments,
+    chunks: Iterable[tuple[Chunk, tf.Tensor, tf.Tensor]],
+    pools: Pools,
+    dtype: tf.DType,
+    rounds: int,
+) -> tuple[Sites, tf.Tensor, list[tuple[tf.Tensor, tf.Tensor]]]:
+    """From chunks with their noise variances and scales: the sites, their share of the bound, and the new levels."""
+    frame, updated = Frame.of(features, nodes, dtype), []
+
+    def sums() -> Iterator[tuple[tf.Tensor, ...]]:
+        for chunk, noise, scale in chunks:
+            _, fit, means, variances = frame.solve(chunk, Levels(noise, scale, pools), rounds)
+            noise, scale = fit.levels.noise, fit.levels.scale
+            updated.append((noise, scale))
+            precisions = reduction.column(1 / noise, means)
+            H = tf.cast(tf.matmul(chunk.Y, means * precisions), tf.float64)
+            G = reduction.second_moment(means, variances, precisions)
+            yield H, G, tf.reduce_sum(scale / noise, keepdims=True), tf.reduce_sum(fit.objective)
+
+    H, G, residual_precision, value = reduction.added(sums())
+    U = frame.eigenvectors
+    projection = blocks.project(features.blocks, reduction.turned_back(G, U))[0]
+    sites = reduction.sites(features, tf.matmul(H, U, transpose_b=True), projection, residual_precision)
+    return sites.unpadded(nodes.mean.shape[1]), value, updated
+
+
+def node_half(
+    features: FixedFeatures, noise: tf.Tensor, sites: Sites, earlier: Moments, joint: bool
+) -> tuple[Moments, tf.Tensor]:
+    """The nodes' new moments, and what they add to the weights' share of the bound, which was taken at `earlier`."""
+    noisy, _, values = solve_nodes(features, noise, sites, joint)
+    return noisy.moments(node_moments(features, values.mean, values.covariances)[0]), values.value - sites.total(
+        earlier
+    )

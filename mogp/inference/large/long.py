@@ -1,0 +1,145 @@
+"""The fit of a long table, by natural-gradient steps over a stream of rows.
+
+The natural parameters of q(u) and q(v_i) are sums over rows. A step swaps a batch's share of the last pass's sums for
+the batch's own, which is a natural-gradient step of size B / N. A pass thus ends on the sums of the whole table, in
+whatever order its rows are stored.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.linalg import tensor
+from mogp.algebra.prior import Features
+from mogp.inference import reduction
+from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
+from mogp.inference.levels import Levels
+from mogp.inference.messages import Moments, Sites
+from mogp.inference.nodes import NodeSums, NodeValues, integrate_noise, node_moments
+from mogp.inference.posterior import NetworkPosterior, WeightPosterior
+from mogp.inference.regressions import Bases, OutputSums, Regressions
+from mogp.inference.snapshot import Snapshot
+
+BATCH_ROWS = 4096
+_LEVELS_SETTLED = 1e-5  # nats per cell
+
+
+@dataclass(frozen=True)
+class LongTable:
+    batches: Callable[[], Iterable[tuple[np.ndarray, np.ndarray]]]  # X, and standardised outputs with NaN in the gaps
+    num_rows: int
+    groups: np.ndarray  # [P]; outputs with the same gaps have the same number, from 0 up
+    sample: tuple[np.ndarray, np.ndarray]  # the rows that the snapshot comes from
+
+
+class RowSums(NamedTuple):
+    grams: tf.Tensor  # [G, R, R]
+    outputs: OutputSums
+
+
+def _scaled(sums: Any, factor: float) -> Any:
+    return tf.nest.map_structure(lambda part: part * factor, sums)
+
+
+class _Batch:
+    def __init__(self, snapshot: Snapshot, X: np.ndarray, Y: np.ndarray, groups: np.ndarray) -> None:
+        """Y has its outputs in the order of `groups`."""
+        seen = ~np.isnan(Y)
+        self._Y, self._groups = tensor(np.where(seen, Y, 0.0)), groups
+        self._patterns = seen[:, np.unique(groups, return_index=True)[1]].T
+        self._rows = [reduction.seen_rows(pattern) for pattern in self._patterns]
+        self._features = Features(snapshot.weights, X)
+        self.node_features = snapshot.nodes and Features(snapshot.nodes, X)
+
+    def sites(self, weights: Regressions, num_nodes: int) -> Sites:
+        projection = reduction.projected(self._features, zip(self._rows, weights.second_moments(), strict=True))[0]
+        H, precision = (
+            tf.matmul(self._Y, weights.weighted_means()),
+            reduction.residual_precision(weights.levels, self._patterns, self._groups),
+        )
+        return reduction.sites(self._features, H, projection, tensor(precision)).unpadded(num_nodes)
+
+    def sums(self, nodes: Moments) -> RowSums:
+        features, padded = self._features, nodes.padded(len(self._features.blocks))
+        second = padded.second()
+        per_group = self._patterns @ reduction.left_out(features, second).numpy(), self._patterns.sum(1) * 1.0
+        outputs = OutputSums(
+            tf.matmul(self._Y, reduction.design(features, padded), transpose_a=True),
+            tf.reduce_sum(tf.square(self._Y), 0),
+            *(tensor(values[self._groups]) for values in per_group),
+        )
+        return RowSums(tf.stack([reduction.gram(features, second, rows) for rows in self._rows]), outputs)
+
+
+class LongFit:
+    def __init__(self, table: LongTable, snapshot: Snapshot) -> None:
+        self._table, self._snapshot, self._noise = table, snapshot, np.exp(snapshot.log_node_noise)
+        self._order = np.argsort(table.groups, kind="stable")
+
+    def _batch(self, X: np.ndarray, Y: np.ndarray) -> _Batch:
+        return _Batch(self._snapshot, X, Y[:, self._order], self._table.groups[self._order])
+
+    def _solve(self, sums: RowSums, levels: Levels) -> Regressions:
+        bases = Bases(*reduction.eigenbases(tf.unstack(sums.grams)), np.bincount(self._table.groups).tolist())
+        return Regressions(bases, sums.outputs, levels, _LEVELS_SETTLED * float(tf.reduce_sum(sums.outputs.counts)))
+
+    def _first_sums(self) -> tuple[RowSums, NodeSums | None]:
+        """The sample's, scaled up to the table."""
+        batch, snapshot, node_sums = self._batch(*self._table.sample), self._snapshot, None
+        sums, factor = batch.sums(snapshot.moments), self._table.num_rows / len(self._table.sample[0])
+        if batch.node_features:
+            sites = batch.sites(self._solve(sums, snapshot.levels.reordered(self._order)), snapshot.num_latents)
+            node_sums = _scaled(NodeSums.of(batch.node_features, *integrate_noise(sites, self._noise)[1:]), factor)
+        return _scaled(sums, factor), node_sums
+
+    def _stream(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Reads ahead while the last batch is worked on."""
+        shapes = tuple(tf.TensorSpec([None, own.shape[1]], tf.float64) for own in self._table.sample)
+        dataset = tf.data.Dataset.from_generator(self._table.batches, output_signature=shapes)
+        return dataset.prefetch(2).as_numpy_iterator()
+
+    def sweeps(self, point: Point) -> Iterator[LargeSweep]:
+        snapshot, levels, last = self._snapshot, self._snapshot.levels.reordered(self._order), self._first_sums()
+        if point:
+            parts = (
+                tensor(point[str(k)]) if like is not None else None for k, like in enumerate(tf.nest.flatten(last))
+            )
+            last = tf.nest.pack_sequence_as(last, list(parts))
+            levels = replace(levels, noise=point["noise"], scale=point["scale"])
+        weights, values = self._solve(last[0], levels), None
+        while True:
+            sums, node_sums, done, divergence = _scaled(last[0], 0.0), last[1] and _scaled(last[1], 0.0), 0, 0.0
+            for X, Y in self._stream():
+                batch, moments, done = self._batch(X, Y), Moments.of_nothing(len(X)), done + len(X)
+                left = 1 - done / self._table.num_rows
+                # Nodes first, then weights: stepping both at once would undo the same error twice.
+                if batch.node_features:
+                    sites = batch.sites(weights, snapshot.num_latents)
+                    noisy, clean, constant = integrate_noise(sites, self._noise)
+                    node_sums = reduction.added([node_sums, NodeSums.of(batch.node_features, clean, constant)])
+                    values = reduction.added([node_sums, _scaled(last[1], left)]).solved()
+                    without_noise = node_moments(batch.node_features, values.mean, values.covariances)[0]
+                    moments = noisy.moments(without_noise)
+                    divergence += float(sites.total(moments) - clean.total(without_noise) - constant)
+                sums = reduction.added([sums, batch.sums(moments)])
+                weights = self._solve(reduction.added([sums, _scaled(last[0], left)]), weights.levels)
+            last = sums, node_sums
+            bound = (
+                weights.fit.objective.sum() - divergence - (values.divergence if values else 0.0) + snapshot.log_prior
+            )
+            posterior = partial(self._posterior, weights, values)
+            yield LargeSweep(bound, snapshot.num_latents, partial(_point, last, weights.levels), posterior, posterior)
+
+    def _posterior(self, weights: Regressions, values: NodeValues | None) -> NetworkPosterior:
+        factors, snapshot = weights.factors().columns(np.argsort(self._order)), self._snapshot
+        nodes = nodes_without_rows(snapshot, values)
+        return NetworkPosterior(WeightPosterior.of(snapshot.weights, factors), nodes, factors.noise)
+
+
+def _point(sums: tuple[RowSums, NodeSums | None], levels: Levels) -> Point:
+    parts = {str(k): part.numpy() for k, part in enumerate(tf.nest.flatten(sums)) if part is not None}
+    return parts | {"noise": levels.noise, "scale": levels.scale}

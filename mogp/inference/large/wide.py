@@ -1,0 +1,171 @@
+"""The fit of a wide table, in chunks of outputs that may be sharded over devices and workers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.linalg import tensor
+from mogp.algebra.prior import Features, FixedFeatures
+from mogp.inference import reduction
+from mogp.inference.calibration import Correction
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.large.complete import Chunk, Frame, node_half, weight_half
+from mogp.inference.large.posterior import WidePosterior
+from mogp.inference.large.sweeps import LargeSweep, Point
+from mogp.inference.levels import Levels
+from mogp.inference.messages import Moments, Sites
+from mogp.inference.nodes import NodeUpdate
+from mogp.inference.observations import Observations
+from mogp.inference.pooled import PooledWeightUpdate, weight_update
+from mogp.inference.posterior import NodePosterior
+from mogp.inference.regressions import Factors
+from mogp.inference.snapshot import Snapshot
+from mogp.inference.weights import WeightUpdate
+
+_FIRST_ROUNDS, _LATER_ROUNDS = 3, 1  # steps of the levels in a sweep
+_LEVELS_SETTLED = 1e-4  # nats per cell
+ChunkLevels = dict[int, Levels]
+
+
+@dataclass(frozen=True)
+class WideTable:
+    X: np.ndarray
+    read: Callable[[int], np.ndarray]  # a chunk's standardised outputs, with NaN in the gaps
+    sizes: list[int]  # outputs in each chunk
+    has_gaps: list[bool]  # of each chunk
+    rows_with_gaps: np.ndarray  # [N]
+
+
+class Shards:
+    """This process's chunks, each on its device. Complete ones are `kept` there, or else read in every sweep."""
+
+    def __init__(self, table: WideTable, cluster: Cluster, dtype: tf.DType, kept: bool) -> None:
+        self.table, self.cluster, self.dtype, self.kept = table, cluster, dtype, kept
+        self.numbers = [[k for k in own if table.sizes[k]] for own in cluster.shards(len(table.sizes))]
+        self._chunks: dict[int, Chunk] = {}
+
+    def chunk(self, number: int) -> Chunk:
+        chunk = self._chunks.get(number) or Chunk.of(self.table.read(number), self.dtype)
+        if self.kept:
+            self._chunks[number] = chunk
+        return chunk
+
+
+class WideFit:
+    def __init__(self, shards: Shards, snapshot: Snapshot, correction: Correction | None = None) -> None:
+        self._shards, self._table, self._cluster = shards, shards.table, shards.cluster
+        self._snapshot, self._correction = snapshot, correction
+        self._features = Features(snapshot.weights, self._table.X)
+        self._fixed = []
+        for device in self._cluster.devices:
+            with tf.device(device):
+                self._fixed.append(FixedFeatures.of(self._features))
+        # On a CPU, XLA's factorisations are many times slower than the eager ones.
+        compiled = partial(tf.function, jit_compile=True) if self._cluster.is_on_gpus and shards.kept else None
+        self._weight_half, self._node_half = (compiled(own) if compiled else own for own in (weight_half, node_half))
+
+    def _first_levels(self, point: Point) -> ChunkLevels:
+        levels, edges = self._snapshot.fresh_levels(sum(self._table.sizes)), np.cumsum([0, *self._table.sizes])
+        levels = replace(levels, noise=point["noise"], scale=point["scale"]) if point else levels
+        own = {k: levels.columns(slice(edges[k], edges[k + 1])) for shard in self._shards.numbers for k in shard}
+        return {k: Levels(tensor(part.noise), tensor(part.scale), part.pools) for k, part in own.items()}
+
+    def _with_gaps(self, number: int, moments: Moments, levels: Levels) -> WeightUpdate:
+        data = Observations.group(self._table.X, self._table.read(number))
+        levels = Levels(np.asarray(levels.noise), np.asarray(levels.scale), levels.pools).reordered(data.order)
+        return weight_update(data, self._features, moments, levels, levels.pools and _LEVELS_SETTLED * data.num_cells)
+
+    def _shard_sums(self, device: int, moments: Moments, levels: ChunkLevels, rounds: int) -> Iterator[tuple]:
+        """The sites and the bound, in parts. The chunks' entries of `levels` are replaced."""
+        shards, numbers = self._shards, self._shards.numbers[device]
+        yield tf.zeros_like(moments.mean), tf.zeros_like(moments.covariance), tensor(0.0)
+        if complete := [k for k in numbers if not self._table.has_gaps[k]]:
+            chunks, pools = (
+                ((shards.chunk(k), levels[k].noise, levels[k].scale) for k in complete),
+                levels[complete[0]].pools,
+            )
+            sites, value, updated = self._weight_half(
+                self._fixed[device], moments, list(chunks) if shards.kept else chunks, pools, shards.dtype, rounds
+            )
+            levels |= {k: Levels(*own, pools) for k, own in zip(complete, updated, strict=True)}
+            yield *sites, value
+        for k in (k for k in numbers if self._table.has_gaps[k]):
+            update = self._with_gaps(k, moments, levels[k])
+            levels[k] = update.levels.reordered(np.argsort(update.data.order))
+            sites = update.sites if self._snapshot.nodes else (moments.mean, moments.covariance)
+            yield *sites, tensor(update.fit.objective.sum())
+
+    def sweeps(self, point: Point) -> Iterator[LargeSweep]:
+        snapshot, levels = self._snapshot, self._first_levels(point)
+        moments = Moments(tensor(point["means"]), tensor(point["covariances"])) if point else snapshot.moments
+        nodes = snapshot.nodes and Features(snapshot.nodes, self._table.X)
+        node_noise, rounds = tensor(np.exp(snapshot.log_node_noise)), _LATER_ROUNDS if point else _FIRST_ROUNDS
+        while True:
+            levels, sums = dict(levels), []
+            for number, device in enumerate(self._cluster.devices):
+                with tf.device(device):
+                    sums.append(reduction.added(self._shard_sums(number, moments, levels, rounds)))
+            linear, precision, value = self._cluster.sum(sums)
+            sites, rounds = Sites(linear, precision), _LATER_ROUNDS
+            if nodes:
+                fixed = FixedFeatures(nodes.blocks, nodes.residual)
+                moments, gain = self._node_half(fixed, node_noise, sites, moments, snapshot.joint)
+                value += gain
+            posterior = partial(self._posterior, nodes, sites, moments, levels)
+            point_here = partial(self._point, moments, levels)
+            bound = float(value) + snapshot.log_prior
+            yield LargeSweep(
+                bound, snapshot.num_latents, point_here, partial(posterior, False), partial(posterior, True)
+            )
+
+    def _point(self, moments: Moments, levels: ChunkLevels) -> Point:
+        own = ((np.asarray(levels[k].noise), np.asarray(levels[k].scale)) for k in sorted(levels))
+        noise, scale = map(np.concatenate, zip(*self._cluster.gathered(own), strict=True))
+        return {
+            "noise": noise,
+            "scale": scale,
+            "means": moments.mean.numpy(),
+            "covariances": moments.covariance.numpy(),
+        }
+
+    def _own_factors(self, moments: Moments, levels: ChunkLevels, rounds: int) -> Iterator[Factors]:
+        shards, table = self._shards, self._table
+        for device, features, numbers in zip(self._cluster.devices, self._fixed, shards.numbers, strict=True):
+            with tf.device(device):
+                frame = Frame.of(features, moments, shards.dtype)
+            for k in numbers:
+                with tf.device(device):
+                    if table.has_gaps[k]:
+                        update = self._with_gaps(k, moments, levels[k])
+                        share = [table.sizes[k] / sum(table.sizes)] if isinstance(update, PooledWeightUpdate) else []
+                        factors = update.factors(*share)
+                    else:
+                        factors = frame.factors(shards.chunk(k), levels[k], rounds)
+                yield factors._replace(means=factors.means.astype(shards.dtype.as_numpy_dtype, copy=False))
+
+    def _factors(self, moments: Moments, levels: ChunkLevels, rounds: int, of_all_workers: bool) -> Factors:
+        own = self._own_factors(moments, levels, rounds)
+        if of_all_workers:
+            return Factors.joined((Factors(*part) for part in self._cluster.gathered(own)), sum(self._table.sizes))
+        return Factors.joined(own, sum(self._table.sizes[k] for k in levels))
+
+    def _posterior(
+        self, features: Features | None, sites: Sites, moments: Moments, levels: ChunkLevels, finished: bool
+    ) -> WidePosterior:
+        """The weights are solved once more, which spares every sweep the memory for them."""
+        snapshot, correction, nodes = self._snapshot, self._correction, None
+        if features:
+            update = NodeUpdate(features, snapshot.log_node_noise, sites, snapshot.joint)
+            nodes = NodePosterior.of(update, self._table.rows_with_gaps)
+        posterior = WidePosterior(snapshot.weights, tuple(self._factors(moments, levels, 0, finished)), nodes)
+        if correction is None or not finished:
+            return posterior
+        posterior = replace(posterior, variance_factors=correction.factors)
+        if correction.nested is None:
+            return posterior
+        nested = WideFit(self._shards, correction.nested)
+        means = nested._factors(correction.nested.moments, nested._first_levels({}), _FIRST_ROUNDS, True).means
+        return replace(posterior, nested=(correction.share, correction.nested.weights, means))

@@ -1,0 +1,91 @@
+"""Where a GPRN's fit stands, written after each sweep so that a killed fit can go on from there."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mogp.archive import ModelFileError, read_archive, write_archive
+from mogp.codec import Codec
+from mogp.files import FilePath, check_writable
+from mogp.inference.calibration import Correction
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.large.sweeps import Point
+from mogp.inference.levels import Levels, Pool
+from mogp.inference.snapshot import Snapshot
+from mogp.inference.whole import Seed
+from mogp.models.persistence import RECORDS
+
+_FILE = "checkpoint.npz"
+_NO_BEARING = ("max_sweeps", "progress")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    seed: Seed
+    history: dict[str, np.ndarray]
+    point: Point | None = None  # of the sweeps over a large table, once its sample has been fitted
+
+
+_OWN_RECORDS = {own.__name__: own for own in (Checkpoint, Seed, Snapshot, Correction, Levels, Pool)}
+_CODEC = Codec(RECORDS | _OWN_RECORDS)
+
+
+def identity(settings: dict[str, Any], tables: Iterable[np.ndarray]) -> str:
+    """A hash that tells one fit from another."""
+    arrays: dict[str, np.ndarray] = {}
+    encoded = _CODEC.encode({name: value for name, value in settings.items() if name not in _NO_BEARING}, arrays)
+    digest = hashlib.sha256(json.dumps(encoded, default=str).encode())
+    for values in (*arrays.values(), *tables):
+        digest.update(np.ascontiguousarray(values).data)
+    return digest.hexdigest()
+
+
+def _write(path: FilePath, checkpoint: Checkpoint, fit: str) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    write_archive(path, {"checkpoint of": fit, "content": _CODEC.encode(checkpoint, arrays)}, arrays)
+
+
+def _read(path: FilePath, fit: str) -> Checkpoint:
+    header, arrays = read_archive(path)
+    if header.get("checkpoint of") != fit:
+        raise ValueError(f"{path} comes from a fit with other data or settings. Delete it, or use another folder.")
+    try:
+        return _CODEC.decode(header["content"], arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelFileError(f"{path} is damaged ({error!r}). Delete it to start afresh.") from error
+
+
+def from_chief(checkpoint: Checkpoint | None, cluster: Cluster) -> Checkpoint | None:
+    """The first worker's checkpoint, on every worker."""
+    if cluster.is_one_process:
+        return checkpoint
+    with tempfile.TemporaryDirectory() as folder:
+        path, sent = Path(folder, _FILE), []
+        if checkpoint and cluster.is_chief:
+            _write(path, checkpoint, "")
+            sent = [(np.fromfile(path, np.uint8),)]
+        for (content,) in list(cluster.gathered(sent)):
+            content.tofile(path)
+            return _read(path, "")
+    return None
+
+
+class Checkpoints:
+    """One file in a folder, replaced atomically."""
+
+    def __init__(self, folder: FilePath, fit: str) -> None:
+        self._path, self._fit = Path(folder).expanduser() / _FILE, fit
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        check_writable(self._path)
+
+    def read(self) -> Checkpoint | None:
+        return _read(self._path, self._fit) if self._path.exists() else None
+
+    def write(self, checkpoint: Checkpoint) -> None:
+        _write(self._path, checkpoint, self._fit)

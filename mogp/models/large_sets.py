@@ -1,0 +1,202 @@
+"""Training tables that are too large for one piece: surveyed in one pass, and then read as the sweeps need them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from mogp.checked_table import Table
+from mogp.fitted import fingerprint
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.large.long import BATCH_ROWS, LongFit, LongTable
+from mogp.inference.large.sweeps import LargeFit
+from mogp.inference.large.tasks import Cells, TaskFit
+from mogp.inference.large.wide import Shards, WideFit, WideTable
+from mogp.inference.pooled import FACTOR_VALUES
+from mogp.inference.start import Structure
+from mogp.inference.whole import Seed
+from mogp.models.training_set import TrainingSet
+from mogp.scaling import ColumnMoments, Scaling
+from mogp.schema import Schema
+from mogp.sources import Source
+
+SAMPLE_OUTPUTS = 1024
+SAMPLE_ROWS = 8192
+_SAMPLE_TASKS = (16, 256)
+_SHOWN_OUTPUTS = 20
+_JOINT_NODE_POINTS = 2048
+_WIDE_MEANS = 64_000_000  # values, or twice as many as Y has
+_TASK_BASES = 100_000_000  # values in the eigenvectors of all the tasks
+
+
+class LargeSet(TrainingSet):
+    """`modelled` is the sample that settles the kernels. `X` and `Y` are a part of it, in the user's units."""
+
+    description: str
+    corrects = False  # whether what the sample's held-out errors show holds for the whole table
+
+    def _survey(self, moments: ColumnMoments, logged: np.ndarray) -> None:
+        self.scaling = Scaling.from_moments(moments, logged, lambda k: f"Y column {self.schema.output_label(k)!r}")
+        self._counts, self.num_cells = moments.counts, int(moments.counts.sum())
+        self._fingerprints = np.zeros(0, np.uint64)
+
+    @property
+    def reference(self) -> np.ndarray:
+        return self.scaling.decode(np.array([[-1.0], [1.0]]))
+
+    @property
+    def log_jacobian(self) -> float:
+        return self.scaling.summed_log_jacobian(self._counts, self._counts * self.scaling.centre)
+
+    def _take_sample(self, X: np.ndarray, Y: np.ndarray, positions: np.ndarray) -> None:
+        """Y is standardised, and its columns are the outputs at `positions`."""
+        self.modelled, self._typical_inputs = (X, Y), self._typical(X)
+        self.X, self.shown = X, positions[:_SHOWN_OUTPUTS]
+        self.Y = self.scaling.columns(self.shown).decode(Y[:, :_SHOWN_OUTPUTS])
+
+    def _block(self, values: np.ndarray, positions: slice = slice(None), first_row: int = 0) -> Table:
+        names, untimed = (
+            (self.schema.output_names or range(self.schema.num_outputs))[positions],
+            [False] * len(values.T),
+        )
+        rows = pd.RangeIndex(first_row, first_row + len(values))
+        table = Table("Y", values, list(names), rows, False, untimed, untimed)
+        table.check_range("Use NaN for a value that was not observed.")
+        return table
+
+    def limited(self, structure: Structure) -> Structure:
+        raise NotImplementedError
+
+    def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
+        raise NotImplementedError
+
+
+class WideSet(LargeSet):
+    """Each worker reads its own chunks of outputs alone, and they share what they found."""
+
+    corrects = True
+
+    def __init__(self, X: np.ndarray, source: Source, schema: Schema, log_outputs: Any, cluster: Cluster) -> None:
+        self._inputs, self._source, self.schema, self._cluster = X, source, schema, cluster
+        edges, logged = cluster.chunk_edges(*source.shape), schema.mask(log_outputs)
+        self._chunks = list(map(slice, edges[:-1], edges[1:]))
+        self._own = [self._chunks[k] for shard in cluster.shards(len(self._chunks)) for k in shard]
+        parts = cluster.gathered(self._moments(own, logged[own]) for own in self._own)
+        moments = ColumnMoments(*map(np.concatenate, zip(*parts, strict=True)))
+        self._survey(moments, logged)
+        modelled = self.scaling.modelled
+        self._modelled = np.split(modelled, np.searchsorted(modelled, edges[1:-1]))
+        self._has_gaps = [bool((moments.counts[own] < len(X)).any()) for own in self._modelled]
+        self._rows_with_gaps = np.zeros(len(X), bool)
+        if any(self._has_gaps):
+            self._find_rows_with_gaps()
+        sampled = np.sort(np.random.default_rng(0).permutation(modelled)[:SAMPLE_OUTPUTS])
+        own = sampled[(sampled >= self._own[0].start) & (sampled < self._own[-1].stop)] if self._own else sampled[:0]
+        columns = cluster.gathered([(self._standardised(own),)] if len(own) else [])
+        self._take_sample(X, np.hstack([part for (part,) in columns]), sampled)
+        self.description = f"{len(sampled):,} of the outputs"
+
+    def _moments(self, positions: slice, logged: np.ndarray) -> ColumnMoments:
+        block = self._block(self._source.columns(positions), positions)
+        block.check_not_vanishing()
+        return ColumnMoments.of(block, logged)
+
+    def _find_rows_with_gaps(self) -> None:
+        """And their fingerprints, which add over the columns."""
+        X, is_modelled = self._inputs, np.isin(np.arange(self.schema.num_outputs), self.scaling.modelled)
+        gaps, keys = np.zeros(len(X), bool), np.zeros(len(X), np.uint64)
+        for own in self._own:
+            values = self._source.columns(own)
+            gaps |= (np.isnan(values) & is_modelled[own]).any(1)
+            keys += fingerprint(X[:, :0], values, X.shape[1] + own.start)
+        gaps, keys = map(np.array, zip(*self._cluster.gathered([(gaps, keys)]), strict=True))
+        self._rows_with_gaps = gaps.any(0)
+        self._fingerprints = (keys.sum(0) + fingerprint(X, X[:, :0]))[self._rows_with_gaps]
+
+    def _standardised(self, positions: np.ndarray) -> np.ndarray:
+        is_a_run = positions[-1] - positions[0] == len(positions) - 1
+        values = self._source.columns(slice(positions[0], positions[-1] + 1) if is_a_run else positions)
+        return self.scaling.columns(positions).standardise(values)
+
+    def limited(self, structure: Structure) -> Structure:
+        return replace(structure, most_features=most_wide_features(*self._source.shape))
+
+    def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
+        sizes = [len(own) for own in self._modelled]
+        table = WideTable(
+            self._inputs, lambda k: self._standardised(self._modelled[k]), sizes, self._has_gaps, self._rows_with_gaps
+        )
+        own_bytes = dtype.size * len(self._inputs) * sum(own.stop - own.start for own in self._own)
+        return WideFit(
+            Shards(table, self._cluster, dtype, own_bytes < 0.5 * spare_bytes), seed.snapshot, seed.correction
+        )
+
+
+def most_wide_features(num_rows: int, num_outputs: int) -> float:
+    return max(2 * num_rows, _WIDE_MEANS / num_outputs)
+
+
+class LongSet(LargeSet):
+    def __init__(self, X: np.ndarray, source: Source, schema: Schema, log_outputs: Any) -> None:
+        self._inputs, self._source, self.schema = X, source, schema
+        (N, P), logged, rng = source.shape, schema.mask(log_outputs), np.random.default_rng(0)
+        is_sampled, keys = rng.permutation(N) < SAMPLE_ROWS, np.zeros(P, np.uint64)
+        moments, sample, row_keys = ColumnMoments(*np.zeros((3, P))), [], rng.bit_generator.random_raw(N)
+        for rows, values in self._raw_batches():
+            gaps = np.isnan(values)
+            is_sampled[rows.start + gaps.argmin(0)[(moments.counts == 0) & ~gaps.all(0)]] = (
+                True  # so that none is empty
+            )
+            sample.append(values[is_sampled[rows]])
+            moments = moments.merged(ColumnMoments.of(self._block(values, first_row=rows.start), logged))
+            keys += row_keys[rows] @ gaps if gaps.any() else np.uint64(0)  # equal for outputs with the same gaps
+        self._survey(moments, logged)
+        self._block(np.vstack(sample)).check_not_vanishing()
+        self._groups = np.unique(keys[self.scaling.modelled], return_inverse=True)[1]
+        self._take_sample(X[is_sampled], self.scaling.encode(np.vstack(sample)), self.scaling.modelled)
+        self.description = f"{is_sampled.sum():,} of the rows"
+
+    def _raw_batches(self) -> Iterator[tuple[slice, np.ndarray]]:
+        done = 0
+        for values in self._source.batches(BATCH_ROWS):
+            yield slice(done, done + len(values)), values
+            done += len(values)
+
+    def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return ((self._inputs[rows], self.scaling.encode(values)) for rows, values in self._raw_batches())
+
+    def limited(self, structure: Structure) -> Structure:
+        most = np.sqrt(FACTOR_VALUES / (8 * (self._groups.max() + 1)))  # each pattern has several matrices here
+        return replace(structure, most_features=most, most_node_points=_JOINT_NODE_POINTS)
+
+    def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
+        return LongFit(LongTable(self._batches, len(self._inputs), self._groups, self.modelled), seed.snapshot)
+
+
+class TaskSet(LargeSet):
+    """Observed cells, each with its input and the number of its task."""
+
+    def __init__(self, X: np.ndarray, tasks: np.ndarray, values: Table, schema: Schema, log_outputs: Any) -> None:
+        self.schema, logged = schema, schema.mask(log_outputs)
+        self._survey(ColumnMoments.of_cells(values, tasks, logged), logged)
+        modelled, rng = self.scaling.modelled, np.random.default_rng(0)
+        order = np.argsort(tasks, kind="stable")
+        order = order[np.isin(tasks[order], modelled)]
+        standardised = self.scaling.columns(tasks[order]).standardise(values.values[order, 0])
+        self._cells = cells = Cells(X[order], np.searchsorted(modelled, tasks[order]), standardised)
+        count = int(np.clip(SAMPLE_ROWS * len(modelled) // len(order), *_SAMPLE_TASKS))
+        sampled = np.sort(rng.permutation(len(modelled))[:count])
+        own = rng.permutation(np.flatnonzero(np.isin(cells.tasks, sampled)))
+        ranks = pd.Series(own).groupby(cells.tasks[own]).cumcount().to_numpy()
+        self._take_sample(*cells.table(own[ranks < 2 * SAMPLE_ROWS // len(sampled)]), modelled[sampled])
+        self.description = f"{len(sampled):,} of the tasks"
+
+    def limited(self, structure: Structure) -> Structure:
+        most = np.sqrt(_TASK_BASES / len(self.scaling.modelled))
+        return replace(structure, most_features=most, most_node_points=_JOINT_NODE_POINTS)
+
+    def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
+        return TaskFit(self._cells, seed.snapshot, self.modelled)

@@ -1,0 +1,83 @@
+"""One variational fit of a GPRN, from the start or from a checkpoint, on a whole table or a large one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.large.sweeps import LargeSweep, Point, until_settled
+from mogp.inference.progress import Report, Trial, run
+from mogp.inference.whole import Plan, Seed, WholeFit, fit_whole
+from mogp.models.checkpoints import Checkpoint, Checkpoints, from_chief
+from mogp.models.estimator import Outcome
+from mogp.models.large_sets import LargeSet
+from mogp.models.monitor import Monitor
+from mogp.models.training_set import TrainingSet
+
+# An output's noise is a small difference of two large sums. Below this share of its variance, float32 would blur it.
+_NOISE_FOR_FLOAT32 = 1e-3
+
+
+@dataclass(frozen=True)
+class VariationalRun:
+    plan: Plan
+    precision: str
+    spare_bytes: float
+    rng: np.random.Generator
+    monitor: Monitor
+    cluster: Cluster
+    keeps_checkpoints: bool
+    checkpoints: Checkpoints | None  # the first worker alone has them
+
+    def fit(self, training: TrainingSet) -> Outcome:
+        earlier = self.checkpoints and self.checkpoints.read()
+        if earlier:
+            self.monitor.after(pd.DataFrame(earlier.history))
+        if isinstance(training, LargeSet):
+            return self._fit_large(training, earlier)
+        whole = self._fit_whole(self.plan, training, self.monitor.record, earlier)
+        return Outcome(whole.posterior(), whole.converged, whole.notes)
+
+    def _checkpoint(self, seed: Seed, point: Point | None = None) -> Checkpoint:
+        return Checkpoint(seed, {name: own.to_numpy() for name, own in self.monitor.history().items()}, point)
+
+    def _keep(self, seed: Seed, point: Point | None = None) -> None:
+        if self.checkpoints:
+            self.checkpoints.write(self._checkpoint(seed, point))
+
+    def _fit_whole(self, plan: Plan, training: TrainingSet, report: Report, earlier: Checkpoint | None) -> WholeFit:
+        keep = self._keep if self.checkpoints else None
+        return fit_whole(plan, training.modelled, self.rng, report, earlier.seed if earlier else None, keep)
+
+    def _fit_sample(self, training: LargeSet, earlier: Checkpoint | None) -> Checkpoint:
+        structure = replace(training.limited(self.plan.structure), inducing_only=True)
+        plan = replace(self.plan, structure=structure, corrects=training.corrects)
+        seed = self._fit_whole(plan, training, lambda sweep: self.monitor.record(Trial(sweep)), earlier).seed()
+        self._keep(seed, {})
+        return self._checkpoint(seed, {})
+
+    def _dtype(self, seed: Seed) -> tf.DType:
+        if self.precision != "auto":
+            return tf.as_dtype(self.precision)
+        return tf.float32 if seed.snapshot.levels.noise.min() > _NOISE_FOR_FLOAT32 else tf.float64
+
+    def _fit_large(self, training: LargeSet, start: Checkpoint | None) -> Outcome:
+        if self.cluster.is_chief and (start is None or start.point is None):
+            start = self._fit_sample(training, start)
+        start = from_chief(start, self.cluster)
+        assert start is not None and start.point is not None
+        seed, point = start.seed, dict(start.point)
+        previous = float(point.pop("bound", -np.inf))
+
+        def record(sweep: LargeSweep) -> None:
+            self.monitor.record(sweep)
+            if self.keeps_checkpoints:
+                self._keep(seed, sweep.point() | {"bound": np.array(sweep.bound)})
+
+        sweeps = training.fit(seed, self._dtype(seed), self.spare_bytes).sweeps(point)
+        enough = self.plan.tolerance * training.num_cells
+        last, converged = run(until_settled(sweeps, previous, enough), self.plan.max_sweeps, record)
+        note = f"The kernels were fitted on {training.description}, and the weights and nodes on the whole table."
+        return Outcome(last.finished(), converged, [*seed.notes, note])
