@@ -36,8 +36,14 @@ def test_without_nodes_each_task_is_its_own_dense_regression(models):
     fitted = models[0]._fitted
     assert "30 of the tasks" in models[0].summary()
     for position in (0, 69):
-        own, weights = fitted.schema.output_names[position] == TASKS, fitted.posterior.columns([position]).posterior.weights
-        features, y = np.asarray(Features(weights.prior, X[own, None]).blocks[0]), (Y[own] - Y[own].mean()) / Y[own].std()
+        own, weights = (
+            fitted.schema.output_names[position] == TASKS,
+            fitted.posterior.columns([position]).posterior.weights,
+        )
+        features, y = (
+            np.asarray(Features(weights.prior, X[own, None]).blocks[0]),
+            (Y[own] - Y[own].mean()) / Y[own].std(),
+        )
         ratio = fitted.posterior._factors.ratios[position]
         expected = np.linalg.solve(features.T @ features + np.eye(features.shape[1]) / ratio, features.T @ y)
         np.testing.assert_allclose(weights.means[0], expected, atol=1e-8)

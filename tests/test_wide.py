@@ -47,7 +47,9 @@ def test_a_sweep_over_any_chunks_equals_the_sweep_over_the_whole_table(cuts, pub
     inputs, outputs = standard_table(gaps=False)
     state = first_sweep(inputs, outputs, published, joint)
     weights, nodes, cuts = state.weights, state.nodes, sorted(cuts)
-    parts = zip(*(np.split(own, cuts, -1) for own in (outputs, weights.levels.noise, weights.levels.scale)), strict=True)
+    parts = zip(
+        *(np.split(own, cuts, -1) for own in (outputs, weights.levels.noise, weights.levels.scale)), strict=True
+    )
     chunks = [(Chunk.of(own, tf.float64), tensor(noise), tensor(scale)) for own, noise, scale in parts]
     features = FixedFeatures.of(weights.features)
     sites, value, _ = weight_half(features, weights.nodes, chunks, weights.levels.pools, tf.float64, 0)
@@ -86,7 +88,9 @@ def test_the_parts_join_into_one_gaussian(model):
     dense = prediction.covariance()
     np.testing.assert_allclose(np.diagonal(dense, axis1=1, axis2=2), prediction.variance)
     np.testing.assert_allclose(prediction.covariance(some), dense[:, some][:, :, some])
-    np.testing.assert_allclose(model.noise_covariance(X_TEST, some), model.noise_covariance(X_TEST)[:, some][:, :, some])
+    np.testing.assert_allclose(
+        model.noise_covariance(X_TEST, some), model.noise_covariance(X_TEST)[:, some][:, :, some]
+    )
     errors = (Y_TEST[:3] - prediction.mean)[..., None]
     expected = -0.5 * ((errors * np.linalg.solve(dense, errors)).sum((1, 2)) + np.linalg.slogdet(2 * np.pi * dense)[1])
     np.testing.assert_allclose(prediction.log_density(Y_TEST[:3]), expected)

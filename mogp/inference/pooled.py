@@ -108,7 +108,10 @@ class PooledWeightUpdate(WeightUpdate):
             return pooled
         Y = np.where(self.data.mask.numpy()[:, own], self.data.Y.numpy()[:, own], np.nan)
         data = Observations.group(self.data.X, Y)
-        exact = WeightUpdate(data, self.features, self.nodes, self.levels.columns(own[data.order]), None).factors()
+        levels = self.levels.columns(own[data.order])
+        exact = WeightUpdate(
+            data, self.features, self.nodes, levels, levels.pools and _SOLVED * data.num_cells
+        ).factors()
         sources = np.arange(len(pooled.means))
         sources[self.data.order[own]] = len(sources) + np.arange(len(own))
         return Factors.joined([pooled, exact], len(sources) + len(own)).columns(sources)

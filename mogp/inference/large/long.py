@@ -6,7 +6,7 @@ whatever order its rows are stored.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from mogp.algebra.linalg import tensor
 from mogp.algebra.prior import Features
 from mogp.inference import reduction
 from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
-from mogp.inference.levels import Levels
+from mogp.inference.levels import Levels, Pool
 from mogp.inference.messages import Moments, Sites
 from mogp.inference.nodes import NodeSums, NodeValues, integrate_noise, node_moments
 from mogp.inference.posterior import NetworkPosterior, WeightPosterior
@@ -83,9 +83,10 @@ class LongFit:
     def _batch(self, X: np.ndarray, Y: np.ndarray) -> _Batch:
         return _Batch(self._snapshot, X, Y[:, self._order], self._table.groups[self._order])
 
-    def _solve(self, sums: RowSums, levels: Levels) -> Regressions:
+    def _solve(self, sums: RowSums, levels: Levels, refines: bool = True) -> Regressions:
         bases = Bases(*reduction.eigenbases(tf.unstack(sums.grams)), np.bincount(self._table.groups).tolist())
-        return Regressions(bases, sums.outputs, levels, _LEVELS_SETTLED * float(tf.reduce_sum(sums.outputs.counts)))
+        tolerance = _LEVELS_SETTLED * float(tf.reduce_sum(sums.outputs.counts))
+        return Regressions(bases, sums.outputs, levels, tolerance if refines else None)
 
     def _first_sums(self) -> tuple[RowSums, NodeSums | None]:
         """The sample's, scaled up to the table."""
@@ -109,8 +110,9 @@ class LongFit:
                 tensor(point[str(k)]) if like is not None else None for k, like in enumerate(tf.nest.flatten(last))
             )
             last = tf.nest.pack_sequence_as(last, list(parts))
-            levels = replace(levels, noise=point["noise"], scale=point["scale"])
-        weights, values = self._solve(last[0], levels), None
+            pools = tuple(Pool(*own) for own in point["pools"].tolist())
+            levels = Levels(point["noise"], point["scale"], (pools[0], pools[1]) if pools else None)
+        weights, values = self._solve(last[0], levels, refines=not point), None
         while True:
             sums, node_sums, done, divergence = _scaled(last[0], 0.0), last[1] and _scaled(last[1], 0.0), 0, 0.0
             for X, Y in self._stream():
@@ -142,4 +144,5 @@ class LongFit:
 
 def _point(sums: tuple[RowSums, NodeSums | None], levels: Levels) -> Point:
     parts = {str(k): part.numpy() for k, part in enumerate(tf.nest.flatten(sums)) if part is not None}
-    return parts | {"noise": levels.noise, "scale": levels.scale}
+    pools = np.array([astuple(pool) for pool in levels.pools or ()])
+    return parts | {"noise": levels.noise, "scale": levels.scale, "pools": pools}

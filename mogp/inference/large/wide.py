@@ -25,7 +25,7 @@ from mogp.inference.regressions import Factors
 from mogp.inference.snapshot import Snapshot
 from mogp.inference.weights import WeightUpdate
 
-_FIRST_ROUNDS, _LATER_ROUNDS = 3, 1  # steps of the levels in a sweep
+_ROUNDS = 2  # steps of the levels in a sweep
 _LEVELS_SETTLED = 1e-4  # nats per cell
 ChunkLevels = dict[int, Levels]
 
@@ -78,7 +78,7 @@ class WideFit:
         levels = Levels(np.asarray(levels.noise), np.asarray(levels.scale), levels.pools).reordered(data.order)
         return weight_update(data, self._features, moments, levels, levels.pools and _LEVELS_SETTLED * data.num_cells)
 
-    def _shard_sums(self, device: int, moments: Moments, levels: ChunkLevels, rounds: int) -> Iterator[tuple]:
+    def _shard_sums(self, device: int, moments: Moments, levels: ChunkLevels) -> Iterator[tuple]:
         """The sites and the bound, in parts. The chunks' entries of `levels` are replaced."""
         shards, numbers = self._shards, self._shards.numbers[device]
         yield tf.zeros_like(moments.mean), tf.zeros_like(moments.covariance), tensor(0.0)
@@ -88,7 +88,7 @@ class WideFit:
                 levels[complete[0]].pools,
             )
             sites, value, updated = self._weight_half(
-                self._fixed[device], moments, list(chunks) if shards.kept else chunks, pools, shards.dtype, rounds
+                self._fixed[device], moments, list(chunks) if shards.kept else chunks, pools, shards.dtype, _ROUNDS
             )
             levels |= {k: Levels(*own, pools) for k, own in zip(complete, updated, strict=True)}
             yield *sites, value
@@ -102,14 +102,14 @@ class WideFit:
         snapshot, levels = self._snapshot, self._first_levels(point)
         moments = Moments(tensor(point["means"]), tensor(point["covariances"])) if point else snapshot.moments
         nodes = snapshot.nodes and Features(snapshot.nodes, self._table.X)
-        node_noise, rounds = tensor(np.exp(snapshot.log_node_noise)), _LATER_ROUNDS if point else _FIRST_ROUNDS
+        node_noise = tensor(np.exp(snapshot.log_node_noise))
         while True:
             levels, sums = dict(levels), []
             for number, device in enumerate(self._cluster.devices):
                 with tf.device(device):
-                    sums.append(reduction.added(self._shard_sums(number, moments, levels, rounds)))
+                    sums.append(reduction.added(self._shard_sums(number, moments, levels)))
             linear, precision, value = self._cluster.sum(sums)
-            sites, rounds = Sites(linear, precision), _LATER_ROUNDS
+            sites = Sites(linear, precision)
             if nodes:
                 fixed = FixedFeatures(nodes.blocks, nodes.residual)
                 moments, gain = self._node_half(fixed, node_noise, sites, moments, snapshot.joint)
@@ -167,5 +167,5 @@ class WideFit:
         if correction.nested is None:
             return posterior
         nested = WideFit(self._shards, correction.nested)
-        means = nested._factors(correction.nested.moments, nested._first_levels({}), _FIRST_ROUNDS, True).means
+        means = nested._factors(correction.nested.moments, nested._first_levels({}), 2 * _ROUNDS, True).means
         return replace(posterior, nested=(correction.share, correction.nested.weights, means))

@@ -1,0 +1,50 @@
+"""The model of `mogp.datasets.simulate`, on random Fourier features so that any block of it can be drawn alone."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mogp.datasets import NODE_LENGTHSCALE
+
+_NODES, _NODE_FEATURES, _WEIGHT_FEATURES = 4, 200, 40
+_BLOCK_CELLS = 2_000_000
+
+
+class Network:
+    def __init__(self, num_outputs: int, seed: int = 0) -> None:
+        self.rng = rng = np.random.default_rng(seed)
+        self._waves = [
+            (rng.normal(size=(2, count)) / lengthscale, rng.uniform(0, 2 * np.pi, count))
+            for count, lengthscale in ((_NODE_FEATURES, NODE_LENGTHSCALE), (_WEIGHT_FEATURES, 1.2))
+        ]
+        self._nodes = rng.normal(size=(_NODE_FEATURES, _NODES))
+        self._weights = rng.standard_normal((num_outputs, _NODES * (1 + _WEIGHT_FEATURES)), np.float32)
+        self._noise = 0.3 * rng.uniform(0.5, 1.5, num_outputs)
+
+    def inputs(self, count: int) -> np.ndarray:
+        return self.rng.uniform(-1.7, 1.7, (count, 2))
+
+    def _design(self, X: np.ndarray) -> np.ndarray:
+        for_nodes, for_weights = (np.sqrt(2 / len(phase)) * np.cos(X @ rate + phase) for rate, phase in self._waves)
+        nodes = for_nodes @ self._nodes + 0.15 * self.rng.normal(size=(len(X), _NODES))
+        weights = np.column_stack([np.full(len(X), 0.8), 0.6 * for_weights])
+        return (nodes[:, :, None] * weights[:, None] / np.sqrt(_NODES)).reshape(len(X), -1).astype(np.float32)
+
+    def table(self, X: np.ndarray, path: Path | None = None) -> np.ndarray:
+        """In memory, or in a .npy file."""
+        shape, num_rows = (len(X), len(self._noise)), min(len(X), 10_000)
+        Y = np.empty(shape) if path is None else np.lib.format.open_memmap(path, "w+", float, shape)
+        for first_row in range(0, len(X), num_rows):
+            rows = slice(first_row, first_row + num_rows)
+            design, num_columns = self._design(X[rows]), _BLOCK_CELLS // num_rows
+            for own in (slice(first, first + num_columns) for first in range(0, shape[1], num_columns)):
+                signal = design @ self._weights[own].T
+                Y[rows, own] = signal + self._noise[own] * self.rng.standard_normal(signal.shape, np.float32)
+        return Y
+
+    def cells(self, X: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        parts = np.array_split(np.arange(len(X)), 1 + len(X) // 10_000)
+        signal = np.concatenate(
+            [np.einsum("nr,nr->n", self._design(X[own]), self._weights[tasks[own]]) for own in parts]
+        )
+        return signal + self._noise[tasks] * self.rng.normal(size=len(X))
