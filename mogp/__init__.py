@@ -4,12 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mogp import datasets, kernels, metrics, plot, selection
+    from mogp import datasets, kernels, metrics, plot, selection, volatility
     from mogp.archive import ModelFileError
     from mogp.comparison import compare
     from mogp.loading import load
     from mogp.models import CMOGP, GP, GPRN, LMC, SLFM, GPClassifier, IndependentGP, ModelAverage
     from mogp.prediction import Prediction
+    from mogp.sources import on_disk
 
 __all__ = [
     "CMOGP",
@@ -27,12 +28,19 @@ __all__ = [
     "kernels",
     "load",
     "metrics",
+    "on_disk",
     "plot",
     "selection",
     "volatility",
 ]
 _SUBMODULES = ("datasets", "kernels", "metrics", "plot", "selection", "volatility")
-_HOMES = {"ModelFileError": "archive", "Prediction": "prediction", "compare": "comparison", "load": "loading"}
+_HOMES = {
+    "ModelFileError": "archive",
+    "Prediction": "prediction",
+    "compare": "comparison",
+    "load": "loading",
+    "on_disk": "sources",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,12 +11,12 @@ Blocks = Sequence[tf.Tensor]
 
 
 def split_like(A: tf.Tensor, blocks: Blocks, axis: int = -1) -> list[tf.Tensor]:
-    return tf.split(A, [block.shape[1] for block in blocks], axis)
+    return tf.split(A, [block.shape[-1] for block in blocks], axis)
 
 
 def _membership(blocks: Blocks) -> tf.Tensor:
     """[J, R], one where a feature is in a block. Products with it spread and sum faster than gathers do."""
-    return tensor(np.repeat(np.eye(len(blocks)), [block.shape[1] for block in blocks], 1))
+    return tensor(np.repeat(np.eye(len(blocks)), [block.shape[-1] for block in blocks], 1))
 
 
 def scale(blocks: Blocks, a: tf.Tensor) -> list[tf.Tensor]:
@@ -41,10 +41,10 @@ def gather_back(blocks: Blocks, a: tf.Tensor) -> tf.Tensor:
 
 
 def gram(blocks: Blocks, S: tf.Tensor) -> tf.Tensor:
-    """Σ_n Φ_nᵀ S_n Φ_n [R, R], for symmetric S [N, J, J]. Costs N R²."""
-    flat, membership = tf.concat(blocks, 1), _membership(blocks)
-    rows = zip(blocks, tf.unstack(S, axis=1), strict=True)
-    return tf.concat([tf.matmul(block, flat * tf.matmul(row, membership), transpose_a=True) for block, row in rows], 0)
+    """Σ_n Φ_nᵀ S_n Φ_n [R, R], for symmetric S [N, J, J]. Costs N R². It and `project` take leading batch axes too."""
+    flat, membership = tf.concat(blocks, -1), _membership(blocks)
+    rows = zip(blocks, tf.unstack(S, axis=-2), strict=True)
+    return tf.concat([tf.matmul(block, flat * tf.matmul(row, membership), transpose_a=True) for block, row in rows], -2)
 
 
 def project(blocks: Blocks, G: tf.Tensor, S: tf.Tensor | None = None) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -52,12 +52,12 @@ def project(blocks: Blocks, G: tf.Tensor, S: tf.Tensor | None = None) -> tuple[t
 
     Given S [N, J, J], also the gradient of ½ Σ_n tr(S_n Φ_n G Φ_nᵀ) by each block, which shares its products.
     """
-    flat, membership = tf.concat(blocks, 1), _membership(blocks)
-    weights = [] if S is None else tf.unstack(S, axis=1)
+    flat, membership = tf.concat(blocks, -1), _membership(blocks)
+    weights = [] if S is None else tf.unstack(S, axis=-2)
     rows, gradient = [], 0.0
-    for j, part in enumerate(split_like(G, blocks, 0)):
+    for j, part in enumerate(split_like(G, blocks, -2)):
         product = tf.matmul(blocks[j], part)
         rows.append(tf.matmul(product * flat, membership, transpose_b=True))
         if weights:
             gradient += product * tf.matmul(weights[j], membership)
-    return tf.stack(rows, 1), split_like(gradient, blocks) if weights else []
+    return tf.stack(rows, -2), split_like(gradient, blocks) if weights else []

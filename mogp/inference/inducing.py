@@ -8,7 +8,7 @@ from mogp.algebra.basis import Basis
 from mogp.algebra.prior import Features, Prior
 
 # The variance that the features leave out, as a share of the noise it is measured against.
-_LEFT_OUT = 0.01
+LEFT_OUT = 0.01
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,11 @@ class InducingRule:
     candidates: np.ndarray  # the training inputs, shuffled
     limits: tuple[int, ...]  # per basis
     exact_count: bool  # the user chose the number, so use all of it
+    left_out: float = LEFT_OUT
 
     def _tolerances(self, prior: Prior, precision: np.ndarray) -> np.ndarray:
         cost = (prior.loadings()[:-1] * precision).sum(1)
-        return np.zeros_like(cost) if self.exact_count else _LEFT_OUT / np.maximum(cost, 1e-300)
+        return np.zeros_like(cost) if self.exact_count else self.left_out / np.maximum(cost, 1e-300)
 
     def place(self, prior: Prior, precision: np.ndarray) -> Prior:
         """`precision` [J] is that of one observation of each function."""

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.algebra.linalg import tensor
-from mogp.inference.reduction import seen_rows
+from mogp.inference.reduction import Stack, stacks
 
 MOST_ROWS = 2_000_000
 MOST_PATTERNS = 20_000
@@ -56,18 +56,13 @@ class Observations:
         return tf.gather(tf.transpose(self.Y), back), self.patterns[self.groups[back]]
 
     @cached_property
-    def rows(self) -> list[np.ndarray | None]:
-        """Those that each group has seen; None for all."""
-        return [seen_rows(pattern) for pattern in self.patterns]
+    def stacks(self) -> list[Stack] | None:
+        return stacks(self.patterns)
 
     @cached_property
     def mask(self) -> tf.Tensor:
         """[N, P], one in the observed cells."""
         return tf.constant(self.patterns[self.groups].T.astype(np.float32, order="C"))
-
-    @property
-    def is_complete(self) -> bool:
-        return self.num_cells == len(self.X) * len(self.order)
 
     @property
     def is_sparse(self) -> bool:

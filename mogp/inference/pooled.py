@@ -58,8 +58,8 @@ class PooledWeightUpdate(WeightUpdate):
         coverage, density = data.counts.numpy() / len(data.X), np.einsum("gn,g->n", data.patterns, data.sizes)
         self._density = tensor(density / density.mean())[:, None]
         self._weighted_second = self._second * self._density[:, None]
-        gram = reduction.gram(self.features, self._weighted_second)
-        bases = Bases(*reduction.eigenbases([gram]), [len(coverage)], coverage)
+        gram = reduction.grams(self.features, self._weighted_second)
+        bases = Bases(*reduction.eigenbases(gram), [len(coverage)], coverage)
         design = self._design @ bases.eigenvectors[0]
 
         # The steps only correct for the difference from the pooled pattern, so single precision is ample.

@@ -1,11 +1,11 @@
 """The weights' sums, as pure functions of tensors.
 
 A and b add over rows, and G and H over outputs. So one table, chunks of it, a stream of rows and the shards of several
-workers are all fitted by these same functions. `rows` lists the rows that a pattern of gaps has seen; None means all.
+workers are all fitted by these same functions.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -16,16 +16,32 @@ from mogp.algebra.prior import FeatureValues
 from mogp.inference.levels import LevelFit, Levels
 from mogp.inference.messages import Moments, Sites
 
-Rows = np.ndarray | None
+_STACKED_ROWS = 4096
 T = TypeVar("T")
 
 
-def seen_rows(pattern: np.ndarray) -> Rows:
-    return None if pattern.all() else np.flatnonzero(pattern)
+class Stack(NamedTuple):
+    """The rows that some patterns of gaps have seen, padded to one length so that one operation serves them all."""
+
+    rows: np.ndarray  # [G, n]
+    counts: np.ndarray  # [G]
+
+    def at(self, features: FeatureValues, second: tf.Tensor | None) -> tuple[list[tf.Tensor], tf.Tensor | None]:
+        """The blocks, and the nodes' second moments with zeros in the padding."""
+        own, seen = [tf.gather(block, self.rows) for block in features.blocks], np.arange(self.rows.shape[1])
+        if second is None:
+            return own, None
+        return own, tf.gather(second, self.rows) * (seen < self.counts[:, None])[..., None, None].astype(float)
 
 
-def _at(rows: Rows, values: tf.Tensor) -> tf.Tensor:
-    return values if rows is None else tf.gather(values, rows)
+def stacks(patterns: np.ndarray) -> list[Stack] | None:
+    """For patterns [G, N], in their order. None for the one pattern of a complete table."""
+    if len(patterns) == 1 and patterns.all():
+        return None
+    counts = patterns.sum(1)
+    size = max(_STACKED_ROWS // max(counts.max(), 1), 1)
+    parts = ((patterns[first : first + size], counts[first : first + size]) for first in range(0, len(counts), size))
+    return [Stack(np.argsort(~own, 1, kind="stable")[:, : max(seen.max(), 1)].copy(), seen) for own, seen in parts]
 
 
 def design(features: FeatureValues, nodes: Moments) -> tf.Tensor:
@@ -38,15 +54,17 @@ def left_out(features: FeatureValues, second: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(features.residual * tf.linalg.diag_part(second), 1)
 
 
-def gram(features: FeatureValues, second: tf.Tensor, rows: Rows = None) -> tf.Tensor:
-    """A = Σ_n Φ_nᵀ E_n Φ_n [R, R]."""
-    return blocks.gram([_at(rows, block) for block in features.blocks], _at(rows, second))
+def grams(features: FeatureValues, second: tf.Tensor, patterns: list[Stack] | None = None) -> tf.Tensor:
+    """A = Σ_n Φ_nᵀ E_n Φ_n [G, R, R] over the rows of each pattern; by default one that has them all."""
+    if patterns is None:
+        return blocks.gram(features.blocks, second)[None]
+    return tf.concat([blocks.gram(*stack.at(features, second)) for stack in patterns], 0)
 
 
-def eigenbases(grams: Iterable[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+def eigenbases(A: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
     """λ [G, R] and U of each A."""
-    values, vectors = zip(*map(eigh, grams), strict=True)
-    return tf.nn.relu(tf.stack(values)), list(vectors)
+    values, vectors = eigh(A)
+    return tf.nn.relu(values), tf.unstack(vectors)
 
 
 def by_group(values: tf.Tensor, sizes: list[int], bases: Sequence[tf.Tensor], back: bool = False) -> tf.Tensor:
@@ -76,16 +94,19 @@ def turned_back(G: tf.Tensor, U: tf.Tensor) -> tf.Tensor:
 
 
 def projected(
-    features: FeatureValues, groups: Iterable[tuple[Rows, tf.Tensor]], second: tf.Tensor | None = None
+    features: FeatureValues, G: Iterator[tf.Tensor], patterns: list[Stack] | None, second: tf.Tensor | None = None
 ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-    """Σ_g Φ_n G_g Φ_nᵀ [N, J, J] over the groups that see each row; and, given E_n, `blocks.project`'s gradient."""
-    own, J = features.blocks, len(features.blocks)
-    totals = [np.zeros((own[0].shape[0], J, J)), *(np.zeros(block.shape) for block in own if second is not None)]
-    for rows, G in groups:
-        weights = None if second is None else _at(rows, second)
-        projection, gradient = blocks.project([_at(rows, block) for block in own], G, weights)
-        for total, part in zip(totals, [projection, *gradient], strict=True):
-            total[slice(None) if rows is None else rows] += part.numpy()
+    """Σ_g Φ_n G_g Φ_nᵀ [N, J, J] over the patterns that see each row; and, given E_n, `blocks.project`'s gradient."""
+    if patterns is None:
+        return blocks.project(features.blocks, next(G), second)
+    N, J = features.residual.shape
+    totals = [np.zeros((N, J, J)), *(np.zeros(block.shape) for block in features.blocks if second is not None)]
+    for stack in patterns:
+        own, weights = stack.at(features, second)
+        projection, gradient = blocks.project(own, tf.stack([next(G) for _ in stack.counts]), weights)
+        for total, parts in zip(totals, [projection, *gradient], strict=True):
+            for rows, count, part in zip(*stack, parts.numpy(), strict=True):
+                total[rows[:count]] += part[:count]
     return tensor(totals[0]), [tensor(total) for total in totals[1:]]
 
 

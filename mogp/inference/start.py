@@ -1,6 +1,6 @@
 """The model's structure, and a start for it from the pilot fit and the table's principal components."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from mogp.algebra.kernel import Kernel
 from mogp.algebra.linalg import tensor
 from mogp.algebra.prior import Features, Prior, Term
 from mogp.algebra.stationary import Stationary
-from mogp.inference.inducing import InducingRule
+from mogp.inference.inducing import LEFT_OUT, InducingRule
 from mogp.inference.levels import Levels
 from mogp.inference.messages import Moments
 from mogp.inference.observations import Observations
@@ -42,6 +42,7 @@ class Structure:
     most_points: int = _MOST_POINTS  # for one kernel, unless their number is given
     most_features: float = np.inf  # of one output's weights, likewise
     most_node_points: int = _NODE_POINTS_IN_ALL  # of all the nodes, likewise
+    left_out: float = LEFT_OUT
     inducing_only: bool = False  # as a sample must be fitted, for a larger table to go on from
     mean_kernel: Kernel | None = None
     weight_kernel: Kernel | None = None
@@ -110,7 +111,9 @@ def _within(limits: list[int], prior: Prior, room: float) -> list[int]:
 
 def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: np.random.Generator) -> InducingRule:
     chosen = structure.num_inducing
-    return InducingRule(rng.permutation(X), tuple(chosen or limit for limit in limits), chosen is not None)
+    return InducingRule(
+        rng.permutation(X), tuple(chosen or limit for limit in limits), chosen is not None, structure.left_out
+    )
 
 
 def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) -> Pilot:
@@ -128,6 +131,8 @@ def _smoothed(data: Observations, pilot: Pilot, rng: np.random.Generator) -> Obs
 
 def start(data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None) -> Start:
     X, Q = data.X, len(structure.varying)
+    if data.is_sparse:  # what the nodes' points miss is paid for in every cell, not once in a row of many
+        structure = replace(structure, left_out=0.1 * LEFT_OUT)
     pilot = pilot or survey(data, structure.mean_kernel, rng)
     scores, shares = np.zeros((len(X), 0)), np.zeros(0)
     if Q:

@@ -134,7 +134,8 @@ class VariationalFit:
             if push and state.nodes and not following.bound >= state.bound:
                 following, streak = self._sweep(self._onward(state, moments, restructure)), 0
             gain = following.bound - state.bound
-            quiet = quiet + 1 if gain < self._enough else 0
+            # New pools and points can lower the bound, which hides what the sweep gained.
+            quiet = 0 if gain >= self._enough else quiet + (gain > -self._enough or not restructure)
             # One quiet sweep will do if the hyperparameters are at rest too.
             if abs(gain) < self._enough and self._weight_ascent.settled and (self._node_ascent.settled or not nodes):
                 quiet = 2

@@ -153,7 +153,7 @@ class Estimator(RegressorMixin, BaseEstimator):
         return summarise(type(self).__name__, self._fitted, self.history_, self.converged_, self._notes)
 
     def save(self, path: FilePath) -> None:
-        """Write the model to one file, atomically. The file holds no pickle, and not the training outputs."""
+        """Write the model to one file, atomically. The file holds no pickle."""
         write_model(path, self, self._fitted, self.history_, self.converged_, self._notes)
 
     def __sklearn_tags__(self) -> Any:

@@ -23,6 +23,7 @@ from mogp.inference.calibration import Calibrated
 from mogp.inference.exact.average import Average
 from mogp.inference.exact.posterior import ExactPosterior, SparsePosterior
 from mogp.inference.independent_posterior import IndependentPosterior
+from mogp.inference.large.posterior import WidePosterior
 from mogp.inference.mixing.posterior import ConvolvedPosterior, MixingPosterior
 from mogp.inference.posterior import NetworkPosterior, NodePosterior, WeightPosterior
 from mogp.inference.sampling.diagnostics import Diagnostics
@@ -54,6 +55,7 @@ RECORDS: dict[str, type] = {
     "mixing": MixingPosterior,
     "convolved mixing": ConvolvedPosterior,
     "convolved": Convolved,
+    "wide": WidePosterior,
     "structured": StructuredPosterior,
     "processes": Processes,
     "mixture": Mixture,

@@ -42,7 +42,7 @@ class Frame(NamedTuple):
     def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType) -> Self:
         padded = nodes.padded(len(features.blocks))
         second = padded.second()
-        eigenvalues, (U,) = reduction.eigenbases([reduction.gram(features, second)])
+        eigenvalues, (U,) = reduction.eigenbases(reduction.grams(features, second))
         design = tf.cast(tf.matmul(reduction.design(features, padded), U), dtype)
         return cls(eigenvalues, U, design, tf.reduce_sum(reduction.left_out(features, second)))
 

@@ -51,12 +51,12 @@ class _Batch:
         seen = ~np.isnan(Y)
         self._Y, self._groups = tensor(np.where(seen, Y, 0.0)), groups
         self._patterns = seen[:, np.unique(groups, return_index=True)[1]].T
-        self._rows = [reduction.seen_rows(pattern) for pattern in self._patterns]
+        self._stacks = reduction.stacks(self._patterns)
         self._features = Features(snapshot.weights, X)
         self.node_features = snapshot.nodes and Features(snapshot.nodes, X)
 
     def sites(self, weights: Regressions, num_nodes: int) -> Sites:
-        projection = reduction.projected(self._features, zip(self._rows, weights.second_moments(), strict=True))[0]
+        projection = reduction.projected(self._features, weights.second_moments(), self._stacks)[0]
         H, precision = (
             tf.matmul(self._Y, weights.weighted_means()),
             reduction.residual_precision(weights.levels, self._patterns, self._groups),
@@ -72,7 +72,7 @@ class _Batch:
             tf.reduce_sum(tf.square(self._Y), 0),
             *(tensor(values[self._groups]) for values in per_group),
         )
-        return RowSums(tf.stack([reduction.gram(features, second, rows) for rows in self._rows]), outputs)
+        return RowSums(reduction.grams(features, second, self._stacks), outputs)
 
 
 class LongFit:
@@ -84,7 +84,7 @@ class LongFit:
         return _Batch(self._snapshot, X, Y[:, self._order], self._table.groups[self._order])
 
     def _solve(self, sums: RowSums, levels: Levels, refines: bool = True) -> Regressions:
-        bases = Bases(*reduction.eigenbases(tf.unstack(sums.grams)), np.bincount(self._table.groups).tolist())
+        bases = Bases(*reduction.eigenbases(sums.grams), np.bincount(self._table.groups).tolist())
         tolerance = _LEVELS_SETTLED * float(tf.reduce_sum(sums.outputs.counts))
         return Regressions(bases, sums.outputs, levels, tolerance if refines else None)
 
