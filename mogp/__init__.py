@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mogp import datasets, kernels, metrics, plot, selection, volatility
+    from mogp import datasets, kernels, metrics, plot, selection
     from mogp.archive import ModelFileError
     from mogp.comparison import compare
     from mogp.loading import load

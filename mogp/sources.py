@@ -89,7 +89,7 @@ class ParquetSource(Source):
             return file.read(self.names).to_pandas(ignore_metadata=True)
 
 
-def _array_source(path: Path, columns: Sequence[int] | None) -> ArraySource:
+def _array_source(path: Path, columns: Sequence[Any] | None) -> ArraySource:
     values = np.load(path, mmap_mode="r", allow_pickle=False)
     if not isinstance(values, np.ndarray) or values.ndim not in (1, 2) or values.dtype.kind not in "fiub":
         raise ValueError("it does not hold one table of real numbers")

@@ -60,7 +60,7 @@ Report = Callable[[Sweep], None]
 S = TypeVar("S", bound=Sweep)
 
 
-def run(sweeps: Iterable[S], max_sweeps: int, report: Report) -> tuple[S, bool]:
+def run(sweeps: Iterable[S], max_sweeps: int, report: Callable[[S], None]) -> tuple[S, bool]:
     """The last of at most `max_sweeps` sweeps, and whether they ended by themselves."""
     remaining = iter(sweeps)
     for sweep in islice(remaining, max_sweeps):

@@ -31,7 +31,8 @@ class Snapshot:
         weights, nodes = state.weights, state.nodes
         levels = weights.levels.reordered(np.argsort(weights.data.order))
         own = (nodes.features.prior, nodes.log_noise, nodes.joint) if nodes else (None, np.zeros(0), True)
-        return cls(weights.features.prior, levels, *own, state.moments.mean.numpy(), state.moments.covariance.numpy())
+        mean, covariance = (part.numpy() for part in state.moments)
+        return cls(weights.features.prior, levels, own[0], own[1], own[2], mean, covariance)
 
     @property
     def moments(self) -> Moments:
@@ -44,7 +45,8 @@ class Snapshot:
     @property
     def varying(self) -> tuple[bool, ...]:
         with_kernel = {term.function for term in self.weights.terms if term.basis is not None}
-        return tuple(j in with_kernel for j in range(self.weights.num_functions)[::-1][: self.num_latents][::-1])
+        count = self.weights.num_functions
+        return tuple(j in with_kernel for j in range(count - self.num_latents, count))
 
     @property
     def log_prior(self) -> float:

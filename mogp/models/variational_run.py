@@ -32,7 +32,7 @@ class VariationalRun:
     checkpoints: Checkpoints | None  # the first worker alone has them
 
     def fit(self, training: TrainingSet) -> Outcome:
-        earlier = self.checkpoints and self.checkpoints.read()
+        earlier = self.checkpoints.read() if self.checkpoints else None
         if earlier:
             self.monitor.after(pd.DataFrame(earlier.history))
         if isinstance(training, LargeSet):

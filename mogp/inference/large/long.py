@@ -45,6 +45,11 @@ def _scaled(sums: Any, factor: float) -> Any:
     return tf.nest.map_structure(lambda part: part * factor, sums)
 
 
+def _blended(sums: Any, last: Any, left: float) -> Any:
+    """This pass's sums, with the last one's standing in for the share of the rows that is `left`."""
+    return reduction.added([sums, _scaled(last, left)])
+
+
 class _Batch:
     def __init__(self, snapshot: Snapshot, X: np.ndarray, Y: np.ndarray, groups: np.ndarray) -> None:
         """Y has its outputs in the order of `groups`."""
@@ -123,12 +128,12 @@ class LongFit:
                     sites = batch.sites(weights, snapshot.num_latents)
                     noisy, clean, constant = integrate_noise(sites, self._noise)
                     node_sums = reduction.added([node_sums, NodeSums.of(batch.node_features, clean, constant)])
-                    values = reduction.added([node_sums, _scaled(last[1], left)]).solved()
+                    values = NodeSums.solved(_blended(node_sums, last[1], left))
                     without_noise = node_moments(batch.node_features, values.mean, values.covariances)[0]
                     moments = noisy.moments(without_noise)
                     divergence += float(sites.total(moments) - clean.total(without_noise) - constant)
                 sums = reduction.added([sums, batch.sums(moments)])
-                weights = self._solve(reduction.added([sums, _scaled(last[0], left)]), weights.levels)
+                weights = self._solve(_blended(sums, last[0], left), weights.levels)
             last = sums, node_sums
             bound = (
                 weights.fit.objective.sum() - divergence - (values.divergence if values else 0.0) + snapshot.log_prior

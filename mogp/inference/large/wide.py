@@ -64,8 +64,9 @@ class WideFit:
             with tf.device(device):
                 self._fixed.append(FixedFeatures.of(self._features))
         # On a CPU, XLA's factorisations are many times slower than the eager ones.
-        compiled = partial(tf.function, jit_compile=True) if self._cluster.is_on_gpus and shards.kept else None
-        self._weight_half, self._node_half = (compiled(own) if compiled else own for own in (weight_half, node_half))
+        compiles = self._cluster.is_on_gpus and shards.kept
+        self._weight_half = tf.function(weight_half, jit_compile=True) if compiles else weight_half
+        self._node_half = tf.function(node_half, jit_compile=True) if compiles else node_half
 
     def _first_levels(self, point: Point) -> ChunkLevels:
         levels, edges = self._snapshot.fresh_levels(sum(self._table.sizes)), np.cumsum([0, *self._table.sizes])
@@ -101,7 +102,7 @@ class WideFit:
     def sweeps(self, point: Point) -> Iterator[LargeSweep]:
         snapshot, levels = self._snapshot, self._first_levels(point)
         moments = Moments(tensor(point["means"]), tensor(point["covariances"])) if point else snapshot.moments
-        nodes = snapshot.nodes and Features(snapshot.nodes, self._table.X)
+        nodes = Features(snapshot.nodes, self._table.X) if snapshot.nodes else None
         node_noise = tensor(np.exp(snapshot.log_node_noise))
         while True:
             levels, sums = dict(levels), []
