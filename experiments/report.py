@@ -11,6 +11,7 @@ _COLUMNS = {
     "outputs": ("Outputs", ","),
     "smse": ("SMSE", "#.4g"),
     "msll": ("MSLL", ".3f"),
+    "log_loss": ("Log loss", ".4f"),
     "joint_log_score": ("Joint log score", ".3f"),
     "coverage": ("95% coverage", ".3f"),
     "cadmium_mae": ("Cd MAE", ".4f"),
@@ -18,9 +19,12 @@ _COLUMNS = {
     "smse_over_test_variance": ("SMSE over test variance", ".3f"),
     "best_error": ("Best error of any iteration", "#.4g"),
     "near_best_seconds": ("Within 3% of it (s)", ".2f"),
+    "sweeps": ("Sweeps", ""),
+    "product_seconds": ("Two products (s)", ".3f"),
     "sweep_seconds": ("Sweep (s)", ".4f"),
     "fit_seconds": ("Fit (s)", ".2f"),
     "predict_seconds": ("Predict (s)", ".2f"),
+    "table_megabytes": ("Y (MB)", ",.0f"),
     "peak_megabytes": ("Peak memory (MB)", ",.0f"),
 }
 

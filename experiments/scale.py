@@ -96,13 +96,17 @@ def _measure(case: Case, folder: Path, latents: int | str) -> dict[str, Any]:
     prediction = model.predict_distribution(rest["X_test"], tasks=rest.get("test_tasks"))
     mean, variance, seconds = prediction.mean, prediction.variance, time.perf_counter() - fitted
     sweeps = model.history_.query("not is_trial")["seconds"]
-    row = {"Y (MB)": (folder / "Y.npy").stat().st_size / 1e6, "Peak (MB)": peak[0] / 1e6, "Fit (s)": fitted - start}
-    row |= {"Sweeps": len(sweeps), "Last sweep (s)": sweeps.iloc[-1], "Predict (s)": seconds}
+    row = {
+        "table_megabytes": (folder / "Y.npy").stat().st_size / 1e6,
+        "peak_megabytes": peak[0] / 1e6,
+        "fit_seconds": fitted - start,
+    }
+    row |= {"sweeps": len(sweeps), "sweep_seconds": sweeps.iloc[-1], "predict_seconds": seconds}
     squares = np.square(mean - rest["Y_test"]) / variance
-    row |= {"Log loss": 0.5 * np.mean(np.log(2 * np.pi * variance) + squares), "Coverage": np.mean(squares < 1.96**2)}
+    row |= {"log_loss": 0.5 * np.mean(np.log(2 * np.pi * variance) + squares), "coverage": np.mean(squares < 1.96**2)}
     if case.precision != "auto":
         features = sum(model._fitted.posterior.prior.sizes)
-        row["Two products (s)"] = _product_seconds(case.rows, case.outputs, features, case.precision)
+        row["product_seconds"] = _product_seconds(case.rows, case.outputs, features, case.precision)
     return row
 
 
@@ -114,7 +118,7 @@ def main() -> None:
     for name in options.cases:
         with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as pool:
             _write(CASES[name], Path(folder))
-            rows.append({"Case": name} | pool.submit(_measure, CASES[name], Path(folder), options.latents).result())
+            rows.append({"task": name} | pool.submit(_measure, CASES[name], Path(folder), options.latents).result())
         print(rows[-1], file=sys.stderr)
     print(markdown_table(rows))
 
