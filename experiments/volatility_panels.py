@@ -1,0 +1,37 @@
+"""The volatility benchmarks' panels, as percent log returns with the number of rows to fit on.
+
+They are read from the folder named by MOGP_DATA_DIR.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+PANELS = ("sp20", "sp100", "sp471", "exchange", "exchange_rate8", "equity")
+_CURRENCIES = ["CAD", "EUR", "JPY", "GBP", "CHF", "AUD", "NZD", "KRW", "MXN"]
+
+
+def _read(name: str) -> pd.DataFrame:
+    if not os.environ.get("MOGP_DATA_DIR"):
+        raise FileNotFoundError(f"Set MOGP_DATA_DIR to the folder that holds {name}.")
+    return pd.read_csv(Path(os.environ["MOGP_DATA_DIR"], name), index_col=0)
+
+
+def load(name: str) -> tuple[pd.DataFrame, int]:
+    if name == "equity":
+        return 100 * _read("equity/returns.csv").iloc[:400], 200
+    if name == "exchange":
+        prices, fitting = _read("exchange/rates_2003_2013.csv")[_CURRENCIES], 1000
+    elif name == "exchange_rate8":
+        prices, fitting = _read("exchange_rate8/exchange_rate.csv"), 2000
+    else:
+        columns = np.linspace(0, 470, int(name.removeprefix("sp"))).round(6).astype(int)
+        prices, fitting = _read("sp500/prices.csv.gz").iloc[:, columns], 750
+    return 100 * np.log(prices).diff().iloc[1:], fitting
+
+
+def equity_truth() -> np.ndarray:
+    """[400, 5, 5], in squared percent."""
+    return 1e4 * _read("equity/true_covariance.csv").to_numpy()[:400].reshape(-1, 5, 5)

@@ -1,0 +1,59 @@
+"""Forecasts of many assets' covariance, value at risk, and backtests against the usual rivals."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mogp.volatility.backtesting import backtest
+    from mogp.volatility.forecast import Forecast
+    from mogp.volatility.forecaster import Forecaster
+    from mogp.volatility.garch import BEKK, DCC
+    from mogp.volatility.gprn import GPRNVolatility
+    from mogp.volatility.panel import PanelWarning, returns_from_prices
+    from mogp.volatility.results import Backtest
+    from mogp.volatility.rivals import EWMA, IteratedEWMA, RollingWindow
+    from mogp.volatility.statistics import christoffersen, diebold_mariano, kupiec
+    from mogp.volatility.wishart import WishartProcess
+
+__all__ = [
+    "BEKK",
+    "DCC",
+    "EWMA",
+    "Backtest",
+    "Forecast",
+    "Forecaster",
+    "GPRNVolatility",
+    "IteratedEWMA",
+    "PanelWarning",
+    "RollingWindow",
+    "WishartProcess",
+    "backtest",
+    "christoffersen",
+    "diebold_mariano",
+    "kupiec",
+    "returns_from_prices",
+]
+_CONTENTS = {
+    "backtesting": "backtest",
+    "forecast": "Forecast",
+    "forecaster": "Forecaster",
+    "garch": "BEKK DCC",
+    "gprn": "GPRNVolatility",
+    "panel": "PanelWarning returns_from_prices",
+    "results": "Backtest",
+    "rivals": "EWMA IteratedEWMA RollingWindow",
+    "statistics": "christoffersen diebold_mariano kupiec",
+    "wishart": "WishartProcess",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Names load on first use: only `WishartProcess` needs TensorFlow."""
+    for module, names in _CONTENTS.items():
+        if name in names.split():
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

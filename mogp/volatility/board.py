@@ -1,0 +1,53 @@
+"""Writes a forecaster's fit for TensorBoard. Its own writer needs no TensorFlow."""
+
+import io
+import time
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from mogp.files import FilePath
+from mogp.volatility import figures
+from mogp.volatility.forecast import Forecast
+
+_TAGS = {"log_score": "score/log_score", "seconds": "time/seconds_per_pass"}
+
+
+class Board:
+    """One run. A folder that holds a run already gets a numbered subfolder, so that curves never overlap."""
+
+    def __init__(self, log_dir: FilePath) -> None:
+        run = folder = Path(log_dir).expanduser()
+        number = 1
+        while any(run.glob("events.out.tfevents.*")):
+            run = folder / f"run-{(number := number + 1)}"
+        run.mkdir(parents=True, exist_ok=True)
+        self._writer = RecordWriter((run / f"events.out.tfevents.{int(time.time())}.mogp").open("xb"))
+        self._writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._writer.close()
+
+    def _add(self, step: int, scalars: dict[str, float], *others: Summary.Value) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items() if np.isfinite(value)]
+        event = Event(wall_time=time.time(), step=step, summary=Summary(value=[*values, *others]))
+        self._writer.write(event.SerializeToString())
+        self._writer.flush()
+
+    def write(self, step: int, row: dict[str, float]) -> None:
+        self._add(step, {_TAGS.get(name, f"model/{name}"): float(value) for name, value in row.items()})
+
+    def finish(self, step: int, parameters: dict[str, float], forecast: Forecast) -> None:
+        figure, picture = figures.forecast(forecast, "After the fit"), io.BytesIO()
+        figure.savefig(picture, format="png")
+        width, height = map(int, figure.bbox.size)
+        image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=picture.getvalue())
+        scalars = {f"hyperparameters/{name}": float(value) for name, value in parameters.items()}
+        self._add(step, scalars, Summary.Value(tag="images/forecast", image=image))

@@ -1,0 +1,98 @@
+"""Rows in time order, and the dates that follow them."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+_LOOKS_LIKE_A_DATE = (
+    r"\s*(\d{1,4}[-/.]\d{1,2}([-/.]\d{1,4}|$)|.*(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d)"
+)
+_RECENT = 60
+
+
+def _as_dates(labels: pd.Index, role: str) -> pd.DatetimeIndex | None:
+    if isinstance(labels, pd.PeriodIndex):
+        return labels.to_timestamp(how="end").normalize()
+    kind = types.infer_dtype(labels)
+    if kind in ("datetime64", "datetime", "date"):
+        return pd.DatetimeIndex(labels)
+    if kind != "string" or not labels.dropna()[:1].str.match(_LOOKS_LIKE_A_DATE).all():
+        return None
+    dates = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=bool(labels.str.contains(r":.*[-+Z]").any()))
+    for label in labels[dates.isna() & labels.notna()][:1]:
+        raise ValueError(
+            f"{role} has the date {label!r}, which is not written as year-month-day, so its order is uncertain. "
+            "Convert the dates with pandas.to_datetime(..., format=...)."
+        )
+    return dates
+
+
+def in_time_order(data: Any, role: str) -> Any:
+    """A table with dates, in its index or its first column, gets them as a sorted index. Others stay as they are."""
+    if not isinstance(data, pd.DataFrame | pd.Series) or 0 in data.shape:
+        return data
+    dates = _as_dates(data.index, role)
+    if dates is None and data.ndim == 2 and data.shape[1] > 1 and not types.is_numeric_dtype(data.iloc[:, 0]):
+        first = pd.Index(data.iloc[:, 0])
+        is_text_number = pd.to_numeric(first[:1].astype(str), errors="coerce").notna().all()
+        dates = None if is_text_number else _as_dates(first, role)
+        data = data if dates is None else data.iloc[:, 1:]
+    if dates is None:
+        return data
+    if dates.hasnans:
+        raise ValueError(f"{role} has no date in row {np.argmax(dates.isna())}. Give it one, or drop the row.")
+    if dates.has_duplicates:
+        raise ValueError(
+            f"{role} has more than one row dated {shown(dates[dates.duplicated()][0])} ({dates.duplicated().sum():,} "
+            "repeated in all). Keep one row for each date, with one column for each asset."
+        )
+    return data.set_axis(dates).sort_index()
+
+
+def shown(label: Any) -> str:
+    return str(label.date() if isinstance(label, pd.Timestamp) and label == label.normalize() else label)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    last: pd.Timestamp
+    step: str  # a pandas frequency
+
+    @classmethod
+    def of(cls, index: pd.Index | None) -> Self | None:
+        """The step is the recent dates' own if they are regular. Trading days with holidays go on as business days."""
+        if not isinstance(index, pd.DatetimeIndex):
+            return None
+        recent = index[-_RECENT:]
+        gap = (recent[1:] - recent[:-1]).median()
+        days = round(gap / pd.Timedelta(days=1))
+        if days == 1:
+            guess = "B" if recent.dayofweek.max() < 5 else "D"
+        elif 28 <= days <= 31 and recent.day.min() > 24:
+            guess = "BME"
+        else:
+            guess = f"{days}D" if days else pd.tseries.frequencies.to_offset(gap).freqstr
+        return cls(index[-1], pd.infer_freq(recent) or guess)
+
+    def following(self, count: int) -> pd.DatetimeIndex:
+        step = pd.tseries.frequencies.to_offset(self.step)
+        first = self.last + step
+        if self.step.endswith("ME") and first.month == self.last.month:  # the month's last day was a holiday
+            first += step
+        return pd.date_range(first, periods=count, freq=step, name="date")
+
+    def after(self, index: pd.Index | None, count: int) -> "Calendar":
+        """Once `count` more rows have come, with these labels or none."""
+        if not isinstance(index, pd.DatetimeIndex):
+            return Calendar(self.following(count)[-1], self.step)
+        if (index.tz is None) != (self.last.tz is None):
+            raise ValueError("Only one of the new and the fitted dates has a time zone. Give both one, or neither.")
+        if index[0] <= self.last:
+            raise ValueError(
+                f"The new returns start on {shown(index[0])}, but the model has seen returns up to {shown(self.last)}. "
+                "Give only later rows: returns[returns.index > model.last_date_]."
+            )
+        return Calendar(index[-1], self.step)

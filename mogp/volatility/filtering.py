@@ -1,0 +1,169 @@
+"""The Markov GPRN: y_t = size_t ∘ (W_tᵀ σ_f,t ε + σ_y,t z), filtered one day at a time in O(P Q²).
+
+A step is one variational sweep on the new row: the nodes' posterior given the weights, then a Kalman step of the
+weights given the nodes, then bounded scores for the log levels. Leading axes are a batch of hyperparameters.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mogp.volatility.dynamics import Dynamics
+from mogp.volatility.matrices import Covariance, Factored, diagonal_of, times_matrix
+from mogp.volatility.start import Start
+
+_LOG_SIZES, _LOG_NOISES = (-7.0, 14.0), (-9.0, 9.0)  # a peg would sink for ever
+_CLIP = 8.0  # standard deviations, beyond which a return says no more about the others
+_CLEANING = 0.6  # times the noise bound: the squared residual beyond which it is taken for the asset's own jump
+_DOUBTFUL_ASSETS = 10  # the common score is drawn to zero as by this many quiet assets
+_WEIGHT_SHRINKAGE = 0.7
+_NEWCOMER_DAYS = 100
+
+
+def _score(squares: np.ndarray, bound: Any) -> np.ndarray:
+    """For the log variance of a Student-t with variance 1 and bound + 2 degrees of freedom."""
+    return (bound + 2) - (bound + 3) * bound / (bound + squares)
+
+
+@dataclass(eq=False)
+class Filter:
+    dynamics: Dynamics
+    weights: np.ndarray  # [..., 2, Q, P]: the slow and the fast part
+    information: np.ndarray  # [..., Q]: the slow weights' precision
+    size: np.ndarray  # [..., P]; this and the next four are log variances
+    fast_noise: np.ndarray  # [..., P]
+    slow_noise: np.ndarray  # [..., P]
+    common: np.ndarray  # [..., 1]
+    nodes: np.ndarray  # [..., Q]
+    counts: np.ndarray  # [P]: the returns seen so far
+
+    @classmethod
+    def at(cls, start: Start, dynamics: Dynamics) -> Self:
+        (Q, P), batch = start.weights.shape, np.shape(dynamics.size_gain)[:-1]
+
+        def zeros(*shape: int) -> np.ndarray:
+            return np.zeros((*batch, *shape))
+
+        weights = zeros(2, Q, P)
+        weights[..., 0, :, :] = start.weights
+        information = zeros(Q) + np.minimum(start.counts.max() + _DOUBTFUL_ASSETS, 1 / dynamics.weight_drift)
+        levels = zeros(P), zeros(P), zeros(P) + np.log(start.noise), zeros(1), zeros(Q)
+        return cls(dynamics, weights, information, *levels, start.counts * 1.0)
+
+    def __post_init__(self) -> None:
+        h, Q = self.dynamics, self.nodes.shape[-1]
+        self._identity, is_market = np.eye(Q), np.arange(Q) == 0
+        self._node_gains, self._leverages = np.where(is_market, h.market_gain, h.node_gain), is_market * h.leverage
+        self._weight_memory = np.asarray(1 - h.weight_decay)[..., None]
+        self._settle()
+
+    def _settle(self) -> None:
+        """Works out `core` and `scale`, the covariance of the next return."""
+        self._node_deviations = np.exp(0.5 * self.nodes)[..., None]
+        loadings = self.weights[..., 0, :, :] + self.weights[..., 1, :, :]
+        loadings *= self._node_deviations
+        noise = np.maximum(self.fast_noise + self.slow_noise + self.common, _LOG_NOISES[0])
+        self.core, self.scale = Factored(loadings, np.exp(noise)), np.exp(0.5 * self.size)
+
+    def step(self, returns: np.ndarray) -> None:
+        """Take in one day's standardised returns [P], with NaN where there is none."""
+        seen = returns == returns
+        if seen.all():
+            self._absorb(returns, self.core, None)
+        elif seen.any():
+            self._absorb(np.where(seen, returns, 0.0), self.core.ignoring(seen), seen)
+        self.counts += seen
+        self._settle()
+
+    def _absorb(self, returns: np.ndarray, core: Factored, seen: np.ndarray | None) -> None:
+        h, (deviation, U, _, covariance) = self.dynamics, core.parts
+        variance = 1 + np.einsum("...qp,...qp->...p", U, U)
+        x = returns / (self.scale * deviation)
+        surprise = x * x / variance
+        if surprise.max() > _CLIP**2:
+            x *= _CLIP / np.sqrt(np.maximum(surprise, _CLIP**2))
+        gain = covariance @ U
+        free = np.maximum(1 - np.einsum("...qp,...qp->...p", gain, U), 1e-9)  # what the asset leaves to its own noise
+        residual = x - times_matrix(times_matrix(x, gain.swapaxes(-1, -2)), U)
+        left_out = residual / free  # the error of predicting each asset from the others
+        squares, say = residual * left_out, np.sqrt(free) if seen is None else np.sqrt(free) * seen
+        own = (_score(squares, h.noise_bound) + h.noise_offset) * say
+        common = own.sum(-1, keepdims=True) / (say.sum(-1, keepdims=True) + _DOUBTFUL_ASSETS)
+
+        unrest = 1 + np.maximum(common, 0.0)
+        limit = _CLEANING * h.noise_bound * unrest
+        x -= left_out * (1 - np.sqrt(limit / np.maximum(squares, limit)))
+        mean = times_matrix(x, gain.swapaxes(-1, -2))
+        residual = (x - times_matrix(mean, U)) * deviation
+
+        known = np.maximum(1 - diagonal_of(covariance), 1e-9)
+        node_squares = mean * mean / known
+        node_scores = _score(node_squares, h.node_bound) * known
+        bounded = mean * np.sqrt((h.node_bound + 3) / (h.node_bound + node_squares))
+
+        size_gain, noise_drift, size_scores = h.size_gain, h.noise_drift, _score(surprise, h.noise_bound)
+        if self.counts.min() < _NEWCOMER_DAYS:  # little is known of a new listing, so it learns faster
+            haste = np.where(self.counts < _NEWCOMER_DAYS, 1 / (self.counts + 4), 0.0)
+            size_gain, noise_drift = np.maximum(size_gain, haste), np.maximum(noise_drift, 0.5 * haste)
+            residual *= np.maximum((self.counts.max() + 20) / (self.counts + 20) * (haste > 0), 1.0).clip(max=6.0)
+        self._move_weights(core, mean / unrest, mean * mean / unrest + 1 - known, bounded, residual)
+
+        size = self.size * (1 - h.size_decay) + np.log1p(size_gain * size_scores)
+        size = np.minimum(np.maximum(size, _LOG_SIZES[0]), _LOG_SIZES[1])
+        self.size = size if seen is None else np.where(seen, size, self.size)
+        self.fast_noise = self.fast_noise * (1 - h.noise_decay) + h.noise_gain * (own - common * say)
+        self.slow_noise = np.minimum(np.maximum(self.slow_noise + noise_drift * own, _LOG_NOISES[0]), _LOG_NOISES[1])
+        self.common = (
+            self.common * (1 - h.common_decay) + h.common_gain * common + h.common_from_market * node_scores[..., :1]
+        )
+        self.nodes = (
+            self.nodes * (1 - h.node_decay)
+            + self._node_gains * node_scores
+            + h.node_from_common * common
+            - self._leverages * bounded
+        )
+
+    def _move_weights(
+        self, core: Factored, mean: np.ndarray, second: np.ndarray, bounded: np.ndarray, residual: np.ndarray
+    ) -> None:
+        """The expected score f eᵀ - Cov(f) W at its Kalman gain, plus a turn of W towards the nodes' second moments."""
+        h, covariance, deviations = self.dynamics, core.parts[3], self._node_deviations
+        signal_to_noise = np.exp(self.nodes - self.common)
+        self.information = self.information * (1 - h.weight_drift) + signal_to_noise * second
+        gain = np.minimum(signal_to_noise / self.information, 0.2)
+        score = np.concatenate([-_WEIGHT_SHRINKAGE * covariance, mean[..., None]], -1)
+        turn = 0.5 * (bounded[..., None] * bounded[..., None, :] + covariance - self._identity)
+        fast_gain = h.weight_gain * np.minimum(gain / h.weight_drift, 3.0)
+        slow_mixing = h.weight_drift + 0.3 / (self.counts.max() + _DOUBTFUL_ASSETS)
+        sources = np.concatenate([core.loadings, residual[..., None, :]], -2)
+        self.weights[..., 1, :, :] *= self._weight_memory
+        for part, (own_gain, mixing) in enumerate(((gain, slow_mixing), (fast_gain, h.weight_mixing))):
+            moves = own_gain[..., None] * score
+            moves[..., :-1] += np.asarray(mixing)[..., None] * turn
+            self.weights[..., part, :, :] += (moves / deviations) @ sources
+
+    def ahead(self, horizon: int) -> Iterator[Covariance]:
+        """The expected covariance at each step. A log level is Gaussian there, so half its variance is added."""
+        yield Covariance(self.core, self.scale)
+        if horizon == 1:
+            return
+        h, P = self.dynamics, len(self.size)
+        spread = 2 * (h.noise_bound + 2) / (h.noise_bound + 5)  # the variance of a score
+        common = (h.day_spread**2 + spread / P) * (P / (P + _DOUBTFUL_ASSETS)) ** 2
+        nodes = 2 * self._node_gains**2 + h.node_from_common**2 * common + self._leverages**2
+        processes = {
+            "size": (1 - h.size_decay, 0.0),  # its step is a martingale before the logarithm
+            "fast_noise": (1 - h.noise_decay, h.noise_gain**2 * spread),
+            "common": (1 - h.common_decay, h.common_gain**2 * common + 2 * h.common_from_market**2),
+            "nodes": (1 - h.node_decay, nodes),
+        }
+        for k in range(1, horizon):
+            levels = {
+                name: getattr(self, name) * memory**k + 0.5 * variance * (1 - memory ** (2 * k)) / (1 - memory**2)
+                for name, (memory, variance) in processes.items()
+            }
+            weights = self.weights * np.array([1.0, (1 - h.weight_decay) ** k])[:, None, None]
+            later = replace(self, weights=weights, **levels)
+            yield Covariance(later.core, later.scale)

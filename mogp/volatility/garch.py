@@ -1,0 +1,234 @@
+"""The multivariate GARCH rivals: DCC, with margins from `arch`, and BEKK."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.signal import lfilter
+from scipy.special import expit, logit
+
+from mogp.volatility import checks
+from mogp.volatility.forecast import correlations
+from mogp.volatility.forecaster import Forecaster, Outcome, Record
+from mogp.volatility.matrices import diagonal_of
+from mogp.volatility.recursions import LEAST_SHRINKAGE, LEAST_VARIANCE, Margins, Recursion
+from mogp.volatility.rivals import outcome, run, second_moments
+from mogp.volatility.shrinkage import nonlinear_shrinkage
+from mogp.volatility.tails import student_log_densities
+
+_NARROW = 25  # assets, up to which the full likelihood is affordable, and the sample target good enough
+_FEWEST_FOR_GARCH = 30
+_PLAIN_GARCH = (0.02, 0.06, 0.0, 0.92)  # for an asset with too short a history, or one on which `arch` fails
+_FEWEST_DEGREES = 2.5  # of freedom. A t with fewer has latched on to a peg's zeros, and its variance means nothing
+_NO_LIMIT = 1e6
+_MOST_DIAGONAL_ASSETS = 10
+
+
+def _paths(products: np.ndarray, target: np.ndarray, news: Any, memory: Any) -> np.ndarray:
+    """C_t [T, ...] from C_1 = target, each before its own day's products. Coefficients are numbers, or one per cell."""
+    if np.ndim(news):
+        cells = np.ndindex(target.shape)
+        each = [_paths(products[:, *cell], target[cell], news[cell], memory[cell]) for cell in cells]
+        return np.stack(each, -1).reshape(products.shape)
+    return target + lfilter([0.0, news], [1.0, -memory], products - target, axis=0)
+
+
+def _likelihood(X: np.ndarray, target: np.ndarray, normalised: bool) -> Callable[[Any, Any, float | None], float]:
+    """The log likelihood per cell, of the coefficients and the degrees of freedom.
+
+    Wide panels take that of neighbouring pairs, which costs O(P) a day (Pakel, Shephard, Sheppard and Engle, 2021).
+    """
+    P = X.shape[1]
+    groups = np.arange(P)[None] if P <= _NARROW else np.column_stack([np.arange(P - 1), np.arange(1, P)])
+    seen, x = np.isfinite(X)[:, groups], np.nan_to_num(X)[:, groups]  # [T, G, K]
+    targets, identity = target[groups[:, :, None], groups[:, None]], np.eye(groups.shape[1])
+    both = seen[..., None] & seen[..., None, :]
+    products = np.where(both, x[..., None] * x[..., None, :], targets * identity)
+
+    def value(news: Any, memory: Any, freedom: float | None) -> float:
+        C = _paths(products, targets, news, memory)
+        C = np.where(both, correlations(C) if normalised else C, identity) + LEAST_VARIANCE * identity
+        if groups.shape[1] == 2:
+            first, second, cross = C[..., 0, 0], C[..., 1, 1], C[..., 0, 1]
+            determinants = first * second - cross**2
+            squares = (second * x[..., 0] ** 2 + first * x[..., 1] ** 2 - 2 * cross * x.prod(-1)) / determinants
+            log_determinants = np.log(determinants)
+        else:
+            log_determinants = 2 * np.log(diagonal_of(np.linalg.cholesky(C))).sum(-1)
+            squares = (x * np.linalg.solve(C, x[..., None])[..., 0]).sum(-1)
+        counts = groups.shape[1] if seen.all() else seen.sum(-1)
+        return float((student_log_densities(squares, counts, freedom) - 0.5 * log_determinants).sum() / seen.sum())
+
+    return value
+
+
+def _maximise(value: Callable[..., float], start: np.ndarray, is_t: bool, record: Record) -> tuple[Any, Any, bool]:
+    """News and memory from `start` [2] or [2, P], over their sum, news's share of it and the degrees of freedom."""
+
+    def unpack(free: np.ndarray) -> tuple[Any, Any, float | None]:
+        total, share = expit(free[: start.size].reshape(start.shape))
+        own = (total * share, total * (1 - share))
+        news, memory = (np.sqrt(np.outer(part, part))[None] if start.ndim > 1 else float(part) for part in own)
+        return news, memory, 2 + np.exp(free[-1]) if is_t else None
+
+    def report(intermediate_result: Any) -> None:
+        record({"log_score": -intermediate_result.fun})
+
+    free = np.append(logit([start.sum(0), start[0] / start.sum(0)]), [np.log(6.0)] * is_t)
+    bounds = [(-9.0, 9.0)] * start.size + [(-2.0, 6.0)] * is_t
+    options = {"ftol": 1e-9, "gtol": 1e-6, "maxiter": 60}
+    found = minimize(
+        lambda at: -value(*unpack(at)), free, method="L-BFGS-B", bounds=bounds, callback=report, options=options
+    )
+    return *unpack(found.x)[:2], found.status != 1
+
+
+def _given(coefficients: Any) -> tuple[float, float, bool] | None:
+    if coefficients is None:
+        return None
+    if np.shape(coefficients) != (2,):
+        raise ValueError(f"coefficients is {coefficients!r}. Give a pair such as (0.02, 0.97), or None to fit them.")
+    news, memory = (checks.between("A coefficient", own, 0, 1, 0.02, closed=True) for own in coefficients)
+    if news + memory >= 1:
+        raise ValueError(f"coefficients is {coefficients!r}, whose sum is not below 1. Lower them, or use an EWMA.")
+    return news, memory, True
+
+
+def _target(X: np.ndarray, shrinkage: Any) -> np.ndarray:
+    """The long-run second moments, whose correlations are shrunk in a wide panel."""
+    moments, rows = second_moments(X), int(np.isfinite(X).any(1).sum())
+    is_wide = X.shape[1] > min(_NARROW, rows // 2)
+    shrinks = is_wide if checks.is_auto(shrinkage) else checks.choice("shrinkage", shrinkage, "auto", True, False)
+    shape = correlations(nonlinear_shrinkage(correlations(moments), rows) if shrinks else moments)
+    return (shape + LEAST_SHRINKAGE * np.eye(len(shape))) * np.sqrt(np.outer(moments.diagonal(), moments.diagonal()))
+
+
+def _garch(returns: np.ndarray, asymmetric: bool, errors: str) -> tuple[float, ...]:
+    """The constant, news, bad news and memory of one asset."""
+    from arch import arch_model  # takes a second
+
+    returns = returns[np.isfinite(returns)]
+    if np.count_nonzero(returns) < _FEWEST_FOR_GARCH:
+        return _PLAIN_GARCH
+    model = arch_model(returns, mean="Zero", o=int(asymmetric), dist="t" if errors == "t" else "normal", rescale=False)
+    with warnings.catch_warnings(action="ignore"):
+        found = model.fit(disp="off", show_warning=False).params
+    if found.get("nu", np.inf) < _FEWEST_DEGREES:
+        return _garch(returns, asymmetric, "gaussian")
+    constant, news, memory = found["omega"], found["alpha[1]"], found["beta[1]"]
+    bad_news = max(found.get("gamma[1]", 0.0), -news)
+    is_sound = 0 <= constant < 100 and news + bad_news / 2 + memory < 1.001
+    return (constant, news, bad_news, memory) if is_sound else _PLAIN_GARCH
+
+
+class DCC(Forecaster):
+    """Engle's dynamic conditional correlation (2002), on GARCH(1, 1) margins fitted by `arch`.
+
+    Args:
+        distribution: "t" or "gaussian", for the joint forecast and the fit of the correlations.
+        margins: likewise, for the fit of the margins. None is as `distribution`.
+        asymmetric: whether falls raise an asset's variance more than rises do (GJR-GARCH).
+        shrinkage: whether the long-run correlations get nonlinear shrinkage; "auto" is beyond 25 assets.
+        coefficients: the correlations' news and memory, (a, b), to use in place of fitted ones.
+    """
+
+    def __init__(
+        self,
+        distribution: str = "t",
+        *,
+        margins: str | None = None,
+        asymmetric: bool = False,
+        shrinkage: bool | str = "auto",
+        coefficients: tuple[float, float] | None = None,
+    ) -> None:
+        self.distribution = distribution
+        self.margins = margins
+        self.asymmetric = asymmetric
+        self.shrinkage = shrinkage
+        self.coefficients = coefficients
+
+    def _fit_margins(self, X: np.ndarray, asymmetric: bool, errors: str) -> np.ndarray:
+        return np.array([_garch(column, asymmetric, errors) for column in X.T]).T
+
+    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
+        distribution = checks.choice("distribution", self.distribution, "t", "gaussian")
+        errors = checks.choice("margins", self.margins, None, "t", "gaussian") or distribution
+        asymmetric = checks.choice("asymmetric", self.asymmetric, True, False)
+        given = _given(self.coefficients)
+        margins = Margins(second_moments(X[:75]).diagonal().copy(), *self._fit_margins(X, asymmetric, errors))
+        running, Z = replace(margins), np.empty(X.shape)
+        for row, standardised in zip(X, Z, strict=True):
+            standardised[:] = row / np.sqrt(running.variances)
+            running.step(row)
+        target = _target(Z, self.shrinkage)
+        value = _likelihood(Z, target, normalised=True)
+        news, memory, converged = given or _maximise(value, np.array([0.01, 0.96]), distribution == "t", record)
+        engine = Recursion(margins, target.copy(), (1 - news - memory) * target, news, memory, _NO_LIMIT)
+        return outcome(engine, run(engine, X, 0, distribution)[1], {"news": news, "memory": memory}, converged)
+
+
+class BEKK(Forecaster):
+    """Σ ← C + A y yᵀ A + B Σ B (Engle and Kroner, 1995), with C set so that Σ returns to the sample's.
+
+    Args:
+        diagonal: whether each asset has its own entry of A and B, for up to 10 assets; otherwise they are scalars.
+        distribution, shrinkage, coefficients: as for `DCC`.
+    """
+
+    def __init__(
+        self,
+        diagonal: bool = False,
+        *,
+        distribution: str = "t",
+        shrinkage: bool | str = "auto",
+        coefficients: tuple[float, float] | None = None,
+    ) -> None:
+        self.diagonal = diagonal
+        self.distribution = distribution
+        self.shrinkage = shrinkage
+        self.coefficients = coefficients
+
+    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
+        distribution, P = checks.choice("distribution", self.distribution, "t", "gaussian"), X.shape[1]
+        if checks.choice("diagonal", self.diagonal, True, False) and P > _MOST_DIAGONAL_ASSETS:
+            raise ValueError(f"Diagonal BEKK takes up to {_MOST_DIAGONAL_ASSETS} assets, not {P}. Set diagonal=False.")
+        target = _target(X, self.shrinkage)
+        value = _likelihood(X, target, normalised=False)
+        news, memory, converged = _given(self.coefficients) or _maximise(
+            value, np.array([0.03, 0.95]), distribution == "t", record
+        )
+        if self.diagonal and self.coefficients is None:
+            news, memory, converged = self._by_asset(value, target, np.outer([news, memory], np.ones(P)), record)
+        constant = (1 - news - memory) * target
+        own = [np.diagonal(part).copy() if np.ndim(part) else part for part in (target, constant, news, memory)]
+        engine = Recursion(Margins(*own[:3], 0.0, own[3]), target.copy(), constant, news, memory, None)
+        parameters = {"news": float(np.mean(own[2])), "memory": float(np.mean(own[3]))}
+        return outcome(engine, run(engine, X, 0, distribution)[1], parameters, converged)
+
+    def _by_asset(
+        self, value: Callable[..., float], target: np.ndarray, start: np.ndarray, record: Record
+    ) -> tuple[np.ndarray, np.ndarray, bool]:
+        """C must stay positive definite, so coefficients that break that are drawn back towards the scalar fit's."""
+        scalar = start[:, 0]
+
+        def feasible(news: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+            roots, home, low, high = np.sqrt(diagonal_of(np.vstack([news, memory]))), np.sqrt(scalar)[:, None], 0.0, 1.0
+            for attempt in range(30):
+                share = 0.5 * (low + high) if attempt else 1.0
+                a, b = home + share * (roots - home)
+                is_sound = np.linalg.eigvalsh((1 - np.outer(a, a) - np.outer(b, b)) * target)[0] >= 0
+                low, high = (share, high) if is_sound else (low, share)
+                if low == 1:
+                    break
+            a, b = home + low * (roots - home)
+            return np.outer(a, a), np.outer(b, b), 1 - low
+
+        def guarded(news: np.ndarray, memory: np.ndarray, freedom: float | None) -> float:
+            news, memory, excess = feasible(news, memory)
+            return value(news[None], memory[None], freedom) - 1e-3 * excess**2
+
+        news, memory, converged = _maximise(guarded, start, self.distribution == "t", record)
+        return *feasible(news, memory)[:2], converged

@@ -1,0 +1,48 @@
+"""The default forecaster."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from mogp.volatility import checks
+from mogp.volatility.filtering import Filter
+from mogp.volatility.forecaster import Forecaster, Outcome, Record
+from mogp.volatility.learning import choose_nodes, learn_dynamics
+from mogp.volatility.start import factor_analysis
+
+_MOST_NODES = 100
+_MOST_ROWS = 2500  # of the latest; the filter has forgotten older ones
+
+
+class GPRNVolatility(Forecaster):
+    """The GPRN's noise process in Markov form: Σ(t) = W(t) diag(σ_f²(t)) W(t)ᵀ + diag(σ_y²(t)), with heavy tails.
+
+    The weights and the log noise levels are Matérn-1/2 processes, so a day's update costs O(P Q²).
+
+    Args:
+        num_latents: the number of nodes Q. "auto" chooses it by the one-step log score of the fitting rows.
+    """
+
+    _most_assets = 10_000
+
+    def __init__(self, num_latents: int | str = "auto") -> None:
+        self.num_latents = num_latents
+
+    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
+        X = X[np.flatnonzero(np.isfinite(X).any(1))[-_MOST_ROWS:][0] :]
+        most = min(_MOST_NODES, X.shape[1], int(np.isfinite(X).any(1).sum()) // 3)
+        wanted = None if checks.is_auto(self.num_latents) else checks.count("num_latents", self.num_latents, 1, most)
+        dynamics, prior, converged = learn_dynamics(X, wanted, record)
+        count, dynamics, tails = choose_nodes(X, dynamics, wanted, record)
+        engine = Filter.at(factor_analysis(X, count), dynamics)
+        for row in X:
+            engine.step(row)
+        notes = (f"Nodes: {count}. Of the two priors on the dynamics, {prior!r} had more evidence.",)
+        return Outcome(engine, tails, {"num_latents": count} | asdict(dynamics) | asdict(tails), converged, notes)
+
+    def _values_per_step(self) -> int:
+        return 4 * (self.num_latents_ + 2) * self._fitted.schema.num_outputs
+
+    @property
+    def num_latents_(self) -> int:
+        return int(self._fitted.parameters["num_latents"])

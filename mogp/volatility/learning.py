@@ -1,0 +1,180 @@
+"""Fits the Markov GPRN on the sum of its one-step log densities, which is its marginal likelihood.
+
+The filter starts from the first third of the rows and is scored on the rest, so no score has seen its own day.
+Gradients are differences within one batch of filters: the loop's cost is its overhead, which the batch shares.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from mogp.volatility.dynamics import PRIOR_DEVIATIONS, PRIOR_MEANS, Dynamics
+from mogp.volatility.filtering import Filter
+from mogp.volatility.start import Start, factor_analysis
+from mogp.volatility.tails import Jumps, jumpy_log_densities
+
+Record = Callable[[dict[str, float]], None]
+NODE_COUNTS = (1, 2, 3, 5, 8, 12, 18, 27, 40)
+_MOST_START_ROWS = 250
+_MOST_LEARNING_ASSETS = 48  # hyperparameters are shared by all assets, so a sample tells them well enough
+_MOST_PASSES = 12
+_TOLERANCE = 1e-4  # nats per cell: a gain that is not worth another pass
+_DOUBT = 1.5  # standard errors by which fewer nodes must win
+_MOST_SLOWINGS = 2
+_DIFFERENCE = 1e-4
+_MARKET_PRIOR = np.array([[np.log(0.55), 0.15], [0.4, 0.25]])  # means and deviations of log spread and skew
+
+
+def _split(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count = min(len(X) // 3, _MOST_START_ROWS)
+    return X[:count], X[count:]
+
+
+class _Day(NamedTuple):
+    log_density: np.ndarray  # [...]
+    market: tuple[float, float] | None  # the whitened return along the first node, and that direction's Σ u⁴
+
+
+def _days(start: Start, dynamics: Dynamics, X: np.ndarray, with_market: bool = False) -> Iterator[_Day]:
+    state = Filter.at(start, dynamics)
+    for row, seen in zip(X, np.isfinite(X), strict=True):
+        if seen.any():
+            core = state.core if seen.all() else state.core.ignoring(seen)
+            z = core.whiten(np.where(seen, row, 0.0) / state.scale)
+            shape = jumpy_log_densities(z, seen.sum(), dynamics.excess_freedom, dynamics.day_spread)
+            u = core.leading_direction() if with_market else None
+            market = None if u is None else (u @ z, np.square(u * u).sum())
+            yield _Day(shape - 0.5 * (core.log_determinant() + state.size @ seen), market)
+        state.step(row)
+
+
+class _Point(NamedTuple):
+    """The log posterior near hyperparameters that lie `offsets` prior deviations from their prior's mean."""
+
+    prior: str
+    offsets: np.ndarray
+    value: float
+    gradient: np.ndarray
+    curvature: np.ndarray  # from the outer products of the days' gradients
+
+    @property
+    def dynamics(self) -> Dynamics:
+        return Dynamics.at(PRIOR_MEANS[self.prior] + PRIOR_DEVIATIONS * self.offsets)
+
+    @property
+    def evidence(self) -> float:
+        """Laplace's estimate."""
+        rise = self.gradient @ np.linalg.solve(self.curvature, self.gradient)
+        return self.value + 0.5 * (rise - np.linalg.slogdet(self.curvature)[1])
+
+
+def _evaluate(prior: str, offsets: np.ndarray, start: Start, X: np.ndarray) -> _Point:
+    K = len(offsets)
+    batch = PRIOR_MEANS[prior] + PRIOR_DEVIATIONS * (offsets + _DIFFERENCE * np.eye(K + 1, K, -1))
+    scores = np.array([day.log_density for day in _days(start, Dynamics.at(batch), X)])
+    slopes = (scores[:, 1:] - scores[:, :1]) / _DIFFERENCE
+    gradient, centred = slopes.sum(0) - offsets, slopes - slopes.mean(0)
+    value = scores[:, 0].sum() - 0.5 * offsets @ offsets
+    return _Point(prior, offsets, value, gradient, centred.T @ centred + np.eye(K))
+
+
+def _rung(num_assets: int, num_rows: int) -> tuple[list[int], int]:
+    """The numbers of nodes that the table can carry, and the position of the first to try."""
+    counts = [count for count in NODE_COUNTS if count <= max(min(num_assets, num_rows // 3), 1)]
+    return counts, int(np.argmin(np.abs(np.log(counts) - 0.5 * np.log(num_assets))))
+
+
+def learn_dynamics(X: np.ndarray, num_nodes: int | None, record: Record) -> tuple[Dynamics, str, bool]:
+    """The hyperparameters, the prior that had more evidence, and whether the ascent ended by itself."""
+    usable = np.flatnonzero(np.isfinite(X).sum(0) >= 0.5 * np.isfinite(X).sum(0).max())
+    X = X[:, usable[np.linspace(0, len(usable) - 1, min(len(usable), _MOST_LEARNING_ASSETS)).round().astype(int)]]
+    first, rest = _split(X[np.isfinite(X).any(1)])
+    counts, rung = _rung(X.shape[1], len(first))
+    count = min(num_nodes or counts[rung], counts[min(rung + 1, len(counts) - 1)])
+    start, cells = factor_analysis(first, count), np.isfinite(rest).sum()
+
+    def evaluate(prior: str, offsets: np.ndarray) -> _Point:
+        point = _evaluate(prior, offsets, start, rest)
+        record({"num_latents": count, "is_trial": False, "log_score": point.value / cells})
+        return point
+
+    best = max((evaluate(prior, np.zeros(len(PRIOR_DEVIATIONS))) for prior in PRIOR_MEANS), key=lambda at: at.evidence)
+    curvature, reach = best.curvature, 1.5
+    for _ in range(_MOST_PASSES):
+        step = np.linalg.solve(curvature, best.gradient)
+        if 0.5 * step @ best.gradient < max(_TOLERANCE * cells, 0.5) or reach < 0.05:
+            return best.dynamics, best.prior, True
+        step *= min(1.0, reach / np.abs(step).max())
+        trial = evaluate(best.prior, best.offsets + step)
+        change, pushed = best.gradient - trial.gradient, curvature @ step
+        if change @ step > 0:  # BFGS
+            curvature = curvature + np.outer(change, change) / (change @ step)
+            curvature -= np.outer(pushed, pushed) / (pushed @ step)
+        best, reach = (trial, reach) if trial.value > best.value else (best, 0.5 * np.abs(step).max())
+    return best.dynamics, best.prior, False
+
+
+def _market_tails(dynamics: Dynamics, market: np.ndarray) -> Jumps:
+    """The spread and skew of the first node, from its whitened returns and their concentrations [T, 2]."""
+    ones, (means, deviations) = np.ones(len(market)), _MARKET_PRIOR
+
+    def tails(offsets: np.ndarray) -> Jumps:
+        log_spread, skew = (means + deviations * offsets).tolist()
+        return Jumps(2 + dynamics.excess_freedom, dynamics.day_spread, float(np.exp(log_spread)), skew)
+
+    def loss(offsets: np.ndarray) -> float:
+        mixture = tails(offsets).mixture(ones, ones, np.maximum(market[:, 1], 1e-9))
+        return 0.5 * offsets @ offsets - mixture.log_density(market[:, 0]).sum()
+
+    return tails(minimize(loss, np.zeros(2), method="L-BFGS-B", bounds=[(-4, 3)] * 2, options={"ftol": 1e-6}).x)
+
+
+class _Candidate(NamedTuple):
+    rung: int
+    dynamics: Dynamics
+    scores: np.ndarray  # of each recent day
+    market: np.ndarray  # [T, 2]
+
+    def lead_over(self, other: "_Candidate") -> float:
+        """In standard errors."""
+        differences = self.scores - other.scores
+        return float(differences.sum() / (np.sqrt(len(differences)) * differences.std() + 1e-12))
+
+
+def choose_nodes(
+    X: np.ndarray, dynamics: Dynamics, num_nodes: int | None, record: Record
+) -> tuple[int, Dynamics, Jumps]:
+    """On all the assets: climbs the ladder of node counts, and fits the tails to the winner's errors.
+
+    Many faint nodes need steadier weights than the few of the sample did, so slower ones are tried on the way.
+    """
+    first, rest = _split(X[np.isfinite(X).any(1)])
+    counts, initial = ([min(num_nodes, len(first))], 0) if num_nodes else _rung(X.shape[1], len(first))
+    recent = len(rest) // 3  # by then, the start's short history no longer holds back the larger candidates
+    cells, start = np.isfinite(rest[recent:]).sum(), cache(lambda rung: factor_analysis(first, counts[rung]))
+
+    def trial(rung: int, dynamics: Dynamics) -> _Candidate:
+        days = list(_days(start(rung), dynamics, rest, with_market=True))
+        scores = np.array([day.log_density for day in days[recent:]])
+        record({"num_latents": counts[rung], "is_trial": True, "log_score": scores.sum() / cells})
+        return _Candidate(rung, dynamics, scores, np.array([day.market for day in days]))
+
+    def slower(h: Dynamics) -> Dynamics:
+        return replace(h, weight_drift=0.6 * h.weight_drift, weight_gain=0.6 * h.weight_gain)
+
+    best = trial(initial, dynamics)
+    for _ in range(_MOST_SLOWINGS if X.shape[1] > _MOST_LEARNING_ASSETS else 0):
+        if (other := trial(best.rung, slower(best.dynamics))).lead_over(best) <= 0:
+            break
+        best = other
+    for direction in (1, -1):
+        while 0 <= best.rung + direction < len(counts) and (direction > 0 or best.rung <= initial):
+            # A spare node costs little, and pays once the history is longer or a new factor appears.
+            if (other := trial(best.rung + direction, best.dynamics)).lead_over(best) < -direction * _DOUBT:
+                break
+            best = other
+    return num_nodes or counts[best.rung], best.dynamics, _market_tails(best.dynamics, best.market)

@@ -1,0 +1,62 @@
+"""The distribution of single returns, of assets or of portfolios, as mixtures of Student-t densities."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, poch, stdtr, stdtrit
+
+MOST_FREEDOM = 1e9  # stands for the Gaussian
+_MOST_STEPS = 60
+
+
+def student_log_density(z: np.ndarray, freedom: np.ndarray | float) -> np.ndarray:
+    """Of the textbook t, whose variance is freedom / (freedom - 2)."""
+    return np.log(poch(freedom / 2, 0.5) / np.sqrt(np.pi * freedom)) - (freedom + 1) / 2 * np.log1p(z * z / freedom)
+
+
+class Marginals(NamedTuple):
+    """K returns, each a mixture of C components."""
+
+    shares: np.ndarray  # [C]
+    means: np.ndarray  # [K, C]
+    deviations: np.ndarray  # [K, C]
+    freedom: np.ndarray  # [K, 1]
+
+    @property
+    def _scales(self) -> np.ndarray:
+        return self.deviations * np.sqrt(1 - 2 / self.freedom)
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        scales = self._scales
+        terms = student_log_density((values[:, None] - self.means) / scales, self.freedom) - np.log(scales)
+        top = terms.max(1)
+        return top + np.log(np.exp(terms - top[:, None]) @ self.shares)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        """Newton's method on the probit of the distribution function, with bisection where that leaves its bracket."""
+        scales, wanted = self._scales, ndtri(probability)
+        own = self.means + scales * stdtrit(self.freedom, probability)
+        low, high, value = own.min(1), own.max(1), own @ self.shares
+        for _ in range(_MOST_STEPS if len(self.shares) > 1 else 0):
+            z = (value[:, None] - self.means) / scales
+            probit = ndtri(stdtr(self.freedom, z) @ self.shares)
+            density = (np.exp(student_log_density(z, self.freedom)) / scales) @ self.shares
+            with np.errstate(all="ignore"):  # a step that is not finite is not taken
+                newton = value + (wanted - probit) * np.exp(-0.5 * probit**2) / (np.sqrt(2 * np.pi) * density)
+            low, high = np.where(probit < wanted, value, low), np.where(probit < wanted, high, value)
+            value = np.where((newton >= low) & (newton <= high), newton, 0.5 * (low + high))
+            if np.abs(probit - wanted).max() < 1e-5:  # the step just taken squared that error
+                break
+        return value
+
+    def partial_mean(self, limits: np.ndarray) -> np.ndarray:
+        """E[y; y < limit]."""
+        scales, freedom = self._scales, self.freedom
+        z = (limits[:, None] - self.means) / scales
+        tail = np.exp(student_log_density(z, freedom)) * (freedom + z * z) / (freedom - 1)
+        return (self.means * stdtr(freedom, z) - scales * tail) @ self.shares
+
+    def risk(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """Value at risk and expected shortfall, as positive losses."""
+        limits = self.quantile(1 - level)
+        return -limits, -self.partial_mean(limits) / (1 - level)

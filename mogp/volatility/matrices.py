@@ -1,0 +1,178 @@
+"""Covariance matrices, dense or of low rank plus a diagonal, with the operations that forecasts need."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.linalg
+
+_MOST_SUMMED_RANK = 128
+
+
+def times_matrix(vectors: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """vᵀ M for v [..., A] and M [..., A, B]."""
+    return vectors @ matrices if matrices.ndim == 2 else (vectors[..., None, :] @ matrices)[..., 0, :]
+
+
+def diagonal_of(matrices: np.ndarray) -> np.ndarray:
+    return matrices.diagonal(0, -2, -1)
+
+
+@dataclass(eq=False)
+class Factored:
+    """Σ = loadingsᵀ loadings + diag(noise). Leading axes are a batch. Only `matrix` forms a [P, P] array.
+
+    With U = loadings / √noise and R Rᵀ = I + U Uᵀ, its root is A = diag(√noise) (I + Uᵀ (R + I)⁻ᵀ U), whose inverse is
+    (I - Uᵀ (R + I)⁻ᵀ R⁻¹ U) / √noise. Unlike a Cholesky factor, it does not depend on the order of the assets.
+    """
+
+    loadings: np.ndarray  # [..., Q, P]
+    noise: np.ndarray  # [..., P]
+
+    @cached_property
+    def parts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """√noise, U, the nodes' posterior precision I + U Uᵀ, and its inverse."""
+        deviation = np.sqrt(self.noise)
+        U = self.loadings * (1 / deviation)[..., None, :]
+        precision = U @ U.swapaxes(-1, -2) + np.eye(U.shape[-2])
+        return deviation, U, precision, np.linalg.inv(precision)
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return np.linalg.cholesky(self.parts[2])
+
+    @cached_property
+    def _mixer(self) -> np.ndarray:
+        return np.linalg.inv(self._root + np.eye(self._root.shape[-1]))
+
+    def variance(self) -> np.ndarray:
+        return np.einsum("...qp,...qp->...p", self.loadings, self.loadings) + self.noise
+
+    def matrix(self) -> np.ndarray:
+        return self.loadings.T @ self.loadings + np.diag(self.noise)
+
+    def columns(self, chosen: np.ndarray) -> "Factored":
+        return Factored(self.loadings[..., chosen], self.noise[..., chosen])
+
+    def ignoring(self, seen: np.ndarray) -> "Factored":
+        """With each asset that is not `seen` made an independent standard normal."""
+        return Factored(self.loadings * seen, np.where(seen, self.noise, 1.0))
+
+    def log_determinant(self) -> np.ndarray:
+        return 2 * np.log(diagonal_of(self._root)).sum(-1) + np.log(self.noise).sum(-1)
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        deviation, U, _, covariance = self.parts
+        x = vector / deviation
+        return (x - x @ U.T @ covariance @ U) / deviation
+
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        """A⁻¹ v."""
+        deviation, U, _, covariance = self.parts
+        x = vectors / deviation
+        nodes = times_matrix(times_matrix(x, U.swapaxes(-1, -2)), covariance)
+        return x - times_matrix(times_matrix(times_matrix(nodes, self._root), self._mixer), U)
+
+    def colour(self, vectors: np.ndarray) -> np.ndarray:
+        """A v."""
+        deviation, U, _, _ = self.parts
+        return (vectors + vectors @ U.T @ self._mixer @ U) * deviation
+
+    def exposures(self, weights: np.ndarray) -> np.ndarray:
+        """Aᵀ w."""
+        deviation, U, _, _ = self.parts
+        x = weights * deviation
+        return x + x @ U.T @ self._mixer.T @ U
+
+    def leading_direction(self) -> np.ndarray:
+        """The unit vector along which the first node moves whitened returns."""
+        direction = self.whiten(self.loadings[..., 0, :])
+        return direction / np.maximum(np.linalg.norm(direction, axis=-1, keepdims=True), 1e-300)
+
+    def squared_norm(self, scale: np.ndarray) -> float:
+        loadings, noise = self.loadings * scale, self.noise * scale**2
+        return float(np.square(loadings @ loadings.T).sum() + noise @ (2 * np.square(loadings).sum(0) + noise))
+
+    def plus(self, other: Self, scale: np.ndarray) -> "Factored":
+        """Σ + diag(scale) other diag(scale). Past a rank of 128, the faintest directions move to the diagonal."""
+        loadings, noise = np.vstack([self.loadings, other.loadings * scale]), self.noise + other.noise * scale**2
+        turn = np.linalg.eigh((loadings / noise) @ loadings.T)[1][:, ::-1]
+        turn *= np.where(turn[0] < 0, -1, 1)  # the first node keeps its sign, on which the skew depends
+        kept, dropped = np.split(turn.T @ loadings, [min(_MOST_SUMMED_RANK, len(noise))])
+        return Factored(kept, noise + np.square(dropped).sum(0))
+
+
+@dataclass(eq=False)
+class Dense:
+    """A full matrix, whose root A is its Cholesky factor."""
+
+    values: np.ndarray  # [P, P]
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return scipy.linalg.cholesky(self.values.T, lower=True, check_finite=False)
+
+    def variance(self) -> np.ndarray:
+        return self.values.diagonal()
+
+    def matrix(self) -> np.ndarray:
+        return self.values
+
+    def columns(self, chosen: np.ndarray) -> "Dense":
+        return Dense(self.values[np.ix_(chosen, chosen)])
+
+    def log_determinant(self) -> np.ndarray:
+        return 2 * np.log(self._root.diagonal()).sum()
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        return scipy.linalg.cho_solve((self._root, True), vector.T, check_finite=False).T
+
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        return scipy.linalg.solve_triangular(self._root, vectors.T, lower=True, check_finite=False).T
+
+    def colour(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self._root.T
+
+    def exposures(self, weights: np.ndarray) -> np.ndarray:
+        return weights @ self._root
+
+    def squared_norm(self, scale: np.ndarray) -> float:
+        return float(scale**2 @ np.square(self.values) @ scale**2)
+
+    def plus(self, other: Self, scale: np.ndarray) -> "Dense":
+        return Dense(self.values + other.values * np.outer(scale, scale))
+
+
+class Covariance(NamedTuple):
+    """diag(scale) core diag(scale). Units go into `scale`, so a filter and its forecast share one factorisation."""
+
+    core: Factored | Dense
+    scale: np.ndarray  # [P]
+
+    def variance(self) -> np.ndarray:
+        return self.core.variance() * self.scale**2
+
+    def matrix(self) -> np.ndarray:
+        return self.core.matrix() * np.outer(self.scale, self.scale)
+
+    def columns(self, chosen: np.ndarray) -> "Covariance":
+        """For a mask or positions."""
+        is_everything = chosen.dtype == bool and chosen.all()
+        return self if is_everything else Covariance(self.core.columns(chosen), self.scale[chosen])
+
+    def log_determinant(self) -> float:
+        return float(self.core.log_determinant() + 2 * np.log(self.scale).sum())
+
+    def whiten(self, vectors: np.ndarray) -> np.ndarray:
+        return self.core.whiten(vectors / self.scale)
+
+    def exposures(self, weights: np.ndarray) -> np.ndarray:
+        return self.core.exposures(weights * self.scale)
+
+    def minimum_variance_weights(self) -> np.ndarray:
+        weights = self.core.solve(1 / self.scale) / self.scale
+        return weights / weights.sum()
+
+    def plus(self, other: "Covariance") -> "Covariance":
+        return Covariance(self.core.plus(other.core, other.scale / self.scale), self.scale)  # type: ignore[arg-type]

@@ -1,0 +1,58 @@
+"""Tests of value at risk, and of the difference between two forecasters' losses."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, stdtr, xlogy
+
+from mogp.volatility import checks
+
+
+class Verdict(NamedTuple):
+    statistic: float
+    p_value: float
+
+
+def _bernoulli(hits: float, misses: float, rate: float | None = None) -> float:
+    """The log likelihood at this rate, or at the best."""
+    rate = hits / max(hits + misses, 1) if rate is None else rate
+    return float(xlogy(hits, rate) + xlogy(misses, 1 - rate))
+
+
+def _ratio_test(gain: float, freedom: int) -> Verdict:
+    statistic = max(2 * gain, 0.0)
+    return Verdict(statistic, float(chdtrc(freedom, statistic)))
+
+
+def kupiec(exceeded: Any, level: float = 0.99) -> Verdict:
+    """Whether losses exceed the value at risk on the share 1 - `level` of days (Kupiec, 1995)."""
+    days, rate = np.asarray(exceeded, bool), 1 - checks.between("level", level, 0.5, 1, 0.99)
+    hits, misses = days.sum(), (~days).sum()
+    return _ratio_test(_bernoulli(hits, misses) - _bernoulli(hits, misses, rate), 1)
+
+
+def christoffersen(exceeded: Any, level: float | None = None) -> Verdict:
+    """Whether one day's excess is independent of the day before's (Christoffersen, 1998).
+
+    Given a `level`, it tests that and the rate together: conditional coverage.
+    """
+    days = np.asarray(exceeded, bool)
+    counts = np.bincount(2 * days[:-1] + days[1:], minlength=4).reshape(2, 2)
+    gain = _bernoulli(*counts[0]) + _bernoulli(*counts[1]) - _bernoulli(*counts.sum(0))
+    return _ratio_test(gain, 1) if level is None else _ratio_test(gain + 0.5 * kupiec(days, level).statistic, 2)
+
+
+def diebold_mariano(losses: Any, other_losses: Any) -> Verdict:
+    """Whether two series of losses have the same mean. The statistic is negative if the first has the smaller.
+
+    The variance is Newey and West's, with ⌊4 (T / 100)^(2/9)⌋ lags, and the p-value is two-sided, from a t.
+    """
+    differences = np.asarray(losses, float) - np.asarray(other_losses, float)
+    differences = differences[~np.isnan(differences)]
+    T = len(differences)
+    if T < 2 or not differences.any():
+        return Verdict(0.0, 1.0)
+    centred, lags = differences - differences.mean(), min(int(4 * (T / 100) ** (2 / 9)), T - 1)
+    lagged = sum((1 - lag / (lags + 1)) * centred[lag:] @ centred[:-lag] for lag in range(1, lags + 1))
+    statistic = float(differences.sum() / np.sqrt(max(centred @ centred + 2 * lagged, 1e-300)))
+    return Verdict(statistic, float(2 * stdtr(T - 1, -abs(statistic))))

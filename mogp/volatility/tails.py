@@ -1,0 +1,151 @@
+"""The shapes of the predictive distributions. Each has mean zero, and exactly the covariance that it is given."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import gammaln, poch, softmax
+
+from mogp.volatility.marginals import MOST_FREEDOM, Marginals
+from mogp.volatility.matrices import Covariance, Factored
+
+_DAY_GRID, _MARKET_GRID = np.linspace(-3.0, 4.2, 17), np.linspace(-2.4, 3.6, 7)
+_DAY_SHARES, _MARKET_SHARES = softmax(-0.5 * _DAY_GRID**2), softmax(-0.5 * _MARKET_GRID**2)
+_DAY_SHAPE = _DAY_GRID + 0.04 * np.maximum(_DAY_GRID, 0.0) ** 3  # crashes lie beyond a log-normal's reach
+
+
+def student_log_densities(squares: Any, counts: Any, freedom: float | None) -> Any:
+    """Of white vectors with these squared norms and lengths, under a multivariate t, or a Gaussian for None."""
+    if freedom is None:
+        return -0.5 * (squares + counts * np.log(2 * np.pi))
+    constant = gammaln((freedom + counts) / 2) - gammaln(freedom / 2) - counts / 2 * np.log(np.pi * (freedom - 2))
+    return constant - (freedom + counts) / 2 * np.log1p(squares / (freedom - 2))
+
+
+@dataclass(frozen=True)
+class Student:
+    """The multivariate t: one scale for the whole day. Gaussian if `freedom` is None."""
+
+    freedom: float | None
+
+    @classmethod
+    def fitted(cls, squares: np.ndarray, counts: np.ndarray) -> Self:
+        def loss(log_excess: float) -> float:
+            return -student_log_densities(squares, counts, 2 + np.exp(log_excess)).sum()
+
+        return cls(float(2 + np.exp(minimize_scalar(loss, bounds=(-2.0, 6.0), method="bounded").x)))
+
+    def log_density(self, covariance: Covariance, returns: np.ndarray) -> float:
+        z = covariance.whiten(returns)
+        return float(student_log_densities(z @ z, len(z), self.freedom)) - 0.5 * covariance.log_determinant()
+
+    def marginals(self, covariance: Covariance, weights: np.ndarray) -> Marginals:
+        deviations = np.linalg.norm(covariance.exposures(weights), axis=1, keepdims=True)
+        freedom = np.full_like(deviations, self.freedom or MOST_FREEDOM)
+        return Marginals(np.ones(1), np.zeros_like(deviations), deviations, freedom)
+
+    def sample(self, covariance: Covariance, count: int, rng: np.random.Generator) -> np.ndarray:
+        z = rng.standard_normal((count, len(covariance.scale)))
+        if self.freedom is not None:
+            z *= np.sqrt((self.freedom - 2) / rng.chisquare(self.freedom, (count, 1)))
+        return covariance.core.colour(z) * covariance.scale
+
+
+def _day_scales(spread: Any) -> np.ndarray:
+    scales = np.exp(spread * _DAY_SHAPE)
+    return scales / (scales @ _DAY_SHARES)[..., None]
+
+
+def _log_mix(terms: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    top = terms.max(-1)
+    return top + np.log(np.exp(terms - top[..., None]) @ shares)
+
+
+def jumpy_log_densities(Z: np.ndarray, counts: Any, excess: Any, spread: Any) -> np.ndarray:
+    """Of z = √g e, where e has independent t entries of variance 1 and 2 + `excess` degrees of freedom.
+
+    Shapes: Z [..., P], zero beyond `counts` cells; the others are numbers, or broadcast against [..., 1].
+    """
+    scales = excess * _day_scales(spread)
+    terms = (Z * Z)[..., None, :] * (1 / scales)[..., None]
+    terms += 1.0
+    constant = np.log(poch(1 + excess / 2, 0.5)) - 0.5 * np.log(np.pi * scales)
+    return _log_mix(counts * constant - (excess + 3) / 2 * np.log(terms, out=terms).sum(-1), _DAY_SHARES)
+
+
+@dataclass(frozen=True)
+class Jumps:
+    """y = √g A [e + u ((√h - 1) uᵀe + m)], with A Aᵀ the covariance and u the first node's whitened direction.
+
+    Each asset has a Student-t shock e_i of its own, so one asset's jump is no surprise in the others. The day has a
+    scale g, and the first node a scale h and a mean m that falls with h. Both lie on fixed grids, so the density is an
+    exact finite sum.
+    """
+
+    freedom: float  # of each e_i
+    day_spread: float  # of log g
+    market_spread: float  # of log h
+    market_skew: float  # -dm/dh
+
+    @cached_property
+    def _market(self) -> tuple[np.ndarray, np.ndarray]:
+        """√h and m, such that E m = 0 and E h + E m² = 1."""
+        scales = np.exp(self.market_spread * _MARKET_GRID)
+        scales /= scales @ _MARKET_SHARES
+        means = self.market_skew * (1 - scales)
+        total = 1 + means**2 @ _MARKET_SHARES
+        return np.sqrt(scales / total), means / np.sqrt(total)
+
+    @cached_property
+    def _days(self) -> np.ndarray:
+        return np.sqrt(_day_scales(self.day_spread))
+
+    @staticmethod
+    def _direction(covariance: Covariance) -> np.ndarray:
+        assert isinstance(covariance.core, Factored)
+        direction = covariance.core.leading_direction()
+        return direction if direction.any() else np.eye(1, len(direction))[0]
+
+    def log_density(self, covariance: Covariance, returns: np.ndarray) -> float:
+        z, u, (roots, means) = covariance.whiten(returns), self._direction(covariance), self._market
+        excess, days = self.freedom - 2, self._days[:, None]
+        along = (z @ u) / days
+        shifts = (along - means) / roots - along  # [g, h]
+        terms = shifts[..., None] * (u / np.sqrt(excess))
+        terms += (z / np.sqrt(excess) / days)[:, None]
+        terms *= terms
+        terms += 1.0
+        constant = len(z) * np.log(poch(self.freedom / 2, 0.5) / np.sqrt(np.pi * excess) / days) - np.log(roots)
+        by_atom = constant - (self.freedom + 1) / 2 * np.log(terms, out=terms).sum(-1)
+        return float(_log_mix(_log_mix(by_atom, _MARKET_SHARES), _DAY_SHARES)) - 0.5 * covariance.log_determinant()
+
+    def mixture(self, deviations: np.ndarray, cosines: np.ndarray, concentrations: np.ndarray) -> Marginals:
+        """Of K sums aᵀe of unit vectors a, with aᵀu = `cosines` and Σ a⁴ = `concentrations`, times `deviations`.
+
+        Given g and h, a sum of t shocks is taken as a t of the same variance, which is exact for one and for many.
+        """
+        (roots, means), cosines = self._market, cosines[:, None, None]
+        days = deviations[:, None, None] * self._days[:, None]
+        spreads = days * np.sqrt(1 + (roots**2 - 1) * cosines**2)
+        growth = max(self.freedom - 4, (self.freedom - 2) / 2)  # matches the kurtosis, where that is a sound guide
+        freedom = np.minimum(self.freedom + growth * (1 / concentrations - 1), MOST_FREEDOM)
+        shares, shape = np.outer(_DAY_SHARES, _MARKET_SHARES).ravel(), (len(deviations), -1)
+        return Marginals(shares, (days * cosines * means).reshape(shape), spreads.reshape(shape), freedom[:, None])
+
+    def marginals(self, covariance: Covariance, weights: np.ndarray) -> Marginals:
+        exposures = covariance.exposures(weights)
+        deviations = np.linalg.norm(exposures, axis=1)
+        exposures /= deviations[:, None]
+        return self.mixture(deviations, exposures @ self._direction(covariance), np.square(exposures**2).sum(1))
+
+    def sample(self, covariance: Covariance, count: int, rng: np.random.Generator) -> np.ndarray:
+        u, (roots, means) = self._direction(covariance), self._market
+        e = rng.standard_t(self.freedom, (count, len(u))) * np.sqrt(1 - 2 / self.freedom)
+        market = rng.choice(len(roots), count, p=_MARKET_SHARES)
+        e += np.outer((roots[market] - 1) * (e @ u) + means[market], u)
+        return covariance.core.colour(e * rng.choice(self._days, (count, 1), p=_DAY_SHARES)) * covariance.scale
+
+
+Tails = Student | Jumps
