@@ -23,6 +23,7 @@ _NARROW = 25  # assets, up to which the full likelihood is affordable, and the s
 _FEWEST_FOR_GARCH = 30
 _PLAIN_GARCH = (0.02, 0.06, 0.0, 0.92)  # for an asset with too short a history, or one on which `arch` fails
 _FEWEST_DEGREES = 2.5  # of freedom. A t with fewer has latched on to a peg's zeros, and its variance means nothing
+_MOST_CUTS = 4
 _NO_LIMIT = 1e6
 _MOST_DIAGONAL_ASSETS = 10
 
@@ -124,6 +125,29 @@ def _garch(returns: np.ndarray, asymmetric: bool, errors: str) -> tuple[float, .
     return (constant, news, bad_news, memory) if is_sound else _PLAIN_GARCH
 
 
+def _finish(
+    build: Callable[[Any, Any], Recursion],
+    news: Any,
+    memory: Any,
+    converged: bool,
+    X: np.ndarray,
+    distribution: str,
+    is_given: bool,
+) -> Outcome:
+    """Runs the recursion through X. Pairs ask for more news than a wide matrix can take, so less is tried there."""
+    best = -np.inf
+    for _ in range(1 if is_given or X.shape[1] <= _NARROW else _MOST_CUTS):
+        score, tails = run(engine := build(news, memory), X, 0, distribution)
+        if score <= best:
+            break
+        means = {
+            name: float(np.mean(np.diagonal(np.atleast_2d(own)))) for name, own in (("news", news), ("memory", memory))
+        }
+        best, found = score, outcome(engine, tails, means, converged)
+        news, memory = news / 3, 1 - (1 - memory) / 3
+    return found
+
+
 class DCC(Forecaster):
     """Engle's dynamic conditional correlation (2002), on GARCH(1, 1) margins fitted by `arch`.
 
@@ -166,8 +190,11 @@ class DCC(Forecaster):
         target = _target(Z, self.shrinkage)
         value = _likelihood(Z, target, normalised=True)
         news, memory, converged = given or _maximise(value, np.array([0.01, 0.96]), distribution == "t", record)
-        engine = Recursion(margins, target.copy(), (1 - news - memory) * target, news, memory, _NO_LIMIT)
-        return outcome(engine, run(engine, X, 0, distribution)[1], {"news": news, "memory": memory}, converged)
+
+        def build(news: float, memory: float) -> Recursion:
+            return Recursion(replace(margins), target.copy(), (1 - news - memory) * target, news, memory, _NO_LIMIT)
+
+        return _finish(build, news, memory, converged, X, distribution, given is not None)
 
 
 class BEKK(Forecaster):
@@ -202,11 +229,13 @@ class BEKK(Forecaster):
         )
         if self.diagonal and self.coefficients is None:
             news, memory, converged = self._by_asset(value, target, np.outer([news, memory], np.ones(P)), record)
-        constant = (1 - news - memory) * target
-        own = [np.diagonal(part).copy() if np.ndim(part) else part for part in (target, constant, news, memory)]
-        engine = Recursion(Margins(*own[:3], 0.0, own[3]), target.copy(), constant, news, memory, None)
-        parameters = {"news": float(np.mean(own[2])), "memory": float(np.mean(own[3]))}
-        return outcome(engine, run(engine, X, 0, distribution)[1], parameters, converged)
+
+        def build(news: Any, memory: Any) -> Recursion:
+            constant = (1 - news - memory) * target
+            own = [np.diagonal(part).copy() if np.ndim(part) else part for part in (target, constant, news, memory)]
+            return Recursion(Margins(own[0], own[1], own[2], 0.0, own[3]), target.copy(), constant, news, memory, None)
+
+        return _finish(build, news, memory, converged, X, distribution, self.coefficients is not None)
 
     def _by_asset(
         self, value: Callable[..., float], target: np.ndarray, start: np.ndarray, record: Record
