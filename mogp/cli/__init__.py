@@ -3,8 +3,10 @@
 from mogp.cli.commands import app
 from mogp.cli.compare import compare
 from mogp.cli.console import plain_messages
+from mogp.cli.volatility import volatility
 
 app.command()(compare)
+app.command()(volatility)
 
 
 def main(arguments: list[str] | None = None) -> None:

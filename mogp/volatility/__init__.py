@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mogp.volatility.panel import PanelWarning, returns_from_prices
     from mogp.volatility.results import Backtest
     from mogp.volatility.rivals import EWMA, IteratedEWMA, RollingWindow
+    from mogp.volatility.simulation import simulate
     from mogp.volatility.statistics import christoffersen, diebold_mariano, kupiec
     from mogp.volatility.wishart import WishartProcess
 
@@ -32,6 +33,7 @@ __all__ = [
     "diebold_mariano",
     "kupiec",
     "returns_from_prices",
+    "simulate",
 ]
 _CONTENTS = {
     "backtesting": "backtest",
@@ -42,6 +44,7 @@ _CONTENTS = {
     "panel": "PanelWarning returns_from_prices",
     "results": "Backtest",
     "rivals": "EWMA IteratedEWMA RollingWindow",
+    "simulation": "simulate",
     "statistics": "christoffersen diebold_mariano kupiec",
     "wishart": "WishartProcess",
 }

@@ -28,6 +28,7 @@ class Dynamics:
     node_from_common: Any  # the nodes' gain on the common score
     leverage: Any  # how much a fall in the first node raises its level
     weight_drift: Any  # the rate at which the slow weights forget
+    slow_mixing: Any  # the slow weights' gain on the nodes' second moments
     weight_gain: Any  # the fast weights, on the residuals
     weight_mixing: Any  # likewise, on the nodes' second moments
     weight_decay: Any
@@ -60,6 +61,7 @@ _PRIORS = {
     "node_from_common": ("any", 0.1, 0.25, 0.05),
     "leverage": ("any", 0.07, 0.1, 0.0),
     "weight_drift": ("share", 0.35, 0.005, 0.003),
+    "slow_mixing": ("share", 0.4, 0.007, 0.003),
     "weight_gain": ("share", 0.6, 0.004, 0.016),
     "weight_mixing": ("share", 0.6, 0.013, 0.012),
     "weight_decay": ("share", 0.6, 0.013, 0.02),

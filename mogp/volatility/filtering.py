@@ -136,7 +136,7 @@ class Filter:
         score = np.concatenate([-_WEIGHT_SHRINKAGE * covariance, mean[..., None]], -1)
         turn = 0.5 * (bounded[..., None] * bounded[..., None, :] + covariance - self._identity)
         fast_gain = h.weight_gain * np.minimum(gain / h.weight_drift, 3.0)
-        slow_mixing = h.weight_drift + 0.3 / (self.counts.max() + _DOUBTFUL_ASSETS)
+        slow_mixing = h.slow_mixing + 0.3 / (self.counts.max() + _DOUBTFUL_ASSETS)
         sources = np.concatenate([core.loadings, residual[..., None, :]], -2)
         self.weights[..., 1, :, :] *= self._weight_memory
         for part, (own_gain, mixing) in enumerate(((gain, slow_mixing), (fast_gain, h.weight_mixing))):

@@ -55,6 +55,11 @@ class Forecast:
             return pd.RangeIndex(1, len(self._rows) + 1, name="step")
         return self._labels
 
+    def last_step(self) -> "Forecast":
+        """The last row alone: for a cumulative forecast, the return over the whole horizon."""
+        index = None if self.index is None else self.index[-1:]
+        return Forecast(self._rows[-1:], self._tails, self._schema, index, self._active)
+
     def _by_asset(self, rows: Any) -> Any:
         return self._schema.label(np.array(rows), self.index)
 

@@ -123,7 +123,7 @@ class Forecaster(BaseEstimator):
             history = {key: column.to_numpy() for key, column in pd.DataFrame(rows).items()}
             self._state = State(*outcome, schema, units, Calendar.of(table.index), len(seen), last_seen, history)
             if board:
-                board.finish(len(rows), outcome.parameters, self.forecast())
+                board.finish(len(rows), outcome.parameters, self._first_forecast())
         return self
 
     @property
@@ -202,7 +202,5 @@ class Forecaster(BaseEstimator):
 
         write_forecaster(path, self)
 
-    def _check_loaded(self) -> None:
-        """One forecast shows that the parts fit together."""
-        if not np.isfinite(np.asarray(self.forecast().value_at_risk())).all():
-            raise ValueError("its forecast is not a number")
+    def _first_forecast(self) -> Forecast:
+        return self.forecast()

@@ -36,7 +36,7 @@ def _split(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 class _Day(NamedTuple):
     log_density: np.ndarray  # [...]
-    market: tuple[float, float] | None  # the whitened return along the first node, and that direction's Σ u⁴
+    market: tuple[float, float] | None  # the whitened return along the market, and that direction's Σ u⁴
 
 
 def _days(start: Start, dynamics: Dynamics, X: np.ndarray, with_market: bool = False) -> Iterator[_Day]:
@@ -119,7 +119,7 @@ def learn_dynamics(X: np.ndarray, num_nodes: int | None, record: Record) -> tupl
 
 
 def _market_tails(dynamics: Dynamics, market: np.ndarray) -> Jumps:
-    """The spread and skew of the first node, from its whitened returns and their concentrations [T, 2]."""
+    """The spread and skew of the market, from its whitened returns and their concentrations [T, 2]."""
     ones, (means, deviations) = np.ones(len(market)), _MARKET_PRIOR
 
     def tails(offsets: np.ndarray) -> Jumps:

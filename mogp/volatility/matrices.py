@@ -23,7 +23,7 @@ def diagonal_of(matrices: np.ndarray) -> np.ndarray:
 class Factored:
     """Σ = loadingsᵀ loadings + diag(noise). Leading axes are a batch. Only `matrix` forms a [P, P] array.
 
-    With U = loadings / √noise and R Rᵀ = I + U Uᵀ, its root is A = diag(√noise) (I + Uᵀ (R + I)⁻ᵀ U), whose inverse is
+    With U = loadings / √noise and R Rᵀ = I + U Uᵀ, its root is A = diag(√noise) (I + Uᵀ (R + I)⁻¹ U), whose inverse is
     (I - Uᵀ (R + I)⁻ᵀ R⁻¹ U) / √noise. Unlike a Cholesky factor, it does not depend on the order of the assets.
     """
 
@@ -77,18 +77,18 @@ class Factored:
     def colour(self, vectors: np.ndarray) -> np.ndarray:
         """A v."""
         deviation, U, _, _ = self.parts
-        return (vectors + vectors @ U.T @ self._mixer @ U) * deviation
+        return (vectors + vectors @ U.T @ self._mixer.T @ U) * deviation
 
     def exposures(self, weights: np.ndarray) -> np.ndarray:
         """Aᵀ w."""
         deviation, U, _, _ = self.parts
         x = weights * deviation
-        return x + x @ U.T @ self._mixer.T @ U
+        return x + x @ U.T @ self._mixer @ U
 
     def leading_direction(self) -> np.ndarray:
-        """The unit vector along which the first node moves whitened returns."""
-        direction = self.whiten(self.loadings[..., 0, :])
-        return direction / np.maximum(np.linalg.norm(direction, axis=-1, keepdims=True), 1e-300)
+        """The market: the unit vector of exposures of the portfolio that holds each asset as it follows node 1."""
+        direction = self.exposures(self.loadings[0] / self.variance())
+        return direction / max(np.linalg.norm(direction), 1e-300)
 
     def squared_norm(self, scale: np.ndarray) -> float:
         loadings, noise = self.loadings * scale, self.noise * scale**2

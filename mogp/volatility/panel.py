@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def read_returns(data: Any) -> Table:
         for position in np.flatnonzero(is_level & (frame.median() > moves.median()))[:1]:
             raise ValueError(
                 f"{table.column(position)} looks like prices, not returns: it stays above zero and moves little from "
-                "row to row. Convert the table with mogp.volatility.returns_from_prices(prices)."
+                "row to row. Convert the table with returns_from_prices, or on the command line leave out --returns."
             )
     return table
 
@@ -60,7 +61,7 @@ def read_rows(data: Any, schema: Schema) -> tuple[np.ndarray, pd.Index | None]:
         data = np.reshape(data, (-1, 1) if P == 1 else (1, -1))
     table = read_returns(data)
     ordered = table.values if table.names is None else pd.DataFrame(table.values, columns=table.names)
-    return schema.outputs(ordered, "returns", Table("returns", table.values, None, None, False, [])), table.index
+    return schema.outputs(ordered, "returns", replace(table, index=None)), table.index
 
 
 def read_weights(weights: Any, schema: Schema) -> np.ndarray:
@@ -115,7 +116,10 @@ def returns_from_prices(prices: Any, percent: bool = False, stale_after: int | N
         stale_after: treat a price as missing once it has been repeated this many times; 1 undoes filling forward.
     """
     table = _read(prices, "prices")
-    table.reject(table.values <= 0, "zero or negative", "Prices must be above zero: correct the cell or empty it.")
+    mend = "Prices must be above zero: correct the cell, or empty it."
+    if np.sum(table.values < 0) > 0.2 * np.isfinite(table.values).sum():
+        mend = "So many cells suggest returns, which need no conversion. On the command line, add --returns."
+    table.reject(table.values <= 0, "zero or negative", mend)
     if len(table.values) < 2:
         raise ValueError("prices has one row, and a return needs two. Give more rows.")
     logs, rows = pd.DataFrame(np.log(table.values)), np.arange(len(table.values), dtype=float)[:, None]

@@ -116,4 +116,5 @@ class Backtest:
 
     def __repr__(self) -> str:
         span = f"{shown(self.daily.index[0])} to {shown(self.daily.index[-1])}"
-        return f"Backtest of {len(self.daily):,} days, {span}\n{self.summary.T.to_string(float_format='{:.4g}'.format)}"
+        table = self.summary.T.rename_axis(columns=None).to_string(float_format="{:.4g}".format)
+        return f"Backtest of {len(self.daily):,} days, {span}\n{table}"

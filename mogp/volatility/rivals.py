@@ -47,7 +47,7 @@ def outcome(engine: Engine, tails: Student, parameters: dict[str, float], conver
 def _search(
     build: Callable[..., Engine], grids: dict[str, tuple[float, ...]], X: np.ndarray, distribution: Any, record: Record
 ) -> Outcome:
-    """Steps from the middle of the grids to better neighbours while there are any. Engines start from the first rows."""
+    """Steps from the grids' middle to better neighbours while there are any. Engines start from the first rows."""
     distribution = checks.choice("distribution", distribution, "t", "gaussian")
     days = np.flatnonzero(np.isfinite(X).any(1))
     skipped = min(len(days) // 3, 250)

@@ -22,7 +22,7 @@ from mogp.volatility.tails import Jumps, Student
 _CLASSES = ("GPRNVolatility", "WishartProcess", "RollingWindow", "EWMA", "IteratedEWMA", "DCC", "BEKK")
 _RECORDS: dict[str, type] = {
     "forecaster": State,
-    "schema": Schema,
+    "assets": Schema,
     "calendar": Calendar,
     "filter": Filter,
     "dynamics": Dynamics,
@@ -59,7 +59,9 @@ def read_forecaster(path: FilePath) -> Any:
         content = _codec(header["class"]).decode(header["content"], arrays)
         model = getattr(volatility, header["class"])(**content["settings"])
         model._state = content["state"]
-        model._check_loaded()
+        # One forecast shows that the parts fit together.
+        if not np.isfinite(np.asarray(model._first_forecast().value_at_risk())).all():
+            raise ValueError("its forecast is not a number")
     except Exception as error:  # damage can surface anywhere, as any type
         raise ModelFileError(
             f"{path} does not hold a forecaster that this mogp can use ({type(error).__name__}: {error}). "

@@ -77,10 +77,10 @@ def jumpy_log_densities(Z: np.ndarray, counts: Any, excess: Any, spread: Any) ->
 
 @dataclass(frozen=True)
 class Jumps:
-    """y = √g A [e + u ((√h - 1) uᵀe + m)], with A Aᵀ the covariance and u the first node's whitened direction.
+    """y = √g A [e + u ((√h - 1) uᵀe + m)], with A Aᵀ the covariance and u the market's whitened direction.
 
     Each asset has a Student-t shock e_i of its own, so one asset's jump is no surprise in the others. The day has a
-    scale g, and the first node a scale h and a mean m that falls with h. Both lie on fixed grids, so the density is an
+    scale g, and the market a scale h and a mean m that falls with h. Both lie on fixed grids, so the density is an
     exact finite sum.
     """
 

@@ -1,0 +1,47 @@
+"""From a table in a file to a panel of prices or returns."""
+
+import warnings
+
+import pandas as pd
+
+from mogp.cli import columns
+from mogp.cli.console import say
+from mogp.tables import Table
+from mogp.tables.layout import list_names
+
+_ONE_ASSETS_FIELDS = {"open", "high", "low", "close", "volume"}
+
+
+def read_panel(
+    table: Table, date: str | None, assets: str | None, exclude: str | None, long: str | None, quiet: bool
+) -> pd.DataFrame:
+    """A column for each asset, indexed by date if the table has dates."""
+    kinds = table.kinds
+    date = table.find([date])[0] if date else next((name for name, kind in kinds.items() if kind == "date"), None)
+    if date is None:
+        if long:
+            raise ValueError(f"{table.path} has no column of dates, which a long table needs. Add one.")
+        warnings.warn(f"{table.path} has no column of dates, so its rows are taken as oldest first.", stacklevel=1)
+        excluded = table.expand(columns.split_names(exclude))
+        names = table.expand(columns.split_names(assets)) or [name for name in kinds if kinds[name] == "number"]
+        panel = columns.select_outputs(table, [name for name in names if name not in excluded])
+    else:
+        if kinds[date] != "date":
+            raise ValueError(f"Column {date!r} of {table.path} does not hold dates. Write them like 2024-01-31.")
+        clocks = [name for name, kind in kinds.items() if kind == "time"][:1]
+        inputs = ",".join('"' + name.replace('"', '""') + '"' for name in (date, *clocks))
+        given = columns.training_data(table, inputs, assets, exclude, long=long)
+        stamps = given.X[date] + given.X[clocks[0]] if clocks else given.X[date]
+        panel = given.Y.set_axis(pd.DatetimeIndex(stamps, name="date"))
+    if panel.empty:
+        raise ValueError(f"{table.path} has no number column to model. Name the assets with --assets.")
+    if not assets and len(_ONE_ASSETS_FIELDS & {name.lower() for name in panel}) > 2:
+        raise ValueError(
+            f"The columns {list_names(panel)} look like one asset's fields. Choose one, as with --assets Close, "
+            "or for several assets in turn give --long Ticker,Close."
+        )
+    if not quiet:
+        say(f"Assets ({panel.shape[1]:,}): {list_names(panel)}")
+        if skipped := [] if long or assets else [name for name in kinds if name not in {*panel, date}]:
+            say(f"Skipped: {list_names(skipped)}")
+    return panel

@@ -1,0 +1,253 @@
+"""The GPRN's noise process as published: the generalised Wishart process of Wilson and Ghahramani (2011)."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import gpflow
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.exceptions import ConvergenceWarning
+
+from mogp.checked_table import read_inputs
+from mogp.files import FilePath
+from mogp.fitted import FittedModel
+from mogp.inference.draws import Streams
+from mogp.inference.sampling.mixture import Mixture
+from mogp.models import GPRN
+from mogp.volatility import checks
+from mogp.volatility.dates import in_time_order
+from mogp.volatility.forecast import Forecast, correlations
+from mogp.volatility.forecaster import FEWEST_ROWS, Forecaster, Outcome, Record
+from mogp.volatility.matrices import Covariance, Dense, Factored
+from mogp.volatility.panel import read_returns, read_rows
+from mogp.volatility.tails import Student
+
+_NUM_PATHS = 1000
+_LOOKAHEAD = 40  # steps for which paths are drawn at a time
+_FEWEST_EFFECTIVE = 0.02  # of the paths
+_LENGTHSCALE = 30.0  # steps
+_NO_DATE = np.datetime64("NaT", "us")
+
+
+class CovariancePath(NamedTuple):
+    """Posterior means [N, K, K] and the ends of their credible bands, at the rows in `index`."""
+
+    mean: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    index: pd.Index | None
+
+
+def _draw(fitted: FittedModel, X: np.ndarray, seed: int) -> Factored:
+    """Posterior draws [S, N] of Σ(x) = W(x) diag(σ_f²) W(x)ᵀ + σ_y² I, joint over the rows of X."""
+    posterior, scaling = fitted.posterior, fitted.scaling
+    parts: list[Any] = [part for part, _ in posterior.parts()] if isinstance(posterior, Mixture) else [posterior]
+    streams, each, loadings, noises = Streams(seed), -(-_NUM_PATHS // len(parts)), [], []
+    for part in parts:
+        deviations = np.sqrt(part.nodes.noise)
+        weights = part.weights.sampler(X, streams)(each) * deviations[:, None]  # [N, S, Q, P]
+        loadings.append(np.asarray(scaling.widen(weights)).swapaxes(0, 1) * scaling.scale)
+        noise = np.asarray(scaling.widen(part.noise, 1.0)) * scaling.scale**2
+        noises.append(np.broadcast_to(noise, (each, len(X), len(noise))))
+    return Factored(np.concatenate(loadings), np.concatenate(noises))
+
+
+@dataclass(eq=False)
+class Reweighed:
+    """The posterior at the last fit. Later rows weigh its paths, until so few count that it is fitted again."""
+
+    settings: dict[str, Any]  # of the GPRN
+    window: int
+    fitted: FittedModel
+    rows: np.ndarray  # [window + later, P]
+    dates: np.ndarray  # of those rows, in UTC; NaT where not known
+    num_later: int  # of them that the fit has not seen
+    num_steps: int  # the input of the next row
+
+    def __post_init__(self) -> None:
+        self._paths: Factored | None = None
+
+    def _future(self, horizon: int) -> tuple[Factored, np.ndarray]:
+        """The paths from the last fit on, and their weights given the later rows."""
+        first, needed = self.num_steps - self.num_later, self.num_later + horizon
+        length = _LOOKAHEAD * -(-needed // _LOOKAHEAD)
+        if self._paths is None or self._paths.noise.shape[1] != length:
+            self._paths = _draw(self.fitted, np.arange(first, first + length, dtype=float)[:, None], first)
+        later, known = self.rows[len(self.rows) - self.num_later :], slice(self.num_later)
+        past = Factored(self._paths.loadings[:, known], self._paths.noise[:, known])
+        seen = ~np.isnan(later)
+        past = Factored(past.loadings * seen[:, None], np.where(seen, past.noise, 1.0))
+        squares = np.square(past.whiten(np.nan_to_num(later))).sum(-1)
+        return self._paths, softmax(-0.5 * (squares + past.log_determinant()).sum(1))
+
+    def step(self, returns: np.ndarray) -> None:
+        self.rows, self.dates = np.vstack([self.rows, returns]), np.append(self.dates, _NO_DATE)
+        self.num_later, self.num_steps = self.num_later + 1, self.num_steps + 1
+        weights = self._future(1)[1]
+        if self.num_later >= _LOOKAHEAD - 1 or 1 / (weights @ weights) < _FEWEST_EFFECTIVE * len(weights):
+            self._refit()
+
+    def _refit(self) -> None:
+        self.rows, self.dates = self.rows[-self.window :], self.dates[-self.window :]
+        self.num_later, self._paths = 0, None
+        X, known = np.arange(self.num_steps - len(self.rows), self.num_steps), ~np.isnan(self.rows)
+        if known.sum(0).min() > 1:  # otherwise an asset has gone, and the old posterior must serve
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                self.fitted = GPRN(**self.settings).fit(X, self.rows)._fitted
+
+    def ahead(self, horizon: int) -> Iterator[Covariance]:
+        paths, weights = self._future(horizon)
+        for step in range(self.num_later, self.num_later + horizon):
+            yield _mean(paths, step, weights)
+
+
+def _mean(paths: Factored, row: int, weights: np.ndarray) -> Covariance:
+    loadings = (paths.loadings[:, row] * np.sqrt(weights)[:, None, None]).reshape(-1, paths.noise.shape[-1])
+    return Covariance(Dense(loadings.T @ loadings + np.diag(weights @ paths.noise[:, row])), np.ones(loadings.shape[1]))
+
+
+class WishartProcess(Forecaster):
+    """Σ(x) = σ_f² W(x) W(x)ᵀ + σ_y² I, where each entry of W is a Gaussian process over time or other inputs.
+
+    Args:
+        num_latents: the number of columns of W.
+        kernel: any GPflow kernel for W; it is copied, then optimised. Time is counted in rows. None is a Matérn-3/2.
+        inference: "vb", or "ess" for posterior sampling.
+        num_draws: the draws of each of four chains, for "ess".
+        window: the most rows of the latest that a fit over time uses.
+        seed: fixes every random choice.
+    """
+
+    _most_assets = 200
+
+    def __init__(
+        self,
+        num_latents: int = 1,
+        *,
+        kernel: Any = None,
+        inference: str = "vb",
+        num_draws: int = 400,
+        window: int = 1000,
+        seed: int = 0,
+    ) -> None:
+        self.num_latents = num_latents
+        self.kernel = kernel
+        self.inference = inference
+        self.num_draws = num_draws
+        self.window = window
+        self.seed = seed
+
+    def fit(self, returns: Any, log_dir: FilePath | None = None, inputs: Any = None) -> Self:
+        """As for every forecaster. `inputs` [T, D], in the order of the rows given, take the place of time."""
+        table = read_returns(returns)
+        if inputs is not None:
+            if len(read_inputs(inputs).values) != len(table.values):
+                raise ValueError(
+                    f"inputs has {len(inputs):,} rows and returns {len(table.values):,}. Give one for each."
+                )
+            if isinstance(table.index, pd.DatetimeIndex):  # the returns may have been put in order
+                numbered = returns.to_frame() if returns.ndim == 1 else returns.copy()
+                numbered[object()] = np.arange(len(numbered))
+                order = in_time_order(numbered, "returns").iloc[:, -1].to_numpy()
+                inputs = (
+                    inputs.iloc[order] if isinstance(inputs, pd.Series | pd.DataFrame) else np.asarray(inputs)[order]
+                )
+        for position in np.flatnonzero(np.isfinite(table.values[-self._rows_used(inputs) :]).sum(0) < 2)[:1]:
+            raise ValueError(f"{table.column(position)} has no returns to fit. Drop it, or use GPRNVolatility.")
+        return self._fit(table, log_dir, lambda Y, record: self._learn(Y, record, inputs))._dated(table.index)
+
+    def _dated(self, index: pd.Index | None) -> Self:
+        if isinstance(index, pd.DatetimeIndex):
+            dates = self._engine.dates
+            dates[-len(index) :] = index.to_numpy(_NO_DATE.dtype)[-len(dates) :]
+        return self
+
+    def _rows_used(self, inputs: Any) -> int:
+        return checks.count("window", self.window, FEWEST_ROWS) if inputs is None else len(inputs)
+
+    def _learn(self, X: np.ndarray, record: Record, inputs: Any = None) -> Outcome:
+        rows = X[-self._rows_used(inputs) :]
+        scales = _LENGTHSCALE if inputs is None else np.maximum(read_inputs(inputs).values.std(0), 1e-9)
+        settings = {
+            "num_latents": checks.count("num_latents", self.num_latents, 1, 50),
+            "weight_kernel": gpflow.kernels.Matern32(lengthscales=scales) if self.kernel is None else self.kernel,
+            "node_kernel": gpflow.kernels.Constant(1e-4),  # returns have no signal, only the nodes' noise
+            "mean_process": False,
+            "weight_offset": False,
+            "noise": "shared",
+            "inference": self.inference,
+            "num_draws": self.num_draws,
+            "max_draws": self.num_draws,
+            "stored_draws": 100,
+            "progress": False,
+            "seed": self.seed,
+        }
+        model = GPRN(**settings).fit(np.arange(len(X) - len(rows), len(X)) if inputs is None else inputs, rows)
+        for bound in model.history_["bound"]:
+            record({"log_score": bound / np.isfinite(rows).sum()})
+        engine = Reweighed(settings, self.window, model._fitted, rows, np.full(len(rows), _NO_DATE), 0, len(X))
+        parameters = {"num_latents": self.num_latents, "over_time": float(inputs is None)}
+        return Outcome(engine, Student(None), parameters, model.converged_, (model.summary(),))
+
+    @property
+    def _engine(self) -> Reweighed:
+        engine = self._fitted.engine
+        assert isinstance(engine, Reweighed)
+        return engine
+
+    def _require_time(self, method: str) -> None:
+        if not self._fitted.parameters["over_time"]:
+            raise ValueError(f"This model was fitted on inputs, so {method} does not apply. Use forecast_at(inputs).")
+
+    def update(self, returns: Any) -> Self:
+        self._require_time("update")
+        return super().update(returns)._dated(read_rows(returns, self._fitted.schema)[1])
+
+    def forecast(self, horizon: int = 1, cumulative: bool = False) -> Forecast:
+        self._require_time("forecast")
+        return super().forecast(horizon, cumulative)
+
+    def _values_per_step(self) -> int:
+        return 3 * _NUM_PATHS * self.num_latents * len(self._fitted.units)
+
+    def _paths(self, inputs: Any) -> tuple[Factored, pd.Index | None]:
+        engine, calendar = self._engine, self._fitted.calendar
+        if inputs is None:
+            self._require_time("a path with no inputs")
+            steps = np.arange(engine.num_steps - len(engine.rows), engine.num_steps - engine.num_later)
+            dates = pd.DatetimeIndex(engine.dates[: len(steps)], name="date")
+            if calendar and calendar.last.tz:
+                dates = dates.tz_localize("UTC").tz_convert(calendar.last.tz)
+            inputs = pd.Series(steps, steps if dates.hasnans else dates)
+        table = engine.fitted.schema.inputs(inputs)
+        checks.fits_memory("The paths", len(table.values) * self._values_per_step(), "Give fewer inputs at a time.")
+        return _draw(engine.fitted, table.values, self.seed), table.index
+
+    def forecast_at(self, inputs: Any) -> Forecast:
+        """The distribution of the returns at each row of `inputs`, under the last fit."""
+        (paths, index), state = self._paths(inputs), self._fitted
+        weights = np.full(len(paths.noise), 1 / len(paths.noise))
+        steps = [_mean(paths, row, weights)._replace(scale=state.units) for row in range(paths.noise.shape[1])]
+        return Forecast(steps, state.tails, state.schema, index, state.active)
+
+    def covariance_path(
+        self, inputs: Any = None, level: float = 0.95, outputs: Any = None, correlation: bool = False
+    ) -> CovariancePath:
+        """Covariances, or correlations, between the assets in `outputs`; by default over the rows of the last fit."""
+        level, state = checks.between("level", level, 0, 1, 0.95), self._fitted
+        (paths, index), chosen = self._paths(inputs), state.schema.positions(outputs)
+        N, units = paths.noise.shape[1], state.units[chosen]
+        result = np.empty((3, N, len(chosen), len(chosen)))
+        for row in range(N):
+            loadings, noise = paths.loadings[:, row][..., chosen] * units, paths.noise[:, row, chosen] * units**2
+            draws = loadings.swapaxes(1, 2) @ loadings + noise[..., None] * (chosen[:, None] == chosen)
+            draws = correlations(draws) if correlation else draws
+            result[:, row] = draws.mean(0), *np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], 0)
+        return CovariancePath(*result, index)
+
+    def _first_forecast(self) -> Forecast:
+        fitted = self._engine.fitted
+        return self.forecast_at(fitted.schema.as_given(fitted.typical_inputs[:1]))
