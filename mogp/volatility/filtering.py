@@ -20,6 +20,8 @@ _CLEANING = 0.6  # times the noise bound: the squared residual beyond which it i
 _DOUBTFUL_ASSETS = 10  # the common score is drawn to zero as by this many quiet assets
 _WEIGHT_SHRINKAGE = 0.7
 _NEWCOMER_DAYS = 100
+# One node in eight has short-lived weights. They cost little in calm times, and catch the new factors of a crisis.
+_NODES_PER_BRIEF, _BRIEF_GAIN, _BRIEF_DECAY = 8, 0.04, 0.013
 
 
 def _score(squares: np.ndarray, bound: Any) -> np.ndarray:
@@ -56,7 +58,9 @@ class Filter:
         h, Q = self.dynamics, self.nodes.shape[-1]
         self._identity, is_market = np.eye(Q), np.arange(Q) == 0
         self._node_gains, self._leverages = np.where(is_market, h.market_gain, h.node_gain), is_market * h.leverage
-        self._weight_memory = np.asarray(1 - h.weight_decay)[..., None]
+        self._is_brief = np.arange(Q) >= Q - Q // _NODES_PER_BRIEF
+        kept = 1 - self._is_brief * _BRIEF_DECAY
+        self._weight_memory = np.stack(np.broadcast_arrays(kept, kept * (1 - h.weight_decay)), -2)[..., None]
         self._settle()
 
     def _settle(self) -> None:
@@ -92,8 +96,7 @@ class Filter:
         own = (_score(squares, h.noise_bound) + h.noise_offset) * say
         common = own.sum(-1, keepdims=True) / (say.sum(-1, keepdims=True) + _DOUBTFUL_ASSETS)
 
-        unrest = 1 + np.maximum(common, 0.0)
-        limit = _CLEANING * h.noise_bound * unrest
+        limit = _CLEANING * h.noise_bound * (1 + np.maximum(common, 0.0))
         x -= left_out * (1 - np.sqrt(limit / np.maximum(squares, limit)))
         mean = times_matrix(x, gain.swapaxes(-1, -2))
         residual = (x - times_matrix(mean, U)) * deviation
@@ -105,10 +108,10 @@ class Filter:
 
         size_gain, noise_drift, size_scores = h.size_gain, h.noise_drift, _score(surprise, h.noise_bound)
         if self.counts.min() < _NEWCOMER_DAYS:  # little is known of a new listing, so it learns faster
-            haste = np.where(self.counts < _NEWCOMER_DAYS, 1 / (self.counts + 4), 0.0)
-            size_gain, noise_drift = np.maximum(size_gain, haste), np.maximum(noise_drift, 0.5 * haste)
+            haste = np.where(self.counts < _NEWCOMER_DAYS, 2 / (self.counts + 6), 0.0)
+            size_gain, noise_drift = np.maximum(size_gain, haste), np.maximum(noise_drift, 0.25 * haste)
             residual *= np.maximum((self.counts.max() + 20) / (self.counts + 20) * (haste > 0), 1.0).clip(max=6.0)
-        self._move_weights(core, mean / unrest, mean * mean / unrest + 1 - known, bounded, residual)
+        self._move_weights(core, mean, mean * mean + 1 - known, bounded, residual)
 
         size = self.size * (1 - h.size_decay) + np.log1p(size_gain * size_scores)
         size = np.minimum(np.maximum(size, _LOG_SIZES[0]), _LOG_SIZES[1])
@@ -135,10 +138,10 @@ class Filter:
         gain = np.minimum(signal_to_noise / self.information, 0.2)
         score = np.concatenate([-_WEIGHT_SHRINKAGE * covariance, mean[..., None]], -1)
         turn = 0.5 * (bounded[..., None] * bounded[..., None, :] + covariance - self._identity)
-        fast_gain = h.weight_gain * np.minimum(gain / h.weight_drift, 3.0)
+        fast_gain = np.where(self._is_brief, _BRIEF_GAIN, h.weight_gain * np.minimum(gain / h.weight_drift, 3.0))
         slow_mixing = h.slow_mixing + 0.3 / (self.counts.max() + _DOUBTFUL_ASSETS)
         sources = np.concatenate([core.loadings, residual[..., None, :]], -2)
-        self.weights[..., 1, :, :] *= self._weight_memory
+        self.weights *= self._weight_memory
         for part, (own_gain, mixing) in enumerate(((gain, slow_mixing), (fast_gain, h.weight_mixing))):
             moves = own_gain[..., None] * score
             moves[..., :-1] += np.asarray(mixing)[..., None] * turn

@@ -23,7 +23,7 @@ _NARROW = 25  # assets, up to which the full likelihood is affordable, and the s
 _FEWEST_FOR_GARCH = 30
 _PLAIN_GARCH = (0.02, 0.06, 0.0, 0.92)  # for an asset with too short a history, or one on which `arch` fails
 _FEWEST_DEGREES = 2.5  # of freedom. A t with fewer has latched on to a peg's zeros, and its variance means nothing
-_MOST_CUTS = 4
+_MOST_CUTS = 3
 _NO_LIMIT = 1e6
 _MOST_DIAGONAL_ASSETS = 10
 
@@ -144,7 +144,7 @@ def _finish(
             name: float(np.mean(np.diagonal(np.atleast_2d(own)))) for name, own in (("news", news), ("memory", memory))
         }
         best, found = score, outcome(engine, tails, means, converged)
-        news, memory = news / 3, 1 - (1 - memory) / 3
+        news, memory = news / 4, memory + 0.75 * news
     return found
 
 
