@@ -101,8 +101,9 @@ def test_a_forecast_outlives_updates_and_sums_over_its_steps(name):
 @each_model
 def test_fractions_give_the_answer_of_percent(name):
     percent, fractions = fitted(name).forecast(2), clone(MODELS[name]).fit(RETURNS[:120] / 100).forecast(2)
-    np.testing.assert_allclose(1e4 * fractions.covariance(), percent.covariance(), rtol=2e-3, atol=1e-9)
-    np.testing.assert_allclose(100 * fractions.value_at_risk(), percent.value_at_risk(), rtol=2e-3)
+    tolerance = 0.01 if name == "dcc" else 1e-4  # arch's optimiser stops at different points of a flat likelihood
+    np.testing.assert_allclose(1e4 * fractions.covariance(), percent.covariance(), rtol=tolerance, atol=1e-9)
+    np.testing.assert_allclose(100 * fractions.value_at_risk(), percent.value_at_risk(), rtol=tolerance)
 
 
 def test_a_forecasts_parts_agree_with_each_other():

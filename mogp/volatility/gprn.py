@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from mogp.volatility import checks
 from mogp.volatility.filtering import Filter
@@ -29,6 +30,10 @@ class GPRNVolatility(Forecaster):
         self.num_latents = num_latents
 
     def _learn(self, X: np.ndarray, record: Record) -> Outcome:
+        with threadpool_limits(1, "blas"):  # its products are too small to share out
+            return self._filter(X, record)
+
+    def _filter(self, X: np.ndarray, record: Record) -> Outcome:
         X = X[np.flatnonzero(np.isfinite(X).any(1))[-_MOST_ROWS:][0] :]
         most = min(_MOST_NODES, X.shape[1], int(np.isfinite(X).any(1).sum()) // 3)
         wanted = None if checks.is_auto(self.num_latents) else checks.count("num_latents", self.num_latents, 1, most)
