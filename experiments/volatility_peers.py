@@ -57,9 +57,7 @@ def speed() -> None:
     fit = multiarch.DCC(returns[:start], mean="zero", estimator="composite", pairs="adjacent").fit(se=None)
     fitted = time.process_time()
     fit.apply(returns[: start + 1]).forecast(1)
-    print(
-        f"multiarch, CPU time: fit {fitted - begun:.1f} s, one more day and a forecast {time.process_time() - fitted:.2f} s"
-    )
+    print(f"CPU time: fit {fitted - begun:.1f} s, one more day and a forecast {time.process_time() - fitted:.2f} s")
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def test_fitting_then_updating_is_filtering_straight_through():
 
 @each_model
 def test_updates_agree_however_they_are_cut_and_with_the_backtest(name):
-    whole, parts, scores = fitted(name).update(RETURNS[120:]), fitted(name), []
+    whole, parts, scores = fitted(name).update(RETURNS[120:]), fitted(name).update(RETURNS[:0]), []
     for number, (_, day) in enumerate(RETURNS[120:].iterrows()):
         scores.append(parts.forecast().log_density(day).item())
         parts.update([day, day.to_numpy(), day[::-1].to_frame().T, day.to_dict()][number % 4])

@@ -150,10 +150,8 @@ def test_every_forecast_of_an_awkward_panel_is_positive_definite(model):
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
 @pytest.mark.parametrize("shape", [(32, 45), (40, 1)], ids=["wide", "single"])
 def test_more_assets_than_days_and_a_single_one(model, shape):
-    returns = simulate(*shape)[0]
-    assert_positive_definite(
-        clone(model).fit(returns.squeeze(axis=1)).forecast(2) if shape[1] > 1 else clone(model).fit(returns).forecast(2)
-    )
+    returns = simulate(*shape)[0].squeeze(axis=1)
+    assert_positive_definite(clone(model).fit(returns).forecast(2))
 
 
 @pytest.mark.parametrize("day", [100, 280], ids=["fitted", "updated"])

@@ -2,6 +2,7 @@
 
 import warnings
 
+import numpy as np
 import pandas as pd
 
 from mogp.cli import columns
@@ -28,6 +29,8 @@ def read_panel(
     else:
         if kinds[date] != "date":
             raise ValueError(f"Column {date!r} of {table.path} does not hold dates. Write them like 2024-01-31.")
+        for row in np.flatnonzero(table.select([date])[date].isna())[:1]:
+            raise ValueError(f"{table.place(row, date)} is empty. Give the row a date, or delete it.")
         clocks = [name for name, kind in kinds.items() if kind == "time"][:1]
         inputs = ",".join('"' + name.replace('"', '""') + '"' for name in (date, *clocks))
         given = columns.training_data(table, inputs, assets, exclude, long=long)

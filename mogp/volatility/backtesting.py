@@ -77,7 +77,7 @@ def _score_day(
         misfit = np.trace(core.solve(truth / np.outer(scale, scale)))
         error = np.square(covariance.matrix() - truth).sum()
     weights = np.full((1, count), 1 / count) if held is None else held[None, used]
-    risk = [np.nan] * 4
+    risk: list[Any] = [np.nan] * 4
     if weights.any():
         losses = np.ravel(state.tails.marginals(covariance, weights).risk(level))
         risk = [weights[0] @ y, np.linalg.norm(covariance.exposures(weights)), *losses]

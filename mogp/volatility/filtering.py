@@ -79,7 +79,15 @@ class Filter:
         elif seen.any():
             self._absorb(np.where(seen, returns, 0.0), self.core.ignoring(seen), seen)
         self.counts += seen
+        if self.counts.min() < _NEWCOMER_DAYS:
+            self._rebase(self.counts < min(self.counts.max(), _NEWCOMER_DAYS))
         self._settle()
+
+    def _rebase(self, late: np.ndarray) -> None:
+        """A late listing's size has no known level to revert to, so what it learns goes into its lasting parts."""
+        shift = self.size * late
+        self.weights *= np.exp(0.5 * shift)[..., None, None, :]
+        self.slow_noise, self.size = self.slow_noise + shift, self.size - shift
 
     def _absorb(self, returns: np.ndarray, core: Factored, seen: np.ndarray | None) -> None:
         h, (deviation, U, _, covariance) = self.dynamics, core.parts

@@ -138,6 +138,8 @@ class Forecaster(BaseEstimator):
     def update(self, returns: Any) -> Self:
         """Take in the next rows [k, P], or one row, in place. The parameters stay as they were fitted."""
         state = self._fitted
+        if getattr(returns, "shape", ())[:1] == (0,):
+            return self
         values, index = read_rows(returns, state.schema)
         if not (values <= 0).any():
             sizes = (values / state.units)[~np.isnan(values)]

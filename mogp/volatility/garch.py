@@ -114,7 +114,7 @@ def _garch(returns: np.ndarray, asymmetric: bool, errors: str) -> tuple[float, .
     returns = returns[np.isfinite(returns)]
     if np.count_nonzero(returns) < _FEWEST_FOR_GARCH:
         return _PLAIN_GARCH
-    model = arch_model(returns, mean="Zero", o=int(asymmetric), dist="t" if errors == "t" else "normal", rescale=False)
+    model = arch_model(returns, mean="zero", o=int(asymmetric), dist="t" if errors == "t" else "normal", rescale=False)
     with warnings.catch_warnings(action="ignore"):
         found = model.fit(disp="off", show_warning=False).params
     if found.get("nu", np.inf) < _FEWEST_DEGREES:

@@ -17,6 +17,7 @@ _ENOUGH_TO_TELL = 10  # rows, to tell prices from returns
 _STALE_RUN = 10
 _TICK_SIZE = 15.0  # typical moves
 _CLIP = 5.0
+_LARGEST = 1e30  # a backtest takes fourth powers
 
 
 class PanelWarning(UserWarning):
@@ -27,7 +28,9 @@ def _read(data: Any, role: str) -> Table:
     table = Table.read(in_time_order(data, role), role)
     for position in np.flatnonzero(table.is_time):
         raise ValueError(f"{table.column(position)} holds dates. Make it the index or the first column, or drop it.")
-    table.check_range("Use NaN where there is no value.")
+    mend = "Correct the cell, or leave it empty."
+    table.reject(np.isinf(table.values), "infinite", mend)
+    table.reject(np.abs(table.values) > _LARGEST, f"beyond ±{_LARGEST:g}", mend)
     return table
 
 
@@ -51,7 +54,7 @@ def read_rows(data: Any, schema: Schema) -> tuple[np.ndarray, pd.Index | None]:
     """New returns [k, P] in the fitted order, and their labels. One day may come as a vector or a Series."""
     P = schema.num_outputs
     is_plain_day = type(data) is np.ndarray and data.dtype == float and data.shape in ((P,), (1, P))
-    if is_plain_day and not (np.abs(data) > 1e150).any():  # a daily update should not wait for pandas
+    if is_plain_day and not (np.abs(data) > _LARGEST).any():  # a daily update should not wait for pandas
         return data.reshape(1, P), None
     if isinstance(data, Mapping):
         data = pd.DataFrame([data])

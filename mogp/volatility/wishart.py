@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import gpflow
 import numpy as np
@@ -32,13 +32,23 @@ _LENGTHSCALE = 30.0  # steps
 _NO_DATE = np.datetime64("NaT", "us")
 
 
-class CovariancePath(NamedTuple):
+@dataclass(frozen=True)
+class CovariancePath:
     """Posterior means [N, K, K] and the ends of their credible bands, at the rows in `index`."""
 
     mean: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
     index: pd.Index | None
+
+
+def _fit_network(settings: dict[str, Any], X: Any, returns: np.ndarray) -> GPRN:
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its advice names other settings
+        model = GPRN(**settings).fit(X, returns)
+    if not model.converged_:
+        mend = "Raise num_draws." if settings["inference"] == "ess" else "Try another kernel, or fewer latents."
+        warnings.warn(f"The Wishart process has not converged. {mend}", ConvergenceWarning, stacklevel=2)
+    return model
 
 
 def _draw(fitted: FittedModel, X: np.ndarray, seed: int) -> Factored:
@@ -95,8 +105,7 @@ class Reweighed:
         self.num_later, self._paths = 0, None
         X, known = np.arange(self.num_steps - len(self.rows), self.num_steps), ~np.isnan(self.rows)
         if known.sum(0).min() > 1:  # otherwise an asset has gone, and the old posterior must serve
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                self.fitted = GPRN(**self.settings).fit(X, self.rows)._fitted
+            self.fitted = _fit_network(self.settings, X, self.rows)._fitted
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:
         paths, weights = self._future(horizon)
@@ -185,7 +194,7 @@ class WishartProcess(Forecaster):
             "progress": False,
             "seed": self.seed,
         }
-        model = GPRN(**settings).fit(np.arange(len(X) - len(rows), len(X)) if inputs is None else inputs, rows)
+        model = _fit_network(settings, np.arange(len(X) - len(rows), len(X)) if inputs is None else inputs, rows)
         for bound in model.history_["bound"]:
             record({"log_score": bound / np.isfinite(rows).sum()})
         engine = Reweighed(settings, self.window, model._fitted, rows, np.full(len(rows), _NO_DATE), 0, len(X))
@@ -204,7 +213,9 @@ class WishartProcess(Forecaster):
 
     def update(self, returns: Any) -> Self:
         self._require_time("update")
-        return super().update(returns)._dated(read_rows(returns, self._fitted.schema)[1])
+        before = self._fitted.num_rows
+        super().update(returns)
+        return self._dated(read_rows(returns, self._fitted.schema)[1]) if self._fitted.num_rows > before else self
 
     def forecast(self, horizon: int = 1, cumulative: bool = False) -> Forecast:
         self._require_time("forecast")
@@ -246,7 +257,7 @@ class WishartProcess(Forecaster):
             draws = loadings.swapaxes(1, 2) @ loadings + noise[..., None] * (chosen[:, None] == chosen)
             draws = correlations(draws) if correlation else draws
             result[:, row] = draws.mean(0), *np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], 0)
-        return CovariancePath(*result, index)
+        return CovariancePath(result[0], result[1], result[2], index)
 
     def _first_forecast(self) -> Forecast:
         fitted = self._engine.fitted
