@@ -6,85 +6,22 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.signal import lfilter
-from scipy.special import expit, logit
 
 from mogp.volatility import checks
 from mogp.volatility.forecast import correlations
 from mogp.volatility.forecaster import Forecaster, Outcome, Record
+from mogp.volatility.garch_likelihood import NARROW, likelihood, maximise
 from mogp.volatility.matrices import diagonal_of
-from mogp.volatility.recursions import LEAST_SHRINKAGE, LEAST_VARIANCE, Margins, Recursion
+from mogp.volatility.recursions import LEAST_SHRINKAGE, Margins, Recursion
 from mogp.volatility.rivals import outcome, run, second_moments
 from mogp.volatility.shrinkage import nonlinear_shrinkage
-from mogp.volatility.tails import student_log_densities
 
-_NARROW = 25  # assets, up to which the full likelihood is affordable, and the sample target good enough
 _FEWEST_FOR_GARCH = 30
 _PLAIN_GARCH = (0.02, 0.06, 0.0, 0.92)  # for an asset with too short a history, or one on which `arch` fails
 _FEWEST_DEGREES = 2.5  # of freedom. A t with fewer has latched on to a peg's zeros, and its variance means nothing
 _MOST_CUTS = 3
 _NO_LIMIT = 1e6
 _MOST_DIAGONAL_ASSETS = 10
-
-
-def _paths(products: np.ndarray, target: np.ndarray, news: Any, memory: Any) -> np.ndarray:
-    """C_t [T, ...] from C_1 = target, each before its own day's products. Coefficients are numbers, or one per cell."""
-    if np.ndim(news):
-        cells = np.ndindex(target.shape)
-        each = [_paths(products[:, *cell], target[cell], news[cell], memory[cell]) for cell in cells]
-        return np.stack(each, -1).reshape(products.shape)
-    return target + lfilter([0.0, news], [1.0, -memory], products - target, axis=0)
-
-
-def _likelihood(X: np.ndarray, target: np.ndarray, normalised: bool) -> Callable[[Any, Any, float | None], float]:
-    """The log likelihood per cell, of the coefficients and the degrees of freedom.
-
-    Wide panels take that of neighbouring pairs, which costs O(P) a day (Pakel, Shephard, Sheppard and Engle, 2021).
-    """
-    P = X.shape[1]
-    groups = np.arange(P)[None] if P <= _NARROW else np.column_stack([np.arange(P - 1), np.arange(1, P)])
-    seen, x = np.isfinite(X)[:, groups], np.nan_to_num(X)[:, groups]  # [T, G, K]
-    targets, identity = target[groups[:, :, None], groups[:, None]], np.eye(groups.shape[1])
-    both = seen[..., None] & seen[..., None, :]
-    products = np.where(both, x[..., None] * x[..., None, :], targets * identity)
-
-    def value(news: Any, memory: Any, freedom: float | None) -> float:
-        C = _paths(products, targets, news, memory)
-        C = np.where(both, correlations(C) if normalised else C, identity) + LEAST_VARIANCE * identity
-        if groups.shape[1] == 2:
-            first, second, cross = C[..., 0, 0], C[..., 1, 1], C[..., 0, 1]
-            determinants = first * second - cross**2
-            squares = (second * x[..., 0] ** 2 + first * x[..., 1] ** 2 - 2 * cross * x.prod(-1)) / determinants
-            log_determinants = np.log(determinants)
-        else:
-            log_determinants = 2 * np.log(diagonal_of(np.linalg.cholesky(C))).sum(-1)
-            squares = (x * np.linalg.solve(C, x[..., None])[..., 0]).sum(-1)
-        counts = groups.shape[1] if seen.all() else seen.sum(-1)
-        return float((student_log_densities(squares, counts, freedom) - 0.5 * log_determinants).sum() / seen.sum())
-
-    return value
-
-
-def _maximise(value: Callable[..., float], start: np.ndarray, is_t: bool, record: Record) -> tuple[Any, Any, bool]:
-    """News and memory from `start` [2] or [2, P], over their sum, news's share of it and the degrees of freedom."""
-
-    def unpack(free: np.ndarray) -> tuple[Any, Any, float | None]:
-        total, share = expit(free[: start.size].reshape(start.shape))
-        own = (total * share, total * (1 - share))
-        news, memory = (np.sqrt(np.outer(part, part))[None] if start.ndim > 1 else float(part) for part in own)
-        return news, memory, 2 + np.exp(free[-1]) if is_t else None
-
-    def report(intermediate_result: Any) -> None:
-        record({"log_score": -intermediate_result.fun})
-
-    free = np.append(logit([start.sum(0), start[0] / start.sum(0)]), [np.log(6.0)] * is_t)
-    bounds = [(-9.0, 9.0)] * start.size + [(-2.0, 6.0)] * is_t
-    options = {"ftol": 1e-9, "gtol": 1e-6, "maxiter": 60}
-    found = minimize(
-        lambda at: -value(*unpack(at)), free, method="L-BFGS-B", bounds=bounds, callback=report, options=options
-    )
-    return *unpack(found.x)[:2], found.status != 1
 
 
 def _given(coefficients: Any) -> tuple[float, float, bool] | None:
@@ -101,7 +38,7 @@ def _given(coefficients: Any) -> tuple[float, float, bool] | None:
 def _target(X: np.ndarray, shrinkage: Any) -> np.ndarray:
     """The long-run second moments, whose correlations are shrunk in a wide panel."""
     moments, rows = second_moments(X), int(np.isfinite(X).any(1).sum())
-    is_wide = X.shape[1] > min(_NARROW, rows // 2)
+    is_wide = X.shape[1] > min(NARROW, rows // 2)
     shrinks = is_wide if checks.is_auto(shrinkage) else checks.choice("shrinkage", shrinkage, "auto", True, False)
     shape = correlations(nonlinear_shrinkage(correlations(moments), rows) if shrinks else moments)
     return (shape + LEAST_SHRINKAGE * np.eye(len(shape))) * np.sqrt(np.outer(moments.diagonal(), moments.diagonal()))
@@ -136,7 +73,7 @@ def _finish(
 ) -> Outcome:
     """Runs the recursion through X. Pairs ask for more news than a wide matrix can take, so less is tried there."""
     best = -np.inf
-    for _ in range(1 if is_given or X.shape[1] <= _NARROW else _MOST_CUTS):
+    for _ in range(1 if is_given or X.shape[1] <= NARROW else _MOST_CUTS):
         score, tails = run(engine := build(news, memory), X, 0, distribution)
         if score <= best:
             break
@@ -188,8 +125,8 @@ class DCC(Forecaster):
             standardised[:] = row / np.sqrt(running.variances)
             running.step(row)
         target = _target(Z, self.shrinkage)
-        value = _likelihood(Z, target, normalised=True)
-        news, memory, converged = given or _maximise(value, np.array([0.01, 0.96]), distribution == "t", record)
+        value = likelihood(Z, target, normalised=True)
+        news, memory, converged = given or maximise(value, np.array([0.01, 0.96]), distribution == "t", record)
 
         def build(news: float, memory: float) -> Recursion:
             return Recursion(replace(margins), target.copy(), (1 - news - memory) * target, news, memory, _NO_LIMIT)
@@ -223,8 +160,8 @@ class BEKK(Forecaster):
         if checks.choice("diagonal", self.diagonal, True, False) and P > _MOST_DIAGONAL_ASSETS:
             raise ValueError(f"Diagonal BEKK takes up to {_MOST_DIAGONAL_ASSETS} assets, not {P}. Set diagonal=False.")
         target = _target(X, self.shrinkage)
-        value = _likelihood(X, target, normalised=False)
-        news, memory, converged = _given(self.coefficients) or _maximise(
+        value = likelihood(X, target, normalised=False)
+        news, memory, converged = _given(self.coefficients) or maximise(
             value, np.array([0.03, 0.95]), distribution == "t", record
         )
         if self.diagonal and self.coefficients is None:
@@ -259,5 +196,5 @@ class BEKK(Forecaster):
             news, memory, excess = feasible(news, memory)
             return value(news[None], memory[None], freedom) - 1e-3 * excess**2
 
-        news, memory, converged = _maximise(guarded, start, self.distribution == "t", record)
+        news, memory, converged = maximise(guarded, start, self.distribution == "t", record)
         return *feasible(news, memory)[:2], converged

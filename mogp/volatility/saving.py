@@ -38,7 +38,7 @@ def _codec(name: str) -> Codec:
     if name != "WishartProcess":
         return Codec(_RECORDS)
     from mogp.models.persistence import RECORDS  # with TensorFlow
-    from mogp.volatility.wishart import Reweighed
+    from mogp.volatility.wishart_paths import Reweighed
 
     return Codec(RECORDS | _RECORDS | {"reweighed": Reweighed})
 
