@@ -15,8 +15,14 @@ class LowRank(NamedTuple):
     loadings: tf.Tensor  # [N, K, P]
     diagonal: tf.Tensor  # [N, P]
 
+    @classmethod
+    def uncorrelated(cls, mean: tf.Tensor, variance: tf.Tensor) -> "LowRank":
+        return cls(mean, tf.zeros([tf.shape(mean)[0], 0, mean.shape[1]], tf.float64), variance)
+
     def variance(self) -> tf.Tensor:
-        return tf.reduce_sum(tf.square(self.loadings), 1) + self.diagonal
+        return (
+            tf.reduce_sum(tf.square(self.loadings), 1) + self.diagonal if self.loadings.shape[1] != 0 else self.diagonal
+        )
 
     def covariance(self) -> tf.Tensor:
         return add_diagonal(tf.matmul(self.loadings, self.loadings, transpose_a=True), self.diagonal)

@@ -14,7 +14,7 @@ from mogp.algebra.prior import Features, Prior
 from mogp.inference.draws import Streams
 from mogp.inference.holdout import Losses
 from mogp.inference.posterior import NetworkPosterior
-from mogp.inference.predictive import Component, Posterior, chunks
+from mogp.inference.predictive import Component, Posterior, chunks, marginal_rows
 from mogp.inference.snapshot import Snapshot
 
 # How far off the log variances are expected to be, before any evidence: the structured family is close to exact.
@@ -90,7 +90,17 @@ class Calibrated:
         return np.where(known < 0, self.new_rows, self.gaps)
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        rows = self.posterior.rows(X, known, noise).widened(self._factors(known))
+        return self._corrected(self.posterior.rows(X, known, noise), X, known)
+
+    def marginals(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
+        return self._corrected(marginal_rows(self.posterior)[0](X, known, noise), X, known)
+
+    @property
+    def marginal_cost(self) -> int:
+        return marginal_rows(self.posterior)[1]
+
+    def _corrected(self, rows: LowRank, X: np.ndarray, known: np.ndarray) -> LowRank:
+        rows = rows.widened(self._factors(known))
         if self.nested_prior is None:
             return rows
         nested = tf.matmul(Features(self.nested_prior, X).blocks[0], self._nested_tensor, transpose_b=True)

@@ -13,10 +13,6 @@ from mogp.inference.posterior import NetworkPosterior
 from mogp.inference.predictive import Component
 
 
-def _uncorrelated(mean: tf.Tensor, variance: tf.Tensor) -> LowRank:
-    return LowRank(mean, tf.zeros([mean.shape[0], 0, mean.shape[1]], tf.float64), variance)
-
-
 @dataclass(frozen=True)
 class IndependentPosterior:
     parts: tuple[NetworkPosterior, ...]  # one for each kernel, without nodes
@@ -45,17 +41,17 @@ class IndependentPosterior:
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         means, _, variances = zip(*(part.rows(X, known, noise) for part in self.parts), strict=True)
-        return _uncorrelated(self._join(list(means)), self._join(list(variances)))
+        return LowRank.uncorrelated(self._join(list(means)), self._join(list(variances)))
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         """The prior variance of each output, without its constant."""
         diagonals = np.stack([part.weights.prior.bases[0].kernel.diagonal(X)[0] for part in self.parts], 1)
         variance = tensor(diagonals[:, self.owners] * self.prior_variances()[0])
-        return _uncorrelated(tf.zeros_like(variance), variance)
+        return LowRank.uncorrelated(tf.zeros_like(variance), variance)
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
         variance = tensor(np.tile(self.noise, (len(X), 1)))
-        return _uncorrelated(tf.zeros_like(variance), variance)
+        return LowRank.uncorrelated(tf.zeros_like(variance), variance)
 
     def sampler(
         self, X: np.ndarray, known: np.ndarray, streams: Streams

@@ -41,11 +41,11 @@ class OneOutputEach:
         mean, variance = np.zeros(len(self.X)), np.ones(len(self.X))
         for rows in np.split(order, firsts[_TASKS_AT_ONCE::_TASKS_AT_ONCE]) if len(order) else ():
             predictive, columns = self._asked(rows)
-            for own, gaussian in predictive:
+            for own, _, gaussian in predictive.tiles():
                 for result, values in ((mean, gaussian.mean), (variance, gaussian.variance())):
                     result[rows[own]] = tf.gather(values, columns[own], batch_dims=1)
-        moments = self.centre + self.scale * mean, np.zeros((len(mean), 0)), self.scale**2 * variance
-        yield slice(None), slice(None), LowRank(*(tensor(part[..., None]) for part in moments))
+        moments = self.centre + self.scale * mean, self.scale**2 * variance
+        yield slice(None), slice(None), LowRank.uncorrelated(*(tensor(part[:, None]) for part in moments))
 
     def __iter__(self) -> Iterator[tuple[slice, LowRank]]:
         return ((rows, gaussian) for rows, _, gaussian in self.tiles())

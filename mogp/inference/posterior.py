@@ -120,6 +120,10 @@ class NodePosterior:
     def clean(self, X: np.ndarray) -> Moments:
         return node_moments(Features(self.prior, X), tensor(self.mean), self._covariance_tensors)[0]
 
+    def moments(self, X: np.ndarray, known: np.ndarray, noise: bool) -> Moments:
+        """Of f̂, or without noise of f."""
+        return self.noisy(known).moments(self.clean(X)) if noise else self.clean(X)
+
     def noisy(self, known: np.ndarray) -> NoisyNodes:
         """f̂ given f: as remembered for the rows numbered in `known`, and as in the prior where it holds -1."""
         Q, parts = len(self.noise), []
@@ -207,6 +211,16 @@ class NetworkPosterior:
         noise_roots = tf.linalg.matrix_transpose(symmetric_root(noisy.covariance))
         roots = tf.concat([tf.matmul(roots, noisy.gain), noise_roots], 1)
         return self.weights.mix(X, noisy.moments(clean).mean, roots, self.noise)
+
+    def marginals(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
+        nodes = self.nodes.moments(X, known, noise) if self.nodes else Moments.of_nothing(len(X))
+        mean, variance = self.weights.tensors.marginals(Features(self.weights.prior, X), nodes)
+        return LowRank.uncorrelated(mean, variance + self.noise if noise else variance)
+
+    @property
+    def marginal_cost(self) -> int:
+        widest = self.weights.prior.num_functions * self.weights.means.shape[1]
+        return max(len(self.noise), widest, self.nodes.mean.size if self.nodes else 0)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         return self.weights.expected_outer(X, self.nodes.prior.variance(X) if self.nodes else tensor(X[:, :0]))

@@ -1,7 +1,7 @@
 """A posterior at given inputs, conditioned on the outputs seen there, worked through in chunks of rows."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -56,6 +56,23 @@ class Divisible(Protocol):
     def parts(self) -> Iterator[tuple[slice, Posterior]]: ...
 
 
+@runtime_checkable
+class QuickMarginals(Protocol):
+    """A posterior whose means and variances cost much less than its covariances."""
+
+    @property
+    def marginal_cost(self) -> int: ...
+
+    def marginals(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank: ...
+
+
+def marginal_rows(posterior: Posterior) -> tuple[Callable[[np.ndarray, np.ndarray, bool], LowRank], int]:
+    """The cheapest way to rows whose means and variances are right, and what it costs for each."""
+    if isinstance(posterior, QuickMarginals):
+        return posterior.marginals, posterior.marginal_cost
+    return posterior.rows, posterior.row_cost
+
+
 def chunks(count: int, cost_each: int) -> Iterator[slice]:
     size = max(CHUNK_VALUES // max(cost_each, 1), 1)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
@@ -84,11 +101,16 @@ class Predictive:
             yield rows, target
 
     def tiles(self) -> Iterator[tuple[slice, slice, LowRank]]:
-        """By rows and by outputs, for whatever needs no covariance between the tiles."""
-        parts: Iterable[tuple[slice, Posterior]] = [(slice(None), self.posterior)]
-        if self.observed is None and isinstance(self.posterior, Divisible):
-            parts = self.posterior.parts()
-        return ((rows, outputs, own) for outputs, part in parts for rows, own in replace(self, posterior=part))
+        """By rows and by outputs. Means and variances are right, but covariances may be left out."""
+        if self.observed is not None:
+            yield from ((rows, slice(None), gaussian) for rows, gaussian in self)
+            return
+        posterior = self.posterior
+        for outputs, part in posterior.parts() if isinstance(posterior, Divisible) else [(slice(None), posterior)]:
+            at, cost = marginal_rows(part)
+            yield from (
+                (rows, outputs, at(self.X[rows], self.known[rows], self.noise)) for rows in chunks(len(self.X), cost)
+            )
 
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Batches [S, N, P]. Conditioning moves each draw by the regression on its own misses (Matheron's rule)."""

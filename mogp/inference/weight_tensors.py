@@ -8,6 +8,10 @@ from mogp.algebra import blocks
 from mogp.algebra.low_rank import LowRank
 from mogp.algebra.prior import FeatureValues
 from mogp.inference import reduction
+from mogp.inference.messages import Moments
+from mogp.inference.predictive import chunks
+
+_OUT_OF_CACHE = 8  # times too large an ordinary chunk is for arrays that are read again at once
 
 
 class WeightTensors(NamedTuple):
@@ -32,6 +36,20 @@ class WeightTensors(NamedTuple):
             parts.append(tf.matmul(along, variances, transpose_b=True))
         left_out = tf.matmul(reduction.left_out(features, second)[:, None], self.scales[None])
         return tf.nn.relu(self.ungroup(parts)) + left_out
+
+    def marginals(self, features: FeatureValues, nodes: Moments) -> tuple[tf.Tensor, tf.Tensor]:
+        """The means and variances [N, P] that `mix` gives, with a fraction of its memory traffic."""
+        own, Q = features.blocks, nodes.mean.shape[1]
+        padded = nodes.padded(len(own))
+        mean = tf.matmul(reduction.design(features, padded), self.means, transpose_b=True)
+        variance = self.spread(features, padded.second())
+        if not Q:
+            return mean, variance
+        of_nodes, shared = blocks.split_like(tf.transpose(self.means), own, 0)[-Q:], []
+        for rows in chunks(mean.shape[0], _OUT_OF_CACHE * Q * mean.shape[1]):
+            W = tf.stack([tf.matmul(block[rows], V) for block, V in zip(own[-Q:], of_nodes, strict=True)], 1)
+            shared.append(tf.reduce_sum(tf.matmul(nodes.covariance[rows], W) * W, 1))
+        return mean, variance + tf.nn.relu(tf.concat(shared, 0))
 
     def mix(self, features: FeatureValues, mean: tf.Tensor, roots: tf.Tensor, fixed: float = 1.0) -> LowRank:
         """The exact moments of W f, for nodes f with a mean [N, Q] and the covariance rootsᵀ roots.
