@@ -5,6 +5,7 @@ from functools import cache
 
 import gpflow
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow_probability as tfp
 from scipy.special import erf
@@ -140,3 +141,15 @@ def test_the_multi_output_models_fit_and_save_them(make, tmp_path):
     assert model.score(X[45:], Y[45:]) > 0.9
     model.save(tmp_path / "fit.mogp")
     np.testing.assert_allclose(mogp.load(tmp_path / "fit.mogp").predict(X), model.predict(X), rtol=1e-7, atol=1e-9)
+
+
+def test_the_network_kernel_stays_finite_far_from_its_origin():
+    far, kernel = 1e9 * np.random.default_rng(0).random((50, 2)), k.NeuralNetwork()
+    unit = far / np.linalg.norm(far, axis=1, keepdims=True)
+    np.testing.assert_allclose(kernel(far), np.arcsin(np.minimum(unit @ unit.T, 1)), atol=1e-6)
+    np.testing.assert_allclose(kernel(far, full_cov=False), np.pi / 2, atol=1e-6)
+
+
+def test_a_warp_spans_dates_in_seconds():
+    dates = pd.DataFrame({"date": pd.to_datetime(["1970-01-01", "1970-01-04"])})
+    np.testing.assert_allclose(k.Warped.spanning(k.Matern32(), dates, 2).knots, [[86_400, 172_800]])

@@ -9,6 +9,10 @@ from gpflow import Parameter
 from gpflow.utilities import positive
 from gpflow.utilities.ops import square_distance
 
+from mogp.checked_table import read_inputs
+
+_BELOW_ONE = 1 - 1e-15  # far from the origin, rounding takes a cosine past one
+
 
 def _matrix(name: str, value: Any, meaning: str) -> np.ndarray:
     values = np.asarray(value, float)
@@ -78,10 +82,13 @@ class NeuralNetwork(gpflow.kernels.Kernel):
 
     def K(self, X: Any, X2: Any = None) -> tf.Tensor:
         features, others = self._features(X), self._features(X if X2 is None else X2)
-        return self.variance * tf.asin(tf.tensordot(features, others, [[-1], [-1]]))
+        return self._of_cosines(tf.tensordot(features, others, [[-1], [-1]]))
 
     def K_diag(self, X: Any) -> tf.Tensor:
-        return self.variance * tf.asin(tf.reduce_sum(tf.square(self._features(X)), -1))
+        return self._of_cosines(tf.reduce_sum(tf.square(self._features(X)), -1))
+
+    def _of_cosines(self, cosines: tf.Tensor) -> tf.Tensor:
+        return self.variance * tf.asin(tf.clip_by_value(cosines, -_BELOW_ONE, _BELOW_ONE))
 
 
 class Trend(gpflow.kernels.Linear):
@@ -153,8 +160,8 @@ class Warped(gpflow.kernels.Kernel):
 
     @classmethod
     def spanning(cls, base_kernel: Any, X: Any, num_knots: int = 5) -> Self:
-        """With knots at even steps over the range of each column of X."""
-        X = np.asarray(X, float).reshape(len(X), -1)
+        """With knots at even steps over the range of each column of X, which is read as a model reads it."""
+        X = read_inputs(X).values
         extent = np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1.0)
         return cls(base_kernel, X.min(0)[:, None] + np.outer(extent, np.linspace(0, 1, num_knots + 2)[1:-1]))
 
