@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from sklearn.base import ClassifierMixin, clone
 
 from mogp import metrics
 from mogp.checked_table import listed, read_inputs, read_outputs
@@ -95,8 +95,9 @@ def _with_average(named: dict[Any, Any], seed: int) -> dict[Any, Any]:
     if len(members) < 2 or "average" in named:
         raise ValueError("An average needs two or more exact GPs among the models, and none named 'average'.")
     first = next(iter(members.values()))
-    if any(not np.array_equal(model.log_outputs, first.log_outputs) for model in members.values()):
-        raise ValueError("The GPs differ in log_outputs, so they cannot be averaged. Give them all the same.")
+    for setting in ("log_outputs", "mean"):
+        if any(not np.array_equal(getattr(model, setting), getattr(first, setting)) for model in members.values()):
+            raise ValueError(f"The GPs differ in {setting}, so they cannot be averaged. Give them all the same.")
     return named | {"average": ModelAverage(members, log_outputs=first.log_outputs, progress=first.progress, seed=seed)}
 
 
@@ -104,6 +105,8 @@ def _named(models: Any) -> dict[Any, Any]:
     if not isinstance(models, Mapping | list | tuple) or not models:
         raise ValueError(f"models is {models!r}. Give a list or a dict of estimators, such as [mogp.GPRN()].")
     for model in models.values() if isinstance(models, Mapping) else models:
+        if isinstance(model, ClassifierMixin):
+            raise ValueError(f"models holds the classifier {model!r}. Score it with scikit-learn's cross_validate.")
         if isinstance(model, type) or not hasattr(model, "predict_distribution"):
             raise ValueError(f"models holds {model!r}, which is not a mogp estimator such as mogp.GPRN().")
     if isinstance(models, Mapping):

@@ -157,3 +157,11 @@ def test_the_command_can_print_csv_alone(run):
 )
 def test_the_command_refuses_plainly(run, options, code, message):
     assert message in run(options, code).err
+
+
+def test_models_that_cannot_be_compared_are_refused_before_any_fit(monkeypatch):
+    monkeypatch.setattr(mogp.GP, "fit", None)
+    with pytest.raises(ValueError, match="differ in mean"):
+        mogp.compare([mogp.GP(), mogp.GP(mean="zero")], X, Y, average=True)
+    with pytest.raises(ValueError, match="cross_validate"):
+        mogp.compare([mogp.GPClassifier()], X, Y)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 import scipy.io
 import tensorflow_probability as tfp
+from large_tables import count_as_wide
 from scipy.special import logsumexp, softmax
 from scipy.stats import gamma, norm
 
@@ -17,6 +18,7 @@ import mogp
 from experiments import mauna_loa, robot_arm
 from experiments.two_optima import fit_two_optima
 from mogp import kernels as k
+from mogp.inference.posterior import WeightPosterior
 from mogp.selection import input_directions, objective_surface, plot, search_kernels
 
 
@@ -188,3 +190,27 @@ def test_the_robot_arms_full_file_is_used_without_the_test_rows_that_it_repeats(
     split = robot_arm.load(100, tmp_path / "full.mat")
     np.testing.assert_array_equal(np.column_stack([split.X, split.Y]), fresh[:, :22])
     assert len(split.X_test) == 4449
+
+
+def test_a_classifier_has_directions_but_no_surface():
+    X = np.random.default_rng(0).normal(size=(80, 3))
+    model = mogp.GPClassifier("fa").fit(X, noisy(X[:, 0] - X[:, 1], 0.2) > 0)
+    share, *weights = input_directions(model).iloc[0]
+    assert share > 0.9
+    assert abs(np.dot(weights, [1, -1, 0])) > 0.98 * np.sqrt(2) * np.linalg.norm(weights)
+    with pytest.raises(ValueError, match=r"needs a fitted mogp\.GP"):
+        objective_surface(model, {})
+
+
+def test_the_directions_of_a_wide_model_come_from_some_outputs(monkeypatch):
+    count_as_wide(monkeypatch)
+    X, counts, unpack = np.random.default_rng(0).normal(size=(30, 2)), [], WeightPosterior.of
+    model = mogp.GPRN(0).fit(X, noisy(np.outer(np.sin(X[:, 1]), np.ones(600)), 0.1))
+    monkeypatch.setattr(WeightPosterior, "of", lambda prior, own: counts.append(len(own.means)) or unpack(prior, own))
+    assert input_directions(model).iloc[0, 1] == pytest.approx(0, abs=0.05)
+    assert 0 < sum(counts) <= 256
+
+
+def test_a_surface_refuses_values_that_a_parameter_cannot_take():
+    with pytest.raises(ValueError, match="gives lengthscales the value 0"):
+        objective_surface(mogp.GP("se").fit(x, y), {"lengthscales": [0, 1], "noise_variance": [0.1]})

@@ -16,9 +16,13 @@ _MOST_POINTS = 250_000
 def objective_surface(model: GP, grid: Mapping[str, Any]) -> pd.DataFrame:
     """The objective, by default the log evidence, with the other hyperparameters at their fitted values.
 
+    As in `model.optima_`, the objective of a logged output is that of its logarithm.
+
     Args:
         grid: the values of two hyperparameters, named as in `model.optima_`. The first gives the columns.
     """
+    if not isinstance(model, GP):
+        raise ValueError(f"model is a {type(model).__name__}. The objective surface needs a fitted mogp.GP.")
     posterior = model._exact("objective surface")
     fit = RegressionFit(posterior.X, posterior.Y, posterior.scale, posterior.white, model.objective)
     problem = fit.problem(posterior.signal.unmoved())
@@ -33,5 +37,8 @@ def objective_surface(model: GP, grid: Mapping[str, Any]) -> pd.DataFrame:
         [space.with_value(position, name, value) - position for value in values]
         for name, values in ((first, columns), (second, rows))
     )
+    for name, values, moves in ((first, columns, across), (second, rows, down)):
+        for value in (value for value, move in zip(values, moves, strict=True) if not np.isfinite(move).all()):
+            raise ValueError(f"grid gives {name} the value {value:g}, which it cannot take. Stay inside its bounds.")
     surface = [[problem.score(position + right + up, False).value for right in across] for up in down]
     return pd.DataFrame(surface, pd.Index(rows, name=second), pd.Index(columns, name=first))
