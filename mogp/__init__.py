@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mogp import datasets, kernels, metrics, plot, selection
+    from mogp import datasets, kernels, metrics, plot, report, selection, volatility
     from mogp.archive import ModelFileError
     from mogp.comparison import compare
     from mogp.loading import load
@@ -30,10 +30,11 @@ __all__ = [
     "metrics",
     "on_disk",
     "plot",
+    "report",
     "selection",
     "volatility",
 ]
-_SUBMODULES = ("datasets", "kernels", "metrics", "plot", "selection", "volatility")
+_SUBMODULES = ("datasets", "kernels", "metrics", "plot", "report", "selection", "volatility")
 _HOMES = {
     "ModelFileError": "archive",
     "Prediction": "prediction",

@@ -53,8 +53,8 @@ def test_tensorboards_reader_finds_the_images(logged):
     _, events = logged
     assert set(events.PluginTagToContent("images")) == {"images/fit", "images/correlations"}
     for tag in events.PluginTagToContent("images"):
-        _, _, png = events.Tensors(tag)[-1].tensor_proto.string_val
-        assert matplotlib.image.imread(io.BytesIO(png))[..., :3].std() > 0.05
+        _, _, *pictures = events.Tensors(tag)[-1].tensor_proto.string_val
+        assert [matplotlib.image.imread(io.BytesIO(png))[..., :3].std() > 0.05 for png in pictures] == [True] * 3
 
 
 def test_the_last_validation_score_is_the_fitted_models(logged):
@@ -101,4 +101,6 @@ def test_the_overview_draws_the_models_means_under_its_names(with_place):
     figure = mogp.plot.overview(model, inputs, outputs)
     figure.savefig(io.BytesIO(), format="png")
     (panel,) = (axes for axes in figure.axes if axes.get_title() == "c")
-    np.testing.assert_allclose(np.sort(panel.lines[0].get_ydata()), np.sort(model.predict(inputs)["c"]))
+    x, drawn = panel.lines[0].get_data()
+    drawn = drawn if with_place else drawn[np.isin(x, inputs["day"])]  # a curve also has points between the rows
+    np.testing.assert_allclose(np.sort(drawn), np.sort(model.predict(inputs)["c"]))

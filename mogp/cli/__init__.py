@@ -3,10 +3,12 @@
 from mogp.cli.commands import app
 from mogp.cli.compare import compare
 from mogp.cli.console import plain_messages
+from mogp.cli.report import report
 from mogp.cli.volatility import volatility
 
 app.command()(compare)
 app.command()(volatility)
+app.command()(report)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,0 +1,171 @@
+"""The report of a fitted model."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import log_loss
+
+from mogp.figures import checks, classes, correlations, fits, progress
+from mogp.figures.cells import Cells, typical_outputs
+from mogp.figures.network import nodes_and_weights
+from mogp.figures.places import Places
+from mogp.figures.slices import Slice, inputs_of, varying_inputs
+from mogp.fitted import FittedModel
+from mogp.inference.inspection import num_nodes
+from mogp.inference.sampling.mixture import Mixture
+from mogp.models import Estimator, GPClassifier
+from mogp.plot.arguments import chosen
+from mogp.report import accuracy
+from mogp.report.held_out import trial_of
+from mogp.report.page import Picture, Report, Section, Text, Tile, counted, notes_section
+
+_SHOWN_OUTPUTS, _SHOWN_NODES = 6, 4
+_NOTICEABLE_CORRELATION, _NOTICEABLE_NOISE = 0.1, 0.2  # changes over the inputs; the latter as a share
+_SEARCHED_FOR_GAPS = 100  # outputs
+_NOT_CONVERGED = "The fit did not converge. See the model's summary below."
+
+
+def _shown(fitted: FittedModel, X: Any, Y: Any, outputs: Any) -> Cells:
+    """By default the outputs with the most gaps, which the reader will want to see filled, and then a spread."""
+    positions = chosen(fitted, outputs, _SHOWN_OUTPUTS)
+    if outputs is None and Y is not None and _SHOWN_OUTPUTS < len(fitted.scaling.modelled) <= _SEARCHED_FOR_GAPS:
+        gaps = np.isnan(Cells.read(fitted, X, Y, fitted.scaling.modelled).Y).sum(0)
+        emptiest = fitted.scaling.modelled[np.argsort(-gaps, kind="stable")[: min(3, np.count_nonzero(gaps))]]
+        positions = pd.unique(np.append(emptiest, positions))[:_SHOWN_OUTPUTS]
+    return Cells.read(fitted, X, Y, positions)
+
+
+def _predictions(fitted: FittedModel, X: Any, Y: Any, cells: Cells, places: Places | None, over: list) -> Section:
+    pictures, total = [], fitted.schema.num_outputs
+    if places:
+        whole = Cells.read(fitted, X, Y, places.positions)
+        last = np.flatnonzero(np.isnan(whole.Y).sum(1) == np.isnan(whole.Y).sum(1).min())[-1:]
+        figure = fits.field(fitted, places, Cells(whole.X[last], whole.Y[last], whole.positions))
+        pictures.append(Picture.of(figure, "The field in one row of the table. Grey cells have no value."))
+    some = f", for {len(cells.positions)} of the {total:,} outputs" if len(cells.positions) < total else ""
+    if fits.has_curves(fitted, cells.X):
+        return Section("Predictions", [*pictures, Picture.of(fits.fit(fitted, cells), f"Means and intervals{some}.")])
+    few = Cells(cells.X, cells.Y[:, :3], cells.positions[:3])
+    caption = "Predictions along the inputs that matter most. On maps, dots mark observed values."
+    return Section("Predictions", [*pictures, Picture.of(fits.response(fitted, few, over), caption)])
+
+
+def _correlations(
+    fitted: FittedModel, X: np.ndarray, positions: np.ndarray, places: Places | None, over: list
+) -> Section:
+    if not num_nodes(fitted.posterior):
+        return Section("Correlations", [Text("This model takes the outputs to be independent, given the inputs.")])
+    found, total = correlations.at_rows(fitted, X, positions), fitted.schema.num_outputs
+    blocks: list[Text | Picture] = [
+        Text(
+            "The signal correlation is that of the smooth variation which the outputs get from the nodes. The noise "
+            "correlation is that of their scatter within a row."
+        )
+    ]
+    if places:
+        blocks.append(Picture.of(correlations.field(fitted, X, places, places.middle), "Averaged over the rows."))
+    else:
+        some = f", for {len(positions)} of the {total:,} outputs" if len(positions) < total else ""
+        blocks.append(Picture.of(correlations.matrices(fitted, found, positions), f"Averaged over the rows{some}."))
+    if max(np.ptp(part, axis=0).max() for part in found.values()) > _NOTICEABLE_CORRELATION:
+        figure = correlations.over_inputs(fitted, X, correlations.most_changing(found, positions), over)
+        blocks.append(Picture.of(figure, f"The pair that changes most, among {counted(len(positions), 'output')}."))
+    else:
+        blocks.append(Text(f"None of these changes by more than {_NOTICEABLE_CORRELATION} over the inputs."))
+    return Section("Correlations", blocks)
+
+
+def _network(fitted: FittedModel, cells: Cells, over: list) -> Section:
+    count, few = num_nodes(fitted.posterior), cells.positions[:3]
+    caption = "Each output is a weighted sum of these shared functions. A node and its weights can swap sign and scale."
+    caption += f" These {_SHOWN_NODES} of the {count} move the outputs most." * (count > _SHOWN_NODES)
+    caption += " They are those of one posterior draw." * isinstance(fitted.posterior, Mixture)
+    pictures = [Picture.of(nodes_and_weights(fitted, cells.X, None, over, _SHOWN_NODES), caption)]
+    levels = correlations.noise_levels(fitted, fitted.typical_inputs, few)
+    if (np.ptp(levels, axis=0) > _NOTICEABLE_NOISE * levels.max(0)).any():
+        pictures.append(
+            Picture.of(correlations.noise(fitted, cells.X, few, over), "The noise changes with the weights.")
+        )
+    return Section("Nodes and weights", pictures)
+
+
+def _of_classifier(model: GPClassifier, X: Any, y: Any, validation: Any, title: str, notes: Iterable[str]) -> Report:
+    if validation is not None and not (isinstance(validation, tuple | list) and len(validation) == 2):
+        raise ValueError("For a classifier, validation is a pair (X, y), or None to leave each training row out.")
+    predicted, outcomes = classes.predictions(model, *(validation or (None, None)))
+    how = "on held-out rows" if validation else "leaving each row out"
+    tiles = [
+        Tile(f"{np.mean((predicted > 0.5) == outcomes):.1%}", f"classed rightly, {how}"),
+        Tile(f"{log_loss(outcomes, predicted, labels=[False, True]):.3f}", "log loss; a coin scores 0.693"),
+    ]
+    reliability = Picture.of(classes.reliability(predicted, outcomes), "Honest probabilities lie on the diagonal.")
+    sections = [
+        Section("Predictions", [Picture.of(classes.probabilities(model, X, y), "Marks show the rows' classes.")]),
+        Section("Calibration", [reliability]),
+        *notes_section(notes),
+        Section("Model", [Text(model.summary(), "lines")]),
+    ]
+    subtitle = f"GPClassifier of {' and '.join(map(str, model.classes_))}"
+    return Report(title, subtitle, tiles, sections, [] if model.converged_ else [_NOT_CONVERGED])
+
+
+def of_fit(
+    model: Any,
+    X: Any = None,
+    Y: Any = None,
+    validation: Any = None,
+    *,
+    outputs: Any = None,
+    title: str = "Report of a fit",
+    notes: Iterable[str] = (),
+) -> Report:
+    """A fitted regression or classifier: its predictions, accuracy, calibration, correlations, nodes and convergence.
+
+    Args:
+        X, Y: the table to draw, usually that of the fit. Without one, the page shows the model alone.
+        validation: the rows to score: held-out (X, Y); "random", "blocked" or "time" to hold some of (X, Y) out from
+            a second fit; or None for (X, Y) itself.
+        outputs: those to draw, by name or position. By default a few.
+        notes: paragraphs on the data.
+    """
+    if isinstance(model, GPClassifier):
+        return _of_classifier(model, X, Y, validation, title, notes)
+    if not isinstance(model, Estimator):
+        raise ValueError(f"model is a {type(model).__name__}. Give a fitted regression or classifier, such as a GPRN.")
+    fitted, schema = model._fitted, model._fitted.schema
+    cells, trial = _shown(fitted, X, Y, outputs), trial_of(model, X, Y, validation)
+    places, nodes = Places.of(schema, int(cells.positions[0])), num_nodes(fitted.posterior)
+    over = [own.name for own in Slice.of(schema, cells.X, None, fitted.relevances).along]
+    scores = accuracy.scores(trial) if trial else None
+    sections = [_predictions(fitted, X, Y, cells, places, over), *(accuracy.sections(trial, scores) if trial else [])]
+    if len(fitted.scaling.modelled) > 1:
+        typical = typical_outputs(fitted, correlations.TYPICAL_OUTPUTS)
+        is_chosen = outputs is not None and len(cells.positions) > 1
+        sections.append(_correlations(fitted, cells.X, cells.positions if is_chosen else typical, places, over))
+    if nodes:
+        sections.append(_network(fitted, cells, over))
+    if sum(map(len, varying_inputs(schema, cells.X))) > 1:
+        caption = "What the predictions lose when an input is shuffled. Inputs that act together each get the credit."
+        sections.append(Section("Inputs", [Picture.of(checks.relevances(fitted), caption)]))
+    details: list[Text | Picture] = [Text(model.summary(), "lines")]
+    if (~model.history_["is_trial"]).sum() > 1:
+        details.insert(
+            0,
+            Picture.of(
+                progress.convergence(model.history_), "The final fit. Its bound falls back where a richer model starts."
+            ),
+        )
+    tiles = [
+        *(accuracy.tiles(trial, scores) if trial else []),
+        Tile(f"{schema.num_outputs:,}", "output" + "s" * (schema.num_outputs > 1)),
+    ]
+    tiles += [
+        Tile(f"{nodes}", f"shared node{'s' * (nodes != 1)}"),
+        Tile("Yes" if model.converged_ else "No", "converged"),
+    ]
+    subtitle = f"{type(model).__name__} on {counted(len(inputs_of(schema)), 'input')}"
+    subtitle += f", shown with a table of {counted(len(cells.X), 'row')}" * (X is not None)
+    cautions = [_NOT_CONVERGED] * (not model.converged_) + (accuracy.cautions(trial) if trial else [])
+    return Report(title, subtitle, tiles, [*sections, *notes_section(notes), Section("Model", details)], cautions)

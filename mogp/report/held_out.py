@@ -1,0 +1,79 @@
+"""The rows on which a report judges a fit, and how far they can be trusted for that."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from mogp.checked_table import read_outputs
+from mogp.figures.cells import MOST_OUTPUTS, Cells, Scored, typical_outputs
+from mogp.folds import make_folds
+from mogp.models import Estimator
+from mogp.sources import loaded
+
+_NUM_FOLDS = 5
+_HELD_OUT = {"random": "a random fifth", "blocked": "one compact fifth", "time": "the last sixth"}
+_FAMILIAR = 0.1  # of the rows, or of the training inputs that the model kept
+_FLATTERING = (
+    "The scores are of rows whose inputs the model was fitted on. Unless their values are new measurements, that "
+    "flatters it. For honest scores, give held-out rows or have some held out."
+)
+
+
+class Trial(NamedTuple):
+    scored: Scored
+    rows: str  # what to call them
+    method: str
+    cautions: list[str]
+
+
+def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Trial:
+    schema = model._fitted.schema
+    inputs = schema.inputs(loaded(X))
+    values = schema.outputs(loaded(Y), "Y", inputs)
+    train, test = make_folds(scheme, inputs, read_outputs(values, "Y", inputs), _NUM_FOLDS, None, model.seed)[-1]
+    # An output with no value left could not be fitted, so its rows stay in.
+    needed = ~np.isnan(values[test][:, np.isnan(values[train]).all(0)]).all(1)
+    train, test = np.sort(np.append(train, test[needed])), test[~needed]
+    if np.isnan(values[test]).all():
+        raise ValueError(f"No value can be held out in {scheme} folds. Use other folds, or none.")
+    X = pd.DataFrame(schema.as_given(inputs.values[train]))
+    X = X.set_axis(schema.given_names, axis=1) if schema.given_names else X
+    with warnings.catch_warnings(action="ignore"):  # the user's own fit has said the same
+        fitted = clone(model).fit(X, pd.DataFrame(values[train], columns=schema.output_names, copy=False))._fitted
+    positions = typical_outputs(fitted, MOST_OUTPUTS)
+    method = (
+        f"{_HELD_OUT[scheme].capitalize()} of the rows was held out from a second fit with the same settings, which "
+        "then predicted them from their inputs alone."
+    )
+    return Trial(
+        Scored.of(fitted, Cells(inputs.values[test], values[test][:, positions], positions)), "held-out", method, []
+    )
+
+
+def _as_given(model: Estimator, X: Any, Y: Any) -> Trial:
+    fitted = model._fitted
+    cells = Cells.read(fitted, X, Y, typical_outputs(fitted, MOST_OUTPUTS))
+    rows, kept = (
+        pd.util.hash_pandas_object(pd.DataFrame(own), index=False) for own in (cells.X, fitted.typical_inputs)
+    )
+    is_familiar = max(rows.isin(kept).mean(), kept.isin(rows).mean()) > _FAMILIAR
+    method = "Each row was predicted from its inputs alone."
+    return Trial(
+        Scored.of(fitted, cells), "training" if is_familiar else "held-out", method, [_FLATTERING] * int(is_familiar)
+    )
+
+
+def trial_of(model: Estimator, X: Any, Y: Any, validation: Any) -> Trial | None:
+    """None if there is nothing to score."""
+    if isinstance(validation, tuple | list) and len(validation) == 2:
+        return _as_given(model, *validation)
+    if validation is None:
+        return None if Y is None else _as_given(model, X, Y)
+    if not isinstance(validation, str) or validation not in _HELD_OUT:
+        raise ValueError(f"validation must be a pair (X_held_out, Y_held_out), or one of {', '.join(_HELD_OUT)}.")
+    if X is None or Y is None:
+        raise ValueError(f"validation={validation!r} holds out rows of the training table. Give X and Y too.")
+    return _refitted(model, X, Y, validation)
