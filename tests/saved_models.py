@@ -7,8 +7,11 @@ from pathlib import Path
 import gpflow
 import numpy as np
 import pandas as pd
+import pytest
+from large_tables import count_as_wide
 
 import mogp
+from mogp.models import layout
 
 
 def table():
@@ -63,6 +66,38 @@ def write_selection(folder):
     np.savez(folder / "answers.npz", **{name: answers(model) for name, model in models.items()})
 
 
+def wide_table(num_rows=24, num_outputs=56):
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 1, num_rows)[:, None]
+    nodes = np.hstack([np.sin(6 * x), np.cos(4 * x)]) + 0.3 * rng.normal(size=(num_rows, 2))
+    own = 0.6 * np.sin(7 * x + rng.uniform(0, 6, num_outputs))
+    return x, nodes @ rng.normal(size=(2, num_outputs)) + own + 0.2 * rng.normal(size=own.shape)
+
+
+def large_answers(model):
+    prediction = model.predict_distribution(np.linspace(-0.1, 1.1, 5))
+    return np.stack([prediction.mean, prediction.variance])
+
+
+def write_large(folder):
+    """The posteriors of wide tables and of tasks, and means that are blended with those of a fit without nodes."""
+    (x, Y), rng = wide_table(), np.random.default_rng(1)
+    models = {"blended": mogp.GPRN(num_inducing=5).fit(x, Y[:, :40])}
+    assert models["blended"]._fitted.posterior.nested_share > 0
+    with pytest.MonkeyPatch.context() as patch:
+        count_as_wide(patch)
+        models["wide"] = mogp.GPRN(num_inducing=5).fit(x, Y)
+        patch.setattr(layout, "_PIVOTED_TASKS", 0)
+        x, tasks = rng.random(96), np.arange(96) % 8
+        y = np.sin(6 * x) * (tasks - 3.5) + 0.2 * rng.normal(size=96)
+        models["tasks"] = mogp.GPRN(1, num_inducing=5).fit(x, y, tasks=np.char.add("t", tasks.astype(str)))
+    folder.mkdir(parents=True)
+    for name, model in models.items():
+        model.save(folder / f"{name}.mogp")
+    np.savez(folder / "answers.npz", **{name: large_answers(model) for name, model in models.items()})
+
+
 if __name__ == "__main__":
     write(Path(sys.argv[1]))
     write_selection(Path(sys.argv[1]) / "selection")
+    write_large(Path(sys.argv[1]) / "large")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from saved_models import answers
+from saved_models import answers, large_answers
 
 import mogp
 from mogp.archive import FORMAT_VERSION
@@ -23,3 +23,10 @@ def test_a_released_file_answers_as_it_did(path):
     with np.load(path.parent / "answers.npz") as expected:
         np.testing.assert_allclose(answers(model), expected[path.stem], rtol=1e-6, atol=1e-9)
     assert ("16 rows" if path.stem == "classifier" else "3 outputs") in model.summary()
+
+
+@pytest.mark.parametrize("name", ["wide", "tasks", "blended"])
+def test_a_released_file_of_a_large_fit_answers_as_it_did(name):
+    model = mogp.load(FOLDER / "format-1" / "large" / f"{name}.mogp")
+    with np.load(FOLDER / "format-1" / "large" / "answers.npz") as expected:
+        np.testing.assert_allclose(large_answers(model), expected[name], rtol=1e-6, atol=1e-9)
