@@ -134,6 +134,15 @@ class Prediction:
         mean, variance = self._marginals
         return self._scaling.unlog(np.add(mean, 0.5 * variance, out=mean.copy(), where=self._scaling.logged))
 
+    def _variances(self) -> np.ndarray:
+        variance, logged = self._marginals[1].copy(), self._scaling.logged
+        if logged.any():
+            variance[:, logged] = np.expm1(variance[:, logged]) * self._means()[:, logged] ** 2
+        return variance
+
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._pinned(self._means()), self._variances()
+
     @cached_property
     def mean(self) -> Any:
         """[N, P]"""
@@ -142,10 +151,7 @@ class Prediction:
     @cached_property
     def variance(self) -> Any:
         """[N, P]"""
-        variance, logged = self._marginals[1].copy(), self._scaling.logged
-        if logged.any():
-            variance[:, logged] = np.expm1(variance[:, logged]) * self._means()[:, logged] ** 2
-        return self._label(variance)
+        return self._label(self._variances())
 
     @property
     def median(self) -> Any:
@@ -197,3 +203,13 @@ class Prediction:
         for batch, values in self._predictive.samples(num_samples, seed):
             result[batch] = self._pinned(self._scaling.decode(np.asarray(self._scaling.widen(values))))
         return result[..., 0] if self._schema.is_vector else result
+
+    def to_tfp(self) -> Any:
+        """A `tfp.distributions.Distribution` with a batch of N rows, each joint over its P outputs.
+
+        Rows are independent in it. Covariances stay low-rank plus diagonal, so nothing of size [P, P] is formed.
+        """
+        from mogp.distributions import convert  # TFP takes seconds to import
+
+        given = np.full(self._shape, np.nan) if self._given is None else self._given
+        return convert(self._predictive, self._scaling, given, self._schema.is_vector, self._moments)
