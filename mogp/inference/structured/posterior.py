@@ -63,11 +63,11 @@ class StructuredPosterior:
         return type(self), (self.weights, self.own, self.nodes, self.mean, self.covariance, self.own_coefficients)
 
     @cached_property
-    def _bases(self) -> tuple[list[Basis], list[Basis]]:
+    def bases(self) -> tuple[list[Basis], list[Basis]]:
         return self.own.bases(), self.nodes.bases()
 
     @cached_property
-    def _training(self) -> tuple[Features, tf.Tensor, tf.Tensor, list[list[tf.Tensor]], tf.Tensor]:
+    def at_training_rows(self) -> tuple[Features, tf.Tensor, tf.Tensor, list[list[tf.Tensor]], tf.Tensor]:
         """The weights' features, means [P, Q, N] and coefficient covariances; E f̂_j f̂_kᵀ; and Cov(δw_i f̂) [P, N, N]."""
         weights, Q = self.weights, len(self.mean)
         features, U = Features(weights.prior, self.own.X), tensor(weights.eigenvectors[weights.groups])
@@ -82,12 +82,12 @@ class StructuredPosterior:
         return tf.linalg.cholesky(add_diagonal(tensor(self.covariance), 1e-13 * self.covariance.diagonal().max()))
 
     def _own_means(self, X: np.ndarray) -> tf.Tensor:
-        parts = zip(self._bases[0], self.own_coefficients, self.own.seen, strict=True)
+        parts = zip(self.bases[0], self.own_coefficients, self.own.seen, strict=True)
         return tf.stack([tf.linalg.matvec(b.kernel.matrix(X, b.points)[0], tensor(c[rows])) for b, c, rows in parts], 1)
 
     def _node_regressions(self, X: np.ndarray, known: np.ndarray) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """As `_regressions`, and the node noise [T, Q]. A remembered row has the nodes of its training row."""
-        coefficients, left = _regressions(self._bases[1], self.nodes.seen, X)
+        coefficients, left = _regressions(self.bases[1], self.nodes.seen, X)
         remembered, is_new = np.flatnonzero(known >= 0), (known < 0)[:, None] * 1.0
         coefficients[:, remembered] = 0.0
         coefficients[:, remembered, np.flatnonzero(~self.own.seen.all(0))[known[remembered]]] = 1.0
@@ -96,8 +96,8 @@ class StructuredPosterior:
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         """Each row's exact mean and covariance under q."""
         (Q, N), P, T = self.mean.shape, len(self.noise), len(X)
-        training, trained, covariances, second, spread = self._training
-        a, own_left = _regressions(self._bases[0], self.own.seen, X)
+        training, trained, covariances, second, spread = self.at_training_rows
+        a, own_left = _regressions(self.bases[0], self.own.seen, X)
         a = tensor(a)
         kappa, node_left, node_noise = self._node_regressions(X, known)
         features = Features(self.weights.prior, X)
@@ -125,7 +125,7 @@ class StructuredPosterior:
         return LowRank(mean, loadings, diagonal + self.noise if noise else diagonal)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
-        return self.weights.expected_outer(X, tf.stack([basis.kernel.diagonal(X)[0] for basis in self._bases[1]], 1))
+        return self.weights.expected_outer(X, tf.stack([basis.kernel.diagonal(X)[0] for basis in self.bases[1]], 1))
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
         return self.weights.expected_outer(X, tensor(np.tile(self.nodes.noise, (len(X), 1))), self.noise)
@@ -136,10 +136,10 @@ class StructuredPosterior:
         """Exact draws [T, S, P] of the signal, and of the noisy outputs that go with it."""
         (Q, N), P, T = self.mean.shape, len(self.noise), len(X)
         draw_weights = self.weights.sampler(np.vstack([self.own.X, X]), streams)
-        a, own_means = tensor(_regressions(self._bases[0], self.own.seen, X)[0]), self._own_means(X)
+        a, own_means = tensor(_regressions(self.bases[0], self.own.seen, X)[0]), self._own_means(X)
         kappa, _, node_noise = self._node_regressions(X, known)
-        expected = tf.reduce_sum(self._training[1] * self.mean, 1)  # [P, N]
-        roots = [[basis.residual_root(X) for basis in bases] for bases in self._bases]
+        expected = tf.reduce_sum(self.at_training_rows[1] * self.mean, 1)  # [P, N]
+        roots = [[basis.residual_root(X) for basis in bases] for bases in self.bases]
 
         def draw(count: int) -> tuple[tf.Tensor, tf.Tensor]:
             own_left, node_left = (
