@@ -42,8 +42,11 @@ class Table:
     @classmethod
     def read(cls, data: Any, role: str, categories: Categories | None = ()) -> Self:
         """`categories` are those of a fitted model. If None, the named columns that hold categories or text are."""
-        if data is None or scipy.sparse.issparse(data):
-            raise ValueError(f"{role} is {type(data).__name__}. Give a dense array or a DataFrame, with NaN for gaps.")
+        # Some of these messages hold phrases that scikit-learn's tools look for.
+        if data is None:
+            raise ValueError(f"{role} is missing. Expected array-like (array or non-string sequence), got None.")
+        if scipy.sparse.issparse(data):
+            raise ValueError(f"{role} is sparse. Give a dense array or a DataFrame, with NaN for gaps.")
         if isinstance(data, pd.Index):
             data = data.to_series()
         labelled = isinstance(data, pd.Series | pd.DataFrame)
@@ -54,6 +57,10 @@ class Table:
                 data = np.asarray(data, dtype=object if np.asarray(data).dtype.kind in "US" else None)
             except ValueError as error:
                 raise ValueError(f"The rows of {role} differ in length. Fill the gaps with NaN.") from error
+        if data.shape[1:] == (0,):
+            raise ValueError(
+                f"{role} has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required. Add some."
+            )
         if data.ndim not in (1, 2) or 0 in data.shape:
             raise ValueError(f"{role} has shape {data.shape}. Give one row per point, and at least one column.")
         frame, is_vector = pd.DataFrame(data, copy=False), data.ndim == 1
@@ -149,6 +156,7 @@ def _as_numbers(column: pd.Series, role: str) -> np.ndarray:
     unreadable = (numbers.isna() & column.notna()).to_numpy() | types.is_complex_dtype(numbers)
     for row in np.flatnonzero(unreadable)[:1]:
         hint = ' For categories, fit on a DataFrame column of dtype "category".' * (role == "X")
+        hint = " Complex data not supported." if types.is_complex_dtype(numbers) else hint
         raise ValueError(
             f"{role} column {column.name!r} holds {column.iloc[row]!r} in {row_name(column.index, row)}, which is not "
             f"a real number. Correct the cell, or leave the column out.{hint}"

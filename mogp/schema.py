@@ -48,6 +48,17 @@ class Schema:
         return self.input_names and list(dict.fromkeys(sources.get(name, name) for name in self.input_names))
 
     @property
+    def num_given(self) -> int:
+        """The number of columns that X had."""
+        return len(self.given_names or self.time_inputs)
+
+    def feature_names(self) -> np.ndarray:
+        """As scikit-learn's `feature_names_in_`, which exists only if they are all text."""
+        if not (names := self.given_names) or not all(isinstance(name, str) for name in names):
+            raise AttributeError("There are no feature_names_in_, since the columns of X were not named with text.")
+        return np.array(names, object)
+
+    @property
     def _field(self) -> Field | None:
         return Field(**self.grid) if self.grid else None
 
@@ -158,8 +169,8 @@ class Schema:
 
 def _check_width(given: int, fitted: int, is_vector: bool) -> None:
     if given != fitted:
-        hint = "Give a single point as [[x1, x2, ...]]." if is_vector else "Give the same columns."
-        raise ValueError(f"X has {given} columns, but the model was fitted on {fitted}. {hint}")
+        hint = "Reshape your data: give a single point as [[x1, x2, ...]]." if is_vector else "Give the same columns."
+        raise ValueError(f"X has {given} features, but mogp is expecting {fitted} features as input. {hint}")
 
 
 def _require(names: Sequence[Any], columns: pd.Index, role: str) -> None:

@@ -43,13 +43,13 @@ FITS = {
     r"X has shape \(0, 2\)": (X.iloc[:0], Y.iloc[:0]),
     r"Y has shape \(12, 3, 1\)": (X, values[..., None]),
     "rows of Y differ in length": ([0, 1], [[1, 2], [3]]),
-    "Y is NoneType": (X, None),
+    "Y is missing": (X, None),
     "Give a dense array": (X, scipy.sparse.csr_array(values)),
 }
 PREDICTIONS = {
     "X lacks column 'north'": (X[["east"]], None),
-    "X has 3 columns, but the model was fitted on 2": (values, None),
-    r"Give a single point as \[\[x1, x2": ([1.0, 2.0], None),
+    "X has 3 features, but mogp is expecting 2": (values, None),
+    r"give a single point as \[\[x1, x2": ([1.0, 2.0], None),
     "X column 'east' is NaN in row 103": (spoiled(X, "east", np.nan), None),
     "X column 'east' held numbers": (X.assign(east=DAYS), None),
     "observed has 2 columns, but the model has 3 outputs": (X, values[:, :2]),

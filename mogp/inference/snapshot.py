@@ -16,6 +16,12 @@ from mogp.inference.start import Start
 from mogp.inference.variational import State
 
 
+def varying_nodes(weights: Prior, num_nodes: int) -> tuple[bool, ...]:
+    """Whether each node's weights change with the input."""
+    with_kernel, count = {term.function for term in weights.terms if term.basis is not None}, weights.num_functions
+    return tuple(j in with_kernel for j in range(count - num_nodes, count))
+
+
 @dataclass(frozen=True)
 class Snapshot:
     weights: Prior
@@ -44,9 +50,7 @@ class Snapshot:
 
     @property
     def varying(self) -> tuple[bool, ...]:
-        with_kernel = {term.function for term in self.weights.terms if term.basis is not None}
-        count = self.weights.num_functions
-        return tuple(j in with_kernel for j in range(count - self.num_latents, count))
+        return varying_nodes(self.weights, self.num_latents)
 
     @property
     def log_prior(self) -> float:

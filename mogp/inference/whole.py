@@ -16,6 +16,8 @@ from mogp.inference.snapshot import Snapshot
 from mogp.inference.start import Structure, start, survey
 from mogp.inference.structured.fit import is_affordable
 from mogp.inference.variational import State, VariationalFit
+from mogp.inference.warm.earlier import AFRESH, Earlier
+from mogp.inference.warm.network import WarmFit
 
 _TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."
 
@@ -28,6 +30,7 @@ class Plan:
     tolerance: float
     max_sweeps: int
     corrects: bool = True  # whether held-out errors may correct the predictions, after a search
+    earlier: Earlier | None = None  # a fit to fewer rows, for a warm start
 
 
 @dataclass(frozen=True)
@@ -84,11 +87,16 @@ def fit_whole(
 ) -> WholeFit:
     """Goes on from `earlier`, if given. `keep` gets a seed after each final sweep of the inducing family."""
     data = Observations.group(*table)
-    pilot = survey(data, plan.structure.mean_kernel, rng)
     sweeps: Iterator[NetworkState]
-    if earlier is None:
+    warm = WarmFit(table[1], data, plan.structure, plan.tolerance, rng)
+    if earlier is None and plan.earlier and (resumed := warm.resume(plan.earlier, report)):
+        (sweeps, correction), notes = resumed, plan.earlier.notes
+    elif earlier is None:
+        pilot = survey(data, plan.structure.mean_kernel, rng)
         sweeps, correction, notes = _chosen_sweeps(plan, table, Fitter(data, pilot, plan.tolerance, rng), report)
+        notes = [*notes, AFRESH] if plan.earlier else notes
     else:
+        pilot = survey(data, plan.structure.mean_kernel, rng)
         fresh = start(data, replace(plan.structure, varying=earlier.snapshot.varying), rng, pilot)
         sweeps = iter(VariationalFit(data, earlier.snapshot.resumed(fresh, data), plan.tolerance))
         correction, notes = earlier.correction, earlier.notes

@@ -20,6 +20,7 @@ from mogp.inference.classification.sites import METHODS
 from mogp.labels import read_labels
 from mogp.models import settings
 from mogp.models.one_kernel import candidate_kernels, describe_kernel, search_settings
+from mogp.models.warm_start import check_same_columns, in_fitted_order, is_warm
 from mogp.schema import Schema
 
 _TYPICAL_VARIANCE = {"probit": 4.0, "logistic": 10.0}  # of f
@@ -49,7 +50,7 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
         inference: "ep" for expectation propagation, or "laplace", which is faster and less accurate.
         objective: what the hyperparameters maximise: the approximate "evidence"; or "map", that times their prior,
             which keeps them finite on classes that can be separated. None keeps the given values.
-        num_restarts, tolerance, max_sweeps, seed: as for `GP`.
+        num_restarts, tolerance, max_sweeps, seed, warm_start: as for `GP`.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
         tolerance: float = 0.01,
         max_sweeps: int = 500,
         seed: int = 0,
+        warm_start: bool = False,
     ) -> None:
         self.kernel = kernel
         self.link = link
@@ -72,10 +74,12 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
         self.tolerance = tolerance
         self.max_sweeps = max_sweeps
         self.seed = seed
+        self.warm_start = warm_start
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit labels y [N], of two classes, at inputs X [N, D]."""
         from mogp.inference.classification.objective import ClassObjective  # these import GPflow
+        from mogp.inference.exact.fit import standing
         from mogp.inference.tuning.optima import Optimum, tabulate
         from mogp.inference.tuning.problem import Problem
         from mogp.inference.tuning.space import Space
@@ -86,22 +90,30 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
         )
         goal = settings.one_of("objective", self.objective, "evidence", "map", None)
         search = search_settings(self, np.random.default_rng(settings.whole_number("seed", self.seed, 0)))
-        inputs = read_inputs(X)
+        earlier = self._fitted if is_warm(self) else None
+        inputs = read_inputs(in_fitted_order(X, earlier.schema.given_names if earlier else None))
         (classes, signs), points, level = read_labels(y, inputs), inputs.values.copy(), _TYPICAL_VARIANCE[link]
         kernel = "matern52" if self.kernel is None else self.kernel
-        (signal,) = candidate_kernels(kernel, points, signs[:, None], inputs.names, level)
+        schema = Schema.of(inputs, Table.read(signs, "y"))
+        if earlier:
+            check_same_columns(earlier.schema, schema)
+            signal, search = earlier.posterior.signal.unmoved(), replace(search, num_restarts=0)
+        else:
+            (signal,) = candidate_kernels(kernel, points, signs[:, None], inputs.names, level)
         check_memory([len(points)], signal.num_matrices + SITE_MATRICES, "Fit a sample of the rows.")
 
         objective = ClassObjective(points, signs, link, method)
         problem = Problem(Space((signal,), (level,)), objective, "values" if goal == "map" else None)
         if goal is None:
             optima = [Optimum(signal.parameters, problem.score(signal.parameters, False))]
+        elif earlier:
+            optima = search.optima(problem, [standing(problem, earlier.posterior.signal)])
         else:
             optima = search.optima(*search.choose([problem]))
         signal = signal.at(optima[0].position)
         q, log_evidence, settled = objective.solve(signal.array(points)[0])
         self._model = FittedClassifier(
-            Schema.of(inputs, Table.read(signs, "y")),
+            schema,
             classes,
             ClassPosterior(signal, link, points, signs, *q.sites),
             log_evidence,
@@ -109,6 +121,7 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
             tabulate(problem, optima),
             goal is None and not isinstance(kernel, str),
         )
+        self._fitted_settings = self.get_params(deep=False)
         if not self.converged_:
             mend = "Raise max_sweeps." if settled else "Give the kernel a smaller variance."
             warnings.warn(f"The fit has not converged. {mend}", ConvergenceWarning, stacklevel=2)
@@ -129,7 +142,11 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._fitted.schema.time_inputs)
+        return self._fitted.schema.num_given
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self._fitted.schema.feature_names()
 
     @property
     def converged_(self) -> bool:
@@ -211,7 +228,7 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
         content = _CODEC.decode(header["content"], arrays)
         model, fitted = cls(**content["settings"]), content["fitted"]
         classes = fitted.classes if isinstance(fitted.classes, np.ndarray) else np.array(fitted.classes, object)
-        model._model = replace(fitted, classes=classes)
+        model._model, model._fitted_settings = replace(fitted, classes=classes), model.get_params(deep=False)
         model.predict(fitted.schema.as_given(fitted.posterior.X[:1]))  # shows that the parts fit together
         return model
 

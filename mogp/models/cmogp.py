@@ -12,6 +12,8 @@ from mogp.algebra.stationary import Stationary
 from mogp.inference.mixing.posterior import ConvolvedPosterior
 from mogp.inference.mixing.start import Survey, roughened
 from mogp.inference.observations import Observations
+from mogp.inference.warm.earlier import Earlier
+from mogp.inference.warm.families import mixing_start
 from mogp.models import settings
 from mogp.models.mixed import MixedEstimator, Plan, count_note
 
@@ -32,7 +34,7 @@ class CMOGP(MixedEstimator):
         kernel: a GPflow SquaredExponential, or a list with one for each latent. It is copied, then optimised.
         num_widths: outputs are sorted by their roughness into this many classes, which share smoothing kernels.
             "auto" gives up to 16 outputs a class each, and more outputs 3 classes.
-        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed: as for `GPRN`.
+        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class CMOGP(MixedEstimator):
         max_sweeps: int = 300,
         progress: bool | None = None,
         seed: int = 0,
+        warm_start: bool = False,
     ) -> None:
         self.num_latents = num_latents
         self.kernel = kernel
@@ -57,6 +60,7 @@ class CMOGP(MixedEstimator):
         self.max_sweeps = max_sweeps
         self.progress = progress
         self.seed = seed
+        self.warm_start = warm_start
 
     def _plan(self, survey: Survey, Y: np.ndarray) -> Plan:
         X, P = survey.data.X, Y.shape[1]
@@ -85,6 +89,10 @@ class CMOGP(MixedEstimator):
         )
         start = start.reordered(np.argsort(survey.data.order)[data.order])
         return Plan(data, replace(start, prior=replace(start.prior, bases=bases)), notes, classes)
+
+    def _warm_plan(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> Plan:
+        data = _stacked(X, Y, earlier.posterior.classes)
+        return Plan(data, mixing_start(earlier, data), [], earlier.posterior.classes)
 
     @property
     def widths_(self) -> np.ndarray:

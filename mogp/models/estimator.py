@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,11 +15,13 @@ from mogp.fitted import FittedModel
 from mogp.inference.predictive import Posterior
 from mogp.inference.progress import Report
 from mogp.inference.sampling.mixture import Mixture
+from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.models import settings
 from mogp.models.monitor import Monitor
 from mogp.models.persistence import write_model
 from mogp.models.summary import summarise
 from mogp.models.training_set import TrainingSet
+from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
 from mogp.prediction import Prediction
 
 
@@ -47,6 +50,12 @@ class Estimator(RegressorMixin, BaseEstimator):
         """Fit standardised outputs Y [N, P], each of whose rows and columns has a value."""
         raise NotImplementedError
 
+    def _resume(
+        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report, earlier: Earlier
+    ) -> Outcome:
+        """As `_train`, for a model with `warm_start`."""
+        raise NotImplementedError
+
     def _training_set(self, X: Any, Y: Any) -> TrainingSet:
         return TrainingSet(X, Y, self.log_outputs)
 
@@ -58,17 +67,34 @@ class Estimator(RegressorMixin, BaseEstimator):
             validation: held-out (X, Y) to score after each sweep. It has no effect on the fit.
         """
         rng = np.random.default_rng(settings.whole_number("seed", self.seed, 0))
-        training = self._training_set(X, Y)
-        monitor = Monitor(training, validation, log_dir, self.progress)
-        return self._learn(training, monitor, lambda: self._train(*training.modelled, rng, monitor.record))
+        training = self._training_set(*self._aligned(X, Y))
+        monitor, earlier = Monitor(training, validation, log_dir, self.progress), self._earlier(training)
+        train = self._train if earlier is None else partial(self._resume, earlier=earlier)
+        return self._learn(
+            training, monitor, lambda: self._noted(train(*training.modelled, rng, monitor.record), earlier)
+        )
+
+    def _aligned(self, X: Any, Y: Any) -> tuple[Any, Any]:
+        if not is_warm(self):
+            return X, Y
+        return in_fitted_order(X, self._fitted.schema.given_names), in_fitted_order(Y, self._fitted.schema.output_names)
+
+    def _earlier(self, training: TrainingSet) -> Earlier | None:
+        return earlier_fit(self._fitted, self._notes, training) if is_warm(self) else None
+
+    def _noted(self, outcome: Outcome, earlier: Earlier | None) -> Outcome:
+        """With a word on what became of a warm start."""
+        if not is_warm(self) or AFRESH in outcome.notes:
+            return outcome
+        return outcome._replace(notes=[*outcome.notes, WARM if earlier else AFRESH])
 
     def _learn(self, training: TrainingSet, monitor: Monitor, train: Callable[[], Outcome]) -> Self:
         with monitor:
             try:
                 outcome = train()
             except KeyboardInterrupt:
-                if partial := monitor.so_far():
-                    self._adopt(partial, monitor.history(), False, ["The fit was interrupted."])
+                if unfinished := monitor.so_far():
+                    self._adopt(unfinished, monitor.history(), False, ["The fit was interrupted."])
                 raise
             fitted = training.fitted(outcome.posterior)
             monitor.finish(fitted)
@@ -82,7 +108,13 @@ class Estimator(RegressorMixin, BaseEstimator):
         self._model, self._notes, self.history_, self.converged_ = fitted, notes, history, converged
         self.bound_ = float(history["bound"].iloc[-1])
         self.input_names_, self.output_names_ = fitted.schema.input_names, fitted.schema.output_names
-        self.n_features_in_, self.n_outputs_ = len(fitted.schema.time_inputs), fitted.schema.num_outputs
+        self.n_features_in_, self.n_outputs_ = fitted.schema.num_given, fitted.schema.num_outputs
+        self._fitted_settings = self.get_params(deep=False)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the columns that X had, if they were text."""
+        return self._fitted.schema.feature_names()
 
     @property
     def _fitted(self) -> FittedModel:
@@ -131,11 +163,11 @@ class Estimator(RegressorMixin, BaseEstimator):
         fitted = self._fitted
         return fitted.covariance("noise", X, fitted.schema.positions(outputs))
 
-    def score(self, X: Any, Y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of each output over its observed cells, averaged over the outputs that vary there."""
         schema = self._fitted.schema
         inputs = schema.inputs(X)
-        values = schema.outputs(Y, "Y", inputs)
+        values = schema.outputs(y, "Y", inputs)
         by_row = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, float)
         if by_row.shape != (len(values),) or not np.all(np.isfinite(by_row) & (by_row >= 0)):
             raise ValueError(f"sample_weight must hold a finite weight of 0 or more for each of {len(values):,} rows.")
@@ -155,6 +187,18 @@ class Estimator(RegressorMixin, BaseEstimator):
     def save(self, path: FilePath) -> None:
         """Write the model to one file, atomically. The file holds no pickle."""
         write_model(path, self, self._fitted, self.history_, self.converged_, self._notes)
+
+    def export(self, path: FilePath, noise: bool = True, num_draws: int | None = None) -> None:
+        """Write a TensorFlow SavedModel to a new folder. Its `predict(X)` gives each output's mean and variance.
+
+        Args:
+            noise: False gives those of the signal alone.
+            num_draws: for a sampled model, average only this many of the stored draws.
+        """
+        from mogp.export.saved_model import write_saved_model  # imports GPflow
+
+        count = None if num_draws is None else settings.whole_number("num_draws", num_draws, 1)
+        write_saved_model(path, self._fitted, settings.one_of("noise", noise, True, False), count)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -10,6 +10,7 @@ from mogp.inference.exact.average import Average
 from mogp.inference.exact.posterior import ExactPosterior, Regression
 from mogp.inference.predictive import chunks
 from mogp.inference.progress import Report
+from mogp.inference.warm.earlier import Earlier
 from mogp.models.estimator import Estimator, Outcome
 from mogp.models.gp_training import IntegratedEvidence, integrated_evidence, stack_tasks, train
 from mogp.models.left_out import LeaveOneOut, training_table
@@ -34,7 +35,7 @@ class GP(Estimator):
         num_inducing: None for exact algebra, or a number of inducing points for a long table.
         num_chains, num_draws, stored_draws: for "mcmc". Predictions average `stored_draws` of the chains' draws.
         tolerance, max_sweeps: a climb ends when five steps gain fewer nats than the one, or after the other's steps.
-        log_outputs, progress, seed: as for `GPRN`.
+        log_outputs, progress, seed, warm_start: as for `GPRN`.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class GP(Estimator):
         max_sweeps: int = 500,
         progress: bool | None = None,
         seed: int = 0,
+        warm_start: bool = False,
     ) -> None:
         self.kernel = kernel
         self.noise = noise
@@ -71,6 +73,7 @@ class GP(Estimator):
         self.max_sweeps = max_sweeps
         self.progress = progress
         self.seed = seed
+        self.warm_start = warm_start
 
     def _training_set(self, X: Any, Y: Any) -> SharedUnits:
         training = SharedUnits(X, Y, self.log_outputs, self.mean)
@@ -79,6 +82,11 @@ class GP(Estimator):
 
     def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
         return train(self, X, Y, *self._units, rng, report)
+
+    def _resume(
+        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report, earlier: Earlier
+    ) -> Outcome:
+        return train(self, X, Y, *self._units, rng, report, self._posterior)
 
     def fit_tasks(self, tasks: Mapping[Any, tuple[Any, Any]], **options: Any) -> Self:
         """Fit `{name: (X, y)}`: tasks that have their own inputs. Each becomes an output. `options` go to `fit`."""

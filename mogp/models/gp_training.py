@@ -1,6 +1,7 @@
 """From the settings of a `GP` to its posterior. GPflow is imported on use, so that the other models start sooner."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from mogp.checked_table import listed, read_inputs, read_outputs
 from mogp.inference.exact.average import Average
-from mogp.inference.exact.posterior import ExactPosterior
+from mogp.inference.exact.posterior import ExactPosterior, Regression
 from mogp.inference.progress import Report
 from mogp.inference.sampling.diagnostics import import_arviz
 from mogp.models import settings
@@ -87,8 +88,9 @@ def train(
     names: Sequence[Any] | None,
     rng: np.random.Generator,
     report: Report,
+    earlier: Regression | None = None,
 ) -> Outcome:
-    """Fit outputs Y [N, P] that were divided by `scale`."""
+    """Fit outputs Y [N, P] that were divided by `scale`; in one climb from the optimum of `earlier`, if given."""
     from mogp.inference.exact.fit import RegressionFit
 
     objective, search = settings.one_of("objective", model.objective, *_OBJECTIVES), search_settings(model, rng)
@@ -101,12 +103,15 @@ def train(
     if objective is None and (model.kernel is None or model.noise is None):
         raise ValueError("objective=None keeps the hyperparameters as they are, so give both kernel and noise.")
     sizes = _sampler_sizes(model)
-    fit = RegressionFit(X, Y * scale, scale, white_kernel(model.noise, X, scale), objective)
-    signals = candidate_kernels(model.kernel, X, Y, names, scale**2)
+    if earlier:
+        white, signals, search = earlier.white, [earlier.signal], replace(search, num_restarts=0)
+    else:
+        white, signals = white_kernel(model.noise, X, scale), candidate_kernels(model.kernel, X, Y, names, scale**2)
+    fit = RegressionFit(X, Y * scale, scale, white, objective)
     if count is None:
         mend = "Set num_inducing, say to 500 (on the command line, --inducing 500)."
         fit.check_memory(max(signal.num_matrices for signal in signals), mend)
-    posterior, converged = fit.run(signals, count, search, report)
+    posterior, converged = fit.run(signals, count, search, report, is_warm=earlier is not None)
     notes = [
         EXACT_NOTE if count is None else f"Inference uses {posterior.shape[0]:,} inducing points.",
         f"The hyperparameters {_OBJECTIVES[objective]}.",

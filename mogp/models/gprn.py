@@ -48,6 +48,7 @@ class GPRN(Estimator):
         precision: of the products with a wide table: "float32", "float64", or "auto" for float32 where noise allows.
         progress: whether to show a progress bar; None shows one on a terminal.
         seed: fixes every random choice.
+        warm_start: whether `fit` sets out from the present fit, and keeps its structure. Give it old and new rows.
 
     Args for inference="ess":
         sampler: "blocked", whose ellipses are the Gaussian conditionals; or "prior", the paper's, which is far slower.
@@ -79,6 +80,7 @@ class GPRN(Estimator):
         precision: str = "auto",
         progress: bool | None = None,
         seed: int = 0,
+        warm_start: bool = False,
         sampler: str = "blocked",
         num_chains: int = 4,
         num_draws: int = 1000,
@@ -104,6 +106,7 @@ class GPRN(Estimator):
         self.precision = precision
         self.progress = progress
         self.seed = seed
+        self.warm_start = warm_start
         self.sampler = sampler
         self.num_chains = num_chains
         self.num_draws = num_draws
@@ -140,8 +143,11 @@ class GPRN(Estimator):
             for name, value in {"tasks": tasks, "checkpoint_dir": checkpoint_dir, "strategy": strategy}.items():
                 if value is not None:
                     raise ValueError(f'{name} is for inference="vb". Omit it, or set that.')
+            if self.warm_start:
+                raise ValueError('Chains cannot take in new rows. Set warm_start=False, or inference="vb".')
             return super().fit(X, Y, log_dir, validation)
         rng, cluster = np.random.default_rng(settings.whole_number("seed", self.seed, 0)), Cluster(strategy)
+        X, Y = self._aligned(X, Y)
         if tasks is None:
             layout = table_layout(X, Y, self.log_outputs, cluster)
         else:
@@ -158,10 +164,11 @@ class GPRN(Estimator):
             tables = *training.modelled, training.scaling.centre, training.scaling.scale
             checkpoints = Checkpoints(checkpoint_dir, identity(self.get_params(deep=False), tables))
         monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
+        plan = replace(plan, earlier=self._earlier(training))
         run = VariationalRun(
             plan, job.precision, spare_bytes, rng, monitor, cluster, checkpoint_dir is not None, checkpoints
         )
-        return self._learn(training, monitor, lambda: run.fit(training))
+        return self._learn(training, monitor, lambda: self._noted(run.fit(training), plan.earlier))
 
     @property
     def _precision(self) -> str:

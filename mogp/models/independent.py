@@ -7,6 +7,8 @@ import numpy as np
 from mogp.inference.independent import IndependentFit
 from mogp.inference.independent_posterior import IndependentPosterior
 from mogp.inference.progress import Report, run
+from mogp.inference.warm.earlier import Earlier
+from mogp.inference.warm.independent import WarmIndependentFit
 from mogp.models import settings
 from mogp.models.estimator import Outcome
 from mogp.models.left_out import ExactBaseline
@@ -24,7 +26,7 @@ class IndependentGP(ExactBaseline):
             from the shared fit; on a table too large for that, in groups of similar signal-to-noise ratio.
         noise: "per_output" for a noise variance and a signal variance each, under a pooled prior; or "shared" for one
             of each on the standardised outputs that share a kernel.
-        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed: as for `GPRN`.
+        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class IndependentGP(ExactBaseline):
         max_sweeps: int = 300,
         progress: bool | None = None,
         seed: int = 0,
+        warm_start: bool = False,
     ) -> None:
         self.kernel = kernel
         self.shared_kernel = shared_kernel
@@ -49,14 +52,17 @@ class IndependentGP(ExactBaseline):
         self.max_sweeps = max_sweeps
         self.progress = progress
         self.seed = seed
+        self.warm_start = warm_start
 
-    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
+    def _train(
+        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report, earlier: Earlier | None = None
+    ) -> Outcome:
         num_inducing, tolerance, max_sweeps = settings.effort(self)
         shared_kernel = settings.one_of("shared_kernel", self.shared_kernel, True, False)
         shared_noise = settings.one_of("noise", self.noise, "per_output", "shared") == "shared"
-        fit = IndependentFit(
-            X, Y, settings.kernel("kernel", self.kernel, X), shared_noise, num_inducing, tolerance, rng
-        )
+        rest = shared_noise, num_inducing, tolerance, rng
+        kernel = settings.kernel("kernel", self.kernel, X)
+        fit = WarmIndependentFit(X, Y, earlier, *rest) if earlier else IndependentFit(X, Y, kernel, *rest)
         shared, converged = run(fit.shared(), max_sweeps, report)
         state = fit.finished(shared) if shared_kernel else fit.separated(shared, max_sweeps)
         run([state], 1, report)
@@ -64,6 +70,8 @@ class IndependentGP(ExactBaseline):
         if not shared_kernel and count < Y.shape[1]:
             notes.append(f"Too large for a kernel each: the outputs share {count} kernels, by signal-to-noise ratio.")
         return Outcome(state.posterior(), converged and state.settled, notes)
+
+    _resume = _train
 
     @property
     def _posterior(self) -> IndependentPosterior:

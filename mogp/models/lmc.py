@@ -24,7 +24,7 @@ class LMC(MixedEstimator):
         kernels: a GPflow kernel or a list of them, copied and then optimised. None chooses from the Matérn family:
             one kernel for each of `ranks`, so that `LMC(3)` is the ICM of rank 3, and two for "auto".
         latent_noise: whether each latent has white noise of its own, which correlates the outputs' noise.
-        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed: as for `GPRN`.
+        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class LMC(MixedEstimator):
         max_sweeps: int = 300,
         progress: bool | None = None,
         seed: int = 0,
+        warm_start: bool = False,
     ) -> None:
         self.ranks = ranks
         self.kernels = kernels
@@ -49,6 +50,7 @@ class LMC(MixedEstimator):
         self.max_sweeps = max_sweeps
         self.progress = progress
         self.seed = seed
+        self.warm_start = warm_start
 
     def _plan(self, survey: Survey, Y: np.ndarray) -> Plan:
         latent_noise = settings.one_of("latent_noise", self.latent_noise, True, False)

@@ -10,6 +10,8 @@ from mogp.inference.mixing.posterior import MixingPosterior
 from mogp.inference.mixing.start import Survey
 from mogp.inference.observations import Observations
 from mogp.inference.progress import Report, run
+from mogp.inference.warm.earlier import Earlier
+from mogp.inference.warm.families import mixing_start
 from mogp.models import settings
 from mogp.models.estimator import Outcome
 from mogp.models.left_out import EXACT_NOTE, ExactBaseline
@@ -35,9 +37,21 @@ class MixedEstimator(ExactBaseline):
     def _plan(self, survey: Survey, Y: np.ndarray) -> Plan:
         raise NotImplementedError
 
+    def _warm_plan(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> Plan:
+        data = Observations.group(X, Y)
+        return Plan(data, mixing_start(earlier, data), [])
+
     def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
-        num_inducing, tolerance, max_sweeps = settings.effort(self)
-        data, start, notes, classes = self._plan(Survey(Observations.group(X, Y), rng), Y)
+        settings.effort(self)  # refused before the survey's work
+        return self._carry_out(self._plan(Survey(Observations.group(X, Y), rng), Y), rng, report)
+
+    def _resume(
+        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report, earlier: Earlier
+    ) -> Outcome:
+        return self._carry_out(self._warm_plan(X, Y, earlier), rng, report)
+
+    def _carry_out(self, plan: Plan, rng: np.random.Generator, report: Report) -> Outcome:
+        (num_inducing, tolerance, max_sweeps), (data, start, notes, classes) = settings.effort(self), plan
         fit = MixingFit(data, start, num_inducing, tolerance, rng, classes)
         last, converged = run(fit, max_sweeps, report)
         state = last.finished()

@@ -104,7 +104,7 @@ def read_model(path: FilePath, classes: Mapping[str, Any]) -> Any:
         history.index = pd.RangeIndex(1, len(history) + 1, name="sweep")
         model._adopt(fitted, history, header["converged"], header["notes"])
         # One prediction shows that the parts fit together.
-        np.asarray(model.predict(fitted.schema.as_given(np.zeros((1, model.n_features_in_)))))
+        np.asarray(model.predict(fitted.schema.as_given(np.zeros((1, len(fitted.schema.time_inputs))))))
     except Exception as error:  # damage can surface anywhere, as any type
         raise ModelFileError(
             f"{path} does not hold a model that this mogp can use ({type(error).__name__}: {error}). "

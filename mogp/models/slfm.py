@@ -17,7 +17,7 @@ class SLFM(MixedEstimator):
         kernel: a GPflow kernel, or a list with one for each latent. It is copied, then optimised for each latent.
             None chooses from the Matérn family.
         latent_noise: whether each latent has white noise of its own, which correlates the outputs' noise.
-        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed: as for `GPRN`.
+        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
     def __init__(
@@ -32,6 +32,7 @@ class SLFM(MixedEstimator):
         max_sweeps: int = 300,
         progress: bool | None = None,
         seed: int = 0,
+        warm_start: bool = False,
     ) -> None:
         self.num_latents = num_latents
         self.kernel = kernel
@@ -42,6 +43,7 @@ class SLFM(MixedEstimator):
         self.max_sweeps = max_sweeps
         self.progress = progress
         self.seed = seed
+        self.warm_start = warm_start
 
     def _plan(self, survey: Survey, Y: np.ndarray) -> Plan:
         latent_noise = settings.one_of("latent_noise", self.latent_noise, True, False)

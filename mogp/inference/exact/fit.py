@@ -43,6 +43,12 @@ class Step:
         return {}
 
 
+def standing(problem: Problem, *kernels: GPflowKernel) -> Optimum:
+    """Where fitted kernels stand, as a start. It is scored on a sample of the rows, as rough optima are."""
+    position = np.concatenate([kernel.parameters for kernel in kernels]).clip(problem.space.lower, problem.space.upper)
+    return Optimum(position, problem.smaller().score(position, False))
+
+
 class RegressionFit:
     def __init__(self, X: np.ndarray, Y: np.ndarray, scale: float, white: GPflowKernel, objective: str | None) -> None:
         """Y [N, P] is in the user's units less the prior mean, and of about the size `scale`."""
@@ -57,22 +63,27 @@ class RegressionFit:
         return Problem(space, self._exact, "values" if self._objective == "map" else prior)
 
     def run(
-        self, signals: Sequence[GPflowKernel], num_inducing: int | None, search: Search, report: Report
+        self, signals: Sequence[GPflowKernel], num_inducing: int | None, search: Search, report: Report, is_warm: bool
     ) -> tuple[Regression, bool]:
-        """The posterior at the best optimum of the best of these kernels, and whether the climb to it ended."""
+        """The posterior at the best optimum of the best of these kernels, and whether the climb to it ended.
+
+        A warm fit has one kernel, and climbs from where it and the noise stand.
+        """
 
         def watch(problem: Problem, position: np.ndarray, score: Score) -> None:
             in_standard_units = score.log_evidence + np.count_nonzero(~np.isnan(self._Y)) * np.log(self._scale)
             report(Step(in_standard_units, score.value, lambda: self.posterior(problem, [Optimum(position, score)])))
 
-        problems = [self.problem(signal) for signal in signals]
+        problems = [self.problem(signal.unmoved()) for signal in signals]
         if self._objective is None:
             problem = self._placed(problems[0], problems[0].space.given, num_inducing, search.rng)
             optima = [Optimum(problem.space.given, problem.score(problem.space.given, False))]
             if not np.isfinite(optima[0].score.value):
                 raise ValueError("The covariance is not positive definite with these values. Give more noise.")
         else:
-            problem, rough = search.choose(problems)
+            problem, rough = (
+                (problems[0], [standing(problems[0], signals[0], self._white)]) if is_warm else search.choose(problems)
+            )
             problem = self._placed(
                 problem, max(rough, key=lambda own: own.score.value).position, num_inducing, search.rng
             )
@@ -123,8 +134,5 @@ def marginalise(posterior: ExactPosterior, search: Search) -> tuple[Problem, Int
     """The integral over the hyperparameters, around the modes that climbs from the fit and from restarts reach."""
     problem = posterior_density(posterior)
     search = replace(search, num_restarts=max(search.num_restarts, _INTEGRAL_RESTARTS), tolerance=0.01)
-    fitted = np.concatenate([posterior.signal.parameters, posterior.white.parameters])
-    start = np.clip(fitted, problem.space.lower, problem.space.upper)
-    return problem, integrate(
-        problem, search.optima(problem, [Optimum(start, problem.score(start, False))]), search.rng
-    )
+    optima = search.optima(problem, [standing(problem, posterior.signal, posterior.white)])
+    return problem, integrate(problem, optima, search.rng)

@@ -1,0 +1,126 @@
+"""Where each variational family sets out from, given its own earlier posterior."""
+
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.algebra.linalg import tensor
+from mogp.algebra.prior import Features, Prior
+from mogp.inference.inducing import InducingRule
+from mogp.inference.levels import Levels
+from mogp.inference.messages import Moments, Sites
+from mogp.inference.mixing.model import Mixing
+from mogp.inference.nodes import integrate_noise
+from mogp.inference.observations import Observations
+from mogp.inference.pilot import Pilot
+from mogp.inference.posterior import NetworkPosterior
+from mogp.inference.predictive import chunks
+from mogp.inference.snapshot import Snapshot, varying_nodes
+from mogp.inference.start import Start, Structure, inducing_rule, start, weight_prior
+from mogp.inference.structured.nodes import Weights
+from mogp.inference.structured.start import StructuredStart
+from mogp.inference.warm.earlier import Earlier, levels_of, pool_of
+
+_CHECKED_ROWS = 400
+
+
+class _SettledRule(InducingRule):
+    """Moves points only if they fall short. Each move jolts the bound by more than a warm fit has left to gain."""
+
+    def place(self, prior: Prior, precision: np.ndarray) -> Prior:
+        is_short = self.is_short(Features(prior, self.candidates[:_CHECKED_ROWS]), precision)
+        return super().place(prior, precision) if is_short else prior
+
+
+def cell_counts(data: Observations) -> np.ndarray:
+    """[P], in the caller's order."""
+    return np.asarray(data.counts)[np.argsort(data.order)]
+
+
+def _node_moments(posterior: NetworkPosterior, outputs: np.ndarray, X: np.ndarray, Y: np.ndarray) -> Moments:
+    """Of f̂ at each row: as predicted, and then moved by that row's own cells Y [N, K]."""
+    nodes, parts = posterior.nodes, []
+    if nodes is None:
+        return Moments.of_nothing(len(X))
+    for rows in chunks(len(X), posterior.row_cost):
+        expected = posterior.rows(X[rows], np.full(len(X[rows]), -1), True).columns(outputs)
+        W = np.asarray(posterior.weights.mean(Features(posterior.weights.prior, X[rows])))
+        W, (mean, clean) = W[:, -posterior.num_nodes :][..., outputs], map(np.asarray, nodes.clean(X[rows]))
+        errors = Y[rows] - np.asarray(expected.mean)
+        weighted = W * (~np.isnan(errors) / np.asarray(expected.diagonal))[:, None]
+        covariance = np.linalg.inv(np.linalg.inv(clean + np.diag(nodes.noise + 1e-9)) + weighted @ W.transpose(0, 2, 1))
+        parts.append((mean + (covariance @ (weighted @ np.nan_to_num(errors)[..., None]))[..., 0], covariance))
+    return Moments(*(tensor(np.concatenate(own)) for own in zip(*parts, strict=True)))
+
+
+def _resumed_start(data: Observations, snapshot: Snapshot, structure: Structure, rng: np.random.Generator) -> Start:
+    """From a snapshot, without the pilot fit that a fresh start needs. The inducing points stay as they are."""
+    bases = (*snapshot.weights.bases, *(snapshot.nodes.bases if snapshot.nodes else ()))
+    stand_in = Pilot([], bases[0].kernel, 1.0, 1.0)
+    chosen = replace(structure, varying=snapshot.varying, node_kernels=(None,) * len(structure.node_kernels))
+    return snapshot.resumed(start(data, chosen, rng, stand_in), data)
+
+
+def _covering(begin: Start, data: Observations) -> Start:
+    """With inducing points among the new rows too."""
+    levels, nodes, Q = begin.levels, begin.nodes, len(begin.log_node_noise)
+    precision = np.full(begin.weights.num_functions, np.mean(levels.scale / levels.noise))
+    if nodes is not None:
+        doubt = np.mean(np.diagonal(begin.moments.covariance, 0, 1, 2), 0)
+        sites = Sites(tensor(np.zeros((1, Q))), tensor(np.diag(1 / doubt)[None]))
+        clean = integrate_noise(sites, np.exp(begin.log_node_noise))[1]
+        nodes = begin.node_rule.place(nodes, np.diagonal(clean.precision[0]))
+    weight_rule, node_rule = (_SettledRule(**vars(rule)) for rule in (begin.weight_rule, begin.node_rule))
+    weights = begin.weight_rule.place(begin.weights, precision)
+    return begin._replace(weights=weights, weight_rule=weight_rule, nodes=nodes, node_rule=node_rule)
+
+
+def nodeless_start(
+    data: Observations, prior: Prior, levels: Levels, structure: Structure, rng: np.random.Generator
+) -> Start:
+    means, covariances = np.zeros((len(data.X), 0)), np.zeros((len(data.X), 0, 0))
+    snapshot = Snapshot(prior, levels, None, np.zeros(0), True, means, covariances)
+    return _covering(_resumed_start(data, snapshot, structure, rng), data)
+
+
+def inducing_start(
+    earlier: Earlier, Y: np.ndarray, data: Observations, structure: Structure, rng: np.random.Generator
+) -> Start:
+    posterior, own = earlier.posterior, earlier.outputs
+    noise, scale = posterior.noise[own] / earlier.ratio**2, posterior.weights.scales[own] / earlier.ratio**2
+    levels, nodes = levels_of(noise, scale, cell_counts(data), structure.shared_noise), posterior.nodes
+    means, covariances = map(np.asarray, _node_moments(posterior, own, data.X, earlier.as_it_was(Y)))
+    prior, log_noise = (nodes.prior, np.log(nodes.noise)) if nodes else (None, np.zeros(0))
+    snapshot = Snapshot(posterior.weights.prior, levels, prior, log_noise, True, means, covariances)
+    return _covering(_resumed_start(data, snapshot, structure, rng), data)
+
+
+def structured_start(
+    earlier: Earlier, data: Observations, structure: Structure, rng: np.random.Generator
+) -> StructuredStart:
+    """The weights are functions, so their posterior holds at the new rows too. The nodes follow from them."""
+    q, own, nodes, ratio = earlier.posterior.weights, earlier.posterior.own, earlier.posterior.nodes, earlier.ratio
+    Q, X = len(nodes.kernels), data.X
+    chosen = replace(structure, varying=varying_nodes(q.prior, Q), mean_process=False)
+    rule = inducing_rule(X, chosen, weight_prior(chosen, None, np.ones(Q), X)[1], rng)
+    variances = np.maximum(q.variances / ratio[:, None] ** 2, 1e-300)
+    covariances = tf.matmul(q.eigenvectors * variances[:, None], q.eigenvectors, transpose_b=True)
+    means, logs = tensor(q.means / ratio[:, None]), 2 * np.log(ratio)
+    weights = Weights(Features(q.prior, X), means, covariances, tensor(-np.log(variances).sum(1)))
+    own = replace(own, log_variances=own.log_variances - logs, log_noise=own.log_noise - logs)
+    return StructuredStart(
+        weights,
+        rule,
+        replace(own, X=X, seen=data.in_given_order()[1]),
+        replace(nodes, X=X, seen=np.ones((Q, len(X)), bool)),
+    )
+
+
+def mixing_start(earlier: Earlier, data: Observations) -> Mixing:
+    posterior, ratio = earlier.posterior, earlier.ratio
+    nodes, noise = posterior.nodes, posterior.noise / ratio**2
+    outputs = (posterior.offsets - earlier.shift) / ratio, posterior.weights / ratio[:, None]
+    pooling = pool_of(noise, cell_counts(data)).strength
+    mixing = Mixing(nodes.prior, *outputs, np.eye(len(nodes.noise)), np.log(noise), np.log(nodes.noise), pooling)
+    return mixing.reordered(data.order)

@@ -1,0 +1,78 @@
+"""A GPRN's sweeps from an earlier fit, in the same family and with the same corrections."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from mogp.inference.calibration import Calibrated, Correction
+from mogp.inference.large.posterior import WidePosterior
+from mogp.inference.levels import Levels
+from mogp.inference.mixing.fit import MixingFit, MixingState
+from mogp.inference.mixing.posterior import MixingPosterior
+from mogp.inference.network import NetworkState
+from mogp.inference.observations import Observations
+from mogp.inference.posterior import NetworkPosterior
+from mogp.inference.progress import Report, Trial
+from mogp.inference.snapshot import Snapshot
+from mogp.inference.start import Structure
+from mogp.inference.structured.fit import StructuredFit, is_affordable
+from mogp.inference.structured.posterior import StructuredPosterior
+from mogp.inference.variational import VariationalFit
+from mogp.inference.warm.earlier import Earlier
+from mogp.inference.warm.families import inducing_start, mixing_start, nodeless_start, structured_start
+
+_NESTED_SWEEPS = 2  # its kernel is fitted already, and only its levels were lost
+
+
+class WarmFit(NamedTuple):
+    Y: np.ndarray
+    data: Observations
+    structure: Structure
+    tolerance: float
+    rng: np.random.Generator
+
+    def resume(self, earlier: Earlier, report: Report) -> tuple[Iterator[NetworkState], Correction | None] | None:
+        """None if the table has outgrown the earlier fit's family."""
+        if isinstance(earlier.posterior, WidePosterior):
+            narrow = earlier.posterior.columns(earlier.outputs)
+            earlier = replace(earlier, posterior=narrow, outputs=np.arange(len(earlier.outputs)))
+        calibrated = earlier.posterior if isinstance(earlier.posterior, Calibrated) else None
+        sweeps = self._sweeps(replace(earlier, posterior=calibrated.posterior) if calibrated else earlier)
+        if sweeps is None:
+            return None
+        return sweeps, self._correction(calibrated, report) if calibrated else None
+
+    def _sweeps(self, earlier: Earlier) -> Iterator[NetworkState] | None:
+        Y, data, structure, tolerance, rng = self
+        match earlier.posterior:
+            case NetworkPosterior():
+                return iter(VariationalFit(data, inducing_start(earlier, Y, data, structure, rng), tolerance))
+            case StructuredPosterior(mean=nodes) if is_affordable(
+                data, replace(structure, varying=(True,) * len(nodes))
+            ):
+                return iter(StructuredFit(data, structured_start(earlier, data, structure, rng), tolerance))
+            case MixingPosterior() if not structure.inducing_only:
+                return self._nodes_alone(earlier)
+        return None
+
+    def _nodes_alone(self, earlier: Earlier) -> Iterator[MixingState]:
+        begin = mixing_start(earlier, self.data)
+        for state in MixingFit(self.data, begin, self.structure.num_inducing, self.tolerance, self.rng):
+            yield state
+        yield state.finished()
+
+    def _correction(self, calibrated: Calibrated, report: Report) -> Correction:
+        if calibrated.gaps != 1:
+            return Correction(calibrated.gaps, in_gaps=True)
+        if calibrated.nested_prior is None:
+            return Correction(calibrated.new_rows, in_gaps=False)
+        _, data, structure, tolerance, rng = self
+        noise = float(np.median(calibrated.noise))
+        levels = Levels.uniform(noise, len(data.order), structure.shared_noise)
+        begin = nodeless_start(data, calibrated.nested_prior, levels, structure, rng)
+        for state in islice(VariationalFit(data, begin, tolerance), _NESTED_SWEEPS):
+            report(Trial(state))
+        return Correction(calibrated.new_rows, False, calibrated.nested_share, Snapshot.of(state))

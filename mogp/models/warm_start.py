@@ -1,0 +1,64 @@
+"""Whether a fitted model can be the start of another fit, and how its columns relate to the new table's."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mogp.checked_table import listed
+from mogp.fitted import FittedModel
+from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
+from mogp.models import settings
+from mogp.models.training_set import TrainingSet
+from mogp.schema import Schema
+
+_MEND = "or set warm_start=False to fit afresh."
+_MAY_CHANGE = {"warm_start", "tolerance", "max_sweeps", "progress", "seed", "precision"}
+_OF_ONE_FIT = (WARM, AFRESH, "The kernels were fitted on")  # how such notes begin
+
+
+def is_warm(model: Any) -> bool:
+    """Whether the model asks for a warm start and has a fit to start from. Its settings must be those of that fit."""
+    if not settings.one_of("warm_start", getattr(model, "warm_start", False), True, False) or "_model" not in vars(
+        model
+    ):
+        return False
+    for name, value in model.get_params(deep=False).items():
+        before = model._fitted_settings[name]
+        if name not in _MAY_CHANGE and value is not before and not np.array_equal(value, before):
+            raise ValueError(f"{name} has changed since the fit that a warm start goes on from. Set it back, {_MEND}")
+    return True
+
+
+def in_fitted_order(table: Any, names: list[Any] | None) -> Any:
+    is_reordered = names and isinstance(table, pd.DataFrame) and set(table.columns) == set(names)
+    return table[names] if is_reordered and table.columns.is_unique else table
+
+
+def check_same_columns(old: Schema, new: Schema) -> None:
+    for role, before, now in (
+        (
+            "inputs and categories",
+            old.input_names or range(len(old.time_inputs)),
+            new.input_names or range(len(new.time_inputs)),
+        ),
+        ("outputs", old.output_names or range(old.num_outputs), new.output_names or range(new.num_outputs)),
+    ):
+        if list(before) != list(now):
+            raise ValueError(
+                f"A warm start needs the earlier fit's {role}, in their order: {listed(list(before))}. The table has "
+                f"{listed(list(now))}. Give the same ones, {_MEND}"
+            )
+    if old.time_inputs != new.time_inputs:
+        raise ValueError(f"X has dates where the earlier fit had numbers, or the reverse. Give the same, {_MEND}")
+
+
+def earlier_fit(fitted: FittedModel, notes: list[str], training: TrainingSet) -> Earlier | None:
+    """None if outputs that were constant vary now, or the reverse."""
+    old, new = fitted.scaling, training.scaling
+    check_same_columns(fitted.schema, training.schema)
+    if not np.array_equal(old.modelled, new.modelled):
+        return None
+    own = new.modelled if training.shown is None else training.shown
+    shift, ratio = (new.centre - old.centre)[own] / old.scale[own], new.scale[own] / old.scale[own]
+    return Earlier(fitted.posterior, old.places(own), shift, ratio, [n for n in notes if not n.startswith(_OF_ONE_FIT)])
