@@ -1,0 +1,145 @@
+"""Each function turns a data set's source files into its tables, in the order in which the catalogue names them."""
+
+import io
+import tarfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.io
+
+Tables = list[pd.DataFrame]
+Arrays = dict[str, np.ndarray]
+
+
+def _read_r(file: Path) -> dict[str, Any]:
+    import rdata
+
+    return rdata.read_rda(file, default_encoding="ascii")
+
+
+def _read_numbers(file: Path, names: list[str], separator: str = r"\s+") -> pd.DataFrame:
+    return pd.read_csv(file, sep=separator, names=names, dtype=float, float_precision="round_trip")
+
+
+def _numbered(table: pd.DataFrame) -> pd.DataFrame:
+    return table.reset_index(names="t")
+
+
+def jura(file: Path) -> Tables:
+    tables = _read_r(file)
+    return [pd.concat(tables[f"{part}.dat"].assign(split=part) for part in ("prediction", "validation"))]
+
+
+def gene(file: Path) -> Tables:
+    """The arrays' names, such as B_07.cel, give the replicate and the hour."""
+    expression = _read_r(file)["fruitfly"].to_pandas().T
+    labels = [("ABC".index(name[0]) + 1, int(name[2:4])) for name in expression.index]
+    return [pd.DataFrame(labels, expression.index, ["replicate", "hour"]).join(expression)]
+
+
+def equity(returns: Path, truth: Path) -> Tables:
+    series = range(1, 6)
+    return [
+        _numbered(_read_numbers(returns, [f"y{i}" for i in series])),
+        _numbered(_read_numbers(truth, [f"cov_{i}_{j}" for i in series for j in series])),
+    ]
+
+
+def _rates(page: Path) -> pd.DataFrame:
+    """Units per US dollar, by date. The table's lines stand among a saved web page's markup."""
+    lines = [line for line in page.read_text("utf-8").splitlines() if line[:1].isdigit() or line.startswith('"Jul')]
+    table = pd.read_csv(io.StringIO("\n".join(lines)), float_precision="round_trip")
+    dates = table["YYYY/MM/DD"].str.replace("/", "-").rename("date")
+    return table.filter(like="/USD").rename(columns=lambda name: name.removesuffix("/USD")).set_index(dates)
+
+
+def exchange(*pages: Path) -> Tables:
+    rates = pd.concat(map(_rates, pages))
+    rates = rates[~rates.index.duplicated()]  # two pages hold 2010
+    moves = np.log(rates).diff().loc["2008-07-15":"2010-02-15"]
+    returns = pd.DataFrame({"CAD_per_USD": moves["CAD"], "EUR_per_USD": moves["EUR"], "USD_per_GBP": -moves["GBP"]})
+    return [rates.reset_index(), returns.map("{:.10g}".format).reset_index()]
+
+
+def exchange_rate8(file: Path) -> Tables:
+    return [_numbered(_read_numbers(file, ["AUD", "GBP", "CAD", "CHF", "CNY", "JPY", "NZD", "SGD"], ","))]
+
+
+def sarcos(file: Path) -> Tables:
+    names = [f"{quantity}{joint}" for quantity in ("pos", "vel", "acc", "torque") for joint in range(1, 8)]
+    return [pd.DataFrame(scipy.io.loadmat(file)["sarcos_inv_test"], columns=names)]
+
+
+def co2(record: Path, record_of_2017: Path) -> Tables:
+    """Only the older release says which months have no regular mean."""
+    table = pd.read_csv(record, header=None, skiprows=1).iloc[:, :3]
+    table.columns = ["month", "decimal_year", "co2_ppm"]
+    missing = pd.read_csv(record_of_2017).query("Average < 0")["Date"].str[:7]
+    return [table.assign(filled=table["month"].isin(missing).astype(int))]
+
+
+def eeg(archive: Path) -> Tables:
+    with tarfile.open(archive) as trials:
+        first = trials.extractfile("c_1_co2c0000337/co2c0000337.rd.000.gz")
+        names = ["trial", "electrode", "sample", "microvolts"]
+        readings = pd.read_csv(first, compression="gzip", sep=" ", comment="#", names=names)
+    table = readings.pivot(index="sample", columns="electrode", values="microvolts")
+    table["time"] = table.index / 256
+    return [table[["time", "F3", "F4", "F5", "F6", "FZ", "F1", "F2"]]]
+
+
+def _test_cells(table: pd.DataFrame, label: str, spans: dict[str, tuple[float, float]]) -> pd.DataFrame:
+    """The observed cells of each series within its span of days, ends included."""
+    hidden = {series: table["day"].between(*span) & table[series].notna() for series, span in spans.items()}
+    return pd.concat(pd.DataFrame({"series": series, label: table.loc[rows, label]}) for series, rows in hidden.items())
+
+
+def fx2007(page: Path) -> Tables:
+    table = _rates(page).reset_index()
+    table.insert(0, "day", table.index + 1)
+    return [table, _test_cells(table, "day", {"CAD": (50, 100), "JPY": (100, 150), "AUD": (150, 200)})]
+
+
+def weather(*files: Path) -> Tables:
+    stations = dict(zip(("Bramblemet", "Cambermet", "Chimet", "Sotonmet"), map(scipy.io.loadmat, files), strict=True))
+    table = pd.DataFrame({name: station["y"][:, 3] for name, station in stations.items()}).replace(-1, np.nan)
+    times = pd.date_range("2013-07-01", periods=len(table), freq="5min")
+    table.insert(0, "timestamp", times.strftime("%Y-%m-%dT%H:%M"))
+    table.insert(1, "day", stations["Bramblemet"]["x"][:, 0])
+    return [table, _test_cells(table, "timestamp", {"Cambermet": (10.2, 10.8), "Chimet": (13.5, 14.2)})]
+
+
+def _slots(r_object: Any) -> dict[str, Any]:
+    """An R object's slots, still unconverted."""
+    import rdata
+
+    slots, link = {}, r_object.attributes
+    while link.value is not None:
+        name = rdata.conversion.convert(link.tag)
+        slots[name], link = link.value
+    return slots
+
+
+def sst_oisst(file: Path) -> list[Arrays]:
+    """rdata cannot convert a whole raster, so its slots are taken one by one. Land is stored as 0."""
+    import rdata
+
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about R's classes and unmarked ASCII
+        raster = _slots(rdata.parser.parse_file(file).object.value[0])
+        extent = rdata.conversion.convert(raster["extent"])
+        values = rdata.conversion.convert(_slots(raster["data"])["values"]).to_pandas()  # [cells, months]
+    lon, lat = np.meshgrid(  # the centres of one-degree cells, from the north-west
+        np.arange(extent.xmin.item() + 0.5, extent.xmax.item()),
+        np.arange(extent.ymax.item() - 0.5, extent.ymin.item(), -1),
+    )
+    sea = values.to_numpy().any(axis=1)
+    months = np.array(["-".join(name.split("_")[1:3]) for name in values.columns])
+    maps = values.to_numpy()[sea].T.round(2).astype(np.float32, order="C")
+    return [{"sst": maps, "lon": lon.ravel()[sea], "lat": lat.ravel()[sea], "month": months}]
+
+
+def motorcycle(file: Path) -> Tables:
+    return [_read_numbers(file, ["time_ms", "acceleration_g"])]
