@@ -3,6 +3,7 @@
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,10 @@ def fit_scikit_learn(train: pd.DataFrame) -> GaussianProcessRegressor:
     return GaussianProcessRegressor(kernel, alpha=0).fit(train[["year"]], train["co2_ppm"] - train["co2_ppm"].mean())
 
 
+def guessed(**settings: Any) -> mogp.GP:
+    return mogp.GP(GUESSED, noise=mogp.kernels.White(0.01), **settings)
+
+
 def describe(model: mogp.GP) -> str:
     trend, season, medium, short = model.kernel_.kernels
     (decay, periodic), lines = season.kernels, []
@@ -40,6 +45,14 @@ def describe(model: mogp.GP) -> str:
     lines.append(f"The season's smoothness: {periodic.base_kernel.lengthscales.numpy():.3g}")
     lines.append(f"The medium term's shape: {medium.alpha.numpy():.3g}")
     return "\n".join([*lines, f"White noise: {np.sqrt(model.noise_variance_[0]):.3g} ppm"])
+
+
+def extrapolation(model: mogp.GP, test: pd.DataFrame) -> pd.DataFrame:
+    """The mean error and the 95% intervals' coverage, in spans of five years."""
+    prediction = model.predict_distribution(test[["year"]])
+    lower, upper = prediction.interval()
+    scores = {"error (ppm)": prediction.mean - test["co2_ppm"], "covered": test["co2_ppm"].between(lower, upper)}
+    return pd.DataFrame(scores).groupby(2004 + (test["year"].astype(int) - 2004) // 5 * 5).mean().round(2)
 
 
 def draw(model: mogp.GP, train: pd.DataFrame, test: pd.DataFrame) -> Figure:
@@ -57,12 +70,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--figures", type=Path, default=Path(), help="the folder to draw in")
     folder, (train, test) = parser.parse_args().figures, load()
-    X, y, guessed_noise = train[["year"]], train["co2_ppm"], mogp.kernels.White(0.01)
+    X, y = train[["year"]], train["co2_ppm"]
     for name, fit in {
         "scikit-learn, from the guess": lambda: fit_scikit_learn(train),
         "mogp, from the form alone": lambda: mogp.GP(FORM).fit(X, y),
-        "mogp, from the guess": lambda: mogp.GP(GUESSED, noise=guessed_noise).fit(X, y),
-        "mogp, with tolerance=1e-6": lambda: mogp.GP(GUESSED, noise=guessed_noise, tolerance=1e-6).fit(X, y),
+        "mogp, from the guess": lambda: guessed().fit(X, y),
+        "mogp, with tolerance=1e-6": lambda: guessed(tolerance=1e-6).fit(X, y),
     }.items():
         started = time.perf_counter(), time.process_time()
         model = fit()
@@ -70,10 +83,7 @@ def main() -> None:
         wall, processor = time.perf_counter() - started[0], time.process_time() - started[1]
         print(f"{name}: log evidence {evidence:.7f} in {wall:.1f} s ({processor:.1f} s of CPU)")
     print(describe(model))
-    prediction = model.predict_distribution(test[["year"]])
-    lower, upper = prediction.interval()
-    scores = {"error (ppm)": prediction.mean - test["co2_ppm"], "covered": test["co2_ppm"].between(lower, upper)}
-    print(pd.DataFrame(scores).groupby(2004 + (test["year"].astype(int) - 2004) // 5 * 5).mean().round(2))
+    print(extrapolation(model, test))
     draw(model, train, test).savefig(folder / "mauna-loa.png")
     mogp.selection.plot.plot_components(model, X).savefig(folder / "mauna-loa-components.png")
 

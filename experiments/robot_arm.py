@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import gpflow
 import numpy as np
@@ -121,19 +120,21 @@ def speed(split: Split, limit: float) -> None:
     print(pd.DataFrame(rows).T.round(2))
 
 
+def fit_and_score(model: mogp.GP, split: Split) -> dict[str, float]:
+    clock = Clock()
+    model.fit(split.X, split.Y)
+    times, prediction = clock.read(), model.predict_distribution(split.X_test)
+    return {
+        "smse": metrics.smse(split.Y_test, prediction.mean, split.Y),
+        "msll": metrics.msll(split.Y_test, prediction.mean, prediction.variance, split.Y),
+        "coverage": metrics.coverage(split.Y_test, *prediction.interval()),
+        "log_evidence": model.log_evidence_,
+        "steps": len(model.history_) - 1,
+    } | times
+
+
 def objectives(split: Split) -> None:
-    rows: dict[str, Any] = {}
-    for objective in ("evidence", "loo", "loo_squared"):
-        clock = Clock()
-        model = mogp.GP("se", objective=objective).fit(split.X, split.Y)
-        times, prediction = clock.read(), model.predict_distribution(split.X_test)
-        rows[objective] = {
-            "smse": metrics.smse(split.Y_test, prediction.mean, split.Y),
-            "msll": metrics.msll(split.Y_test, prediction.mean, prediction.variance, split.Y),
-            "coverage": metrics.coverage(split.Y_test, *prediction.interval()),
-            "log_evidence": model.log_evidence_,
-            "steps": len(model.history_) - 1,
-        } | times
+    rows = {name: fit_and_score(mogp.GP("se", objective=name), split) for name in ("evidence", "loo", "loo_squared")}
     print(pd.DataFrame(rows).T.round(4).to_string())
 
 

@@ -1,0 +1,1 @@
+"""The published experiments, run again beside their published figures: `python -m experiments.reproduce`."""
