@@ -131,6 +131,11 @@ def test_a_comparison_names_the_leader_and_its_doubt(tmp_path):
         report.save(tmp_path / "scores.csv")
 
 
+def test_a_lead_in_evidence_is_judged_by_its_size(unrendered):
+    scores = pd.DataFrame({"log_evidence": [-5.0, -3.0], "log_evidence_se": 0.01}, ["a", "b"])
+    assert "b leads a by 2, which is too little" in mogp.report.of_comparison(scores).html
+
+
 def test_a_comparison_is_run_or_read_from_its_file(run, unrendered):
     options = "data.csv --inputs x --models independent --num-folds 2 --quiet"
     run(f"compare {options} --out scores.csv")

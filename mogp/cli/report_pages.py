@@ -40,7 +40,11 @@ def _training(given: SimpleNamespace) -> columns.Data:
 
 def _shown(option: str | None, names: Sequence[str]) -> list[int]:
     """The positions of the outputs to draw."""
+    from mogp.figures.canvas import MOST_PANELS  # Here, so that the other commands need not import Matplotlib.
+
     wanted = columns.split_names(option)
+    if len(wanted) > MOST_PANELS:
+        raise ValueError(f"--show names {len(wanted):,} outputs, and a page draws at most {MOST_PANELS}. Name fewer.")
     for name in (name for name in wanted if name not in names):
         raise ValueError(f"--show names {name!r}, which is not among the outputs: {list_names(names)}.")
     return [list(names).index(name) for name in wanted]
@@ -108,6 +112,8 @@ def of_backtest(given: SimpleNamespace) -> "Report":
         panel = mogp.volatility.returns_from_prices(panel, percent=True, stale_after=given.stale_after)
     if "wishart" in names:
         import_tensorflow_quietly()
+    if not given.quiet:
+        say(f"Backtesting {', '.join(names)}.")
     classes = {name: _FORECASTERS[name] for name in names}
     result = mogp.volatility.backtest(
         {name: getattr(mogp.volatility, kind)(**settings) for name, (kind, settings) in classes.items()},

@@ -16,7 +16,8 @@ from mogp.schema import Schema
 BLUE, GREY, LIGHT, RED = "#1f6fb2", "#444444", "#b9b9b9", "#c0272d"
 SIGNED = "RdBu_r"
 WIDTH = 11.0
-MOST_BARS = 30
+MOST_BARS, MOST_PANELS = 30, 24
+_BINS = 40
 _LONGEST_NAME = 30
 
 
@@ -103,7 +104,11 @@ def by_output(axes: Axes, schema: Schema, positions: np.ndarray, values: np.ndar
     if len(positions) <= MOST_BARS:
         bars(axes, [output_name(schema, position) for position in positions], values)
     else:
-        axes.hist(values[np.isfinite(values)], min(40, len(np.unique(values))), color=BLUE)
+        distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+        if len(distinct) > _BINS:
+            axes.hist(distinct, _BINS, weights=counts, color=BLUE)
+        else:  # such as shares of a few rows, which even bins would split unevenly
+            axes.bar(distinct, counts, np.median(np.diff(distinct)) if len(distinct) > 1 else 0.01, color=BLUE)
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.set_ylabel("outputs")
     axes.set_xlabel(label)

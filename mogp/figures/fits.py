@@ -1,5 +1,6 @@
 """Predictions, with their intervals, beside the data."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mogp.figures.cells import Cells
 from mogp.figures.places import Places
 from mogp.figures.slices import MOST_CURVE_POINTS, Slice, describe_row, varying_inputs
 from mogp.fitted import FittedModel
+from mogp.inference.inspection import thinned
 
 _MOST_INTERVALS = 400
 _MOST_GROUPS = 6
@@ -21,7 +23,7 @@ _LONG_SERIES = 150  # distinct inputs, from which a curve needs more than a thir
 
 
 def _marginals(fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, ...]:
-    return fitted.marginals(fitted.schema.as_given(X), positions)
+    return replace(fitted, posterior=thinned(fitted.posterior)).marginals(fitted.schema.as_given(X), positions)
 
 
 def has_curves(fitted: FittedModel, X: np.ndarray) -> bool:

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from mogp.figures.canvas import MOST_PANELS
 from mogp.figures.cells import Cells, typical_outputs
 from mogp.figures.places import Places
 from mogp.fitted import FittedModel
 from mogp.models import Estimator
-
-MOST_PANELS = 24
 
 
 def regression(model: Any) -> FittedModel:

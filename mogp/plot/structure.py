@@ -5,10 +5,11 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from mogp.figures import checks, correlations
+from mogp.figures.canvas import MOST_PANELS
 from mogp.figures.network import nodes_and_weights
 from mogp.inference.inspection import num_nodes
 from mogp.models import settings
-from mogp.plot.arguments import MOST_PANELS, chosen, field_of, points, regression
+from mogp.plot.arguments import chosen, field_of, points, regression
 
 _MOST_CORRELATED = 300
 _MOST_WEIGHTS = 10

@@ -24,6 +24,7 @@ _MEANINGS = {
     "log_evidence": "Only exact GPs have an evidence, and the probabilities are shared among those.",
 }
 _MOST_INPUTS = 20
+_STRONG_EVIDENCE = 3.0  # nats: odds of 20 to 1
 
 
 def score_grid(table: pd.DataFrame, scores: Mapping[str, Score], caption: str, styles: Mapping[str, str]) -> Grid:
@@ -47,6 +48,8 @@ def _verdict(table: pd.DataFrame, name: str, score: Score) -> str:
     error = np.hypot(*table[f"{name}_se"].iloc[[first, second]]) if f"{name}_se" in table else np.nan
     lead = losses[second] - losses[first]
     doubt = "" if np.isnan(error) else f", which is {'more' if lead > 2 * error else 'less'} than two standard errors"
+    if name == "log_evidence":  # its error is that of a numerical estimate, and says nothing of the lead's meaning
+        doubt = ", which is " + ("strong support" if lead > _STRONG_EVIDENCE else "too little to rule that out")
     return f"{score.title}: {table.index[first]} leads {table.index[second]} by {number(lead, '.2g')}{doubt}."
 
 

@@ -73,7 +73,11 @@ def _correlations(
         figure = correlations.over_inputs(fitted, X, correlations.most_changing(found, positions), over)
         blocks.append(Picture.of(figure, f"The pair that changes most, among {counted(len(positions), 'output')}."))
     else:
-        blocks.append(Text(f"None of these changes by more than {_NOTICEABLE_CORRELATION} over the inputs."))
+        blocks.append(
+            Text(
+                f"Among {len(positions)} outputs, none changes by more than {_NOTICEABLE_CORRELATION} over the inputs."
+            )
+        )
     return Section("Correlations", blocks)
 
 
@@ -150,12 +154,13 @@ def of_fit(
         caption = "What the predictions lose when an input is shuffled. Inputs that act together each get the credit."
         sections.append(Section("Inputs", [Picture.of(checks.relevances(fitted), caption)]))
     details: list[Text | Picture] = [Text(model.summary(), "lines")]
-    if (~model.history_["is_trial"]).sum() > 1:
+    if len(bounds := model.history_.query("~is_trial")["bound"]) > 1:
+        caption = "The final fit." + " Its bound can fall back, as where a richer model starts." * bool(
+            bounds.diff().min() < 0
+        )
         details.insert(
             0,
-            Picture.of(
-                progress.convergence(model.history_), "The final fit. Its bound falls back where a richer model starts."
-            ),
+            Picture.of(progress.convergence(model.history_), caption),
         )
     tiles = [
         *(accuracy.tiles(trial, scores) if trial else []),
