@@ -1,7 +1,11 @@
-"""The published model on `equity`, whose true covariances are known, beside the default forecaster."""
+"""The published model on `equity`, whose true covariances are known, beside the default forecaster.
+
+Its bands are also checked on returns drawn from the model itself.
+"""
 
 import argparse
 import time
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +18,22 @@ MODELS = {
     "vb": volatility.WishartProcess(),
     "ess": volatility.WishartProcess(inference="ess", num_draws=100),
 }
+
+
+def own_returns(seed: int, num_rows: int = 200, num_assets: int = 4) -> tuple[np.ndarray, np.ndarray]:
+    """Returns and their covariances, from one node whose weights are Matérn-3/2 with a lengthscale of 60 rows."""
+    rng, rows = np.random.default_rng(seed), np.arange(num_rows)
+    distances = np.sqrt(3) * np.abs(rows[:, None] - rows) / 60
+    root = np.linalg.cholesky((1 + distances) * np.exp(-distances) + 1e-8 * np.eye(num_rows))
+    W = root @ rng.standard_normal((num_rows, num_assets))
+    truth = W[:, :, None] * W[:, None] + 0.3 * np.eye(num_assets)
+    return (np.linalg.cholesky(truth) @ rng.standard_normal((num_rows, num_assets, 1)))[..., 0], truth
+
+
+def history(model: volatility.WishartProcess, returns: Any, truth: np.ndarray) -> tuple[float, float]:
+    """The RMSE of the covariance path, and the share of true entries within its 95% bands."""
+    path = model.fit(returns).covariance_path()
+    return np.sqrt(np.square(path.mean - truth).mean()), ((path.lower < truth) & (truth < path.upper)).mean()
 
 
 def main() -> None:
@@ -29,9 +49,9 @@ def main() -> None:
             "CPU seconds": time.process_time() - begun,
         }
         if isinstance(model, volatility.WishartProcess):
-            path, known = model.fit(returns[:start]).covariance_path(), truth[:start]
-            rows[name]["historical RMSE"] = np.sqrt(np.square(path.mean - known).mean())
-            rows[name]["95% bands' coverage"] = ((path.lower < known) & (known < path.upper)).mean()
+            rows[name]["historical RMSE"], rows[name]["coverage"] = history(model, returns[:start], truth[:start])
+            own = [history(model, *own_returns(seed))[1] for seed in range(10, 13)]
+            rows[name]["coverage on its own returns"] = np.mean(own)
     print(pd.DataFrame(rows).round(3).to_string(na_rep=""))
 
 

@@ -279,6 +279,8 @@ def test_tensorboard_gets_each_pass_and_a_picture(tmp_path):
         (lambda: fitted("gprn").update([0, np.inf, 0, 0]), "infinite"),
         (lambda: fitted("gprn").update(RETURNS[119:]), "has seen returns up to 2015-06-19"),
         (lambda: fitted("gprn").update(np.array([90.0, 120, 45, 70])), "look like prices"),
+        (lambda: volatility.kupiec(RETURNS["asset 1"]), "True or False for each day"),
+        (lambda: volatility.diebold_mariano([1, 2, 3], [1]), "shapes (3,) and (1,)"),
         (lambda: backtest(GPRNVolatility, RETURNS), "models must be"),
         (lambda: backtest(EWMA(), RETURNS, 160), "start after 160 of 160"),
         (lambda: backtest(EWMA(), RETURNS, "soon"), "start is 'soon'"),

@@ -47,6 +47,8 @@ def assert_positive_definite(forecast):
         PRICES[::-1].reset_index(),
         PRICES[::-1].set_axis(PRICES.index[::-1].strftime("%Y-%m-%d")),
         PRICES[::-1].set_axis(PRICES.index[::-1].date),
+        PRICES[::-1].set_axis(PRICES.index[::-1].strftime("%Y%m%d")),
+        PRICES[::-1].set_axis(PRICES.index[::-1].strftime("%Y%m%d").astype(int)).reset_index(),
         PRICES[::-1].to_period("D"),
     ],
 )
@@ -159,7 +161,7 @@ def test_a_bad_tick_hardly_moves_the_default(day):
     ticked = RETURNS.copy()
     ticked.iloc[day : day + 2, 0] += 230, -230
     clean, dirty = (GPRNVolatility(2).fit(own[:250]).update(own[250:]).forecast() for own in (RETURNS, ticked))
-    np.testing.assert_allclose(dirty.volatility, clean.volatility, rtol=0.3)
+    np.testing.assert_allclose(dirty.volatility, clean.volatility, rtol=0.25)
     np.testing.assert_allclose(dirty.correlation(), clean.correlation(), atol=0.15)
 
 
@@ -187,5 +189,39 @@ def test_a_peg_is_quiet_and_wakes_when_it_ends():
     panel = RETURNS.copy()
     panel.iloc[40:240, 0] = 0.0
     model = GPRNVolatility(2).fit(panel[:240])
-    assert model.forecast().volatility.iloc[0, 0] < 0.05
+    assert model.forecast().quantile(0.95).iloc[0, 0] < 0.08
     assert model.update(panel[240:]).forecast().volatility.iloc[0, 0] > 0.4 * TRUTH[-1, 0, 0] ** 0.5
+
+
+def test_weekends_and_empty_rows_do_not_shrink_the_next_return():
+    expected, daily = returns_from_prices(PRICES), PRICES.asfreq("D")
+    with_coin = daily.assign(coin=np.exp(np.sin(np.arange(len(daily)))))
+    for table in (daily, with_coin, daily.iloc[:, :1]):
+        found = returns_from_prices(table).loc[expected.index].iloc[:, :5]
+        np.testing.assert_allclose(found, expected[found.columns])
+    np.testing.assert_allclose(
+        returns_from_prices(daily.to_numpy())[:, 0][daily.index[1:].dayofweek < 5], found.iloc[:, 0]
+    )
+    with pytest.warns(PanelWarning, match="Friday's price on weekends"):
+        returns_from_prices(daily.ffill())
+    np.testing.assert_allclose(returns_from_prices(daily.ffill(), stale_after=1).dropna(), expected)
+
+
+def test_assets_that_close_together_keep_their_correlation_in_a_rival():
+    daily = RETURNS.asfreq("D").assign(coin=lambda table: np.sin(np.arange(len(table))))
+    whole, found = (EWMA(0.99, shrinkage=0).fit(own).forecast().correlation()[0, :5, :5] for own in (RETURNS, daily))
+    np.testing.assert_allclose(found, whole, atol=0.03)
+
+
+@pytest.mark.parametrize("factor", [100, 0.01])
+def test_an_update_in_other_units_is_pointed_out(factor):
+    with pytest.warns(PanelWarning, match="both are fractions, or both percent"):
+        EWMA(0.9).fit(RETURNS[:250]).update(factor * RETURNS[250:])
+
+
+def test_holding_an_asset_with_no_recent_returns_is_pointed_out():
+    forecast = EWMA(0.9).fit(RETURNS.assign(new=np.nan)).forecast()
+    with pytest.warns(PanelWarning, match="no recent returns.*'new'"):
+        forecast.value_at_risk({"new": 1})
+    least = forecast.portfolio_volatility(forecast.minimum_variance_weights()).item()
+    assert least == pytest.approx(np.linalg.inv(forecast.covariance()[0, :5, :5]).sum() ** -0.5)

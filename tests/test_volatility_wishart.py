@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import mogp
+from experiments.volatility_published import own_returns
 from mogp.volatility import WishartProcess
 
 FILES = Path(__file__).parent / "volatility_files"
@@ -70,6 +71,21 @@ def test_other_inputs_take_the_place_of_time():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_sampling_follows_the_truth():
     assert_follows_the_truth(WishartProcess(inference="ess", num_draws=30).fit(RETURNS[:140]).covariance_path())
+
+
+def test_it_finds_the_covariances_of_its_own_returns_whose_assets_differ_in_size():
+    returns, truth = own_returns(seed=0)
+    path = WishartProcess().fit(returns).covariance_path()
+    ratios = np.linalg.solve(path.mean, truth)
+    divergence = 0.5 * (np.trace(ratios, 0, 1, 2) - 4 - np.linalg.slogdet(ratios)[1])
+    assert divergence.mean() < 0.2  # one noise level for all the standardised assets gives 0.4
+    assert ((path.lower < truth) & (truth < path.upper)).diagonal(0, 1, 2).mean() > 0.8
+
+
+def test_inputs_may_repeat():
+    regime = (_X > 0.5) * 1.0
+    correlations = WishartProcess().fit(RETURNS, inputs=regime).forecast_at([0.0, 1.0]).correlation()[:, 0, 1]
+    assert correlations[0] > 0.5 > -0.5 > correlations[1]
 
 
 def test_the_released_file_answers_as_it_did():

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from mogp import checks
 from mogp.checked_table import Table
 from mogp.schema import Schema
-from mogp.volatility import checks
 from mogp.volatility.forecaster import FEWEST_ROWS, Forecaster, State
 from mogp.volatility.panel import read_returns, read_weights
 from mogp.volatility.results import COLUMNS, Backtest
@@ -67,7 +67,7 @@ def _score_day(
 ) -> tuple[float, ...]:
     """The values of `COLUMNS`, over the `used` assets."""
     covariance, y, count = state.ahead(1)[0].columns(used), returns[used], int(used.sum())
-    core, scale = covariance
+    core, scale, _ = covariance
     z, log_determinant = covariance.whiten(y), covariance.log_determinant()
     if truth is None:  # the proxy y yᵀ, which is never formed
         misfit = z @ z
@@ -127,8 +127,8 @@ def backtest(
     named, table = _named(models), read_returns(returns)
     values, first, level = table.values, _first_row(start, table), checks.between("level", level, 0.5, 1, 0.99)
     T, P = values.shape
-    every = T if refit_every is None else checks.count("refit_every", refit_every, 1)
-    span = T if window is None else checks.count("window", window, FEWEST_ROWS)
+    every = T if refit_every is None else checks.whole_number("refit_every", refit_every, 1)
+    span = T if window is None else checks.whole_number("window", window, FEWEST_ROWS)
     held = None if weights is None else read_weights(weights, Schema(None, table.names, [], P, False))
     truth, seen = _read_truth(truth, values.shape), ~np.isnan(values)
     used = seen & (seen.cumsum(0, dtype=np.int32) > _SEASONING)
@@ -142,7 +142,7 @@ def backtest(
             if (day - first) % every == 0:
                 model = clone(template)
                 folder = log_dir and f"{log_dir}/{number}-{type(model).__name__}"
-                state = model._fit(_rows(table, slice(max(day - span, 0), day)), folder, model._learn)._fitted
+                state = model._fit(_rows(table, slice(max(day - span, 0), day)), folder)._fitted
             if used[day].any():
                 known = None if truth is None else truth[day]
                 scores[day - first] = _score_day(state, values[day], used[day], held, level, known)

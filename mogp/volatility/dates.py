@@ -10,6 +10,7 @@ from pandas.api import types
 _LOOKS_LIKE_A_DATE = (
     r"\s*(\d{1,4}[-/.]\d{1,2}([-/.]\d{1,4}|$)|.*(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d)"
 )
+_COMPACT_DATE = r"(19|20)\d{6}"
 _RECENT = 60
 
 
@@ -19,6 +20,9 @@ def _as_dates(labels: pd.Index, role: str) -> pd.DatetimeIndex | None:
     kind = types.infer_dtype(labels)
     if kind in ("datetime64", "datetime", "date"):
         return pd.DatetimeIndex(labels)
+    if kind in ("integer", "string") and labels[:1].astype(str).str.fullmatch(_COMPACT_DATE).all():
+        dates = pd.to_datetime(labels.astype(str), format="%Y%m%d", errors="coerce")
+        return None if (dates.isna() & labels.notna()).any() else dates
     if kind != "string" or not labels.dropna()[:1].str.match(_LOOKS_LIKE_A_DATE).all():
         return None
     dates = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=bool(labels.str.contains(r":.*[-+Z]").any()))
@@ -35,9 +39,9 @@ def in_time_order(data: Any, role: str) -> Any:
     if not isinstance(data, pd.DataFrame | pd.Series) or 0 in data.shape:
         return data
     dates = _as_dates(data.index, role)
-    if dates is None and data.ndim == 2 and data.shape[1] > 1 and not types.is_numeric_dtype(data.iloc[:, 0]):
+    if dates is None and data.ndim == 2 and data.shape[1] > 1 and not types.is_float_dtype(data.iloc[:, 0]):
         first = pd.Index(data.iloc[:, 0])
-        is_text_number = pd.to_numeric(first[:1].astype(str), errors="coerce").notna().all()
+        is_text_number = first[:1].astype(str).str.fullmatch(r"\s*\d*\.\d*\s*").all()  # 12.5 is not a month
         dates = None if is_text_number else _as_dates(first, role)
         data = data if dates is None else data.iloc[:, 1:]
     if dates is None:
@@ -50,6 +54,14 @@ def in_time_order(data: Any, role: str) -> Any:
             "repeated in all). Keep one row for each date, with one column for each asset."
         )
     return data.set_axis(dates).sort_index()
+
+
+def is_weekend(index: pd.Index | None, count: int) -> np.ndarray:
+    """Which of `count` rows are the Saturdays and Sundays of a table that has every day."""
+    if not isinstance(index, pd.DatetimeIndex):
+        return np.zeros(count, bool)
+    follows_closely = np.append(False, index[1:] - index[:-1] < pd.Timedelta(days=1.5))
+    return follows_closely & (index.dayofweek > 4)
 
 
 def shown(label: Any) -> str:

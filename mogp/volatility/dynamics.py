@@ -42,6 +42,7 @@ class Dynamics:
     def at(cls, free: np.ndarray) -> Self:
         """From unconstrained values [K] or [B, K]."""
         values = np.where(_IS_SHARE, expit(free), np.where(_IS_POSITIVE, np.exp(free), free))
+        values = np.maximum(values, _LEAST)
         return cls(*(values.tolist() if free.ndim == 1 else values.T[..., None]))
 
 
@@ -73,6 +74,8 @@ _PRIORS = {
 }
 _RANGES, _DEVIATIONS, *_MEDIANS = map(np.array, zip(*(_PRIORS[field.name] for field in fields(Dynamics)), strict=True))
 _IS_SHARE, _IS_POSITIVE = _RANGES == "share", _RANGES == "positive"
+# Near 2 degrees of freedom, the returns say nothing of a t's variance, and it can grow without bound.
+_LEAST = np.array([{"excess_freedom": 1.0, "noise_bound": 1.0}.get(field.name, -np.inf) for field in fields(Dynamics)])
 
 
 def _unconstrained(values: np.ndarray) -> np.ndarray:

@@ -14,12 +14,14 @@ from mogp.volatility.dynamics import Dynamics
 from mogp.volatility.matrices import Covariance, Factored, diagonal_of, times_matrix
 from mogp.volatility.start import Start
 
-_LOG_SIZES, _LOG_NOISES = (-7.0, 14.0), (-9.0, 9.0)  # a peg would sink for ever
-_CLIP = 8.0  # standard deviations, beyond which a return says no more about the others
+_LOG_SIZES, _LOG_NOISES = (-7.0, 14.0), (-9.0, 20.0)  # a peg would sink for ever
+CLIP = 8.0  # standard deviations, beyond which a return says no more about the others
 _CLEANING = 0.6  # times the noise bound: the squared residual beyond which it is taken for the asset's own jump
 _DOUBTFUL_ASSETS = 10  # the common score is drawn to zero as by this many quiet assets
 _WEIGHT_SHRINKAGE = 0.7
 _NEWCOMER_DAYS = 100
+# A huge residual adds 1 to an asset's alarm. A bad tick's two stay within the limit; more mean a new regime.
+_HUGE_SQUARE, _ALARM_MEMORY, _ALARM_LIMIT, _ALARM_GAIN = 25.0, 0.8, 2.0, 4.0
 # One node in eight has short-lived weights. They cost little in calm times, and catch the new factors of a crisis.
 _NODES_PER_BRIEF, _BRIEF_GAIN, _BRIEF_DECAY = 8, 0.04, 0.013
 
@@ -39,6 +41,7 @@ class Filter:
     slow_noise: np.ndarray  # [..., P]
     common: np.ndarray  # [..., 1]
     nodes: np.ndarray  # [..., Q]
+    alarm: np.ndarray  # [..., P]
     counts: np.ndarray  # [P]: the returns seen so far
 
     @classmethod
@@ -52,7 +55,7 @@ class Filter:
         weights[..., 0, :, :] = start.weights
         information = zeros(Q) + np.minimum(start.counts.max() + _DOUBTFUL_ASSETS, 1 / dynamics.weight_drift)
         levels = zeros(P), zeros(P), zeros(P) + np.log(start.noise), zeros(1), zeros(Q)
-        return cls(dynamics, weights, information, *levels, start.counts * 1.0)
+        return cls(dynamics, weights, information, *levels, zeros(P), start.counts * 1.0)
 
     def __post_init__(self) -> None:
         h, Q = self.dynamics, self.nodes.shape[-1]
@@ -91,11 +94,11 @@ class Filter:
 
     def _absorb(self, returns: np.ndarray, core: Factored, seen: np.ndarray | None) -> None:
         h, (deviation, U, _, covariance) = self.dynamics, core.parts
-        variance = 1 + np.einsum("...qp,...qp->...p", U, U)
+        variance = core.variance() / core.noise
         x = returns / (self.scale * deviation)
         surprise = x * x / variance
-        if surprise.max() > _CLIP**2:
-            x *= _CLIP / np.sqrt(np.maximum(surprise, _CLIP**2))
+        if surprise.max() > CLIP**2:
+            x *= CLIP / np.sqrt(np.maximum(surprise, CLIP**2))
         gain = covariance @ U
         free = np.maximum(1 - np.einsum("...qp,...qp->...p", gain, U), 1e-9)  # what the asset leaves to its own noise
         residual = x - times_matrix(times_matrix(x, gain.swapaxes(-1, -2)), U)
@@ -125,7 +128,10 @@ class Filter:
         size = np.minimum(np.maximum(size, _LOG_SIZES[0]), _LOG_SIZES[1])
         self.size = size if seen is None else np.where(seen, size, self.size)
         self.fast_noise = self.fast_noise * (1 - h.noise_decay) + h.noise_gain * (own - common * say)
-        self.slow_noise = np.minimum(np.maximum(self.slow_noise + noise_drift * own, _LOG_NOISES[0]), _LOG_NOISES[1])
+        alarm = _ALARM_MEMORY * self.alarm + np.minimum(squares / _HUGE_SQUARE, 1.0)
+        self.alarm = np.minimum(alarm, _ALARM_LIMIT)
+        slow_noise = self.slow_noise + noise_drift * own + _ALARM_GAIN * (alarm - self.alarm)
+        self.slow_noise = np.minimum(np.maximum(slow_noise, _LOG_NOISES[0]), _LOG_NOISES[1])
         self.common = (
             self.common * (1 - h.common_decay) + h.common_gain * common + h.common_from_market * node_scores[..., :1]
         )

@@ -1,5 +1,6 @@
 """The distribution of future returns, in the user's units and with their labels."""
 
+import warnings
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mogp import checks
+from mogp.checked_table import listed
 from mogp.schema import Schema
-from mogp.volatility import checks
 from mogp.volatility.dates import Calendar
 from mogp.volatility.marginals import Marginals
 from mogp.volatility.matrices import Covariance
-from mogp.volatility.panel import read_rows, read_weights
+from mogp.volatility.panel import PanelWarning, read_rows, read_weights
 from mogp.volatility.tails import Tails
 
 _ASSETS_AT_ONCE = 256
@@ -134,16 +136,20 @@ class Forecast:
         )
 
     def sample(self, num_samples: int = 1, seed: int = 0) -> np.ndarray:
-        """[S, H, P]. Steps are drawn independently, and then summed if the forecast is cumulative."""
-        count = checks.count("num_samples", num_samples, 1)
+        """[S, H, P]. Steps are drawn independently, so their sums have thinner tails than `value_at_risk` assumes."""
+        count = checks.whole_number("num_samples", num_samples, 1)
         checks.fits_memory("The samples", count * len(self._steps) * self._schema.num_outputs, "Draw fewer at a time.")
-        rng = np.random.default_rng(checks.count("seed", seed, 0))
+        rng = np.random.default_rng(checks.whole_number("seed", seed, 0))
         draws = np.stack([self._tails.sample(step, count, rng) for step in self._steps], 1)
         draws = draws.cumsum(1) if self._cumulative else draws
         return draws[..., 0] if self._schema.is_vector else draws
 
     def _weights(self, weights: Any) -> np.ndarray:
-        return (self._active / self._active.sum() if weights is None else read_weights(weights, self._schema))[None]
+        held = self._active / self._active.sum() if weights is None else read_weights(weights, self._schema)
+        if idle := [self._schema.output_label(own) for own in np.flatnonzero((held != 0) & ~self._active)]:
+            message = f"The portfolio holds assets with no recent returns, whose risk is a guess: {listed(idle)}."
+            warnings.warn(f"{message} Give their returns, or leave them out.", PanelWarning, stacklevel=2)
+        return held[None]
 
     def _risk(self, weights: Any, level: float) -> np.ndarray:
         held, level = self._weights(weights), checks.between("level", level, 0.5, 1, 0.99)

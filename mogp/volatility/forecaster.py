@@ -11,20 +11,19 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from mogp import checks
 from mogp.checked_table import Table
 from mogp.files import FilePath
 from mogp.schema import Schema
-from mogp.volatility import checks
 from mogp.volatility.dates import Calendar, shown
 from mogp.volatility.forecast import Forecast
 from mogp.volatility.matrices import Covariance
-from mogp.volatility.panel import read_returns, read_rows, typical_sizes
+from mogp.volatility.panel import check_sizes, read_returns, read_rows, typical_sizes
 from mogp.volatility.tails import Tails
 
 FEWEST_ROWS = 30
 MOST_STEPS = 2520
 _IDLE_ROWS = 20  # without a return, after which an asset counts as delisted
-_PRICE_SIZE = 20.0  # typical moves
 
 Record = Callable[[dict[str, float]], None]
 
@@ -64,7 +63,7 @@ class State:
     history: dict[str, np.ndarray] = field(default_factory=dict)
 
     def ahead(self, horizon: int) -> list[Covariance]:
-        return [Covariance(core, scale * self.units) for core, scale in self.engine.ahead(horizon)]
+        return [own._replace(scale=own.scale * self.units) for own in self.engine.ahead(horizon)]
 
     def step(self, returns: np.ndarray) -> None:
         self.engine.step(returns / self.units)
@@ -82,15 +81,15 @@ class Forecaster(BaseEstimator):
     _most_assets = 2000
     _state: State
 
-    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
-        """Fit standardised returns X [T, P], with NaN in the gaps."""
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+        """Fit returns X [T, P], which have been divided by `units` [P], with NaN in the gaps."""
         raise NotImplementedError
 
     def fit(self, returns: Any, log_dir: FilePath | None = None) -> Self:
         """Fit returns [T, P], as fractions or percent, with NaN where there is none. `log_dir` is for TensorBoard."""
-        return self._fit(read_returns(returns), log_dir, self._learn)
+        return self._fit(read_returns(returns), log_dir)
 
-    def _fit(self, table: Table, log_dir: FilePath | None, learn: Callable[[np.ndarray, Record], Outcome]) -> Self:
+    def _fit(self, table: Table, log_dir: FilePath | None, **more: Any) -> Self:
         seen, name = ~np.isnan(table.values), type(self).__name__
         if (most := seen.sum(0).max()) < FEWEST_ROWS:
             raise ValueError(f"No asset has more than {most} returns, and a fit needs {FEWEST_ROWS}. Give more rows.")
@@ -117,7 +116,7 @@ class Forecaster(BaseEstimator):
                     board.write(len(rows), rows[-1])
                 clock = time.perf_counter()
 
-            outcome = learn(table.values / units, record)
+            outcome = self._learn(table.values / units, units, record, **more)
             schema = Schema(None, table.names, [], seen.shape[1], table.is_vector)
             last_seen = np.where(seen.any(0), len(seen) - np.argmax(seen[::-1], 0), -np.inf)
             history = {key: column.to_numpy() for key, column in pd.DataFrame(rows).items()}
@@ -141,13 +140,7 @@ class Forecaster(BaseEstimator):
         if getattr(returns, "shape", ())[:1] == (0,):
             return self
         values, index = read_rows(returns, state.schema)
-        if not (values <= 0).any():
-            sizes = (values / state.units)[~np.isnan(values)]
-            if len(sizes) > 1 and np.median(sizes) > _PRICE_SIZE:
-                raise ValueError(
-                    f"The new returns are all positive, and about {np.median(sizes):,.0f} times the fitted ones' size, "
-                    "so they look like prices. Give returns, in the units that the model was fitted on."
-                )
+        check_sizes(values / state.units)
         calendar = state.calendar and state.calendar.after(index, len(values))
         for row in values:
             state.step(row)
@@ -156,7 +149,7 @@ class Forecaster(BaseEstimator):
 
     def forecast(self, horizon: int = 1, cumulative: bool = False) -> Forecast:
         """The returns at each of the next `horizon` steps; if `cumulative`, their sums up to each step."""
-        state, horizon = self._fitted, checks.count("horizon", horizon, 1, MOST_STEPS)
+        state, horizon = self._fitted, checks.whole_number("horizon", horizon, 1, MOST_STEPS)
         checks.fits_memory("The forecast", horizon * self._values_per_step(), "Give a shorter horizon.")
         return Forecast(state.ahead(horizon), state.tails, state.schema, state.calendar, state.active, bool(cumulative))
 

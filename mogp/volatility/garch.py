@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mogp.volatility import checks
+from mogp import checks
 from mogp.volatility.forecast import correlations
 from mogp.volatility.forecaster import Forecaster, Outcome, Record
 from mogp.volatility.garch_likelihood import NARROW, likelihood, maximise
@@ -39,7 +39,7 @@ def _target(X: np.ndarray, shrinkage: Any) -> np.ndarray:
     """The long-run second moments, whose correlations are shrunk in a wide panel."""
     moments, rows = second_moments(X), int(np.isfinite(X).any(1).sum())
     is_wide = X.shape[1] > min(NARROW, rows // 2)
-    shrinks = is_wide if checks.is_auto(shrinkage) else checks.choice("shrinkage", shrinkage, "auto", True, False)
+    shrinks = is_wide if checks.is_auto(shrinkage) else checks.one_of("shrinkage", shrinkage, "auto", True, False)
     shape = correlations(nonlinear_shrinkage(correlations(moments), rows) if shrinks else moments)
     return (shape + LEAST_SHRINKAGE * np.eye(len(shape))) * np.sqrt(np.outer(moments.diagonal(), moments.diagonal()))
 
@@ -114,10 +114,10 @@ class DCC(Forecaster):
     def _fit_margins(self, X: np.ndarray, asymmetric: bool, errors: str) -> np.ndarray:
         return np.array([_garch(column, asymmetric, errors) for column in X.T]).T
 
-    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
-        distribution = checks.choice("distribution", self.distribution, "t", "gaussian")
-        errors = checks.choice("margins", self.margins, None, "t", "gaussian") or distribution
-        asymmetric = checks.choice("asymmetric", self.asymmetric, True, False)
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+        distribution = checks.one_of("distribution", self.distribution, "t", "gaussian")
+        errors = checks.one_of("margins", self.margins, None, "t", "gaussian") or distribution
+        asymmetric = checks.one_of("asymmetric", self.asymmetric, True, False)
         given = _given(self.coefficients)
         margins = Margins(second_moments(X[:75]).diagonal().copy(), *self._fit_margins(X, asymmetric, errors))
         running, Z = replace(margins), np.empty(X.shape)
@@ -155,9 +155,9 @@ class BEKK(Forecaster):
         self.shrinkage = shrinkage
         self.coefficients = coefficients
 
-    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
-        distribution, P = checks.choice("distribution", self.distribution, "t", "gaussian"), X.shape[1]
-        if checks.choice("diagonal", self.diagonal, True, False) and P > _MOST_DIAGONAL_ASSETS:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+        distribution, P = checks.one_of("distribution", self.distribution, "t", "gaussian"), X.shape[1]
+        if checks.one_of("diagonal", self.diagonal, True, False) and P > _MOST_DIAGONAL_ASSETS:
             raise ValueError(f"Diagonal BEKK takes up to {_MOST_DIAGONAL_ASSETS} assets, not {P}. Set diagonal=False.")
         target = _target(X, self.shrinkage)
         value = likelihood(X, target, normalised=False)

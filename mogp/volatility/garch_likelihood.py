@@ -36,7 +36,8 @@ def likelihood(X: np.ndarray, target: np.ndarray, normalised: bool) -> Callable[
     seen, x = np.isfinite(X)[:, groups], np.nan_to_num(X)[:, groups]  # [T, G, K]
     targets, identity = target[groups[:, :, None], groups[:, None]], np.eye(groups.shape[1])
     both = seen[..., None] & seen[..., None, :]
-    products = np.where(both, x[..., None] * x[..., None, :], targets * identity)
+    neither = ~seen[..., None] & ~seen[..., None, :]
+    products = np.where(neither, targets, x[..., None] * x[..., None, :])
 
     def value(news: Any, memory: Any, freedom: float | None) -> float:
         C = _paths(products, targets, news, memory)

@@ -5,10 +5,11 @@ from dataclasses import asdict
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mogp.volatility import checks
+from mogp import checks
 from mogp.volatility.filtering import Filter
 from mogp.volatility.forecaster import Forecaster, Outcome, Record
-from mogp.volatility.learning import choose_nodes, learn_dynamics
+from mogp.volatility.learning import choose_nodes, learn_dynamics, ordinary_returns
+from mogp.volatility.rare import Floored
 from mogp.volatility.start import factor_analysis
 
 _MOST_NODES = 100
@@ -29,17 +30,18 @@ class GPRNVolatility(Forecaster):
     def __init__(self, num_latents: int | str = "auto") -> None:
         self.num_latents = num_latents
 
-    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
         with threadpool_limits(1, "blas"):  # its products are too small to share out
-            return self._filter(X, record)
+            return self._filter(X, units, record)
 
-    def _filter(self, X: np.ndarray, record: Record) -> Outcome:
+    def _filter(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
         X = X[np.flatnonzero(np.isfinite(X).any(1))[-_MOST_ROWS:][0] :]
         most = min(_MOST_NODES, X.shape[1], int(np.isfinite(X).any(1).sum()) // 3)
-        wanted = None if checks.is_auto(self.num_latents) else checks.count("num_latents", self.num_latents, 1, most)
-        dynamics, prior, converged = learn_dynamics(X, wanted, record)
-        count, dynamics, tails = choose_nodes(X, dynamics, wanted, record)
-        engine = Filter.at(factor_analysis(X, count), dynamics)
+        wanted = checks.whole_number("num_latents", self.num_latents, 1, most, auto=True)
+        ordinary = ordinary_returns(X)
+        dynamics, prior, converged = learn_dynamics(ordinary, wanted, record)
+        count, dynamics, tails = choose_nodes(ordinary, dynamics, wanted, record)
+        engine = Floored.around(Filter.at(factor_analysis(X, count), dynamics), units)
         for row in X:
             engine.step(row)
         notes = (f"Nodes: {count}. Of the two priors on the dynamics, {prior!r} had more evidence.",)

@@ -4,29 +4,41 @@ The filter starts from the first third of the rows and is scored on the rest, so
 Gradients are differences within one batch of filters: the loop's cost is its overhead, which the batch shares.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+import scipy.linalg
 from scipy.optimize import minimize
 
 from mogp.volatility.dynamics import PRIOR_DEVIATIONS, PRIOR_MEANS, Dynamics
 from mogp.volatility.filtering import Filter
+from mogp.volatility.forecaster import FEWEST_ROWS, Record
+from mogp.volatility.rare import LARGEST_JUMP
 from mogp.volatility.start import Start, factor_analysis
 from mogp.volatility.tails import Jumps, jumpy_log_densities
 
-Record = Callable[[dict[str, float]], None]
-NODE_COUNTS = (1, 2, 3, 5, 8, 12, 18, 27, 40)
+_NODE_COUNTS = (1, 2, 3, 5, 8, 12, 18, 27, 40)
 _MOST_START_ROWS = 250
 _MOST_LEARNING_ASSETS = 48  # hyperparameters are shared by all assets, so a sample tells them well enough
+_LEAST_OWN_SHARE = 0.01  # of an asset's variance
 _MOST_PASSES = 12
 _TOLERANCE = 1e-4  # nats per cell: a gain that is not worth another pass
 _DOUBT = 1.5  # standard errors by which fewer nodes must win
 _MOST_SLOWINGS = 2
 _DIFFERENCE = 1e-4
 _MARKET_PRIOR = np.array([[np.log(0.55), 0.15], [0.4, 0.25]])  # means and deviations of log spread and skew
+
+
+def ordinary_returns(X: np.ndarray) -> np.ndarray:
+    """With runs of zeros and huge jumps as gaps, or one peg or bad tick would decide every asset's hyperparameters."""
+    is_zero = pd.DataFrame(np.where(np.isnan(X), np.nan, X == 0))
+    is_still = (X == 0) & ((is_zero.ffill().shift(1) == 1) | (is_zero.bfill().shift(-1) == 1)).to_numpy()
+    ordinary = np.where(is_still | (np.abs(X) > LARGEST_JUMP), np.nan, X)
+    return ordinary if np.isfinite(ordinary).sum(0).max() >= FEWEST_ROWS else X
 
 
 def _split(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,14 +96,24 @@ def _evaluate(prior: str, offsets: np.ndarray, start: Start, X: np.ndarray) -> _
 
 def _rung(num_assets: int, num_rows: int) -> tuple[list[int], int]:
     """The numbers of nodes that the table can carry, and the position of the first to try."""
-    counts = [count for count in NODE_COUNTS if count <= max(min(num_assets, num_rows // 3), 1)]
+    counts = [count for count in _NODE_COUNTS if count <= max(min(num_assets, num_rows // 3), 1)]
     return counts, int(np.argmin(np.abs(np.log(counts) - 0.5 * np.log(num_assets))))
+
+
+def _sample_of_assets(X: np.ndarray) -> np.ndarray:
+    """Those with long histories, less any that the others all but determine: its density, too, has no bound."""
+    usable = np.flatnonzero(np.isfinite(X).sum(0) >= 0.5 * np.isfinite(X).sum(0).max())
+    X = X[:, usable[np.linspace(0, len(usable) - 1, min(len(usable), _MOST_LEARNING_ASSETS)).round().astype(int)]]
+    Z = np.nan_to_num(X)
+    Z = Z / np.maximum(np.abs(Z).max(1, keepdims=True), 3.0)  # tames wild days, and keeps linear relations
+    R, order = scipy.linalg.qr(Z / np.maximum(np.linalg.norm(Z, axis=0), 1e-300), mode="r", pivoting=True)
+    count = np.count_nonzero(np.square(R.diagonal()) > _LEAST_OWN_SHARE)
+    return X[:, np.sort(order[: max(count, 1)])]
 
 
 def learn_dynamics(X: np.ndarray, num_nodes: int | None, record: Record) -> tuple[Dynamics, str, bool]:
     """The hyperparameters, the prior that had more evidence, and whether the ascent ended by itself."""
-    usable = np.flatnonzero(np.isfinite(X).sum(0) >= 0.5 * np.isfinite(X).sum(0).max())
-    X = X[:, usable[np.linspace(0, len(usable) - 1, min(len(usable), _MOST_LEARNING_ASSETS)).round().astype(int)]]
+    X = _sample_of_assets(X)
     first, rest = _split(X[np.isfinite(X).any(1)])
     counts, rung = _rung(X.shape[1], len(first))
     count = min(num_nodes or counts[rung], counts[min(rung + 1, len(counts) - 1)])

@@ -20,7 +20,15 @@ class Marginals(NamedTuple):
     shares: np.ndarray  # [C]
     means: np.ndarray  # [K, C]
     deviations: np.ndarray  # [K, C]
-    freedom: np.ndarray  # [K, 1]
+    freedom: np.ndarray  # [K, 1] or [K, C]
+
+    @staticmethod
+    def mixed(parts: "list[tuple[float, Marginals]]") -> "Marginals":
+        """From mixtures of the same returns, each with its share."""
+        if len(parts) == 1:
+            return parts[0][1]
+        columns = zip(*(np.broadcast_arrays(*own[1:]) for _, own in parts), strict=True)
+        return Marginals(np.concatenate([share * own.shares for share, own in parts]), *map(np.hstack, columns))
 
     @property
     def _scales(self) -> np.ndarray:

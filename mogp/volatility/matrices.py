@@ -46,8 +46,12 @@ class Factored:
     def _mixer(self) -> np.ndarray:
         return np.linalg.inv(self._root + np.eye(self._root.shape[-1]))
 
-    def variance(self) -> np.ndarray:
+    @cached_property
+    def _variance(self) -> np.ndarray:
         return np.einsum("...qp,...qp->...p", self.loadings, self.loadings) + self.noise
+
+    def variance(self) -> np.ndarray:
+        return self._variance
 
     def matrix(self) -> np.ndarray:
         return self.loadings.T @ self.loadings + np.diag(self.noise)
@@ -149,6 +153,7 @@ class Covariance(NamedTuple):
 
     core: Factored | Dense
     scale: np.ndarray  # [P]
+    rare: np.ndarray | None = None  # [P]: the part of the core's diagonal that only rare days bring
 
     def variance(self) -> np.ndarray:
         return self.core.variance() * self.scale**2
@@ -158,8 +163,10 @@ class Covariance(NamedTuple):
 
     def columns(self, chosen: np.ndarray) -> "Covariance":
         """For a mask or positions."""
-        is_everything = chosen.dtype == bool and chosen.all()
-        return self if is_everything else Covariance(self.core.columns(chosen), self.scale[chosen])
+        if chosen.dtype == bool and chosen.all():
+            return self
+        rare = None if self.rare is None else self.rare[chosen]
+        return Covariance(self.core.columns(chosen), self.scale[chosen], rare)
 
     def log_determinant(self) -> float:
         return float(self.core.log_determinant() + 2 * np.log(self.scale).sum())
@@ -175,4 +182,7 @@ class Covariance(NamedTuple):
         return weights / weights.sum()
 
     def plus(self, other: "Covariance") -> "Covariance":
-        return Covariance(self.core.plus(other.core, other.scale / self.scale), self.scale)  # type: ignore[arg-type]
+        ratio = other.scale / self.scale
+        rare = [own * factor for own, factor in ((self.rare, 1.0), (other.rare, ratio**2)) if own is not None]
+        core = self.core.plus(other.core, ratio)  # type: ignore[arg-type]
+        return Covariance(core, self.scale, np.sum(rare, 0) if rare else None)

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mogp import checks
 from mogp.checked_table import Table, listed
 from mogp.schema import Schema
-from mogp.volatility import checks
-from mogp.volatility.dates import in_time_order
+from mogp.volatility.dates import in_time_order, is_weekend, shown
 
 _ENOUGH_TO_TELL = 10  # rows, to tell prices from returns
 _STALE_RUN = 10
+_FILLED_SHARE = 0.27  # of all days; weekends are 0.29
 _TICK_SIZE = 15.0  # typical moves
+_PRICE_SIZE = 20.0  # likewise
+_OTHER_UNITS, _ENOUGH_FOR_UNITS = 50.0, 5  # a ratio of sizes, and the returns that it must rest on
 _CLIP = 5.0
 _LARGEST = 1e30  # a backtest takes fourth powers
 
@@ -67,15 +70,37 @@ def read_rows(data: Any, schema: Schema) -> tuple[np.ndarray, pd.Index | None]:
     return schema.outputs(ordered, "returns", replace(table, index=None)), table.index
 
 
+def check_sizes(returns: np.ndarray) -> None:
+    """Refuses prices, and points out other units, in new returns that have been divided by the fitted ones' sizes."""
+    moves = returns[np.abs(returns) > 0]
+    if len(moves) < 2:
+        return
+    size = np.partition(np.abs(moves), len(moves) // 2)[len(moves) // 2]
+    if size > _PRICE_SIZE and not (returns <= 0).any():
+        raise ValueError(
+            f"The new returns are all positive, and about {size:,.0f} times the fitted ones' size, "
+            "so they look like prices. Give returns, in the units that the model was fitted on."
+        )
+    if size > _PRICE_SIZE or (size < 1 / _OTHER_UNITS and len(moves) >= _ENOUGH_FOR_UNITS):
+        warnings.warn(
+            f"The new returns are about {size:.2g} times the fitted ones' size. "
+            "Check that both are fractions, or both percent.",
+            PanelWarning,
+            stacklevel=3,
+        )
+
+
 def read_weights(weights: Any, schema: Schema) -> np.ndarray:
     """[P], from a list in the assets' order, or by name; an asset that is not named has none."""
     values = np.zeros(schema.num_outputs)
+    if isinstance(weights, pd.DataFrame) and len(weights) == 1:  # as from a forecast's minimum_variance_weights
+        weights = weights.iloc[0]
     try:
         if isinstance(weights, Mapping | pd.Series):
             weights = pd.Series(weights)
             np.add.at(values, schema.positions(list(weights.index)), weights.to_numpy(float))
         else:
-            values = np.asarray(weights, float)
+            values = np.atleast_1d(np.asarray(weights, float).squeeze())
     except (TypeError, ValueError) as error:
         raise ValueError(f"weights cannot be read. {error}") from error
     if values.shape != (schema.num_outputs,) or not np.isfinite(values).all() or not values.any():
@@ -105,7 +130,7 @@ def _warn(table: Table, found: np.ndarray, what: str, mend: str) -> None:
         columns = np.flatnonzero(found.any(0))
         names = [int(position) if table.names is None else table.names[position] for position in columns]
         row = int(np.argmax(found[:, columns[0]])) + 1
-        where = row if table.index is None else str(table.index[row]).removesuffix(" 00:00:00")
+        where = row if table.index is None else shown(table.index[row])
         warnings.warn(f"Column {listed(names)} has {what}, first at row {where}. {mend}", PanelWarning, stacklevel=3)
 
 
@@ -113,6 +138,7 @@ def returns_from_prices(prices: Any, percent: bool = False, stale_after: int | N
     """Log returns [T - 1, P], each labelled by the date on which it ends. Each depends on no later price.
 
     A day with no price has no return. The move across a gap of k rows is divided by √k, to the size of one day's.
+    Weekends, and rows that are empty for all of several assets, do not count towards k.
 
     Args:
         percent: whether to multiply by 100.
@@ -125,16 +151,23 @@ def returns_from_prices(prices: Any, percent: bool = False, stale_after: int | N
     table.reject(table.values <= 0, "zero or negative", mend)
     if len(table.values) < 2:
         raise ValueError("prices has one row, and a return needs two. Give more rows.")
-    logs, rows = pd.DataFrame(np.log(table.values)), np.arange(len(table.values), dtype=float)[:, None]
+    logs = pd.DataFrame(np.log(table.values))
     is_repeat = logs == logs.ffill().shift()
     total = is_repeat.cumsum()
     repeats = (total - total.where(~is_repeat & logs.notna()).ffill()).to_numpy()
     if stale_after is None:
-        mend = "They count as days without a move. If the prices are stale and not pegged, set stale_after."
+        mend = "They count as days without a move. If they are stale, not pegged, set stale_after (--stale-after)."
         _warn(table, repeats[1:] >= _STALE_RUN, f"{_STALE_RUN} or more unchanged prices in a row", mend)
+        is_filled = is_repeat.to_numpy()[1:] & is_weekend(table.index, len(logs))[1:, None]
+        is_filled &= is_filled.mean(0) > _FILLED_SHARE
+        _warn(
+            table, is_filled, "Friday's price on weekends", "To skip those days, set stale_after (--stale-after) to 1."
+        )
     else:
-        logs = logs.mask(repeats >= checks.count("stale_after", stale_after, 1))
-    gaps = rows - pd.DataFrame(np.where(logs.notna(), rows, np.nan)).ffill().shift()
+        logs = logs.mask(repeats >= checks.whole_number("stale_after", stale_after, 1))
+    is_closed = is_weekend(table.index, len(logs)) | (logs.isna().all(axis=1).to_numpy() & (logs.shape[1] > 1))
+    days = (logs.notna() | ~is_closed[:, None]).cumsum()
+    gaps = days - days.where(logs.notna()).ffill().shift()
     returns = ((logs - logs.ffill().shift()) / np.sqrt(gaps)).to_numpy()[1:] * (100 if percent else 1)
     if np.nan_to_num(returns).any():
         is_undone = np.abs(returns[:-1] + returns[1:]) < 0.2 * np.abs(returns[:-1])

@@ -53,22 +53,21 @@ class Recursion:
     limit: float | None  # x is the return over its volatility, clipped here; None takes the return itself
     shrinkage: float = 0.0
 
-    def standardised(self, y: np.ndarray) -> np.ndarray:
+    def _standardised(self, y: np.ndarray) -> np.ndarray:
         return y if self.limit is None else np.clip(y / np.sqrt(self.margins.variances), -self.limit, self.limit)
 
     def step(self, returns: np.ndarray) -> None:
         if self.shrinkage < 1:
-            x, C = self.standardised(returns), self.products
-            gaps, root = (
-                np.flatnonzero(np.isnan(x)),
-                np.sqrt(np.diagonal(self.news) if np.ndim(self.news) else self.news),
-            )
-            x, expected = np.nan_to_num(x) * root, (C.diagonal() * root**2)[gaps]
+            x, C = self._standardised(returns), self.products
+            root = np.sqrt(np.diagonal(self.news) if np.ndim(self.news) else np.full(len(x), self.news))
+            gaps = np.flatnonzero(np.isnan(x))
+            block = np.ix_(gaps, gaps)  # assets that are closed together keep their correlations
+            x, expected = np.nan_to_num(x) * root, C[block] * np.outer(root[gaps], root[gaps])
             C *= self.memory
             if np.ndim(self.constant):
                 C += self.constant
             self.products = C = dger(1.0, x, x, a=C.T, overwrite_a=True).T
-            C[gaps, gaps] += expected
+            C[block] += expected
         self.margins.step(returns)
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mogp.volatility import checks
+from mogp import checks
 from mogp.volatility.forecaster import Engine, Forecaster, Outcome, Record
 from mogp.volatility.recursions import LEAST_VARIANCE, Margins, Recursion, Window
 from mogp.volatility.tails import Student, student_log_densities
@@ -48,7 +48,7 @@ def _search(
     build: Callable[..., Engine], grids: dict[str, tuple[float, ...]], X: np.ndarray, distribution: Any, record: Record
 ) -> Outcome:
     """Steps from the grids' middle to better neighbours while there are any. Engines start from the first rows."""
-    distribution = checks.choice("distribution", distribution, "t", "gaussian")
+    distribution = checks.one_of("distribution", distribution, "t", "gaussian")
     days = np.flatnonzero(np.isfinite(X).any(1))
     skipped = min(len(days) // 3, 250)
     first, scores, best = X[: days[skipped]], {}, None
@@ -93,11 +93,11 @@ class RollingWindow(Forecaster):
         self.shrinkage = shrinkage
         self.distribution = distribution
 
-    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
         def build(first: np.ndarray, window: int, shrinkage: float) -> Window:
             return Window(np.full((window, X.shape[1]), np.nan), shrinkage)
 
-        windows = _WINDOWS if checks.is_auto(self.window) else (checks.count("window", self.window, 2, 10_000),)
+        windows = _WINDOWS if checks.is_auto(self.window) else (checks.whole_number("window", self.window, 2, 10_000),)
         return _search(
             build, {"window": windows, "shrinkage": _shrinkages(self.shrinkage)}, X, self.distribution, record
         )
@@ -123,13 +123,13 @@ class EWMA(Forecaster):
         self.shrinkage = shrinkage
         self.distribution = distribution
 
-    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
         def build(first: np.ndarray, decay: float, shrinkage: float) -> Recursion:
             moments = second_moments(first)
             margins = Margins(moments.diagonal().copy(), 0.0, 1 - decay, 0.0, decay)
             return Recursion(margins, moments, 0.0, 1 - decay, decay, None, shrinkage)
 
-        shrinkages = (1.0,) if checks.choice("diagonal", self.diagonal, True, False) else _shrinkages(self.shrinkage)
+        shrinkages = (1.0,) if checks.one_of("diagonal", self.diagonal, True, False) else _shrinkages(self.shrinkage)
         grids = {"decay": _decays("decay", self.decay), "shrinkage": shrinkages}
         return _search(build, grids, X, self.distribution, record)
 
@@ -153,7 +153,7 @@ class IteratedEWMA(Forecaster):
         self.shrinkage = shrinkage
         self.distribution = distribution
 
-    def _learn(self, X: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
         def build(first: np.ndarray, volatility_decay: float, correlation_decay: float, shrinkage: float) -> Recursion:
             variances = second_moments(first).diagonal().copy()
             margins = Margins(variances, 0.0, 1 - volatility_decay, 0.0, volatility_decay)

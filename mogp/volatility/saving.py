@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mogp import volatility
-from mogp.archive import ModelFileError, read_archive, write_archive
+from mogp.archive import ModelFileError, write_archive
 from mogp.codec import Codec
 from mogp.files import FilePath
 from mogp.schema import Schema
@@ -16,6 +16,7 @@ from mogp.volatility.dates import Calendar
 from mogp.volatility.dynamics import Dynamics
 from mogp.volatility.filtering import Filter
 from mogp.volatility.forecaster import Forecaster, State
+from mogp.volatility.rare import Floored
 from mogp.volatility.recursions import Margins, Recursion, Window
 from mogp.volatility.tails import Jumps, Student
 
@@ -24,6 +25,7 @@ _RECORDS: dict[str, type] = {
     "forecaster": State,
     "assets": Schema,
     "calendar": Calendar,
+    "floored": Floored,
     "filter": Filter,
     "dynamics": Dynamics,
     "jumps": Jumps,
@@ -51,8 +53,7 @@ def write_forecaster(path: FilePath, model: Forecaster) -> None:
     write_archive(path, header, arrays)
 
 
-def read_forecaster(path: FilePath) -> Any:
-    header, arrays = read_archive(path)
+def read_forecaster(path: FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
     try:
         if header["class"] not in _CLASSES:
             raise ValueError(f"there is no forecaster named {header['class']!r}")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from mogp.volatility import checks
+from mogp import checks
 
 _BURN_IN = 200
 
@@ -13,8 +13,11 @@ def simulate(
     num_days: int = 750, num_assets: int = 10, num_factors: int = 2, seed: int = 0
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Dated percent returns [T, P] of a factor model with stochastic volatility and jumps, and their covariances."""
-    T, P = checks.count("num_days", num_days, 1, 50_000), checks.count("num_assets", num_assets, 1)
-    Q, rng = checks.count("num_factors", num_factors, 1), np.random.default_rng(checks.count("seed", seed, 0))
+    T, P = checks.whole_number("num_days", num_days, 1, 50_000), checks.whole_number("num_assets", num_assets, 1)
+    Q, rng = (
+        checks.whole_number("num_factors", num_factors, 1),
+        np.random.default_rng(checks.whole_number("seed", seed, 0)),
+    )
     checks.fits_memory("The covariances", T * P * (P + Q), "Simulate fewer days or assets.")
 
     def wander(memory: float, spread: float, *shape: int) -> np.ndarray:

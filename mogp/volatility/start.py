@@ -7,7 +7,7 @@ import numpy as np
 _ROUNDS = 4
 _CLIP = 5.0
 _LEAST_NOISE_SHARE = 0.03
-FEWEST_RETURNS = 10  # an asset with fewer starts as a typical one
+_FEWEST_RETURNS = 10  # an asset with fewer starts as a typical one
 
 
 class Start(NamedTuple):
@@ -27,7 +27,7 @@ def _leading(Z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 def factor_analysis(X: np.ndarray, num_nodes: int) -> Start:
     """For standardised returns X [T, P] with NaN in the gaps, and at most min(T, P) nodes."""
     counts = np.isfinite(X).sum(0)
-    known, divisors = counts >= FEWEST_RETURNS, np.maximum(counts, 1)
+    known, divisors = counts >= _FEWEST_RETURNS, np.maximum(counts, 1)
     X = np.clip(np.nan_to_num(X), -_CLIP, _CLIP) * known
     variances = np.where(known, np.maximum(np.square(X).sum(0) / divisors, 1e-3), 1.0)
     X /= np.maximum(np.square(X).mean(1, keepdims=True), 1.0) ** 0.25  # or a few wild days decide the factors

@@ -5,12 +5,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, stdtr, xlogy
 
-from mogp.volatility import checks
+from mogp import checks
 
 
 class Verdict(NamedTuple):
     statistic: float
     p_value: float
+
+
+def _days(exceeded: Any) -> np.ndarray:
+    days = np.asarray(exceeded)
+    if days.ndim != 1 or not np.isin(days, (0, 1)).all():
+        raise ValueError("exceeded must hold True or False for each day, as from `-returns > value_at_risk`.")
+    return days.astype(bool)
 
 
 def _bernoulli(hits: float, misses: float, rate: float | None = None) -> float:
@@ -26,7 +33,7 @@ def _ratio_test(gain: float, freedom: int) -> Verdict:
 
 def kupiec(exceeded: Any, level: float = 0.99) -> Verdict:
     """Whether losses exceed the value at risk on the share 1 - `level` of days (Kupiec, 1995)."""
-    days, rate = np.asarray(exceeded, bool), 1 - checks.between("level", level, 0.5, 1, 0.99)
+    days, rate = _days(exceeded), 1 - checks.between("level", level, 0.5, 1, 0.99)
     hits, misses = days.sum(), (~days).sum()
     return _ratio_test(_bernoulli(hits, misses) - _bernoulli(hits, misses, rate), 1)
 
@@ -36,7 +43,7 @@ def christoffersen(exceeded: Any, level: float | None = None) -> Verdict:
 
     Given a `level`, it tests that and the rate together: conditional coverage.
     """
-    days = np.asarray(exceeded, bool)
+    days = _days(exceeded)
     counts = np.bincount(2 * days[:-1] + days[1:], minlength=4).reshape(2, 2)
     gain = _bernoulli(*counts[0]) + _bernoulli(*counts[1]) - _bernoulli(*counts.sum(0))
     return _ratio_test(gain, 1) if level is None else _ratio_test(gain + 0.5 * kupiec(days, level).statistic, 2)
@@ -47,6 +54,8 @@ def diebold_mariano(losses: Any, other_losses: Any) -> Verdict:
 
     The variance is Newey and West's, with ⌊4 (T / 100)^(2/9)⌋ lags, and the p-value is two-sided, from a t.
     """
+    if np.ndim(losses) != 1 or np.shape(losses) != np.shape(other_losses):
+        raise ValueError(f"The losses have shapes {np.shape(losses)} and {np.shape(other_losses)}. Give two series.")
     differences = np.asarray(losses, float) - np.asarray(other_losses, float)
     differences = differences[~np.isnan(differences)]
     T = len(differences)

@@ -14,6 +14,7 @@ from mogp.volatility.matrices import Covariance, Factored
 _DAY_GRID, _MARKET_GRID = np.linspace(-3.0, 4.2, 17), np.linspace(-2.4, 3.6, 7)
 _DAY_SHARES, _MARKET_SHARES = softmax(-0.5 * _DAY_GRID**2), softmax(-0.5 * _MARKET_GRID**2)
 _DAY_SHAPE = _DAY_GRID + 0.04 * np.maximum(_DAY_GRID, 0.0) ** 3  # crashes lie beyond a log-normal's reach
+_RARE_SHARE = 0.002  # of days
 
 
 def student_log_densities(squares: Any, counts: Any, freedom: float | None) -> Any:
@@ -75,13 +76,24 @@ def jumpy_log_densities(Z: np.ndarray, counts: Any, excess: Any, spread: Any) ->
     return _log_mix(counts * constant - (excess + 3) / 2 * np.log(terms, out=terms).sum(-1), _DAY_SHARES)
 
 
+def _kinds_of_day(covariance: Covariance) -> list[tuple[float, Covariance]]:
+    """Ordinary and rare days' shares and covariances, whose mean is the one given."""
+    core, scale, rare = covariance
+    if rare is None:
+        return [(1.0, covariance)]
+    assert isinstance(core, Factored)
+    ordinary = np.maximum(core.noise - rare, 1e-12 * rare)  # against rounding
+    kinds = ((1 - _RARE_SHARE, ordinary), (_RARE_SHARE, ordinary + rare / _RARE_SHARE))
+    return [(share, Covariance(Factored(core.loadings, noise), scale)) for share, noise in kinds]
+
+
 @dataclass(frozen=True)
 class Jumps:
     """y = √g A [e + u ((√h - 1) uᵀe + m)], with A Aᵀ the covariance and u the market's whitened direction.
 
     Each asset has a Student-t shock e_i of its own, so one asset's jump is no surprise in the others. The day has a
     scale g, and the market a scale h and a mean m that falls with h. Both lie on fixed grids, so the density is an
-    exact finite sum.
+    exact finite sum. A covariance with a rare part gives a mixture of two of these.
     """
 
     freedom: float  # of each e_i
@@ -109,6 +121,10 @@ class Jumps:
         return direction if direction.any() else np.eye(1, len(direction))[0]
 
     def log_density(self, covariance: Covariance, returns: np.ndarray) -> float:
+        terms = [np.log(share) + self._log_density(own, returns) for share, own in _kinds_of_day(covariance)]
+        return float(np.logaddexp.reduce(terms))
+
+    def _log_density(self, covariance: Covariance, returns: np.ndarray) -> float:
         z, u, (roots, means) = covariance.whiten(returns), self._direction(covariance), self._market
         excess, days = self.freedom - 2, self._days[:, None]
         along = (z @ u) / days
@@ -135,12 +151,20 @@ class Jumps:
         return Marginals(shares, (days * cosines * means).reshape(shape), spreads.reshape(shape), freedom[:, None])
 
     def marginals(self, covariance: Covariance, weights: np.ndarray) -> Marginals:
+        return Marginals.mixed([(share, self._marginals(own, weights)) for share, own in _kinds_of_day(covariance)])
+
+    def _marginals(self, covariance: Covariance, weights: np.ndarray) -> Marginals:
         exposures = covariance.exposures(weights)
         deviations = np.linalg.norm(exposures, axis=1)
         exposures /= deviations[:, None]
         return self.mixture(deviations, exposures @ self._direction(covariance), np.square(exposures**2).sum(1))
 
     def sample(self, covariance: Covariance, count: int, rng: np.random.Generator) -> np.ndarray:
+        shares, kinds = zip(*_kinds_of_day(covariance), strict=True)
+        parts = zip(kinds, rng.multinomial(count, shares), strict=True)
+        return rng.permutation(np.vstack([self._sample(own, number, rng) for own, number in parts]))
+
+    def _sample(self, covariance: Covariance, count: int, rng: np.random.Generator) -> np.ndarray:
         u, (roots, means) = self._direction(covariance), self._market
         e = rng.standard_t(self.freedom, (count, len(u))) * np.sqrt(1 - 2 / self.freedom)
         market = rng.choice(len(roots), count, p=_MARKET_SHARES)

@@ -7,16 +7,16 @@ import gpflow
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import read_inputs
+from mogp import checks
+from mogp.checked_table import Table, read_inputs
 from mogp.files import FilePath
-from mogp.volatility import checks
 from mogp.volatility.dates import in_time_order
 from mogp.volatility.forecast import Forecast, correlations
 from mogp.volatility.forecaster import FEWEST_ROWS, Forecaster, Outcome, Record
 from mogp.volatility.matrices import Factored
 from mogp.volatility.panel import read_returns, read_rows
 from mogp.volatility.tails import Student
-from mogp.volatility.wishart_paths import NO_DATE, NUM_PATHS, Reweighed, draw_paths, fit_network, mean_covariance
+from mogp.volatility.wishart_paths import NO_DATE, NUM_PATHS, Reweighed, fit_network, mean_covariance
 
 _LENGTHSCALE = 30.0  # steps
 
@@ -32,7 +32,7 @@ class CovariancePath:
 
 
 class WishartProcess(Forecaster):
-    """Σ(x) = σ_f² W(x) W(x)ᵀ + σ_y² I, where each entry of W is a Gaussian process over time or other inputs.
+    """Σ(x) = W(x) diag(σ_f²) W(x)ᵀ + diag(σ_y²), where each entry of W is a Gaussian process over time or other inputs.
 
     Args:
         num_latents: the number of columns of W.
@@ -77,9 +77,13 @@ class WishartProcess(Forecaster):
                 inputs = (
                     inputs.iloc[order] if isinstance(inputs, pd.Series | pd.DataFrame) else np.asarray(inputs)[order]
                 )
-        for position in np.flatnonzero(np.isfinite(table.values[-self._rows_used(inputs) :]).sum(0) < 2)[:1]:
+        return self._fit(table, log_dir, inputs=inputs)
+
+    def _fit(self, table: Table, log_dir: FilePath | None, **more: Any) -> Self:
+        rows = table.values[-self._rows_used(more.get("inputs")) :]
+        for position in np.flatnonzero(np.isfinite(rows).sum(0) < 2)[:1]:
             raise ValueError(f"{table.column(position)} has no returns to fit. Drop it, or use GPRNVolatility.")
-        return self._fit(table, log_dir, lambda Y, record: self._learn(Y, record, inputs))._dated(table.index)
+        return super()._fit(table, log_dir, **more)._dated(table.index)
 
     def _dated(self, index: pd.Index | None) -> Self:
         if isinstance(index, pd.DatetimeIndex):
@@ -88,18 +92,17 @@ class WishartProcess(Forecaster):
         return self
 
     def _rows_used(self, inputs: Any) -> int:
-        return checks.count("window", self.window, FEWEST_ROWS) if inputs is None else len(inputs)
+        return checks.whole_number("window", self.window, FEWEST_ROWS) if inputs is None else len(inputs)
 
-    def _learn(self, X: np.ndarray, record: Record, inputs: Any = None) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record, inputs: Any = None) -> Outcome:
         rows = X[-self._rows_used(inputs) :]
         scales = _LENGTHSCALE if inputs is None else np.maximum(read_inputs(inputs).values.std(0), 1e-9)
         settings = {
-            "num_latents": checks.count("num_latents", self.num_latents, 1, 50),
+            "num_latents": checks.whole_number("num_latents", self.num_latents, 1, 50),
             "weight_kernel": gpflow.kernels.Matern32(lengthscales=scales) if self.kernel is None else self.kernel,
             "node_kernel": gpflow.kernels.Constant(1e-4),  # returns have no signal, only the nodes' noise
             "mean_process": False,
             "weight_offset": False,
-            "noise": "shared",
             "inference": self.inference,
             "num_draws": self.num_draws,
             "max_draws": self.num_draws,
@@ -148,7 +151,7 @@ class WishartProcess(Forecaster):
             inputs = pd.Series(steps, steps if dates.hasnans else dates)
         table = engine.fitted.schema.inputs(inputs)
         checks.fits_memory("The paths", len(table.values) * self._values_per_step(), "Give fewer inputs at a time.")
-        return draw_paths(engine.fitted, table.values, self.seed), table.index
+        return engine.draw(table.values, self.seed), table.index
 
     def forecast_at(self, inputs: Any) -> Forecast:
         """The distribution of the returns at each row of `inputs`, under the last fit."""

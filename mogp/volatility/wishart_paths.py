@@ -18,30 +18,24 @@ from mogp.volatility.matrices import Covariance, Dense, Factored
 NUM_PATHS = 1000
 _LOOKAHEAD = 40  # steps for which paths are drawn at a time
 _FEWEST_EFFECTIVE = 0.02  # of the paths
+_ROWS_PER_INDUCING_POINT, _INDUCING_POINTS = 10, (20, 100)
 NO_DATE = np.datetime64("NaT", "us")
 
 
 def fit_network(settings: dict[str, Any], X: Any, returns: np.ndarray) -> GPRN:
+    # Left to itself, a fit that starts smooth keeps two or three inducing points, and so never finds faster changes.
+    count = int(np.clip(len(returns) // _ROWS_PER_INDUCING_POINT, *_INDUCING_POINTS))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its advice names other settings
-        model = GPRN(**settings).fit(X, returns)
+        model = GPRN(**settings, num_inducing=count).fit(X, returns)
     if not model.converged_:
         mend = "Raise num_draws." if settings["inference"] == "ess" else "Try another kernel, or fewer latents."
         warnings.warn(f"The Wishart process has not converged. {mend}", ConvergenceWarning, stacklevel=2)
     return model
 
 
-def draw_paths(fitted: FittedModel, X: np.ndarray, seed: int) -> Factored:
-    """Posterior draws [S, N] of Σ(x) = W(x) diag(σ_f²) W(x)ᵀ + σ_y² I, joint over the rows of X."""
-    posterior, scaling = fitted.posterior, fitted.scaling
-    parts: list[Any] = [part for part, _ in posterior.parts()] if isinstance(posterior, Mixture) else [posterior]
-    streams, each, loadings, noises = Streams(seed), -(-NUM_PATHS // len(parts)), [], []
-    for part in parts:
-        deviations = np.sqrt(part.nodes.noise)
-        weights = part.weights.sampler(X, streams)(each) * deviations[:, None]  # [N, S, Q, P]
-        loadings.append(np.asarray(scaling.widen(weights)).swapaxes(0, 1) * scaling.scale)
-        noise = np.asarray(scaling.widen(part.noise, 1.0)) * scaling.scale**2
-        noises.append(np.broadcast_to(noise, (each, len(X), len(noise))))
-    return Factored(np.concatenate(loadings), np.concatenate(noises))
+def _level_errors(counts: Any, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Draws of a variance over its estimate from `counts` rows: inverse gamma, with mean 1."""
+    return (counts + 2) / rng.chisquare(counts + 4, shape)
 
 
 @dataclass(eq=False)
@@ -59,12 +53,29 @@ class Reweighed:
     def __post_init__(self) -> None:
         self._paths: Factored | None = None
 
+    def draw(self, X: np.ndarray, seed: int) -> Factored:
+        """Posterior draws [S, N] of Σ(x) = W(x) diag(σ_f²) W(x)ᵀ + diag(σ_y²), joint over the rows of X."""
+        posterior, scaling = self.fitted.posterior, self.fitted.scaling
+        parts: list[Any] = [part for part, _ in posterior.parts()] if isinstance(posterior, Mixture) else [posterior]
+        streams, each, loadings, noises = Streams(seed), -(-NUM_PATHS // len(parts)), [], []
+        for part in parts:
+            deviations = np.sqrt(part.nodes.noise)
+            weights = part.weights.sampler(X, streams)(each) * deviations[:, None]  # [N, S, Q, P]
+            loadings.append(np.asarray(scaling.widen(weights)).swapaxes(0, 1) * scaling.scale)
+            noises.append(np.tile(np.asarray(scaling.widen(part.noise, 1.0)) * scaling.scale**2, (each, 1)))
+        loading, noise = np.concatenate(loadings), np.concatenate(noises)
+        if not isinstance(posterior, Mixture):  # the variational fit's levels are points, so they get their errors here
+            rng, counts = np.random.default_rng(seed), np.isfinite(self.rows[: len(self.rows) - self.num_later]).sum(0)
+            noise *= _level_errors(counts, noise.shape, rng)
+            loading *= np.sqrt(_level_errors(counts.max(), (NUM_PATHS, 1, loading.shape[2], 1), rng))
+        return Factored(loading, np.broadcast_to(noise[:, None], (len(noise), len(X), noise.shape[1])))
+
     def _future(self, horizon: int) -> tuple[Factored, np.ndarray]:
         """The paths from the last fit on, and their weights given the later rows."""
         first, needed = self.num_steps - self.num_later, self.num_later + horizon
         length = _LOOKAHEAD * -(-needed // _LOOKAHEAD)
         if self._paths is None or self._paths.noise.shape[1] != length:
-            self._paths = draw_paths(self.fitted, np.arange(first, first + length, dtype=float)[:, None], first)
+            self._paths = self.draw(np.arange(first, first + length, dtype=float)[:, None], first)
         later, known = self.rows[len(self.rows) - self.num_later :], slice(self.num_later)
         past = Factored(self._paths.loadings[:, known], self._paths.noise[:, known])
         seen = ~np.isnan(later)

@@ -1,0 +1,49 @@
+"""The risk of rare jumps, which the filter's bounded scores leave out: a devaluation, a peg's end, a bad tick.
+
+An asset's variance has a floor, from its own past jumps. What the filter's variance lacks of it is `rare`: it belongs
+to one day in hundreds, and leaves the other days' distribution as it was. For most assets, that is nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mogp.volatility.filtering import CLIP, Filter
+from mogp.volatility.matrices import Covariance, Factored
+
+LARGEST_JUMP = 20.0  # typical moves of the asset or of the panel; more would let one tick outweigh years
+_MEMORY = (1000, 2500)  # the fewest and the most returns over which a jump is spread
+_LEAST_FLOOR = 0.01  # of the asset's typical variance
+_AFTERSHOCK = 0.05  # of a jump's square, on the next day, which may undo it
+
+
+@dataclass(eq=False)
+class Floored:
+    filter: Filter
+    limits: np.ndarray  # [P]: the most that a jump's square counts for
+    floors: np.ndarray  # [P]: the mean of those squares over all days
+    latest: np.ndarray  # [P]: that of the last return, or zero if it was no jump
+
+    @classmethod
+    def around(cls, filter: Filter, units: np.ndarray) -> Self:
+        limits = np.square(LARGEST_JUMP * np.maximum(np.median(units) / units, 1.0))
+        return cls(filter, limits, np.zeros(len(units)), np.zeros(len(units)))
+
+    def step(self, returns: np.ndarray) -> None:
+        own, seen = self.filter, returns == returns
+        jumps = np.fmax(np.minimum(returns**2, self.limits) - CLIP**2 * own.core.variance() * own.scale**2, 0.0)
+        fresh = np.maximum(jumps - self.latest, 0.0)  # a tick and its undoing are one jump
+        self.floors = self.floors + seen * (fresh - self.floors) / own.counts.clip(*_MEMORY)
+        self.latest = np.where(seen, fresh, self.latest)
+        own.step(returns)
+
+    def ahead(self, horizon: int) -> Iterator[Covariance]:
+        lasting = np.maximum(self.floors, _LEAST_FLOOR)
+        for step, covariance in enumerate(self.filter.ahead(horizon)):
+            core, scale = covariance.core, covariance.scale
+            assert isinstance(core, Factored)
+            floors = lasting if step else np.maximum(lasting, _AFTERSHOCK * self.latest)
+            rare = np.maximum(floors / scale**2 - core.variance(), 0.0)
+            yield Covariance(Factored(core.loadings, core.noise + rare), scale, rare) if rare.any() else covariance
