@@ -1,6 +1,6 @@
 """Reproduce the published experiments. Each writes a page with its table and figures, and a table of every run.
 
-Data that the data folder lacks is downloaded first. A full run takes hours, most of it sampling; --quick takes minutes.
+Data that the data folder lacks is downloaded first. --quick takes a few minutes, and a full run far longer.
 """
 
 import argparse

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
 
 from experiments import report
 
@@ -73,10 +73,10 @@ class Page:
             axes.set_xlabel(_COLUMNS[key][0])
             if key == "cpu":
                 axes.set_xscale("log")
-                axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
                 axes.xaxis.set_major_formatter("{x:g}")
+                low, high = np.log10(axes.dataLim.intervalx)
+                axes.set_xlim(10 ** np.floor(low - 0.1), 10 ** np.ceil(high + 0.1))
                 axes.minorticks_off()
-                axes.set_xlim(axes.dataLim.x0 / 2, axes.dataLim.x1 * 2.5)  # wide enough for two ticks
             axes.grid(alpha=0.3)
         panels[0].set_yticks(range(len(models)), models)
         panels[0].set_ylim(len(models) - 0.5, -0.5)
