@@ -81,7 +81,13 @@ class WideSet(LargeSet):
 
     def __init__(self, X: np.ndarray, source: Source, schema: Schema, log_outputs: Any, cluster: Cluster) -> None:
         self._inputs, self._source, self.schema, self._cluster = X, source, schema, cluster
-        edges, logged = cluster.chunk_edges(*source.shape), schema.mask(log_outputs)
+        with cluster.together():
+            self._read(schema.mask(log_outputs))
+
+    def _read(self, logged: np.ndarray) -> None:
+        X, cluster, shape = self._inputs, self._cluster, self._source.shape
+        edges = cluster.chunk_edges(*shape)
+        cluster.check_agreed("the inputs, the number of outputs, log_outputs or the kind of device", X, edges, logged)
         self._chunks = list(map(slice, edges[:-1], edges[1:]))
         self._own = [self._chunks[k] for shard in cluster.shards(len(self._chunks)) for k in shard]
         parts = cluster.gathered(self._moments(own, logged[own]) for own in self._own)
@@ -130,9 +136,8 @@ class WideSet(LargeSet):
             self._inputs, lambda k: self._standardised(self._modelled[k]), sizes, self._has_gaps, self._rows_with_gaps
         )
         own_bytes = dtype.size * len(self._inputs) * sum(own.stop - own.start for own in self._own)
-        return WideFit(
-            Shards(table, self._cluster, dtype, own_bytes < 0.5 * spare_bytes), seed.snapshot, seed.correction
-        )
+        shards = Shards(table, self._cluster, dtype, own_bytes < 0.5 * self._cluster.room(spare_bytes))
+        return WideFit(shards, seed.snapshot, seed.correction)
 
 
 def most_wide_features(num_rows: int, num_outputs: int) -> float:

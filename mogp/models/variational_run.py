@@ -1,14 +1,16 @@
 """One variational fit of a GPRN, from the start or from a checkpoint, on a whole table or a large one."""
 
 from dataclasses import dataclass, replace
+from threading import Event
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
 from mogp.inference.large.cluster import Cluster
+from mogp.inference.large.interruption import deferred_interrupt
 from mogp.inference.large.sweeps import LargeSweep, Point, until_settled
-from mogp.inference.progress import Report, Trial, run
+from mogp.inference.progress import Report, Sweep, Trial, run
 from mogp.inference.whole import Plan, Seed, WholeFit, fit_whole
 from mogp.models.checkpoints import Checkpoint, Checkpoints, from_chief
 from mogp.models.estimator import Outcome
@@ -32,11 +34,12 @@ class VariationalRun:
     checkpoints: Checkpoints | None  # the first worker alone has them
 
     def fit(self, training: TrainingSet) -> Outcome:
-        earlier = self.checkpoints.read() if self.checkpoints else None
-        if earlier:
-            self.monitor.after(pd.DataFrame(earlier.history))
-        if isinstance(training, LargeSet):
-            return self._fit_large(training, earlier)
+        with deferred_interrupt(not self.cluster.is_one_process) as pressed, self.cluster.together():
+            earlier = self.checkpoints.read() if self.checkpoints else None
+            if earlier:
+                self.monitor.after(pd.DataFrame(earlier.history))
+            if isinstance(training, LargeSet):
+                return self._fit_large(training, earlier, pressed)
         whole = self._fit_whole(self.plan, training, self.monitor.record, earlier)
         return Outcome(whole.posterior(), whole.converged, whole.notes)
 
@@ -51,10 +54,15 @@ class VariationalRun:
         keep = self._keep if self.checkpoints else None
         return fit_whole(plan, training.modelled, self.rng, report, earlier.seed if earlier else None, keep)
 
-    def _fit_sample(self, training: LargeSet, earlier: Checkpoint | None) -> Checkpoint:
+    def _fit_sample(self, training: LargeSet, earlier: Checkpoint | None, pressed: Event) -> Checkpoint:
+        def record(sweep: Sweep) -> None:
+            self.monitor.record(Trial(sweep))
+            if pressed.is_set():
+                raise KeyboardInterrupt
+
         structure = replace(training.limited(self.plan.structure), inducing_only=True)
         plan = replace(self.plan, structure=structure, corrects=training.corrects)
-        seed = self._fit_whole(plan, training, lambda sweep: self.monitor.record(Trial(sweep)), earlier).seed()
+        seed = self._fit_whole(plan, training, record, earlier).seed()
         self._keep(seed, {})
         return self._checkpoint(seed, {})
 
@@ -63,18 +71,28 @@ class VariationalRun:
             return tf.as_dtype(self.precision)
         return tf.float32 if seed.snapshot.levels.noise.min() > _NOISE_FOR_FLOAT32 else tf.float64
 
-    def _fit_large(self, training: LargeSet, start: Checkpoint | None) -> Outcome:
-        if self.cluster.is_chief and (start is None or start.point is None):
-            start = self._fit_sample(training, start)
-        start = from_chief(start, self.cluster)
+    def _fit_large(self, training: LargeSet, start: Checkpoint | None, pressed: Event) -> Outcome:
+        cluster, precision = self.cluster, list(self.precision.encode())
+        cluster.check_agreed("tolerance, max_sweeps or precision", self.plan.tolerance, self.plan.max_sweeps, precision)
+        keeps_checkpoints = cluster.roll_call(self.keeps_checkpoints)[0]
+        if cluster.is_chief and (start is None or start.point is None):
+            start = self._fit_sample(training, start, pressed)
+        start = from_chief(start, cluster)
         assert start is not None and start.point is not None
+        self.monitor.after(pd.DataFrame(start.history))
         seed, point = start.seed, dict(start.point)
         previous = float(point.pop("bound", -np.inf))
 
         def record(sweep: LargeSweep) -> None:
+            stops = cluster.roll_call(pressed.is_set()).any()
+            if stops:  # what is left to the user needs every worker's shard
+                whole = sweep.finished()
+                sweep = replace(sweep, posterior=lambda: whole)
             self.monitor.record(sweep)
-            if self.keeps_checkpoints:
+            if keeps_checkpoints:
                 self._keep(seed, sweep.point() | {"bound": np.array(sweep.bound)})
+            if stops:
+                raise KeyboardInterrupt
 
         sweeps = training.fit(seed, self._dtype(seed), self.spare_bytes).sweeps(point)
         enough = self.plan.tolerance * training.num_cells

@@ -1,14 +1,31 @@
-"""The devices and workers of a `tf.distribute` strategy, as far as sums over shards of outputs need them."""
+"""The devices and workers of a `tf.distribute` strategy, as far as sums over shards of outputs need them.
 
+Workers exchange everything by all-reduce. Each exchange opens with a roll call of one fixed shape, so a worker that
+has failed can answer whichever exchange the others have reached, and none of them waits for ever.
+"""
+
+import hashlib
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.client.device_lib import list_local_devices
 
 _GPU_CHUNK_CELLS = 2**28
 _CPU_CHUNK_CELLS = 4_000_000  # its temporaries stay in the cache and out of the kernel's page tables
 _CPU_CHUNK_OUTPUTS = (512, 4096)
+_ENDED = "The fit has ended on every worker."  # the note on an error that needs no further roll call
+T = TypeVar("T")
+Item = Sequence[np.ndarray]
+
+
+class WorkerError(ConnectionError):
+    """Another worker has failed, or cannot be reached."""
 
 
 class Cluster:
@@ -18,9 +35,15 @@ class Cluster:
         self._strategy = strategy
         self.devices, self.replicas, self.num_replicas = [self.own_device()], [0], 1
         if strategy is not None:
+            if not isinstance(strategy, tf.distribute.Strategy):
+                raise ValueError(
+                    f"strategy is {strategy!r}. Give a tf.distribute.MirroredStrategy() or "
+                    "MultiWorkerMirroredStrategy(), or omit it."
+                )
             ids = strategy.experimental_distribute_values_from_function(lambda own: own.replica_id_in_sync_group)
             self.replicas = [int(number) for number in strategy.experimental_local_results(ids)]
             self.devices, self.num_replicas = list(strategy.extended.worker_devices), strategy.num_replicas_in_sync
+        self.worker, self.num_workers = (count // len(self.replicas) for count in (self.replicas[0], self.num_replicas))
 
     @staticmethod
     def own_device() -> str:
@@ -28,68 +51,138 @@ class Cluster:
 
     @property
     def is_chief(self) -> bool:
-        return 0 in self.replicas
+        return self.worker == 0
 
     @property
     def is_one_process(self) -> bool:
-        return len(self.replicas) == self.num_replicas
+        return self.num_workers == 1
 
     @property
     def is_on_gpus(self) -> bool:
-        return "GPU" in self.devices[0]
+        return "GPU" in self.devices[0].upper()
+
+    def room(self, spare_bytes: float) -> float:
+        """The memory of this process's devices, where that of the host is `spare_bytes`."""
+        devices = list_local_devices() if self.is_on_gpus else []
+        limits = [device.memory_limit for device in devices if device.device_type == "GPU"]
+        return len(self.devices) * min(limits) if limits else spare_bytes
 
     def chunk_edges(self, num_rows: int, num_outputs: int) -> np.ndarray:
         """They do not depend on the number of CPU workers, so neither does the fit."""
-        size = int(np.clip(_CPU_CHUNK_CELLS // num_rows, *_CPU_CHUNK_OUTPUTS))
+        count = -(-num_outputs // int(np.clip(_CPU_CHUNK_CELLS // num_rows, *_CPU_CHUNK_OUTPUTS)))
         if self.is_on_gpus:
-            size = min(_GPU_CHUNK_CELLS // max(num_rows, 1000), -(-num_outputs // self.num_replicas))
-        return np.linspace(0, num_outputs, -(-num_outputs // size) + 1).round().astype(int)
+            per_device = -(-num_outputs * max(num_rows, 1000) // (_GPU_CHUNK_CELLS * self.num_replicas))
+            count = min(per_device * self.num_replicas, num_outputs)
+        return np.linspace(0, num_outputs, count + 1).round().astype(int)
 
     def shards(self, num_chunks: int) -> list[list[int]]:
         """The chunks of each of this process's devices."""
         parts = np.array_split(np.arange(num_chunks), self.num_replicas)
         return [parts[replica].tolist() for replica in self.replicas]
 
-    def _distributed(self, parts: Sequence[tf.Tensor]) -> object:
+    def on_each_device(self, work: Callable[[int], T]) -> list[T]:
+        """`work` of each device's position in `devices`, all at once."""
+
+        def placed(position: int) -> T:
+            with tf.device(self.devices[position]):
+                return work(position)
+
+        if len(self.devices) == 1:
+            return [placed(0)]
+        with ThreadPoolExecutor(len(self.devices)) as threads:
+            return list(threads.map(placed, range(len(self.devices))))
+
+    def _all_reduce(self, parts: Sequence[tf.Tensor]) -> tf.Tensor:
         assert self._strategy is not None
-        placed = {}
-        for replica, device, part in zip(self.replicas, self.devices, parts, strict=True):
-            with tf.device(device):
-                placed[replica] = tf.identity(part)
-        return self._strategy.experimental_distribute_values_from_function(
-            lambda own: placed[int(own.replica_id_in_sync_group)]
+        placed = self.on_each_device(lambda position: tf.identity(parts[position]))
+        values = self._strategy.experimental_distribute_values_from_function(
+            lambda own: placed[self.replicas.index(int(own.replica_id_in_sync_group))]
         )
+        try:
+            return self._strategy.reduce(tf.distribute.ReduceOp.SUM, values, axis=None)
+        except tf.errors.OpError as error:
+            message = "Another worker has stopped, or cannot be reached. Start them all again."
+            raise _ended(WorkerError(message)) from error
+        except KeyboardInterrupt as error:  # the exchange is half done, so no other can follow
+            raise _ended(error) from None
+
+    def _added_over_workers(self, own: np.ndarray) -> np.ndarray:
+        return np.asarray(self._all_reduce([own, *[np.zeros_like(own)] * (len(self.devices) - 1)]))
+
+    def _exchange(self, content: bytes, sizes: np.ndarray) -> list[bytes]:
+        """Every worker's bytes, of which all know the sizes."""
+        starts = np.cumsum([0, *sizes.astype(int)])
+        own = np.zeros(starts[-1] // 8 + 1, np.int64)
+        own.view(np.uint8)[starts[self.worker] : starts[self.worker + 1]] = np.frombuffer(content, np.uint8)
+        return [part.tobytes() for part in np.split(self._added_over_workers(own).view(np.uint8), starts[1:])[:-1]]
+
+    def roll_call(self, answer: float = 0.0, failure: str = "") -> np.ndarray:
+        """Each worker's answer. Raises WorkerError if one of them gives a failure instead."""
+        if self.is_one_process:
+            return np.array([answer])
+        own, message = np.zeros((2, self.num_workers)), failure.encode(errors="replace")
+        own[:, self.worker] = answer, len(message)
+        answers, sizes = self._added_over_workers(own)
+        if sizes.any():
+            first = np.flatnonzero(sizes)[0]
+            raise _ended(WorkerError(f"Worker {first} has stopped: {self._exchange(message, sizes)[first].decode()}"))
+        return answers
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """A block that every worker leaves at once: with its own error, or with WorkerError for another's."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            if not self.is_one_process and _ENDED not in getattr(error, "__notes__", ()):
+                with suppress(WorkerError):
+                    self.roll_call(failure=str(error) or type(error).__name__)
+                _ended(error)
+            raise
+        self.roll_call()
+
+    def check_agreed(self, what: str, *values: object) -> None:
+        """Workers that differ in these numbers or arrays would exchange nonsense."""
+        if not self.is_one_process:
+            digest = hashlib.sha256(b"".join(np.asarray(own, float).tobytes() for own in values)).digest()
+            answers = self.roll_call(int.from_bytes(digest[:6]))
+            for other in np.flatnonzero(answers != answers[0]):
+                raise ValueError(f"Workers 0 and {other} differ in {what}. Give every worker the same.")
 
     def sum(self, per_device: Sequence[Sequence[tf.Tensor]]) -> list[tf.Tensor]:
         """Each of several float64 tensors summed over all devices of all workers, in one all-reduce."""
         first = per_device[0]
-        if self._strategy is None:
+        if self.num_replicas == 1:
             return list(first)
-        flat = [tf.concat([tf.reshape(part, [-1]) for part in own], 0) for own in per_device]
-        total = self._strategy.reduce(tf.distribute.ReduceOp.SUM, self._distributed(flat), axis=None)
-        parts = tf.split(total, [part.shape.num_elements() for part in first])
+        flat = self.on_each_device(lambda own: tf.concat([tf.reshape(part, [-1]) for part in per_device[own]], 0))
+        self.roll_call()
+        parts = tf.split(self._all_reduce(flat), [part.shape.num_elements() for part in first])
         return [tf.reshape(part, like.shape) for part, like in zip(parts, first, strict=True)]
 
-    def gathered(self, items: Iterable[Sequence[np.ndarray]]) -> Iterator[Sequence[np.ndarray]]:
-        """Every worker's items, in the order of their shards."""
-        if self._strategy is None or self.is_one_process:
+    def gathered(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Every worker's items, in the order of their shards. They travel one from each worker at a time."""
+        if self.is_one_process:
             yield from items
             return
-        stream = io.BytesIO()
-        for item in items:
-            for array in (np.array(len(item)), *item):
-                np.save(stream, array, allow_pickle=False)
-        size = stream.tell()
-        stream.write(bytes(-size % 8))
-        sizes, words = self._all_gather(np.array([size])), self._all_gather(np.frombuffer(stream.getbuffer(), np.int64))
-        stream = io.BytesIO(words.data)
-        for size in sizes.tolist():
-            end = stream.tell() + size
-            while stream.tell() < end:
-                yield [np.load(stream, allow_pickle=False) for _ in range(np.load(stream, allow_pickle=False))]
-            stream.seek(end + -size % 8)
+        own, rounds = deque(map(_packed, items)), []
+        while (sizes := self.roll_call(len(own[0]) if own else 0)).any():
+            rounds.append(deque(self._exchange(own.popleft() if own else b"", sizes)))
+        for _ in range(self.num_workers):
+            yield from map(_unpacked, filter(None, (contents.popleft() for contents in rounds)))
 
-    def _all_gather(self, words: np.ndarray) -> np.ndarray:
-        assert self._strategy is not None
-        parts = [tf.constant(words[: len(words) * (number == 0)]) for number in range(len(self.replicas))]
-        return self._strategy.gather(self._distributed(parts), axis=0).numpy()
+
+def _ended(error: BaseException) -> BaseException:
+    error.add_note(_ENDED)
+    return error
+
+
+def _packed(item: Item) -> bytes:
+    stream = io.BytesIO()
+    for array in (np.array(len(item)), *item):
+        np.save(stream, array, allow_pickle=False)
+    return stream.getvalue()
+
+
+def _unpacked(content: bytes) -> Item:
+    stream = io.BytesIO(content)
+    return [np.load(stream, allow_pickle=False) for _ in range(np.load(stream, allow_pickle=False))]

@@ -19,6 +19,17 @@ from mogp.inference.nodes import node_moments, solve_nodes
 from mogp.inference.regressions import Factors
 
 Pools = tuple[Pool, Pool] | None
+Eigenbasis = tuple[tf.Tensor, list[tf.Tensor]]
+
+
+def gram(features: FixedFeatures, nodes: Moments) -> tf.Tensor:
+    """A [1, R, R]."""
+    return reduction.grams(features, nodes.padded(len(features.blocks)).second())
+
+
+def eigenbasis(features: FixedFeatures, nodes: Moments) -> Eigenbasis:
+    """Best kept out of what is compiled: XLA has only Jacobi's method, which is slow and stops at 1e-5."""
+    return reduction.eigenbases(gram(features, nodes))
 
 
 class Chunk(NamedTuple):
@@ -39,12 +50,11 @@ class Frame(NamedTuple):
     left_out: tf.Tensor
 
     @classmethod
-    def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType) -> Self:
+    def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType, basis: Eigenbasis | None = None) -> Self:
         padded = nodes.padded(len(features.blocks))
-        second = padded.second()
-        eigenvalues, (U,) = reduction.eigenbases(reduction.grams(features, second))
+        eigenvalues, (U,) = basis or eigenbasis(features, nodes)
         design = tf.cast(tf.matmul(reduction.design(features, padded), U), dtype)
-        return cls(eigenvalues, U, design, tf.reduce_sum(reduction.left_out(features, second)))
+        return cls(eigenvalues, U, design, tf.reduce_sum(reduction.left_out(features, padded.second())))
 
     def solve(self, chunk: Chunk, levels: Levels, rounds: int) -> tuple[Spectrum, LevelFit, tf.Tensor, tf.Tensor]:
         """The fit after `rounds` steps of the levels, and its E v and d in the eigenbasis."""
@@ -71,9 +81,10 @@ def weight_half(
     pools: Pools,
     dtype: tf.DType,
     rounds: int,
+    basis: Eigenbasis | None = None,
 ) -> tuple[Sites, tf.Tensor, list[tuple[tf.Tensor, tf.Tensor]]]:
     """From chunks with their noise variances and scales: the sites, their share of the bound, and the new levels."""
-    frame, updated = Frame.of(features, nodes, dtype), []
+    frame, updated = Frame.of(features, nodes, dtype, basis), []
 
     def sums() -> Iterator[tuple[tf.Tensor, ...]]:
         for chunk, noise, scale in chunks:

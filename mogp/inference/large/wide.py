@@ -12,7 +12,7 @@ from mogp.algebra.prior import Features, FixedFeatures
 from mogp.inference import reduction
 from mogp.inference.calibration import Correction
 from mogp.inference.large.cluster import Cluster
-from mogp.inference.large.complete import Chunk, Frame, node_half, weight_half
+from mogp.inference.large.complete import Chunk, Frame, eigenbasis, node_half, weight_half
 from mogp.inference.large.posterior import WidePosterior
 from mogp.inference.large.sweeps import LargeSweep, Point
 from mogp.inference.levels import Levels
@@ -25,7 +25,7 @@ from mogp.inference.regressions import Factors
 from mogp.inference.snapshot import Snapshot
 from mogp.inference.weights import WeightUpdate
 
-_ROUNDS = 2  # steps of the levels in a sweep
+ROUNDS = 2  # steps of the levels in a sweep
 _LEVELS_SETTLED = 1e-4  # nats per cell
 ChunkLevels = dict[int, Levels]
 
@@ -59,10 +59,8 @@ class WideFit:
         self._shards, self._table, self._cluster = shards, shards.table, shards.cluster
         self._snapshot, self._correction = snapshot, correction
         self._features = Features(snapshot.weights, self._table.X)
-        self._fixed = []
-        for device in self._cluster.devices:
-            with tf.device(device):
-                self._fixed.append(FixedFeatures.of(self._features))
+        fixed = FixedFeatures.of(self._features)
+        self._fixed = self._cluster.on_each_device(lambda _: FixedFeatures.of(fixed))
         # On a CPU, XLA's factorisations are many times slower than the eager ones.
         compiles = self._cluster.is_on_gpus and shards.kept
         self._weight_half = tf.function(weight_half, jit_compile=True) if compiles else weight_half
@@ -79,7 +77,7 @@ class WideFit:
         levels = Levels(np.asarray(levels.noise), np.asarray(levels.scale), levels.pools).reordered(data.order)
         return weight_update(data, self._features, moments, levels, levels.pools and _LEVELS_SETTLED * data.num_cells)
 
-    def _shard_sums(self, device: int, moments: Moments, levels: ChunkLevels) -> Iterator[tuple]:
+    def _shard_parts(self, device: int, moments: Moments, levels: ChunkLevels) -> Iterator[tuple]:
         """The sites and the bound, in parts. The chunks' entries of `levels` are replaced."""
         shards, numbers = self._shards, self._shards.numbers[device]
         yield tf.zeros_like(moments.mean), tf.zeros_like(moments.covariance), tensor(0.0)
@@ -88,10 +86,11 @@ class WideFit:
                 ((shards.chunk(k), levels[k].noise, levels[k].scale) for k in complete),
                 levels[complete[0]].pools,
             )
+            features, basis = self._fixed[device], eigenbasis(self._fixed[device], moments)
             sites, value, updated = self._weight_half(
-                self._fixed[device], moments, list(chunks) if shards.kept else chunks, pools, shards.dtype, _ROUNDS
+                features, moments, list(chunks) if shards.kept else chunks, pools, shards.dtype, ROUNDS, basis
             )
-            levels |= {k: Levels(*own, pools) for k, own in zip(complete, updated, strict=True)}
+            levels |= {k: Levels(noise, scale, pools) for k, (noise, scale) in zip(complete, updated, strict=True)}
             yield *sites, value
         for k in (k for k in numbers if self._table.has_gaps[k]):
             update = self._with_gaps(k, moments, levels[k])
@@ -99,32 +98,35 @@ class WideFit:
             sites = update.sites if self._snapshot.nodes else (moments.mean, moments.covariance)
             yield *sites, tensor(update.fit.objective.sum())
 
+    def _shard_sums(self, moments: Moments, levels: ChunkLevels, device: int) -> tuple:
+        return reduction.added(self._shard_parts(device, moments, levels))
+
     def sweeps(self, point: Point) -> Iterator[LargeSweep]:
         snapshot, levels = self._snapshot, self._first_levels(point)
         moments = Moments(tensor(point["means"]), tensor(point["covariances"])) if point else snapshot.moments
         nodes = Features(snapshot.nodes, self._table.X) if snapshot.nodes else None
         node_noise = tensor(np.exp(snapshot.log_node_noise))
         while True:
-            levels, sums = dict(levels), []
-            for number, device in enumerate(self._cluster.devices):
-                with tf.device(device):
-                    sums.append(reduction.added(self._shard_sums(number, moments, levels)))
+            levels = dict(levels)
+            sums = self._cluster.on_each_device(partial(self._shard_sums, moments, levels))
             linear, precision, value = self._cluster.sum(sums)
-            sites = Sites(linear, precision)
+            # Rounding to the products' precision also drops the last bits, which depend on the order of the sum.
+            sites = Sites(*(tf.cast(tf.cast(own, self._shards.dtype), tf.float64) for own in (linear, precision)))
             if nodes:
                 fixed = FixedFeatures(nodes.blocks, nodes.residual)
                 moments, gain = self._node_half(fixed, node_noise, sites, moments, snapshot.joint)
                 value += gain
             posterior = partial(self._posterior, nodes, sites, moments, levels)
             point_here = partial(self._point, moments, levels)
-            bound = float(value) + snapshot.log_prior
+            # The chief's, so that no difference in rounding makes one worker stop before the others.
+            bound = float(self._cluster.roll_call(float(value) + snapshot.log_prior)[0])
             yield LargeSweep(
                 bound, snapshot.num_latents, point_here, partial(posterior, False), partial(posterior, True)
             )
 
     def _point(self, moments: Moments, levels: ChunkLevels) -> Point:
-        own = ((np.asarray(levels[k].noise), np.asarray(levels[k].scale)) for k in sorted(levels))
-        noise, scale = map(np.concatenate, zip(*self._cluster.gathered(own), strict=True))
+        own = np.hstack([np.zeros((2, 0)), *(np.array([levels[k].noise, levels[k].scale]) for k in sorted(levels))])
+        noise, scale = np.hstack([part for (part,) in self._cluster.gathered([(own,)])])
         return {
             "noise": noise,
             "scale": scale,
@@ -151,6 +153,8 @@ class WideFit:
         own = self._own_factors(moments, levels, rounds)
         if of_all_workers:
             return Factors.joined((Factors(*part) for part in self._cluster.gathered(own)), sum(self._table.sizes))
+        if not levels:  # a worker with no chunk
+            return Factors(*np.zeros((len(Factors._fields), 0)))
         return Factors.joined(own, sum(self._table.sizes[k] for k in levels))
 
     def _posterior(
@@ -168,5 +172,5 @@ class WideFit:
         if correction.nested is None:
             return posterior
         nested = WideFit(self._shards, correction.nested)
-        means = nested._factors(correction.nested.moments, nested._first_levels({}), 2 * _ROUNDS, True).means
+        means = nested._factors(correction.nested.moments, nested._first_levels({}), 2 * ROUNDS, True).means
         return replace(posterior, nested=(correction.share, correction.nested.weights, means))
