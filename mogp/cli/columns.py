@@ -1,15 +1,15 @@
-"""From the columns named on the command line to the library's X and Y, and from results back to the table's rows."""
+"""From the columns named on the command line to the library's X and Y."""
 
 import csv
 import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mogp.checked_table import read_inputs
+from mogp.cli.data import Data, StoredData, TaskData, header
+from mogp.cli.stored import StoredTable
 from mogp.tables import LongForm, Table
 from mogp.tables.layout import list_names
 
@@ -20,43 +20,6 @@ def split_names(option: str | None) -> list[str]:
     return [cell.strip() for cell in cells if cell.strip()]
 
 
-@dataclass(frozen=True)
-class Data:
-    """A table's inputs and outputs, with a column for each output. `long` holds them as they were before a pivot."""
-
-    table: Table
-    X: pd.DataFrame
-    Y: pd.DataFrame
-    long: LongForm | None = None
-
-    def by_row(self, values: Any, names: Sequence[str]) -> pd.DataFrame:
-        """Results [N, P] for the outputs `names`, with a row for each of the table's own."""
-        wide = pd.DataFrame(np.reshape(np.asarray(values), (-1, len(names))), columns=names, copy=False)
-        return self.long.unpivot(wide).to_frame() if self.long else wide
-
-    def results(self, prediction: Any, names: Sequence[str], level: float, with_mean: bool = True) -> pd.DataFrame:
-        """Columns NAME_mean, NAME_sd, NAME_lower and NAME_upper for each of the table's value columns in turn."""
-        lower, upper = prediction.interval(level)
-        parts = {"mean": prediction.mean} if with_mean else {}
-        parts |= {"sd": np.sqrt(prediction.variance), "lower": lower, "upper": upper}
-        frames = [self.by_row(part, names) for part in parts.values()]
-        values = np.stack([frame.to_numpy() for frame in frames], axis=-1).reshape(len(frames[0]), -1)
-        return pd.DataFrame(values, columns=[f"{name}_{part}" for name in frames[0] for part in parts], copy=False)
-
-    def describe(self) -> list[str]:
-        """Lines that say which columns are modelled, and why the others are not."""
-        lines = [f"Inputs: {list_names(self.X)}"]
-        for name, column in self.X.select_dtypes("category").items():
-            lines.append(f"Categories of {name!r}: {list_names(column.cat.categories)}")
-        lines.append(f"Outputs ({self.Y.shape[1]:,}): {list_names(self.Y, 8)}")
-        used = {*self.X, *((self.long.tasks.name, self.long.values.name) if self.long else self.Y)}
-        skipped: dict[str, list[str]] = {}
-        for name, kind in self.table.kinds.items():
-            if name not in used:
-                skipped.setdefault("not asked for" if kind == "number" else kind, []).append(name)
-        return lines + [f"Skipped ({reason}): {list_names(names)}" for reason, names in skipped.items()]
-
-
 def training_data(
     table: Table,
     inputs: str | None,
@@ -65,59 +28,82 @@ def training_data(
     categorical: str | None = None,
     long: str | None = None,
     groups: str | None = None,
+    *,
+    takes_tasks: bool = False,
+    inputs_from: Table | None = None,
 ) -> Data:
     """X and Y under the table's own names. The column `groups` is no output, and a pivot keeps its groups apart."""
-    input_names, kinds = table.expand(split_names(inputs)), table.kinds
-    if not input_names:
-        raise ValueError(f"Name the input columns with --inputs. {table.path} has {list_names(kinds)}.")
-    categories = {*table.find(split_names(categorical)), *(name for name in input_names if kinds[name] == "text")}
-    for name in categories - set(input_names):
-        raise ValueError(f"Column {name!r} is in --categorical, which is for inputs. Add it to --inputs too.")
-    X = table.select(input_names, categories)
-    read_inputs(X)  # only for a quick answer, before TensorFlow is imported
+    X = _inputs(inputs_from or table, inputs, categorical, inputs_from is not None)
     if long:
         X_and_groups = X.assign(**{groups: table.categories(groups)}) if groups and groups not in X else X
         form = long_form(table, X_and_groups, long)
-        pivoted, Y = form.pivot()
-        chosen, excluded = split_names(outputs), split_names(exclude)
-        for name in {*chosen, *excluded} - set(Y):
+        known, chosen, excluded = pd.Index(form.labels.unique()), split_names(outputs), split_names(exclude)
+        for name in {*chosen, *excluded} - set(known):
             raise ValueError(
-                f"Column {form.tasks.name!r} of {table.path} never holds {name!r}. It has {list_names(Y)}."
+                f"Column {form.tasks.name!r} of {table.path} never holds {name!r}. It has {list_names(known)}."
             )
-        names = [name for name in chosen or Y.columns[Y.notna().any()] if name not in excluded]
-        data = Data(table, pivoted[input_names], Y[names], form)
+        with_values = known[known.isin(form.labels[form.values.notna()])]
+        cells = TaskData(table, X, header([name for name in chosen or with_values if name not in excluded]), form)
+        data: Data = cells if takes_tasks and not form.makes_a_table() else cells.pivoted()
     else:
         chosen, excluded = table.expand(split_names(outputs)), table.expand(split_names(exclude))
-        for name in set(input_names) & {*chosen, *excluded}:
+        for name in set(X) & {*chosen, *excluded}:
             raise ValueError(f"Column {name!r} is in --inputs and in --outputs or --exclude. Keep it in one of them.")
-        taken = {*input_names, *excluded, groups}
-        candidates = chosen or [name for name, kind in kinds.items() if kind == "number"]
-        data = Data(table, X, select_outputs(table, [name for name in candidates if name not in taken]))
+        taken = {*X, *excluded, groups}
+        candidates = chosen or [name for name, kind in table.kinds.items() if kind == "number"]
+        data = _wide_data(table, X, [name for name in candidates if name not in taken])
         _warn_if_long(data, groups)
-    if data.Y.empty:
+    if data.Y.columns.empty:
         raise ValueError(f"{table.path} has no number column left to model. Name the outputs with --outputs.")
     return data
 
 
+def _inputs(table: Table, inputs: str | None, categorical: str | None, all_by_default: bool) -> pd.DataFrame:
+    kinds = table.kinds
+    names = table.expand(split_names(inputs)) or [
+        name for name, kind in kinds.items() if all_by_default and kind not in ("identifier", "empty")
+    ]
+    if not names:
+        raise ValueError(f"Name the input columns with --inputs. {table.path} has {list_names(kinds)}.")
+    categories = {*table.find(split_names(categorical)), *(name for name in names if kinds[name] == "text")}
+    for name in categories - set(names):
+        raise ValueError(f"Column {name!r} is in --categorical, which is for inputs. Add it to --inputs too.")
+    X = table.select(names, categories)
+    read_inputs(X)  # only for a quick answer, before TensorFlow is imported
+    return X
+
+
+def _wide_data(table: Table, X: pd.DataFrame, names: list[str]) -> Data:
+    if not isinstance(table, StoredTable):
+        return Data(table, X, select_outputs(table, names))
+    if len(X) != table.num_rows:
+        raise ValueError(
+            f"{table.path} has {table.num_rows:,} rows and --inputs-from has {len(X):,}. Give one of each per point."
+        )
+    return StoredData(table, X, header(names), source=table.source(names)) if names else Data(table, X, header([]))
+
+
 def held_out_data(table: Table, training: Data, long: str | None) -> Data:
     kinds = (training.X.select_dtypes(kind).columns for kind in ("category", "number"))
-    return matching_data(table, table.select(list(training.X), *kinds), list(training.Y), long)
+    return matching_data(table, table.select(list(training.X), *kinds), list(training.Y), long).pivoted()
 
 
 def matching_data(
     table: Table, X: pd.DataFrame, outputs: Sequence[str], long: str | None, read: Collection[str] | None = None
 ) -> Data:
-    """The table's values of a model's `outputs`. Given `read`, only those columns are read, and the rest is NaN."""
+    """The table's values of a model's `outputs`. Given `read`, only those columns are read, and the rest is NaN.
+
+    A long table comes unpivoted.
+    """
     if not long:
         return Data(table, X, select_outputs(table, list(outputs if read is None else read)).reindex(columns=outputs))
     form = long_form(table, X, long, need_values=read is None or bool(read))
-    X, Y = form.pivot()
-    if unknown := list(Y.columns.difference(outputs)):
+    if unknown := list(pd.Index(form.labels.unique()).difference(outputs)):
         raise ValueError(
             f"Column {form.tasks.name!r} of {table.path} holds {list_names(unknown)}, which the model has no output "
             f"for. It has {list_names(outputs)}."
         )
-    return Data(table, X, Y.reindex(columns=outputs), form)
+    return TaskData(table, X, header(outputs), form)
 
 
 def long_form(table: Table, X: pd.DataFrame, long: str, need_values: bool = True) -> LongForm:

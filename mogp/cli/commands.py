@@ -3,15 +3,18 @@
 import time
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import mogp
 from mogp.cli import columns, options
 from mogp.cli.console import import_tensorflow_quietly, say
+from mogp.cli.data import TaskData, TaskPrediction, suited
 from mogp.cli.recipe import Recipe
 from mogp.cli.saved import SavedModel
+from mogp.cli.stored import StoredTable, is_large
+from mogp.cli.training import Training
 from mogp.files import atomic_write, check_writable
 from mogp.tables import Table, write_table
 from mogp.tables.writing import STANDARD_OUTPUT, check_destination
@@ -62,6 +65,7 @@ def fit(
     data: options.TablePath,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
     inputs: options.Inputs = None,
+    inputs_from: options.InputsFrom = None,
     outputs: options.Outputs = None,
     exclude: options.Exclude = None,
     categorical: options.Categorical = None,
@@ -78,6 +82,9 @@ def fit(
     published: options.Published = False,
     log_dir: options.LogDir = None,
     validation: options.Validation = None,
+    checkpoint_dir: options.CheckpointDir = None,
+    precision: options.Precision = None,
+    distribute: options.Distribute = None,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
@@ -87,14 +94,29 @@ def fit(
     """Fit a model to a table, save it and print its summary."""
     if str(out) == STANDARD_OUTPUT:
         raise typer.BadParameter("A model goes to a file, such as fit.mogp.", param_hint="--out")
-    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts)
-    check_writable(out, filter(None, [data, validation]))
+    recipe = Recipe(
+        model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts, precision
+    )
+    training = Training(recipe, log_dir, checkpoint_dir, distribute, bool(validation), quiet)
+    if inputs_from and long:
+        raise typer.BadParameter("A long table holds its own inputs. Omit it.", param_hint="--inputs-from")
+    if training.is_chief:
+        check_writable(out, filter(None, [data, inputs_from, validation]))
     read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding)
-    training = columns.training_data(read(data, sheet=sheet), inputs, outputs, exclude, categorical, long)
-    held_out = columns.held_out_data(read(validation), training, long) if validation else None
-    estimator = _fit_model(training, recipe, log_dir, held_out, quiet)
-    estimator.save(out)
-    print(estimator.summary())
+    table: Table
+    if inputs_from:
+        table, others = StoredTable(data, read, "y"), read(inputs_from, sheet=sheet)
+    else:
+        streams = recipe.scales and not long and sheet is None and is_large(data)
+        table, others = StoredTable(data, read) if streams else read(data, sheet=sheet), None
+    given = columns.training_data(
+        table, inputs, outputs, exclude, categorical, long, takes_tasks=recipe.scales, inputs_from=others
+    )
+    held_out = columns.held_out_data(read(validation), given, long) if validation else None
+    with training.fitted(given, held_out, if_interrupted=out) as estimator:
+        if training.is_chief:
+            estimator.save(out)
+            print(estimator.summary())
 
 
 @app.command()
@@ -125,8 +147,13 @@ def predict(
     if condition and not present:
         raise ValueError(f"{data} has none of the model's outputs to condition on. Add some, or omit --condition.")
     new = columns.matching_data(table, X, names, long, read=present if condition else ())
-    observed = saved.as_outputs(new.Y) if condition else None
-    prediction = saved.load().predict_distribution(saved.as_inputs(new.X), observed=observed, noise=noise)
+    estimator = saved.load()
+    new = new.pivoted() if condition else suited(new, estimator)
+    if isinstance(new, TaskData):
+        prediction = TaskPrediction(estimator, saved.as_inputs(new.X), new, noise)
+    else:
+        observed = saved.as_outputs(new.Y) if condition else None
+        prediction = estimator.predict_distribution(saved.as_inputs(new.X), observed=observed, noise=noise)
     write_table(out, table, drop=present.values(), append=new.results(prediction, names, level), format=out_format)
 
 
@@ -156,6 +183,9 @@ def impute(
     published: options.Published = False,
     log_dir: options.LogDir = None,
     validation: options.Validation = None,
+    checkpoint_dir: options.CheckpointDir = None,
+    precision: options.Precision = None,
+    distribute: options.Distribute = None,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
@@ -163,40 +193,38 @@ def impute(
     quiet: options.Quiet = False,
 ) -> None:
     """Fill the gaps in a table's outputs, and leave every other cell as it is."""
-    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts)
-    if fitted and (recipe != Recipe() or exclude or categorical or log_dir or validation):
+    recipe = Recipe(
+        model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts, precision
+    )
+    training = Training(recipe, log_dir, checkpoint_dir, distribute, bool(validation), quiet)
+    if fitted and (
+        recipe != Recipe() or exclude or categorical or log_dir or validation or checkpoint_dir or distribute
+    ):
         raise typer.BadParameter(
             "Omit --exclude, --categorical and the model options, which are for a new fit.", param_hint="--fitted"
         )
-    check_destination(out, out_format, filter(None, [data, fitted, validation]))
+    if training.is_chief:
+        check_destination(out, out_format, filter(None, [data, fitted, validation]))
     read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding)
     table = read(data, sheet=sheet)
     if fitted:
         saved = SavedModel(fitted)
         given = columns.matching_data(table, saved.inputs(table, inputs), saved.output_names(outputs), long)
-        prediction = saved.load().impute(saved.as_inputs(given.X), saved.as_outputs(given.Y))
+        estimator = saved.load()
+        given = suited(given, estimator)
+        X, Y = saved.as_inputs(given.X), saved.as_outputs(given.Y)
     else:
-        given = columns.training_data(table, inputs, outputs, exclude, categorical, long)
+        given = columns.training_data(table, inputs, outputs, exclude, categorical, long, takes_tasks=recipe.scales)
         held_out = columns.held_out_data(read(validation), given, long) if validation else None
-        prediction = _fit_model(given, recipe, log_dir, held_out, quiet).impute(given.X, given.Y)
+        with training.fitted(given, held_out) as estimator:
+            X, Y = given.X, given.Y
+    if not training.is_chief:
+        return
+    prediction = TaskPrediction(estimator, X, given) if isinstance(given, TaskData) else estimator.impute(X, Y)
     names = list(given.Y)
-    before, filled = given.by_row(given.Y, names), given.by_row(prediction.median if median else prediction.mean, names)
+    before, filled = given.given(), given.by_row(prediction.median if median else prediction.mean, names)
     spread = given.results(prediction, names, level, with_mean=False) if intervals else None
     write_table(out, table, fill=filled, append=spread, format=out_format)
     if not quiet:
         count, gaps = filled.notna().sum(axis=None), (before.isna() & filled.notna()).sum(axis=None)
         say(f"Filled {gaps:,} of {count:,} cells.")
-
-
-def _fit_model(
-    training: columns.Data, recipe: Recipe, log_dir: Path | None, held_out: columns.Data | None, quiet: bool
-) -> Any:
-    settings = recipe.settings(training)
-    if not quiet:
-        for line in training.describe():
-            say(line)
-    import_tensorflow_quietly()
-    from mogp.models import MODELS
-
-    model = MODELS[recipe.model or "gprn"](**settings, progress=False if quiet else None)
-    return model.fit(training.X, training.Y, log_dir=log_dir, validation=held_out and (held_out.X, held_out.Y))

@@ -2,17 +2,34 @@
 
 import logging
 import os
+import re
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+_AS_OPTIONS = {
+    r"num_inducing(=|\b)": "--inducing ",
+    r"num_latents(=|\b)": "--latents ",
+    r'precision="(\w+)"': r"--precision \1",
+}
+
 
 def say(message: object) -> None:
     print(" ".join(str(message).splitlines()), file=sys.stderr)
+
+
+def _about_memory(message: str) -> str:
+    """The library's refusal of a fit, with options in the place of its settings. Any other message names no mend."""
+    mended = message
+    for setting, option in _AS_OPTIONS.items():
+        mended = re.sub(setting, option, mended)
+    if mended == message:
+        return "Out of memory. Use fewer rows, outputs or inducing points."
+    return re.sub(r" (?=[ ,])", "", mended)
 
 
 @contextmanager
@@ -32,16 +49,16 @@ def plain_messages() -> Iterator[None]:
             if isinstance(error, OSError) and error.filename:
                 say(f"Error: {error.filename}: {error.strerror}.")
             elif isinstance(error, MemoryError):
-                say("Error: Out of memory. Use fewer rows, outputs or inducing points.")
+                say(f"Error: {_about_memory(str(error))}")
             else:
                 say(f"Error: {error}")
             raise SystemExit(1) from None
 
 
-def import_tensorflow_quietly() -> None:
-    """Import TensorFlow, showing what it prints only if that fails."""
+def import_tensorflow_quietly(first: Callable[[], Any] = lambda: None) -> Any:
+    """Import TensorFlow, showing what it prints only if that fails. Returns what `first` does, before it starts."""
     if "tensorflow" in sys.modules:
-        return
+        return first()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # Errors, but no notes or warnings.
     # The first lines come from C++ before that level is read, so only moving the descriptor catches them.
     with tempfile.TemporaryFile() as noise, warnings.catch_warnings(action="ignore"):
@@ -51,6 +68,7 @@ def import_tensorflow_quietly() -> None:
         try:
             import tensorflow as tf
 
+            result = first()
             tf.config.list_logical_devices()  # Looking for a GPU complains where there is none.
         except Exception:
             noise.seek(0)
@@ -61,3 +79,4 @@ def import_tensorflow_quietly() -> None:
             os.dup2(original, 2)
             os.close(original)
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
+    return result

@@ -9,7 +9,7 @@ from mogp.cli.columns import split_names
 from mogp.kernels.expression import parse
 from mogp.tables.writing import Format
 
-_COLUMNS, _MODEL, _FORMAT = "Columns", "Model", "Table format"
+_COLUMNS, _MODEL, _LARGE, _FORMAT = "Columns", "Model", "Large fits", "Table format"
 
 
 def _check_level(level: float) -> float:
@@ -39,7 +39,7 @@ def _check_long(long: str | None) -> str | None:
     return long
 
 
-TablePath = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet or .npz file.")]
+TablePath = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet, .npy or .npz file.")]
 TableOut = Annotated[
     str, Option(metavar="FILE", help="The .csv, .tsv, .parquet or .json file to write, or - for standard output.")
 ]
@@ -111,6 +111,32 @@ LogDir = Annotated[
 ]
 Validation = Annotated[
     Path | None, Option(metavar="FILE", help="A held-out table to score while fitting.", rich_help_panel=_MODEL)
+]
+
+InputsFrom = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="A table of the inputs, if TABLE holds only outputs.", rich_help_panel=_COLUMNS),
+]
+CheckpointDir = Annotated[
+    Path | None,
+    Option(
+        metavar="DIR",
+        file_okay=False,
+        help="Record each sweep here. The same command goes on from the last.",
+        rich_help_panel=_LARGE,
+    ),
+]
+Precision = Annotated[
+    Literal["auto", "float32", "float64"] | None,
+    Option(help="Of the products with a wide table. Default: auto.", rich_help_panel=_LARGE),
+]
+Distribute = Annotated[
+    Literal["devices", "workers"] | None,
+    Option(
+        help="Share a wide table among this machine's GPUs, or among the workers in TF_CONFIG, which each open a "
+        "port with no authentication.",
+        rich_help_panel=_LARGE,
+    ),
 ]
 
 Sheet = Annotated[

@@ -6,7 +6,8 @@ from typing import Any
 from typer import BadParameter
 
 from mogp.checked_table import read_inputs
-from mogp.cli.columns import Data, split_names
+from mogp.cli.columns import split_names
+from mogp.cli.data import Data
 from mogp.kernels.expression import parse
 from mogp.tables.layout import list_names
 
@@ -33,6 +34,12 @@ class Recipe:
     kernel: str | None = None
     objective: str | None = None
     restarts: int | None = None
+    precision: str | None = None
+
+    @property
+    def scales(self) -> bool:
+        """Whether the model takes streams, tasks, checkpoints and strategies."""
+        return self.model in (None, "gprn") and self.inference in (None, "vb")
 
     def __post_init__(self) -> None:
         model = self.model or "gprn"
@@ -46,6 +53,8 @@ class Recipe:
                 raise BadParameter(f"It is for --model {owner}, not {model}. Omit it.", param_hint=option)
         if self.latents is not None and model in ("independent", "gp"):
             raise BadParameter(f"--model {model} has no latents. Omit it.", param_hint="--latents")
+        if self.precision and not self.scales:
+            raise BadParameter("It is for --model gprn with --inference vb. Omit it.", param_hint="--precision")
 
     def _kernel_settings(self, data: Data) -> dict[str, Any]:
         if self.kernel is None:
@@ -68,6 +77,7 @@ class Recipe:
             "inference": self.inference,
             "objective": self.objective,
             "num_restarts": self.restarts,
+            "precision": self.precision,
         }
         given = {name: value for name, value in values.items() if value is not None} | self._kernel_settings(data)
         return given | _PUBLISHED if self.published else given

@@ -16,11 +16,11 @@ from mogp.models.large_sets import SAMPLE_OUTPUTS, LongSet, TaskSet, WideSet
 from mogp.models.training_set import TrainingSet
 from mogp.schema import Schema
 from mogp.sources import ArraySource, Source, loaded, opened
+from mogp.tables.long_form import FEW_TASKS, makes_a_table
 
 Kind = Literal["whole", "wide", "long", "tasks"]
 WHOLE_OUTPUTS, WHOLE_ROWS, WHOLE_CELLS = 4096, 100_000, 50_000_000
-_PIVOTED_TASKS, _PIVOTED_CELLS = 64, 500_000  # within both, tasks make one table however few inputs they share
-_SHARED_INPUTS = 0.25  # as they do if they fill this much of it
+_PIVOTED_TASKS = FEW_TASKS
 
 
 class Layout(NamedTuple):
@@ -79,8 +79,7 @@ def task_layout(X: Any, y: Any, tasks: Any, log_outputs: Any, cluster: Cluster) 
     for name in names[np.bincount(numbers[seen], minlength=len(names)) == 0][:1].tolist():
         raise ValueError(f"Task {name!r} has no value, so nothing ties it to the others. Drop it, or give it some.")
     X, numbers = inputs.values[seen], numbers[seen]
-    size = (table_rows(X, numbers).max() + 1) * len(names)
-    if len(X) >= _SHARED_INPUTS * size or (len(names) <= _PIVOTED_TASKS and size <= _PIVOTED_CELLS):
+    if makes_a_table(len(X), table_rows(X, numbers).max() + 1, len(names), _PIVOTED_TASKS):
         X, Y = pivot(X, numbers, values.values[seen, 0])
         return _of_table(replace(inputs, values=X), ArraySource(Y), schema, log_outputs, cluster)
     index = pd.RangeIndex(len(seen)) if values.index is None else values.index

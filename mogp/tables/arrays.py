@@ -5,6 +5,16 @@ from itertools import product
 
 import numpy as np
 
+from mogp.files import FilePath
+
+
+def mapped_table(path: FilePath) -> np.ndarray:
+    """A .npy file as [N, P] numbers, which stay on disk."""
+    values = np.load(path, mmap_mode="r", allow_pickle=False)
+    if not isinstance(values, np.ndarray) or values.ndim not in (1, 2) or values.dtype.kind not in "fiub":
+        raise ValueError("it does not hold one table of real numbers")
+    return values[:, None] if values.ndim == 1 else values
+
 
 def axis_labels(size: int, coordinates: Mapping[str, np.ndarray]) -> list[str]:
     """A label for each place along an axis: its coordinates if they tell the places apart, or else its position."""

@@ -63,6 +63,11 @@ def detect_decimal(cells: pa.Array, separator: str) -> str | None:
     return "." if not proven and separator == "," and not matching(with_commas, AMBIGUOUS).true_count else None
 
 
+def is_named_as_label(name: str) -> bool:
+    """Whether numbers under this name may be identifiers or dates."""
+    return bool(_IDENTIFIER_NAME.fullmatch(name) or _DATE_NAME.fullmatch(name))
+
+
 def read_column(name: str, cells: pa.Array, decimal: str | None, day_first: bool | None) -> Column:
     """`cells` are null where missing."""
     column = read_text(cells, decimal, day_first) if cells.type == TEXT else _read_typed(cells)

@@ -8,10 +8,10 @@ import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import date
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ import python_calamine as calamine
 
 from mogp.archive import read_array
 from mogp.files import FilePath
-from mogp.tables.arrays import array_columns
+from mogp.tables.arrays import array_columns, mapped_table
 from mogp.tables.delimited import read_delimited
 from mogp.tables.layout import (
     TEXT,
@@ -32,6 +32,7 @@ from mogp.tables.layout import (
     column_names,
     find_header,
     list_names,
+    plain_name,
     sample_rows,
 )
 from mogp.tables.numbers import MISSING
@@ -56,11 +57,16 @@ _DAMAGE = (
 )
 
 
-def read_sheet(path: FilePath, encoding: str, sheet: str | None) -> Sheet:
+class Part(NamedTuple):
+    names: Collection[str]
+    num_rows: int | None = None  # the first so many, or all
+
+
+def read_sheet(path: FilePath, encoding: str, sheet: str | None, part: Part | None = None) -> Sheet:
     suffix = Path(path).suffix.lower()
     with open(path, "rb") as file:
         try:
-            check_size(num_bytes=os.fstat(file.fileno()).st_size)
+            check_size(num_bytes=0 if part else os.fstat(file.fileno()).st_size)
             if suffix in _NOT_TABLES:
                 raise ValueError(_NOT_TABLES[suffix])
             if suffix in WORKBOOKS:
@@ -68,7 +74,9 @@ def read_sheet(path: FilePath, encoding: str, sheet: str | None) -> Sheet:
             if sheet is not None:
                 raise ValueError("is not a workbook, so it has no sheets. Omit --sheet.")
             if suffix in PARQUET:
-                return _read_parquet(file)
+                return _read_parquet(file, part)
+            if suffix == ".npy":
+                return _read_npy(path, part)
             if suffix == ".npz":
                 return _read_npz(file)
             if suffix == ".zip":
@@ -142,13 +150,22 @@ def _workbook_column(cells: tuple[Any, ...]) -> pa.Array:
     return pa.array(map(_cell_text, cells), TEXT)
 
 
-def _read_parquet(file: IO[bytes]) -> Sheet:
+def _parquet_part(source: pyarrow.parquet.ParquetFile, part: Part) -> pa.Table:
+    names = [name for name in source.schema_arrow.names if plain_name(name) in part.names]
+    check_size(part.num_rows or source.metadata.num_rows, len(names))
+    if part.num_rows and names:
+        return pa.Table.from_batches([next(source.iter_batches(part.num_rows, columns=names))])
+    return source.read(names, use_threads=False)
+
+
+def _read_parquet(file: IO[bytes], part: Part | None) -> Sheet:
     source = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
-    groups = map(source.metadata.row_group, range(source.num_row_groups))
-    check_size(source.metadata.num_rows, source.metadata.num_columns, sum(group.total_byte_size for group in groups))
-    table = source.read(use_threads=False)
+    if part is None:
+        groups = map(source.metadata.row_group, range(source.num_row_groups))
+        check_size(source.metadata.num_rows, source.metadata.num_columns, sum(own.total_byte_size for own in groups))
+    table = _parquet_part(source, part._replace(names=set(part.names))) if part else source.read(use_threads=False)
     names, columns = table.column_names, [column.combine_chunks() for column in table.columns]
-    notes = table.schema.pandas_metadata or {}
+    notes = source.schema_arrow.pandas_metadata or {}
     for note in notes.get("columns", ()):
         if note["numpy_type"].startswith("period") and note["field_name"] in names:  # stored as counts since 1970
             position = names.index(note["field_name"])
@@ -157,9 +174,23 @@ def _read_parquet(file: IO[bytes]) -> Sheet:
     for index in notes.get("index_columns", ()):
         if isinstance(index, dict) and index["name"]:  # An evenly spaced index is stored as a note alone.
             values = range(index["start"], index["stop"], index["step"])
-            if len(values) == table.num_rows:
-                names, columns = [str(index["name"]), *names], [pa.array(values), *columns]
+            if len(values) == source.metadata.num_rows:
+                names, columns = [str(index["name"]), *names], [pa.array(values[: table.num_rows]), *columns]
     return _typed_sheet(names, columns)
+
+
+def _read_npy(path: FilePath, part: Part | None) -> Sheet:
+    """Its columns are named by their positions."""
+    try:
+        values = mapped_table(path)
+    except ValueError as error:
+        raise ValueError(f"cannot be read: {error}. Save one array of numbers with np.save.") from None
+    positions = list(map(int, part.names)) if part else range(values.shape[1])
+    values = values[: part.num_rows] if part else values
+    check_size(len(values), len(positions))
+    return _typed_sheet(
+        list(map(str, positions)), list(map(_numpy_column, np.ascontiguousarray(values[:, positions].T)))
+    )
 
 
 def _read_npz(file: IO[bytes]) -> Sheet:

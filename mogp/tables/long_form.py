@@ -12,6 +12,14 @@ from mogp.tables.reading import as_labels
 
 # A pivot of more cells than this must have one in _SPARSEST filled.
 _ALWAYS_PIVOTED, _SPARSEST = 10_000_000, 100
+FEW_TASKS, _FEW_CELLS = 64, 500_000  # within both, tasks make one table however few inputs they share
+_SHARED_INPUTS = 0.25  # as they do if they fill this much of it
+
+
+def makes_a_table(num_values: int, num_rows: int, num_tasks: int, few_tasks: int = FEW_TASKS) -> bool:
+    """Whether tasks are better fitted as the columns of one table than each on its own inputs."""
+    size = num_rows * num_tasks
+    return num_values >= _SHARED_INPUTS * size or (num_tasks <= few_tasks and size <= _FEW_CELLS)
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,17 @@ class LongForm:
             raise ValueError(f"Column {self.tasks.name!r} is empty in {place}. Give every row the name of an output.")
         return table_rows(self.X, columns), columns, pd.Index(names, dtype=str)
 
+    @cached_property
+    def labels(self) -> pd.Series:
+        """The name of each row's output, as `pivot` spells it."""
+        _, columns, names = self._places
+        return pd.Series(names[columns], self.X.index, name=self.tasks.name)
+
+    def makes_a_table(self, num_outputs: int | None = None) -> bool:
+        """For so many outputs, if there are more than the rows name."""
+        rows, _, names = self._places
+        return makes_a_table(len(rows), rows.max() + 1, num_outputs or len(names))
+
     def pivot(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """X and Y with a row for each distinct input, and one more for each repeated measurement there."""
         rows, columns, names = self._places
@@ -48,7 +67,7 @@ class LongForm:
             raise ValueError(
                 f"Column {self.tasks.name!r} names {len(names):,} outputs at {len(first):,} different inputs, so "
                 f"{len(rows):,} values would make a table of {size:,} cells. Check that it holds the outputs' names, "
-                "round the inputs so that outputs share them, or model fewer outputs at a time."
+                "round the inputs so that outputs share them, or fit a variational GPRN, which takes them as tasks."
             )
         # Laid out as a wide file is read, so that both forms give the same fit to the last digit.
         X, Y = self.X.iloc[first], np.full((len(first), len(names)), np.nan, order="F")

@@ -13,17 +13,17 @@ import pyarrow as pa
 
 from mogp.files import FilePath
 from mogp.tables.cells import Column, Kind, detect_decimal, read_column, without_gaps
-from mogp.tables.formats import read_sheet
+from mogp.tables.formats import Part, read_sheet
 from mogp.tables.layout import TEXT, folded, is_value, list_names, plain_name, row_name
 
 DEFAULT_ENCODING = "utf-8-sig"
 
 
 class Table:
-    """A CSV, TSV, Excel, Parquet or .npz file. It keeps each cell, so that what is not modelled can be written back.
+    """A CSV, TSV, Excel, Parquet, .npy or .npz file. It keeps each cell, so what is not modelled can be written back.
 
     `decimal` ("." or ",") and `day_first` are worked out from the cells when they are None. `encoding` defaults to
-    UTF-8, and `sheet` to a workbook's first.
+    UTF-8, and `sheet` to a workbook's first. Of a Parquet or .npy file, only `part` is read, if given.
     """
 
     def __init__(
@@ -34,10 +34,11 @@ class Table:
         day_first: bool | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
+        part: Part | None = None,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-        found = read_sheet(path, encoding or DEFAULT_ENCODING, sheet)
+        found = read_sheet(path, encoding or DEFAULT_ENCODING, sheet, part)
         self.path, self.separator, self.header, self.index = path, found.separator, found.names, found.index
         self.labels = [name or self._spare_name(position) for position, name in enumerate(self.header)]
         self.cells: dict[str, pa.Array] = dict(zip(self.labels, found.columns, strict=True))

@@ -1,0 +1,144 @@
+"""A table as the library takes it, and the library's results back on the table's rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mogp.sources import Source
+from mogp.tables import LongForm, Table
+from mogp.tables.layout import list_names
+
+
+@dataclass(frozen=True)
+class Data:
+    """A table's inputs and outputs, with a column for each output. `long` holds them as they were before a pivot."""
+
+    table: Table
+    X: pd.DataFrame
+    Y: pd.DataFrame
+    long: LongForm | None = None
+
+    def for_fit(self) -> dict[str, Any]:
+        return {"X": self.X, "Y": self.Y}
+
+    def pivoted(self) -> "Data":
+        """With a column for each output."""
+        return self
+
+    def given(self) -> pd.DataFrame:
+        """The outputs, as `by_row` lays them out."""
+        return self.by_row(self.Y, list(self.Y))
+
+    def by_row(self, values: Any, names: Sequence[str]) -> pd.DataFrame:
+        """Results [N, P] for the outputs `names`, with a row for each of the table's own."""
+        wide = pd.DataFrame(np.reshape(np.asarray(values), (-1, len(names))), columns=names, copy=False)
+        return self.long.unpivot(wide).to_frame() if self.long else wide
+
+    def results(self, prediction: Any, names: Sequence[str], level: float, with_mean: bool = True) -> pd.DataFrame:
+        """Columns NAME_mean, NAME_sd, NAME_lower and NAME_upper for each of the table's value columns in turn."""
+        lower, upper = prediction.interval(level)
+        parts = {"mean": prediction.mean} if with_mean else {}
+        parts |= {"sd": np.sqrt(prediction.variance), "lower": lower, "upper": upper}
+        frames = [self.by_row(part, names) for part in parts.values()]
+        values = np.stack([frame.to_numpy() for frame in frames], axis=-1).reshape(len(frames[0]), -1)
+        return pd.DataFrame(values, columns=[f"{name}_{part}" for name in frames[0] for part in parts], copy=False)
+
+    def describe(self) -> list[str]:
+        """Lines that say which columns are modelled, and why the others are not."""
+        lines = [f"Inputs: {list_names(self.X)}"]
+        for name, column in self.X.select_dtypes("category").items():
+            lines.append(f"Categories of {name!r}: {list_names(column.cat.categories)}")
+        lines.append(f"Outputs ({self.Y.shape[1]:,}): {list_names(self.Y, 8)}")
+        used = {*self.X, *((self.long.tasks.name, self.long.values.name) if self.long else self.Y)}
+        skipped: dict[str, list[str]] = {}
+        for name, kind in self.table.kinds.items():
+            if name not in used:
+                skipped.setdefault("not asked for" if kind == "number" else kind, []).append(name)
+        return lines + [f"Skipped ({reason}): {list_names(names)}" for reason, names in skipped.items()]
+
+
+def header(names: Sequence[str]) -> pd.DataFrame:
+    """The Y, without rows, of outputs that are not held as a table."""
+    return pd.DataFrame(np.empty((0, len(names))), columns=names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredData(Data):
+    """Outputs that stay in their file."""
+
+    source: Source
+
+    def for_fit(self) -> dict[str, Any]:
+        return {"X": self.X, "Y": self.source}
+
+
+@dataclass(frozen=True)
+class TaskData(Data):
+    """A long table that is not pivoted. X and results have one row for each of its own."""
+
+    long: LongForm = field()  # without the default
+
+    def for_fit(self) -> dict[str, Any]:
+        used = self.long.labels.isin(self.Y.columns).to_numpy()
+        return {"X": self.X[used], "Y": self.long.values[used], "tasks": self.long.labels[used]}
+
+    def given(self) -> pd.DataFrame:
+        return self.long.values.where(self.long.labels.isin(self.Y.columns)).to_frame()
+
+    def by_row(self, values: Any, names: Sequence[str]) -> pd.DataFrame:
+        return pd.Series(values, self.X.index, name=self.long.values.name).to_frame()
+
+    def pivoted(self) -> Data:
+        X, Y = self.long.pivot()
+        return Data(self.table, X[self.X.columns], Y.reindex(columns=self.Y.columns), self.long)
+
+
+def suited(data: Data, model: Any) -> Data:
+    """A long table stays unpivoted if its tasks have inputs of their own, and the model takes `tasks=`."""
+    is_able = type(model).__name__ == "GPRN" and model.inference == "vb"
+    is_sparse = isinstance(data, TaskData) and not data.long.makes_a_table(data.Y.shape[1])
+    return data if is_able and is_sparse else data.pivoted()
+
+
+class TaskPrediction:
+    """Each row's own output, with the parts of `mogp.Prediction` that the commands write.
+
+    Values that the table holds stay as they are, and rows of outputs that the model lacks are NaN.
+    """
+
+    def __init__(self, model: Any, X: pd.DataFrame, data: TaskData, noise: bool = True) -> None:
+        self._given, self._parts = data.given().to_numpy()[:, 0], []
+        names = pd.Index(model.output_names_ or range(model.n_outputs_))
+        positions = (names.map(str) if model.output_names_ else data.Y.columns).get_indexer(data.long.labels)
+        is_logged = model._fitted.scaling.logged[positions]
+        for own in (is_logged, ~is_logged):  # one prediction is on one scale
+            if len(rows := np.flatnonzero(own & (positions >= 0) & np.isnan(self._given))):
+                tasks = names[positions[rows]]
+                self._parts.append((rows, model.predict_distribution(X.iloc[rows], noise=noise, tasks=tasks)))
+
+    def _joined(self, answer: Any, given: np.ndarray) -> np.ndarray:
+        values = given.copy()
+        for rows, prediction in self._parts:
+            values[rows] = answer(prediction)
+        return values
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._joined(lambda part: part.mean, self._given)
+
+    @property
+    def median(self) -> np.ndarray:
+        return self._quantile(0.5)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return self._joined(lambda part: part.variance, 0 * np.abs(self._given))
+
+    def _quantile(self, probability: float) -> np.ndarray:
+        return self._joined(lambda part: part.quantile(probability), self._given)
+
+    def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        return self._quantile(0.5 - level / 2), self._quantile(0.5 + level / 2)

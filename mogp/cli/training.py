@@ -1,0 +1,117 @@
+"""Running a fit for a command: on which devices and workers, with what records, and what Ctrl-C leaves."""
+
+import json
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from typer import BadParameter
+
+from mogp.cli.console import import_tensorflow_quietly, say
+from mogp.cli.data import Data
+from mogp.cli.recipe import Recipe
+
+_TF_CONFIG = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
+
+
+def _place_in_cluster() -> tuple[int, int]:
+    """This worker's number, from the chief's 0, and the number of workers."""
+    try:
+        config = json.loads(os.environ["TF_CONFIG"])
+        jobs, task = config["cluster"], config["task"]
+        workers = [(job, k, own) for job in ("chief", "worker") for k, own in enumerate(jobs.get(job, ()))]
+        if len(jobs.get("chief", ())) > 1 or len({own for *_, own in workers}) < len(workers):
+            raise ValueError("more than one chief, or one address twice")
+        if not all(0 < int(own.rpartition(":")[2]) < 2**16 and ":" in own for *_, own in workers):
+            raise ValueError("an address without a port")
+        return [own[:2] for own in workers].index((task["type"], int(task["index"]))), len(workers)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise BadParameter(
+            f"TF_CONFIG must give each worker's own host and port, and say which this is, as in {_TF_CONFIG}",
+            param_hint="--distribute",
+        ) from None
+
+
+def _start_worker() -> Any:
+    import tensorflow as tf
+
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # TensorFlow has made it a notice of preemption, which ends nothing
+    return strategy
+
+
+@dataclass(frozen=True)
+class Training:
+    recipe: Recipe
+    log_dir: Path | None
+    checkpoint_dir: Path | None
+    distribute: str | None
+    validates: bool
+    quiet: bool
+
+    def __post_init__(self) -> None:
+        for option, given in (("--checkpoint-dir", self.checkpoint_dir), ("--distribute", self.distribute)):
+            if given and not self.recipe.scales:
+                raise BadParameter("It is for --model gprn with --inference vb. Omit it.", param_hint=option)
+        if self.validates and self._place[1] > 1:
+            raise BadParameter("No one worker can predict during a fit. Omit it.", param_hint="--validation")
+
+    @cached_property
+    def _place(self) -> tuple[int, int]:
+        return _place_in_cluster() if self.distribute == "workers" else (0, 1)
+
+    @property
+    def is_chief(self) -> bool:
+        """Only the chief writes."""
+        return self._place[0] == 0
+
+    def _strategy(self) -> Any:
+        if self.distribute == "workers":
+            if not self.quiet:
+                say("Worker {} of {} listens, with no authentication, and waits for the others.".format(*self._place))
+            return import_tensorflow_quietly(_start_worker)
+        import_tensorflow_quietly()
+        import tensorflow as tf
+
+        # Left to itself, it would take its devices from any TF_CONFIG that is set.
+        local = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        return tf.distribute.MirroredStrategy([device.name for device in local]) if self.distribute else None
+
+    @contextmanager
+    def fitted(self, data: Data, held_out: Data | None, if_interrupted: Path | None = None) -> Iterator[Any]:
+        """The model. An error in the block, such as the chief's failing to write, ends the other workers too."""
+        settings = self.recipe.settings(data)
+        for line in data.describe() if self.is_chief and not self.quiet else ():
+            say(line)
+        strategy = self._strategy()
+        from mogp.inference.large.cluster import Cluster
+        from mogp.models import MODELS
+
+        large = {"checkpoint_dir": self.checkpoint_dir, "strategy": strategy} if self.recipe.scales else {}
+        validation = held_out and (held_out.X, held_out.Y)
+        with Cluster(strategy).together():
+            model = MODELS[self.recipe.model or "gprn"](**settings, progress=False if self.quiet else None)
+            try:
+                model.fit(**data.for_fit(), log_dir=self.log_dir, validation=validation, **large)
+            except KeyboardInterrupt:
+                say(f"Interrupted. {self._keep(model, if_interrupted)}")
+                raise
+            yield model
+
+    def _keep(self, model: Any, path: Path | None) -> str:
+        resuming = " The same command goes on from the last checkpoint." * bool(self.checkpoint_dir)
+        if path is None or not self.is_chief:
+            return f"Nothing was written here.{resuming}"
+        if not hasattr(model, "history_"):
+            return f"No sweep had covered all the outputs yet, so no model was saved.{resuming}"
+        # An unfinished model never replaces an earlier one.
+        others = (path.with_stem(f"{path.stem}.interrupted-{number}") for number in count(1))
+        free = next(own for own in others if not own.exists()) if path.exists() else path
+        model.save(free)
+        return f"The unfinished model, after {len(model.history_):,} sweeps, is in {free}.{resuming}"
