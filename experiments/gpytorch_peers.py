@@ -63,8 +63,8 @@ class TorchLMC:
     num_inducing: int = 100
     num_steps: int = 50
     batch_size: int = 1000
-    natural_rate: float = 0.1
-    learning_rate: float = 0.001
+    natural_rate: float = 0.5
+    learning_rate: float = 0.002
     device: str = "cpu"
 
     def _tensor(self, values: Any) -> torch.Tensor:
@@ -167,13 +167,14 @@ def time_to_score(train: tuple[Any, Any], test: tuple[Any, Any], target: float, 
             break
         clock = time.perf_counter()
     outcome = "" if best["log_loss"] <= target else ", at its best"
-    return {"method": f"GPyTorch LMC, {peer.num_latents} latents{outcome}"} | best
+    return {"method": f"GPyTorch LMC, {peer.num_latents} latents, {peer.num_inducing} points{outcome}"} | best
 
 
 def race(train: tuple[Any, Any], test: tuple[Any, Any], target: float, device: str) -> list[dict[str, Any]]:
     """On the simulated network, whose nodes' true lengthscale the peer is given."""
     settings = {"lengthscale": 0.6, "num_steps": 100, "device": device}
-    return [time_to_score(train, test, target, num_latents=count, **settings) for count in (32, 64)]
+    sizes = {"num_latents": 32, "num_inducing": 100}, {"num_latents": 64, "num_inducing": 150}
+    return [time_to_score(train, test, target, **size, **settings) for size in sizes]
 
 
 def main() -> None:

@@ -158,7 +158,7 @@ def work(scene, index):
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
     count_as_wide(pytest.MonkeyPatch())
-    stored.LOADED_COLUMNS = 50
+    stored.LOADED_COLUMNS, cluster._ROUND_BYTES = 50, 4000  # so that some gathers take several rounds
     codes = {}
     for scene, count in ((first_start, 2), (restart, 2), (command_line, 2), (manual, 2), (alone, 1)):
         processes = [multiprocessing.get_context("fork").Process(target=work, args=(scene, k)) for k in range(count)]

@@ -19,6 +19,7 @@ from tensorflow.python.client.device_lib import list_local_devices
 _GPU_CHUNK_CELLS = 2**28
 _CPU_CHUNK_CELLS = 4_000_000  # its temporaries stay in the cache and out of the kernel's page tables
 _CPU_CHUNK_OUTPUTS = (512, 4096)
+_ROUND_BYTES = 2**24  # from all workers together; larger messages cost more in page faults than they save
 _ENDED = "The fit has ended on every worker."  # the note on an error that needs no further roll call
 T = TypeVar("T")
 Item = Sequence[np.ndarray]
@@ -160,15 +161,16 @@ class Cluster:
         return [tf.reshape(part, like.shape) for part, like in zip(parts, first, strict=True)]
 
     def gathered(self, items: Iterable[Item]) -> Iterator[Item]:
-        """Every worker's items, in the order of their shards. They travel one from each worker at a time."""
+        """Every worker's items, in the order of their shards. They travel in rounds of a bounded size."""
         if self.is_one_process:
             yield from items
             return
-        own, rounds = deque(map(_packed, items)), []
+        own, rounds = deque(_packed(items, _ROUND_BYTES // self.num_workers)), []
         while (sizes := self.roll_call(len(own[0]) if own else 0)).any():
             rounds.append(deque(self._exchange(own.popleft() if own else b"", sizes)))
         for _ in range(self.num_workers):
-            yield from map(_unpacked, filter(None, (contents.popleft() for contents in rounds)))
+            for contents in rounds:
+                yield from _unpacked(contents.popleft())
 
 
 def _ended(error: BaseException) -> BaseException:
@@ -176,13 +178,20 @@ def _ended(error: BaseException) -> BaseException:
     return error
 
 
-def _packed(item: Item) -> bytes:
+def _packed(items: Iterable[Item], enough: int) -> Iterator[bytes]:
+    """Whole items, in blocks that end once they have `enough` bytes."""
     stream = io.BytesIO()
-    for array in (np.array(len(item)), *item):
-        np.save(stream, array, allow_pickle=False)
-    return stream.getvalue()
+    for item in items:
+        for array in (np.array(len(item)), *item):
+            np.save(stream, array, allow_pickle=False)
+        if stream.tell() >= enough:
+            yield stream.getvalue()
+            stream = io.BytesIO()
+    if stream.tell():
+        yield stream.getvalue()
 
 
-def _unpacked(content: bytes) -> Item:
+def _unpacked(content: bytes) -> Iterator[Item]:
     stream = io.BytesIO(content)
-    return [np.load(stream, allow_pickle=False) for _ in range(np.load(stream, allow_pickle=False))]
+    while stream.tell() < len(content):
+        yield [np.load(stream, allow_pickle=False) for _ in range(np.load(stream, allow_pickle=False))]
