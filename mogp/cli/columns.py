@@ -85,16 +85,18 @@ def _wide_data(table: Table, X: pd.DataFrame, names: list[str]) -> Data:
 
 def held_out_data(table: Table, training: Data, long: str | None) -> Data:
     kinds = (training.X.select_dtypes(kind).columns for kind in ("category", "number"))
-    return matching_data(table, table.select(list(training.X), *kinds), list(training.Y), long).pivoted()
+    return matching_data(table, table.select(list(training.X), *kinds), list(training.Y), long)
 
 
 def matching_data(
-    table: Table, X: pd.DataFrame, outputs: Sequence[str], long: str | None, read: Collection[str] | None = None
+    table: Table,
+    X: pd.DataFrame,
+    outputs: Sequence[str],
+    long: str | None,
+    read: Collection[str] | None = None,
+    pivots: bool = True,
 ) -> Data:
-    """The table's values of a model's `outputs`. Given `read`, only those columns are read, and the rest is NaN.
-
-    A long table comes unpivoted.
-    """
+    """The table's values of a model's `outputs`. Given `read`, only those columns are read, and the rest is NaN."""
     if not long:
         return Data(table, X, select_outputs(table, list(outputs if read is None else read)).reindex(columns=outputs))
     form = long_form(table, X, long, need_values=read is None or bool(read))
@@ -103,7 +105,8 @@ def matching_data(
             f"Column {form.tasks.name!r} of {table.path} holds {list_names(unknown)}, which the model has no output "
             f"for. It has {list_names(outputs)}."
         )
-    return TaskData(table, X, header(outputs), form)
+    cells = TaskData(table, X, header(outputs), form)
+    return cells.pivoted() if pivots else cells
 
 
 def long_form(table: Table, X: pd.DataFrame, long: str, need_values: bool = True) -> LongForm:

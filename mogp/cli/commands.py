@@ -3,14 +3,14 @@
 import time
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import mogp
 from mogp.cli import columns, options
 from mogp.cli.console import import_tensorflow_quietly, say
-from mogp.cli.data import TaskData, TaskPrediction, suited
+from mogp.cli.data import Data, TaskData, TaskPrediction, suited
 from mogp.cli.recipe import Recipe
 from mogp.cli.saved import SavedModel
 from mogp.cli.stored import StoredTable, is_large
@@ -94,10 +94,8 @@ def fit(
     """Fit a model to a table, save it and print its summary."""
     if str(out) == STANDARD_OUTPUT:
         raise typer.BadParameter("A model goes to a file, such as fit.mogp.", param_hint="--out")
-    recipe = Recipe(
-        model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts, precision
-    )
-    training = Training(recipe, log_dir, checkpoint_dir, distribute, bool(validation), quiet)
+    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts)
+    training = Training(recipe, log_dir, quiet, checkpoint_dir, precision, distribute, bool(validation))
     if inputs_from and long:
         raise typer.BadParameter("A long table holds its own inputs. Omit it.", param_hint="--inputs-from")
     if training.is_chief:
@@ -146,9 +144,9 @@ def predict(
     present = {} if is_unnamed else table.match(columns.split_names(long)[1:] or names)
     if condition and not present:
         raise ValueError(f"{data} has none of the model's outputs to condition on. Add some, or omit --condition.")
-    new = columns.matching_data(table, X, names, long, read=present if condition else ())
+    new = columns.matching_data(table, X, names, long, read=present if condition else (), pivots=condition)
     estimator = saved.load()
-    new = new.pivoted() if condition else suited(new, estimator)
+    new = suited(new, estimator)
     if isinstance(new, TaskData):
         prediction = TaskPrediction(estimator, saved.as_inputs(new.X), new, noise)
     else:
@@ -193,10 +191,8 @@ def impute(
     quiet: options.Quiet = False,
 ) -> None:
     """Fill the gaps in a table's outputs, and leave every other cell as it is."""
-    recipe = Recipe(
-        model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts, precision
-    )
-    training = Training(recipe, log_dir, checkpoint_dir, distribute, bool(validation), quiet)
+    recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts)
+    training = Training(recipe, log_dir, quiet, checkpoint_dir, precision, distribute, bool(validation))
     if fitted and (
         recipe != Recipe() or exclude or categorical or log_dir or validation or checkpoint_dir or distribute
     ):
@@ -209,7 +205,9 @@ def impute(
     table = read(data, sheet=sheet)
     if fitted:
         saved = SavedModel(fitted)
-        given = columns.matching_data(table, saved.inputs(table, inputs), saved.output_names(outputs), long)
+        given = columns.matching_data(
+            table, saved.inputs(table, inputs), saved.output_names(outputs), long, pivots=False
+        )
         estimator = saved.load()
         given = suited(given, estimator)
         X, Y = saved.as_inputs(given.X), saved.as_outputs(given.Y)
@@ -228,3 +226,8 @@ def impute(
     if not quiet:
         count, gaps = filled.notna().sum(axis=None), (before.isna() & filled.notna()).sum(axis=None)
         say(f"Filled {gaps:,} of {count:,} cells.")
+
+
+def _fit_model(data: Data, recipe: Recipe, log_dir: Path | None, held_out: Data | None, quiet: bool) -> Any:
+    with Training(recipe, log_dir, quiet).fitted(data, held_out) as model:
+        return model

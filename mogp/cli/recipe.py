@@ -34,7 +34,6 @@ class Recipe:
     kernel: str | None = None
     objective: str | None = None
     restarts: int | None = None
-    precision: str | None = None
 
     @property
     def scales(self) -> bool:
@@ -53,8 +52,6 @@ class Recipe:
                 raise BadParameter(f"It is for --model {owner}, not {model}. Omit it.", param_hint=option)
         if self.latents is not None and model in ("independent", "gp"):
             raise BadParameter(f"--model {model} has no latents. Omit it.", param_hint="--latents")
-        if self.precision and not self.scales:
-            raise BadParameter("It is for --model gprn with --inference vb. Omit it.", param_hint="--precision")
 
     def _kernel_settings(self, data: Data) -> dict[str, Any]:
         if self.kernel is None:
@@ -77,7 +74,6 @@ class Recipe:
             "inference": self.inference,
             "objective": self.objective,
             "num_restarts": self.restarts,
-            "precision": self.precision,
         }
         given = {name: value for name, value in values.items() if value is not None} | self._kernel_settings(data)
         return given | _PUBLISHED if self.published else given

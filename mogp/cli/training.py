@@ -50,13 +50,18 @@ def _start_worker() -> Any:
 class Training:
     recipe: Recipe
     log_dir: Path | None
-    checkpoint_dir: Path | None
-    distribute: str | None
-    validates: bool
     quiet: bool
+    checkpoint_dir: Path | None = None
+    precision: str | None = None
+    distribute: str | None = None
+    validates: bool = False
+
+    @property
+    def large_options(self) -> dict[str, Any]:
+        return {"--checkpoint-dir": self.checkpoint_dir, "--precision": self.precision, "--distribute": self.distribute}
 
     def __post_init__(self) -> None:
-        for option, given in (("--checkpoint-dir", self.checkpoint_dir), ("--distribute", self.distribute)):
+        for option, given in self.large_options.items():
             if given and not self.recipe.scales:
                 raise BadParameter("It is for --model gprn with --inference vb. Omit it.", param_hint=option)
         if self.validates and self._place[1] > 1:
@@ -86,7 +91,7 @@ class Training:
     @contextmanager
     def fitted(self, data: Data, held_out: Data | None, if_interrupted: Path | None = None) -> Iterator[Any]:
         """The model. An error in the block, such as the chief's failing to write, ends the other workers too."""
-        settings = self.recipe.settings(data)
+        settings = self.recipe.settings(data) | ({"precision": self.precision} if self.precision else {})
         for line in data.describe() if self.is_chief and not self.quiet else ():
             say(line)
         strategy = self._strategy()
