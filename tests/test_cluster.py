@@ -108,6 +108,12 @@ def test_killing_a_worker_loses_only_the_sweep_in_progress(seen):
         assert own["sweeps"] == 4  # the third to the fifth, and one to see whether it had converged
 
 
+@pytest.mark.filterwarnings("ignore:The bound was still rising")
+def test_one_process_goes_on_from_a_clusters_checkpoint(seen):
+    model = mogp.GPRN(**SLOW | {"max_sweeps": 3}).fit(X, Y, checkpoint_dir="ctrl-c")
+    np.testing.assert_allclose(answers(model), seen("restart")[0]["answers"], rtol=0, atol=1e-6)
+
+
 def test_nothing_listens_unless_a_cluster_is_asked_for(seen):
     assert seen("alone")[0]["ports"] == []
     assert [set(own["ports"]) for own in seen("first_start")] == [{20_000}, {20_001}]
