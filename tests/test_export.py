@@ -1,5 +1,6 @@
 """Exported models predict as the originals do, where neither mogp nor GPflow can be imported."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -140,3 +141,10 @@ def test_nothing_is_overwritten_and_the_size_is_limited(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="which is the limit"):
         model.export(tmp_path / "large")
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace, page = {}, (FOLDER.parent / "docs" / "integration.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), namespace)
+    assert namespace["search"].best_params_ == {"pca__n_components": 2}

@@ -36,6 +36,15 @@ def test_fits_leave_nothing_behind():
     assert after - before < 50  # one model kept would be hundreds, and one traced function thousands
 
 
+def test_tensorflow_forgets_the_numbers_of_a_fit():
+    number = float(np.sqrt(0.123))
+    free = sys.getrefcount(number)
+    tf.constant(number, tf.float64)
+    assert sys.getrefcount(number) == free + 1
+    mogp.IndependentGP(tolerance=0.1).fit(*table())
+    assert sys.getrefcount(number) == free
+
+
 @pytest.mark.parametrize("name", KINDS)
 def test_no_graph_is_built_to_predict(name, monkeypatch):
     model = load(name)

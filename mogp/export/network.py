@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from scipy.linalg import solve_triangular
 
 from mogp.algebra.basis import JITTER, Basis
 from mogp.algebra.prior import Prior
@@ -42,6 +43,11 @@ class Store:
 
 def times_transpose(A: Any, B: Any) -> tf.Tensor:
     return tf.matmul(A, B, transpose_b=True)
+
+
+def whitened(basis: Basis, alpha: np.ndarray) -> np.ndarray:
+    """The coefficients on the features that give k(x, Z) α. Whitening the data instead would lose digits."""
+    return solve_triangular(np.asarray(basis.whitener).T, alpha)
 
 
 class GraphBasis:

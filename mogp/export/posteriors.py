@@ -9,11 +9,10 @@ from scipy.linalg import solve_triangular
 
 from mogp.algebra.basis import Basis
 from mogp.algebra.prior import Prior, Term
-from mogp.export.network import Coefficients, Marginals, Nodes, Store, network
+from mogp.export.network import Coefficients, Marginals, Nodes, Store, network, whitened
 from mogp.export.structured import structured
 from mogp.inference.calibration import Calibrated
 from mogp.inference.exact.posterior import ExactPosterior, Regression, SparsePosterior
-from mogp.inference.exact.tasks import split_blocks
 from mogp.inference.independent_posterior import IndependentPosterior
 from mogp.inference.large.posterior import WidePosterior
 from mogp.inference.mixing.posterior import ConvolvedPosterior, MixingPosterior
@@ -110,9 +109,9 @@ class Reduction:
                 found.append(own._replace(variances=np.ones(mean.T.shape), directions=root[None]))
         else:
             assert isinstance(posterior, ExactPosterior)
-            for block in split_blocks(posterior.X, posterior.Y):
+            for block, _, alpha in posterior.solved:
                 exact = prior(block.X, posterior.noise_variance)
-                found.append(Coefficients.certain(exact, (np.asarray(exact.bases[0].whitener) @ block.Y).T))
+                found.append(Coefficients.certain(exact, whitened(exact.bases[0], alpha).T))
                 outputs.append(block.outputs)
         return _side_by_side(
             [network(own, None, posterior.noise[:1] * self.noise, self.store) for own in found], outputs

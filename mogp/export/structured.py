@@ -8,7 +8,7 @@ import scipy.linalg
 import tensorflow as tf
 
 from mogp.algebra.prior import Prior, Term
-from mogp.export.network import Coefficients, GraphBasis, Marginals, Nodes, Store, Weights, times_transpose
+from mogp.export.network import Coefficients, GraphBasis, Marginals, Nodes, Store, Weights, times_transpose, whitened
 from mogp.inference.structured.posterior import StructuredPosterior
 from mogp.inference.structured.weights import varying_terms
 
@@ -44,9 +44,8 @@ def structured(posterior: StructuredPosterior, noise: bool, store: Store) -> Mar
     old_values = store(features.per_basis[0].values) if variation.any() else None
     regressors = [GraphBasis(basis, store) for basis in own_bases]
     places = [np.where(seen, np.cumsum(seen), 0) for seen in posterior.own.seen]
-    # The fit keeps (K + σ²)⁻¹ (y - E r); the features need L⁻¹ (y - E r).
     targets = [
-        scipy.linalg.solve_triangular(np.asarray(basis.whitener).T, values[seen])
+        whitened(basis, values[seen])
         for basis, values, seen in zip(own_bases, posterior.own_coefficients, posterior.own.seen, strict=True)
     ]
     store.needs(P * Q * N)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from tensorflow.python import pywrap_tfe
 
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
@@ -90,6 +91,8 @@ class Estimator(RegressorMixin, BaseEstimator):
 
     def _learn(self, training: TrainingSet, monitor: Monitor, train: Callable[[], Outcome]) -> Self:
         with monitor:
+            # TensorFlow keeps a tensor for every Python number that it has met, and has no public way to drop them.
+            monitor.callback(pywrap_tfe.TFE_ClearScalarCache)
             try:
                 outcome = train()
             except KeyboardInterrupt:

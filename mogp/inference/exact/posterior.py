@@ -127,7 +127,7 @@ class ExactPosterior(Regression):
         return replace(self, signal=self.signal.at(signal), white=self.white.at(white))
 
     @cached_property
-    def _solved(self) -> list[tuple[Block, np.ndarray, np.ndarray]]:
+    def solved(self) -> list[tuple[Block, np.ndarray, np.ndarray]]:
         blocks = split_blocks(self.X, self.Y)
         mend = "Use a machine with more memory, or fit the model with num_inducing=500."
         dense.check_memory([len(block.X) for block in blocks], self.signal.num_matrices, mend)
@@ -135,7 +135,7 @@ class ExactPosterior(Regression):
         return [(block, own, dense.solve(own, block.Y)) for block, own in zip(blocks, factors, strict=True)]
 
     def _project(self, X: np.ndarray, part: "GPflowKernel") -> Iterator[_Projection]:
-        for block, factor, alpha in self._solved:
+        for block, factor, alpha in self.solved:
             cross = part.array(X, block.X)[0]
             explained = solve_triangular(factor, cross.T, lower=True, check_finite=False)
             yield _Projection(block.outputs, cross @ alpha, explained, explained[:0])
@@ -143,7 +143,7 @@ class ExactPosterior(Regression):
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Each observed cell's mean and variance [N, P] given all the others."""
         mean, variance = np.full((2, *self.Y.shape), np.nan)
-        for block, factor, alpha in self._solved:
+        for block, factor, alpha in self.solved:
             variances = 1 / dense.lower_inverse(factor.copy("F")).diagonal()[:, None]
             cells = np.ix_(block.rows, block.outputs)
             mean[cells], variance[cells] = block.Y - alpha * variances, variances
