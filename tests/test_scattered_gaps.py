@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter1d
 
 from mogp import datasets
 from mogp.inference.nodes import NodeUpdate
@@ -55,3 +56,11 @@ def test_the_gradient_is_close_to_the_exact_one(states):
         for kind in (PooledWeightUpdate, WeightUpdate)
     )
     assert np.linalg.norm(pooled - exact) < 0.1 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.65])
+def test_clouds_count_as_long_gaps_however_much_they_hide(share):
+    x, field = np.linspace(0, 1, 400), np.random.default_rng(0).normal(size=(400, 100))
+    field[:, :50] = gaussian_filter1d(field[:, :50], 8, axis=0)
+    data = Observations.group(x[:, None], np.where(field < np.quantile(field, share, axis=0), np.nan, 1.0))
+    assert sorted(data.order[long_gaps(data)]) == list(range(50))

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.algebra.linalg import tensor
-from mogp.inference.reduction import Stack, stacks
+from mogp.inference.reduction import Patterns
 
 MOST_ROWS = 2_000_000
 MOST_PATTERNS = 20_000
@@ -56,8 +56,8 @@ class Observations:
         return tf.gather(tf.transpose(self.Y), back), self.patterns[self.groups[back]]
 
     @cached_property
-    def stacks(self) -> list[Stack] | None:
-        return stacks(self.patterns)
+    def pattern_rows(self) -> Patterns | None:
+        return Patterns.of(self.patterns)
 
     @cached_property
     def mask(self) -> tf.Tensor:

@@ -11,6 +11,7 @@ from mogp.algebra.low_rank import LowRank
 from mogp.inference.predictive import Divisible, Posterior, Predictive, chunks
 
 _TASKS_AT_ONCE = 16
+MOST_SAMPLED = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class OneOutputEach:
         if not len(rows):
             yield from ((batch, self.centre[None, :, None]) for batch in chunks(count, 1))
             return
+        if len(rows) * (num_tasks := len(np.unique(self.outputs[rows]))) > MOST_SAMPLED:
+            raise ValueError(
+                f"Joint samples cost rows times tasks, {len(rows):,} by {num_tasks:,} here, and the limit is "
+                f"{MOST_SAMPLED:,}. Predict fewer tasks at a time."
+            )
         predictive, columns = self._asked(rows)
         for batch, values in predictive.samples(count, seed):
             drawn = np.zeros((len(values), len(self.X)))

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 from scipy.cluster.vq import vq
+from scipy.special import chdtri
 
 from mogp.algebra import blocks
 from mogp.algebra.linalg import add_diagonal, conjugate_gradients, tensor
@@ -23,6 +24,8 @@ FACTOR_VALUES = 250_000_000  # in the eigenvectors of all patterns of gaps
 _SOLVED = 1e-5  # nats per cell
 _MOST_STEPS = 50
 _NEIGHBOURHOOD = 25  # rows
+_SMALL_NEIGHBOURHOOD = 8
+_BY_CHANCE = 1e-4  # the share of outputs with random gaps that seem to clump
 _MOST_NEIGHBOURHOODS = 200
 _LONG_GAP = 0.2  # an output is seen this much less often in some neighbourhood than overall
 _FEWEST_EXPECTED = 12  # cells in a neighbourhood; with fewer, chance looks like a gap
@@ -34,16 +37,30 @@ def weight_update(
     return (PooledWeightUpdate if data.is_scattered else WeightUpdate)(data, features, nodes, levels, tolerance)
 
 
-def long_gaps(data: Observations) -> np.ndarray:
-    """The positions of the outputs that are all but unseen in some region of the inputs, the worst first."""
+def _seen_nearby(data: Observations, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each output's cells [K, P] in neighbourhoods of about so many rows, and the rows that each has [K]."""
     X, spread = data.X, centre_and_spread(data.X)[1]
     points = (X - X.mean(0)) / np.where(spread > 0, spread, 1.0)
-    count = int(np.clip(len(X) // _NEIGHBOURHOOD, 1, _MOST_NEIGHBOURHOODS))
+    count = int(np.clip(len(X) // rows, 1, _MOST_NEIGHBOURHOODS))
     owners = vq(points, points[np.random.default_rng(0).permutation(len(X))[:count]])[0]
-    seen = tf.math.unsorted_segment_sum(data.mask, owners, count).numpy()
-    expected = np.outer(np.bincount(owners, minlength=count), data.counts.numpy() / len(X))
+    return tf.math.unsorted_segment_sum(data.mask, owners, count).numpy(), np.bincount(owners, minlength=count)
+
+
+def _clumping(data: Observations) -> np.ndarray:
+    """[P]: Pearson's χ² of each output's cells against the pooled pattern, over the most that chance would give."""
+    seen, sizes = _seen_nearby(data, _SMALL_NEIGHBOURHOOD)
+    expected = np.outer(seen.sum(1) / data.num_cells, data.counts.numpy())
+    variances = expected * (1 - expected / np.maximum(sizes, 1)[:, None])
+    return (np.square(seen - expected) / np.maximum(variances, 1.0)).sum(0) / chdtri(len(sizes), _BY_CHANCE)
+
+
+def long_gaps(data: Observations) -> np.ndarray:
+    """The positions of the outputs that are all but unseen in some region, or whose gaps clump; the worst first."""
+    seen, sizes = _seen_nearby(data, _NEIGHBOURHOOD)
+    expected, clumping = np.outer(sizes, data.counts.numpy() / len(data.X)), _clumping(data)
     missed = np.where((expected >= _FEWEST_EXPECTED) & (seen < _LONG_GAP * expected), expected - seen, 0.0).sum(0)
-    return np.argsort(-missed, kind="stable")[: np.count_nonzero(missed)]
+    badness = missed + np.where(clumping > 1, clumping, 0.0)
+    return np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]
 
 
 class PooledWeightUpdate(WeightUpdate):

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Stack(NamedTuple):
-    """The rows that some patterns of gaps have seen, padded to one length so that one operation serves them all."""
+    """The rows of some patterns of gaps, padded to one length so that one operation serves them all."""
 
     rows: np.ndarray  # [G, n]
     counts: np.ndarray  # [G]
@@ -34,14 +34,25 @@ class Stack(NamedTuple):
         return own, tf.gather(second, self.rows) * (seen < self.counts[:, None])[..., None, None].astype(float)
 
 
-def stacks(patterns: np.ndarray) -> list[Stack] | None:
-    """For patterns [G, N], in their order. None for the one pattern of a complete table."""
-    if len(patterns) == 1 and patterns.all():
-        return None
-    counts = patterns.sum(1)
-    size = max(_STACKED_ROWS // max(counts.max(), 1), 1)
-    parts = ((patterns[first : first + size], counts[first : first + size]) for first in range(0, len(counts), size))
-    return [Stack(np.argsort(~own, 1, kind="stable")[:, : max(seen.max(), 1)].copy(), seen) for own, seen in parts]
+class Patterns(NamedTuple):
+    """Patterns of gaps, by the rows that each has seen; or, where those are fewer, by the rows that each has missed."""
+
+    stacks: list[Stack]
+    by_missed: bool
+
+    @classmethod
+    def of(cls, seen: np.ndarray) -> "Patterns | None":
+        """From [G, N]. None for the one pattern of a complete table."""
+        if len(seen) == 1 and seen.all():
+            return None
+        by_missed = 2 * np.count_nonzero(seen) > seen.size + seen.shape[1]
+        listed = ~seen if by_missed else seen
+        counts = listed.sum(1)
+        size, stacks = max(_STACKED_ROWS // max(counts.max(), 1), 1), []
+        for own in (slice(first, first + size) for first in range(0, len(counts), size)):
+            rows = np.argsort(~listed[own], 1, kind="stable")[:, : max(counts[own].max(), 1)]
+            stacks.append(Stack(rows.copy(), counts[own]))
+        return cls(stacks, by_missed)
 
 
 def design(features: FeatureValues, nodes: Moments) -> tf.Tensor:
@@ -54,11 +65,12 @@ def left_out(features: FeatureValues, second: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(features.residual * tf.linalg.diag_part(second), 1)
 
 
-def grams(features: FeatureValues, second: tf.Tensor, patterns: list[Stack] | None = None) -> tf.Tensor:
+def grams(features: FeatureValues, second: tf.Tensor, patterns: Patterns | None = None) -> tf.Tensor:
     """A = Σ_n Φ_nᵀ E_n Φ_n [G, R, R] over the rows of each pattern; by default one that has them all."""
     if patterns is None:
         return blocks.gram(features.blocks, second)[None]
-    return tf.concat([blocks.gram(*stack.at(features, second)) for stack in patterns], 0)
+    listed = tf.concat([blocks.gram(*stack.at(features, second)) for stack in patterns.stacks], 0)
+    return grams(features, second) - listed if patterns.by_missed else listed
 
 
 def eigenbases(A: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
@@ -94,19 +106,24 @@ def turned_back(G: tf.Tensor, U: tf.Tensor) -> tf.Tensor:
 
 
 def projected(
-    features: FeatureValues, G: Iterator[tf.Tensor], patterns: list[Stack] | None, second: tf.Tensor | None = None
+    features: FeatureValues, G: Iterator[tf.Tensor], patterns: Patterns | None, second: tf.Tensor | None = None
 ) -> tuple[tf.Tensor, list[tf.Tensor]]:
     """Σ_g Φ_n G_g Φ_nᵀ [N, J, J] over the patterns that see each row; and, given E_n, `blocks.project`'s gradient."""
     if patterns is None:
         return blocks.project(features.blocks, next(G), second)
     N, J = features.residual.shape
     totals = [np.zeros((N, J, J)), *(np.zeros(block.shape) for block in features.blocks if second is not None)]
-    for stack in patterns:
-        own, weights = stack.at(features, second)
-        projection, gradient = blocks.project(own, tf.stack([next(G) for _ in stack.counts]), weights)
+    of_all = 0.0
+    for stack in patterns.stacks:
+        (own, weights), stacked = stack.at(features, second), tf.stack([next(G) for _ in stack.counts])
+        projection, gradient = blocks.project(own, stacked, weights)
+        of_all += tf.reduce_sum(stacked, 0)
         for total, parts in zip(totals, [projection, *gradient], strict=True):
             for rows, count, part in zip(*stack, parts.numpy(), strict=True):
                 total[rows[:count]] += part[:count]
+    if patterns.by_missed:
+        projection, gradient = blocks.project(features.blocks, of_all, second)
+        totals = [whole - missed for whole, missed in zip([projection, *gradient], totals, strict=True)]
     return tensor(totals[0]), [tensor(total) for total in totals[1:]]
 
 

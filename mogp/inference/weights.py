@@ -44,7 +44,7 @@ class WeightUpdate(Regressions):
 
     def _problem(self, levels: Levels) -> tuple[Bases, tf.Tensor, tf.Tensor]:
         """The bases, the responses [N, P] and their squares [P]."""
-        grams = reduction.grams(self.features, self._second, self.data.stacks)
+        grams = reduction.grams(self.features, self._second, self.data.pattern_rows)
         return Bases(*reduction.eigenbases(grams), self.data.sizes), self.data.Y, self.data.squares
 
     @property
@@ -70,7 +70,7 @@ class WeightUpdate(Regressions):
         return reduction.residual_precision(self.levels, self.data.patterns, self.data.groups)
 
     def _project(self, seconds: Iterator[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        return reduction.projected(self.features, seconds, self.data.stacks, self._second)
+        return reduction.projected(self.features, seconds, self.data.pattern_rows, self._second)
 
     @cached_property
     def _sums(self) -> tuple[Sites, list[tf.Tensor]]:

@@ -56,12 +56,12 @@ class _Batch:
         seen = ~np.isnan(Y)
         self._Y, self._groups = tensor(np.where(seen, Y, 0.0)), groups
         self._patterns = seen[:, np.unique(groups, return_index=True)[1]].T
-        self._stacks = reduction.stacks(self._patterns)
+        self._rows = reduction.Patterns.of(self._patterns)
         self._features = Features(snapshot.weights, X)
         self.node_features = snapshot.nodes and Features(snapshot.nodes, X)
 
     def sites(self, weights: Regressions, num_nodes: int) -> Sites:
-        projection = reduction.projected(self._features, weights.second_moments(), self._stacks)[0]
+        projection = reduction.projected(self._features, weights.second_moments(), self._rows)[0]
         H, precision = (
             tf.matmul(self._Y, weights.weighted_means()),
             reduction.residual_precision(weights.levels, self._patterns, self._groups),
@@ -77,7 +77,7 @@ class _Batch:
             tf.reduce_sum(tf.square(self._Y), 0),
             *(tensor(values[self._groups]) for values in per_group),
         )
-        return RowSums(reduction.grams(features, second, self._stacks), outputs)
+        return RowSums(reduction.grams(features, second, self._rows), outputs)
 
 
 class LongFit:
