@@ -42,12 +42,6 @@ def read_archive(path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]
         return manifest["header"], {name: read_array(archive, name) for name in set(manifest["arrays"])}
 
 
-def read_header(path: FilePath) -> dict[str, Any]:
-    """Return the header alone, without the cost of reading the arrays."""
-    with _open_archive(path) as (_, manifest):
-        return manifest["header"]
-
-
 def _python_scalar(value: object) -> Any:
     if isinstance(value, np.bool_ | np.integer | np.floating):
         return value.item()

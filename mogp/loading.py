@@ -15,7 +15,6 @@ def load(path: FilePath) -> Any:
         from mogp.volatility.saving import read_forecaster
 
         return read_forecaster(path, header, arrays)
-    del arrays
     from mogp.models import read_estimator
 
-    return read_estimator(path)
+    return read_estimator(path, header, arrays)

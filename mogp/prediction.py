@@ -12,20 +12,17 @@ from scipy.special import ndtri
 
 from mogp.algebra.low_rank import LowRank
 from mogp.checked_table import Table
+from mogp.checks import fits_memory
 from mogp.inference.one_output_each import OneOutputEach
 from mogp.inference.predictive import Divisible, Posterior, Predictive
 from mogp.scaling import Scaling
 from mogp.schema import Schema
 
-MOST_RESULT_BYTES = 8 * 2**30
 P = TypeVar("P")
 
 
 def allocate(shape: tuple[int, ...], what: str, mend: str) -> np.ndarray:
-    size = 8.0 * np.prod(shape, dtype=float)
-    if size > MOST_RESULT_BYTES:
-        needed, limit = size / 2**30, MOST_RESULT_BYTES / 2**30
-        raise ValueError(f"{what} of shape {shape} would take {needed:,.0f} GiB; the limit is {limit:g}. {mend}")
+    fits_memory(f"{what} of shape {shape}", np.prod(shape, dtype=float), mend)
     return np.empty(shape)
 
 

@@ -6,12 +6,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
+from scipy.special import digamma, polygamma
 
 from mogp.algebra.low_rank import LowRank
 from mogp.checked_table import Table
 from mogp.inference.outliers import far_out
 
 _CONSTANT_SPREAD = 1e-9  # relative to its value: not zero, so that a constant output's densities stay finite
+_FEW_CELLS = 10  # with fewer, a mostly missing output's spread leans on the other outputs'
+_FEWEST_LENDERS = 10
+_MIXED_UNITS = 4.0  # a variance of the outputs' log variances above which they say nothing of one another
 _NOT_POSITIVE = "not positive", "It has no logarithm: take it out of log_outputs."
 
 
@@ -66,7 +70,9 @@ class Scaling:
     modelled: np.ndarray  # positions
 
     @classmethod
-    def from_moments(cls, moments: ColumnMoments, logged: np.ndarray, column: Callable[[Any], str]) -> Self:
+    def from_moments(
+        cls, moments: ColumnMoments, num_rows: int, logged: np.ndarray, column: Callable[[Any], str]
+    ) -> Self:
         """`column` names an output in messages."""
         counts, centre, squares = moments
         for position in np.flatnonzero(counts == 0):
@@ -79,6 +85,9 @@ class Scaling:
         # One value shows no spread, yet is no sign of a constant.
         is_constant = is_flat & (counts > 1)
         scale = np.where(is_constant, _CONSTANT_SPREAD * size, np.where(is_flat, size, spread))
+        borrows = counts < min(_FEW_CELLS, 0.5 * num_rows)
+        if borrows.any() and (borrowed := _borrowed_spreads(counts, np.where(is_flat, 0.0, squares))) is not None:
+            scale, is_constant = np.where(borrows, borrowed, scale), is_constant & ~borrows
         return cls(centre, scale, logged, np.flatnonzero(~is_constant | is_constant.all()))
 
     def places(self, positions: np.ndarray) -> np.ndarray:
@@ -133,6 +142,25 @@ class Scaling:
 
     def widen_rows(self, rows: LowRank) -> LowRank:
         return LowRank(self.widen(rows.mean), self.widen(rows.loadings), self.widen(rows.diagonal, 1.0))
+
+
+def _borrowed_spreads(counts: np.ndarray, squares: np.ndarray) -> np.ndarray | None:
+    """Each output's spread under a prior that they all give (Smyth 2004), if they are many and in like units.
+
+    Two or three values can lie close together by chance, and every interval would be as narrow as they are.
+    """
+    lends = squares > 0
+    if lends.sum() < _FEWEST_LENDERS:
+        return None
+    half = (counts[lends] - 1) / 2
+    logs, doubt = np.log(squares[lends] / 2) - digamma(half), polygamma(1, half)
+    weights = 1 / (doubt + 1)
+    typical = np.average(logs, weights=weights)
+    between = max(np.average((logs - typical) ** 2 - doubt, weights=weights**2), 0.1)
+    if between > _MIXED_UNITS:
+        return None
+    strength = 1 + 2 / between
+    return np.sqrt((strength * np.exp(typical) + squares) / (strength + counts - 1))
 
 
 def _logs(Y: np.ndarray, logged: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ import pandas as pd
 from mogp.categories import Categories, indicator_names
 from mogp.checked_table import Table, as_dates, listed, read_inputs, read_outputs
 from mogp.fields import Field, inputs_as_pandas, is_xarray
+from mogp.sources import loaded
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Schema:
 
     def inputs(self, X: Any) -> Table:
         """X with its columns in the fitted order. Other columns of a DataFrame are ignored."""
+        X = loaded(X)
         names, wants_field = self.given_names, is_xarray(X) and self.grid is not None
         X = inputs_as_pandas(X) if is_xarray(X) else X
         if names is not None and isinstance(X, pd.DataFrame):

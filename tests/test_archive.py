@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from mogp.archive import FORMAT_VERSION, ModelFileError, read_archive, read_header, write_archive
+from mogp.archive import FORMAT_VERSION, ModelFileError, read_archive, write_archive
 
 HEADER = {"names": ["x", "é"], "scale": 0.1 + 0.2, "seed": None}
 ARRAYS = {"weights/mean": np.arange(6.0).reshape(2, 3).T, "count": np.array(3)}
@@ -36,7 +36,7 @@ def npy(array):
 def test_arrays_come_back_bit_for_bit(path, array):
     write_archive(path, HEADER, {"a": array})
     header, arrays = read_archive(path)
-    assert header == read_header(path) == HEADER
+    assert header == HEADER
     assert npy(arrays["a"]) == npy(array)
 
 
@@ -60,7 +60,7 @@ def test_damage_is_reported_or_harmless(path, data):
 
 def test_numpy_reads_the_file_and_its_scalars_are_settings(path):
     write_archive(path, {"latents": np.int64(3)}, ARRAYS)
-    assert read_header(path) == {"latents": 3}
+    assert read_archive(path)[0] == {"latents": 3}
     with np.load(path) as arrays:
         np.testing.assert_array_equal(arrays["weights/mean"], ARRAYS["weights/mean"])
 

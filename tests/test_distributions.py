@@ -9,7 +9,6 @@ import tensorflow as tf
 from saved_models import table
 
 import mogp
-from mogp import prediction as predictions
 
 FOLDER = Path(__file__).parent
 X, Y = (np.asarray(part)[[1, 7, 9, 14]] for part in table())
@@ -75,6 +74,6 @@ def test_what_cannot_be_converted_is_refused(monkeypatch):
         model.predict_distribution(inputs).to_tfp()
     signal = model.predict_distribution(inputs, noise=False)
     np.testing.assert_allclose(signal.to_tfp().mean(), signal.mean)
-    monkeypatch.setattr(predictions, "MOST_RESULT_BYTES", 10)
+    monkeypatch.setattr("mogp.checks.MOST_RESULT_BYTES", 10)
     with pytest.raises(ValueError, match="Convert fewer rows"):
         signal.to_tfp()

@@ -220,3 +220,8 @@ def test_a_climb_cut_short_warns_and_leave_one_out_wants_the_training_table():
         mogp.GP("se", max_sweeps=1).fit(X, Y)
     with pytest.raises(ValueError, match="not the table"):
         fixed().leave_one_out(X, Y + 1)
+
+
+def test_an_average_does_not_drop_its_members_log_outputs():
+    with pytest.raises(ValueError, match="Give them to the ModelAverage"):
+        mogp.ModelAverage([mogp.GP("se", log_outputs=True), "matern12"]).fit([0.0, 1.0, 2.0], [1.0, 2.0, 4.0])

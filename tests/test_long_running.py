@@ -4,6 +4,7 @@ import gc
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import gpflow
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -68,3 +69,14 @@ def test_threads_get_what_one_would(name, frequent_switches):
     with ThreadPoolExecutor(len(counts)) as pool:
         for count, found in zip(counts, pool.map(lambda count: ask(shared, count), counts), strict=True):
             np.testing.assert_allclose(found, ask(alone, count), rtol=1e-9)
+
+
+def test_threads_may_share_a_kernel_that_gpflow_computes(frequent_switches):
+    class Own(gpflow.kernels.Matern32):
+        pass
+
+    model = mogp.GPRN(2, node_kernel=Own(), tolerance=0.01).fit(*table())
+    expected = model.predict_distribution(X).covariance()
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(lambda _: model.predict_distribution(X).covariance(), range(16)):
+            np.testing.assert_allclose(found, expected, rtol=1e-9)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.metrics import r2_score
 
 import mogp
 from mogp import metrics
@@ -103,3 +104,29 @@ def test_a_pivot_keeps_every_cell_in_its_place(pairs):
     numbers = table[rows, columns].astype(int)
     assert sorted(numbers) == list(range(len(x)))
     np.testing.assert_array_equal([inputs[rows, 0], np.unique(tasks)[columns]], [x[numbers], tasks[numbers]])
+
+
+def test_tasks_with_one_or_two_points_get_honest_intervals():
+    order = pd.Series(TASKS).groupby(TASKS).cumcount().to_numpy()
+    numbers, test_numbers = (np.char.lstrip(own, "t").astype(int) for own in (TASKS, TASKS_TEST))
+    kept, asked = order < np.where(numbers < 30, 1 + numbers % 2, 14), test_numbers < 30
+    model = mogp.GPRN(2, weights="constant").fit(X[kept], np.round(2 * Y[kept]) / 2, tasks=TASKS[kept])
+    prediction = model.predict_distribution(X_TEST[asked], tasks=TASKS_TEST[asked])
+    assert metrics.coverage(Y_TEST[asked], *prediction.interval()) > 0.85
+    assert 0.02 < prediction.variance.min() < prediction.variance.max() < 10
+
+
+def test_tasks_that_all_have_one_value_are_refused():
+    with pytest.raises(ValueError, match="Every task has one value"):
+        mogp.GPRN().fit(X, Y, tasks=np.arange(len(X)))
+
+
+def test_tasks_are_scored_and_validated_in_long_form():
+    numbers, held_out = (np.char.lstrip(own, "t").astype(int) for own in (TASKS, TASKS_TEST))
+    model = mogp.GPRN(0).fit(X, Y, tasks=numbers, validation=(X_TEST, Y_TEST, held_out))
+    assert model.output_names_ == list(range(70))
+    prediction = model.predict_distribution(X_TEST, tasks=held_out)
+    each = [r2_score(Y_TEST[held_out == k], prediction.mean[held_out == k]) for k in range(70)]
+    assert model.score(X_TEST, Y_TEST, tasks=held_out) == pytest.approx(np.mean(each))
+    assert model.history_["validation_coverage"].iloc[-1] == metrics.coverage(Y_TEST, *prediction.interval())
+    assert model.history_["validation_smse"].iloc[-1] < 0.8

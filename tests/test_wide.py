@@ -159,3 +159,13 @@ def test_a_job_too_large_is_refused_at_once_with_settings_that_fit(monkeypatch):
     fitting = int(str(refusal.value).split("num_inducing=")[1].split()[0].rstrip("."))
     estimates = [mogp.GPRN(4, num_inducing=count).estimate_memory(*huge.shape) for count in (fitting, fitting + 1)]
     assert estimates[0] <= 2e10 < estimates[1]
+
+
+def test_the_bases_of_a_sparse_table_stay_within_their_memory(monkeypatch):
+    count_as_wide(monkeypatch)
+    monkeypatch.setattr(mogp.models.large_sets, "FACTOR_VALUES", 80 * 20**2)
+    rng = np.random.default_rng(0)
+    x = rng.random(300)
+    table = np.sin(60 * x[:, None] + rng.normal(size=80)) + rng.normal(0, 0.1, (300, 80))
+    model = mogp.GPRN(0).fit(x, np.where(rng.random(table.shape) < 0.8, np.nan, table))
+    assert model._fitted.posterior._factors.eigenvectors.size <= 80 * 21**2

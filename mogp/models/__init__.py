@@ -1,5 +1,7 @@
 """The estimators."""
 
+from typing import Any
+
 from mogp.files import FilePath
 from mogp.models.average import ModelAverage
 from mogp.models.classifier import GPClassifier
@@ -15,8 +17,10 @@ from mogp.models.slfm import SLFM
 MODELS = {"gprn": GPRN, "independent": IndependentGP, "slfm": SLFM, "lmc": LMC, "cmogp": CMOGP, "gp": GP}
 
 
-def read_estimator(path: FilePath) -> Estimator | GPClassifier:
-    return read_model(path, {model.__name__: model for model in (*MODELS.values(), ModelAverage, GPClassifier)})
+def read_estimator(path: FilePath, header: dict[str, Any], arrays: dict[str, Any]) -> Estimator | GPClassifier:
+    return read_model(
+        path, header, arrays, {model.__name__: model for model in (*MODELS.values(), ModelAverage, GPClassifier)}
+    )
 
 
 __all__ = [

@@ -59,6 +59,10 @@ class ModelAverage(Estimator):
         for name, model in given.items():
             if isinstance(model, Estimator) and (not isinstance(model, GP) or model.num_inducing is not None):
                 raise ValueError(f"Model {name!r} has only a bound on its evidence. Give exact GPs, or kernels.")
+            if isinstance(model, GP) and not any(
+                np.array_equal(model.log_outputs, own) for own in (False, self.log_outputs)
+            ):
+                raise ValueError(f"Model {name!r} has log_outputs of its own. Give them to the ModelAverage.")
             own = model.get_params(deep=False) if isinstance(model, GP) else model
             members[str(name)] = GP(**own) if isinstance(own, dict) else GP(own)
         if len({member.mean for member in members.values()}) > 1:

@@ -60,7 +60,7 @@ class Estimator(RegressorMixin, BaseEstimator):
     def _training_set(self, X: Any, Y: Any) -> TrainingSet:
         return TrainingSet(X, Y, self.log_outputs)
 
-    def fit(self, X: Any, Y: Any, log_dir: FilePath | None = None, validation: tuple[Any, Any] | None = None) -> Self:
+    def fit(self, X: Any, Y: Any, log_dir: FilePath | None = None, validation: tuple[Any, ...] | None = None) -> Self:
         """Fit outputs Y [N, P], with NaN where not observed, at inputs X [N, D].
 
         Args:

@@ -4,7 +4,9 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
+from mogp.checked_table import read_outputs
 from mogp.files import FilePath
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.network import NetworkState
@@ -121,7 +123,7 @@ class GPRN(Estimator):
         X: Any,
         Y: Any,
         log_dir: FilePath | None = None,
-        validation: tuple[Any, Any] | None = None,
+        validation: tuple[Any, ...] | None = None,
         *,
         tasks: Any = None,
         checkpoint_dir: FilePath | None = None,
@@ -133,9 +135,9 @@ class GPRN(Estimator):
 
         Args:
             log_dir: a folder for TensorBoard logs.
-            validation: held-out (X, Y) to score after each sweep. It has no effect on the fit.
+            validation: held-out (X, Y), or (X, Y, tasks), to score after each sweep. It has no effect on the fit.
             tasks: for tasks with inputs of their own: the task of each row, of which Y then holds the one value.
-            checkpoint_dir: a folder in which to record each sweep. The same call goes on from the last one.
+            checkpoint_dir: a folder in which to record each sweep after the search. The same call goes on from there.
             strategy: a `tf.distribute` strategy, over whose devices and workers the outputs are sharded.
         """
         sampled.read_plan(self)
@@ -147,23 +149,26 @@ class GPRN(Estimator):
                 raise ValueError('Chains cannot take in new rows. Set warm_start=False, or inference="vb".')
             return super().fit(X, Y, log_dir, validation)
         rng, cluster = np.random.default_rng(settings.whole_number("seed", self.seed, 0)), Cluster(strategy)
-        X, Y = self._aligned(X, Y)
-        if tasks is None:
-            layout = table_layout(X, Y, self.log_outputs, cluster)
-        else:
-            layout = task_layout(X, Y, tasks, self.log_outputs, cluster)
-        if layout.kind != "wide" and not cluster.is_one_process:
-            raise ValueError(
-                f"Workers share out tables of more than {WHOLE_OUTPUTS:,} outputs and at most {WHOLE_ROWS:,} rows. "
-                "Fit this one in a single process, without a strategy."
-            )
-        plan = self._plan(layout.X)
-        job = Job.of(layout.kind, layout.shape, plan.structure, plan.searches, self._precision)
-        spare_bytes, training, checkpoints = check_memory(job), layout.training_set(), None
-        if checkpoint_dir is not None and cluster.is_chief:
-            tables = *training.modelled, training.scaling.centre, training.scaling.scale
-            checkpoints = Checkpoints(checkpoint_dir, identity(self.get_params(deep=False), tables))
-        monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
+        with cluster.together():
+            X, Y = self._aligned(X, Y)
+            if tasks is None:
+                layout = table_layout(X, Y, self.log_outputs, cluster)
+            else:
+                layout = task_layout(X, Y, tasks, self.log_outputs, cluster)
+            if layout.kind != "wide" and not cluster.is_one_process:
+                raise ValueError(
+                    f"Workers share out tables of more than {WHOLE_OUTPUTS:,} outputs and at most {WHOLE_ROWS:,} rows. "
+                    "Fit this one in a single process, without a strategy."
+                )
+            if validation is not None and not cluster.is_one_process:
+                raise ValueError("No one worker can predict during a fit. Omit validation.")
+            plan = self._plan(layout.X)
+            job = Job.of(layout.kind, layout.shape, plan.structure, plan.searches, self._precision)
+            spare_bytes, training, checkpoints = check_memory(job), layout.training_set(), None
+            if checkpoint_dir is not None and cluster.is_chief:
+                tables = *training.modelled, training.scaling.centre, training.scaling.scale
+                checkpoints = Checkpoints(checkpoint_dir, identity(self.get_params(deep=False), tables))
+            monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
         plan = replace(plan, earlier=self._earlier(training))
         run = VariationalRun(
             plan, job.precision, spare_bytes, rng, monitor, cluster, checkpoint_dir is not None, checkpoints
@@ -200,6 +205,20 @@ class GPRN(Estimator):
         if observed is not None:
             raise ValueError("With tasks=, a row has no other outputs to condition on. Omit observed= or tasks=.")
         return self._fitted.predict_tasks(X, tasks, settings.one_of("noise", noise, True, False))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, tasks: Any = None) -> float:
+        """R² of each output, or of each of the rows' `tasks`, over its observed cells; averaged over those that vary."""
+        if tasks is None:
+            return super().score(X, y, sample_weight)
+        if sample_weight is not None:
+            raise ValueError("Tasks are scored without weights. Omit sample_weight or tasks.")
+        inputs = self._fitted.schema.inputs(X)
+        values, groups = read_outputs(y, "Y", inputs).values[:, 0], np.asarray(tasks)
+        errors = pd.Series(np.square(values - np.asarray(self.predict(X, tasks=tasks)))).groupby(groups).mean()
+        variances = pd.Series(values).groupby(groups).var(ddof=0)
+        if not (variances > 0).any():
+            raise ValueError("R² is undefined, as no task has two different values. Score more rows.")
+        return float((1 - errors / variances)[variances > 0].mean())
 
     def sample_more(self, X: Any, Y: Any, num_draws: int | None = None, log_dir: FilePath | None = None) -> Self:
         """Run each chain for `num_draws` more draws, by default as many as the setting, from where it stopped.

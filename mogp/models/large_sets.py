@@ -15,6 +15,7 @@ from mogp.inference.large.long import BATCH_ROWS, LongFit, LongTable
 from mogp.inference.large.sweeps import LargeFit
 from mogp.inference.large.tasks import Cells, TaskFit
 from mogp.inference.large.wide import Shards, WideFit, WideTable
+from mogp.inference.observations import Observations
 from mogp.inference.pooled import FACTOR_VALUES
 from mogp.inference.start import Structure
 from mogp.inference.whole import Seed
@@ -38,8 +39,10 @@ class LargeSet(TrainingSet):
     description: str
     corrects = False  # whether what the sample's held-out errors show holds for the whole table
 
-    def _survey(self, moments: ColumnMoments, logged: np.ndarray) -> None:
-        self.scaling = Scaling.from_moments(moments, logged, lambda k: f"Y column {self.schema.output_label(k)!r}")
+    def _survey(self, moments: ColumnMoments, num_rows: int, logged: np.ndarray) -> None:
+        self.scaling = Scaling.from_moments(
+            moments, num_rows, logged, lambda k: f"Y column {self.schema.output_label(k)!r}"
+        )
         self._counts, self.num_cells = moments.counts, int(moments.counts.sum())
         self._fingerprints = np.zeros(0, np.uint64)
 
@@ -92,7 +95,7 @@ class WideSet(LargeSet):
         self._own = [self._chunks[k] for shard in cluster.shards(len(self._chunks)) for k in shard]
         parts = cluster.gathered(self._moments(own, logged[own]) for own in self._own)
         moments = ColumnMoments(*map(np.concatenate, zip(*parts, strict=True)))
-        self._survey(moments, logged)
+        self._survey(moments, len(X), logged)
         modelled = self.scaling.modelled
         self._modelled = np.split(modelled, np.searchsorted(modelled, edges[1:-1]))
         self._has_gaps = [bool((moments.counts[own] < len(X)).any()) for own in self._modelled]
@@ -128,7 +131,10 @@ class WideSet(LargeSet):
         return self.scaling.columns(positions).standardise(values)
 
     def limited(self, structure: Structure) -> Structure:
-        return replace(structure, most_features=most_wide_features(*self._source.shape))
+        most, sample = most_wide_features(*self._source.shape), Observations.group(*self.modelled)
+        if sample.is_sparse and len(sample.sizes) > len(sample.order) / 2:  # then each output keeps a basis of its own
+            most = min(most, np.sqrt(FACTOR_VALUES / len(self.scaling.modelled)))
+        return replace(structure, most_features=most)
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
         sizes = [len(own) for own in self._modelled]
@@ -158,7 +164,7 @@ class LongSet(LargeSet):
             sample.append(values[is_sampled[rows]])
             moments = moments.merged(ColumnMoments.of(self._block(values, first_row=rows.start), logged))
             keys += row_keys[rows] @ gaps if gaps.any() else np.uint64(0)  # equal for outputs with the same gaps
-        self._survey(moments, logged)
+        self._survey(moments, len(X), logged)
         self._block(np.vstack(sample)).check_not_vanishing()
         self._groups = np.unique(keys[self.scaling.modelled], return_inverse=True)[1]
         self._take_sample(X[is_sampled], self.scaling.encode(np.vstack(sample)), self.scaling.modelled)
@@ -186,7 +192,7 @@ class TaskSet(LargeSet):
 
     def __init__(self, X: np.ndarray, tasks: np.ndarray, values: Table, schema: Schema, log_outputs: Any) -> None:
         self.schema, logged = schema, schema.mask(log_outputs)
-        self._survey(ColumnMoments.of_cells(values, tasks, logged), logged)
+        self._survey(ColumnMoments.of_cells(values, tasks, logged), len(X), logged)
         modelled, rng = self.scaling.modelled, np.random.default_rng(0)
         order = np.argsort(tasks, kind="stable")
         order = order[np.isin(tasks[order], modelled)]

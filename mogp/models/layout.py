@@ -74,10 +74,12 @@ def task_layout(X: Any, y: Any, tasks: Any, log_outputs: Any, cluster: Cluster) 
     if values.values.shape[1] != 1:
         raise ValueError(f"Y has {values.values.shape[1]:,} columns. With tasks=, give one value for each row of X.")
     values.check_not_vanishing()
-    numbers, names = pd.factorize(labels)
+    numbers, names = pd.factorize(labels, sort=labels.dtype.kind in "iuf")  # so that task k is column k
     seen, schema = ~np.isnan(values.values[:, 0]), _schema(inputs, names.tolist(), len(names))
     for name in names[np.bincount(numbers[seen], minlength=len(names)) == 0][:1].tolist():
         raise ValueError(f"Task {name!r} has no value, so nothing ties it to the others. Drop it, or give it some.")
+    if seen.sum() == len(names) > 1:
+        raise ValueError("Every task has one value, so signal and noise cannot be told apart. Omit tasks=.")
     X, numbers = inputs.values[seen], numbers[seen]
     if makes_a_table(len(X), table_rows(X, numbers).max() + 1, len(names), _PIVOTED_TASKS):
         X, Y = pivot(X, numbers, values.values[seen, 0])

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mogp import metrics
+from mogp.checked_table import read_outputs
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
 from mogp.inference.progress import Sweep, Trial
@@ -19,20 +20,22 @@ from mogp.models.training_set import TrainingSet
 from mogp.schema import Schema
 
 
-def _read_validation(validation: Any, schema: Schema) -> tuple[Any, np.ndarray]:
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
+def _read_validation(validation: Any, schema: Schema) -> tuple[Any, np.ndarray, Any]:
+    if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise ValueError("validation must be a pair: give validation=(X_held_out, Y_held_out).")
-    X, Y = validation
+    X, Y, tasks = (*validation, None)[:3]
     inputs = schema.inputs(X)
-    values = schema.outputs(Y, "validation Y", inputs)
+    values = (
+        schema.outputs(Y, "validation Y", inputs) if tasks is None else read_outputs(Y, "validation Y", inputs).values
+    )
     if np.isnan(values).all():
         raise ValueError("validation Y is NaN throughout, so there is nothing to score. Give some values, or omit it.")
-    return schema.as_given(inputs.values), values
+    return schema.as_given(inputs.values), values, tasks
 
 
 class Monitor(ExitStack):
     def __init__(
-        self, training: TrainingSet, validation: tuple[Any, Any] | None, log_dir: FilePath | None, progress: bool | None
+        self, training: TrainingSet, validation: tuple[Any, ...] | None, log_dir: FilePath | None, progress: bool | None
     ) -> None:
         super().__init__()
         self._training, self._log_dir, self._progress = training, log_dir, progress
@@ -78,9 +81,15 @@ class Monitor(ExitStack):
     def _validation_scores(self, fitted: FittedModel) -> dict[str, float]:
         if self._validation is None or not fitted.can_predict:
             return {}
-        (X, Y), Y_train = self._validation, self._training.reference
-        prediction = fitted.predict_distribution(X)
+        (X, Y, tasks), Y_train = self._validation, self._training.reference
+        prediction = fitted.predict_distribution(X) if tasks is None else fitted.predict_tasks(X, tasks, True)
         mean, variance, lower, upper = map(np.asarray, (prediction.mean, prediction.variance, *prediction.interval()))
+        if tasks is not None:  # the cells are pooled, each in its own task's standard units
+            positions = fitted.schema.positions(list(tasks))
+            centre, scale = np.nanmean(Y_train, 0)[positions], np.nanstd(Y_train, 0)[positions]
+            scale[scale == 0] = np.nan
+            Y, mean, lower, upper = ((own - centre) / scale for own in (Y[:, 0], mean, lower, upper))
+            variance, Y_train = variance / scale**2, np.array([-1.0, 1.0])
         scores = {}
         # Constant outputs have no standardised scores, which is no reason to lose the fit.
         with suppress(metrics.UndefinedScoreError):

@@ -15,7 +15,7 @@ from mogp.algebra.convolved import Convolved
 from mogp.algebra.prior import Prior, Term
 from mogp.algebra.stationary import Stationary
 from mogp.algebra.two_scale import TwoScale
-from mogp.archive import ModelFileError, read_archive, write_archive
+from mogp.archive import ModelFileError, write_archive
 from mogp.codec import Codec
 from mogp.files import FilePath
 from mogp.fitted import FittedModel
@@ -90,8 +90,9 @@ def write_model(
     write_archive(path, header, arrays)
 
 
-def read_model(path: FilePath, classes: Mapping[str, Any]) -> Any:
-    header, arrays = read_archive(path)
+def read_model(
+    path: FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray], classes: Mapping[str, Any]
+) -> Any:
     try:
         if hasattr(classes[header["class"]], "_restore"):  # a model with records of its own
             return classes[header["class"]]._restore(header, arrays)

@@ -35,7 +35,7 @@ class TrainingSet:
 
     def _standardise(self, X: np.ndarray, outputs: Table, schema: Schema, log_outputs: Any, robust: bool) -> None:
         self.X, self.Y, self.schema, logged = X, outputs.values, schema, schema.mask(log_outputs)
-        self.scaling = Scaling.from_moments(ColumnMoments.of(outputs, logged, robust), logged, outputs.column)
+        self.scaling = Scaling.from_moments(ColumnMoments.of(outputs, logged, robust), len(X), logged, outputs.column)
 
         encoded = self.scaling.encode(self.Y)
         gaps = np.isnan(encoded)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from threading import Lock
 from typing import Any
 
 import gpflow
@@ -22,6 +23,9 @@ def _is_softplus(transform: Any) -> bool:
 
 def _softplus(raw: np.ndarray) -> np.ndarray:
     return np.logaddexp(0.0, raw)
+
+
+_SCRATCH = Lock()  # all positions of a kernel set the same GPflow variables
 
 
 class Slot:
@@ -123,9 +127,9 @@ class Values:
     def taped(self, slots: list[Slot], compute: Callable[[], tf.Tensor]) -> tuple[np.ndarray, Callable]:
         """For what has no closed form: sets these parameters in GPflow, and differentiates `compute` there."""
         raws, variables = [slot.raw(self._position) for slot in slots], [slot.variable for slot in slots]
-        for variable, (raw, _) in zip(variables, raws, strict=True):
-            variable.assign(raw)
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        with _SCRATCH, tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            for variable, (raw, _) in zip(variables, raws, strict=True):
+                variable.assign(raw)
             tape.watch(variables)
             result = compute()
 
