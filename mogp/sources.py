@@ -35,6 +35,7 @@ class Source:
     names: list[Any] | None
 
     def columns(self, positions: slice | np.ndarray) -> np.ndarray:
+        """All rows of some columns."""
         raise NotImplementedError
 
     def batches(self, num_rows: int) -> Iterator[np.ndarray]:
@@ -45,6 +46,7 @@ class Source:
         raise NotImplementedError
 
     def whole(self) -> np.ndarray | pd.DataFrame:
+        """The table, loaded."""
         values = self.columns(slice(None))
         return values if self.names is None else pd.DataFrame(values, columns=self.names, copy=False)
 

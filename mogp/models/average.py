@@ -106,6 +106,7 @@ class ModelAverage(Estimator):
 
     @property
     def evidence_(self) -> pd.DataFrame:
+        """The members' evidence and posterior probabilities."""
         assert isinstance(self._fitted.posterior, Average)
         return pd.DataFrame(self._fitted.posterior.tables).set_index("model")
 

@@ -138,18 +138,22 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
+        """The two labels, in the order of the columns of `predict_proba`."""
         return self._fitted.classes
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns that X had."""
         return self._fitted.schema.num_given
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """Their names, if they were text."""
         return self._fitted.schema.feature_names()
 
     @property
     def converged_(self) -> bool:
+        """Whether the fit ended by itself."""
         return self._fitted.converged
 
     @property

@@ -95,6 +95,7 @@ class MixedEstimator(ExactBaseline):
 
     @property
     def num_latents_(self) -> int:
+        """The number of latent functions."""
         return sum(self.ranks_)
 
     @property

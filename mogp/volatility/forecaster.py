@@ -158,10 +158,12 @@ class Forecaster(BaseEstimator):
 
     @property
     def parameters_(self) -> dict[str, float]:
+        """The fitted hyperparameters, by name."""
         return dict(self._fitted.parameters)
 
     @property
     def converged_(self) -> bool:
+        """Whether the fit ended by itself."""
         return self._fitted.converged
 
     @property
@@ -171,6 +173,7 @@ class Forecaster(BaseEstimator):
 
     @property
     def output_names_(self) -> list[Any] | None:
+        """The assets' names, or None."""
         return self._fitted.schema.output_names
 
     @property

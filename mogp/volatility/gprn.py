@@ -52,4 +52,5 @@ class GPRNVolatility(Forecaster):
 
     @property
     def num_latents_(self) -> int:
+        """The number of nodes."""
         return int(self._fitted.parameters["num_latents"])
