@@ -95,7 +95,8 @@ def first_start(index, seen):
     seen["gaps"], seen["read"] = answers(fit(mogp.GPRN(**SETTINGS), source, log_dir="logs")), sorted(source.read)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cluster, "_CPU_CHUNK_OUTPUTS", (500, 500))
-        seen["idle"] = answers(fit(mogp.GPRN(**SETTINGS), validation=(X, Y), checkpoint_dir="idle"))
+        seen["idle"] = answers(fit(mogp.GPRN(**SETTINGS), checkpoint_dir="idle"))
+    seen["validation"] = ending(lambda: fit(mogp.GPRN(**SETTINGS), validation=(X, Y)))
     spoiled = np.where(np.arange(Y.shape[1]) == 100, np.inf, Y)
     seen["bad cell"] = ending(lambda: fit(mogp.GPRN(**SETTINGS), spoiled))
     seen["other table"] = ending(lambda: fit(mogp.GPRN(**SETTINGS), Y[:, index:]))

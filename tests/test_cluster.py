@@ -82,6 +82,10 @@ def test_an_error_on_one_worker_ends_the_other_with_its_reason(seen, name, faili
     assert message in other and other.startswith(f"WorkerError: Worker {failing} has stopped")
 
 
+def test_workers_refuse_validation(seen):
+    assert all("Omit validation" in own["validation"] for own in seen("first_start"))
+
+
 def test_workers_that_were_given_different_jobs_say_so(seen):
     for own in seen("first_start"):
         assert "Workers 0 and 1 differ in the inputs, the number of outputs" in own["other table"]

@@ -207,7 +207,7 @@ class GPRN(Estimator):
         return self._fitted.predict_tasks(X, tasks, settings.one_of("noise", noise, True, False))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, tasks: Any = None) -> float:
-        """R² of each output, or of each of the rows' `tasks`, over its observed cells; averaged over those that vary."""
+        """R² of each output, or of each of `tasks`, over its observed cells; averaged over those that vary."""
         if tasks is None:
             return super().score(X, y, sample_weight)
         if sample_weight is not None:
