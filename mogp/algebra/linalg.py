@@ -1,10 +1,20 @@
 """Dense factorisations, batched over leading axes."""
 
 from collections.abc import Callable
+from functools import cache
+from threading import Lock
 
 import numpy as np
-import scipy.linalg
 import tensorflow as tf
+from scipy.linalg import lapack
+from threadpoolctl import ThreadpoolController
+
+_BLAS_LOCK = Lock()  # the number of threads is the whole process's
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def tensor(values: object) -> tf.Tensor:
@@ -32,11 +42,13 @@ def host_inverse(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """As `inverse`, by LAPACK, which works on triangles and takes under half the time from a few dozen rows up."""
     matrices = np.array(A)
     log_determinants = np.full(matrices.shape[:-2], np.nan)
-    for index in np.ndindex(log_determinants.shape):
-        factor, failed = scipy.linalg.lapack.dpotrf(matrices[index].T, lower=True, overwrite_a=True)
-        if not failed:
-            log_determinants[index] = 2.0 * np.log(factor.diagonal()).sum()
-        matrices[index] = np.nan if failed else scipy.linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+    # LAPACK's threads go on spinning after a call, and would take the cores from TensorFlow's next operations.
+    with _BLAS_LOCK, _blas().limit(limits=1):
+        for index in np.ndindex(log_determinants.shape):
+            factor, failed = lapack.dpotrf(matrices[index].T, lower=True, overwrite_a=True)
+            if not failed:
+                log_determinants[index] = 2.0 * np.log(factor.diagonal()).sum()
+            matrices[index] = np.nan if failed else lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
     upper = tensor(matrices)
     whole = tf.linalg.set_diag(upper + tf.linalg.matrix_transpose(upper), tf.linalg.diag_part(upper))
     return whole, tensor(log_determinants)
@@ -91,7 +103,7 @@ def greedy_pivots(K: tf.Tensor, tolerance: float) -> tuple[np.ndarray, np.ndarra
     """
     matrix = K.numpy()
     trace = matrix.trace()
-    factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix.T, tol=tolerance, lower=True, overwrite_a=True)
+    factor, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=tolerance, lower=True, overwrite_a=True)
     rank = max(rank, 1)
     explained = np.cumsum(np.square(np.tril(factor[:, :rank])).sum(0))
     return pivots[:rank] - 1, (trace - explained) / len(matrix)

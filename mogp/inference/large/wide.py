@@ -25,7 +25,8 @@ from mogp.inference.regressions import Factors
 from mogp.inference.snapshot import Snapshot
 from mogp.inference.weights import WeightUpdate
 
-ROUNDS = 2  # steps of the levels in a sweep
+ROUNDS = 1  # steps of the levels in a sweep
+_ONLY_SWEEP_ROUNDS = 4  # for the nested model, which gets no other
 _LEVELS_SETTLED = 1e-4  # nats per cell
 ChunkLevels = dict[int, Levels]
 
@@ -172,5 +173,5 @@ class WideFit:
         if correction.nested is None:
             return posterior
         nested = WideFit(self._shards, correction.nested)
-        means = nested._factors(correction.nested.moments, nested._first_levels({}), 2 * ROUNDS, True).means
+        means = nested._factors(correction.nested.moments, nested._first_levels({}), _ONLY_SWEEP_ROUNDS, True).means
         return replace(posterior, nested=(correction.share, correction.nested.weights, means))
