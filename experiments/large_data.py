@@ -6,29 +6,39 @@ import numpy as np
 
 from mogp.datasets import NODE_LENGTHSCALE
 
-_NODES, _NODE_FEATURES, _WEIGHT_FEATURES = 4, 200, 40
+_NODE_FEATURES, _WEIGHT_FEATURES = 200, 40
+_MATERN_DEGREES = {"matern12": 1, "matern32": 3, "matern52": 5}  # of freedom, of the Student-t spectrum
 _BLOCK_CELLS = 2_000_000
 
 
 class Network:
-    def __init__(self, num_outputs: int, seed: int = 0) -> None:
+    """`kernel` is the nodes'. Inputs after the second matter less and less, so that many of them can be learned."""
+
+    def __init__(
+        self, num_outputs: int, seed: int = 0, num_inputs: int = 2, num_nodes: int = 4, kernel: str = "se"
+    ) -> None:
+        self._num_inputs, self._num_nodes = num_inputs, num_nodes
+        relevance = np.minimum(1, 4 / np.arange(1, num_inputs + 1) ** 2)[:, None]
         self.rng = rng = np.random.default_rng(seed)
         self._waves = [
-            (rng.normal(size=(2, count)) / lengthscale, rng.uniform(0, 2 * np.pi, count))
+            (relevance * rng.normal(size=(num_inputs, count)) / lengthscale, rng.uniform(0, 2 * np.pi, count))
             for count, lengthscale in ((_NODE_FEATURES, NODE_LENGTHSCALE), (_WEIGHT_FEATURES, 1.2))
         ]
-        self._nodes = rng.normal(size=(_NODE_FEATURES, _NODES))
-        self._weights = rng.standard_normal((num_outputs, _NODES * (1 + _WEIGHT_FEATURES)), np.float32)
+        if kernel != "se":
+            rates, degrees = self._waves[0][0], _MATERN_DEGREES[kernel]
+            rates /= np.sqrt(rng.chisquare(degrees, _NODE_FEATURES) / degrees)
+        self._nodes = rng.normal(size=(_NODE_FEATURES, num_nodes))
+        self._weights = rng.standard_normal((num_outputs, num_nodes * (1 + _WEIGHT_FEATURES)), np.float32)
         self._noise = 0.3 * rng.uniform(0.5, 1.5, num_outputs)
 
     def inputs(self, count: int) -> np.ndarray:
-        return self.rng.uniform(-1.7, 1.7, (count, 2))
+        return self.rng.uniform(-1.7, 1.7, (count, self._num_inputs))
 
     def _design(self, X: np.ndarray) -> np.ndarray:
         for_nodes, for_weights = (np.sqrt(2 / len(phase)) * np.cos(X @ rate + phase) for rate, phase in self._waves)
-        nodes = for_nodes @ self._nodes + 0.15 * self.rng.normal(size=(len(X), _NODES))
+        nodes = for_nodes @ self._nodes + 0.15 * self.rng.normal(size=(len(X), self._num_nodes))
         weights = np.column_stack([np.full(len(X), 0.8), 0.6 * for_weights])
-        return (nodes[:, :, None] * weights[:, None] / np.sqrt(_NODES)).reshape(len(X), -1).astype(np.float32)
+        return (nodes[:, :, None] * weights[:, None] / np.sqrt(self._num_nodes)).reshape(len(X), -1).astype(np.float32)
 
     def table(self, X: np.ndarray, path: Path | None = None) -> np.ndarray:
         """In memory, or in a .npy file."""
