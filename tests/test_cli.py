@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mogp
-from mogp.cli import main
 from mogp.cli.columns import split_names, training_data
 from mogp.cli.console import plain_messages
 from mogp.tables import Table
@@ -32,16 +31,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture
-def run(folder, monkeypatch, capsys):
+def run(run, folder, monkeypatch):
     monkeypatch.chdir(folder)
-
-    def run(command, code=0):
-        with pytest.raises(SystemExit) as stop:
-            main(command.split())
-        captured = capsys.readouterr()
-        assert stop.value.code == code, captured.err
-        return captured
-
     return run
 
 
@@ -262,7 +253,7 @@ def test_a_long_table_asks_for_one_prediction_in_each_row(run, folder, model):
         result = parse(run(f"predict fit.mogp ask.csv --long metal,ppm {flags}").out)
         np.testing.assert_allclose(result["ppm_mean"], [mean["b"][0], mean["a"][1], mean["a"][0]])
     (folder / "ask.csv").write_text("metal,x\nc,1.5\n")
-    assert "holds 'c', which the model has no output" in run("predict fit.mogp ask.csv --long metal,ppm", 1).err
+    assert "holds 'c', which the model has no output" in run("predict fit.mogp ask.csv --long metal,ppm", code=1).err
 
 
 def test_a_long_table_read_as_a_wide_one_gets_a_warning(folder, long_rows):

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from large_tables import count_as_long, count_as_wide
 
 import mogp
-from mogp.cli import main, stored
+from mogp.cli import stored
 from mogp.models import large_sets, memory
 from mogp.sources import ParquetSource
 from mogp.tables import LongForm, Table
@@ -26,18 +26,10 @@ SMALL = "--latents 1 --inducing 10"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(stored, "LOADED_COLUMNS", 50)
     pd.DataFrame(np.c_[X, Y[:, :3]][:80], columns=list("uvabc")).to_csv("small.csv", index=False)
-
-    def run(command, code=0):
-        with pytest.raises(SystemExit) as stop:
-            main(command.split())
-        captured = capsys.readouterr()
-        assert stop.value.code == code, captured.err
-        return captured
-
     return run
 
 
@@ -72,7 +64,7 @@ def test_a_large_npy_table_holds_its_inputs_or_takes_them_from_another(run, monk
         np.testing.assert_allclose(
             pd.read_csv(io.StringIO(run("predict m.mogp new.npy").out))[column], expected, atol=1e-5
         )
-    assert "Y.npy has 600 rows and --inputs-from has 4" in run("fit Y.npy --inputs-from new.npy --out m", 1).err
+    assert "Y.npy has 600 rows and --inputs-from has 4" in run("fit Y.npy --inputs-from new.npy --out m", code=1).err
 
 
 COLUMNS = {

@@ -15,7 +15,6 @@ from sklearn.metrics import r2_score
 from small_problems import waves
 
 import mogp
-from mogp.cli import main
 from mogp.report.held_out import trial_of
 
 ROOT = Path(__file__).parent.parent
@@ -60,16 +59,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture
-def run(folder, monkeypatch, capsys):
+def run(run, folder, monkeypatch):
     monkeypatch.chdir(folder)
-
-    def run(command, code=0):
-        with pytest.raises(SystemExit) as stop:
-            main(command.split())
-        captured = capsys.readouterr()
-        assert stop.value.code == code, captured.err
-        return captured
-
     return run
 
 
@@ -175,7 +166,7 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("command", "code", "message"), MISTAKES)
 def test_mistakes_are_named(run, command, code, message):
-    out, err = run(f"report {command}", code)
+    out, err = run(f"report {command}", code=code)
     assert not out
     assert message in " ".join(err.replace("│", "").split())
 

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 import mogp
-from mogp.cli import main
 
 t = np.linspace(0, 6, 30)
 TABLE = pd.DataFrame(
@@ -20,17 +19,9 @@ TABLE["a"] += np.random.default_rng(0).normal(0, 0.05, 30)
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     TABLE.to_csv("data.csv", index=False)
-
-    def run(command, *more, code=0):
-        with pytest.raises(SystemExit) as stop:
-            main([*command.split(), *map(str, more)])
-        captured = capsys.readouterr()
-        assert stop.value.code == code, captured.err
-        return captured
-
     return run
 
 

@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import mogp
-from mogp.cli import main
 from mogp.volatility import EWMA, GPRNVolatility, backtest, simulate
 
 RETURNS = simulate(121, 3, seed=6)[0].set_axis(["A", "B", "C"], axis=1)
@@ -16,18 +15,10 @@ PRICES = 50 * np.exp(RETURNS.cumsum() / 100)
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
+def run(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     PRICES[::-1].assign(note="x").to_csv("prices.csv")
-
-    def run(command, code=0):
-        with pytest.raises(SystemExit) as stop:
-            main(["volatility", *command.split()])
-        captured = capsys.readouterr()
-        assert stop.value.code == code, captured.err
-        return captured
-
-    return run
+    return lambda command, code=0: run(f"volatility {command}", code=code)
 
 
 def test_it_prints_and_writes_what_the_library_finds(run, tmp_path):
