@@ -80,7 +80,13 @@ def main() -> None:
             row, facts = pool.submit(_measure, Path(folder), options).result()
         peers = []
         if options.peer_python:
-            command = [options.peer_python, "-m", "experiments.gpytorch_peers", folder, f"--target={row['log_loss']}"]
+            command = [
+                options.peer_python,
+                "-m",
+                "experiments.peers.gpytorch_race",
+                folder,
+                f"--target={row['log_loss']}",
+            ]
             peers = json.loads(subprocess.check_output([*command, "--device", "cpu" if options.cpu else "cuda"]))
     print_report([row, *peers], **facts)
 

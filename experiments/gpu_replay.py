@@ -102,7 +102,7 @@ def _simulated(designs: list[jax.Array], count: int, key: jax.Array, dtype: str)
 def _peers(case: Case, tables: tuple[jax.Array, ...], Y_test: jax.Array, target: float) -> list[dict[str, Any]]:
     import torch
 
-    from experiments.gpytorch_peers import race
+    from experiments.peers.gpytorch_race import race
 
     (X, X_test), Y = map(torch.from_dlpack, case.start["inputs"]), torch.cat(list(map(torch.from_dlpack, tables)), 1)
     return race((X, Y), (X_test, torch.from_dlpack(Y_test)), target, str(Y.device))

@@ -14,6 +14,8 @@ import pandas as pd
 
 from experiments import tasks
 from experiments.methods import METHODS
+from experiments.peers.peer import Peer
+from experiments.peers.stopwatch import follow
 from mogp import metrics
 from mogp.datasets import Split
 
@@ -39,7 +41,9 @@ def _measure_once(task: str, method: str, num_simulated_outputs: int) -> Measure
 
 def fit_and_score(task: str, split: Split, model: Any) -> Measurements:
     started = time.perf_counter()
-    model.fit(split.X, split.Y)
+    followed = _followed_fit(task, split, model) if isinstance(model, Peer) and tasks.hides_cells(split) else {}
+    if not followed:
+        model.fit(split.X, split.Y)
     fitted = time.perf_counter()
     prediction = _predict(model, split)
     mean, variance, (lower, upper) = prediction.mean, prediction.variance, prediction.interval(0.95)
@@ -57,9 +61,7 @@ def fit_and_score(task: str, split: Split, model: Any) -> Measurements:
     if hasattr(model, "history_"):
         measurements["joint_log_score"] = metrics.joint_log_score(split.Y_test, prediction)
         measurements["sweep_seconds"] = _median_sweep_seconds(model.history_)
-    if hasattr(model, "replay"):
-        measurements |= _time_to_near_best(task, split, model)
-    return measurements
+    return measurements | followed
 
 
 def _predict(model: Any, split: Split) -> Any:
@@ -79,14 +81,16 @@ def _errors(task: str, split: Split, mean: np.ndarray) -> Measurements:
     return errors
 
 
-def _time_to_near_best(task: str, split: Split, model: Any) -> Measurements:
-    """When the task's own error first came within 3% of its best, as if the optimiser could see the test data."""
-    path = []
-    for seconds in model.replay():
-        *_, error = _errors(task, split, _predict(model, split).mean).values()
-        path.append((seconds, error))
-    best = min(error for _, error in path)
-    return {"best_error": best, "near_best_seconds": next(seconds for seconds, error in path if error <= 1.03 * best)}
+def _followed_fit(task: str, split: Split, peer: Peer) -> Measurements:
+    """With when the task's own error first came within 3% of its best, as if the optimiser could see the test data."""
+
+    def error() -> float:
+        return list(_errors(task, split, _predict(peer, split).mean).values())[-1]
+
+    steps = follow(peer, split.X, split.Y, error, patience=np.inf)
+    best = min(step.score for step in steps)
+    near_best = next(step for step in steps if step.score <= 1.03 * best)
+    return {"fit_seconds": steps[-1].seconds, "best_error": best, "near_best_seconds": near_best.seconds}
 
 
 def _median_sweep_seconds(history: pd.DataFrame) -> float:

@@ -49,16 +49,21 @@ _SHARED_GP: SettingsByTask = {
     "gene1000": {"kernel": "SquaredExponential", "variance_per_output": False},
 }
 _SPARSE_LMC: SettingsByTask = {"simulated": {"lengthscale": NODE_LENGTHSCALE}}
-_EXACT_ICM: SettingsByTask = {
-    "jura": {"lengthscales": (0.3,), "rank": 2, "max_iterations": 40},
-    "eeg": {"lengthscales": (0.3,), "rank": 3, "max_iterations": 60},
-    "fx2007": {"lengthscales": (1.0,), "rank": 2, "max_iterations": 25},
-}
-_EXACT_LMC: SettingsByTask = _override(_EXACT_ICM, lengthscales=(0.1, 1.0)) | {
-    "jura": {"lengthscales": (0.1, 1.0), "rank": 2, "max_iterations": 100},
+_EXACT_ICM: SettingsByTask = _override(
+    {
+        "jura": {"ranks": (2,), "stretch": 0.4, "max_iterations": 40},
+        "eeg": {"ranks": (3,), "stretch": 0.6, "max_iterations": 60},
+        "fx2007": {"ranks": (2,), "stretch": 2.0, "max_iterations": 25},
+    },
+    kernel="Matern12",
+    full_rank=True,
+)
+_EXACT_LMC: SettingsByTask = {
+    task: {**settings, "ranks": 2 * settings["ranks"], "max_iterations": 100 if task == "jura" else 60}
+    for task, settings in _EXACT_ICM.items()
 }
 
-_PEERS = "experiments.peers"
+_SPARSE, _SHARED, _EXACT = (f"experiments.peers.gpflow_{name}" for name in ("sparse", "independent", "exact"))
 METHODS = {
     "gprn-given": Method("mogp", "GPRN", _GIVEN_LATENTS),
     "gprn": Method("mogp", "GPRN", _DEFAULTS),
@@ -67,12 +72,12 @@ METHODS = {
     "slfm": Method("mogp", "SLFM", _DEFAULTS, by_default=False),
     "lmc": Method("mogp", "LMC", _DEFAULTS, by_default=False),
     "cmogp": Method("mogp", "CMOGP", _DEFAULTS, by_default=False),
-    "gpflow-lmc": Method(_PEERS, "SparseLMC", _SPARSE_LMC),
-    "gpflow-lmc-start": Method(_PEERS, "SparseLMC", _override(_SPARSE_LMC, num_steps=0), by_default=False),
-    "shared-gp": Method(_PEERS, "SharedKernelGP", _SHARED_GP),
+    "gpflow-lmc": Method(_SPARSE, "SparseLMC", _SPARSE_LMC),
+    "gpflow-lmc-start": Method(_SPARSE, "SparseLMC", _override(_SPARSE_LMC, num_steps=0), by_default=False),
+    "shared-gp": Method(_SHARED, "SharedKernelGP", _SHARED_GP),
     "shared-gp-one-noise": Method(
-        _PEERS, "SharedKernelGP", _override(_SHARED_GP, variance_per_output=False), by_default=False
+        _SHARED, "SharedKernelGP", _override(_SHARED_GP, variance_per_output=False), by_default=False
     ),
-    "exact-lmc": Method(_PEERS, "ExactLMC", _EXACT_LMC),
-    "exact-icm": Method(_PEERS, "ExactLMC", _EXACT_ICM, by_default=False),
+    "exact-lmc": Method(_EXACT, "ExactLMC", _EXACT_LMC),
+    "exact-icm": Method(_EXACT, "ExactLMC", _EXACT_ICM, by_default=False),
 }

@@ -7,7 +7,7 @@ import pytest
 
 import mogp
 from experiments import tasks
-from experiments.peers import SharedKernelGP
+from experiments.peers.gpflow_independent import SharedKernelGP
 from mogp import metrics
 
 pytestmark = pytest.mark.skipif(not os.environ.get("MOGP_DATA_DIR"), reason="Set MOGP_DATA_DIR to the benchmark data.")
