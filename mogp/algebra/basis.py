@@ -9,8 +9,10 @@ import numpy as np
 import tensorflow as tf
 from scipy.spatial.distance import cdist
 
+from mogp.algebra import ops
 from mogp.algebra.kernel import Kernel, Pullback
 from mogp.algebra.linalg import add_diagonal, greedy_pivots, inverse_root, tensor
+from mogp.algebra.ops import Array
 
 JITTER = 1e-12  # relative to the kernel's variance; more would act as noise on noise-free data
 _FEWEST_CANDIDATES = 400
@@ -19,9 +21,9 @@ _MOST_RESIDUAL_ANCHORS = 2000
 
 
 class BasisFeatures(NamedTuple):
-    values: tf.Tensor  # [N, M]
-    residual: tf.Tensor  # [N], k(x, x) - ‖φ(x)‖²
-    pullback: Callable[[tf.Tensor, tf.Tensor], np.ndarray]
+    values: Array  # [N, M]
+    residual: Array  # [N], k(x, x) - ‖φ(x)‖²
+    pullback: Callable[[Array, Array], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -32,41 +34,37 @@ class Basis:
     jitter_is_signal: bool = False
 
     def __reduce__(self) -> tuple:
-        return Basis, (
-            self.kernel,
-            self.points,
-            self.nugget,
-            self.jitter_is_signal,
-        )  # without the cached closure, which cannot be pickled
+        """Without the cached closure, which cannot be pickled."""
+        return Basis, (self.kernel, self.points, self.nugget, self.jitter_is_signal)
 
     @cached_property
-    def _added_variance(self) -> float:
-        return self.nugget or JITTER * float(tf.reduce_mean(self.kernel.diagonal(self.points)[0])) + 1e-300
+    def _whitening(self) -> tuple[np.ndarray, float, Pullback]:
+        """L⁻¹, the variance added to the diagonal, and the pullback of k(Z, Z)."""
+        K, pullback = self.kernel.array(self.points)
+        added = self.nugget or JITTER * float(K.diagonal().mean()) + 1e-300
+        return inverse_root(add_diagonal(K, added))[0], added, pullback
 
     @cached_property
-    def _whitening(self) -> tuple[tf.Tensor, Pullback]:
-        K, pullback = self.kernel.matrix(self.points)
-        return inverse_root(add_diagonal(K, self._added_variance))[0], pullback
-
-    @property
     def whitener(self) -> tf.Tensor:
         """L⁻¹"""
-        return self._whitening[0]
+        return tensor(self._whitening[0])
 
-    def features(self, X: np.ndarray) -> BasisFeatures:
+    def features(self, X: np.ndarray, on_host: bool = False) -> BasisFeatures:
         """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""
-        whiten, square_pullback = self._whitening
-        cross, cross_pullback = self.kernel.matrix(X, self.points)
+        _, added, square_pullback = self._whitening
+        whiten = self._whitening[0] if on_host else self.whitener
+        cross, cross_pullback = (self.kernel.array if on_host else self.kernel.matrix)(X, self.points)
         if self.jitter_is_signal:
-            cross += tensor(self._added_variance * (cdist(X, self.points, "chebyshev") == 0))
+            cross = cross + added * (cdist(X, self.points, "chebyshev") == 0)
         diagonal, diagonal_pullback = self.kernel.diagonal(X)
-        values = tf.matmul(cross, whiten, transpose_b=True)
-        residual = tf.nn.relu(diagonal - tf.reduce_sum(tf.square(values), 1))
+        values = ops.matmul(cross, whiten, transpose_b=True)
+        residual = ops.maximum(ops.like(diagonal, values) - ops.dot(values, values, 1), 0.0)
 
-        def pullback(by_values: tf.Tensor, by_residual: tf.Tensor) -> np.ndarray:
-            by_cross = tf.matmul(by_values - values * tf.expand_dims(2.0 * by_residual, 1), whiten)
-            by_square = tf.matmul(whiten, tf.matmul(values, by_cross, transpose_a=True), transpose_a=True)
-            return cross_pullback(by_cross) - 0.5 * square_pullback(by_square) + diagonal_pullback(by_residual)
+        def pullback(by_values: Array, by_residual: Array) -> np.ndarray:
+            by_cross = ops.matmul(by_values - values * (2.0 * by_residual[:, None]), whiten)
+            by_square = ops.matmul(whiten, ops.matmul(values, by_cross, transpose_a=True), transpose_a=True)
+            by_diagonal = diagonal_pullback(by_residual)
+            return cross_pullback(by_cross) - 0.5 * square_pullback(np.asarray(by_square)) + by_diagonal
 
         return BasisFeatures(values, residual, pullback)
 
@@ -87,8 +85,8 @@ class Basis:
         """
         while True:
             candidates = X[: max(_FEWEST_CANDIDATES, _CANDIDATES_PER_POINT * min(expected, limit))]
-            K, _ = kernel.matrix(candidates)
-            floor = JITTER * float(tf.reduce_mean(tf.linalg.diag_part(K)))
+            K, _ = kernel.array(candidates)
+            floor = JITTER * float(K.diagonal().mean())
             pivots, left = greedy_pivots(K, max(tolerance, floor))
             count = min(1 + np.count_nonzero(left > tolerance), len(pivots), limit)
             if len(candidates) == len(X) or 2 * count <= len(candidates):

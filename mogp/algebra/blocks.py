@@ -3,61 +3,77 @@
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra.linalg import tensor
+from mogp.algebra import ops
+from mogp.algebra.ops import Array
 
-Blocks = Sequence[tf.Tensor]
-
-
-def split_like(A: tf.Tensor, blocks: Blocks, axis: int = -1) -> list[tf.Tensor]:
-    return tf.split(A, [block.shape[-1] for block in blocks], axis)
+Blocks = Sequence[Array]
 
 
-def _membership(blocks: Blocks) -> tf.Tensor:
+def split_like(A: Array, blocks: Blocks, axis: int = -1) -> list[Array]:
+    return ops.split(A, [block.shape[-1] for block in blocks], axis)
+
+
+def columns(a: Array) -> list[Array]:
+    """Each [N, 1]."""
+    return ops.split(a, [1] * a.shape[1], 1)
+
+
+def _membership(blocks: Blocks) -> np.ndarray:
     """[J, R], one where a feature is in a block. Products with it spread and sum faster than gathers do."""
-    return tensor(np.repeat(np.eye(len(blocks)), [block.shape[-1] for block in blocks], 1))
+    return np.repeat(np.eye(len(blocks)), [block.shape[-1] for block in blocks], 1)
 
 
-def scale(blocks: Blocks, a: tf.Tensor) -> list[tf.Tensor]:
+def scale(blocks: Blocks, a: Array) -> list[Array]:
     """The blocks of Φ_nᵀ a_n, for a [N, J]."""
-    return [block * column for block, column in zip(blocks, tf.split(a, len(blocks), 1), strict=True)]
+    return [block * column for block, column in zip(blocks, columns(a), strict=True)]
 
 
-def contract(blocks: Blocks, others: Blocks) -> tf.Tensor:
+def contract(blocks: Blocks, others: Blocks) -> Array:
     """Φ_n b_n [N, J], for b [N, R] given in blocks."""
-    return tf.stack([tf.reduce_sum(block * other, 1) for block, other in zip(blocks, others, strict=True)], 1)
+    return ops.stack([ops.dot(block, other, 1) for block, other in zip(blocks, others, strict=True)], 1)
 
 
-def apply(blocks: Blocks, V: tf.Tensor) -> list[tf.Tensor]:
+def apply(blocks: Blocks, V: Array) -> list[Array]:
     """Φ_n v for each row v of V [P, R]: J arrays [N, P]."""
-    return [tf.matmul(block, part, transpose_b=True) for block, part in zip(blocks, split_like(V, blocks), strict=True)]
+    parts = zip(blocks, split_like(V, blocks), strict=True)
+    return [ops.matmul(block, part, transpose_b=True) for block, part in parts]
 
 
-def gather_back(blocks: Blocks, a: tf.Tensor) -> tf.Tensor:
+def gather_back(blocks: Blocks, a: Array) -> Array:
     """Σ_n Φ_nᵀ a_n [1, R], for a [N, J]."""
-    parts = zip(tf.split(a, len(blocks), 1), blocks, strict=True)
-    return tf.concat([tf.matmul(column, block, transpose_a=True) for column, block in parts], 1)
+    parts = zip(columns(a), blocks, strict=True)
+    return ops.concat([ops.matmul(column, block, transpose_a=True) for column, block in parts], 1)
 
 
-def gram(blocks: Blocks, S: tf.Tensor) -> tf.Tensor:
-    """Σ_n Φ_nᵀ S_n Φ_n [R, R], for symmetric S [N, J, J]. Costs N R². It and `project` take leading batch axes too."""
-    flat, membership = tf.concat(blocks, -1), _membership(blocks)
-    rows = zip(blocks, tf.unstack(S, axis=-2), strict=True)
-    return tf.concat([tf.matmul(block, flat * tf.matmul(row, membership), transpose_a=True) for block, row in rows], -2)
+def gram(blocks: Blocks, S: Array) -> Array:
+    """Σ_n Φ_nᵀ S_n Φ_n [R, R], for symmetric S [N, J, J], from its upper half. Costs N R² / 2.
+
+    It and `project` take leading batch axes too.
+    """
+    flat, membership = ops.concat(blocks, -1), _membership(blocks)
+    rows, first = [], 0
+    for j, (block, row) in enumerate(zip(blocks, ops.unstack(S, -2), strict=True)):
+        spread = membership[:, first:] * np.where(np.arange(len(blocks)) == j, 0.5, 1.0)[:, None]
+        upper = ops.matmul(block, flat[..., first:] * ops.matmul(row, spread), transpose_a=True)
+        rows.append(ops.pad(upper, [first]))
+        first += block.shape[-1]
+    half = ops.concat(rows, -2)
+    return half + ops.transpose(half)
 
 
-def project(blocks: Blocks, G: tf.Tensor, S: tf.Tensor | None = None) -> tuple[tf.Tensor, list[tf.Tensor]]:
+def project(blocks: Blocks, G: Array, S: Array | None = None) -> tuple[Array, list[Array]]:
     """Φ_n G Φ_nᵀ [N, J, J], for symmetric G [R, R].
 
     Given S [N, J, J], also the gradient of ½ Σ_n tr(S_n Φ_n G Φ_nᵀ) by each block, which shares its products.
     """
-    flat, membership = tf.concat(blocks, -1), _membership(blocks)
-    weights = [] if S is None else tf.unstack(S, axis=-2)
+    flat = ops.concat(blocks, -1)
+    membership = ops.like(_membership(blocks), flat)
+    weights = [] if S is None else ops.unstack(S, -2)
     rows, gradient = [], 0.0
     for j, part in enumerate(split_like(G, blocks, -2)):
-        product = tf.matmul(blocks[j], part)
-        rows.append(tf.matmul(product * flat, membership, transpose_b=True))
+        product = ops.matmul(blocks[j], part)
+        rows.append(ops.matmul(product * flat, membership, transpose_b=True))
         if weights:
-            gradient += product * tf.matmul(weights[j], membership)
-    return tf.stack(rows, -2), split_like(gradient, blocks) if weights else []
+            gradient += product * ops.matmul(weights[j], membership)
+    return ops.stack(rows, -2), split_like(gradient, blocks) if weights else []

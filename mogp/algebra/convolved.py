@@ -85,6 +85,10 @@ class Convolved:
 
         return K, pullback
 
+    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
+        K, pullback = self.matrix(A, B)
+        return np.asarray(K), pullback
+
     def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]:
         return tensor(np.ones(len(A))), lambda _: np.zeros_like(self.parameters)
 

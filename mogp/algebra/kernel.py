@@ -6,8 +6,10 @@ from typing import Any, Protocol, Self
 import numpy as np
 import tensorflow as tf
 
+from mogp.algebra.ops import Array
+
 # Maps the gradient of a scalar with respect to a result to its gradient with respect to the kernel's parameters.
-Pullback = Callable[[tf.Tensor], np.ndarray]
+Pullback = Callable[[Array], np.ndarray]
 
 
 class Kernel(Protocol):
@@ -26,6 +28,9 @@ class Kernel(Protocol):
     def at(self, parameters: np.ndarray) -> Self: ...
 
     def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]: ...
+
+    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
+        """`matrix` on the host."""
 
     def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]: ...
 

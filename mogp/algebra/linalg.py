@@ -1,65 +1,59 @@
 """Dense factorisations, batched over leading axes."""
 
 from collections.abc import Callable
-from functools import cache
-from threading import Lock
 
 import numpy as np
 import tensorflow as tf
 from scipy.linalg import lapack
-from threadpoolctl import ThreadpoolController
 
-_BLAS_LOCK = Lock()  # the number of threads is the whole process's
+from mogp.algebra import dense, ops
+from mogp.algebra.ops import Array
+from mogp.algebra.ops import add_diagonal as add_diagonal
 
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+_LEAST_LAPACK_VALUES = 400  # in each matrix of a batch; for smaller ones the loop costs more than they do
 
 
 def tensor(values: object) -> tf.Tensor:
     return tf.convert_to_tensor(values, tf.float64)
 
 
-def add_diagonal(A: tf.Tensor, values: tf.Tensor | float) -> tf.Tensor:
-    return tf.linalg.set_diag(A, tf.linalg.diag_part(A) + values)
+@ops.host_work()
+def _by_lapack(A: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """`finish` of each Cholesky factor, and log|A|. LAPACK works on triangles, in under half TensorFlow's time."""
+    results, log_determinants = np.empty(A.shape), np.full(A.shape[:-2], np.nan)
+    for index in np.ndindex(log_determinants.shape):
+        try:
+            factor = dense.cholesky(A[index], 0.0)
+        except np.linalg.LinAlgError:
+            results[index] = np.nan
+        else:
+            log_determinants[index], results[index] = dense.log_determinant(factor), finish(factor)
+    return results, log_determinants[()]
 
 
-def inverse_root(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def inverse_root(A: Array) -> tuple[Array, Array]:
     """L⁻¹ and log|A| for A = L Lᵀ, so that A⁻¹ = L⁻ᵀ L⁻¹. Both are NaN where A is not positive definite."""
+    if ops.on_host(A):
+        return _by_lapack(A, lambda factor: lapack.dtrtri(factor, lower=True, overwrite_c=True)[0])
     L = tf.linalg.cholesky(A)
     log_determinant = 2.0 * tf.reduce_sum(tf.math.log(tf.linalg.diag_part(L)), -1)
     return tf.linalg.triangular_solve(L, tensor(np.eye(A.shape[-1]))), log_determinant
 
 
-def inverse(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def inverse(A: Array) -> tuple[Array, Array]:
     """A⁻¹ and log|A| of a positive definite matrix."""
-    root, log_determinant = inverse_root(A)
-    return tf.matmul(root, root, transpose_a=True), log_determinant
+    if ops.on_host(A) and A.size and (A.ndim == 2 or A.shape[-1] ** 2 >= _LEAST_LAPACK_VALUES):
+        return _by_lapack(A, lambda factor: dense.mirrored(dense.lower_inverse(factor)).T)
+    root, log_determinant = inverse_root(tensor(A))
+    return ops.like(tf.matmul(root, root, transpose_a=True), A), ops.like(log_determinant, A)
 
 
-def host_inverse(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """As `inverse`, by LAPACK, which works on triangles and takes under half the time from a few dozen rows up."""
-    matrices = np.array(A)
-    log_determinants = np.full(matrices.shape[:-2], np.nan)
-    # LAPACK's threads go on spinning after a call, and would take the cores from TensorFlow's next operations.
-    with _BLAS_LOCK, _blas().limit(limits=1):
-        for index in np.ndindex(log_determinants.shape):
-            factor, failed = lapack.dpotrf(matrices[index].T, lower=True, overwrite_a=True)
-            if not failed:
-                log_determinants[index] = 2.0 * np.log(factor.diagonal()).sum()
-            matrices[index] = np.nan if failed else lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
-    upper = tensor(matrices)
-    whole = tf.linalg.set_diag(upper + tf.linalg.matrix_transpose(upper), tf.linalg.diag_part(upper))
-    return whole, tensor(log_determinants)
-
-
-def eigh(A: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def eigh(A: Array) -> tuple[Array, Array]:
     """Eigenvalues and eigenvectors. On failure they are NaN, from which a line search can back off."""
     try:
-        return tf.linalg.eigh(A)
-    except tf.errors.InvalidArgumentError:
-        return tf.linalg.diag_part(A) * np.nan, A * np.nan
+        return np.linalg.eigh(A) if ops.on_host(A) else tf.linalg.eigh(A)
+    except (np.linalg.LinAlgError, tf.errors.InvalidArgumentError):
+        return ops.diagonal(A) * np.nan, A * np.nan
 
 
 def symmetric_root(A: tf.Tensor) -> tf.Tensor:
@@ -69,39 +63,49 @@ def symmetric_root(A: tf.Tensor) -> tf.Tensor:
 
 
 def conjugate_gradients(
-    multiply: Callable[[tf.Tensor], tf.Tensor],
-    precondition: Callable[[tf.Tensor], tf.Tensor],
-    b: tf.Tensor,
+    multiply: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    b: Array,
     tolerance: float = 1e-3,
     max_steps: int = 200,
-) -> tf.Tensor:
+) -> Array:
     """For each row of b, x with A x ≈ b; together to within about `tolerance` of the maximum of 2 bᵀx - xᵀA x.
 
     Every iterate has xᵀA x = bᵀx. TensorFlow's own solver traces a loop at each call, which takes longer than this.
     """
 
-    def dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(left * right, -1, keepdims=True)
+    def dot(left: Array, right: Array) -> Array:
+        return ops.dot(left, right, -1)[..., None]
 
-    def step(x: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor, size: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def step(x: Array, residual: Array, direction: Array, size: Array) -> tuple[Array, ...]:
         image = multiply(direction)
-        length = tf.math.divide_no_nan(size, dot(direction, image))
-        residual -= length * image
+        length = ops.ratio(size, dot(direction, image))
+        residual = residual - length * image
         preconditioned = precondition(residual)
         left = dot(residual, preconditioned)
-        return x + length * direction, residual, preconditioned + tf.math.divide_no_nan(left, size) * direction, left
+        return x + length * direction, residual, preconditioned + ops.ratio(left, size) * direction, left
+
+    def is_unsolved(*now: Array) -> Array:
+        return ops.total(now[-1]) > tolerance
 
     first = precondition(b)
-    start = tf.zeros_like(b), b, first, dot(b, first)
-    return tf.while_loop(lambda *now: tf.reduce_sum(now[-1]) > tolerance, step, start, maximum_iterations=max_steps)[0]
+    now: tuple[Array, ...] = 0.0 * b, b, first, dot(b, first)
+    if not tf.executing_eagerly():
+        return tf.while_loop(is_unsolved, step, now, maximum_iterations=max_steps)[0]
+    for _ in range(max_steps):
+        if not is_unsolved(*now):
+            break
+        now = step(*now)
+    return now[0]
 
 
-def greedy_pivots(K: tf.Tensor, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+@ops.host_work()
+def greedy_pivots(K: Array, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     """Pivoted Cholesky of K [N, N], until no diagonal entry has more than `tolerance` left unexplained.
 
     Returns the pivots in order of choice, and the mean variance left unexplained after each.
     """
-    matrix = K.numpy()
+    matrix = np.array(K)
     trace = matrix.trace()
     factor, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=tolerance, lower=True, overwrite_a=True)
     rank = max(rank, 1)

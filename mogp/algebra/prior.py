@@ -4,15 +4,20 @@ The weights of one output and the nodes are both priors of this kind.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import tensorflow as tf
 
+from mogp.algebra import ops
 from mogp.algebra.basis import Basis, BasisFeatures
 from mogp.algebra.blocks import Blocks
 from mogp.algebra.linalg import tensor
+from mogp.algebra.ops import Array
+
+MOST_HOST_VALUES = 2_000_000  # rows times features
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class Prior:
     def terms_of(self, basis: int) -> list[int]:
         return [t for t, term in enumerate(self.terms) if term.basis == basis]
 
-    def variance(self, X: np.ndarray) -> tf.Tensor:
+    def variance(self, X: np.ndarray) -> Array:
         """The prior variance of each function [N, J]."""
         return self.sum_terms([basis.kernel.diagonal(X)[0] for basis in self.bases], tensor(np.ones(len(X))))
 
@@ -66,23 +71,23 @@ class Prior:
             table[-1 if term.basis is None else term.basis, term.function] += np.exp(log_variance)
         return table
 
-    def sum_terms(self, per_basis: list[tf.Tensor], constant: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(tf.stack([*per_basis, constant], 1), tensor(self.loadings()))
+    def sum_terms(self, per_basis: list[Array], constant: Array) -> Array:
+        return ops.matmul(ops.stack([*per_basis, constant], 1), self.loadings())
 
 
 class FeatureValues(Protocol):
     @property
-    def blocks(self) -> list[tf.Tensor]: ...
+    def blocks(self) -> list[Array]: ...
 
     @property
-    def residual(self) -> tf.Tensor: ...
+    def residual(self) -> Array: ...
 
 
 class FixedFeatures(NamedTuple):
     """Features as plain tensors, which a compiled function can take."""
 
-    blocks: list[tf.Tensor]
-    residual: tf.Tensor
+    blocks: list[Array]
+    residual: Array
 
     @classmethod
     def of(cls, features: FeatureValues) -> Self:
@@ -96,26 +101,38 @@ class Features:
 
     prior: Prior
     X: np.ndarray
+    on_host: bool = False
+
+    @classmethod
+    def to_fit(cls, prior: Prior, X: np.ndarray) -> Self:
+        """On the host if they are few, and with them all the algebra of an update."""
+        return cls(prior, X, len(X) * sum(prior.sizes) <= MOST_HOST_VALUES)
+
+    def at(self, parameters: np.ndarray) -> Self:
+        return replace(self, prior=self.prior.at(parameters))
+
+    def placed(self, values: Array) -> Array:
+        return np.asarray(values) if self.on_host else tensor(values)
 
     @cached_property
     def per_basis(self) -> list[BasisFeatures]:
-        return [basis.features(self.X) for basis in self.prior.bases]
+        return [basis.features(self.X, self.on_host) for basis in self.prior.bases]
 
     @cached_property
-    def blocks(self) -> list[tf.Tensor]:
-        parts: list[list[tf.Tensor]] = [[] for _ in range(self.prior.num_functions)]
+    def blocks(self) -> list[Array]:
+        parts: list[list[Array]] = [[] for _ in range(self.prior.num_functions)]
         for term, amplitude in zip(self.prior.terms, np.exp(self.prior.log_variances / 2), strict=True):
-            unit = tensor(np.ones((len(self.X), 1))) if term.basis is None else self.per_basis[term.basis].values
+            unit = self.placed(np.ones((len(self.X), 1))) if term.basis is None else self.per_basis[term.basis].values
             parts[term.function].append(unit * amplitude)
-        return [tf.concat(own, 1) if len(own) > 1 else own[0] for own in parts]
+        return [ops.concat(own, 1) if len(own) > 1 else own[0] for own in parts]
 
     @cached_property
-    def residual(self) -> tf.Tensor:
+    def residual(self) -> Array:
         """The variance ρ [N, J] that the features leave out."""
-        return self.prior.sum_terms([basis.residual for basis in self.per_basis], tensor(np.zeros(len(self.X))))
+        return self.prior.sum_terms([basis.residual for basis in self.per_basis], self.placed(np.zeros(len(self.X))))
 
     def gradient(
-        self, by_blocks: Blocks, by_residual: tf.Tensor, mean_squares: np.ndarray, direct: np.ndarray | None = None
+        self, by_blocks: Blocks, by_residual: Array, mean_squares: np.ndarray, direct: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The gradient by the prior's parameters, and a guess at the curvature in each.
 
@@ -124,23 +141,23 @@ class Features:
         curvature is in proportion to that number. `direct` is any gradient that does not pass through the features.
         """
         prior = self.prior
-        by_terms: list[tf.Tensor] = []
+        by_terms: list[Array] = []
         for j, by_block in enumerate(by_blocks):
             sizes = [size for size, term in zip(prior.sizes, prior.terms, strict=True) if term.function == j]
-            by_terms += tf.split(by_block, sizes, 1)
+            by_terms += ops.split(by_block, sizes, 1)
         amplitudes, loadings = np.exp(prior.log_variances / 2), prior.loadings()
-        residual_slopes = by_residual.numpy()
+        residual_slopes = np.asarray(by_residual)
 
         starts = np.cumsum([0, *prior.sizes[:-1]])
-        by_columns = tf.concat([tf.reduce_sum(a * b, 0) for a, b in zip(by_blocks, self.blocks, strict=True)], 0)
-        by_variances = 0.5 * np.add.reduceat(by_columns.numpy(), starts)
+        by_columns = np.concatenate([ops.dot(a, b, 0) for a, b in zip(by_blocks, self.blocks, strict=True)])
+        by_variances = 0.5 * np.add.reduceat(by_columns, starts)
         by_kernels = []
         for b, features in enumerate(self.per_basis):
-            users, residual = prior.terms_of(b), features.residual.numpy()
+            users, residual = prior.terms_of(b), np.asarray(features.residual)
             for t in users:
                 by_variances[t] += amplitudes[t] ** 2 * (residual * residual_slopes[:, prior.terms[t].function]).sum()
-            by_values = tf.add_n([by_terms[t] * amplitudes[t] for t in users])
-            by_kernels.append(features.pullback(by_values, tensor((residual_slopes * loadings[b]).sum(1))))
+            by_values = reduce(add, (by_terms[t] * amplitudes[t] for t in users))
+            by_kernels.append(features.pullback(by_values, residual_slopes @ loadings[b]))
 
         direct = np.zeros(len(prior.parameters)) if direct is None else direct
         by_variances += direct[: len(by_variances)]

@@ -4,14 +4,17 @@ GPflow's own classes give the same numbers, but take ten times as long without t
 takes longer than a whole small fit.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
+from mogp.algebra import ops
 from mogp.algebra.kernel import Pullback
 from mogp.algebra.linalg import tensor
+from mogp.algebra.ops import Array
 
 FAMILIES = ("Matern12", "Matern32", "Matern52", "SquaredExponential")  # from rough to smooth
 _DISTANCE_FACTOR = dict(zip(FAMILIES, (1.0, 3.0, 5.0, -0.5), strict=True))
@@ -21,15 +24,15 @@ _LOG_LENGTHSCALE_PRIOR_SD = 3.0
 _ROUNDING = 1.0 - 2e-15
 
 
-def _profile(family: str, scaled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, float]:
+def _profile(family: str, scaled: Array) -> tuple[Array, Array, float]:
     """k, and -2 dk/dr² as a tensor times a number, from r² times the family's factor."""
     if family == "SquaredExponential":
-        k = tf.exp(scaled)
+        k = ops.exp(scaled)
         return k, k, 1.0
-    r = tf.sqrt(tf.nn.relu(scaled))
-    decay = tf.exp(-r)
+    r = ops.sqrt(ops.maximum(scaled, 0.0))
+    decay = ops.exp(-r)
     if family == "Matern12":
-        return decay, tf.math.divide_no_nan(decay, r), 1.0
+        return decay, ops.ratio(decay, r), 1.0
     linear = decay + r * decay
     if family == "Matern32":
         return linear, decay, 3.0
@@ -74,17 +77,23 @@ class Stationary:
         return self.at(np.full(len(self.spread), self._typical + np.log(spreads)))
 
     def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
+        return self._matrix(A, B, tensor)
+
+    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
+        return self._matrix(A, B, np.asarray)
+
+    def _matrix(self, A: np.ndarray, B: np.ndarray | None, placed: Callable[..., Array]) -> tuple[Array, Pullback]:
         a = (A - self.centre) / self.lengthscales
         b = a if B is None else (B - self.centre) / self.lengthscales
         ones_a, ones_b = np.ones((len(a), 1)), np.ones((len(b), 1))
         left = np.hstack([-2 * a, _ROUNDING * np.square(a).sum(1, keepdims=True), ones_a])
         right = np.hstack([b, ones_b, _ROUNDING * np.square(b).sum(1, keepdims=True)])
-        scaled = tf.matmul(tensor(left), tensor(_DISTANCE_FACTOR[self.family] * right), transpose_b=True)
+        scaled = ops.matmul(placed(left), _DISTANCE_FACTOR[self.family] * right, transpose_b=True)
         K, slope, factor = _profile(self.family, scaled)
 
-        def pullback(gradient: tf.Tensor) -> np.ndarray:
+        def pullback(gradient: Array) -> np.ndarray:
             # Σ_nm S_nm (a_nd - b_md)², expanded so that no [N, M, D] array is formed
-            sums = tf.matmul(gradient * slope, tensor(np.hstack([b, b * b, ones_b]))).numpy()
+            sums = np.asarray(ops.matmul(gradient * slope, np.hstack([b, b * b, ones_b])))
             first, second, total = np.split(sums, [a.shape[1], 2 * a.shape[1]], axis=1)
             return factor * (a * (a * total - 2 * first) + second).sum(0)
 

@@ -7,7 +7,9 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import expit
 
+from mogp.algebra import ops
 from mogp.algebra.kernel import Pullback
+from mogp.algebra.ops import Array
 from mogp.algebra.stationary import Stationary
 
 _LOG_ODDS_PRIOR_SD = 3.0
@@ -45,11 +47,16 @@ class TwoScale:
         return self.around(self.short.stretched(spreads))
 
     def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
-        (long, by_long), (short, by_short) = self.long.matrix(A, B), self.short.matrix(A, B)
+        return self._blend(*self.long.matrix(A, B), *self.short.matrix(A, B))
+
+    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
+        return self._blend(*self.long.array(A, B), *self.short.array(A, B))
+
+    def _blend(self, long: Array, by_long: Pullback, short: Array, by_short: Pullback) -> tuple[Array, Pullback]:
         share, difference = expit(self.log_odds), long - short
 
-        def pullback(gradient: tf.Tensor) -> np.ndarray:
-            by_odds = share * (1 - share) * float(tf.reduce_sum(gradient * difference))
+        def pullback(gradient: Array) -> np.ndarray:
+            by_odds = share * (1 - share) * float(ops.dot(gradient, difference))
             return np.concatenate([[by_odds], share * by_long(gradient), (1 - share) * by_short(gradient)])
 
         return short + difference * share, pullback

@@ -7,12 +7,12 @@ with v_i integrated out, its share of the bound costs O(R) to evaluate:
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra.linalg import tensor
+from mogp.algebra import ops
+from mogp.algebra.ops import Array
 
 NOISE_FLOOR = 1e-9  # of an output's variance; below it the bound is lost in rounding
 
@@ -25,8 +25,7 @@ class Pool:
     strength: float
 
     def _deviance(self, variances: np.ndarray) -> np.ndarray:
-        log = tf.math.log if tf.is_tensor(variances) else np.log
-        return log(variances / self.centre) + self.centre / variances - 1
+        return ops.log(variances / self.centre) + self.centre / variances - 1
 
     def log_prior(self, variances: np.ndarray) -> np.ndarray:
         """Relative to its peak, so never positive."""
@@ -54,6 +53,8 @@ class SettledPool(Pool):
 
 @dataclass(frozen=True)
 class Levels:
+    """Arrays, which are quicker when they are few; or tensors, so that a sweep can stay on its device."""
+
     noise: np.ndarray  # σ² [P]
     scale: np.ndarray  # s [P]
     pools: tuple[Pool, Pool] | None  # of noise and scale; None: one noise variance, and s = 1
@@ -80,8 +81,8 @@ class Levels:
 class Spectrum(NamedTuple):
     """Each output's regression problem, in the eigenbasis of its Gram matrix."""
 
-    eigenvalues: tf.Tensor  # λ [P or 1, R]
-    projections: tf.Tensor  # b² [P, R]
+    eigenvalues: Array  # λ [P or 1, R]
+    projections: Array  # b² [P, R]
     squares: np.ndarray  # ‖y‖² [P]
     residual: np.ndarray  # Σ_n ρ_n · diag E_n [P]
     counts: np.ndarray  # N_i [P]
@@ -89,7 +90,7 @@ class Spectrum(NamedTuple):
 
 class LevelFit(NamedTuple):
     levels: Levels
-    shrinkage: tf.Tensor  # d / s [P, R]
+    shrinkage: Array  # d / s [P, R]
     bound: np.ndarray  # L_i [P]
     determined: np.ndarray  # coefficients that the data determine [P]
     signal_squares: np.ndarray  # ‖E v‖² [P]
@@ -100,35 +101,40 @@ class LevelFit(NamedTuple):
         return self.bound + self.levels.log_prior()
 
 
-def _functions(levels: Levels) -> Any:
-    """Levels are arrays, which are quicker when they are few; or tensors, so that a sweep can stay on its device."""
-    return tf.math if tf.is_tensor(levels.noise) else np
+def column(values: Array, like: Array) -> Array:
+    """[P, 1], in the place and the precision of `like`."""
+    return ops.cast(ops.like(values, like), like.dtype)[:, None]
 
 
 def assess(spectrum: Spectrum, levels: Levels) -> LevelFit:
-    ratio, xp = levels.scale / levels.noise, _functions(levels)
-    inflation = spectrum.eigenvalues * tf.cast(tensor(ratio[:, None]), spectrum.eigenvalues.dtype) + 1.0
-    shrinkage = tf.math.reciprocal(inflation)
+    ratio = levels.scale / levels.noise
+    inflation = spectrum.eigenvalues * column(ratio, spectrum.projections) + 1.0
+    shrinkage = 1.0 / inflation
     shrunk = spectrum.projections * shrinkage
-    terms = shrunk, shrunk * shrinkage, shrinkage, tf.math.log(inflation)
-    sums = tf.cast(tf.stack([tf.reduce_sum(term, 1) for term in terms]), tf.float64)
-    fitted, squared, undetermined, log_determinant = sums.numpy() if xp is np else tf.unstack(sums)
+    terms = (
+        ops.total(shrunk, 1),
+        ops.dot(shrunk, shrinkage, 1),
+        ops.total(shrinkage, 1),
+        ops.total(ops.log(inflation), 1),
+    )
+    sums = ops.like(ops.cast(ops.stack(terms), np.float64), ratio)
+    fitted, squared, undetermined, log_determinant = ops.unstack(sums)
     unexplained = spectrum.squares + levels.scale * spectrum.residual - ratio * fitted
-    bound = -0.5 * (spectrum.counts * xp.log(2 * np.pi * levels.noise) + unexplained / levels.noise + log_determinant)
-    errors = xp.maximum(unexplained - ratio * squared, 0.0)
+    bound = -0.5 * (spectrum.counts * ops.log(2 * np.pi * levels.noise) + unexplained / levels.noise + log_determinant)
+    errors = ops.maximum(unexplained - ratio * squared, 0.0)
     return LevelFit(levels, shrinkage, bound, shrinkage.shape[1] - undetermined, ratio**2 * squared, errors)
 
 
 def _noise(levels: Levels, errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
     if levels.pools is None:
         return np.full_like(errors, max(errors.sum() / counts.sum(), NOISE_FLOOR))
-    return _functions(levels).maximum(levels.pools[0].shrink(errors, counts), NOISE_FLOOR)
+    return ops.maximum(levels.pools[0].shrink(errors, counts), NOISE_FLOOR)
 
 
 def bold_step(spectrum: Spectrum, fit: LevelFit) -> Levels:
     """MacKay's fixed-point step."""
     levels, scale = fit.levels, fit.levels.scale
-    noise = _noise(levels, fit.error_squares, _functions(levels).maximum(spectrum.counts - fit.determined, 1e-3))
+    noise = _noise(levels, fit.error_squares, ops.maximum(spectrum.counts - fit.determined, 1e-3))
     if levels.pools is not None:
         scale = levels.pools[1].shrink(fit.signal_squares, fit.determined + scale * spectrum.residual / levels.noise)
     return replace(levels, noise=noise, scale=scale)

@@ -3,39 +3,39 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-import tensorflow as tf
 
+from mogp.algebra import ops
 from mogp.algebra.linalg import tensor
+from mogp.algebra.ops import Array
 
 
 class Moments(NamedTuple):
     """Mean [N, J] and covariance [N, J, J] of the nodes at each row."""
 
-    mean: tf.Tensor
-    covariance: tf.Tensor
+    mean: Array
+    covariance: Array
 
     @classmethod
     def of_nothing(cls, num_rows: int) -> Self:
         return cls(tensor(np.zeros((num_rows, 0))), tensor(np.zeros((num_rows, 0, 0))))
 
-    def second(self) -> tf.Tensor:
-        return self.covariance + tf.expand_dims(self.mean, 2) * tf.expand_dims(self.mean, 1)
+    def second(self) -> Array:
+        return self.covariance + self.mean[:, :, None] * self.mean[:, None]
 
     def padded(self, size: int) -> "Moments":
         """With the mean process's node, which is fixed at 1, put first if `size` leaves room for it."""
-        extra = [size - self.mean.shape[1], 0]
-        mean = tf.pad(self.mean, [[0, 0], extra], constant_values=1.0)
-        return Moments(mean, tf.pad(self.covariance, [[0, 0], extra, extra]))
+        extra = size - self.mean.shape[1]
+        return Moments(ops.pad(self.mean, [extra], 1.0), ops.pad(self.covariance, [extra, extra]))
 
 
 class Sites(NamedTuple):
     """The expected log likelihood of row n, as hᵀ f - ½ fᵀ P f in its nodes f, up to a constant."""
 
-    linear: tf.Tensor  # h [N, J]
-    precision: tf.Tensor  # P [N, J, J]
+    linear: Array  # h [N, J]
+    precision: Array  # P [N, J, J]
 
-    def total(self, moments: Moments) -> tf.Tensor:
-        return tf.reduce_sum(self.linear * moments.mean) - 0.5 * tf.reduce_sum(self.precision * moments.second())
+    def total(self, moments: Moments) -> Array:
+        return ops.dot(self.linear, moments.mean) - 0.5 * ops.dot(self.precision, moments.second())
 
     def expectation(self, moments: Moments) -> float:
         return float(self.total(moments))

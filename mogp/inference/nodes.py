@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra import blocks
-from mogp.algebra.linalg import add_diagonal, conjugate_gradients, inverse, tensor
+from mogp.algebra import blocks, ops
+from mogp.algebra.linalg import add_diagonal, conjugate_gradients, inverse
+from mogp.algebra.ops import Array
 from mogp.algebra.prior import Features, FeatureValues
 from mogp.inference.messages import Moments, Sites
 
@@ -20,42 +20,40 @@ _NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
 class NoisyNodes(NamedTuple):
     """f̂_n | f_n ~ N(offset + gainᵀ f_n, covariance)."""
 
-    offset: tf.Tensor  # C h [N, Q]
-    gain: tf.Tensor  # T = (I + P D)⁻¹ [N, Q, Q]
-    covariance: tf.Tensor  # C = D T [N, Q, Q]
+    offset: Array  # C h [N, Q]
+    gain: Array  # T = (I + P D)⁻¹ [N, Q, Q]
+    covariance: Array  # C = D T [N, Q, Q]
 
     def moments(self, clean: Moments) -> Moments:
-        spread = tf.matmul(self.gain, tf.matmul(clean.covariance, self.gain), transpose_a=True)
-        return Moments(
-            self.offset + tf.linalg.matvec(self.gain, clean.mean, transpose_a=True), self.covariance + spread
-        )
+        spread = ops.matmul(self.gain, ops.matmul(clean.covariance, self.gain), transpose_a=True)
+        return Moments(self.offset + ops.matvec(self.gain, clean.mean, transpose_a=True), self.covariance + spread)
 
 
-def integrate_noise(sites: Sites, noise: np.ndarray | tf.Tensor) -> tuple[NoisyNodes, Sites, tf.Tensor]:
+def integrate_noise(sites: Sites, noise: Array) -> tuple[NoisyNodes, Sites, Array]:
     """From sites on f̂ = f + ε: the posterior of f̂ given f, the sites left on f, and the log of the constant left."""
-    root = tf.sqrt(tensor(noise))[..., None]  # [Q, 1], or [N, Q, 1] if the noise differs by row
-    across = tf.linalg.matrix_transpose(root)
+    root = ops.like(ops.sqrt(noise), sites.linear)[..., None]  # [Q, 1], or [N, Q, 1] if the noise differs by row
+    across = ops.transpose(root)
     outer = root * across
     core, log_determinant = inverse(add_diagonal(sites.precision * outer, 1.0))
     gain, covariance = core * (across / root), core * outer
-    offset, precision = tf.linalg.matvec(covariance, sites.linear), tf.matmul(gain, sites.precision)
-    clean = Sites(tf.linalg.matvec(gain, sites.linear), 0.5 * (precision + tf.transpose(precision, [0, 2, 1])))
-    constant = 0.5 * (tf.reduce_sum(offset * sites.linear) - tf.reduce_sum(log_determinant))
+    offset, precision = ops.matvec(covariance, sites.linear), ops.matmul(gain, sites.precision)
+    clean = Sites(ops.matvec(gain, sites.linear), 0.5 * (precision + ops.transpose(precision)))
+    constant = 0.5 * (ops.dot(offset, sites.linear) - ops.total(log_determinant))
     return NoisyNodes(offset, gain, covariance), clean, constant
 
 
 def node_moments(
-    features: FeatureValues, mean: tf.Tensor, covariances: list[tf.Tensor], precision: tf.Tensor | None = None
-) -> tuple[Moments, list[tf.Tensor]]:
+    features: FeatureValues, mean: Array, covariances: list[Array], precision: Array | None = None
+) -> tuple[Moments, list[Array]]:
     """Moments of f from E u [1, R] and Cov u, which is one matrix or one for each node; and `project`'s gradient."""
     own = features.blocks
     if len(covariances) == 1:
         projected, gradients = blocks.project(own, covariances[0], precision)
     else:
-        products = [tf.matmul(block, covariance) for block, covariance in zip(own, covariances, strict=True)]
-        projected = tf.linalg.diag(blocks.contract(own, products))
-        gradients = [] if precision is None else blocks.scale(products, tf.linalg.diag_part(precision))
-    return Moments(tf.concat(blocks.apply(own, mean), 1), add_diagonal(projected, features.residual)), gradients
+        products = [ops.matmul(block, covariance) for block, covariance in zip(own, covariances, strict=True)]
+        projected = ops.diagonal_matrix(blocks.contract(own, products))
+        gradients = [] if precision is None else blocks.scale(products, ops.diagonal(precision))
+    return Moments(ops.concat(blocks.apply(own, mean), 1), add_diagonal(projected, features.residual)), gradients
 
 
 def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) -> bool:
@@ -69,66 +67,67 @@ def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) 
     # Row by row, since nodes that complete rows tell apart are confounded where outputs are missing.
     rows_per_value = len(features.X) * len(noise) / size
     precision = add_diagonal(integrate_noise(sites, noise)[1].precision * rows_per_value, 1.0)
-    lost = tf.reduce_sum(tf.math.log(tf.linalg.diag_part(precision)), 1) - tf.linalg.logdet(precision)
-    return bool(0.5 * tf.reduce_mean(lost) > _NEGLIGIBLE_COUPLING * len(noise))
+    lost = ops.total(ops.log(ops.diagonal(precision)), 1) - inverse(precision)[1]
+    return bool(0.5 * np.mean(lost) > _NEGLIGIBLE_COUPLING * len(noise))
 
 
 class NodeValues(NamedTuple):
     """q(u)."""
 
-    mean: tf.Tensor  # [1, R]
-    covariances: list[tf.Tensor]  # one [R, R], or one for each node
-    value: tf.Tensor  # the sites' expectation, less the nodes' divergence from their prior
+    mean: Array  # [1, R]
+    covariances: list[Array]  # one [R, R], or one for each node
+    value: Array  # the sites' expectation, less the nodes' divergence from their prior
 
     @property
     def divergence(self) -> float:
         """KL(q(u) ‖ p(u))."""
-        spread = sum(tf.linalg.trace(own) - tf.linalg.logdet(own) - own.shape[0] for own in self.covariances)
-        return 0.5 * float(tf.reduce_sum(tf.square(self.mean)) + spread)
+        spread = sum(np.trace(own) - np.linalg.slogdet(own)[1] - own.shape[0] for own in self.covariances)
+        return 0.5 * float(ops.dot(self.mean, self.mean) + spread)
 
 
 class NodeSums(NamedTuple):
     """With sites (h̃, P̃) on f, q(u) has precision I + Σ_n Φ_nᵀ P̃_n Φ_n and linear term Σ_n Φ_nᵀ h̃_n."""
 
-    grams: list[tf.Tensor]  # the whole sum, or its diagonal blocks
-    target: tf.Tensor
-    constant: tf.Tensor
+    grams: list[Array]  # the whole sum, or its diagonal blocks
+    target: Array
+    constant: Array
 
     @classmethod
-    def of(cls, features: FeatureValues, clean: Sites, constant: tf.Tensor, joint: bool = True) -> Self:
-        own, diagonal = features.blocks, tf.linalg.diag_part(clean.precision)
+    def of(cls, features: FeatureValues, clean: Sites, constant: Array, joint: bool = True) -> Self:
+        own, diagonal = features.blocks, ops.diagonal(clean.precision)
         if joint:
             grams = [blocks.gram(own, clean.precision)]
         else:
-            grams = [tf.matmul(a, b, transpose_a=True) for a, b in zip(own, blocks.scale(own, diagonal), strict=True)]
-        left_out = 0.5 * tf.reduce_sum(diagonal * features.residual)
+            roots = blocks.scale(own, ops.sqrt(ops.maximum(diagonal, 0.0)))
+            grams = [ops.matmul(root, root, transpose_a=True) for root in roots]
+        left_out = 0.5 * ops.dot(diagonal, features.residual)
         return cls(grams, blocks.gather_back(own, clean.linear), constant - left_out)
 
-    def solved(self, times_precision: Callable[[tf.Tensor], tf.Tensor] | None = None) -> NodeValues:
+    def solved(self, times_precision: Callable[[Array], Array] | None = None) -> NodeValues:
         """Diagonal blocks need the whole precision's product too, to get the mean right."""
         covariances, log_determinants = zip(*(inverse(add_diagonal(gram, 1.0)) for gram in self.grams), strict=True)
 
-        def times_covariances(u: tf.Tensor) -> tf.Tensor:
+        def times_covariances(u: Array) -> Array:
             parts = zip(blocks.split_like(u, covariances), covariances, strict=True)
-            return tf.concat([tf.matmul(part, covariance) for part, covariance in parts], 1)
+            return ops.concat([ops.matmul(part, covariance) for part, covariance in parts], 1)
 
         if times_precision is None:
             mean = times_covariances(self.target)
         else:
             mean = conjugate_gradients(times_precision, times_covariances, self.target)
-        collapsed = 0.5 * (tf.reduce_sum(mean * self.target) - tf.add_n(log_determinants))
+        collapsed = 0.5 * (ops.dot(mean, self.target) - sum(log_determinants))
         return NodeValues(mean, list(covariances), self.constant + collapsed)
 
 
 def solve_nodes(
-    features: FeatureValues, noise: np.ndarray | tf.Tensor, sites: Sites, joint: bool
+    features: FeatureValues, noise: Array, sites: Sites, joint: bool
 ) -> tuple[NoisyNodes, Sites, NodeValues]:
     """q(f̂ | f), the sites left on f, and q(u)."""
     noisy, clean, constant = integrate_noise(sites, noise)
 
-    def times_precision(u: tf.Tensor) -> tf.Tensor:
-        f = tf.concat(blocks.apply(features.blocks, u), 1)
-        return u + blocks.gather_back(features.blocks, tf.linalg.matvec(clean.precision, f))
+    def times_precision(u: Array) -> Array:
+        f = ops.concat(blocks.apply(features.blocks, u), 1)
+        return u + blocks.gather_back(features.blocks, ops.matvec(clean.precision, f))
 
     return noisy, clean, NodeSums.of(features, clean, constant, joint).solved(None if joint else times_precision)
 
@@ -139,12 +138,14 @@ class NodeUpdate:
     Costs O(N R² + R³) for R inducing values, in all or in each node, whatever the number of outputs.
     """
 
+    @ops.host_work()
     def __init__(self, features: Features, log_noise: np.ndarray, sites: Sites, joint: bool = True) -> None:
+        sites = Sites(*map(features.placed, sites))
         self.features, self.log_noise, self.sites, self.joint = features, log_noise, sites, joint
         self.noisy, self._clean, (self.mean, self.covariances, value) = solve_nodes(
             features, np.exp(log_noise), sites, joint
         )
-        self.by_residual = -0.5 * tf.linalg.diag_part(self._clean.precision)
+        self.by_residual = -0.5 * ops.diagonal(self._clean.precision)
         self.log_prior = features.prior.log_prior()[0]
         self.value = float(value) + self.log_prior
 
@@ -154,10 +155,10 @@ class NodeUpdate:
 
     def moved(self, parameters: np.ndarray) -> "NodeUpdate":
         log_noise, rest = np.split(parameters, [len(self.log_noise)])
-        return NodeUpdate(Features(self.features.prior.at(rest), self.features.X), log_noise, self.sites, self.joint)
+        return NodeUpdate(self.features.at(rest), log_noise, self.sites, self.joint)
 
     @cached_property
-    def _projection(self) -> tuple[Moments, list[tf.Tensor]]:
+    def _projection(self) -> tuple[Moments, list[Array]]:
         return node_moments(self.features, self.mean, self.covariances, self._clean.precision)
 
     @cached_property
@@ -166,19 +167,18 @@ class NodeUpdate:
         return self.noisy.moments(self._projection[0])
 
     @cached_property
+    @ops.host_work()
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
         (clean, gradients), precision = self._projection, self._clean.precision
-        errors = self._clean.linear - tf.linalg.matvec(precision, clean.mean)
-        parts = zip(
-            tf.split(errors, len(gradients), 1), blocks.split_like(self.mean, gradients), gradients, strict=True
-        )
-        by_blocks = [tf.matmul(error, mean) - gradient for error, mean, gradient in parts]
-        by_prior, curvature = self.features.gradient(by_blocks, self.by_residual, np.square(self.mean.numpy()[0]))
+        errors = self._clean.linear - ops.matvec(precision, clean.mean)
+        parts = zip(blocks.columns(errors), blocks.split_like(self.mean, gradients), gradients, strict=True)
+        by_blocks = [error * mean - gradient for error, mean, gradient in parts]
+        by_prior, curvature = self.features.gradient(by_blocks, self.by_residual, np.square(self.mean)[0])
 
         noise = np.exp(self.log_noise)
-        explained = tf.reduce_sum(tf.matmul(precision, clean.covariance) * precision, 2)
-        determined = noise * tf.reduce_sum(-2.0 * self.by_residual - explained, 0).numpy()
-        squares = noise * tf.reduce_sum(tf.square(errors), 0).numpy()
+        explained = ops.dot(ops.matmul(precision, clean.covariance), precision, 2)
+        determined = noise * np.asarray(ops.total(-2.0 * self.by_residual - explained, 0))
+        squares = noise * np.asarray(ops.dot(errors, errors, 0))
         noise_curvature = 0.25 * (np.abs(determined) + squares + 1)
         return np.concatenate([0.5 * (squares - determined), by_prior]), np.concatenate([noise_curvature, curvature])
 

@@ -1,6 +1,6 @@
 """The training table, with outputs grouped by their pattern of gaps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -15,6 +15,9 @@ MOST_PATTERNS = 20_000
 # Patterns are pooled when there are more than this many, and more than this many rows in them all.
 _FEW_PATTERNS, _FEW_PATTERN_ROWS = 32, 40_000
 SPARSE = 0.25  # the share of observed cells below which a pattern's own rows are cheaper than pooling
+# An output's noise is a small difference of two large sums. Below this share of its variance, float32 would blur it.
+NOISE_FOR_FLOAT32 = 1e-3
+_CELLS_FOR_FLOAT32 = 250_000
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Observations:
     sizes: list[int]  # [G], outputs in each group
     counts: tf.Tensor  # [P], observed cells
     squares: tf.Tensor  # [P], their sum of squares
+    rounded: tf.Tensor | None = None  # Y in single precision
 
     @classmethod
     def group(cls, X: np.ndarray, Y: np.ndarray) -> Self:
@@ -49,6 +53,15 @@ class Observations:
             Y = np.where(seen, Y, 0.0)[:, order]
         counts = np.repeat(patterns.sum(1), sizes).astype(float)
         return cls(X, tensor(Y), order, patterns, sizes.tolist(), tensor(counts), tensor(np.einsum("np,np->p", Y, Y)))
+
+    def with_rounded(self) -> Self:
+        """Products in single precision take a quarter of the time, which tells on a large and complete table."""
+        is_worth_it = len(self.sizes) == 1 and self.num_cells >= _CELLS_FOR_FLOAT32
+        return replace(self, rounded=tf.cast(self.Y, tf.float32)) if is_worth_it else self
+
+    def Y_for(self, noise: np.ndarray) -> tf.Tensor:
+        """As coarse as these noise variances allow."""
+        return self.rounded if self.rounded is not None and noise.min() > NOISE_FOR_FLOAT32 else self.Y
 
     def in_given_order(self) -> tuple[tf.Tensor, np.ndarray]:
         """Yᵀ and where it is observed [P, N], with the outputs as the caller had them."""

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from mogp.algebra import ops
 from mogp.algebra.basis import JITTER
 from mogp.algebra.kernel import Kernel
-from mogp.algebra.linalg import add_diagonal, host_inverse
+from mogp.algebra.linalg import add_diagonal, inverse
 from mogp.algebra.stationary import FAMILIES, Stationary, centre_and_spread
 from mogp.algebra.two_scale import TwoScale
 from mogp.inference.ascent import Ascent
@@ -29,10 +29,11 @@ _ROUGHNESS_PRICE = 0.5  # nats per output
 
 class Tile(NamedTuple):
     X: np.ndarray  # [n, D]
-    outer: tf.Tensor  # Y Yᵀ [n, n]
+    outer: np.ndarray  # Y Yᵀ [n, n]
     num_outputs: int
 
 
+@ops.host_work()
 def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
     """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small."""
     tiles, groups = [], data.groups
@@ -45,8 +46,8 @@ def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
             distances = np.square((data.X[rows] - data.X[rng.choice(rows)]) / np.where(spread > 0, spread, 1)).sum(1)
             choices = [rng.choice(rows, _TILE_ROWS, replace=False), rows[np.argsort(distances)[: _TILE_ROWS // 2]]]
         for chosen in choices:
-            part = tf.gather(tf.gather(data.Y, chosen), outputs, axis=1)
-            tiles.append(Tile(data.X[chosen], tf.matmul(part, part, transpose_b=True), part.shape[1]))
+            part = np.asarray(data.Y)[chosen][:, outputs]
+            tiles.append(Tile(data.X[chosen], ops.matmul(part, part, transpose_b=True), part.shape[1]))
     return tiles
 
 
@@ -77,9 +78,9 @@ class Pilot:
 
     @cached_property
     def _solved(self) -> list[tuple]:
-        matrices = [self.kernel.matrix(tile.X) for tile in self.tiles]
+        matrices = [self.kernel.array(tile.X) for tile in self.tiles]
         return [
-            (K, back, *host_inverse(add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)))
+            (K, back, *inverse(add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)))
             for K, back in matrices
         ]
 
@@ -87,30 +88,31 @@ class Pilot:
     def value(self) -> float:
         value = self.kernel.log_prior()[0]
         for tile, (_, _, precision, log_determinant) in zip(self.tiles, self._solved, strict=True):
-            value -= 0.5 * float(tf.reduce_sum(precision * tile.outer) + tile.num_outputs * log_determinant)
+            value -= 0.5 * float(np.vdot(precision, tile.outer) + tile.num_outputs * log_determinant)
         return value if np.isfinite(value) else -np.inf
 
     @cached_property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
         gradient, left_over = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]]), 0.0
         for tile, (K, pullback, precision, _) in zip(self.tiles, self._solved, strict=True):
-            twice = tf.matmul(precision, tf.matmul(tile.outer, precision)) - precision * float(tile.num_outputs)
-            gradient[0] += 0.5 * self.variance * float(tf.reduce_sum(twice * K))
-            gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(tf.linalg.trace(twice))
+            twice = ops.matmul(precision, ops.matmul(tile.outer, precision)) - precision * float(tile.num_outputs)
+            gradient[0] += 0.5 * self.variance * float(np.vdot(twice, K))
+            gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(np.trace(twice))
             gradient[2:] += 0.5 * self.variance * pullback(twice)
-            left_over += tile.num_outputs * self.noise * float(tf.linalg.trace(precision))
+            left_over += tile.num_outputs * self.noise * float(np.trace(precision))
         determined, count = self.num_cells - left_over, len(gradient) - 2
         curvature = np.array(
             [0.5 * determined, 0.5 * left_over, *[self.kernel.stiffness * determined / max(count, 1)] * count]
         )
         return gradient, np.maximum(curvature + 0.5 * gradient.clip(0), 0.0) + 0.25
 
+    @ops.host_work()
     def optimised(self, tolerance: float = _TOLERANCE) -> "Pilot":
         return Ascent().climb(Pilot.moved, self, 40, tolerance * self.num_cells)
 
 
 def mean_variance(kernel: Kernel, X: np.ndarray) -> float:
-    return float(tf.reduce_mean(kernel.diagonal(X)[0])) or 1.0
+    return float(np.mean(kernel.diagonal(X)[0])) or 1.0
 
 
 def fit_pilot(tiles: list[Tile], kernel: Kernel) -> Pilot:

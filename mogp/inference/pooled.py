@@ -1,6 +1,7 @@
 """The weights' half of a sweep when too many outputs have gaps of their own to factorise each pattern."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -34,7 +35,10 @@ _FEWEST_EXPECTED = 12  # cells in a neighbourhood; with fewer, chance looks like
 def weight_update(
     data: Observations, features: Features, nodes: Moments, levels: Levels, tolerance: float | None
 ) -> WeightUpdate:
-    return (PooledWeightUpdate if data.is_scattered else WeightUpdate)(data, features, nodes, levels, tolerance)
+    if not data.is_scattered:
+        return WeightUpdate(data, features, nodes, levels, tolerance)
+    features = replace(features, on_host=False) if features.on_host else features  # its work is on arrays as large as Y
+    return PooledWeightUpdate(data, features, nodes, levels, tolerance)
 
 
 def _seen_nearby(data: Observations, rows: int) -> tuple[np.ndarray, np.ndarray]:

@@ -108,10 +108,10 @@ class NodePosterior:
 
     @classmethod
     def of(cls, update: NodeUpdate, remembered: np.ndarray) -> Self:
-        covariances = tuple(covariance.numpy() for covariance in update.covariances)
-        offsets, gains, noise_covariances = (part.numpy()[remembered] for part in update.noisy)
+        covariances = tuple(map(np.asarray, update.covariances))
+        offsets, gains, noise_covariances = (np.asarray(part)[remembered] for part in update.noisy)
         prior, noise = update.features.prior, np.exp(update.log_noise)
-        return cls(prior, update.mean.numpy(), covariances, noise, offsets, gains, noise_covariances)
+        return cls(prior, np.asarray(update.mean), covariances, noise, offsets, gains, noise_covariances)
 
     @cached_property
     def _covariance_tensors(self) -> list[tf.Tensor]:

@@ -10,10 +10,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from mogp.algebra import blocks
-from mogp.algebra.linalg import add_diagonal, eigh, tensor
+from mogp.algebra import blocks, ops
+from mogp.algebra.linalg import add_diagonal, eigh
+from mogp.algebra.ops import Array
 from mogp.algebra.prior import FeatureValues
-from mogp.inference.levels import LevelFit, Levels
+from mogp.inference.levels import LevelFit, Levels, column
 from mogp.inference.messages import Moments, Sites
 
 _STACKED_ROWS = 4096
@@ -26,12 +27,12 @@ class Stack(NamedTuple):
     rows: np.ndarray  # [G, n]
     counts: np.ndarray  # [G]
 
-    def at(self, features: FeatureValues, second: tf.Tensor | None) -> tuple[list[tf.Tensor], tf.Tensor | None]:
+    def at(self, features: FeatureValues, second: Array | None) -> tuple[list[Array], Array | None]:
         """The blocks, and the nodes' second moments with zeros in the padding."""
-        own, seen = [tf.gather(block, self.rows) for block in features.blocks], np.arange(self.rows.shape[1])
+        own, seen = [ops.gather(block, self.rows) for block in features.blocks], np.arange(self.rows.shape[1])
         if second is None:
             return own, None
-        return own, tf.gather(second, self.rows) * (seen < self.counts[:, None])[..., None, None].astype(float)
+        return own, ops.gather(second, self.rows) * (seen < self.counts[:, None])[..., None, None].astype(float)
 
 
 class Patterns(NamedTuple):
@@ -55,59 +56,55 @@ class Patterns(NamedTuple):
         return cls(stacks, by_missed)
 
 
-def design(features: FeatureValues, nodes: Moments) -> tf.Tensor:
+def design(features: FeatureValues, nodes: Moments) -> Array:
     """Φ_nᵀ μ_n [N, R], so that b = Yᵀ design."""
-    return tf.concat(blocks.scale(features.blocks, nodes.mean), 1)
+    return ops.concat(blocks.scale(features.blocks, nodes.mean), 1)
 
 
-def left_out(features: FeatureValues, second: tf.Tensor) -> tf.Tensor:
+def left_out(features: FeatureValues, second: Array) -> Array:
     """ρ_n · diag E_n [N]: the variance in each cell that the features miss."""
-    return tf.reduce_sum(features.residual * tf.linalg.diag_part(second), 1)
+    return ops.dot(features.residual, ops.diagonal(second), 1)
 
 
-def grams(features: FeatureValues, second: tf.Tensor, patterns: Patterns | None = None) -> tf.Tensor:
+def grams(features: FeatureValues, second: Array, patterns: Patterns | None = None) -> Array:
     """A = Σ_n Φ_nᵀ E_n Φ_n [G, R, R] over the rows of each pattern; by default one that has them all."""
     if patterns is None:
         return blocks.gram(features.blocks, second)[None]
-    listed = tf.concat([blocks.gram(*stack.at(features, second)) for stack in patterns.stacks], 0)
+    listed = ops.concat([blocks.gram(*stack.at(features, second)) for stack in patterns.stacks], 0)
     return grams(features, second) - listed if patterns.by_missed else listed
 
 
-def eigenbases(A: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+def eigenbases(A: Array) -> tuple[Array, list[Array]]:
     """λ [G, R] and U of each A."""
     values, vectors = eigh(A)
-    return tf.nn.relu(values), tf.unstack(vectors)
+    return ops.maximum(values, 0.0), ops.unstack(vectors)
 
 
-def by_group(values: tf.Tensor, sizes: list[int], bases: Sequence[tf.Tensor], back: bool = False) -> tf.Tensor:
+def by_group(values: Array, sizes: list[int], bases: Sequence[Array], back: bool = False) -> Array:
     """Each output's row of `values` [P, R], turned into its group's eigenbasis or back."""
-    parts = zip(tf.split(values, sizes), bases, strict=True)
-    return tf.concat([tf.matmul(part, U, transpose_b=back) for part, U in parts], 0)
+    parts = zip(ops.split(values, sizes), bases, strict=True)
+    return ops.concat([ops.matmul(part, U, transpose_b=back) for part, U in parts], 0)
 
 
-def column(values: np.ndarray | tf.Tensor, like: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tensor(values), like.dtype)[:, None]
-
-
-def coefficients(rotated: tf.Tensor, fit: LevelFit) -> tuple[tf.Tensor, tf.Tensor]:
+def coefficients(rotated: Array, fit: LevelFit) -> tuple[Array, Array]:
     """E v and d [P, R] in the eigenbasis, from b in that basis."""
     variances = fit.shrinkage * column(fit.levels.scale, rotated)
     return variances * rotated * column(1 / fit.levels.noise, rotated), variances
 
 
-def second_moment(means: tf.Tensor, variances: tf.Tensor, precisions: tf.Tensor) -> tf.Tensor:
+def second_moment(means: Array, variances: Array, precisions: Array) -> Array:
     """G = Σ_i τ_i E v_i v_iᵀ [R, R] in the eigenbasis, for τ [P, 1]."""
-    spread = tf.matmul(precisions, variances, transpose_a=True)[0]
-    return tf.cast(add_diagonal(tf.matmul(means, means * precisions, transpose_a=True), spread), tf.float64)
+    spread = ops.matmul(precisions, variances, transpose_a=True)[0]
+    return ops.cast(add_diagonal(ops.matmul(means, means * precisions, transpose_a=True), spread), np.float64)
 
 
-def turned_back(G: tf.Tensor, U: tf.Tensor) -> tf.Tensor:
-    return tf.matmul(U, tf.matmul(G, U, transpose_b=True))
+def turned_back(G: Array, U: Array) -> Array:
+    return ops.matmul(U, ops.matmul(G, U, transpose_b=True))
 
 
 def projected(
-    features: FeatureValues, G: Iterator[tf.Tensor], patterns: Patterns | None, second: tf.Tensor | None = None
-) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    features: FeatureValues, G: Iterator[Array], patterns: Patterns | None, second: Array | None = None
+) -> tuple[Array, list[Array]]:
     """Σ_g Φ_n G_g Φ_nᵀ [N, J, J] over the patterns that see each row; and, given E_n, `blocks.project`'s gradient."""
     if patterns is None:
         return blocks.project(features.blocks, next(G), second)
@@ -115,16 +112,17 @@ def projected(
     totals = [np.zeros((N, J, J)), *(np.zeros(block.shape) for block in features.blocks if second is not None)]
     of_all = 0.0
     for stack in patterns.stacks:
-        (own, weights), stacked = stack.at(features, second), tf.stack([next(G) for _ in stack.counts])
+        (own, weights), stacked = stack.at(features, second), ops.stack([next(G) for _ in stack.counts])
         projection, gradient = blocks.project(own, stacked, weights)
-        of_all += tf.reduce_sum(stacked, 0)
+        of_all = of_all + ops.total(stacked, 0)
         for total, parts in zip(totals, [projection, *gradient], strict=True):
-            for rows, count, part in zip(*stack, parts.numpy(), strict=True):
+            for rows, count, part in zip(*stack, np.asarray(parts), strict=True):
                 total[rows[:count]] += part[:count]
     if patterns.by_missed:
         projection, gradient = blocks.project(features.blocks, of_all, second)
         totals = [whole - missed for whole, missed in zip([projection, *gradient], totals, strict=True)]
-    return tensor(totals[0]), [tensor(total) for total in totals[1:]]
+    projection, *gradient = (ops.like(total, features.residual) for total in totals)
+    return projection, gradient
 
 
 def residual_precision(levels: Levels, patterns: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -132,7 +130,7 @@ def residual_precision(levels: Levels, patterns: np.ndarray, groups: np.ndarray)
     return np.einsum("gn,g->n", patterns, np.bincount(groups, levels.scale / levels.noise))
 
 
-def sites(features: FeatureValues, H: tf.Tensor, projection: tf.Tensor, residual_precision: tf.Tensor) -> Sites:
+def sites(features: FeatureValues, H: Array, projection: Array, residual_precision: Array) -> Sites:
     """h_n = Φ_n H_nᵀ and P_n = Φ_n G Φ_nᵀ + diag(ρ_n) Σ_i τ_i s_i, for H = Y τ E V [N, R] and that sum [N or 1]."""
     linear = blocks.contract(features.blocks, blocks.split_like(H, features.blocks))
     return Sites(linear, add_diagonal(projection, features.residual * residual_precision[:, None]))

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra.linalg import tensor
+from mogp.algebra import ops
+from mogp.algebra.ops import Array
 from mogp.inference import reduction
 from mogp.inference.levels import Levels, Spectrum, expected_noise, improve
 
@@ -48,8 +48,8 @@ class Factors(NamedTuple):
 class Bases(NamedTuple):
     """Output i, in group g, has the Gram matrix A_i = c_i U_g diag(λ_g) U_gᵀ. Groups lie side by side."""
 
-    eigenvalues: tf.Tensor  # [G, R]
-    eigenvectors: list[tf.Tensor]
+    eigenvalues: Array  # [G, R]
+    eigenvectors: list[Array]
     sizes: list[int]  # [G]
     coverage: np.ndarray | None = None  # c [P]; None for ones
 
@@ -57,16 +57,16 @@ class Bases(NamedTuple):
     def groups(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def own_eigenvalues(self) -> tf.Tensor:
+    def own_eigenvalues(self) -> Array:
         """[P or 1, R]"""
-        own = self.eigenvalues if len(self.sizes) == 1 else tf.gather(self.eigenvalues, self.groups)
+        own = self.eigenvalues if len(self.sizes) == 1 else ops.gather(self.eigenvalues, self.groups)
         return own if self.coverage is None else own * self.coverage[:, None]
 
 
 class OutputSums(NamedTuple):
     """Over each output's observed cells."""
 
-    targets: tf.Tensor  # b [P, R]
+    targets: Array  # b [P, R]
     squares: np.ndarray  # ‖y‖² [P]
     left_out: np.ndarray  # Σ_n ρ_n · diag E_n [P]
     counts: np.ndarray  # [P]
@@ -82,43 +82,43 @@ class Regressions:
         self.bases, self.eigenvectors, self.tolerance = bases, bases.eigenvectors, tolerance
         self._coverage = 1.0 if bases.coverage is None else bases.coverage
         self._rotated = reduction.by_group(sums.targets, bases.sizes, self.eigenvectors)
-        self.spectrum = Spectrum(bases.own_eigenvalues(), tf.square(self._rotated), *map(np.asarray, sums[1:]))
+        self.spectrum = Spectrum(bases.own_eigenvalues(), self._rotated * self._rotated, *map(np.asarray, sums[1:]))
         self.fit = improve(self.spectrum, levels, tolerance or 0.0, rounds=0 if tolerance is None else 6)
         self.levels = self.fit.levels
 
     @cached_property
-    def _coefficients(self) -> tuple[tf.Tensor, tf.Tensor]:
+    def _coefficients(self) -> tuple[Array, Array]:
         return reduction.coefficients(self._rotated, self.fit)
 
     @property
-    def variances(self) -> tf.Tensor:
+    def variances(self) -> Array:
         """d [P, R]."""
         return self._coefficients[1]
 
     @cached_property
-    def means(self) -> tf.Tensor:
+    def means(self) -> Array:
         """E v [P, R]."""
         return reduction.by_group(self._coefficients[0], self.bases.sizes, self.eigenvectors, back=True)
 
-    def weighted_means(self) -> tf.Tensor:
+    def weighted_means(self) -> Array:
         """τ E V [P, R], so that H is Y times it."""
-        return self.means * tensor(1 / self.levels.noise[:, None])
+        return self.means * (1 / self.levels.noise[:, None])
 
-    def second_moments(self) -> Iterator[tf.Tensor]:
+    def second_moments(self) -> Iterator[Array]:
         """G = Σ_i c_i τ_i E v_i v_iᵀ [R, R] of each group."""
-        precisions = tensor((self._coverage / self.levels.noise)[:, None])
-        groups = (tf.split(rows, self.bases.sizes) for rows in (*self._coefficients, precisions))
+        precisions = ops.like((self._coverage / self.levels.noise)[:, None], self._rotated)
+        groups = (ops.split(rows, self.bases.sizes) for rows in (*self._coefficients, precisions))
         parts = zip(self.eigenvectors, *groups, strict=True)
         return (reduction.turned_back(reduction.second_moment(*own), U) for U, *own in parts)
 
     def factors(self) -> Factors:
         levels, bases = self.levels, self.bases
         ratios, noise = self._coverage * levels.scale / levels.noise, expected_noise(self.spectrum, self.fit)
-        spectra = bases.eigenvalues.numpy(), np.stack(self.eigenvectors)
-        return Factors(self.means.numpy(), bases.groups, ratios, levels.scale, noise, *spectra)
+        spectra = np.asarray(bases.eigenvalues), np.stack(self.eigenvectors)
+        return Factors(np.asarray(self.means), bases.groups, ratios, levels.scale, noise, *spectra)
 
     @property
     def divergence(self) -> float:
         """Σ_i KL(q(v_i) ‖ p(v_i))."""
-        log_shrinkage = float(tf.reduce_sum(tf.math.log(self.fit.shrinkage)))
+        log_shrinkage = float(ops.total(ops.log(self.fit.shrinkage)))
         return 0.5 * float((self.fit.signal_squares / self.levels.scale - self.fit.determined).sum() - log_shrinkage)

@@ -50,7 +50,8 @@ class Search:
         table = (X, Y) if self._structured else _part_of(X, Y, most_rows, final.rng)
         self.holdout = hold_out(*table, final.rng, keeps_empty_rows=self._structured)
         tolerance = _LOOSER[self._structured] * final.tolerance
-        self._fitters = [replace(final, data=fold.data, tolerance=tolerance) for fold in self.holdout.folds]
+        tables = (fold.data if final.data.rounded is None else fold.data.with_rounded() for fold in self.holdout.folds)
+        self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
         self.tried: list[Candidate] = []
 
     @property

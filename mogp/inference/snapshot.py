@@ -37,7 +37,7 @@ class Snapshot:
         weights, nodes = state.weights, state.nodes
         levels = weights.levels.reordered(np.argsort(weights.data.order))
         own = (nodes.features.prior, nodes.log_noise, nodes.joint) if nodes else (None, np.zeros(0), True)
-        mean, covariance = (part.numpy() for part in state.moments)
+        mean, covariance = map(np.asarray, state.moments)
         return cls(weights.features.prior, levels, own[0], own[1], own[2], mean, covariance)
 
     @property

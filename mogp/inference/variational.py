@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
 
+from mogp.algebra import ops
 from mogp.algebra.prior import Features
 from mogp.inference.ascent import Ascent
 from mogp.inference.levels import Levels, repooled
@@ -69,7 +69,7 @@ class _Point:
 
 def _precision(update: WeightUpdate | NodeUpdate) -> np.ndarray:
     """The mean precision with which one observation measures each function."""
-    per_row = -2.0 * tf.reduce_mean(update.by_residual, 0).numpy()
+    per_row = -2.0 * np.mean(update.by_residual, 0)
     return per_row * len(update.data.X) / update.data.num_cells if isinstance(update, WeightUpdate) else per_row
 
 
@@ -83,6 +83,7 @@ class VariationalFit:
         self._enough_for_nodes = tolerance * min(data.num_cells, 10 * len(data.X) * len(start.log_node_noise))
         self._weight_ascent, self._node_ascent = Ascent(), Ascent()
 
+    @ops.host_work()
     def _sweep(self, point: _Point) -> State:
         weights = weight_update(self._data, point.weights, point.moments, point.levels, 0.5 * self._enough)
         weights = self._weight_ascent.climb(WeightUpdate.moved, weights, 1, 0.5 * self._enough)
@@ -101,10 +102,12 @@ class VariationalFit:
         weights, nodes, X = state.weights, state.nodes, self._data.X
         weight_features, levels, node_features = weights.features, weights.levels, nodes.features if nodes else None
         if restructure:
-            weight_features = Features(self._start.weight_rule.place(weight_features.prior, _precision(weights)), X)
+            weight_features = Features.to_fit(
+                self._start.weight_rule.place(weight_features.prior, _precision(weights)), X
+            )
             levels = repooled(weights.spectrum, weights.fit)
             if nodes:
-                node_features = Features(self._start.node_rule.place(nodes.features.prior, _precision(nodes)), X)
+                node_features = Features.to_fit(self._start.node_rule.place(nodes.features.prior, _precision(nodes)), X)
         if nodes is None:
             return _Point(weight_features, levels, moments, None, np.zeros(0))
         return _Point(
@@ -117,9 +120,9 @@ class VariationalFit:
 
     def __iter__(self) -> Iterator[State]:
         start, X = self._start, self._data.X
-        nodes = Features(start.nodes, X) if start.nodes else None
+        nodes = Features.to_fit(start.nodes, X) if start.nodes else None
         state = self._sweep(
-            _Point(Features(start.weights, X), start.levels, start.moments, nodes, start.log_node_noise)
+            _Point(Features.to_fit(start.weights, X), start.levels, start.moments, nodes, start.log_node_noise)
         )
         yield state
         done, quiet, streak, restructured, earlier = 1, 0, 0, 0, state.moments

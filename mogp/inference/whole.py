@@ -31,6 +31,7 @@ class Plan:
     max_sweeps: int
     corrects: bool = True  # whether held-out errors may correct the predictions, after a search
     earlier: Earlier | None = None  # a fit to fewer rows, for a warm start
+    rounds: bool = False  # whether products with a large table may be in single precision
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ def fit_whole(
 ) -> WholeFit:
     """Goes on from `earlier`, if given. `keep` gets a seed after each final sweep of the inducing family."""
     data = Observations.group(*table)
+    data = data.with_rounded() if plan.rounds else data
     sweeps: Iterator[NetworkState]
     warm = WarmFit(table[1], data, plan.structure, plan.tolerance, rng)
     if earlier is None and plan.earlier and (resumed := warm.resume(plan.earlier, report)):

@@ -10,6 +10,7 @@ import tensorflow as tf
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.interruption import deferred_interrupt
 from mogp.inference.large.sweeps import LargeSweep, Point, until_settled
+from mogp.inference.observations import NOISE_FOR_FLOAT32
 from mogp.inference.progress import Report, Sweep, Trial, run
 from mogp.inference.whole import Plan, Seed, WholeFit, fit_whole
 from mogp.models.checkpoints import Checkpoint, Checkpoints, from_chief
@@ -17,9 +18,6 @@ from mogp.models.estimator import Outcome
 from mogp.models.large_sets import LargeSet
 from mogp.models.monitor import Monitor
 from mogp.models.training_set import TrainingSet
-
-# An output's noise is a small difference of two large sums. Below this share of its variance, float32 would blur it.
-_NOISE_FOR_FLOAT32 = 1e-3
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,7 @@ class VariationalRun:
 
     def _fit_whole(self, plan: Plan, training: TrainingSet, report: Report, earlier: Checkpoint | None) -> WholeFit:
         keep = self._keep if self.checkpoints else None
+        plan = replace(plan, rounds=self.precision != "float64")
         return fit_whole(plan, training.modelled, self.rng, report, earlier.seed if earlier else None, keep)
 
     def _fit_sample(self, training: LargeSet, earlier: Checkpoint | None, pressed: Event) -> Checkpoint:
@@ -69,7 +68,7 @@ class VariationalRun:
     def _dtype(self, seed: Seed) -> tf.DType:
         if self.precision != "auto":
             return tf.as_dtype(self.precision)
-        return tf.float32 if seed.snapshot.levels.noise.min() > _NOISE_FOR_FLOAT32 else tf.float64
+        return tf.float32 if seed.snapshot.levels.noise.min() > NOISE_FOR_FLOAT32 else tf.float64
 
     def _fit_large(self, training: LargeSet, start: Checkpoint | None, pressed: Event) -> Outcome:
         cluster, precision = self.cluster, list(self.precision.encode())

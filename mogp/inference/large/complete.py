@@ -13,7 +13,7 @@ import tensorflow as tf
 from mogp.algebra import blocks
 from mogp.algebra.prior import FixedFeatures
 from mogp.inference import reduction
-from mogp.inference.levels import LevelFit, Levels, Pool, Spectrum, assess, bold_step, expected_noise
+from mogp.inference.levels import LevelFit, Levels, Pool, Spectrum, assess, bold_step, column, expected_noise
 from mogp.inference.messages import Moments, Sites
 from mogp.inference.nodes import node_moments, solve_nodes
 from mogp.inference.regressions import Factors
@@ -91,7 +91,7 @@ def weight_half(
             _, fit, means, variances = frame.solve(chunk, Levels(noise, scale, pools), rounds)
             noise, scale = fit.levels.noise, fit.levels.scale
             updated.append((noise, scale))
-            precisions = reduction.column(1 / noise, means)
+            precisions = column(1 / noise, means)
             H = tf.cast(tf.matmul(chunk.Y, means * precisions), tf.float64)
             G = reduction.second_moment(means, variances, precisions)
             yield H, G, tf.reduce_sum(scale / noise, keepdims=True), tf.reduce_sum(fit.objective)

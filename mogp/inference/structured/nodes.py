@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.algebra import blocks
-from mogp.algebra.linalg import host_inverse, tensor
+from mogp.algebra.linalg import inverse, tensor
 from mogp.algebra.prior import Features
 from mogp.inference.structured.processes import Factorised, Processes
 from mogp.inference.structured.weights import Coupling, WeightCovariance, WeightUpdate, assemble, pairs
@@ -64,7 +64,7 @@ class NodeUpdate:
         upper = {pair: tf.reduce_sum(self.own.precision * second, 0) for pair, second in self._seconds.items()}
         for j, prior in enumerate(tf.unstack(self.nodes.precision)):
             upper[j, j] += prior
-        self.covariance, log_determinant = host_inverse(assemble(upper, Q))
+        self.covariance, log_determinant = map(tensor, inverse(np.asarray(assemble(upper, Q))))
         self._targets = tf.linalg.matvec(self.own.precision, Y)
         linear = tf.concat([tf.reduce_sum(w * self._targets, 0) for w in self._w], 0)
         mean = tf.linalg.matvec(self.covariance, linear)

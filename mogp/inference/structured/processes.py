@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from mogp.algebra.basis import Basis
 from mogp.algebra.kernel import Kernel, Pullback
-from mogp.algebra.linalg import add_diagonal, host_inverse, tensor
+from mogp.algebra.linalg import add_diagonal, inverse, tensor
+from mogp.algebra.ops import Array
 
 NOISE_FLOOR = 1e-7  # higher than the inducing family's, since whole kernel matrices are inverted
 # How far outputs are expected to differ in log noise, log variance and kernel parameters; the data can overrule it.
@@ -28,12 +29,16 @@ class Scaled:
     offset: float
 
     def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
-        K, pullback = self.kernel.matrix(A, B)
-        return K * self.variance + self.offset, lambda gradient: self.variance * pullback(gradient)
+        return self._scaled(*self.kernel.matrix(A, B))
+
+    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
+        return self._scaled(*self.kernel.array(A, B))
 
     def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]:
-        k, pullback = self.kernel.diagonal(A)
-        return k * self.variance + self.offset, lambda gradient: self.variance * pullback(gradient)
+        return self._scaled(*self.kernel.diagonal(A))
+
+    def _scaled(self, K: Array, pullback: Pullback) -> tuple[Array, Pullback]:
+        return K * self.variance + self.offset, lambda gradient: self.variance * pullback(gradient)
 
 
 @dataclass(frozen=True)
@@ -92,8 +97,8 @@ class Factorised:
         covariance = self._signal + processes.offset
         if not seen.all():
             covariance *= tf.matmul(tensor(seen[:, :, None]), tensor(seen[:, None]))
-        precision, log_determinant = host_inverse(
-            add_diagonal(covariance, tensor(seen * processes.noise[:, None] + 1 - seen))
+        precision, log_determinant = inverse(
+            add_diagonal(np.asarray(covariance), seen * processes.noise[:, None] + 1 - seen)
         )
         self.precision = add_diagonal(precision, tensor(seen - 1))
         self.log_determinant = float(tf.reduce_sum(log_determinant))

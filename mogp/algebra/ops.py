@@ -1,0 +1,167 @@
+"""Array operations for NumPy and TensorFlow alike, so that the algebra is written once for both.
+
+An eager TensorFlow operation costs tens of microseconds before any arithmetic, which is most of a small fit. So small
+problems are held "on the host", as NumPy arrays, and large, compiled or distributed ones as tensors. A result is a
+tensor if any operand is. Never write into an operand: `+=` would change an array, though not a tensor.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import accumulate, pairwise
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from threadpoolctl import ThreadpoolController
+
+Array = Any  # np.ndarray or tf.Tensor
+_LARGE_PRODUCT = 5e7  # multiplications; beyond, TensorFlow's threads repay the copies
+_LEAST_EXPONENT = -230.0  # keeps products clear of subnormal numbers, on which some processors crawl
+
+
+class _Blas:
+    """Held to one thread while any thread of the process is inside `host_work`."""
+
+    lock, users = Lock(), 0
+    limits: Any = None
+
+    @staticmethod
+    @cache
+    def libraries() -> ThreadpoolController:
+        return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def host_work() -> Iterator[None]:
+    """NumPy as TensorFlow has it: a step too far gives NaN in silence, and no idle BLAS thread spins on its cores."""
+    with _Blas.lock:
+        _Blas.limits, _Blas.users = _Blas.limits or _Blas.libraries().limit(limits=1), _Blas.users + 1
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        with _Blas.lock:
+            _Blas.users -= 1
+            if not _Blas.users:
+                _Blas.limits = _Blas.limits.restore_original_limits()
+
+
+def on_host(*arrays: Array) -> bool:
+    return all(isinstance(array, np.ndarray | np.generic | float) for array in arrays)
+
+
+def like(values: Array, other: Array) -> Array:
+    """`values` where `other` is. From a tensor on the CPU, that is a read-only view."""
+    return np.asarray(values) if on_host(other) else tf.convert_to_tensor(values)
+
+
+def cast(A: Array, dtype: Any) -> Array:
+    return np.asarray(A, dtype) if on_host(A) else tf.cast(A, dtype)
+
+
+def transpose(A: Array) -> Array:
+    return A.swapaxes(-1, -2) if on_host(A) else tf.linalg.matrix_transpose(A)
+
+
+def matmul(A: Array, B: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    if not on_host(A, B):
+        return tf.matmul(A, B, transpose_a=transpose_a, transpose_b=transpose_b)
+    left, right = transpose(A) if transpose_a else A, transpose(B) if transpose_b else B
+    if left.size * right.shape[-1] < _LARGE_PRODUCT:
+        return left @ right
+    return np.asarray(tf.matmul(A, B, transpose_a=transpose_a, transpose_b=transpose_b))
+
+
+def matvec(A: Array, x: Array, transpose_a: bool = False) -> Array:
+    if on_host(A, x):
+        return np.einsum("...ji,...j->...i" if transpose_a else "...ij,...j->...i", A, x)
+    return tf.linalg.matvec(A, x, transpose_a=transpose_a)
+
+
+def total(A: Array, axis: int | None = None) -> Array:
+    return np.add.reduce(A, axis) if on_host(A) else tf.reduce_sum(A, axis)
+
+
+def dot(A: Array, B: Array, axis: int | None = None) -> Array:
+    """Σ A ∘ B over one axis, or over all."""
+    if not on_host(A, B):
+        return tf.reduce_sum(A * B, axis)
+    if axis is None:
+        return np.vdot(A, B)
+    axes = list(range(A.ndim))
+    return np.einsum(A, axes, B, axes, [k for k in axes if k != axes[axis]])
+
+
+def diagonal(A: Array) -> Array:
+    return A.diagonal(0, -2, -1) if on_host(A) else tf.linalg.diag_part(A)
+
+
+def diagonal_matrix(values: Array) -> Array:
+    return values[..., None] * np.eye(values.shape[-1]) if on_host(values) else tf.linalg.diag(values)
+
+
+def add_diagonal(A: Array, values: Array) -> Array:
+    if not on_host(A, values):
+        return tf.linalg.set_diag(A, tf.linalg.diag_part(A) + values)
+    result = A.copy()
+    np.einsum("...ii->...i", result)[...] += values
+    return result
+
+
+def concat(parts: Sequence[Array], axis: int) -> Array:
+    return np.concatenate(parts, axis) if on_host(*parts) else tf.concat(parts, axis)
+
+
+def stack(parts: Sequence[Array], axis: int = 0) -> Array:
+    return np.stack(parts, axis) if on_host(*parts) else tf.stack(parts, axis)
+
+
+def split(A: Array, sizes: Sequence[int], axis: int = 0) -> list[Array]:
+    if not on_host(A):
+        return tf.split(A, sizes, axis)
+    before = (slice(None),) * (axis % A.ndim)
+    return [A[(*before, slice(*ends))] for ends in pairwise(accumulate(sizes, initial=0))]
+
+
+def unstack(A: Array, axis: int = 0) -> list[Array]:
+    return list(np.moveaxis(A, axis, 0)) if on_host(A) else tf.unstack(A, axis=axis)
+
+
+def gather(A: Array, rows: np.ndarray) -> Array:
+    return A[rows] if on_host(A) else tf.gather(A, rows)
+
+
+def pad(A: Array, before: Sequence[int], value: float = 0.0) -> Array:
+    """With `before` more entries at the start of each of the last axes."""
+    before = [0] * (len(A.shape) - len(before)) + list(before)
+    if not on_host(A):
+        return tf.pad(A, [[count, 0] for count in before], constant_values=value)
+    result = np.full(np.add(A.shape, before), value)
+    result[tuple(slice(count, None) for count in before)] = A
+    return result
+
+
+def maximum(A: Array, floor: float) -> Array:
+    return np.maximum(A, floor) if on_host(A) else tf.maximum(A, floor)
+
+
+def sqrt(A: Array) -> Array:
+    return np.sqrt(A) if on_host(A) else tf.sqrt(A)
+
+
+def log(A: Array) -> Array:
+    return np.log(A) if on_host(A) else tf.math.log(A)
+
+
+def exp(A: Array) -> Array:
+    if not on_host(A):
+        return tf.exp(A)
+    result = np.maximum(A, _LEAST_EXPONENT)
+    return np.exp(result, out=result)
+
+
+def ratio(A: Array, B: Array) -> Array:
+    """A / B, and zero where B is."""
+    return np.divide(A, B, out=np.zeros_like(A), where=B != 0) if on_host(A, B) else tf.math.divide_no_nan(A, B)
