@@ -40,9 +40,10 @@ class Basis:
     @cached_property
     def _whitening(self) -> tuple[np.ndarray, float, Pullback]:
         """L⁻¹, the variance added to the diagonal, and the pullback of k(Z, Z)."""
-        K, pullback = self.kernel.array(self.points)
-        added = self.nugget or JITTER * float(K.diagonal().mean()) + 1e-300
-        return inverse_root(add_diagonal(K, added))[0], added, pullback
+        # Without pivoting, L depends on rounding, and saved coefficients go with the L that TensorFlow gives.
+        K, pullback = (self.kernel.matrix if self.jitter_is_signal else self.kernel.array)(self.points)
+        added = self.nugget or JITTER * float(np.mean(ops.diagonal(K))) + 1e-300
+        return np.asarray(inverse_root(add_diagonal(K, added))[0]), added, pullback
 
     @cached_property
     def whitener(self) -> tf.Tensor:

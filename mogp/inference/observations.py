@@ -63,10 +63,10 @@ class Observations:
         """As coarse as these noise variances allow."""
         return self.rounded if self.rounded is not None and noise.min() > NOISE_FOR_FLOAT32 else self.Y
 
-    def in_given_order(self) -> tuple[tf.Tensor, np.ndarray]:
+    def in_given_order(self) -> tuple[np.ndarray, np.ndarray]:
         """Yᵀ and where it is observed [P, N], with the outputs as the caller had them."""
         back = np.argsort(self.order)
-        return tf.gather(tf.transpose(self.Y), back), self.patterns[self.groups[back]]
+        return np.asarray(self.Y).T[back], self.patterns[self.groups[back]]
 
     @cached_property
     def pattern_rows(self) -> Patterns | None:

@@ -39,7 +39,7 @@ def another_fit(state: State, rng: np.random.Generator) -> State:
         return prior.at(prior.parameters + step), InducingRule(rng.permutation(data.X), limits, False)
 
     weights, rule = side(state.weights.features.prior)
-    moments = state.moments._replace(mean=tensor(_shaken(state.moments.mean.numpy(), rng)))
+    moments = state.moments._replace(mean=tensor(_shaken(np.asarray(state.moments.mean), rng)))
     start = Start(weights, rule, state.weights.levels, moments, None, rule, np.zeros(0))
     if state.nodes:
         nodes, rule = side(state.nodes.features.prior)

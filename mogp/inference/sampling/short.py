@@ -36,7 +36,7 @@ class ShortSampler:
         self._priors, self._pools, self._X, self._watched = priors, pools, data.X, watched
         self.model = ShortModel(priors, anchor, data.X)
         Y, seen = data.in_given_order()
-        self._Y, self._gaps = Y.numpy().T.copy(), ~seen.T
+        self._Y, self._gaps = Y.T.copy(), ~seen.T
 
     def point(self, chain: Arrays, rng: np.random.Generator) -> ShortPoint:
         """A chain that has no frame yet is given one."""

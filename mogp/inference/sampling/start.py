@@ -54,7 +54,7 @@ def _parameters(fit: State) -> list[np.ndarray]:
 
 def _nodes(fit: State, rng: np.random.Generator) -> tf.Tensor:
     spread = np.sqrt(tf.linalg.diag_part(fit.moments.covariance))
-    return fit.moments.mean + 2 * spread * rng.standard_normal(spread.shape)
+    return tensor(fit.moments.mean + 2 * spread * rng.standard_normal(spread.shape))
 
 
 def _short(target: InducingTarget, fits: list[State], data: Observations, rng: np.random.Generator) -> Starts:
@@ -64,7 +64,7 @@ def _short(target: InducingTarget, fits: list[State], data: Observations, rng: n
     for fit in fits:
         levels, nodes, features = _log_levels(fit.weights.levels), _nodes(fit, rng), fit.weights.features
         design = Side(features.blocks, features.residual, tensor([]), tensor(0.0)).design(nodes).numpy()
-        gaps = (design @ fit.weights.means.numpy()[back].T)[~data.in_given_order()[1].T]
+        gaps = (design @ np.asarray(fit.weights.means)[back].T)[~data.in_given_order()[1].T]
         chain = {"parameters": np.concatenate(_parameters(fit))[1:], "nodes": nodes.numpy(), "gaps": gaps}
         chains.append(chain | levels | {name: levels[name][back] for name in ("noise", "scale")})
     target = replace(target, priors=priors, groups=0 * target.groups, sweep=COLLAPSED)

@@ -67,7 +67,7 @@ class StructuredSampler:
     is_threaded = False
 
     def __init__(self, target: StructuredTarget, data: Observations, watched: Watched) -> None:
-        self._target, self._X, self._Y, self._watched = target, data.X, data.in_given_order()[0].numpy(), watched
+        self._target, self._X, self._Y, self._watched = target, data.X, data.in_given_order()[0], watched
         self._table, self._weights = SmallTable(self._Y, target.own, target.nodes), WeightPrior(target.weights, data.X)
         kernels = *target.own.kernels, *target.nodes.kernels, *(basis.kernel for basis in target.weights.bases)
         is_quick = are_quick(kernels) and (len(self._Y) + target.num_nodes**3) * len(data.X) ** 3 <= _QUICK_WORK

@@ -1,13 +1,12 @@
 """Coordinate ascent for the structured family."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra.prior import Features
+from mogp.algebra import ops
 from mogp.inference.ascent import Ascent
 from mogp.inference.observations import Observations
 from mogp.inference.posterior import WeightPosterior
@@ -46,25 +45,23 @@ class StructuredState:
 
     @property
     def _own_coefficients(self) -> np.ndarray:
-        return tf.linalg.matvec(self.nodes.own.precision, self.nodes.Y - self.nodes.fitted).numpy()
+        return ops.matvec(self.nodes.own.precision, self.nodes.Y - self.nodes.fitted)
 
     def terms(self) -> dict[str, float]:
         return bound_terms(self.bound, self.nodes.weight_divergence, self.nodes.node_divergence, self.nodes.log_prior)
 
     def training_scores(self) -> dict[str, float]:
         seen = self.nodes.own.processes.seen
-        precision = tf.linalg.diag_part(self.nodes.own.precision).numpy()[seen]
-        return leave_one_out_scores(self.nodes.Y.numpy()[seen], self._own_coefficients[seen] / precision, 1 / precision)
+        precision = ops.diagonal(self.nodes.own.precision)[seen]
+        return leave_one_out_scores(self.nodes.Y[seen], self._own_coefficients[seen] / precision, 1 / precision)
 
     def posterior(self) -> StructuredPosterior:
         update, P = self.nodes, len(self.nodes.Y)
-        variances, vectors = (part.numpy() for part in tf.linalg.eigh(update.weights.covariances))
+        variances, vectors = np.linalg.eigh(update.weights.covariances)
         prior = update.weights.features.prior
         weights = WeightPosterior(prior, update.weight_means, variances.clip(0), vectors, np.arange(P), np.ones(P))
         processes = update.own.processes, update.nodes.processes
-        return StructuredPosterior(
-            weights, *processes, update.mean.numpy(), update.covariance.numpy(), self._own_coefficients
-        )
+        return StructuredPosterior(weights, *processes, update.mean, update.covariance, self._own_coefficients)
 
 
 class StructuredFit:
@@ -84,7 +81,7 @@ class StructuredFit:
                 return
             features, own, nodes, previous = weights.features, best.own.processes, best.nodes.processes, best.value
             if features.prior.bases and done.bit_count() == 1:
-                features = Features(begin.rule.place(features.prior, best.coupling.weight_precision()), features.X)
+                features = replace(features, prior=begin.rule.place(features.prior, best.coupling.weight_precision()))
             update = WeightUpdate(features, best.coupling)
             update = weight_ascent.climb(WeightUpdate.moved, update, _WEIGHT_STEPS, _WORTH_A_STEP * self._enough)
             weights = Weights.of(update)

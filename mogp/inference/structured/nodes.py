@@ -3,10 +3,10 @@
 from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra import blocks
-from mogp.algebra.linalg import inverse, tensor
+from mogp.algebra import blocks, ops
+from mogp.algebra.linalg import inverse
+from mogp.algebra.ops import Array
 from mogp.algebra.prior import Features
 from mogp.inference.structured.processes import Factorised, Processes
 from mogp.inference.structured.weights import Coupling, WeightCovariance, WeightUpdate, assemble, pairs
@@ -15,10 +15,8 @@ from mogp.inference.structured.weights import Coupling, WeightCovariance, Weight
 class Weights:
     """q(W) as the nodes see it: its covariances are fixed, and the means of the constant terms can move."""
 
-    def __init__(
-        self, features: Features, means: tf.Tensor, covariances: tf.Tensor, log_determinants: tf.Tensor
-    ) -> None:
-        self.features, self.means, self.covariances = features, means.numpy(), covariances
+    def __init__(self, features: Features, means: np.ndarray, covariances: np.ndarray, log_determinants: Array) -> None:
+        self.features, self.means, self.covariances = features, means, covariances
         prior = features.prior
         constants = [t for t, term in enumerate(prior.terms) if term.basis is None]
         self.columns = np.cumsum([0, *prior.sizes])[constants]
@@ -26,7 +24,7 @@ class Weights:
         self.nodes = [prior.terms[t].function for t in constants]
         self.spread = WeightCovariance(covariances, features, features)
         self.between = {pair: self.spread(*pair) for pair in pairs(prior.num_functions)}
-        traces = tf.reduce_sum(tf.linalg.trace(covariances) + log_determinants)
+        traces = np.einsum("prr->", covariances) + log_determinants.sum()
         self.divergence_at_zero = 0.5 * (float(traces) - self.means.size)
 
     @classmethod
@@ -51,28 +49,29 @@ class NodeUpdate:
     they would creep.
     """
 
-    def __init__(self, Y: tf.Tensor, weights: Weights, offsets: np.ndarray, own: Processes, nodes: Processes) -> None:
+    @ops.host_work()
+    def __init__(self, Y: np.ndarray, weights: Weights, offsets: np.ndarray, own: Processes, nodes: Processes) -> None:
         """Y is [P, N], with zeros in the gaps."""
         self.Y, self.weights, self.offsets = Y, weights, offsets
         self.own, self.nodes, Q = Factorised(own), Factorised(nodes), len(nodes.kernels)
         self.weight_means = weights.with_offsets(offsets)
-        self._w = [tf.transpose(w) for w in blocks.apply(weights.spread.left, tensor(self.weight_means))]  # [P, N or 1]
+        self._w = [w.T for w in blocks.apply(weights.spread.left, self.weight_means)]  # [P, N or 1]
         self._seconds = {
-            (j, k): between + tf.matmul(self._w[j][:, :, None], self._w[k][:, None])
+            (j, k): between + self._w[j][:, :, None] * self._w[k][:, None]
             for (j, k), between in weights.between.items()
         }
-        upper = {pair: tf.reduce_sum(self.own.precision * second, 0) for pair, second in self._seconds.items()}
-        for j, prior in enumerate(tf.unstack(self.nodes.precision)):
+        upper = {pair: np.einsum("pab,pab->ab", self.own.precision, second) for pair, second in self._seconds.items()}
+        for j, prior in enumerate(self.nodes.precision):
             upper[j, j] += prior
-        self.covariance, log_determinant = map(tensor, inverse(np.asarray(assemble(upper, Q))))
-        self._targets = tf.linalg.matvec(self.own.precision, Y)
-        linear = tf.concat([tf.reduce_sum(w * self._targets, 0) for w in self._w], 0)
-        mean = tf.linalg.matvec(self.covariance, linear)
-        self.mean = tf.reshape(mean, [Q, -1])
+        self.covariance, log_determinant = inverse(assemble(upper, Q))
+        self._targets = ops.matvec(self.own.precision, Y)
+        linear = np.concatenate([(w * self._targets).sum(0) for w in self._w])
+        mean = self.covariance @ linear
+        self.mean = mean.reshape(Q, -1)
 
         self.log_prior = own.log_prior()[0] + nodes.log_prior()[0] + weights.features.prior.log_prior()[0]
         self.weight_divergence = weights.divergence_at_zero + 0.5 * np.square(self.weight_means).sum()
-        misfit = float(tf.reduce_sum(Y * self._targets) - tf.reduce_sum(mean * linear) + log_determinant)
+        misfit = float(np.vdot(Y, self._targets) - mean @ linear + log_determinant)
         sizes = self.own.log_determinant + self.nodes.log_determinant + own.seen.sum() * np.log(2 * np.pi)
         self._log_determinant = float(log_determinant)
         self.value = -0.5 * (misfit + sizes) - self.weight_divergence + self.log_prior
@@ -90,15 +89,14 @@ class NodeUpdate:
 
     @cached_property
     def coupling(self) -> Coupling:
-        Q, flat = len(self.mean), tf.reshape(self.mean, [-1, 1])
-        second = self.covariance + tf.matmul(flat, flat, transpose_b=True)
+        Q, second = len(self.mean), self.covariance + np.outer(self.mean, self.mean)
         return Coupling(
-            self.own.precision, self._targets, self.mean, [tf.split(row, Q, 1) for row in tf.split(second, Q)]
+            self.own.precision, self._targets, self.mean, [np.split(row, Q, 1) for row in np.split(second, Q)]
         )
 
     @cached_property
-    def _node_seconds(self) -> tf.Tensor:
-        return tf.stack([row[j] for j, row in enumerate(self.coupling.second)])
+    def _node_seconds(self) -> np.ndarray:
+        return np.stack([row[j] for j, row in enumerate(self.coupling.second)])
 
     @property
     def weight_functions(self) -> np.ndarray:
@@ -106,32 +104,33 @@ class NodeUpdate:
         return np.stack([np.broadcast_to(w, self.Y.shape) for w in self._w], 1)
 
     @cached_property
-    def fitted(self) -> tf.Tensor:
+    def fitted(self) -> np.ndarray:
         """E W f̂ [P, N]."""
-        return tf.add_n([w * mean for w, mean in zip(self._w, tf.unstack(self.mean), strict=True)])
+        return (self.weight_functions * self.mean).sum(1)
 
     @cached_property
+    @ops.host_work()
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
         second, precision, weights = self.coupling.second, self.own.precision, self.weights
         # E r_i r_iᵀ for the errors r = y - W f̂ is this plus its transpose.
-        half = tf.matmul(self.Y[:, :, None], (0.5 * self.Y - self.fitted)[:, None])
-        by_offsets = [tf.linalg.matvec(self._targets, mean) for mean in tf.unstack(self.mean)]
+        half = self.Y[:, :, None] * (0.5 * self.Y - self.fitted)[:, None]
+        by_offsets = list(self.mean @ self._targets.T)
         curvatures = []
         for (j, k), weight_second in self._seconds.items():
             half += weight_second * (second[j][k] * (0.5 if j == k else 1.0))
-            coupled = precision * second[j][k]
-            by_offsets[j] -= tf.reduce_sum(tf.reduce_sum(coupled, 1) * self._w[k], 1)
+            coupled = np.einsum("pab,ab->pb", precision, second[j][k])
+            by_offsets[j] -= (coupled * self._w[k]).sum(1)
             if j < k:
-                by_offsets[k] -= tf.reduce_sum(tf.reduce_sum(coupled, 2) * self._w[j], 1)
+                by_offsets[k] -= (np.einsum("pab,ab->pa", precision, second[j][k]) * self._w[j]).sum(1)
             else:
-                curvatures.append(tf.reduce_sum(coupled, [1, 2]))
+                curvatures.append(coupled.sum(1))
         by_offset = np.stack(by_offsets, 1)[:, weights.nodes] - self.offsets / weights.amplitudes**2
         curvature = 0.5 * np.stack(curvatures, 1)[:, weights.nodes] + 1 / weights.amplitudes**2
-        slopes = self.own.slope(half + tf.linalg.matrix_transpose(half)), self.nodes.slope(self._node_seconds)
+        slopes = self.own.slope(half + ops.transpose(half)), self.nodes.slope(self._node_seconds)
         gradient, curvature = map(np.concatenate, zip((by_offset.ravel(), curvature.ravel()), *slopes, strict=True))
         return gradient, curvature
 
     @property
     def node_divergence(self) -> float:
-        trace = float(tf.reduce_sum(self.nodes.precision * self._node_seconds))
+        trace = float(np.vdot(self.nodes.precision, self._node_seconds))
         return 0.5 * (trace - self.covariance.shape[0] + self.nodes.log_determinant + self._log_determinant)

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
+from mogp.algebra import ops
 from mogp.algebra.basis import Basis
 from mogp.algebra.kernel import Kernel, Pullback
-from mogp.algebra.linalg import add_diagonal, inverse, tensor
+from mogp.algebra.linalg import add_diagonal, inverse
 from mogp.algebra.ops import Array
 
 NOISE_FLOOR = 1e-7  # higher than the inducing family's, since whole kernel matrices are inverted
@@ -28,13 +28,13 @@ class Scaled:
     variance: float
     offset: float
 
-    def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
+    def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[Array, Pullback]:
         return self._scaled(*self.kernel.matrix(A, B))
 
     def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
         return self._scaled(*self.kernel.array(A, B))
 
-    def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]:
+    def diagonal(self, A: np.ndarray) -> tuple[Array, Pullback]:
         return self._scaled(*self.kernel.diagonal(A))
 
     def _scaled(self, K: Array, pullback: Pullback) -> tuple[Array, Pullback]:
@@ -91,30 +91,28 @@ class Factorised:
     """The inverses [J, N, N] of a set of processes' covariances, zero in the rows and columns not seen."""
 
     def __init__(self, processes: Processes) -> None:
-        self.processes, seen = processes, processes.seen.astype(float)
-        matrices, self._pullbacks = zip(*(kernel.matrix(processes.X) for kernel in processes.kernels), strict=True)
-        self._signal = tf.stack(matrices) * tensor(np.exp(processes.log_variances)[:, None, None])
-        covariance = self._signal + processes.offset
-        if not seen.all():
-            covariance *= tf.matmul(tensor(seen[:, :, None]), tensor(seen[:, None]))
-        precision, log_determinant = inverse(
-            add_diagonal(np.asarray(covariance), seen * processes.noise[:, None] + 1 - seen)
-        )
-        self.precision = add_diagonal(precision, tensor(seen - 1))
-        self.log_determinant = float(tf.reduce_sum(log_determinant))
+        self.processes, self._variances = processes, np.exp(processes.log_variances)
+        self._kernels = [kernel.array(processes.X) for kernel in processes.kernels]
+        self.precision, self.log_determinant = np.zeros((*processes.seen.shape, len(processes.X))), 0.0
+        for j, ((K, _), seen) in enumerate(zip(self._kernels, processes.seen, strict=True)):
+            own = ... if seen.all() else np.ix_(seen, seen)
+            covariance = add_diagonal(K[own] * self._variances[j] + processes.offset, processes.noise[j])
+            self.precision[j][own], log_determinant = inverse(covariance)
+            self.log_determinant += float(log_determinant)
 
     @cached_property
     def _noise_dimensions(self) -> np.ndarray:
-        return self.processes.noise * tf.linalg.trace(self.precision).numpy()
+        return self.processes.noise * np.einsum("jnn->j", self.precision)
 
-    def slope(self, second: tf.Tensor) -> tuple[np.ndarray, np.ndarray]:
+    def slope(self, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient of E log p(values) plus the log prior, from E[values valuesᵀ] [J, N, N]; and its curvature."""
         own = self.processes
-        twice = tf.matmul(self.precision, tf.matmul(second, self.precision)) - self.precision
-        by_noise = 0.5 * np.exp(own.log_noise) * tf.linalg.trace(twice).numpy()
-        by_variances = 0.5 * tf.reduce_sum(twice * self._signal, [1, 2]).numpy()
-        parts = zip(self._pullbacks, tf.unstack(twice), np.exp(own.log_variances), strict=True)
-        by_kernels = [0.5 * variance * pullback(part) for pullback, part, variance in parts]
+        by_noise, by_variances, by_kernels = 0.5 * np.exp(own.log_noise), 0.5 * self._variances, []
+        for j, ((K, pullback), precision) in enumerate(zip(self._kernels, self.precision, strict=True)):
+            twice = ops.matmul(precision, ops.matmul(second[j], precision)) - precision
+            by_kernels.append(by_variances[j] * pullback(twice))
+            by_noise[j] *= twice.trace()
+            by_variances[j] *= np.vdot(twice, K)
 
         determined = np.maximum(own.seen.sum(1) - self._noise_dimensions, 0.0)
         curvatures = [
@@ -123,6 +121,5 @@ class Factorised:
         ]
         for kernel, by_kernel, count in zip(own.kernels, by_kernels, determined, strict=True):
             curvatures.append(np.full(len(by_kernel), _CERTAINTY * kernel.stiffness * count / max(len(by_kernel), 1)))
-        return np.concatenate([by_noise, by_variances, *by_kernels]) + own.log_prior()[1], np.concatenate(
-            curvatures
-        ) + 1
+        gradient = np.concatenate([by_noise, by_variances, *by_kernels]) + own.log_prior()[1]
+        return gradient, np.concatenate(curvatures) + 1

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import tensorflow as tf
 
+from mogp.algebra import ops
 from mogp.algebra.prior import Features
 from mogp.inference.inducing import InducingRule
 from mogp.inference.observations import Observations
@@ -29,7 +29,7 @@ def from_components(
     begin = start(data, replace(structure, mean_process=False), rng, pilot)
     assert begin.nodes is not None
     Y, seen = data.in_given_order()
-    (P, N), Q, scores = Y.shape, len(structure.varying), begin.moments.mean
+    (P, N), Q, scores = Y.shape, len(structure.varying), np.asarray(begin.moments.mean)
     left = np.clip(1 - np.square(Y @ scores).sum(1) / seen.sum(1) ** 2, 0.05, 1.0)
     # Varying weights lose the race for the signal if the outputs' own processes start with any of it.
     variances = pilot.variance * left * (0.01 if any(structure.varying) else 1.0)
@@ -40,13 +40,13 @@ def from_components(
         np.ones((Q, N), bool),
     )
     nodes = Processes(data.X, everywhere, kernels, begin.nodes.log_variances, begin.log_node_noise, 0.0, pooled=False)
-    mean, precision = tf.unstack(scores, axis=1), Factorised(own).precision
-    second = [[tf.matmul(a[:, None], b[None]) for b in mean] for a in mean]
-    coupling = Coupling(precision, tf.linalg.matvec(precision, Y), tf.stack(mean), second)
+    mean, precision = scores.T, Factorised(own).precision
+    second = [[np.outer(a, b) for b in mean] for a in mean]
+    coupling = Coupling(precision, ops.matvec(precision, Y), mean, second)
     # Likewise, variation starts as large as the constant that it is added to.
     largest = np.log(begin.weights.loadings().max(0))[[term.function for term in begin.weights.terms]]
     prior = begin.weights if structure.weight_kernel else replace(begin.weights, log_variances=largest)
-    weights = Weights.of(WeightUpdate(Features(prior, data.X), coupling))
+    weights = Weights.of(WeightUpdate(Features(prior, data.X, on_host=True), coupling))
     return StructuredStart(weights, begin.weight_rule, own, nodes)
 
 
@@ -65,8 +65,8 @@ def from_fit(
         values = zip(prior.terms, prior.log_variances, strict=True)
         log_variances = np.array([learned.get((kept[term.function], term.basis), fresh) for term, fresh in values])
         prior = replace(prior, bases=known.bases, log_variances=log_variances)
-    coupling = old._replace(mean=tf.gather(old.mean, kept), second=[[old.second[j][k] for k in kept] for j in kept])
-    update = WeightUpdate(Features(rule.place(prior, coupling.weight_precision()), X), coupling)
+    coupling = old._replace(mean=old.mean[kept], second=[[old.second[j][k] for k in kept] for j in kept])
+    update = WeightUpdate(Features(rule.place(prior, coupling.weight_precision()), X, on_host=True), coupling)
     nodes = replace(
         nodes,
         seen=nodes.seen[kept],

@@ -5,37 +5,35 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra import blocks
-from mogp.algebra.linalg import add_diagonal, inverse, tensor
+from mogp.algebra import blocks, ops
+from mogp.algebra.linalg import add_diagonal, inverse
+from mogp.algebra.ops import Array
 from mogp.algebra.prior import Features
 
 
 class Coupling(NamedTuple):
     """What the weights are fitted against."""
 
-    precision: tf.Tensor  # Λ_i [P, N, N], the inverse covariance of output i's own process and noise
-    targets: tf.Tensor  # Λ_i y_i [P, N]
-    mean: tf.Tensor  # E f̂ [Q, N]
-    second: list[list[tf.Tensor]]  # E f̂_j f̂_kᵀ [N, N]
+    precision: np.ndarray  # Λ_i [P, N, N], the inverse covariance of output i's own process and noise
+    targets: np.ndarray  # Λ_i y_i [P, N]
+    mean: np.ndarray  # E f̂ [Q, N]
+    second: list[list[np.ndarray]]  # E f̂_j f̂_kᵀ [N, N]
 
     def weight_precision(self) -> np.ndarray:
         """The mean precision with which one cell measures each node's weight [Q]."""
-        diagonals = tf.linalg.diag_part(self.precision)
-        return np.array([tf.reduce_mean(diagonals * tf.linalg.diag_part(row[j])) for j, row in enumerate(self.second)])
+        diagonals = ops.diagonal(self.precision)
+        return np.array([np.mean(diagonals * ops.diagonal(row[j])) for j, row in enumerate(self.second)])
 
 
 def pairs(count: int) -> list[tuple[int, int]]:
     return list(combinations_with_replacement(range(count), 2))
 
 
-def assemble(upper: dict[tuple[int, int], tf.Tensor], count: int) -> tf.Tensor:
+def assemble(upper: dict[tuple[int, int], np.ndarray], count: int) -> np.ndarray:
     """A symmetric matrix, or a batch of them, from the blocks on and above the diagonal."""
-    rows = [
-        [upper[j, k] if j <= k else tf.linalg.matrix_transpose(upper[k, j]) for k in range(count)] for j in range(count)
-    ]
-    return tf.concat([tf.concat(row, -1) for row in rows], -2)
+    rows = [[upper[j, k] if j <= k else ops.transpose(upper[k, j]) for k in range(count)] for j in range(count)]
+    return np.block(rows)
 
 
 def varying_terms(features: Features) -> dict[int, int]:
@@ -46,19 +44,20 @@ def varying_terms(features: Features) -> dict[int, int]:
 class WeightCovariance:
     """Cov(w_ij(a), w_ik(b)) between two sets of inputs, from the coefficients' covariances [P, R, R]."""
 
-    def __init__(self, covariances: tf.Tensor, A: Features, B: Features) -> None:
+    def __init__(self, covariances: Array, A: Features, B: Features) -> None:
         self._parts = [blocks.split_like(row, A.blocks) for row in blocks.split_like(covariances, A.blocks, 1)]
         self._varying, self._variances = varying_terms(A), np.exp(A.prior.log_variances)
         self.left, self._right = (
             [block if j in self._varying else block[:1] for j, block in enumerate(side.blocks)] for side in (A, B)
         )
         if self._varying:
-            explained = tf.matmul(A.per_basis[0].values, B.per_basis[0].values, transpose_b=True)
-            self._left_out = A.prior.bases[0].kernel.matrix(A.X, None if A is B else B.X)[0] - explained
+            explained = ops.matmul(A.per_basis[0].values, B.per_basis[0].values, transpose_b=True)
+            kernel = A.prior.bases[0].kernel
+            self._left_out = (kernel.array if A.on_host else kernel.matrix)(A.X, None if A is B else B.X)[0] - explained
 
-    def __call__(self, j: int, k: int) -> tf.Tensor:
+    def __call__(self, j: int, k: int) -> Array:
         """[P, A, B], with an axis of length one for a constant weight."""
-        covariance = tf.matmul(tf.matmul(self.left[j], self._parts[j][k]), self._right[k], transpose_b=True)
+        covariance = ops.matmul(ops.matmul(self.left[j], self._parts[j][k]), self._right[k], transpose_b=True)
         return (
             covariance + self._left_out * self._variances[self._varying[j]] if j == k in self._varying else covariance
         )
@@ -67,59 +66,62 @@ class WeightCovariance:
 class WeightUpdate:
     """q(v_i) has precision I + A_i, with blocks A_i[j, k] = Φ_jᵀ (Λ_i ∘ E f̂_j f̂_kᵀ) Φ_k. Costs O(P Q N² R)."""
 
+    @ops.host_work()
     def __init__(self, features: Features, coupling: Coupling) -> None:
         self.features, self.coupling = features, coupling
         own, Q = features.blocks, len(features.blocks)
         self._varying, variances = varying_terms(features), np.exp(features.prior.log_variances)
-        self._products: dict[tuple[int, int], tf.Tensor] = {}  # (Λ_i ∘ E_jk) Φ_k [P, N, M_k]
-        self._totals: dict[int, tf.Tensor] = {}  # Σ_i Λ_i ∘ E_jj
+        self._products: dict[tuple[int, int], np.ndarray] = {}  # (Λ_i ∘ E_jk) Φ_k [P, N, M_k]
+        self._totals: dict[int, np.ndarray] = {}  # Σ_i Λ_i ∘ E_jj
         for j, k in pairs(Q):
             coupled = coupling.precision * coupling.second[j][k]
-            self._products[j, k] = tf.matmul(coupled, own[k])
+            self._products[j, k] = ops.matmul(coupled, own[k])
             if j < k:
-                self._products[k, j] = tf.matmul(coupled, own[j], transpose_a=True)
+                self._products[k, j] = ops.matmul(coupled, own[j], transpose_a=True)
             elif j in self._varying:
-                self._totals[j] = tf.reduce_sum(coupled, 0)
-        gram = assemble({(j, k): tf.matmul(own[j], self._products[j, k], transpose_a=True) for j, k in pairs(Q)}, Q)
+                self._totals[j] = ops.total(coupled, 0)
+        gram = assemble({(j, k): ops.matmul(own[j], self._products[j, k], transpose_a=True) for j, k in pairs(Q)}, Q)
         self.precision = add_diagonal(gram, 1.0)
         self.covariances, self.log_determinants = inverse(self.precision)
-        self._weighted = [coupling.targets * mean for mean in tf.unstack(coupling.mean)]
-        target = tf.concat([tf.matmul(weighted, block) for weighted, block in zip(self._weighted, own, strict=True)], 1)
-        self.means = tf.linalg.matvec(self.covariances, target)
+        self._weighted = [coupling.targets * mean for mean in coupling.mean]
+        target = ops.concat(
+            [ops.matmul(weighted, block) for weighted, block in zip(self._weighted, own, strict=True)], 1
+        )
+        self.means = ops.matvec(self.covariances, target)
 
-        self.value = 0.5 * float(tf.reduce_sum(self.means * target) - tf.reduce_sum(self.log_determinants))
+        self.value = 0.5 * float(ops.total(self.means * target) - ops.total(self.log_determinants))
         self.value += features.prior.log_prior()[0]
         if self._varying:
-            self._K, self._pullback = features.prior.bases[0].kernel.matrix(features.X)
+            self._K, self._pullback = features.prior.bases[0].kernel.array(features.X)
             values = features.per_basis[0].values
-            left_out = self._K - tf.matmul(values, values, transpose_b=True)
-            self._cost = tf.add_n([self._totals[j] * variances[t] for j, t in self._varying.items()])
-            self.value -= 0.5 * float(tf.reduce_sum(self._cost * left_out))
+            left_out = self._K - ops.matmul(values, values, transpose_b=True)
+            self._cost = sum(self._totals[j] * variances[t] for j, t in self._varying.items())
+            self.value -= 0.5 * float(ops.total(self._cost * left_out))
 
     @property
     def parameters(self) -> np.ndarray:
         return self.features.prior.parameters
 
     def moved(self, parameters: np.ndarray) -> "WeightUpdate":
-        return WeightUpdate(Features(self.features.prior.at(parameters), self.features.X), self.coupling)
+        return WeightUpdate(self.features.at(parameters), self.coupling)
 
     @cached_property
+    @ops.host_work()
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
         own, prior = self.features.blocks, self.features.prior
         second = self.covariances + self.means[:, :, None] * self.means[:, None]
         parts = [blocks.split_like(row, own) for row in blocks.split_like(second, own, 1)]
         by_blocks = []
         for j, (weighted, means) in enumerate(zip(self._weighted, blocks.split_like(self.means, own), strict=True)):
-            pulled = tf.add_n([tf.matmul(self._products[j, k], parts[k][j]) for k in range(len(own))])
-            by_blocks.append(tf.matmul(weighted, means, transpose_a=True) - tf.reduce_sum(pulled, 0))
+            pulled = sum(ops.matmul(self._products[j, k], parts[k][j]) for k in range(len(own)))
+            by_blocks.append(ops.matmul(weighted, means, transpose_a=True) - ops.total(pulled, 0))
         # The residual's cost is tr(Ψ_j (a_j² K - Φ_j Φ_jᵀ)) / 2, over the varying columns of Φ_j.
         direct = np.zeros(len(prior.parameters))
         for j, t in self._varying.items():
             variance, values = np.exp(prior.log_variances[t]), self.features.per_basis[0].values
-            padding = [[0, 0], [own[j].shape[1] - values.shape[1], 0]]
-            by_blocks[j] += tf.pad(tf.matmul(self._totals[j], values) * np.sqrt(variance), padding)
-            direct[t] = -0.5 * variance * float(tf.reduce_sum(self._totals[j] * self._K))
+            by_blocks[j][:, -values.shape[1] :] += ops.matmul(self._totals[j], values) * np.sqrt(variance)
+            direct[t] = -0.5 * variance * float(ops.total(self._totals[j] * self._K))
         if self._varying:
             direct[len(prior.terms) :] = -0.5 * self._pullback(self._cost)
-        mean_squares = tf.reduce_sum(tf.square(self.means), 0).numpy()
-        return self.features.gradient(by_blocks, tensor(np.zeros(self.features.residual.shape)), mean_squares, direct)
+        mean_squares = np.square(self.means).sum(0)
+        return self.features.gradient(by_blocks, np.zeros(self.features.residual.shape), mean_squares, direct)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
 from mogp.algebra.linalg import tensor
 from mogp.algebra.prior import Features, Prior
@@ -105,9 +104,9 @@ def structured_start(
     chosen = replace(structure, varying=varying_nodes(q.prior, Q), mean_process=False)
     rule = inducing_rule(X, chosen, weight_prior(chosen, None, np.ones(Q), X)[1], rng)
     variances = np.maximum(q.variances / ratio[:, None] ** 2, 1e-300)
-    covariances = tf.matmul(q.eigenvectors * variances[:, None], q.eigenvectors, transpose_b=True)
-    means, logs = tensor(q.means / ratio[:, None]), 2 * np.log(ratio)
-    weights = Weights(Features(q.prior, X), means, covariances, tensor(-np.log(variances).sum(1)))
+    covariances = q.eigenvectors * variances[:, None] @ q.eigenvectors.swapaxes(1, 2)
+    means, logs = q.means / ratio[:, None], 2 * np.log(ratio)
+    weights = Weights(Features(q.prior, X, on_host=True), means, covariances, -np.log(variances).sum(1))
     own = replace(own, log_variances=own.log_variances - logs, log_noise=own.log_noise - logs)
     return StructuredStart(
         weights,
