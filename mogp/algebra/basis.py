@@ -15,6 +15,7 @@ from mogp.algebra.linalg import add_diagonal, greedy_pivots, inverse_root, tenso
 from mogp.algebra.ops import Array
 
 JITTER = 1e-12  # relative to the kernel's variance; more would act as noise on noise-free data
+_WELL_CONDITIONED = 1e8
 _FEWEST_CANDIDATES = 400
 _CANDIDATES_PER_POINT = 3
 _MOST_RESIDUAL_ANCHORS = 2000
@@ -40,10 +41,14 @@ class Basis:
     @cached_property
     def _whitening(self) -> tuple[np.ndarray, float, Pullback]:
         """L⁻¹, the variance added to the diagonal, and the pullback of k(Z, Z)."""
-        # Without pivoting, L depends on rounding, and saved coefficients go with the L that TensorFlow gives.
-        K, pullback = (self.kernel.matrix if self.jitter_is_signal else self.kernel.array)(self.points)
-        added = self.nugget or JITTER * float(np.mean(ops.diagonal(K))) + 1e-300
-        return np.asarray(inverse_root(add_diagonal(K, added))[0]), added, pullback
+        K, pullback = self.kernel.array(self.points)
+        size = float(K.diagonal().mean())
+        added = self.nugget or JITTER * size + 1e-300
+        whitener = inverse_root(add_diagonal(K, added))[0]
+        # Near singularity L depends on rounding, and saved coefficients go with the L that TensorFlow gives.
+        if not np.abs(whitener).max() ** 2 * size < _WELL_CONDITIONED:
+            whitener = np.asarray(inverse_root(add_diagonal(self.kernel.matrix(self.points)[0], added))[0])
+        return whitener, added, pullback
 
     @cached_property
     def whitener(self) -> tf.Tensor:

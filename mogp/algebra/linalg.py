@@ -105,7 +105,8 @@ def greedy_pivots(K: Array, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
 
     Returns the pivots in order of choice, and the mean variance left unexplained after each.
     """
-    matrix = np.array(K)
+    favour = 1 - 1e-10 * np.arange(K.shape[0])  # ties go to the earlier row, and not by rounding
+    matrix = np.asarray(K) * np.outer(favour, favour)
     trace = matrix.trace()
     factor, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=tolerance, lower=True, overwrite_a=True)
     rank = max(rank, 1)
