@@ -12,7 +12,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as sk
 
 import mogp
-from experiments.tasks import _read_table
+from experiments.tasks import read_table
 
 FORM = "se + se * periodic(period=fixed(1)) + rq + se"
 # Rough sizes in ppm² and years, from which both programs start.
@@ -23,7 +23,7 @@ GUESSED = """se(variance=2500, lengthscale=50)
 
 def load() -> tuple[pd.DataFrame, pd.DataFrame]:
     """The regular monthly means up to 2003, and those after."""
-    table = _read_table("co2/mauna_loa_monthly.csv").query("filled == 0").rename(columns={"decimal_year": "year"})
+    table = read_table("co2/mauna_loa_monthly.csv").query("filled == 0").rename(columns={"decimal_year": "year"})
     return table[table["year"] < 2004], table[table["year"] >= 2004]
 
 

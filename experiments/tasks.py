@@ -56,7 +56,7 @@ def _data_file(relative_path: str) -> Path:
     return path
 
 
-def _read_table(relative_path: str, index: str | None = None) -> pd.DataFrame:
+def read_table(relative_path: str, index: str | None = None) -> pd.DataFrame:
     return pd.read_csv(_data_file(relative_path), index_col=index)
 
 
@@ -75,38 +75,38 @@ def _hide_cells(inputs: pd.DataFrame, outputs: pd.DataFrame, hidden_rows: dict[s
 
 
 def _listed_test_rows(folder: str, index: str) -> dict[str, pd.Index]:
-    return dict(_read_table(f"{folder}/test_cells.csv", index).groupby("series").groups)
+    return dict(read_table(f"{folder}/test_cells.csv", index).groupby("series").groups)
 
 
 def _jura() -> Split:
     """Log concentrations of three metals, with cadmium hidden at the 100 validation sites."""
-    sites = _read_table("jura/jura.csv")
+    sites = read_table("jura/jura.csv")
     validation = sites.index[sites["split"] == "validation"]
     return _hide_cells(sites[["Xloc", "Yloc"]], np.log(sites[["Cd", "Ni", "Zn"]]), {"Cd": validation})
 
 
 def _eeg() -> Split:
     """Seven electrodes, three of them hidden for the last 100 samples."""
-    trial = _read_table("eeg/eeg.csv")
+    trial = read_table("eeg/eeg.csv")
     hidden_rows = dict.fromkeys(["FZ", "F1", "F2"], trial.index[-100:])
     return _hide_cells(trial[["time"]], trial.drop(columns="time"), hidden_rows)
 
 
 def _fx2007() -> Split:
     """Dollar prices of 13 currencies and metals, three of them hidden for 51 days each."""
-    per_dollar = _read_table("fx2007/fx2007.csv", "day").drop(columns="date")
+    per_dollar = read_table("fx2007/fx2007.csv", "day").drop(columns="date")
     return _hide_cells(per_dollar.index.to_frame(), 1 / per_dollar, _listed_test_rows("fx2007", "day"))
 
 
 def _weather() -> Split:
     """Air temperature at four stations over 15 days, two of them hidden for most of a day."""
-    readings = _read_table("weather/air_temperature.csv", "timestamp")
+    readings = read_table("weather/air_temperature.csv", "timestamp")
     return _hide_cells(readings[["day"]], readings.drop(columns="day"), _listed_test_rows("weather", "timestamp"))
 
 
 def _gene(num_genes: int, training: int = 1, test: int = 2) -> Split:
     """Train on one replicate's most variable genes, and test on another replicate."""
-    table = _read_table("gene/tomancak_2000.csv")
+    table = read_table("gene/tomancak_2000.csv")
     replicate, time = table.columns[:2]
     table = table[table[replicate].isin([training, test])]
     is_test = (table[replicate] == test).to_numpy()
@@ -117,7 +117,7 @@ def _gene(num_genes: int, training: int = 1, test: int = 2) -> Split:
 
 def _sarcos() -> Split:
     """Seven joint torques. Neighbouring rows are alike, so every fifth block of 50 is held out."""
-    arm = _read_table("sarcos/sarcos_4449.csv")
+    arm = read_table("sarcos/sarcos_4449.csv")
     torques = arm.filter(like="torque")
     return _hold_out_rows(arm.drop(columns=torques.columns), torques, np.arange(len(arm)) % 250 >= 200)
 
@@ -140,7 +140,7 @@ def _sea_surface(relative_path: str, variable: str) -> Split:
 
 def _motorcycle() -> Split:
     """One output whose noise changes with time, with every fifth row held out."""
-    crash = _read_table("motorcycle/motorcycle.csv")
+    crash = read_table("motorcycle/motorcycle.csv")
     return _hold_out_rows(crash[["time_ms"]], crash[["acceleration_g"]], np.arange(len(crash)) % 5 == 4)
 
 

@@ -1,6 +1,8 @@
 """Fetching and converting the benchmarks' data. Every download is from a loopback server that the test starts."""
 
+import gzip
 import hashlib
+import io
 import os
 import re
 import sys
@@ -66,7 +68,7 @@ def files_in(folder):
     return sorted(path.name for path in folder.rglob("*") if path.is_file())
 
 
-@pytest.mark.parametrize("name", DATA_SETS)
+@pytest.mark.parametrize("name", sorted(DATA_SETS.keys() - {"heat", "sp500", "sst_anomaly"}))
 def test_the_pinned_sources_convert_to_the_benchmarks_files(name, mirror, tmp_path):
     reference = Path(os.environ.get("MOGP_DATA_DIR") or tmp_path, name)
     if not (reference / "upstream").is_dir():
@@ -83,6 +85,53 @@ def test_the_pinned_sources_convert_to_the_benchmarks_files(name, mirror, tmp_pa
         else:
             for line, expected in zip(ours.read_text().splitlines(), theirs.read_text().splitlines(), strict=True):
                 assert line == expected
+
+
+def test_heats_sources_are_rebuilt_from_its_file_and_convert_back(mirror, tmp_path):
+    reference = Path(os.environ.get("MOGP_DATA_DIR") or tmp_path, "heat/heat.npz")
+    if not reference.exists():
+        pytest.skip("Set MOGP_DATA_DIR to the benchmark data.")
+    arrays = dict(np.load(reference))
+    for source, name in zip(DATA_SETS["heat"].sources, "XY", strict=True):
+        np.save(content := io.BytesIO(), arrays[name])  # which has the pinned checksum
+        mirror.files[source.location] = content.getvalue()
+    mirror.download(tmp_path / "made", "heat")
+    np.testing.assert_equal(dict(np.load(tmp_path / "made/heat/heat.npz")), arrays)
+
+
+def stand_in(name, mean_size, mirror, monkeypatch):
+    """Pins the files that R wrote in the layout of a data set's sources."""
+    pytest.importorskip("rdata", reason="Install the experiments extra.")
+    sources = []
+    for source in DATA_SETS[name].sources:
+        mirror.files[source.location] = content = (Path(__file__).parent / "r_files" / source.name).read_bytes()
+        sources.append(source._replace(sha256=hashlib.sha256(content).hexdigest()))
+    monkeypatch.setitem(DATA_SETS, name, DATA_SETS[name]._replace(sources=sources, mean_size=mean_size))
+
+
+def test_a_time_series_of_prices_becomes_a_dated_table(mirror, tmp_path, monkeypatch):
+    stand_in("sp500", (153.5 + 1 / 3) / 6, mirror, monkeypatch)
+    mirror.download(tmp_path, "sp500")
+    lines = gzip.decompress((tmp_path / "sp500/prices.csv.gz").read_bytes()).decode().splitlines()
+    assert lines == ["date,A,BRK.B", "2015-01-05,1.5,40.0", "2015-01-06,2.0,50.0", "2015-01-08,0.33333333,60.0"]
+
+
+def test_anomalies_lose_their_land_and_gain_their_months(mirror, tmp_path, monkeypatch):
+    stand_in("sst_anomaly", 3.75 / 4, mirror, monkeypatch)
+    mirror.download(tmp_path, "sst_anomaly")
+    assert {name: own.tolist() for name, own in np.load(tmp_path / "sst_anomaly/sst_anomaly.npz").items()} == {
+        "anomaly": [[0.5, -1], [0.25, 2]],
+        "lon": [124, 128],
+        "lat": [-29, -27],
+        "month": ["1970-01", "1970-02"],
+    }
+
+
+def test_a_conversion_with_other_numbers_is_not_written(mirror, tmp_path, monkeypatch):
+    stand_in("sp500", 25.0, mirror, monkeypatch)
+    with pytest.raises(SystemExit, match="is not the benchmarks'"):
+        mirror.download(tmp_path, "sp500")
+    assert not (tmp_path / "sp500/prices.csv.gz").exists()
 
 
 def test_every_source_is_pinned_to_a_commit_and_a_checksum():

@@ -17,6 +17,7 @@ class DataSet(NamedTuple):
     credit: str
     licence: str
     sources: list[Source]
+    mean_size: float | None = None  # of the numbers in the first file's first table
 
     @property
     def notice(self) -> str:

@@ -141,5 +141,32 @@ def sst_oisst(file: Path) -> list[Arrays]:
     return [{"sst": maps, "lon": lon.ravel()[sea], "lat": lat.ravel()[sea], "month": months}]
 
 
+def sst_anomaly(*files: Path) -> list[Arrays]:
+    """The sources are tables with a row for each cell: of its months, of its place, and of whether it is land."""
+    values, places, is_land = (np.asarray(*_read_r(file).values(), float) for file in files)
+    sea = is_land.ravel() != 1
+    months = np.datetime_as_string(np.datetime64("1970-01") + np.arange(values.shape[1])).astype("U7")
+    return [
+        {"anomaly": values[sea].T.astype(np.float32), "lon": places[sea, 0], "lat": places[sea, 1], "month": months}
+    ]
+
+
+def sp500(file: Path) -> Tables:
+    """The stocks come first in the list. They are a matrix by columns, whose rows' times are seconds since 1970."""
+    import rdata
+
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about unmarked ASCII
+        stocks = rdata.parser.parse_file(file).object.value[0].value[0]
+        slots = _slots(stocks)
+        names = rdata.conversion.convert(slots["dimnames"].value[1])
+    prices = pd.DataFrame(stocks.value.reshape(len(names), -1).T, columns=names).map(lambda own: float(f"{own:.8g}"))
+    prices.insert(0, "date", pd.to_datetime(slots["index"].value, unit="s").round("D").strftime("%Y-%m-%d"))
+    return [prices]
+
+
+def heat(inputs: Path, solutions: Path) -> list[Arrays]:
+    return [{"X": np.load(inputs), "Y": np.load(solutions)}]
+
+
 def motorcycle(file: Path) -> Tables:
     return [_read_numbers(file, ["time_ms", "acceleration_g"])]

@@ -42,9 +42,19 @@ def fetch(source: Source, folder: Path, mirror: str) -> Path:
 def _write(content: pd.DataFrame | conversions.Arrays, path: Path) -> None:
     with atomic_write(path) as file:
         if isinstance(content, pd.DataFrame):
-            content.to_csv(file, index=False, lineterminator="\n")
+            content.to_csv(file, index=False, lineterminator="\n", compression="gzip" if path.suffix == ".gz" else None)
         else:
             np.savez_compressed(file, **content)
+
+
+def _check(data_set: DataSet, content: pd.DataFrame | conversions.Arrays) -> None:
+    values = content.select_dtypes(float) if isinstance(content, pd.DataFrame) else next(iter(content.values()))
+    size = np.abs(np.asarray(values, float)).mean()
+    if not np.isclose(size, data_set.mean_size, rtol=1e-7, atol=0):
+        raise DownloadError(
+            f"The converted {data_set.name} is not the benchmarks': its mean size is {size:.8g}, not "
+            f"{data_set.mean_size}. It was not written. Leave it out with --only."
+        )
 
 
 def _complete(data_set: DataSet, folder: Path, mirror: str) -> None:
@@ -52,7 +62,10 @@ def _complete(data_set: DataSet, folder: Path, mirror: str) -> None:
     if all(path.exists() for path in paths):
         return
     sources = [fetch(source, folder / "upstream", mirror) for source in data_set.sources]
-    for content, path in zip(getattr(conversions, data_set.name)(*sources), paths, strict=True):
+    contents = getattr(conversions, data_set.name)(*sources)
+    if data_set.mean_size is not None:
+        _check(data_set, contents[0])
+    for content, path in zip(contents, paths, strict=True):
         if not path.exists():
             _write(content, path)
 

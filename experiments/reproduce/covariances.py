@@ -7,18 +7,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import multivariate_normal
 
-from experiments import volatility_panels
+from experiments import tasks, volatility_panels
 from experiments.reproduce.page import Page
 from experiments.reproduce.runs import Effort, repeat
-from experiments.volatility_published import MODELS
 from mogp import volatility
 from mogp.volatility import figures
 
 VB, DEFAULT = "Published GPRN, variational", "Default GPRN"
 _MODELS = {
-    VB: MODELS["vb"],
-    "Published GPRN, sampled": MODELS["ess"],
-    DEFAULT: MODELS["default"],
+    VB: volatility.WishartProcess(),
+    "Published GPRN, sampled": volatility.WishartProcess(inference="ess", num_draws=100),
+    DEFAULT: volatility.GPRNVolatility(),
     "Diagonal BEKK": volatility.BEKK(diagonal=True),
     "DCC": volatility.DCC(),
     "Iterated EWMA": volatility.IteratedEWMA(),
@@ -108,7 +107,7 @@ def equity(effort: Effort) -> Page:
 
 
 def exchange(effort: Effort) -> Page:
-    returns = 100 * volatility_panels._read("exchange/returns_2008_2010.csv")
+    returns = 100 * tasks.read_table("exchange/returns_2008_2010.csv", "date")
     returns.index = pd.to_datetime(returns.index)
     return Page(
         "EXCHANGE: three currencies, July 2008 to February 2010",

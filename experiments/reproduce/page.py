@@ -13,6 +13,7 @@ from experiments import report
 # Key: (heading, format).
 _COLUMNS = report._COLUMNS | {
     "log_evidence": ("Log evidence", ".2f"),
+    "bound": ("Bound", ".1f"),
     "rmse": ("RMSE (ppm)", ".2f"),
     "gaussian_log_density": ("Gaussian log density", ".1f"),
     "log_density": ("Own log density", ".1f"),

@@ -26,11 +26,22 @@ _OUR_INFERENCE = (
     "The variational family is richer than the paper's message passing, and the sampler draws blocks from their "
     "conditionals in four chains, where the paper's takes one ellipse over everything."
 )
+_CONVERGED = 1e-7  # nats per cell. On Jura the bound has a long ridge, on which the default tolerance ends the fit
 _GENE_TIMES = {50: (12, 40, "minutes"), 1000: (330, 9000, "days")}  # variational, sampled, and the three baselines
 
 
+def _baselines(num_latents: int | str, independent: mogp.IndependentGP) -> dict[str, Any]:
+    return {
+        "Independent GPs": independent,
+        "LMC" if num_latents == "auto" else "ICM": mogp.LMC(num_latents, latent_noise=False),
+        "SLFM": mogp.SLFM(num_latents, latent_noise=False),
+        "CMOGP": mogp.CMOGP(num_latents),
+        "Default LMC": mogp.LMC(),
+    }
+
+
 def _run(task: str, split: Split, models: dict[str, Any], effort: Effort) -> Runs:
-    return repeat(models, partial(fit_and_score, task, split), effort)
+    return repeat(models, lambda model: fit_and_score(task, split, model) | {"bound": model.bound_}, effort)
 
 
 def _draw_jura(model: mogp.GPRN, split: Split) -> Figure:
@@ -54,30 +65,26 @@ def _draw_jura(model: mogp.GPRN, split: Split) -> Figure:
 def jura(effort: Effort) -> Page:
     split, kernels = tasks.load("jura"), {"node_kernel": "se", "weight_kernel": "se"}
     models = {
-        VB: _published_gprn(2, **kernels),
+        VB: _published_gprn(2, **kernels, tolerance=_CONVERGED),
         ESS: _published_gprn(2, **kernels, inference="ess", max_draws=1000),
-        f"{VB}, tolerance=1e-5": _published_gprn(2, **kernels, tolerance=1e-5),
-        f"{VB}, kernels chosen": _published_gprn(2),
+        f"{VB}, default tolerance": _published_gprn(2, **kernels),
+        f"{VB}, kernels chosen": _published_gprn(2, tolerance=_CONVERGED),
         DEFAULT: mogp.GPRN(),
-        "Independent GPs": mogp.IndependentGP(shared_kernel=False),
-        "ICM": mogp.LMC(2, latent_noise=False),
-        "SLFM": mogp.SLFM(2, latent_noise=False),
-        "CMOGP": mogp.CMOGP(2),
-        "Default LMC": mogp.LMC(),
-    }
+    } | _baselines(2, mogp.IndependentGP(shared_kernel=False))
     runs = _run("jura", split, models, effort)
     return Page(
         "Jura: cadmium from nickel and zinc",
         "Cadmium is hidden at 100 of 359 sites, and nickel and zinc are known at all. Models are fitted to logarithms, "
         f"and the error of their medians is in mg/kg. {_PUBLISHED_OPTIONS}, with two nodes and squared exponential "
-        f"kernels; in one row, mogp chooses the kernels. The ICM, SLFM and CMOGP have two latents. {_TEXTBOOK}",
+        f"kernels, and `tolerance={_CONVERGED}`, except where its row says otherwise. The ICM, SLFM and CMOGP have two "
+        f"latents. {_TEXTBOOK}",
         [
             "The sites, the values and the split are the authors'.",
             "The means in the authors' stored normalisation include the hidden cadmium. Here it is never seen.",
             _OUR_INFERENCE,
         ],
         runs.table,
-        columns=["cadmium_mae", "msll", "coverage", "cpu"],
+        columns=["cadmium_mae", "msll", "coverage", "bound", "cpu"],
         charted=["cadmium_mae", "msll", "cpu"],
         published_key="cadmium_mae",
         published={VB: 0.4040, "Independent GPs": 0.5753, "ICM": 0.4114, "SLFM": 0.4145, "D-GPAR-NL": 0.3996},
@@ -111,12 +118,7 @@ def gene(num_genes: int, effort: Effort) -> Page:
         ESS: _published_gprn(1, inference="ess"),
         f"{VB}, nodes chosen": _published_gprn(),
         DEFAULT: mogp.GPRN(),
-        "Independent GPs": mogp.IndependentGP(),
-        "LMC": mogp.LMC(latent_noise=False),
-        "SLFM": mogp.SLFM(latent_noise=False),
-        "CMOGP": mogp.CMOGP(),
-        "Default LMC": mogp.LMC(),
-    }
+    } | _baselines("auto", mogp.IndependentGP())
     runs = _run(f"gene{num_genes}", split, models, effort)
     return Page(
         f"Gene expression: {num_genes:,} genes",
