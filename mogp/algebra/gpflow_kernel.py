@@ -66,7 +66,7 @@ class GPflowKernel:
         except Exception as error:  # GPflow, its shape checker, TensorFlow and NumPy each raise their own
             raise ValueError(
                 f"{setting} cannot be evaluated on inputs with {X.shape[1]} columns. "
-                "Check its lengthscales and active_dims."
+                "Check its lengthscales, its active_dims, and the number of inputs that it was built for."
             ) from error
         if not np.isfinite(K).all() or np.linalg.eigvalsh(K)[0] < -1e-6 * np.trace(K):
             raise ValueError(f"{setting} is not finite and positive definite on X. Check its formula and parameters.")

@@ -14,7 +14,7 @@ from mogp.algebra.linalg import tensor
 from mogp.kernels import library
 
 _SMOOTH = (kernels.SquaredExponential, kernels.RationalQuadratic)
-_SHIFT_INVARIANT = (kernels.Stationary, kernels.Periodic, library.FactorAnalysis)
+SHIFT_INVARIANT = (kernels.Stationary, kernels.Periodic, library.FactorAnalysis)
 _SIMPLE: dict[type, Any] = {
     kernels.Constant: leaves.constant,
     kernels.White: leaves.white,
@@ -33,7 +33,7 @@ def compile_kernel(kernel: Any, centre: np.ndarray, layout: Layout) -> Formula:
     if formula is not None:
         return partial(_sliced, formula, kernel.active_dims)
     slots = [layout.slots[id(parameter)] for parameter in kernel.trainable_parameters]
-    return partial(_taped, kernel, slots, centre if isinstance(kernel, _SHIFT_INVARIANT) else 0.0)
+    return partial(_taped, kernel, slots, centre if isinstance(kernel, SHIFT_INVARIANT) else 0.0)
 
 
 def count_matrices(kernel: Any, centre: np.ndarray) -> int:

@@ -12,6 +12,7 @@ from gpflow import kernels
 from scipy.linalg.blas import dgemm
 from scipy.spatial.distance import cdist
 
+from mogp.algebra import matern
 from mogp.algebra.formulas.coordinates import Values
 from mogp.algebra.formulas.features import FeatureMap
 
@@ -21,9 +22,8 @@ DIAGONAL = object()
 
 _SUBTRACTED_UP_TO = 6  # features; with more, a matrix product is faster than exact differences
 _ROUNDING = 1.0 - 2e-15  # shortens the norms by their rounding error, so that equal points are at distance zero
-_SAME_POINT = 1e-9  # nearer than this, a rough kernel's slope is all rounding error
 _ANOVA_CHUNK = 200_000  # values
-MATERNS = {kernels.Exponential: 0.25, kernels.Matern12: 1.0, kernels.Matern32: 3.0, kernels.Matern52: 5.0}
+MATERNS = (kernels.Exponential, kernels.Matern12, kernels.Matern32, kernels.Matern52)
 
 
 def _times(A: np.ndarray, B: np.ndarray, transposed: bool = False) -> np.ndarray:
@@ -62,19 +62,12 @@ def _profile(shape: Any, values: Values, squares: np.ndarray) -> tuple[np.ndarra
             return weighted, 1.0
 
         return K, rational
-    if kind not in MATERNS:
-        squares *= -0.5
-        K = _decay(squares, variance)
-        return K, lambda G, _: (G * K, 1.0)
-    squares *= MATERNS[kind]
-    r = np.sqrt(squares, out=squares)
-    decay = _decay(-r, variance)
-    if MATERNS[kind] <= 1:
-        return decay, lambda G, _: (np.divide(G * decay, r, out=np.zeros_like(r), where=r > _SAME_POINT), MATERNS[kind])
-    linear = decay + r * decay
-    if kind is kernels.Matern32:
-        return linear, lambda G, _: (G * decay, 3.0)
-    return linear + r * r * decay / 3, lambda G, _: (G * linear, 5 / 3)
+    # GPflow's Exponential is a Matérn-1/2 of twice the lengthscale. FactorAnalysis is a squared exponential.
+    family, stretch = ("Matern12", 0.25) if kind is kernels.Exponential else (kind.__name__, 1.0)
+    family = family if kind in MATERNS else "SquaredExponential"
+    squares *= stretch * matern.DISTANCE_FACTORS[family]
+    K, slope, factor = matern.profile(family, squares, lambda x: _decay(x, variance), lambda x: np.sqrt(x, out=x))
+    return K, lambda G, _: (G * slope(), stretch * factor)
 
 
 def _decay(exponents: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -143,6 +136,8 @@ def white(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
 def anova(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
     """In chunks of rows, so that memory does not grow with the number of inputs."""
     singles, lengthscales, D = values[kernel.variances], values[kernel.lengthscales], kernel.num_inputs
+    if A.shape[1] != D:
+        raise ValueError(f"FunctionalANOVA was built for {D} inputs, and is given {A.shape[1]}.")
     pairs = np.zeros((D, D))
     pairs[kernel.pairs] = pairs[kernel.pairs[::-1]] = values[kernel.pair_variances]
     B = A if B is None else B

@@ -17,9 +17,7 @@ class Role(NamedTuple):
     typical: Any  # a value that suits the data
     width: float = 1.5  # of the default prior about it, in the parameter's logarithm or in `unit`s
     power: int = 0  # the value goes with this power of the lengthscales
-    kind: str = (
-        ""  # "period", "location", "direction", or "amplitude" for those that together multiply the whole kernel
-    )
+    kind: str = ""  # "period", "location", "direction", or "amplitude" if it helps to multiply the whole kernel
     unit: Any = 1.0  # a large step, for a parameter that may have either sign
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from mogp.algebra import matern
 from mogp.algebra.kernel import Kernel
 from mogp.algebra.linalg import tensor
 from mogp.algebra.stationary import Stationary
@@ -22,27 +23,15 @@ Stack = Callable[[np.ndarray], tuple[np.ndarray, Pullback]]  # from parameters [
 _MOST_DIFFERENCES = 50_000  # N² D
 
 
-def _profile(family: str, squares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """k and -2 dk/dr², from r²."""
-    if family == "SquaredExponential":
-        k = np.exp(-0.5 * squares)
-        return k, k
-    r = np.sqrt(squares * {"Matern12": 1.0, "Matern32": 3.0, "Matern52": 5.0}[family])
-    decay = np.exp(-r)
-    if family == "Matern12":
-        return decay, decay / np.maximum(r, 1e-100)
-    linear = decay + r * decay
-    return (linear, 3.0 * decay) if family == "Matern32" else (linear + r * r * decay / 3.0, linear * (5 / 3))
-
-
 def _stationary(kernels: Sequence[Stationary], X: np.ndarray) -> Stack:
     differences = np.square(X.T[:, :, None] - X.T[:, None]).reshape(X.shape[1], -1)
     units = np.array([kernel.at(0 * kernel.parameters).lengthscales ** -2 for kernel in kernels])
+    family = kernels[0].family
 
     def stack(parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
         weights = units * np.exp(-2 * parameters)
-        k, slope = _profile(kernels[0].family, weights @ differences)
-        return k, lambda gradient: weights * ((gradient * slope) @ differences.T)
+        k, slope, factor = matern.profile(family, (matern.DISTANCE_FACTORS[family] * weights) @ differences)
+        return k, lambda gradient: factor * weights * ((gradient * slope()) @ differences.T)
 
     return stack
 
@@ -81,7 +70,7 @@ _QUICK: dict[type, Callable[[Any, np.ndarray], Stack]] = {Stationary: _stationar
 
 
 def are_quick(kernels: Sequence[Kernel]) -> bool:
-    """The default kernels are. One of GPflow's takes a hundred times as long."""
+    """The default kernels are, since they are evaluated together. Any other is evaluated by itself."""
     return all(type(kernel) in _QUICK for kernel in kernels)
 
 

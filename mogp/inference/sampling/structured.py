@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from mogp.algebra import dense
 from mogp.algebra.prior import Prior
 from mogp.inference.observations import Observations
 from mogp.inference.posterior import WeightPosterior
 from mogp.inference.sampling import hamiltonian, metropolis
 from mogp.inference.sampling.grams import are_quick
-from mogp.inference.sampling.structured_density import Factors, SmallTable, StructuredPoint, cholesky, node_system
+from mogp.inference.sampling.structured_density import Factors, SmallTable, StructuredPoint, node_system
 from mogp.inference.sampling.structured_weights import WeightConditional, WeightFeatures, WeightPrior, Weights
 from mogp.inference.sampling.target import BATCH, Advance, Arrays
 from mogp.inference.sampling.turned import Turned, first_frame
@@ -124,7 +125,7 @@ class StructuredSampler:
                 own, priors = self._move_processes(chain, features, sweep, rng, tuning)
             W = features.functions(chain["weights"])
             precision, linear = node_system(self._Y, W, features, own, priors)
-            root = cholesky(precision)
+            root = dense.cholesky(precision, 0.0)
             whitened = solve_triangular(root, linear, lower=True, check_finite=False) + rng.standard_normal(len(root))
             nodes = solve_triangular(root, whitened, "T", lower=True, check_finite=False)
             chain["nodes"] = nodes.reshape(len(W), -1)

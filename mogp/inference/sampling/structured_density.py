@@ -7,30 +7,24 @@ the smallest tables.
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg.blas import dtrmm
 
+from mogp.algebra import dense
 from mogp.inference.sampling import metropolis
 from mogp.inference.sampling.grams import Grams
 from mogp.inference.sampling.structured_weights import WeightFeatures, Weights
 from mogp.inference.structured.processes import Processes
 
 
-def cholesky(A: np.ndarray) -> np.ndarray:
-    """Of a symmetric matrix, from its upper triangle."""
-    root, failure = lapack.dpotrf(A.T, lower=True)
-    if failure:
-        raise np.linalg.LinAlgError("The matrix is not positive definite.")
-    return root
-
-
 def _inverses(matrices: np.ndarray) -> tuple[np.ndarray, float]:
-    """Likewise [J, N, N], and the sum of their log determinants."""
-    roots = [cholesky(A) for A in matrices]
-    log_determinant = 2 * np.log([root.diagonal() for root in roots]).sum()
-    halves = np.array([lapack.dpotri(root, lower=True, overwrite_c=True)[0].T for root in roots])
-    inverses = halves + halves.transpose(0, 2, 1)
-    np.einsum("jnn->jn", inverses)[:] *= 0.5
-    return inverses, log_determinant
+    """Of symmetric matrices [J, N, N], from their upper triangles and in place; and their summed log determinant."""
+    factors = [dense.cholesky(matrix, 0.0) for matrix in matrices]
+    log_determinant = 2 * np.log([factor.diagonal() for factor in factors]).sum()
+    for factor, matrix in zip(factors, matrices, strict=True):
+        lower = dense.lower_inverse(factor)
+        np.add(lower, lower.T, out=matrix)
+    np.einsum("jnn->jn", matrices)[:] *= 0.5
+    return matrices, log_determinant
 
 
 class Factors:
@@ -48,8 +42,14 @@ class Factors:
         self.log_prior, self._prior_slope = processes.log_prior()
 
     def slope(self, second: np.ndarray) -> np.ndarray:
-        """Of E log p(values) plus the log prior, from E[values valuesᵀ] [J, N, N]."""
-        twice = self.precision @ second @ self.precision - self.precision
+        """Of E log p(values) plus the log prior, from E[values valuesᵀ] [J, N, N], which is overwritten."""
+        # Λ S Λ - Λ only ever meets symmetric matrices, so one triangle of S, doubled, does as well at half the cost.
+        np.einsum("jnn->jn", second)[:] *= 0.5
+        twice = second
+        for own, precision in zip(twice, self.precision, strict=True):
+            half = dtrmm(2.0, own.T, precision.T)
+            np.einsum("nn->n", half)[:] -= 1.0
+            np.matmul(precision, half, out=own)
         by_noise = np.exp(self.processes.log_noise) * twice.trace(axis1=1, axis2=2)
         twice *= self._variances[:, None, None]
         parts = by_noise, np.einsum("jnm,jnm->j", twice, self._matrices), self._pullback(twice)
@@ -124,17 +124,17 @@ class StructuredPoint:
         seconds = np.einsum("jnjm->jnm", blocks) + mean[:, :, None] * mean[:, None]
         by_W = mean[:, None] * (precision @ errors[..., None])[..., 0]
         if features.left_out is None:
-            by_W = by_W.sum(2, keepdims=True)
+            w, Q = W[..., 0], len(W)
+            pairs = blocks.transpose(0, 2, 1, 3).reshape(Q * Q, -1)
+            traces = (pairs @ precision.reshape(len(precision), -1).T).reshape(Q, Q, -1)
+            by_W = (by_W.sum(2) - (traces * w).sum(1))[..., None]
+            squares += ((w[:, None] * w).reshape(Q * Q, -1).T @ pairs).reshape(squares.shape)
         else:
             squares += features.left_out * np.tensordot(features.charges, seconds, 1)
-        for j, row in enumerate(blocks):
-            if features.left_out is None:
-                through = np.tensordot(W[..., 0], row, (0, 1))
-                by_W[j, :, 0] -= np.einsum("pnm,pnm->p", precision, through)
-            else:
+            for j, row in enumerate(blocks):
                 through = np.einsum("nkm,kpm->pnm", row, W)
                 by_W[j] -= np.einsum("pnm,pnm->pn", precision, through)
-            squares += through * W[j, :, :, None]
+                squares += through * W[j, :, :, None]
         by_coefficients = ((by_W @ features.values) * features.of_node[:, None]).sum(0) - self.v / features.amplitudes
         slopes = np.append(self.own.slope(squares), self.nodes.slope(seconds))
         slopes += (table.anchor - self.parameters) / metropolis.ANCHOR_SD**2
