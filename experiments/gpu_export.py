@@ -30,6 +30,7 @@ from mogp.inference.nodes import node_moments, solve_nodes
 from mogp.inference.snapshot import Snapshot
 from mogp.inference.weight_tensors import WeightTensors
 from mogp.inference.whole import fit_whole
+from mogp.models.gprn_plan import variational_plan
 from mogp.models.large_sets import SAMPLE_OUTPUTS
 
 _CHECKED_SWEEPS = 3
@@ -121,7 +122,7 @@ def export_case(folder: Path, rows: int, outputs: int, latents: int, dtype: tf.D
     Y = _standardised(
         design @ network._weights.T + network._noise * network.rng.normal(size=(rows, len(network._noise)))
     )
-    start, plan = time.perf_counter(), model._plan(X)
+    start, plan = time.perf_counter(), variational_plan(model, X)
     plan = replace(plan, structure=replace(plan.structure, inducing_only=True))
     snapshot = fit_whole(plan, (X, Y), np.random.default_rng(0), lambda _: None).seed().snapshot
     groups: Groups = {"moments": snapshot.moments}

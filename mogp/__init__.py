@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mogp.lazy import lazy_names
+
 if TYPE_CHECKING:
     from mogp import datasets, kernels, metrics, plot, report, selection, volatility
     from mogp.archive import ModelFileError
@@ -34,25 +36,19 @@ __all__ = [
     "selection",
     "volatility",
 ]
-_SUBMODULES = ("datasets", "kernels", "metrics", "plot", "report", "selection", "volatility")
-_HOMES = {
-    "ModelFileError": "archive",
-    "Prediction": "prediction",
-    "compare": "comparison",
-    "load": "loading",
-    "on_disk": "sources",
-}
+_load, __dir__ = lazy_names(
+    __name__,
+    {f".{name}": name for name in ("datasets", "kernels", "metrics", "plot", "report", "selection", "volatility")}
+    | {
+        ".archive": "ModelFileError",
+        ".comparison": "compare",
+        ".loading": "load",
+        ".models": "CMOGP GP GPRN LMC SLFM GPClassifier IndependentGP ModelAverage",
+        ".prediction": "Prediction",
+        ".sources": "on_disk",
+    },
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version("mogp-tf")
-    if name not in __all__:
-        raise AttributeError(f"module 'mogp' has no attribute {name!r}")
-    if name in _SUBMODULES:
-        return import_module(f"mogp.{name}")
-    return getattr(import_module(f"mogp.{_HOMES.get(name, 'models')}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    return import_module("importlib.metadata").version("mogp-tf") if name == "__version__" else _load(name)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mogp.checks import whole_number
+
 _HALF_WIDTH = 1.7
 NODE_LENGTHSCALE = 0.6
 _WEIGHT_LENGTHSCALE = 1.2
@@ -35,10 +37,10 @@ def simulate(
     kernels of lengthscale 0.6 and 1.2; c, ε and z are standard normal. The inputs and the nodes
     do not depend on `num_outputs`. Time is linear in the size of Y, and W [N, P, Q] is never formed.
     """
-    _check_count("num_rows", num_rows, minimum=1)
-    _check_count("num_test_rows", num_test_rows, minimum=0)
-    _check_count("num_outputs", num_outputs, minimum=1)
-    _check_count("num_latents", num_latents, minimum=1)
+    whole_number("num_rows", num_rows, 1)
+    whole_number("num_test_rows", num_test_rows, 0)
+    whole_number("num_outputs", num_outputs, 1)
+    whole_number("num_latents", num_latents, 1)
     rng = np.random.default_rng(seed)
     total_rows = num_rows + num_test_rows
     X = rng.uniform(-_HALF_WIDTH, _HALF_WIDTH, (total_rows, 2))
@@ -58,11 +60,6 @@ def simulate(
         block[:] = features @ rng.standard_normal((features.shape[1], block.shape[1]))
         block += _OUTPUT_NOISE * rng.uniform(0.5, 1.5, block.shape[1]) * rng.standard_normal(block.shape)
     return Split(X[:num_rows], Y[:num_rows], X[num_rows:], Y[num_rows:])
-
-
-def _check_count(name: str, value: int, minimum: int) -> None:
-    if not isinstance(value, int | np.integer) or value < minimum:
-        raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
 
 
 def _squared_exponential_basis(X: np.ndarray, lengthscale: float) -> np.ndarray:

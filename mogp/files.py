@@ -1,10 +1,11 @@
-"""Writing files so that a failure never leaves half of one."""
+"""Writing files so that nothing is lost, and a failure never leaves half of one."""
 
 import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,6 +23,18 @@ def check_writable(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
         raise PermissionError(f"Cannot write {path}: it or its folder is read-only. Choose another place.")
     if target.exists() and any(target.samefile(source) for source in inputs):
         raise FileExistsError(f"Cannot write {path}: it is also an input, and would be lost. Choose another name.")
+
+
+def run_folder(log_dir: FilePath) -> Path:
+    """Where TensorBoard logs go. A folder that holds a run gets a numbered subfolder, so curves never overlap."""
+    folder = Path(log_dir).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(f"Cannot write logs in {folder}. Choose another log_dir.")
+    runs = chain([folder], (folder / f"run-{number}" for number in count(2)))
+    run = next(own for own in runs if not any(own.glob("events.out.tfevents.*")))
+    run.mkdir(exist_ok=True)
+    return run
 
 
 @contextmanager

@@ -8,14 +8,13 @@ import pandas as pd
 
 from mogp.checked_table import listed, read_tasks
 from mogp.inference.one_output_each import OneOutputEach
-from mogp.inference.predictive import Divisible, Posterior, Predictive, chunks
+from mogp.inference.predictive import Posterior, Predictive, chunks
 from mogp.inference.sampling.mixture import Mixture, MixturePredictive
 from mogp.mixture_prediction import MixturePrediction
 from mogp.prediction import Prediction, covariance_matrices, restricted
 from mogp.scaling import Scaling
 from mogp.schema import Schema
-
-_TYPICAL_OUTPUTS = 256
+from mogp.sensitivity import total_effects
 
 
 def fingerprint(X: np.ndarray, Y: np.ndarray, first: int = 0) -> np.ndarray:
@@ -43,19 +42,7 @@ class FittedModel:
 
     def relevances(self) -> np.ndarray:
         """[D]: the share of the outputs' variance that is lost without each input (Sobol's total effect)."""
-        posterior, count = self.posterior, len(self.scaling.modelled)
-        if isinstance(posterior, Divisible):
-            posterior = posterior.columns(slice(None, None, 1 + count // _TYPICAL_OUTPUTS))
-        posteriors = posterior.few() if isinstance(posterior, Mixture) else [posterior]
-
-        def means(X: np.ndarray) -> np.ndarray:
-            each = (Predictive(posterior, X, np.full(len(X), -1), None, False) for posterior in posteriors)
-            return np.mean([np.concatenate([rows.mean for _, rows in own]) for own in each], 0)
-
-        X = self.typical_inputs
-        reference = means(X)
-        shuffled = (np.where(np.arange(X.shape[1]) == d, np.roll(X, 1, 0), X) for d in range(X.shape[1]))
-        return np.array([0.5 * np.square(means(other) - reference).mean() for other in shuffled])
+        return total_effects(self.posterior, self.typical_inputs)
 
     def _recognise(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
         numbers = {key: number for number, key in enumerate(self.fingerprints.tolist())}

@@ -53,5 +53,5 @@ def test_memory_is_little_more_than_the_outputs():
     ("name", "value"), [("num_rows", 0), ("num_test_rows", -1), ("num_outputs", 2.5), ("num_latents", "auto")]
 )
 def test_bad_sizes_are_named(name, value):
-    with pytest.raises(ValueError, match=f"{name} must be an integer"):
+    with pytest.raises(ValueError, match=f"{name} is .* Give a whole number"):
         simulate(**{name: value})

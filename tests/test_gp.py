@@ -225,3 +225,41 @@ def test_a_climb_cut_short_warns_and_leave_one_out_wants_the_training_table():
 def test_an_average_does_not_drop_its_members_log_outputs():
     with pytest.raises(ValueError, match="Give them to the ModelAverage"):
         mogp.ModelAverage([mogp.GP("se", log_outputs=True), "matern12"]).fit([0.0, 1.0, 2.0], [1.0, 2.0, 4.0])
+
+
+@pytest.mark.parametrize("settings", [{}, {"kernel": "se", "objective": "loo"}, {"num_inducing": 3}])
+def test_one_row_leaves_a_doubt_of_the_values_size(settings):
+    model = mogp.GP(**settings).fit([[0.0, 1.0]], [30.0])
+    prediction = model.predict_distribution([[0.0, 1.0], [50.0, 50.0]])
+    np.testing.assert_allclose(prediction.mean, 30.0)
+    np.testing.assert_allclose(prediction.variance, [90 + 900 * 90 / 990, 990], rtol=1e-4)  # the noise is a tenth
+    assert "says nothing" in model.summary()
+
+
+def test_an_anova_for_another_number_of_inputs_is_refused():
+    inputs = np.random.default_rng(0).normal(size=(8, 3))
+    with pytest.raises(ValueError, match=r"3 columns.*the number of inputs that it was built for"):
+        mogp.GP(mogp.kernels.FunctionalANOVA(1)).fit(inputs, inputs[:, 0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lone_inputs_relevance_is_the_share_of_variance_that_is_predicted(seed):
+    rng = np.random.default_rng(seed)
+    inputs = rng.normal(size=15)
+    values = np.sin(inputs) + rng.normal(0, 0.1, 15)
+    model = mogp.GP("se").fit(inputs, values)
+    assert model.relevances_ == pytest.approx([model.predict(inputs).var() / values.var()])
+
+
+def test_inputs_that_move_together_have_relevances_of_at_most_one():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(30, 1)) + rng.normal(0, 0.05, (30, 2))
+    shares = mogp.GP("linear").fit(inputs, inputs[:, 0] - inputs[:, 1] + rng.normal(0, 0.01, 30)).relevances_
+    assert shares.min() > 0.9 and shares.max() <= 1
+
+
+def test_an_average_warns_of_a_model_that_has_not_converged():
+    inputs = np.linspace(0, 5, 20)
+    with pytest.warns(ConvergenceWarning, match="'hasty' was still rising"):
+        model = mogp.ModelAverage({"hasty": mogp.GP("se", max_sweeps=1)}).fit(inputs, np.sin(3 * inputs))
+    assert not model.converged_

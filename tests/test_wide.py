@@ -107,7 +107,7 @@ def test_it_survives_saving_and_pickling(model, tmp_path):
 def test_a_file_gives_the_fit_of_its_array(model, suffix, tmp_path, monkeypatch):
     path = tmp_path / f"outputs{suffix}"
     np.save(path, Y) if suffix == ".npy" else pd.DataFrame(Y).rename(columns=str).to_parquet(path)
-    monkeypatch.setattr("mogp.models.gprn.check_memory", lambda job: 0.0)  # so that no chunk is kept
+    monkeypatch.setattr("mogp.models.gprn_fit.check_memory", lambda job: 0.0)  # so that no chunk is kept
     np.testing.assert_allclose(mogp.GPRN(2).fit(X, path).predict(X_TEST), model.predict(X_TEST), atol=1e-4)
 
 

@@ -47,7 +47,7 @@ def _r2(Y: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return 1 - _shares(np.square(errors), seen) / np.where(spread > 0, spread, np.nan)
 
 
-def _narrowed(fitted: FittedModel, positions: np.ndarray) -> tuple[FittedModel, np.ndarray]:
+def narrowed(fitted: FittedModel, positions: np.ndarray) -> tuple[FittedModel, np.ndarray]:
     """A model that answers with plain arrays of little more than these outputs, and where they are in it."""
     posterior, scaling, own = restricted(fitted.posterior, fitted.scaling, positions)
     schema = replace(fitted.schema, output_names=None, num_outputs=len(scaling.scale), is_vector=False, grid=None)
@@ -97,7 +97,7 @@ class Scored:
         Y, seen = cells.Y, ~np.isnan(cells.Y)
         if not seen.any():
             raise ValueError("Y has no value to compare with a prediction. Give X and Y with some observed cells.")
-        narrow, own = _narrowed(fitted, cells.positions)
+        narrow, own = narrowed(fitted, cells.positions)
         prediction = narrow.predict_distribution(fitted.schema.as_given(cells.X))
 
         def below(probability: float) -> np.ndarray:
@@ -122,7 +122,7 @@ class Scored:
 
     def r2_given_others(self) -> pd.Series:
         """When the row's other outputs are known. Of more than five outputs, every fifth is hidden at once."""
-        (narrow, own), (X, Y, positions) = _narrowed(self.fitted, self.cells.positions), self.cells
+        (narrow, own), (X, Y, positions) = narrowed(self.fitted, self.cells.positions), self.cells
         known, errors = np.full((len(X), narrow.schema.num_outputs), np.nan), np.empty_like(Y)
         known[:, own] = np.where((Y <= 0) & narrow.scaling.logged[own], np.nan, Y)
         for first in range(min(len(own), HIDDEN_GROUPS)):

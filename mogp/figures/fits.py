@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, GREY, output_name
-from mogp.figures.cells import Cells
+from mogp.figures.cells import Cells, narrowed
 from mogp.figures.places import Places
 from mogp.figures.slices import MOST_CURVE_POINTS, Slice, describe_row, varying_inputs
 from mogp.fitted import FittedModel
@@ -23,7 +23,10 @@ _LONG_SERIES = 150  # distinct inputs, from which a curve needs more than a thir
 
 
 def _marginals(fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, ...]:
-    return replace(fitted, posterior=thinned(fitted.posterior)).marginals(fitted.schema.as_given(X), positions)
+    """The means and the ends of the 95% intervals [N, K] of some outputs."""
+    narrow, own = narrowed(replace(fitted, posterior=thinned(fitted.posterior)), positions)
+    prediction = narrow.predict_distribution(fitted.schema.as_given(X))
+    return tuple(np.asarray(part)[:, own] for part in (prediction.mean, *prediction.interval()))
 
 
 def has_curves(fitted: FittedModel, X: np.ndarray) -> bool:

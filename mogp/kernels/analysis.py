@@ -7,10 +7,9 @@ import numpy as np
 from mogp.algebra.dense import check_memory, semidefinite_root
 from mogp.algebra.gpflow_kernel import GPflowKernel
 from mogp.checked_table import read_inputs
+from mogp.checks import fits_memory, whole_number
 from mogp.kernels.builder import as_gpflow
 from mogp.labels import read_labels
-from mogp.models.settings import whole_number
-from mogp.prediction import allocate
 
 
 def from_expression(expression: str, X: Any) -> Any:
@@ -30,8 +29,8 @@ def sample_prior(kernel: Any, X: Any, num_samples: int = 3, seed: int = 0) -> np
     """[S, N]: functions drawn from the zero-mean Gaussian process with this kernel or expression, at the rows of X."""
     count, rng = whole_number("num_samples", num_samples, 1), np.random.default_rng(whole_number("seed", seed, 0))
     root = semidefinite_root(_matrix(kernel, X))
-    result = allocate((count, len(root)), "Samples", "Draw fewer at a time, with different seeds.")
-    return np.matmul(rng.standard_normal((count, root.shape[1])), root.T, out=result)
+    fits_memory("The samples", count * len(root), "Draw fewer at a time, with different seeds.")
+    return rng.standard_normal((count, root.shape[1])) @ root.T
 
 
 def alignment(kernel: Any, X: Any, y: Any) -> float:

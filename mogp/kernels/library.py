@@ -10,6 +10,7 @@ from gpflow.utilities import positive
 from gpflow.utilities.ops import square_distance
 
 from mogp.checked_table import read_inputs
+from mogp.checks import whole_number
 
 _BELOW_ONE = 1 - 1e-15  # far from the origin, rounding takes a cosine past one
 
@@ -123,7 +124,7 @@ class FunctionalANOVA(gpflow.kernels.Kernel):
         super().__init__(active_dims)
         if order not in (1, 2):
             raise ValueError(f"order is {order!r}. Give 1 for single inputs, or 2 for their pairs as well.")
-        self.num_inputs, self.order = int(num_inputs), int(order)
+        self.num_inputs, self.order = whole_number("num_inputs", num_inputs, 1), int(order)
         count = len(self.pairs[0])
         self.lengthscales = Parameter(np.ones(num_inputs) * lengthscales, transform=positive())
         self.variances = Parameter(np.ones(num_inputs) * variances, transform=positive())
@@ -131,6 +132,7 @@ class FunctionalANOVA(gpflow.kernels.Kernel):
 
     @property
     def pairs(self) -> tuple[np.ndarray, ...]:
+        """The first and the second input of each entry of `pair_variances`."""
         return np.triu_indices(self.num_inputs if self.order == 2 else 0, 1)
 
     def K(self, X: Any, X2: Any = None) -> tf.Tensor:

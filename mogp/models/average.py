@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from mogp.checked_table import listed
 from mogp.files import FilePath
 from mogp.inference.exact.average import Average
 from mogp.inference.exact.posterior import ExactPosterior
@@ -17,6 +18,7 @@ from mogp.models.estimator import Estimator, Outcome
 from mogp.models.gp import GP
 from mogp.models.gp_training import MOST_STORED, train
 from mogp.models.one_kernel import SharedUnits, search_settings
+from mogp.models.summary import heading
 
 
 class ModelAverage(Estimator):
@@ -31,6 +33,8 @@ class ModelAverage(Estimator):
     Attributes:
         evidence_: a DataFrame of each model's `log_evidence`, its standard error, and its `probability`.
     """
+
+    max_sweeps = 1  # the average is one step, and each model has a limit of its own
 
     def __init__(
         self,
@@ -83,8 +87,12 @@ class ModelAverage(Estimator):
 
         count = settings.whole_number("stored_draws", self.stored_draws, 1, MOST_STORED)
         (scale, names, jacobian), members, posteriors, integrals = self._units, self._members(), [], []
-        for member in members.values():
-            posterior = train(member.set_params(inference="optimum"), X, Y, scale, names, rng, report_trial).posterior
+        unsettled = []
+        for name, member in members.items():
+            posterior, converged, *_ = train(
+                member.set_params(inference="optimum"), X, Y, scale, names, rng, report_trial
+            )
+            unsettled += [name] * (not converged)
             assert isinstance(posterior, ExactPosterior)
             integrals.append(marginalise(posterior, search_settings(member, rng))[1])
             posteriors.append(posterior)
@@ -102,7 +110,9 @@ class ModelAverage(Estimator):
         average = Average(None, [own for own, _ in drawn], [positions for _, positions in drawn], table)
         whole = float(logsumexp(standard) - np.log(len(members)))
         report(Step(whole, whole + jacobian, lambda: average))
-        return Outcome(average, True, [])
+        return Outcome(
+            average, not unsettled, [], f"The objective of {listed(unsettled)} was still rising. Raise its max_sweeps."
+        )
 
     @property
     def evidence_(self) -> pd.DataFrame:
@@ -112,8 +122,8 @@ class ModelAverage(Estimator):
 
     def summary(self) -> str:
         """The models' evidence and probabilities, as text."""
-        heading = super().summary().splitlines()[0].rpartition(",")[0]
-        return f"{heading}\nLog evidence of the average: {self.bound_:,.2f}\n{self.evidence_.round(3).to_string()}"
+        lines = heading(type(self).__name__, self._fitted), f"Log evidence of the average: {self.bound_:,.2f}"
+        return "\n".join([*lines, self.evidence_.round(3).to_string()])
 
     def save(self, path: FilePath) -> None:
         """Write the model to one file, atomically. The file holds no pickle, but does hold the training data."""

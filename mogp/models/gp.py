@@ -15,6 +15,7 @@ from mogp.models.estimator import Estimator, Outcome
 from mogp.models.gp_training import IntegratedEvidence, integrated_evidence, stack_tasks, train
 from mogp.models.left_out import LeaveOneOut, training_table
 from mogp.models.one_kernel import SharedUnits, describe_kernel, summands
+from mogp.models.summary import ending, heading, relevance_line
 
 if TYPE_CHECKING:
     import arviz
@@ -174,13 +175,13 @@ class GP(Estimator):
 
     def summary(self) -> str:
         """What was fitted and chosen, and which inputs matter, as text."""
-        posterior, common = self._posterior, super().summary().splitlines()
+        posterior = self._posterior
         evidence = "Log evidence" if isinstance(posterior, ExactPosterior) else "Bound on the log evidence"
         lines = [
-            common[0].rpartition(",")[0],
-            f"{common[1].partition('. Bound')[0]}. {evidence}: {self.bound_:,.2f}",
+            heading(type(self).__name__, self._fitted),
+            f"{ending(self.history_, self.converged_)} {evidence}: {self.bound_:,.2f}",
             *self._notes,
-            *(line for line in common if line.startswith("Inputs")),
+            relevance_line(self._fitted),
             f"Noise variance: {posterior.noise_variance:.4g}",
         ]
         return "\n".join(lines + describe_kernel(posterior.signal))

@@ -15,7 +15,7 @@ from mogp.inference.sampling.diagnostics import import_arviz
 from mogp.models import settings
 from mogp.models.estimator import Outcome
 from mogp.models.left_out import EXACT_NOTE
-from mogp.models.one_kernel import candidate_kernels, search_settings
+from mogp.models.one_kernel import candidate_kernels, search_settings, shows_nothing
 
 if TYPE_CHECKING:
     from mogp.algebra.gpflow_kernel import GPflowKernel
@@ -33,6 +33,8 @@ _MOST_CHAINS, _MOST_DRAWS, MOST_STORED = 64, 100_000, 10_000
 
 
 class IntegratedEvidence(NamedTuple):
+    """log p(Y | X) with the hyperparameters integrated out, and the sampling error of that estimate."""
+
     log_evidence: float
     standard_error: float
 
@@ -60,9 +62,8 @@ def stack_tasks(tasks: Any) -> tuple[Any, pd.DataFrame]:
     owners = np.repeat(np.arange(len(columns)), list(map(len, columns)))
     Y = np.where(owners[:, None] == np.arange(len(columns)), np.vstack(columns), np.nan)
     X = pd.concat(frames, ignore_index=True)
-    return X if isinstance(pairs[0][0], pd.DataFrame | pd.Series) else X.to_numpy(), pd.DataFrame(
-        Y, columns=list(tasks)
-    )
+    is_labelled = isinstance(pairs[0][0], pd.DataFrame | pd.Series)
+    return X if is_labelled else X.to_numpy(), pd.DataFrame(Y, columns=list(tasks))
 
 
 def white_kernel(noise: Any, X: np.ndarray, scale: float) -> "GPflowKernel":
@@ -102,7 +103,9 @@ def train(
             raise ValueError("Inducing points serve the objectives 'evidence' and 'map', without MCMC. Omit one.")
     if objective is None and (model.kernel is None or model.noise is None):
         raise ValueError("objective=None keeps the hyperparameters as they are, so give both kernel and noise.")
-    sizes = _sampler_sizes(model)
+    sizes, how = _sampler_sizes(model), _OBJECTIVES[objective]
+    if objective and shows_nothing(Y):  # any climb would take the variances to zero
+        objective, how = None, "are as they started, since one value of each output says nothing of them"
     if earlier:
         white, signals, search = earlier.white, [earlier.signal], replace(search, num_restarts=0)
     else:
@@ -114,7 +117,7 @@ def train(
     posterior, converged = fit.run(signals, count, search, report, is_warm=earlier is not None)
     notes = [
         EXACT_NOTE if count is None else f"Inference uses {posterior.shape[0]:,} inducing points.",
-        f"The hyperparameters {_OBJECTIVES[objective]}.",
+        f"The hyperparameters {how}.",
     ]
     if search.num_restarts and objective:
         notes.append(f"Distinct optima: {len(posterior.optima['starts'])}.")

@@ -4,27 +4,23 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
-from mogp.checked_table import read_outputs
 from mogp.files import FilePath
-from mogp.inference.large.cluster import Cluster
+from mogp.inference.inspection import num_nodes
 from mogp.inference.network import NetworkState
 from mogp.inference.progress import Report
-from mogp.inference.start import Structure
-from mogp.inference.whole import Plan, fit_whole
+from mogp.inference.whole import fit_whole
 from mogp.models import sampled, settings
-from mogp.models.checkpoints import Checkpoints, identity
-from mogp.models.estimator import Estimator, Outcome
-from mogp.models.layout import WHOLE_OUTPUTS, WHOLE_ROWS, kind_of, table_layout, task_layout
-from mogp.models.memory import Job, check_memory
+from mogp.models.by_task import TaskEstimator
+from mogp.models.estimator import Outcome
+from mogp.models.gprn_fit import prepare
+from mogp.models.gprn_plan import variational_plan
+from mogp.models.memory import estimate
 from mogp.models.monitor import Monitor
 from mogp.models.training_set import TrainingSet
-from mogp.models.variational_run import VariationalRun
-from mogp.prediction import Prediction
 
 
-class GPRN(Estimator):
+class GPRN(TaskEstimator):
     """y(x) = g(x) + W(x) [f(x) + σ_f ε] + σ_y z, where every entry of g, W and f is a Gaussian process.
 
     The outputs' signal and noise correlations change with x through W. The model of Wilson, Knowles and
@@ -148,77 +144,16 @@ class GPRN(Estimator):
             if self.warm_start:
                 raise ValueError('Chains cannot take in new rows. Set warm_start=False, or inference="vb".')
             return super().fit(X, Y, log_dir, validation)
-        rng, cluster = np.random.default_rng(settings.whole_number("seed", self.seed, 0)), Cluster(strategy)
-        with cluster.together():
-            X, Y = self._aligned(X, Y)
-            if tasks is None:
-                layout = table_layout(X, Y, self.log_outputs, cluster)
-            else:
-                layout = task_layout(X, Y, tasks, self.log_outputs, cluster)
-            if layout.kind != "wide" and not cluster.is_one_process:
-                raise ValueError(
-                    f"Workers share out tables of more than {WHOLE_OUTPUTS:,} outputs and at most {WHOLE_ROWS:,} rows. "
-                    "Fit this one in a single process, without a strategy."
-                )
-            if validation is not None and not cluster.is_one_process:
-                raise ValueError("No one worker can predict during a fit. Omit validation.")
-            plan = self._plan(layout.X)
-            job = Job.of(layout.kind, layout.shape, plan.structure, plan.searches, self._precision)
-            spare_bytes, training, checkpoints = check_memory(job), layout.training_set(), None
-            if checkpoint_dir is not None and cluster.is_chief:
-                tables = *training.modelled, training.scaling.centre, training.scaling.scale
-                checkpoints = Checkpoints(checkpoint_dir, identity(self.get_params(deep=False), tables))
-            monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
-        plan = replace(plan, earlier=self._earlier(training))
-        run = VariationalRun(
-            plan, job.precision, spare_bytes, rng, monitor, cluster, checkpoint_dir is not None, checkpoints
-        )
-        return self._learn(training, monitor, lambda: self._noted(run.fit(training), plan.earlier))
+        training, run = prepare(self, (X, Y), tasks, log_dir, validation, checkpoint_dir, strategy)
+        return self._learn(training, run.monitor, lambda: self._noted(run.fit(training), run.plan.earlier))
 
-    @property
-    def _precision(self) -> str:
-        return settings.one_of("precision", self.precision, "auto", "float32", "float64")
-
-    def estimate_memory(self, num_rows: int, num_outputs: int) -> int:
-        """Roughly the bytes that a variational fit of such a table takes, beyond the table and the libraries."""
-        shape = settings.whole_number("num_rows", num_rows, 1), settings.whole_number("num_outputs", num_outputs, 1)
-        count = len(self.node_kernel) if isinstance(self.node_kernel, list | tuple) else self.num_latents
-        plan = GPRN(count, num_inducing=self.num_inducing, weights=self.weights)._plan(np.zeros((1, 1)))
-        return int(Job.of(kind_of(*shape), shape, plan.structure, plan.searches, self._precision).bytes())
-
-    def predict(self, X: Any, *, tasks: Any = None) -> Any:
-        """The mean of each output [N, P]; or, given the task of each row, of that one [N]."""
-        return self.predict_distribution(X, tasks=tasks).mean
-
-    def predict_distribution(
-        self, X: Any, observed: Any = None, noise: bool = True, *, tasks: Any = None
-    ) -> Prediction:
-        """The distribution of the outputs at new inputs X.
+    def estimate_memory(self, num_rows: int, num_outputs: int, num_patterns: int = 1) -> int:
+        """Roughly the bytes that a variational fit of such a table takes, beyond the table and the libraries.
 
         Args:
-            observed: outputs already seen at these inputs [N, P], NaN where not. Each row conditions its own others.
-            noise: False gives the signal alone, without node or output noise.
-            tasks: the one output to predict in each row, by name. Results then have one value for each row.
+            num_patterns: of gaps. Each output of a mostly empty table has its own.
         """
-        if tasks is None:
-            return super().predict_distribution(X, observed, noise)
-        if observed is not None:
-            raise ValueError("With tasks=, a row has no other outputs to condition on. Omit observed= or tasks=.")
-        return self._fitted.predict_tasks(X, tasks, settings.one_of("noise", noise, True, False))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None, *, tasks: Any = None) -> float:
-        """R² of each output, or of each of `tasks`, over its observed cells; averaged over those that vary."""
-        if tasks is None:
-            return super().score(X, y, sample_weight)
-        if sample_weight is not None:
-            raise ValueError("Tasks are scored without weights. Omit sample_weight or tasks.")
-        inputs = self._fitted.schema.inputs(X)
-        values, groups = read_outputs(y, "Y", inputs).values[:, 0], np.asarray(tasks)
-        errors = pd.Series(np.square(values - np.asarray(self.predict(X, tasks=tasks)))).groupby(groups).mean()
-        variances = pd.Series(values).groupby(groups).var(ddof=0)
-        if not (variances > 0).any():
-            raise ValueError("R² is undefined, as no task has two different values. Score more rows.")
-        return float((1 - errors / variances)[variances > 0].mean())
+        return estimate(self, num_rows, num_outputs, num_patterns)
 
     def sample_more(self, X: Any, Y: Any, num_draws: int | None = None, log_dir: FilePath | None = None) -> Self:
         """Run each chain for `num_draws` more draws, by default as many as the setting, from where it stopped.
@@ -242,7 +177,7 @@ class GPRN(Estimator):
     @property
     def num_latents_(self) -> int:
         """The number of nodes in the fitted model."""
-        return sum(part.name.startswith("node") for part in self._fitted.posterior.components())
+        return num_nodes(self._fitted.posterior)
 
     def _kernels(self, kind: str) -> list[Any]:
         """As GPflow kernels on the user's inputs, for standardised outputs; None for a constant."""
@@ -264,44 +199,12 @@ class GPRN(Estimator):
         """The mean process's fitted GPflow kernel: one for all outputs, one for each on a small table, or none."""
         return self._kernels("mean process")
 
-    @property
-    def _chooses_nodes(self) -> bool:
-        return isinstance(self.num_latents, str) and not isinstance(self.node_kernel, list | tuple)
-
-    def _structure(self, X: np.ndarray) -> Structure:
-        mean_process = settings.one_of("mean_process", self.mean_process, True, False)
-        least = 0 if mean_process else 1
-        count = settings.whole_number("num_latents", self.num_latents, least, settings.MOST_LATENTS, auto=True)
-        node_kernels = settings.kernels("node_kernel", self.node_kernel, X)
-        if count is None:
-            count = len(node_kernels) if isinstance(self.node_kernel, list | tuple) else least
-        if len(node_kernels) not in (1, count):
-            raise ValueError(f"node_kernel lists {len(node_kernels)} kernels. Give one, or set num_latents to match.")
-        may_vary = settings.one_of("weights", self.weights, "varying", "constant") == "varying"
-        if not (may_vary or self.weight_offset):
-            raise ValueError('Constant weights with no offset are zero. Set weight_offset=True or weights="varying".')
-        return Structure(
-            varying=(may_vary,) * count,
-            mean_process=mean_process,
-            weight_offset=settings.one_of("weight_offset", self.weight_offset, True, False),
-            shared_noise=settings.one_of("noise", self.noise, "per_output", "shared") == "shared",
-            num_inducing=settings.whole_number("num_inducing", self.num_inducing, 1, settings.MOST_INDUCING, auto=True),
-            mean_kernel=settings.kernel("mean_kernel", self.mean_kernel, X),
-            weight_kernel=settings.kernel("weight_kernel", self.weight_kernel, X),
-            node_kernels=node_kernels,
-        )
-
     def _training_set(self, X: Any, Y: Any) -> TrainingSet:
         return TrainingSet(X, Y, self.log_outputs, robust=self.degrees_of_freedom is not None)
 
-    def _plan(self, X: np.ndarray) -> Plan:
-        tolerance = settings.positive_number("tolerance", self.tolerance)
-        max_sweeps = settings.whole_number("max_sweeps", self.max_sweeps, 1)
-        return Plan(self._structure(X), self._chooses_nodes, self.weights == "varying", tolerance, max_sweeps)
-
     def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
         """Sampling, which takes only its start from the variational fit."""
-        plan = replace(self._plan(X), corrects=False)
+        plan = replace(variational_plan(self, X), corrects=False)
 
         def start(outputs: np.ndarray) -> tuple[NetworkState, list[str]]:
             whole = fit_whole(plan, (X, outputs), rng, report)

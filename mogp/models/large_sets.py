@@ -134,7 +134,7 @@ class WideSet(LargeSet):
         most, sample = most_wide_features(*self._source.shape), Observations.group(*self.modelled)
         if sample.is_sparse and len(sample.sizes) > len(sample.order) / 2:  # then each output keeps a basis of its own
             most = min(most, np.sqrt(FACTOR_VALUES / len(self.scaling.modelled)))
-        return replace(structure, most_features=most)
+        return replace(structure, most_features=min(most, structure.most_features))
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
         sizes = [len(own) for own in self._modelled]
@@ -158,15 +158,15 @@ class LongSet(LargeSet):
         moments, sample, row_keys = ColumnMoments(*np.zeros((3, P))), [], rng.bit_generator.random_raw(N)
         for rows, values in self._raw_batches():
             gaps = np.isnan(values)
-            is_sampled[rows.start + gaps.argmin(0)[(moments.counts == 0) & ~gaps.all(0)]] = (
-                True  # so that none is empty
-            )
+            firsts = gaps.argmin(0)[(moments.counts == 0) & ~gaps.all(0)]
+            is_sampled[rows.start + firsts] = True  # so that no output is empty in the sample
             sample.append(values[is_sampled[rows]])
             moments = moments.merged(ColumnMoments.of(self._block(values, first_row=rows.start), logged))
             keys += row_keys[rows] @ gaps if gaps.any() else np.uint64(0)  # equal for outputs with the same gaps
         self._survey(moments, len(X), logged)
         self._block(np.vstack(sample)).check_not_vanishing()
         self._groups = np.unique(keys[self.scaling.modelled], return_inverse=True)[1]
+        self.num_patterns = int(self._groups.max()) + 1
         self._take_sample(X[is_sampled], self.scaling.encode(np.vstack(sample)), self.scaling.modelled)
         self.description = f"{is_sampled.sum():,} of the rows"
 
@@ -180,8 +180,8 @@ class LongSet(LargeSet):
         return ((self._inputs[rows], self.scaling.encode(values)) for rows, values in self._raw_batches())
 
     def limited(self, structure: Structure) -> Structure:
-        most = np.sqrt(FACTOR_VALUES / (8 * (self._groups.max() + 1)))  # each pattern has several matrices here
-        return replace(structure, most_features=most, most_node_points=_JOINT_NODE_POINTS)
+        most = np.sqrt(FACTOR_VALUES / (8 * self.num_patterns))  # each pattern has several matrices here
+        return replace(structure, most_features=min(most, structure.most_features), most_node_points=_JOINT_NODE_POINTS)
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
         return LongFit(LongTable(self._batches, len(self._inputs), self._groups, self.modelled), seed.snapshot)
@@ -207,7 +207,7 @@ class TaskSet(LargeSet):
 
     def limited(self, structure: Structure) -> Structure:
         most = np.sqrt(_TASK_BASES / len(self.scaling.modelled))
-        return replace(structure, most_features=most, most_node_points=_JOINT_NODE_POINTS)
+        return replace(structure, most_features=min(most, structure.most_features), most_node_points=_JOINT_NODE_POINTS)
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
         return TaskFit(self._cells, seed.snapshot, self.modelled)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mogp.models import settings
 from mogp.models.training_set import TrainingSet
+from mogp.wording import first_numbers
 
 if TYPE_CHECKING:
     from mogp.algebra.gpflow_kernel import GPflowKernel
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
 
 MOST_RESTARTS = 1000
 _DEFAULTS = ("matern12", "matern32", "matern52", "se")
-_MOST_LISTED = 8
+
+
+def shows_nothing(deviations: np.ndarray) -> bool:
+    """Whether each output [N, P] has one value, which has gone into its mean."""
+    return np.count_nonzero(~np.isnan(deviations)) == deviations.shape[1] and not np.nan_to_num(deviations).any()
 
 
 class SharedUnits(TrainingSet):
@@ -26,7 +31,9 @@ class SharedUnits(TrainingSet):
         own, count = self.scaling, self.schema.num_outputs
         centre = own.centre if settings.one_of("mean", mean, "constant", "zero") == "constant" else np.zeros(count)
         deviations = replace(own, centre=centre, scale=np.ones(count)).standardise(self.Y)
-        self.scale = float(max(np.sqrt(np.nanmean(np.square(deviations))), own.scale.min() * 1e-3))
+        # Lone values show no spread, so their size stands in for it.
+        least = own.scale.max() if shows_nothing(deviations) else own.scale.min() * 1e-3
+        self.scale = float(max(np.sqrt(np.nanmean(np.square(deviations))), least))
         self.scaling = replace(own, centre=centre, scale=np.full(count, self.scale), modelled=np.arange(count))
         used = ~np.isnan(self.Y).all(1)
         self.modelled = self.X[used], deviations[used] / self.scale
@@ -58,8 +65,7 @@ def search_settings(model: Any, rng: np.random.Generator) -> "Search":
 def describe_kernel(signal: "GPflowKernel") -> list[str]:
     lines = [f"Kernel, in the units of the data (dates in seconds): {_form(signal.kernel)}"]
     for name, values in signal.hyperparameters().items():
-        shown = " ".join(f"{value:.4g}" for value in values.ravel()[:_MOST_LISTED])
-        lines += [f"  {name}: {shown}" + " ..." * (values.size > _MOST_LISTED)] * bool(values.size)
+        lines += [f"  {name}: {first_numbers(values, 4)}"] * bool(values.size)
     return lines
 
 

@@ -1,14 +1,12 @@
 """Writes a fit's scalars, histograms and images for TensorBoard."""
 
-import os
 import time
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 import tensorflow as tf
 
-from mogp.files import FilePath
+from mogp.files import FilePath, run_folder
 from mogp.fitted import FittedModel
 
 _SECONDS_BETWEEN_IMAGES = 20.0
@@ -29,18 +27,10 @@ def _tag(name: str) -> str:
 
 
 class Board:
-    """One run. A folder that holds a run already gets a numbered subfolder, so that curves never overlap."""
+    """One run."""
 
     def __init__(self, log_dir: FilePath, X: np.ndarray, Y: np.ndarray, shown: np.ndarray | None = None) -> None:
-        folder, number = Path(log_dir).expanduser(), 1
-        folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK):
-            raise PermissionError(f"Cannot write logs in {folder}. Choose another log_dir.")
-        run = folder
-        while any(run.glob("events.out.tfevents.*")):
-            number += 1
-            run = folder / f"run-{number}"
-        self._writer, self._X, self._Y = tf.summary.create_file_writer(str(run.resolve())), X, Y
+        self._writer, self._X, self._Y = tf.summary.create_file_writer(str(run_folder(log_dir).resolve())), X, Y
         self._shown, self._drawn_at = shown, time.perf_counter()
 
     def __enter__(self) -> Self:

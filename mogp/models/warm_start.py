@@ -19,9 +19,8 @@ _OF_ONE_FIT = (WARM, AFRESH, "The kernels were fitted on")  # how such notes beg
 
 def is_warm(model: Any) -> bool:
     """Whether the model asks for a warm start and has a fit to start from. Its settings must be those of that fit."""
-    if not settings.one_of("warm_start", getattr(model, "warm_start", False), True, False) or "_model" not in vars(
-        model
-    ):
+    is_wanted = settings.one_of("warm_start", getattr(model, "warm_start", False), True, False)
+    if not is_wanted or "_model" not in vars(model):
         return False
     for name, value in model.get_params(deep=False).items():
         before = model._fitted_settings[name]

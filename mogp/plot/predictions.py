@@ -9,9 +9,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from mogp.figures import canvas, checks, classes, correlations, fits
+from mogp.figures import canvas, checks, correlations, fits
 from mogp.figures.cells import MOST_OUTPUTS, Cells, Scored, typical_outputs
 from mogp.models import GPClassifier
+from mogp.plot import classes
 from mogp.plot.arguments import chosen, field_of, regression
 
 

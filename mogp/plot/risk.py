@@ -4,7 +4,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from mogp.figures import canvas, paths
+from mogp.figures import canvas
+from mogp.plot import paths
 from mogp.volatility import Backtest, Forecaster, figures
 
 _MOST_ASSETS = 10

@@ -4,11 +4,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from mogp.checks import whole_number
 from mogp.figures import checks, correlations
 from mogp.figures.canvas import MOST_PANELS
 from mogp.figures.network import nodes_and_weights
 from mogp.inference.inspection import num_nodes
-from mogp.models import settings
 from mogp.plot.arguments import chosen, field_of, points, regression
 
 _MOST_CORRELATED = 300
@@ -48,7 +48,7 @@ def noise(model: Any, X: Any = None, outputs: Any = None, over: Any = None) -> F
 
 def network(model: Any, X: Any = None, outputs: Any = None, over: Any = None, nodes: int = 4) -> Figure:
     """The `nodes` nodes that move the outputs most, each beside its weights. After sampling, those of one draw."""
-    fitted, most = regression(model), settings.whole_number("nodes", nodes, 1, MOST_PANELS)
+    fitted, most = regression(model), whole_number("nodes", nodes, 1, MOST_PANELS)
     if not num_nodes(fitted.posterior):
         raise ValueError(f"This {type(model).__name__} has no nodes: its outputs are independent. Use plot.fit.")
     positions = None if outputs is None else chosen(fitted, outputs, 0, _MOST_WEIGHTS)

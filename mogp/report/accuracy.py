@@ -8,7 +8,8 @@ from mogp.figures.canvas import MOST_BARS
 from mogp.figures.cells import HIDDEN_GROUPS, Cells, Scored
 from mogp.inference.inspection import num_nodes
 from mogp.report.held_out import Trial
-from mogp.report.page import Grid, Picture, Section, Text, Tile, counted, number
+from mogp.report.page import Grid, Picture, Section, Text, Tile, number
+from mogp.wording import counted
 
 _COLUMNS = {
     "cells": ("Cells", ","),

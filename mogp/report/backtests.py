@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from mogp.figures.scores import Score
 from mogp.plot import risk
 from mogp.report.comparisons import score_grid
-from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, counted, notes_section, number
+from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, notes_section, number
 from mogp.volatility import Backtest, figures
 from mogp.volatility.dates import shown
+from mogp.wording import counted
 
 _SCORES = {
     "log_score": Score("Log score", "higher"),

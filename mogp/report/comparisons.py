@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mogp.figures.scores import Score, comparison, scores_in
-from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, counted, notes_section, number
+from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, notes_section, number
+from mogp.wording import counted
 
 _HEADLINES = {
     "smse": "least squared error",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss
 
-from mogp.figures import checks, classes, correlations, fits, progress
+from mogp.figures import checks, correlations, fits, progress
 from mogp.figures.cells import Cells, typical_outputs
 from mogp.figures.network import nodes_and_weights
 from mogp.figures.places import Places
@@ -16,10 +16,12 @@ from mogp.fitted import FittedModel
 from mogp.inference.inspection import num_nodes
 from mogp.inference.sampling.mixture import Mixture
 from mogp.models import Estimator, GPClassifier
+from mogp.plot import classes
 from mogp.plot.arguments import chosen
 from mogp.report import accuracy
 from mogp.report.held_out import trial_of
-from mogp.report.page import Picture, Report, Section, Text, Tile, counted, notes_section
+from mogp.report.page import Picture, Report, Section, Text, Tile, notes_section
+from mogp.wording import counted
 
 _SHOWN_OUTPUTS, _SHOWN_NODES = 6, 4
 _NOTICEABLE_CORRELATION, _NOTICEABLE_NOISE = 0.1, 0.2  # changes over the inputs; the latter as a share

@@ -29,10 +29,6 @@ def number(value: Any, style: str = ".4g") -> str:
     return format(value, style).replace("-", "−").rstrip(".")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * int(count != 1)}"
-
-
 class Tile(NamedTuple):
     value: str
     label: str
@@ -87,6 +83,7 @@ class Report:
 
     @cached_property
     def html(self) -> str:
+        """The whole page, as text."""
         templates = jinja2.Environment(
             loader=jinja2.PackageLoader("mogp.report", ""),
             autoescape=True,

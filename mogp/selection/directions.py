@@ -6,29 +6,17 @@ import numpy as np
 import pandas as pd
 
 from mogp.algebra.stationary import centre_and_spread
-from mogp.inference.predictive import Divisible, Predictive
-from mogp.inference.sampling.mixture import Mixture
 from mogp.models import Estimator, GPClassifier
+from mogp.sensitivity import mean_function
 
 _STEP = 0.01  # of each input's spread
-_MOST_ROWS, _MOST_OUTPUTS = 200, 256
+_MOST_ROWS = 200
 _Means = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]  # some training inputs, and the means at such inputs
 
 
-def _output_means(model: Estimator) -> _Means:
-    X, posterior = model._fitted.typical_inputs, model._fitted.posterior
-    if isinstance(posterior, Divisible):
-        posterior = posterior.columns(slice(None, None, 1 + len(posterior.noise) // _MOST_OUTPUTS))
-    posteriors = posterior.few() if isinstance(posterior, Mixture) else [posterior]
-
-    def means(points: np.ndarray) -> np.ndarray:
-        each = (Predictive(own, points, np.full(len(X), -1), None, False) for own in posteriors)
-        return np.mean([np.concatenate([rows.mean for _, rows in own]) for own in each], 0).ravel()
-
-    return X, means
-
-
-def _latent_means(model: GPClassifier) -> _Means:
+def _means(model: Estimator | GPClassifier) -> _Means:
+    if not isinstance(model, GPClassifier):
+        return model._fitted.typical_inputs, mean_function(model._fitted.posterior)
     posterior = model._fitted.posterior
     return np.random.default_rng(0).permutation(posterior.X)[:_MOST_ROWS], lambda X: posterior.moments(X)[0]
 
@@ -40,9 +28,9 @@ def input_directions(model: Estimator | GPClassifier) -> pd.DataFrame:
     Weights are in the inputs' own units, so `X @ weights` is the feature; its standardised weights have unit length.
     For a classifier, m is the mean of the latent function.
     """
-    X, means = _latent_means(model) if isinstance(model, GPClassifier) else _output_means(model)
+    X, means = _means(model)
     spread = centre_and_spread(X)[1]
-    slopes = np.array([means(X + step) - means(X - step) for step in np.diag(_STEP * spread)])
+    slopes = np.array([np.ravel(means(X + step) - means(X - step)) for step in np.diag(_STEP * spread)])
     sizes, axes = (part[..., ::-1] for part in np.linalg.eigh(slopes @ slopes.T))
     axes = axes * np.sign(axes[np.abs(axes).argmax(0), np.arange(len(axes))])
     table = pd.DataFrame(axes.T / np.where(spread > 0, spread, 1.0), columns=model._fitted.schema.input_names)

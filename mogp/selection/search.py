@@ -26,9 +26,11 @@ _TOLERANCE, _MAX_SWEEPS = 0.01, 200
 
 
 class KernelSearch(NamedTuple):
-    expression: str  # the best kernel
-    model: GP  # fitted with it
-    table: pd.DataFrame  # every kernel tried, best first: its step, and its log evidence by Laplace's approximation
+    """The best kernel's expression, a `GP` fitted with it, and a table of every kernel tried, best first."""
+
+    expression: str
+    model: GP
+    table: pd.DataFrame  # each one's step, and its log evidence by Laplace's approximation
 
 
 class _Factor(NamedTuple):
