@@ -116,6 +116,7 @@ def exchange(effort: Effort) -> Page:
         [
             "The authors' file is not in the sources. This one is rebuilt from another provider's rates, and its "
             "currencies and dates have not been checked against the paper, so scores do not compare with its.",
+            "The talk's text has no figure, so none is shown.",
             _OUR_UPDATES,
         ],
         **backtests(returns, 200, None, effort),

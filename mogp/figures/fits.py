@@ -50,10 +50,8 @@ def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Cells) -> list[
         key += [(name, Patch(color=colour)) for name, (_, colour) in zip(names, groups, strict=True)]
     for rows, colour in groups:
         own = Cells(cells.X[rows], cells.Y[rows], cells.positions)
-        line, seen = (
-            Slice.of(fitted.schema, own.X, numeric[0].name if numeric else None),
-            own.some_rows(MOST_CURVE_POINTS),
-        )
+        line = Slice.of(fitted.schema, own.X, numeric[0].name if numeric else None)
+        seen = own.some_rows(MOST_CURVE_POINTS)
         mean, lower, upper = _marginals(fitted, line.points, cells.positions)
         for k, axes in enumerate(panels):
             line.curve(axes, mean[:, k], (lower[:, k], upper[:, k]), colour)
@@ -115,11 +113,9 @@ def response(fitted: FittedModel, cells: Cells, over: Any = None) -> Figure:
     cut, count = Slice.of(fitted.schema, cells.X, over, fitted.relevances), len(cells.positions)
     mean, lower, upper = _marginals(fitted, cut.points, cells.positions)
     if cut.is_map:
-        figure, seen = (
-            canvas.canvas(0.3 + 2.9 * canvas.num_rows(2 * count, 3 if count == 3 else 2)),
-            cells.some_rows(500),
-        )
-        panels = canvas.panels(figure, 2 * count, 3 if count == 3 else 2)
+        per_row, seen = 3 if count == 3 else 2, cells.some_rows(500)
+        figure = canvas.canvas(0.3 + 2.9 * canvas.num_rows(2 * count, per_row))
+        panels = canvas.panels(figure, 2 * count, per_row)
         means, widths = (panels[:3], panels[3:]) if count == 3 else (panels[::2], panels[1::2])
         for k, position in enumerate(cells.positions):
             cut.map(means[k], mean[:, k], cmap="viridis")

@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from mogp.algebra.dense import check_memory
 from mogp.archive import write_archive
 from mogp.checked_table import Table, read_inputs
+from mogp.checks import between
 from mogp.codec import Codec
 from mogp.files import FilePath
 from mogp.inference.classification import links
@@ -84,10 +85,8 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
         from mogp.inference.tuning.problem import Problem
         from mogp.inference.tuning.space import Space
 
-        link, method = (
-            settings.one_of("link", self.link, *links.LINKS),
-            settings.one_of("inference", self.inference, *METHODS),
-        )
+        link = settings.one_of("link", self.link, *links.LINKS)
+        method = settings.one_of("inference", self.inference, *METHODS)
         goal = settings.one_of("objective", self.objective, "evidence", "map", None)
         search = search_settings(self, np.random.default_rng(settings.whole_number("seed", self.seed, 0)))
         earlier = self._fitted if is_warm(self) else None
@@ -205,9 +204,7 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
                 "The PAC-Bayes bound needs a kernel that was fixed before these rows were seen. Fit one model on some "
                 "rows, then GPClassifier(model.kernel_, objective=None) on the others."
             )
-        if settings.positive_number("delta", delta) >= 1:
-            raise ValueError(f"delta is {delta!r}. Give a probability below 1, such as 0.05.")
-        return self._fitted.posterior.pac_bayes(delta)
+        return self._fitted.posterior.pac_bayes(between("delta", delta, 0, 1, 0.05))
 
     def summary(self) -> str:
         """What was fitted, as text."""

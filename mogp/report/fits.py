@@ -157,18 +157,11 @@ def of_fit(
         sections.append(Section("Inputs", [Picture.of(checks.relevances(fitted), caption)]))
     details: list[Text | Picture] = [Text(model.summary(), "lines")]
     if len(bounds := model.history_.query("~is_trial")["bound"]) > 1:
-        caption = "The final fit." + " Its bound can fall back, as where a richer model starts." * bool(
-            bounds.diff().min() < 0
-        )
-        details.insert(
-            0,
-            Picture.of(progress.convergence(model.history_), caption),
-        )
+        falls = " Its bound can fall back, as where a richer model starts." * bool(bounds.diff().min() < 0)
+        details.insert(0, Picture.of(progress.convergence(model.history_), f"The final fit.{falls}"))
     tiles = [
         *(accuracy.tiles(trial, scores) if trial else []),
         Tile(f"{schema.num_outputs:,}", "output" + "s" * (schema.num_outputs > 1)),
-    ]
-    tiles += [
         Tile(f"{nodes}", f"shared node{'s' * (nodes != 1)}"),
         Tile("Yes" if model.converged_ else "No", "converged"),
     ]

@@ -123,10 +123,8 @@ def search_kernels(
         max_steps: the most changes. Each tries every base as a term, as a factor, and in place of each factor; and
             dropping each factor, or making it a term.
     """
-    steps, training = (
-        settings.whole_number("max_steps", max_steps, 1, _MOST_STEPS),
-        SharedUnits(X, Y, log_outputs, "constant"),
-    )
+    steps = settings.whole_number("max_steps", max_steps, 1, _MOST_STEPS)
+    training = SharedUnits(X, Y, log_outputs, "constant")
     (points, values), scale = training.modelled, training.scale
     bases = _default_bases(points.shape[1]) if bases is None else bases
     if isinstance(bases, str) or not bases or any(not isinstance(own, str) or parse(own).name in "+*" for own in bases):

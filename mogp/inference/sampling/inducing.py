@@ -164,12 +164,8 @@ class InducingSampler:
         return self.likelihood.stand_in(tensor(chain["reference"]), tensor(chain["reference_noise"]))
 
     def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
-        chain, position, sides, stand_in = (
-            dict(chain),
-            to_position(chain),
-            list(self.sides(chain)),
-            self._stand_in(chain),
-        )
+        chain, position = dict(chain), to_position(chain)
+        sides, stand_in = list(self.sides(chain)), self._stand_in(chain)
         walkers = list(enumerate(self._names)) if self._target.moves_hyperparameters else []
         traces, capped = [], 0.0
         for _ in range(BATCH // self._count):
