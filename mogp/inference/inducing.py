@@ -9,6 +9,8 @@ from mogp.algebra.prior import Features, Prior
 
 # The variance that the features leave out, as a share of the noise it is measured against.
 LEFT_OUT = 0.01
+_SLACK = 1.5  # on that, for points that are in place
+_FEWEST_NEEDED = 0.6  # of them
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,18 @@ class InducingRule:
             for basis, tolerance, limit in choices
         ]
         return replace(prior, bases=tuple(bases))
+
+    def renewed(self, features: Features, precision: np.ndarray) -> Features:
+        """New points for the kernels that theirs no longer suit. The others keep them, since a change costs a sweep."""
+        prior, bases = features.prior, []
+        choices = zip(prior.bases, features.per_basis, self._tolerances(prior, precision), self.limits, strict=True)
+        for basis, own, tolerance, limit in choices:
+            left, spare = np.mean(own.residual), np.asarray(own.values)[:, int(_FEWEST_NEEDED * len(basis.points)) + 1 :]
+            suits = left < _SLACK * tolerance and left + np.square(spare).sum() / len(spare) > tolerance
+            bases.append(basis if suits else Basis.select(basis.kernel, self.candidates, tolerance, limit, len(basis.points)))
+        if all(new is old for new, old in zip(bases, prior.bases, strict=True)):
+            return features
+        return Features.to_fit(replace(prior, bases=tuple(bases)), features.X)
 
     def is_short(self, features: Features, precision: np.ndarray) -> bool:
         """Whether a kernel misses far too much, and may still have more points."""

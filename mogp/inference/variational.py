@@ -99,15 +99,13 @@ class VariationalFit:
         )
 
     def _onward(self, state: State, moments: Moments, restructure: bool) -> _Point:
-        weights, nodes, X = state.weights, state.nodes, self._data.X
+        weights, nodes = state.weights, state.nodes
         weight_features, levels, node_features = weights.features, weights.levels, nodes.features if nodes else None
         if restructure:
-            weight_features = Features.to_fit(
-                self._start.weight_rule.place(weight_features.prior, _precision(weights)), X
-            )
+            weight_features = self._start.weight_rule.renewed(weight_features, _precision(weights))
             levels = repooled(weights.spectrum, weights.fit)
             if nodes:
-                node_features = Features.to_fit(self._start.node_rule.place(nodes.features.prior, _precision(nodes)), X)
+                node_features = self._start.node_rule.renewed(nodes.features, _precision(nodes))
         if nodes is None:
             return _Point(weight_features, levels, moments, None, np.zeros(0))
         return _Point(
