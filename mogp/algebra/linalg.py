@@ -10,7 +10,7 @@ from mogp.algebra import dense, ops
 from mogp.algebra.ops import Array
 from mogp.algebra.ops import add_diagonal as add_diagonal
 
-_LEAST_LAPACK_VALUES = 400  # in each matrix of a batch; for smaller ones the loop costs more than they do
+_TINY, _SMALL = 8, 40  # rows. Between them, TensorFlow's loop over a batch is the quickest
 
 
 def tensor(values: object) -> tf.Tensor:
@@ -40,9 +40,25 @@ def inverse_root(A: Array) -> tuple[Array, Array]:
     return tf.linalg.triangular_solve(L, tensor(np.eye(A.shape[-1]))), log_determinant
 
 
+@ops.host_work()
+def _by_elimination(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`inverse` of many tiny matrices [N, Q, Q] at once, by sweeping out one pivot after another."""
+    swept, log_determinants = A.transpose(1, 2, 0).copy(), np.zeros(len(A))
+    for k in range(len(swept)):
+        pivot = swept[k, k].copy()
+        row = swept[k] / pivot
+        swept -= swept[:, k, None] * row
+        swept[k] = swept[:, k] = row
+        swept[k, k] = -1 / pivot
+        log_determinants += np.log(pivot)
+    return np.subtract(0.0 * log_determinants, swept).transpose(2, 0, 1).copy(), log_determinants
+
+
 def inverse(A: Array) -> tuple[Array, Array]:
     """A⁻¹ and log|A| of a positive definite matrix."""
-    if ops.on_host(A) and A.size and (A.ndim == 2 or A.shape[-1] ** 2 >= _LEAST_LAPACK_VALUES):
+    if ops.on_host(A) and A.ndim == 3 and A.shape[-1] <= _TINY:
+        return _by_elimination(A)
+    if ops.on_host(A) and (A.ndim == 2 or A.shape[-1] > _SMALL):
         return _by_lapack(A, lambda factor: dense.mirrored(dense.lower_inverse(factor)).T)
     root, log_determinant = inverse_root(tensor(A))
     return ops.like(tf.matmul(root, root, transpose_a=True), A), ops.like(log_determinant, A)

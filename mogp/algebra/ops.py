@@ -7,16 +7,17 @@ tensor if any operand is. Never write into an operand: `+=` would change an arra
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from threading import Lock
 from typing import Any
 
 import numpy as np
+import scipy.linalg  # noqa: F401  (loads the second BLAS, so that it is found below)
 import tensorflow as tf
 from threadpoolctl import ThreadpoolController
 
 Array = Any  # np.ndarray or tf.Tensor
+_HOST_TYPES = np.ndarray, np.generic, float
 _LARGE_PRODUCT = 5e7  # multiplications; beyond, TensorFlow's threads repay the copies
 _LEAST_EXPONENT = -230.0  # keeps products clear of subnormal numbers, on which some processors crawl
 
@@ -25,19 +26,15 @@ class _Blas:
     """Held to one thread while any thread of the process is inside `host_work`."""
 
     lock, users = Lock(), 0
+    libraries = ThreadpoolController().select(user_api="blas")
     limits: Any = None
-
-    @staticmethod
-    @cache
-    def libraries() -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def host_work() -> Iterator[None]:
     """NumPy as TensorFlow has it: a step too far gives NaN in silence, and no idle BLAS thread spins on its cores."""
     with _Blas.lock:
-        _Blas.limits, _Blas.users = _Blas.limits or _Blas.libraries().limit(limits=1), _Blas.users + 1
+        _Blas.limits, _Blas.users = _Blas.limits or _Blas.libraries.limit(limits=1), _Blas.users + 1
     try:
         with np.errstate(all="ignore"):
             yield
@@ -49,7 +46,7 @@ def host_work() -> Iterator[None]:
 
 
 def on_host(*arrays: Array) -> bool:
-    return all(isinstance(array, np.ndarray | np.generic | float) for array in arrays)
+    return all(map(isinstance, arrays, repeat(_HOST_TYPES)))
 
 
 def like(values: Array, other: Array) -> Array:

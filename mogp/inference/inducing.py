@@ -1,16 +1,19 @@
 """How many inducing points each kernel gets, and where."""
 
 from dataclasses import dataclass, replace
+from operator import is_
 
 import numpy as np
 
-from mogp.algebra.basis import Basis
+from mogp.algebra import ops
+from mogp.algebra.basis import Basis, BasisFeatures
 from mogp.algebra.prior import Features, Prior
 
 # The variance that the features leave out, as a share of the noise it is measured against.
 LEFT_OUT = 0.01
 _SLACK = 1.5  # on that, for points that are in place
-_FEWEST_NEEDED = 0.6  # of them
+_NEGLIGIBLE = 0.05  # as a share of it
+_WORTH_TRIMMING = 0.8  # the share of the points that is needed
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class InducingRule:
     candidates: np.ndarray  # the training inputs, shuffled
     limits: tuple[int, ...]  # per basis
     exact_count: bool  # the user chose the number, so use all of it
-    left_out: float = LEFT_OUT
+    left_out: float | np.ndarray = LEFT_OUT  # for all the bases, or for each
 
     def _tolerances(self, prior: Prior, precision: np.ndarray) -> np.ndarray:
         cost = (prior.loadings()[:-1] * precision).sum(1)
@@ -35,17 +38,23 @@ class InducingRule:
         ]
         return replace(prior, bases=tuple(bases))
 
+    def _renewed(self, basis: Basis, own: BasisFeatures, tolerance: float, limit: int) -> Basis:
+        missed = np.mean(own.residual)
+        if not missed < _SLACK * tolerance:
+            return Basis.select(basis.kernel, self.candidates, tolerance, limit, len(basis.points))
+        shares = np.asarray(ops.dot(own.values, own.values, 0)) / own.values.shape[0]
+        needed = max(np.count_nonzero(np.cumsum(shares[::-1]) > _NEGLIGIBLE * tolerance), 1)
+        return Basis(basis.kernel, basis.points[:needed]) if needed < _WORTH_TRIMMING * len(shares) else basis
+
     def renewed(self, features: Features, precision: np.ndarray) -> Features:
-        """New points for the kernels that theirs no longer suit. The others keep them, since a change costs a sweep."""
-        prior, bases = features.prior, []
-        choices = zip(prior.bases, features.per_basis, self._tolerances(prior, precision), self.limits, strict=True)
-        for basis, own, tolerance, limit in choices:
-            left, spare = np.mean(own.residual), np.asarray(own.values)[:, int(_FEWEST_NEEDED * len(basis.points)) + 1 :]
-            suits = left < _SLACK * tolerance and left + np.square(spare).sum() / len(spare) > tolerance
-            bases.append(basis if suits else Basis.select(basis.kernel, self.candidates, tolerance, limit, len(basis.points)))
-        if all(new is old for new, old in zip(bases, prior.bases, strict=True)):
-            return features
-        return Features.to_fit(replace(prior, bases=tuple(bases)), features.X)
+        """New points for kernels that miss too much. The others only shed idle ones, so that the bound barely dips."""
+        prior = features.prior
+        bases = tuple(
+            map(self._renewed, prior.bases, features.per_basis, self._tolerances(prior, precision), self.limits)
+        )
+        return (
+            features if all(map(is_, bases, prior.bases)) else Features.to_fit(replace(prior, bases=bases), features.X)
+        )
 
     def is_short(self, features: Features, precision: np.ndarray) -> bool:
         """Whether a kernel misses far too much, and may still have more points."""

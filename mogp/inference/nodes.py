@@ -14,6 +14,7 @@ from mogp.inference.messages import Moments, Sites
 
 _ALWAYS_JOINT_UP_TO = 128  # inducing values
 _NEVER_JOINT_ABOVE = 1600
+_COUPLING_ROWS = 500
 _NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
 
 
@@ -66,7 +67,8 @@ def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) 
         return size <= _NEVER_JOINT_ABOVE
     # Row by row, since nodes that complete rows tell apart are confounded where outputs are missing.
     rows_per_value = len(features.X) * len(noise) / size
-    precision = add_diagonal(integrate_noise(sites, noise)[1].precision * rows_per_value, 1.0)
+    some = Sites(*(np.asarray(part)[:: 1 + len(features.X) // _COUPLING_ROWS] for part in sites))
+    precision = add_diagonal(integrate_noise(some, noise)[1].precision * rows_per_value, 1.0)
     lost = ops.total(ops.log(ops.diagonal(precision)), 1) - inverse(precision)[1]
     return bool(0.5 * np.mean(lost) > _NEGLIGIBLE_COUPLING * len(noise))
 

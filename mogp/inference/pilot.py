@@ -161,14 +161,14 @@ def choose_scales(single: Pilot) -> Pilot:
     kernel = single.kernel
     assert isinstance(kernel, Stationary)
 
-    def doubled(family: str) -> Pilot:
-        return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(0.3 * _TOLERANCE)
+    def doubled(family: str, tolerance: float = 0.3 * _TOLERANCE) -> Pilot:
+        return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(tolerance)
 
-    double = doubled(kernel.family)
     price = _SMOOTH_SECOND_SCALE_PRICE if kernel.family == FAMILIES[-1] else _SECOND_SCALE_PRICE
+    double = doubled(kernel.family, 0.045 * price)
     if not double.value > single.value + price * single.num_cells + len(kernel.parameters):
         return single
     if kernel.family != FAMILIES[-1]:
         return double
     # The smoothness was judged on one scale, where the smoothest kernel had the benefit of the doubt.
-    return max(double, doubled(FAMILIES[-2]), key=lambda pilot: pilot.value)
+    return max(double.optimised(0.3 * _TOLERANCE), doubled(FAMILIES[-2]), key=lambda pilot: pilot.value)

@@ -25,6 +25,7 @@ _NODE_POINTS_IN_ALL = 8192
 _WEIGHT_POINTS_IN_ALL = 256
 _FEWEST_POINTS = 16
 _FEATURE_VALUES = 100_000_000  # rows times features, on either side
+_VARIATION_LEFT_OUT = 0.2  # as a share of what the other kernels' points may miss
 _FILL_ROUNDS = 10
 _SMOOTHING_POINTS = 128
 OWN_KERNELS = 8  # later nodes are too faint to learn a kernel each, and share one
@@ -93,13 +94,16 @@ def weight_prior(
         kernel = structure.weight_kernel or Stationary.for_inputs(X, "SquaredExponential")
         bases.append(Basis(kernel, X[:1]))
         limits.append(max(_WEIGHT_POINTS_IN_ALL // sum(structure.varying), _FEWEST_POINTS))
+    # What the components and the noise leave may be variation.
+    unexplained = (1 - shares.sum() - pilot.noise) / max(shares.sum(), 1e-3) if pilot else 0.0
+    variation = float(np.clip(2 * unexplained, 0.1, 0.5)) if structure.weight_offset else 1.0
     for node, (share, varying) in enumerate(zip(shares, structure.varying, strict=True), int(structure.mean_process)):
         if structure.weight_offset:
             terms.append(Term(node, None))
             variances.append(share)
         if varying:
             terms.append(Term(node, len(bases) - 1))
-            variances.append(share * (0.1 if structure.weight_offset else 1.0) / mean_variance(kernel, X))
+            variances.append(share * variation / mean_variance(kernel, X))
     return Prior(tuple(bases), tuple(terms), np.log(variances)), limits
 
 
@@ -147,6 +151,9 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
     num_bases = 1 if data.is_scattered else len(data.sizes)
     room = min(_FEATURE_VALUES / len(X), np.sqrt(FACTOR_VALUES / num_bases), structure.most_features)
     weight_rule = inducing_rule(X, structure, _within(limits, weights, room), rng)
+    if any(structure.varying):  # with few points, the bound stretches the weights' kernel until they suffice
+        strictness = np.append(np.ones(len(limits) - 1), _VARIATION_LEFT_OUT)
+        weight_rule = replace(weight_rule, left_out=structure.left_out * strictness)
     in_all = min(structure.most_node_points, _FEATURE_VALUES // len(X))
     node_limit = max(min(structure.most_points, in_all // max(Q, 1)), _FEWEST_POINTS)
     num_kernels = min(Q, OWN_KERNELS + 1) if len(structure.node_kernels) == 1 else Q

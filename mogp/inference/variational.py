@@ -20,6 +20,7 @@ from mogp.inference.start import Start
 from mogp.inference.weights import WeightUpdate
 
 _NODE_STEPS = 2
+_WEIGHT_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class VariationalFit:
     @ops.host_work()
     def _sweep(self, point: _Point) -> State:
         weights = weight_update(self._data, point.weights, point.moments, point.levels, 0.5 * self._enough)
-        weights = self._weight_ascent.climb(WeightUpdate.moved, weights, 1, 0.5 * self._enough)
+        weights = self._weight_ascent.climb(WeightUpdate.moved, weights, _WEIGHT_STEPS, 0.5 * self._enough)
         if point.nodes is None:
             return State(weights, None)
         joint = point.joint
