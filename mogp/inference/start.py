@@ -151,8 +151,8 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
     num_bases = 1 if data.is_scattered else len(data.sizes)
     room = min(_FEATURE_VALUES / len(X), np.sqrt(FACTOR_VALUES / num_bases), structure.most_features)
     weight_rule = inducing_rule(X, structure, _within(limits, weights, room), rng)
-    if any(structure.varying):  # with few points, the bound stretches the weights' kernel until they suffice
-        strictness = np.append(np.ones(len(limits) - 1), _VARIATION_LEFT_OUT)
+    if structure.mean_process and any(structure.varying):  # with few points, the bound stretches the weights' kernel
+        strictness = np.array([1.0, _VARIATION_LEFT_OUT])
         weight_rule = replace(weight_rule, left_out=structure.left_out * strictness)
     in_all = min(structure.most_node_points, _FEATURE_VALUES // len(X))
     node_limit = max(min(structure.most_points, in_all // max(Q, 1)), _FEWEST_POINTS)
