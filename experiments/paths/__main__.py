@@ -14,7 +14,13 @@ from experiments.paths.tables import section_tables
 
 SECTIONS = (
     "races",
+    "fits",
     "predictions",
+    "exact",
+    "workflows",
+    "volatility",
+    "files",
+    "commands",
 )
 
 

@@ -1,6 +1,6 @@
 """Simulated tables of any shape. Their seed is one that no default was chosen on."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -40,3 +40,10 @@ def simulate(shape: Shape, test_rows: int = 200) -> Split:
         Y[fifth[:, None] == np.arange(shape.outputs) % 5] = np.nan
     X_test = network.inputs(test_rows)
     return Split(X, Y, X_test, network.table(X_test))
+
+
+def msll(model: Any, split: Split) -> float:
+    from mogp import metrics  # a peer's interpreter may lack what it imports
+
+    prediction = model.predict_distribution(split.X_test)
+    return metrics.msll(split.Y_test, prediction.mean, prediction.variance, split.Y)

@@ -9,7 +9,7 @@ from experiments.paths.timing import OURS, Timing
 # Growth counts as an excess beyond this many times what the cost allows: caches and sweep counts move it that much.
 _SLACK = 1.5
 # Less than this is lost in the noise of the clock or the allocator, so growth is measured from here.
-_LEAST_SECONDS, _LEAST_MEGABYTES = 1e-3, 10.0
+_LEAST_SECONDS, _LEAST_MEGABYTES = 1e-4, 10.0
 _MEASURES = ("seconds", "cpu_seconds", "peak_megabytes", "added_megabytes", "score")
 
 

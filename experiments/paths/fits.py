@@ -1,0 +1,97 @@
+"""Each regression model's fit: on tables of several kinds beside a floor, and its growth along each axis."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import mogp
+from experiments.paths.bench import Bench
+from experiments.paths.cases import Shape, msll, simulate
+from experiments.paths.timing import Growth, Timing, timed
+
+_SHAPES = (
+    Shape(150, 4, inputs=1, kernel="matern32", gaps="blocks"),
+    Shape(1200, 60, inputs=3, latents=3, kernel="matern52", gaps="scattered"),
+    Shape(250, 3000, latents=4),
+    Shape(8000, 12, inputs=6, kernel="matern12"),
+)
+_USUAL, _INDUCING = Shape(1000, 100), 40
+_QUICK = Shape(30, 3, inputs=1, latents=1)
+_FLOOR_FEATURES = 256
+_DRAWS = {"num_chains": 2, "num_draws": 40, "max_draws": 40}
+
+_NETWORK = (
+    Growth("N", "N P R + N R²"),
+    Growth("D", "N M D"),
+    Growth("P", "N P R + P R²"),
+    Growth("Q", "N R² + R³", time=1000, memory=100),
+)
+_MIXING = (
+    Growth("N", "N P Q + N Q M²"),
+    Growth("D", "N M D"),
+    Growth("P", "N P Q"),
+    Growth("Q", "N Q³", time=1000, memory=100),
+)
+_INDEPENDENT = Growth("N", "N P M + N M²"), Growth("D", "N M D"), Growth("P", "N P M + P M²")
+
+
+class Model(NamedTuple):
+    kind: str
+    growths: tuple[Growth, ...]
+    latents: str | None = None  # the setting that is given the table's Q, if any
+    is_sampled: bool = False
+
+    def build(self, shape: Shape, **settings: Any) -> Any:
+        settings |= {self.latents: shape.latents} if self.latents else {}
+        settings |= {"inference": "ess", **_DRAWS} if self.is_sampled else {}
+        return getattr(mogp, self.kind)(progress=False, **settings)
+
+
+MODELS = {
+    "`GPRN()`": Model("GPRN", _NETWORK[:3:2]),
+    "`GPRN(Q)`": Model("GPRN", _NETWORK, "num_latents"),
+    "`GPRN(Q)`, 2 × 40 draws": Model("GPRN", _NETWORK, "num_latents", is_sampled=True),
+    "`IndependentGP()`": Model("IndependentGP", _INDEPENDENT),
+    "`SLFM(Q)`": Model("SLFM", _MIXING, "num_latents"),
+    "`LMC(Q)`": Model("LMC", _MIXING, "ranks"),
+    "`CMOGP(Q)`": Model("CMOGP", _MIXING, "num_latents"),
+}
+
+
+def run(bench: Bench) -> None:
+    for name, model in MODELS.items():
+        shapes = _SHAPES[:3:2] if model.is_sampled else _SHAPES
+        bench.run(fit, name, [_QUICK] if bench.quick else shapes)
+        if not bench.quick:
+            bench.run(grow, name, _USUAL._replace(rows=300, outputs=30) if model.is_sampled else _USUAL)
+
+
+def fit(name: str, shapes: list[Shape]) -> Iterator[Timing]:
+    for shape in shapes:
+        split, model = simulate(shape), MODELS[name].build(shape)
+        with timed(name, shape) as timing:
+            model.fit(split.X, split.Y)
+        yield timing.scored("MSLL", msll(model, split))
+        yield _one_regression(name, shape, split.X, np.nan_to_num(split.Y))
+
+
+def _one_regression(name: str, shape: Shape, X: np.ndarray, Y: np.ndarray) -> Timing:
+    """A sparse Gaussian process's mean, with nothing to learn: the kernel and the noise are given."""
+    from sklearn.kernel_approximation import Nystroem
+    from sklearn.linear_model import Ridge
+
+    with timed(name, shape, "one regression", is_floor=True) as timing:
+        Ridge(solver="cholesky").fit(Nystroem(n_components=min(len(X), _FLOOR_FEATURES)).fit_transform(X), Y)
+    return timing
+
+
+def grow(name: str, usual: Shape) -> Iterator[Timing]:
+    """The stated costs are for a given number of inducing points. A first fit keeps one-off costs out of the ratio."""
+    MODELS[name].build(_QUICK, num_inducing=10).fit(*simulate(_QUICK)[:2])
+    for growth in (None, *MODELS[name].growths):
+        shape = usual.grown(growth.axis) if growth else usual
+        split, model = simulate(shape), MODELS[name].build(shape, num_inducing=_INDUCING)
+        with timed(name, f"{usual}, M {_INDUCING}", growth=growth) as timing:
+            model.fit(split.X, split.Y)
+        yield timing
