@@ -1,6 +1,8 @@
 import csv
 import io
+import json
 from datetime import datetime
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mogp.tables import Table, layout, read_table, write_table
+from mogp.tables import Table, layout, read_table, write_frame, write_table
 
 CLEAN = "site,day,x,Zürich\n007,2024-01-05,1.5,1250.5\n012,2024-01-13,-2.125,\n103,2024-02-01,3,0.25\n"
 EXPECTED = pd.DataFrame(
@@ -209,3 +211,47 @@ def test_formulas_stay_text_and_names_come_back(saved, capsys):
     written = capsys.readouterr().out
     assert written == "'=a,note\n-1.5,'=1+1\n+2,'@home\n"
     assert Table(saved(written)).header == ["=a", "note"]
+
+
+def outcome_of(path):
+    try:
+        table = Table(path)
+        cells = {name: own.to_pylist() for name, own in table.cells.items()}
+        return table.kinds, table.decimal, list(table.index), cells, table.to_frame().to_csv()
+    except ValueError as error:
+        return str(error)
+
+
+ODD_CELLS = ["", "NA", " NA", " 2.5 ", "1.234", "1,234", "2,5", "007", "+3", "inf", "oops", "2024-01-01", "31/01/2024"]
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    late=st.lists(st.lists(st.sampled_from(ODD_CELLS), min_size=4, max_size=4), max_size=2),
+    changed=st.sets(st.integers(0, 3)),
+    decimal=st.sampled_from(".,"),
+)
+def test_columns_converted_while_splitting_read_as_their_text_would(saved, late, changed, decimal):
+    usual = ["2024-02-03 04:05", f"1{decimal}50", "12", "a"]
+    rows = [usual] * 70 + [[row[k] if k in changed else usual[k] for k in range(4)] for row in late]
+    path = saved("when;x;count;note\n" + "".join(";".join(row) + "\n" for row in rows) + ";;;\n" * (len(changed) == 1))
+    with mock.patch("mogp.tables.delimited.plain_columns", return_value=None):
+        expected = outcome_of(path)
+    assert outcome_of(path) == expected
+
+
+@pytest.mark.parametrize("step", ["D", "h", "ms", "us", "ns"])
+def test_dates_are_written_as_briefly_as_pandas_does(tmp_path, step):
+    moments = pd.Series([*pd.date_range("1969-12-31", periods=3, freq=step, unit="ns"), pd.NaT])
+    write_frame(tmp_path / "out.csv", pd.DataFrame({"when": moments, "x": 1}))
+    assert (tmp_path / "out.csv").read_text() == pd.DataFrame({"when": moments, "x": 1}).to_csv(index=False)
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.tuples(st.floats(), st.text('a"\\\n\té{', max_size=4).map(str.strip), st.booleans()), max_size=5))
+def test_json_holds_each_value_exactly(saved, rows):
+    path, names = saved("").with_suffix(".json"), ['x "1"', "note", "flag"]
+    with mock.patch("mogp.tables.writing._CELLS_AT_ONCE", 6):
+        write_frame(path, pd.DataFrame(rows, columns=names))
+    expected = [dict(zip(names, (x if np.isfinite(x) else None, *rest), strict=True)) for x, *rest in rows]
+    assert json.loads(path.read_text("utf-8"), parse_int=float) == expected

@@ -47,20 +47,36 @@ def matching(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
 
 
-def detect_decimal(cells: pa.Array, separator: str) -> str | None:
-    """The one mark that some cell proves to be decimal; None if cells prove both, or if it is open."""
+def _holding(cells: pa.Array, mark: str) -> pa.Array:
+    is_anywhere = mark.encode() in all_bytes(cells)  # far quicker than a search of each cell
+    return cells.filter(pc.match_substring(cells, mark)) if is_anywhere else cells[:0]
+
+
+def all_bytes(cells: pa.Array) -> bytes:
+    """The text of all cells, joined."""
+    _, offsets, text = cells.buffers()
+    ends = np.frombuffer(offsets, np.int64, len(cells) + 1, 8 * cells.offset) if len(cells) else (0, 0)
+    return text[ends[0] : ends[-1]].to_pybytes() if ends[-1] else b""
+
+
+def proven_marks(cells: pa.Array, known: str | None = None) -> set[str]:
+    """The marks that some cell proves to be decimal, and the one that other cells are `known` to."""
 
     def proves(mark: str, some: pa.Array) -> bool:
         fractions = some.filter(matching(some, number_pattern(mark, needs_fraction=True)))
         return bool(matching(fractions, AMBIGUOUS).false_count)
 
-    with_commas = cells.filter(pc.match_substring(cells, ","))
-    holding = {".": cells, ",": with_commas}
-    proven = [mark for mark, some in holding.items() if proves(mark, _sample(some)) or proves(mark, some)]
-    if len(proven) == 1:
-        return proven[0]
+    return {
+        mark for mark in ".," if mark == known or proves(mark, _sample(cells)) or proves(mark, _holding(cells, mark))
+    }
+
+
+def detect_decimal(cells: pa.Array, separator: str, known: str | None = None) -> str | None:
+    """The one mark that is proven to be decimal; None if both are, or if it is open."""
+    if proven := proven_marks(cells, known):
+        return proven.pop() if len(proven) == 1 else None
     # Between commas 1.234 has its usual meaning, unless quoted numbers hold commas too.
-    return "." if not proven and separator == "," and not matching(with_commas, AMBIGUOUS).true_count else None
+    return "." if separator == "," and not matching(_holding(cells, ","), AMBIGUOUS).true_count else None
 
 
 def is_named_as_label(name: str) -> bool:
@@ -73,6 +89,8 @@ def read_column(name: str, cells: pa.Array, decimal: str | None, day_first: bool
     column = read_text(cells, decimal, day_first) if cells.type == TEXT else _read_typed(cells)
     if column.kind != "number" or column.fault:
         return column
+    if len(cells) and float(column.values[0]) % 1 > 0 and not _DATE_NAME.fullmatch(name):
+        return column  # a measurement, as its first cell shows
     known = column.values[~np.isnan(column.values)]
     if not len(known):
         return replace(column, kind="empty")
@@ -82,7 +100,7 @@ def read_column(name: str, cells: pa.Array, decimal: str | None, day_first: bool
         return column
     if _IDENTIFIER_NAME.fullmatch(name) or (cells.type == TEXT and matching(cells, r"0\d+").true_count):
         return replace(column, kind="identifier")
-    is_counter = len(known) >= _FEWEST_COUNTED and (np.diff(column.values) == 1).all()
+    is_counter = len(known) >= _FEWEST_COUNTED and (column.values[1:] == column.values[:-1] + 1).all()
     return replace(column, kind="counter") if is_counter else column
 
 
@@ -102,7 +120,9 @@ def read_text(cells: pa.Array, decimal: str | None, day_first: bool | None) -> C
             return Column(kind, _read_dates(cells, day_first))
         if kind == "time":
             return Column(kind, _read_clocks(cells)[0])
-        return Column(kind, _parse_each(cells, partial(parse_number, decimal=decimal), np.nan))
+        parse = partial(parse_number, decimal=decimal)
+        _parse_each(cells[:_SAMPLE], parse, np.nan)  # text fails here, before all of it is looked at
+        return Column(kind, _parse_each(cells, parse, np.nan))
     except _Fault as fault:
         return Column(kind, fault=(fault.args[0], fault.args[1]))
 
@@ -124,10 +144,10 @@ def _plain_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray | None:
         if pc.match_substring(cells, ".").true_count:
             return None
         cells = pc.replace_substring(cells, ",", ".")
-    elif decimal is None and matching(cells, AMBIGUOUS).true_count:
-        return None
     numbers = cast_or_none(cells, pa.float64())
-    return None if numbers is None else numbers.to_numpy(zero_copy_only=False)
+    if numbers is None or (decimal is None and matching(cells, AMBIGUOUS).true_count):
+        return None
+    return numbers.to_numpy(zero_copy_only=False)
 
 
 def _parse_each(cells: pa.Array, parse: Callable[[str], Any], gap: Any) -> np.ndarray:

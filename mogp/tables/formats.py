@@ -62,7 +62,7 @@ class Part(NamedTuple):
     num_rows: int | None = None  # the first so many, or all
 
 
-def read_sheet(path: FilePath, encoding: str, sheet: str | None, part: Part | None = None) -> Sheet:
+def read_sheet(path: FilePath, encoding: str, decimal: str | None, sheet: str | None, part: Part | None) -> Sheet:
     suffix = Path(path).suffix.lower()
     with open(path, "rb") as file:
         try:
@@ -80,8 +80,8 @@ def read_sheet(path: FilePath, encoding: str, sheet: str | None, part: Part | No
             if suffix == ".npz":
                 return _read_npz(file)
             if suffix == ".zip":
-                return read_delimited(_only_member(file), encoding)
-            return read_delimited(COMPRESSIONS[suffix](file) if suffix in COMPRESSIONS else file, encoding)
+                return read_delimited(_only_member(file), encoding, decimal)
+            return read_delimited(COMPRESSIONS[suffix](file) if suffix in COMPRESSIONS else file, encoding, decimal)
         except _DAMAGE as error:
             raise ValueError(
                 f"{path} is damaged, or is not a {suffix or 'text'} file ({error}). Save or copy it again."

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from statistics import mode
@@ -36,6 +36,9 @@ class Sheet:
     columns: list[pa.Array]  # TEXT, unless the format has types
     index: pd.Index  # where each row is in the file
     separator: str = ","
+    # If some of a text file's columns were converted as it was split: by which decimal mark, and all of them as TEXT.
+    decimal: str | None = None
+    as_text: Callable[[], list[pa.Array]] | None = None
 
 
 def check_size(num_rows: int = 0, num_columns: int = 0, num_bytes: int = 0) -> None:

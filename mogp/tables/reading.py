@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from mogp.files import FilePath
 from mogp.tables.cells import Column, Kind, detect_decimal, read_column, without_gaps
+from mogp.tables.delimited import DEFAULT_ENCODING
 from mogp.tables.formats import Part, read_sheet
 from mogp.tables.layout import TEXT, folded, is_value, list_names, plain_name, row_name
-
-DEFAULT_ENCODING = "utf-8-sig"
 
 
 class Table:
@@ -38,20 +37,30 @@ class Table:
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-        found = read_sheet(path, encoding or DEFAULT_ENCODING, sheet, part)
+        found = read_sheet(path, encoding or DEFAULT_ENCODING, decimal, sheet, part)
         self.path, self.separator, self.header, self.index = path, found.separator, found.names, found.index
         self.labels = [name or self._spare_name(position) for position, name in enumerate(self.header)]
-        self.cells: dict[str, pa.Array] = dict(zip(self.labels, found.columns, strict=True))
-        # One array of all the text, since a call for each column would take most of a wide table's time.
-        text = without_gaps(pa.concat_arrays([pa.array([], TEXT), *(c for c in found.columns if c.type == TEXT)]))
-        self.decimal = decimal or detect_decimal(text, self.separator)
+        self._as_read, self._as_text = dict(zip(self.labels, found.columns, strict=True)), found.as_text
+        text = _all_text(found.columns)
+        self.decimal = decimal or detect_decimal(text, self.separator, found.decimal)
+        if found.decimal not in (None, self.decimal):  # A later row has put the converted columns in doubt.
+            self._as_read = self.cells
+            text = _all_text(self.cells.values())
         pieces = (text.slice(start, len(self.index)) for start in range(0, len(text), len(self.index)))
         self.columns: dict[str, Column] = {}
-        for name, (label, cells) in zip(self.header, self.cells.items(), strict=True):
+        for name, (label, cells) in zip(self.header, self._as_read.items(), strict=True):
             column = read_column(name, next(pieces) if cells.type == TEXT else cells, self.decimal, day_first)
             if name or column.kind != "empty":
                 self.columns[label] = column
         self._check_no_units()
+
+    @cached_property
+    def cells(self) -> dict[str, pa.Array]:
+        """Each column as the file has it."""
+        return dict(zip(self.labels, self._as_text(), strict=True)) if self._as_text else self._as_read
+
+    def _cells_of(self, name: str) -> pa.Array:
+        return (self._as_read if self._as_read[name].type == TEXT else self.cells)[name]
 
     @property
     def kinds(self) -> dict[str, Kind]:
@@ -116,7 +125,7 @@ class Table:
 
     def categories(self, name: str) -> pd.Categorical:
         """A column's cells as labels. Only an empty cell is missing, since NA or None may name a category."""
-        return as_labels(self.cells[name].to_pandas())
+        return as_labels(self._cells_of(name).to_pandas())
 
     def to_frame(self) -> pd.DataFrame:
         """Every column: numbers as float64, dates as datetime64, identifiers and text as they were written."""
@@ -124,7 +133,7 @@ class Table:
         values = self.select([name for name, kind in self.kinds.items() if kind not in ("identifier", "text")])
         if not kept:
             return values
-        text = pd.DataFrame({name: self.cells[name].to_pandas().array for name in kept}, self.index)
+        text = pd.DataFrame({name: self._cells_of(name).to_pandas().array for name in kept}, self.index)
         return pd.concat([values, text], axis=1)[list(self.columns)]
 
     def place(self, row: int, name: str) -> str:
@@ -135,7 +144,7 @@ class Table:
         column = self.columns[name]
         if column.fault:
             row, reason = column.fault
-            raise ValueError(f"{self.place(row, name)}: {self.cells[name][row].as_py()[:60]!r} {reason}.")
+            raise ValueError(f"{self.place(row, name)}: {self._cells_of(name)[row].as_py()[:60]!r} {reason}.")
         if column.serials is not None:
             if numeric:
                 return column.serials
@@ -162,6 +171,11 @@ class Table:
         while name in self.header:
             name += "'"
         return name
+
+
+def _all_text(columns: Iterable[pa.Array]) -> pa.Array:
+    """In one array, since a call for each column would take most of a wide table's time."""
+    return without_gaps(pa.concat_arrays([pa.array([], TEXT), *(cells for cells in columns if cells.type == TEXT)]))
 
 
 def as_labels(values: pd.Series) -> pd.Categorical:

@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import IO, Literal, get_args
 
@@ -18,7 +19,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from mogp.files import FilePath, atomic_write, check_writable
-from mogp.tables.cells import Column, cast_or_none, matching, without_gaps
+from mogp.tables.cells import Column, all_bytes, cast_or_none, matching, without_gaps
 from mogp.tables.formats import COMPRESSIONS, PARQUET, WORKBOOKS, plain_column
 from mogp.tables.layout import FORMULA_START, TEXT
 from mogp.tables.numbers import number_pattern
@@ -157,22 +158,48 @@ def _write(
             _write_delimited(file, names, columns, "\t" if format == "tsv" else separator, decimal)
 
 
-def _dates_as_text(column: pa.Array) -> pa.Array:
-    """ISO 8601, with a time only if some cell has one. A duration becomes its seconds."""
+def _briefly(column: pa.Array) -> pa.Array:
+    """Dates in the coarsest unit that holds them, so that a time is written only if some cell has one.
+
+    A duration becomes its seconds.
+    """
     if pa.types.is_duration(column.type):
         return _as_arrow(column.to_pandas().dt.total_seconds())
-    return _as_arrow(column.to_pandas().astype(str)) if pa.types.is_timestamp(column.type) else column
+    if not pa.types.is_timestamp(column.type):
+        return column
+    if column.type.tz:
+        return _as_arrow(column.to_pandas().astype(str))
+    for kind in (pa.date32(), *map(pa.timestamp, ("s", "ms", "us"))):
+        coarse = column.cast(kind, safe=False)
+        if coarse.cast(column.type, safe=False).equals(column):
+            return coarse
+    return column
+
+
+def _as_json(column: pa.Array) -> pa.Array:
+    """JSON has no NaN or infinity, so they become null."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_finite(column), column, None)
+    elif column.type == TEXT or pa.types.is_temporal(column.type):
+        encoded = column.cast(TEXT).dictionary_encode()
+        quoted = [json.dumps(text, ensure_ascii=False) for text in encoded.dictionary.to_pylist()]
+        column = pa.array(quoted, TEXT).take(encoded.indices)
+    return column.cast(TEXT)
 
 
 def _write_json(file: IO[bytes], names: list[str], columns: list[pa.Array]) -> None:
-    """An array with an object for each row. JSON has no NaN or infinity, so they become null."""
-    finite = [pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c for c in columns]
-    table, start = pa.table(list(map(_dates_as_text, finite)), names), "\n"
+    """An array with an object for each row."""
+    keys = [f"{json.dumps(name, ensure_ascii=False)}: " for name in names]
+    *starts, end, nothing = pa.array(
+        [f",\n{{{key}" for key in keys[:1]] + [f", {key}" for key in keys[1:]] + ["}", ""], TEXT
+    )
+    columns, size = list(map(_briefly, columns)), max(1, _CELLS_AT_ONCE // max(1, len(names)))
     file.write(b"[")
-    for batch in table.to_batches(max(1, _CELLS_AT_ONCE // max(1, len(names)))):
-        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-            file.write((start + json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False)).encode())
-            start = ",\n"
+    for first in range(0, len(columns[0]) if columns else 0, size):
+        cells = (_as_json(column.slice(first, size)) for column in columns)
+        parts = chain.from_iterable(zip(starts, cells, strict=True))
+        rows = pc.binary_join_element_wise(*parts, end, nothing, null_handling="replace", null_replacement="null")
+        file.write(all_bytes(rows)[first == 0 :])  # The first row has no comma before it.
     file.write(b"\n]\n")
 
 
@@ -180,7 +207,7 @@ def _write_delimited(file: IO[bytes], names: list[str], columns: list[pa.Array],
     header = io.StringIO()
     csv.writer(header, delimiter=separator).writerow(_guarded(pa.array(names, TEXT)).to_pylist())
     file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-    columns = list(map(_dates_as_text, columns))
+    columns = list(map(_briefly, columns))
     if decimal != ".":
         columns = [_spelled(column, decimal) if pa.types.is_floating(column.type) else column for column in columns]
     positions = [position for position, column in enumerate(columns) if column.type == TEXT]
@@ -188,13 +215,15 @@ def _write_delimited(file: IO[bytes], names: list[str], columns: list[pa.Array],
     for number, position in enumerate(positions):
         columns[position] = text.slice(number * len(columns[position]), len(columns[position]))
     # Arrow quotes all text or none.
-    quoting = "needed" if pc.match_substring_regex(text, f'[{separator}"\r\n]').true_count else "none"
+    quoting = "needed" if any(map(all_bytes(text).__contains__, f'{separator}"\r\n'.encode())) else "none"
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=quoting)
     pyarrow.csv.write_csv(pa.table(columns, names), file, options)
 
 
 def _guarded(text: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    harmless = matching(text, f"{number_pattern('.')}|{number_pattern(',')}|--?|-inf")
-    formulas = pc.and_not(pc.match_substring_regex(text, rf"^\s*{FORMULA_START}"), harmless)
+    suspects = pc.match_substring_regex(text, rf"^\s*{FORMULA_START}")
+    if not suspects.true_count:
+        return text
+    formulas = pc.and_not(suspects, matching(text, f"{number_pattern('.')}|{number_pattern(',')}|--?|-inf"))
     return pc.if_else(formulas, pc.utf8_replace_slice(text, 0, 0, "'"), text) if formulas.true_count else text
