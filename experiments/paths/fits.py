@@ -14,7 +14,7 @@ _SHAPES = (
     Shape(150, 4, inputs=1, kernel="matern32", gaps="blocks"),
     Shape(1200, 60, inputs=3, latents=3, kernel="matern52", gaps="scattered"),
     Shape(250, 3000, latents=4),
-    Shape(8000, 12, inputs=6, kernel="matern12"),
+    Shape(4000, 12, inputs=6, kernel="matern12"),
 )
 _USUAL, _INDUCING = Shape(1000, 100), 40
 _QUICK = Shape(30, 3, inputs=1, latents=1)
