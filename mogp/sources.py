@@ -43,6 +43,7 @@ class Source:
         raise NotImplementedError
 
     def outline(self) -> Outline:
+        """What each column holds, as far as that shows without reading the table."""
         raise NotImplementedError
 
     def whole(self) -> np.ndarray | pd.DataFrame:

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mogp
-from mogp.cli.columns import split_names, training_data
+from mogp.cli.columns import training_data
 from mogp.cli.console import plain_messages
+from mogp.cli.names import split_names
 from mogp.tables import Table
 
 
@@ -164,6 +165,22 @@ for command in {commands}:
     assert "tensorflow" not in sys.modules, command
 """
     process = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
+    assert process.returncode == 0, process.stderr
+
+
+def test_commands_import_only_what_they_need():
+    script = """
+import contextlib, sys
+from mogp.cli import console, main
+for command in (["--help"], ["report", "--help"], ["fit", "--wrong"]):
+    with contextlib.suppress(SystemExit):
+        main(command)
+assert not {"numpy", "pandas"} & set(sys.modules)
+console.import_tensorflow_quietly()
+assert not {"keras", "matplotlib"} & set(sys.modules)
+assert sys.modules["tensorflow"].keras.optimizers.Adam
+"""
+    process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert process.returncode == 0, process.stderr
 
 

@@ -75,7 +75,7 @@ def _race(peer: str, fit: Callable[..., Any], shape: Shape, target: float) -> Ti
 
     with timed("`GP`: fit", shape, peer) as timing, suppress(_Arrived):
         fit(X, y, seen, shape.kernel)
-    return replace(timing, is_lower_bound=evidences[-1] <= target - _NEAR).scored("Log evidence", evidences[-1])
+    return replace(timing, is_lower_bound=bool(evidences[-1] <= target - _NEAR)).scored("Log evidence", evidences[-1])
 
 
 def regress_with_peers(shapes: list[Shape], targets: list[float]) -> Iterator[Timing]:
@@ -103,13 +103,14 @@ def _classified(by: str, fit: Callable[..., Callable], shapes: list[Shape]) -> I
 
 
 def classify(shapes: list[Shape]) -> Iterator[Timing]:
-    def fit(X: np.ndarray, labels: np.ndarray, kernel: str) -> Callable[[np.ndarray], np.ndarray]:
-        model = classifier(kernel).fit(X, labels)
+    def fit(inference: str, X: np.ndarray, labels: np.ndarray, kernel: str) -> Callable[[np.ndarray], np.ndarray]:
+        model = classifier(kernel, inference=inference).fit(X, labels)
         return lambda X_new: model.predict_proba(X_new)[:, 1]
 
     import_module("gpflow")
     classifier = mogp.GPClassifier
-    return _classified(OURS, fit, shapes)
+    yield from _classified(OURS, partial(fit, "ep"), shapes)
+    yield from _classified('Ours with `inference="laplace"`', partial(fit, "laplace"), shapes)
 
 
 def classify_with_peers(shapes: list[Shape]) -> Iterator[Timing]:

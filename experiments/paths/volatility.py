@@ -27,7 +27,7 @@ _USES: dict[str, Callable[[Any], object]] = {
     "The same, and minimum-variance weights": lambda forecast: forecast.minimum_variance_weights(),
     "The same, and value at risk": lambda forecast: forecast.value_at_risk(),
 }
-_UPDATES = 30  # too few to make the published model fit again
+_UPDATES = 30
 
 
 class Panel(NamedTuple):
@@ -47,7 +47,7 @@ def run(bench: Bench) -> None:
         return
     bench.run(forecast, Panel(400, 8), list(_RIVALS), bench.folder)
     bench.run(forecast, Panel(400, 400), ["`DCC`, Gaussian", "`EWMA`"], bench.folder)
-    bench.run(grow, Panel(300, 40), bench.folder)
+    bench.run(grow, Panel(250, 20), bench.folder)
 
 
 def _operations(template: Any, returns: np.ndarray, case: Panel, path: Path, **fields: Any) -> Iterator[Timing]:
@@ -81,9 +81,10 @@ def forecast(panel: Panel, rivals: list[str], folder: Path) -> Iterator[Timing]:
     _import_all()
     returns = panel.returns()
     yield from _operations(volatility.GPRNVolatility(), returns, panel, folder / "model.mogp", by=OURS)
-    for name in rivals:
-        yield from _operations(_RIVALS[name](), returns, panel, folder / "model.mogp", by=name)
-    with timed("Fit", panel, "`arch`, each asset's GARCH alone") as timing:
+    others = [_operations(_RIVALS[name](), returns, panel, folder / "model.mogp", by=name) for name in rivals]
+    for timings in zip(*others, strict=True):  # each of them in the backtest, and elsewhere the fastest
+        yield from timings if timings[0].metric else [min(timings, key=lambda own: own.seconds)]
+    with timed("Fit", panel, "`arch`, each asset's variance alone") as timing:
         for column in returns[: panel.days].T:
             import_module("arch").arch_model(column, mean="zero", rescale=False).fit(disp="off")
     yield timing
@@ -97,7 +98,7 @@ def grow(usual: Panel, folder: Path) -> Iterator[Timing]:
         (usual._replace(days=10 * usual.days), Growth("T", "T P Q²")),
         (usual._replace(assets=10 * usual.assets), Growth("P", "P Q² a day")),
     ):
-        timings = _operations(volatility.GPRNVolatility(8), panel.returns(), usual, folder / "m.mogp", growth=growth)
+        timings = _operations(volatility.GPRNVolatility(4), panel.returns(), usual, folder / "m.mogp", growth=growth)
         for timing in timings:
             if not growth or growth.axis == "P" or timing.operation.startswith("Fit"):
                 yield timing

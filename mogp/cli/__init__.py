@@ -1,14 +1,29 @@
-"""The `mogp` command. It parses, calls the library and prints."""
+"""The `mogp` command. It parses, calls the library and prints.
 
-from mogp.cli.commands import app
+Imports are most of a short run. So each command imports pandas and the library only once it is called, and TensorFlow
+only once its files and columns are known to be good.
+"""
+
+import typer
+
 from mogp.cli.compare import compare
 from mogp.cli.console import plain_messages
+from mogp.cli.demo import demo
+from mogp.cli.fit import fit
+from mogp.cli.impute import impute
+from mogp.cli.predict import predict
 from mogp.cli.report import report
 from mogp.cli.volatility import volatility
 
-app.command()(compare)
-app.command()(volatility)
-app.command()(report)
+app = typer.Typer(
+    help="Multi-output Gaussian processes: fit tables, predict, and fill gaps.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo, fit, predict, impute, compare, volatility, report):
+    app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

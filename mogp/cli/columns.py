@@ -1,6 +1,5 @@
 """From the columns named on the command line to the library's X and Y."""
 
-import csv
 import warnings
 from collections.abc import Collection, Sequence
 
@@ -9,15 +8,10 @@ import pandas as pd
 
 from mogp.checked_table import read_inputs
 from mogp.cli.data import Data, StoredData, TaskData, header
+from mogp.cli.names import split_names
 from mogp.cli.stored import StoredTable
 from mogp.tables import LongForm, Table
 from mogp.tables.layout import list_names
-
-
-def split_names(option: str | None) -> list[str]:
-    """The names in `x,y`. One that holds a comma is put in double quotes."""
-    cells = next(csv.reader((option or "").splitlines(), skipinitialspace=True), [])
-    return [cell.strip() for cell in cells if cell.strip()]
 
 
 def training_data(

@@ -1,5 +1,6 @@
 """What reaches standard error: one plain line per message, and none of TensorFlow's start-up noise."""
 
+import gc
 import logging
 import os
 import re
@@ -9,8 +10,10 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from typing import Any
 
+_PRELOADED = "keras.src.optimizers"
 _AS_OPTIONS = {
     r"num_inducing(=|\b)": "--inducing ",
     r"num_latents(=|\b)": "--latents ",
@@ -55,6 +58,26 @@ def plain_messages() -> Iterator[None]:
             raise SystemExit(1) from None
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Modules last, so the garbage collector need not search them: neither while they load, nor later."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _import_without_keras() -> Any:
+    """TensorFlow preloads Keras, with pyplot and more, unless that import fails. Keras still loads if it is used."""
+    sys.modules[_PRELOADED] = None  # type: ignore[assignment]
+    try:
+        return import_module("tensorflow")
+    finally:
+        del sys.modules[_PRELOADED]
+
+
 def import_tensorflow_quietly(first: Callable[[], Any] = lambda: None) -> Any:
     """Import TensorFlow, showing what it prints only if that fails. Returns what `first` does, before it starts."""
     if "tensorflow" in sys.modules:
@@ -66,9 +89,10 @@ def import_tensorflow_quietly(first: Callable[[], Any] = lambda: None) -> Any:
         original = os.dup(2)
         os.dup2(noise.fileno(), 2)
         try:
-            import tensorflow as tf
-
-            result = first()
+            with _without_collecting():
+                tf = _import_without_keras()
+                result = first()
+                import_module("mogp.models")
             tf.config.list_logical_devices()  # Looking for a GPU complains where there is none.
         except Exception:
             noise.seek(0)

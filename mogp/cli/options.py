@@ -1,20 +1,32 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
-from mogp.cli.columns import split_names
+from mogp.cli.names import ModelName, split_names
 from mogp.kernels.expression import parse
-from mogp.tables.writing import Format
+from mogp.tables.file_names import Format
 
 _COLUMNS, _MODEL, _LARGE, _FORMAT = "Columns", "Model", "Large fits", "Table format"
+PRICES, BACKTEST, RISK = "Prices", "Backtest", "Risk"
+USUAL_RISK_LEVEL = 0.99
+
+
+def option(metavar: str | None, text: str, panel: str, *names: str, **more: Any) -> Any:
+    return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
 
 
 def _check_level(level: float) -> float:
     if not 0 < level < 1:
         raise BadParameter(f"{level:g} is not between 0 and 1. For 95% intervals, give 0.95.")
+    return level
+
+
+def _check_risk_level(level: float) -> float:
+    if not 0.5 < level < 1:
+        raise BadParameter(f"{level:g} is not between 0.5 and 1. For 99%, give 0.99.")
     return level
 
 
@@ -68,7 +80,6 @@ Long = Annotated[
     ),
 ]
 
-ModelName = Literal["gprn", "independent", "slfm", "lmc", "cmogp", "gp"]
 Model = Annotated[
     ModelName | None,
     Option(help="The model to fit. Default: gprn.", rich_help_panel=_MODEL),
@@ -138,6 +149,16 @@ Distribute = Annotated[
         rich_help_panel=_LARGE,
     ),
 ]
+
+Returns = Annotated[bool, option(None, "The table holds returns, not prices.", PRICES, "--returns")]
+Date = Annotated[str | None, option("COLUMN", "Default: the first that holds dates.", PRICES)]
+Assets = Annotated[str | None, option("NAMES", "Default: all number columns.", PRICES)]
+StaleAfter = Annotated[int | None, option("N", "Take a price as missing from its Nth repeat on.", PRICES, min=1)]
+Start = Annotated[str | None, option("N|DATE", "Rows to fit on, or the first day to score. Default: half.", BACKTEST)]
+RefitEvery = Annotated[int | None, option("N", "Fit afresh after this many days.", BACKTEST, min=1)]
+Window = Annotated[int | None, option("N", "Fit on only the latest rows.", BACKTEST, min=30)]
+Weights = Annotated[str | None, option("A=0.6,B=0.4", "The portfolio. Default: equal weights.", RISK)]
+RiskLevel = Annotated[float, option(None, "Of the value at risk.", RISK, callback=_check_risk_level)]
 
 Sheet = Annotated[
     str | None, Option(metavar="NAME", help="A workbook's sheet, if not the first.", rich_help_panel=_FORMAT)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mogp.cli import columns
 from mogp.cli.console import say
+from mogp.cli.names import split_names
 from mogp.tables import Table
 from mogp.tables.layout import list_names
 
@@ -23,8 +24,8 @@ def read_panel(
         if long:
             raise ValueError(f"{table.path} has no column of dates, which a long table needs. Add one.")
         warnings.warn(f"{table.path} has no column of dates, so its rows are taken as oldest first.", stacklevel=1)
-        excluded = table.expand(columns.split_names(exclude))
-        names = table.expand(columns.split_names(assets)) or [name for name in kinds if kinds[name] == "number"]
+        excluded = table.expand(split_names(exclude))
+        names = table.expand(split_names(assets)) or [name for name in kinds if kinds[name] == "number"]
         panel = columns.select_outputs(table, [name for name in names if name not in excluded])
     else:
         if kinds[date] != "date":

@@ -6,8 +6,8 @@ from typing import Any
 from typer import BadParameter
 
 from mogp.checked_table import read_inputs
-from mogp.cli.columns import split_names
 from mogp.cli.data import Data
+from mogp.cli.names import split_names
 from mogp.kernels.expression import parse
 from mogp.tables.layout import list_names
 

@@ -7,25 +7,14 @@ from typing import Annotated, Literal
 
 import typer
 
-from mogp.cli import options, report_pages
+from mogp.cli import options
 from mogp.cli.console import say
-from mogp.cli.volatility import _option
+from mogp.cli.options import option
 from mogp.files import check_writable
 from mogp.report import is_page
-from mogp.tables.writing import STANDARD_OUTPUT
+from mogp.tables.file_names import STANDARD_OUTPUT
 
 _COMMON = "out title quiet sheet decimal day_first encoding"
-_TABLE = "data long inputs outputs exclude categorical folds"
-_PAGES = {
-    "a new fit": (report_pages.of_new_fit, f"{_TABLE} {' '.join(report_pages.RECIPE)} log_dir validation show save"),
-    "--fitted": (report_pages.of_saved_fit, "fitted data long inputs outputs folds validation show"),
-    "--compare": (report_pages.of_comparison, f"is_comparison {_TABLE} models num_folds seed"),
-    "--scores": (report_pages.of_scores, "scores"),
-    "--backtest": (
-        report_pages.of_backtest,
-        "is_backtest data long models exclude returns date assets stale_after start refit_every window weights level",
-    ),
-}
 
 
 def report(
@@ -37,18 +26,18 @@ def report(
         str, typer.Option(metavar="FILE", help="The .html file to write, or - for standard output.")
     ] = "mogp-report.html",
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="Default: the table's name.")] = None,
-    fitted: Annotated[Path | None, _option("MODEL", "Show this model; TABLE is then optional.", "Page")] = None,
-    is_comparison: Annotated[bool, _option(None, "Cross-validate several models.", "Page", "--compare")] = False,
-    scores: Annotated[Path | None, _option("FILE", "Show the scores from mogp compare --out.", "Page")] = None,
-    is_backtest: Annotated[bool, _option(None, "Backtest volatility models on prices.", "Page", "--backtest")] = False,
-    models: Annotated[str | None, _option("NAMES", "For --compare or --backtest.", "Page")] = None,
+    fitted: Annotated[Path | None, option("MODEL", "Show this model; TABLE is then optional.", "Page")] = None,
+    is_comparison: Annotated[bool, option(None, "Cross-validate several models.", "Page", "--compare")] = False,
+    scores: Annotated[Path | None, option("FILE", "Show the scores from mogp compare --out.", "Page")] = None,
+    is_backtest: Annotated[bool, option(None, "Backtest volatility models on prices.", "Page", "--backtest")] = False,
+    models: Annotated[str | None, option("NAMES", "For --compare or --backtest.", "Page")] = None,
     folds: Annotated[
         Literal["random", "blocked", "time", "none"] | None,
-        _option(None, "How rows are held out for scoring. Default: random, or none with --fitted.", "Page"),
+        option(None, "How rows are held out for scoring. Default: random, or none with --fitted.", "Page"),
     ] = None,
-    num_folds: Annotated[int | None, _option("N", "For --compare. Default: 5.", "Page", min=2)] = None,
-    show: Annotated[str | None, _option("NAMES", "The outputs to draw. Default: a few.", "Page")] = None,
-    save: Annotated[Path | None, _option("FILE", "Also save the fitted model.", "Page")] = None,
+    num_folds: Annotated[int | None, option("N", "For --compare. Default: 5.", "Page", min=2)] = None,
+    show: Annotated[str | None, option("NAMES", "The outputs to draw. Default: a few.", "Page")] = None,
+    save: Annotated[Path | None, option("FILE", "Also save the fitted model.", "Page")] = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     exclude: options.Exclude = None,
@@ -66,17 +55,15 @@ def report(
     published: options.Published = False,
     log_dir: options.LogDir = None,
     validation: options.Validation = None,
-    returns: Annotated[bool, _option(None, "The table holds returns, not prices.", "Backtest", "--returns")] = False,
-    date: Annotated[str | None, _option("COLUMN", "Default: the first that holds dates.", "Backtest")] = None,
-    assets: Annotated[str | None, _option("NAMES", "Default: all number columns.", "Backtest")] = None,
-    stale_after: Annotated[
-        int | None, _option("N", "Take a price as missing from its Nth repeat on.", "Backtest", min=1)
-    ] = None,
-    start: Annotated[str | None, _option("N|DATE", "Rows to fit on, or the first day to score.", "Backtest")] = None,
-    refit_every: Annotated[int | None, _option("N", "Fit afresh after this many days.", "Backtest", min=1)] = None,
-    window: Annotated[int | None, _option("N", "Fit on only the latest rows.", "Backtest", min=30)] = None,
-    weights: Annotated[str | None, _option("A=0.6,B=0.4", "The portfolio. Default: equal.", "Backtest")] = None,
-    level: Annotated[float | None, _option(None, "Of the value at risk. Default: 0.99.", "Backtest")] = None,
+    returns: options.Returns = False,
+    date: options.Date = None,
+    assets: options.Assets = None,
+    stale_after: options.StaleAfter = None,
+    start: options.Start = None,
+    refit_every: options.RefitEvery = None,
+    window: options.Window = None,
+    weights: options.Weights = None,
+    level: options.RiskLevel = options.USUAL_RISK_LEVEL,
     sheet: options.Sheet = None,
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
@@ -85,14 +72,17 @@ def report(
 ) -> None:
     """Write one self-contained HTML page on a fit to a table, a comparison of models, or a backtest."""
     given = SimpleNamespace(**locals())
+    from mogp.cli.report_pages import PAGES
+
     flags = {"--backtest": is_backtest, "--scores": scores, "--compare": is_comparison or models, "--fitted": fitted}
     kind = next((flag for flag, value in flags.items() if value), "a new fit")
-    _check_options(context, kind, given)
+    make_page, taken = PAGES[kind]
+    _check_options(context, kind, taken, given)
     sources = [path for path in (data, fitted, scores, validation) if path]
     for path in filter(None, [save, None if out == STANDARD_OUTPUT else Path(out)]):
         check_writable(path, sources)
     given.title = title or sources[0].name
-    page = _PAGES[kind][0](given)
+    page = make_page(given)
     if out == STANDARD_OUTPUT:
         sys.stdout.buffer.write(page.html.encode(errors="replace"))
     else:
@@ -103,8 +93,8 @@ def report(
         say(f"Wrote {out}")
 
 
-def _check_options(context: typer.Context, kind: str, given: SimpleNamespace) -> None:
-    allowed = f"{_COMMON} {_PAGES[kind][1]}".split()
+def _check_options(context: typer.Context, kind: str, taken: str, given: SimpleNamespace) -> None:
+    allowed = f"{_COMMON} {taken}".split()
     for own in context.command.params:
         if own.name not in allowed and getattr(given, str(own.name)) != own.default:
             hint = "TABLE" if own.name == "data" else own.opts[0]
@@ -116,8 +106,6 @@ def _check_options(context: typer.Context, kind: str, given: SimpleNamespace) ->
         (given.folds and given.validation, "--folds", "The rows of --validation are scored instead. Omit one."),
         (given.folds and not given.data, "--folds", "It holds out rows of a table. Give that too."),
         (given.folds == "none" and kind == "--compare", "--folds", "A comparison needs held-out rows."),
-        (given.returns and given.stale_after, "--stale-after", "It is for prices, so it cannot go with --returns."),
-        (given.level is not None and not 0.5 < given.level < 1, "--level", "Give one between 0.5 and 1, such as 0.99."),
     ):
         if is_wrong:
             raise typer.BadParameter(message, param_hint=hint)

@@ -7,25 +7,22 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import mogp
-from mogp.cli import columns
-from mogp.cli.commands import _fit_model
-from mogp.cli.compare import _USUAL
-from mogp.cli.compare import _model_names as _regression_names
-from mogp.cli.console import import_tensorflow_quietly, say
+from mogp.cli import columns, comparisons
+from mogp.cli.backtests import Backtesting
+from mogp.cli.console import say
+from mogp.cli.names import USUAL_FORECASTERS, USUAL_MODELS, asset_weights, forecaster_names, model_names, split_names
 from mogp.cli.panels import read_panel
 from mogp.cli.recipe import Recipe
 from mogp.cli.saved import SavedModel
-from mogp.cli.volatility import _MODELS as _FORECASTERS
-from mogp.cli.volatility import _model_names as _forecaster_names
-from mogp.cli.volatility import _read_weights
+from mogp.cli.training import Training
 from mogp.tables import Table
 from mogp.tables.layout import list_names
 
 if TYPE_CHECKING:
     from mogp.report import Report
 
-RECIPE = [field.name for field in fields(Recipe)]
-_RIVALS = "gprn,dcc,iterated-ewma,ewma"
+_RECIPE = [field.name for field in fields(Recipe)]
+_TABLE = "data long inputs outputs exclude categorical folds"
 
 
 def _read(given: SimpleNamespace, path: Path) -> Table:
@@ -40,9 +37,9 @@ def _training(given: SimpleNamespace) -> columns.Data:
 
 def _shown(option: str | None, names: Sequence[str]) -> list[int]:
     """The positions of the outputs to draw."""
-    from mogp.figures.canvas import MOST_PANELS  # Here, so that the other commands need not import Matplotlib.
+    from mogp.figures.canvas import MOST_PANELS  # Here, so that a mistake is answered before Matplotlib loads.
 
-    wanted = columns.split_names(option)
+    wanted = split_names(option)
     if len(wanted) > MOST_PANELS:
         raise ValueError(f"--show names {len(wanted):,} outputs, and a page draws at most {MOST_PANELS}. Name fewer.")
     for name in (name for name in wanted if name not in names):
@@ -51,12 +48,12 @@ def _shown(option: str | None, names: Sequence[str]) -> list[int]:
 
 
 def of_new_fit(given: SimpleNamespace) -> "Report":
-    recipe, data = Recipe(**{name: getattr(given, name) for name in RECIPE}), _training(given)
+    recipe, data = Recipe(**{name: getattr(given, name) for name in _RECIPE}), _training(given)
     held_out = columns.held_out_data(_read(given, given.validation), data, given.long) if given.validation else None
     shown = list(data.Y.columns[_shown(given.show, list(data.Y))]) or None
-    model = _fit_model(data, recipe, given.log_dir, held_out, given.quiet)
-    if given.save:
-        model.save(given.save)
+    with Training(recipe, given.log_dir, given.quiet).fitted(data, held_out) as model:
+        if given.save:
+            model.save(given.save)
     validation = (held_out.X, held_out.Y) if held_out else None if given.folds == "none" else given.folds or "random"
     if isinstance(validation, str) and not given.quiet:
         say("Fitting again without some rows, to score them.")
@@ -72,7 +69,7 @@ def of_saved_fit(given: SimpleNamespace) -> "Report":
 
     def pair(path: Path) -> tuple[Any, Any]:
         table = _read(given, path)
-        present = table.match(columns.split_names(given.long)[1:] or names)
+        present = table.match(split_names(given.long)[1:] or names)
         data = columns.matching_data(table, saved.inputs(table, given.inputs), names, given.long, read=present)
         return saved.as_inputs(data.X), saved.as_outputs(data.Y) if present else None
 
@@ -84,14 +81,9 @@ def of_saved_fit(given: SimpleNamespace) -> "Report":
 
 
 def of_comparison(given: SimpleNamespace) -> "Report":
-    names, data = _regression_names(given.models or _USUAL), _training(given)
-    for line in () if given.quiet else data.describe():
-        say(line)
-    import_tensorflow_quietly()
-    from mogp.models import MODELS
-
+    names, data = model_names(given.models or USUAL_MODELS), _training(given)
     folds, count, seed = given.folds or "random", given.num_folds or 5, given.seed or 0
-    models = {name: MODELS[name.lower()](seed=seed, progress=False if given.quiet else None) for name in names}
+    models = comparisons.estimators(names, [], data, seed, given.quiet)
     scores = mogp.compare(models, data.X, data.Y, folds, count, seed=seed)
     notes = [f"Rows: {len(data.X):,}, in {count} {folds} folds", *data.describe()]
     return mogp.report.of_comparison(scores, title=given.title, notes=notes)
@@ -106,27 +98,30 @@ def of_scores(given: SimpleNamespace) -> "Report":
 
 
 def of_backtest(given: SimpleNamespace) -> "Report":
-    names, held = _forecaster_names(given.models or _RIVALS), _read_weights(given.weights)
-    panel = read_panel(_read(given, given.data), given.date, given.assets, given.exclude, given.long, given.quiet)
-    if not given.returns:
-        panel = mogp.volatility.returns_from_prices(panel, percent=True, stale_after=given.stale_after)
-    if "wishart" in names:
-        import_tensorflow_quietly()
+    names, held = forecaster_names(given.models or USUAL_FORECASTERS), asset_weights(given.weights)
+    plan = Backtesting(
+        names, held, given.returns, given.stale_after, given.start, given.refit_every, given.window, given.level
+    )
+    table = _read(given, given.data)
+    panel = plan.returns(read_panel(table, given.date, given.assets, given.exclude, given.long, given.quiet))
     if not given.quiet:
         say(f"Backtesting {', '.join(names)}.")
-    classes = {name: _FORECASTERS[name] for name in names}
-    result = mogp.volatility.backtest(
-        {name: getattr(mogp.volatility, kind)(**settings) for name, (kind, settings) in classes.items()},
-        panel,
-        int(given.start) if given.start and given.start.isdecimal() else given.start,
-        refit_every=given.refit_every,
-        window=given.window,
-        weights=held,
-        level=given.level or 0.99,
-    )
     notes = [
         f"Assets ({panel.shape[1]:,}): {list_names(panel)}",
         "Returns: " + ("as in the table" if given.returns else "from the table's prices, in percent"),
         f"Portfolio: {given.weights or 'equal weights'}",
     ]
-    return mogp.report.of_backtest(result, title=given.title, notes=notes)
+    return mogp.report.of_backtest(plan.run(panel), title=given.title, notes=notes)
+
+
+# Each kind of page, and the options that it takes.
+PAGES = {
+    "a new fit": (of_new_fit, f"{_TABLE} {' '.join(_RECIPE)} log_dir validation show save"),
+    "--fitted": (of_saved_fit, "fitted data long inputs outputs folds validation show"),
+    "--compare": (of_comparison, f"is_comparison {_TABLE} models num_folds seed"),
+    "--scores": (of_scores, "scores"),
+    "--backtest": (
+        of_backtest,
+        "is_backtest data long models exclude returns date assets stale_after start refit_every window weights level",
+    ),
+}

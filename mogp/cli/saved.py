@@ -9,8 +9,8 @@ import pandas as pd
 
 import mogp
 from mogp.archive import ModelFileError, read_archive
-from mogp.cli.columns import split_names
 from mogp.cli.console import import_tensorflow_quietly
+from mogp.cli.names import split_names
 from mogp.codec import Codec
 from mogp.schema import Schema
 from mogp.tables import Table

@@ -1,7 +1,15 @@
 """Tables in files, as people and programs save them. Nothing here imports TensorFlow."""
 
-from mogp.tables.long_form import LongForm
-from mogp.tables.reading import Table, read_table
-from mogp.tables.writing import write_frame, write_table
+from typing import TYPE_CHECKING
+
+from mogp.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from mogp.tables.long_form import LongForm
+    from mogp.tables.reading import Table, read_table
+    from mogp.tables.writing import write_frame, write_table
 
 __all__ = ["LongForm", "Table", "read_table", "write_frame", "write_table"]
+__getattr__, __dir__ = lazy_names(
+    __name__, {".long_form": "LongForm", ".reading": "Table read_table", ".writing": "write_frame write_table"}
+)

@@ -64,7 +64,7 @@ class Body:
         return [cells.slice(position * count, count) for position in range(self.width)]
 
     def converted(self, plain: Plain) -> list[pa.Array]:
-        """Columns of the plain types, which spares making and searching their text; none if any cell or row is amiss."""
+        """Columns of the plain types, which spares making and searching their text; none if anything is amiss."""
         block = int(np.clip(_BLOCK_BYTES_PER_COLUMN * self.width, _LEAST_BLOCK_BYTES, _BLOCK_BYTES))
         is_text = [kind is TEXT for kind in plain.types]
         conversion = {"null_values": plain.gaps, "decimal_point": plain.decimal}

@@ -1,14 +1,12 @@
 """The formats that are read, each turned into a `Sheet`. The end of a file's name says which it has."""
 
-import bz2
-import gzip
 import lzma
 import math
 import os
 import warnings
 import zipfile
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from datetime import date
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -24,6 +22,7 @@ from mogp.archive import read_array
 from mogp.files import FilePath
 from mogp.tables.arrays import array_columns, mapped_table
 from mogp.tables.delimited import read_delimited
+from mogp.tables.file_names import COMPRESSIONS, PARQUET, WORKBOOKS
 from mogp.tables.layout import (
     TEXT,
     Sheet,
@@ -37,9 +36,6 @@ from mogp.tables.layout import (
 )
 from mogp.tables.numbers import MISSING
 
-COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-PARQUET = (".parquet", ".pq")
 _NOT_TABLES = {
     ".mogp": "is a model, not a table. Give a file of data here.",
     ".nc": "is NetCDF, which is read only in Python. Open it with xarray, and give the field to fit.",

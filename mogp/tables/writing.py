@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import IO, Literal, get_args
+from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -18,35 +18,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from mogp.files import FilePath, atomic_write, check_writable
+from mogp.files import FilePath, atomic_write
 from mogp.tables.cells import Column, all_bytes, cast_or_none, matching, without_gaps
-from mogp.tables.formats import COMPRESSIONS, PARQUET, WORKBOOKS, plain_column
+from mogp.tables.file_names import COMPRESSIONS, STANDARD_OUTPUT, Format, check_destination
+from mogp.tables.formats import plain_column
 from mogp.tables.layout import FORMULA_START, TEXT
 from mogp.tables.numbers import number_pattern
 from mogp.tables.reading import Table
 
-STANDARD_OUTPUT = "-"
-Format = Literal["csv", "tsv", "parquet", "json"]
-_BY_SUFFIX: dict[str, Format] = {".tsv": "tsv", ".json": "json", **dict.fromkeys(PARQUET, "parquet")}
 _CELLS_AT_ONCE = 1_000_000
-
-
-def check_destination(destination: FilePath, format: Format | None = None, inputs: Iterable[FilePath] = ()) -> Format:
-    """The format in which a table would be written. Raises now, before any long computation, if it cannot be."""
-    if format not in (None, *get_args(Format)):
-        raise ValueError(f"format is {format!r}. Give one of {', '.join(get_args(Format))}.")
-    if destination == STANDARD_OUTPUT:
-        if format == "parquet" and sys.stdout.isatty():
-            raise ValueError("Parquet cannot be shown in a terminal. Give a file with --out, or redirect it.")
-        return format or "csv"
-    check_writable(destination, inputs)
-    path = Path(str(destination).lower())
-    suffix = (path.with_suffix("") if path.suffix in COMPRESSIONS else path).suffix
-    if suffix in (*WORKBOOKS, ".npz", ".zip", ".jsonl"):
-        raise ValueError(
-            f"Cannot write {destination}: end its name in .csv, which Excel opens, .tsv, .parquet or .json."
-        )
-    return format or _BY_SUFFIX.get(suffix, "csv")
 
 
 def write_frame(

@@ -1,7 +1,8 @@
 """Forecasts of many assets' covariance, value at risk, and backtests against the usual rivals."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from mogp.lazy import lazy_names
 
 if TYPE_CHECKING:
     from mogp.volatility.backtesting import backtest
@@ -36,27 +37,16 @@ __all__ = [
     "simulate",
 ]
 _CONTENTS = {
-    "backtesting": "backtest",
-    "forecast": "Forecast",
-    "forecaster": "Forecaster",
-    "garch": "BEKK DCC",
-    "gprn": "GPRNVolatility",
-    "panel": "PanelWarning returns_from_prices",
-    "results": "Backtest",
-    "rivals": "EWMA IteratedEWMA RollingWindow",
-    "simulation": "simulate",
-    "statistics": "christoffersen diebold_mariano kupiec",
-    "wishart": "WishartProcess",
+    ".backtesting": "backtest",
+    ".forecast": "Forecast",
+    ".forecaster": "Forecaster",
+    ".garch": "BEKK DCC",
+    ".gprn": "GPRNVolatility",
+    ".panel": "PanelWarning returns_from_prices",
+    ".results": "Backtest",
+    ".rivals": "EWMA IteratedEWMA RollingWindow",
+    ".simulation": "simulate",
+    ".statistics": "christoffersen diebold_mariano kupiec",
+    ".wishart": "WishartProcess",
 }
-
-
-def __getattr__(name: str) -> Any:
-    """Names load on first use: only `WishartProcess` needs TensorFlow."""
-    for module, names in _CONTENTS.items():
-        if name in names.split():
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(__name__, _CONTENTS)  # only `WishartProcess` needs TensorFlow

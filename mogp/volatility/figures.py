@@ -7,20 +7,17 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from mogp.figures.canvas import RED, SIGNED, canvas, spaced
 from mogp.volatility.dates import shown
 from mogp.volatility.forecast import Forecast
 
 _MOST_ASSETS = 40
 _ROLLING_DAYS = 60
-_GREY, _RED = "#8a8a8a", "#c0272d"
+_GREY = "#8a8a8a"
 
 
 def _literal_text() -> Any:
     return rc_context({"text.parse_math": False})  # names may hold dollar signs
-
-
-def _canvas(height: float) -> Figure:
-    return Figure((10, height), dpi=100, layout="constrained")
 
 
 def _models(daily: pd.DataFrame) -> list[str]:
@@ -33,7 +30,7 @@ def _time(daily: pd.DataFrame) -> Any:
 
 
 def _lines(daily: pd.DataFrame, lines: dict[str, pd.Series], title: str, label: str) -> Figure:
-    figure = _canvas(4)
+    figure = canvas(4)
     axes, models = figure.subplots(), _models(daily)
     drawn = [axes.plot(_time(daily), line, color=f"C{models.index(name)}", lw=1.3)[0] for name, line in lines.items()]
     axes.set(title=title, ylabel=label)
@@ -71,14 +68,14 @@ def minimum_variance(daily: pd.DataFrame, periods_per_year: float) -> Figure:
 def value_at_risk(daily: pd.DataFrame, level: float) -> Figure:
     models, time = _models(daily), _time(daily)
     with _literal_text():
-        figure = _canvas(0.8 + 2.0 * len(models))
+        figure = canvas(0.8 + 2.0 * len(models))
         panels = figure.subplots(len(models), sharex=True, sharey=True, squeeze=False)[:, 0]
         for number, (axes, model) in enumerate(zip(panels, models, strict=True)):
             returns, limit = daily[model, "portfolio_return"].to_numpy(), -daily[model, "value_at_risk"].to_numpy()
             beyond, expected = returns < limit, np.isfinite(limit).sum() * (1 - level)
             axes.plot(time, returns, ".", color=_GREY, markersize=2.5)
             axes.plot(time, limit, color=f"C{number}", lw=1)
-            axes.plot(time[beyond], returns[beyond], "x", color=_RED, markersize=5)
+            axes.plot(time[beyond], returns[beyond], "x", color=RED, markersize=5)
             axes.set_title(f"{model}: exceeded {beyond.sum()} times, {expected:.1f} expected", fontsize="medium")
         figure.suptitle(f"The portfolio's returns, and its {100 * level:g}% value at risk")
     return figure
@@ -87,12 +84,12 @@ def value_at_risk(daily: pd.DataFrame, level: float) -> Figure:
 def forecast(prediction: Forecast, name: str) -> Figure:
     """The first step's correlations and volatilities, of evenly spaced assets that still trade."""
     active = np.flatnonzero(prediction._active)
-    chosen = active[np.linspace(0, len(active) - 1, min(len(active), _MOST_ASSETS)).round().astype(int)]
+    chosen = active[spaced(len(active), _MOST_ASSETS)]
     assets = [prediction._schema.output_label(position) for position in chosen]
     with _literal_text():
-        figure = _canvas(6.5)
+        figure = canvas(6.5)
         left, right = figure.subplots(1, 2, width_ratios=[3, 1], sharey=True)
-        image = left.imshow(prediction.correlation(assets)[0], cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
+        image = left.imshow(prediction.correlation(assets)[0], cmap=SIGNED, vmin=-1, vmax=1, aspect="auto")
         left.set_xticks(range(len(assets)), map(str, assets), rotation=90, fontsize="x-small")
         left.set_yticks(range(len(assets)), map(str, assets), fontsize="x-small")
         right.barh(range(len(assets)), np.sqrt(np.diag(prediction.covariance(assets)[0])))

@@ -14,6 +14,11 @@ def student_log_density(z: np.ndarray, freedom: np.ndarray | float) -> np.ndarra
     return np.log(poch(freedom / 2, 0.5) / np.sqrt(np.pi * freedom)) - (freedom + 1) / 2 * np.log1p(z * z / freedom)
 
 
+def log_mix(terms: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    top = terms.max(-1)
+    return top + np.log(np.exp(terms - top[..., None]) @ shares)
+
+
 class Marginals(NamedTuple):
     """K returns, each a mixture of C components."""
 
@@ -37,8 +42,7 @@ class Marginals(NamedTuple):
     def log_density(self, values: np.ndarray) -> np.ndarray:
         scales = self._scales
         terms = student_log_density((values[:, None] - self.means) / scales, self.freedom) - np.log(scales)
-        top = terms.max(1)
-        return top + np.log(np.exp(terms - top[:, None]) @ self.shares)
+        return log_mix(terms, self.shares)
 
     def quantile(self, probability: float) -> np.ndarray:
         """Newton's method on the probit of the distribution function, with bisection where that leaves its bracket."""

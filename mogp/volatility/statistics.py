@@ -9,6 +9,8 @@ from mogp import checks
 
 
 class Verdict(NamedTuple):
+    """A test's statistic, and the chance of one as extreme if its hypothesis holds."""
+
     statistic: float
     p_value: float
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import gammaln, poch, softmax
 
-from mogp.volatility.marginals import MOST_FREEDOM, Marginals
+from mogp.volatility.marginals import MOST_FREEDOM, Marginals, log_mix
 from mogp.volatility.matrices import Covariance, Factored
 
 _DAY_GRID, _MARKET_GRID = np.linspace(-3.0, 4.2, 17), np.linspace(-2.4, 3.6, 7)
@@ -59,11 +59,6 @@ def _day_scales(spread: Any) -> np.ndarray:
     return scales / (scales @ _DAY_SHARES)[..., None]
 
 
-def _log_mix(terms: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    top = terms.max(-1)
-    return top + np.log(np.exp(terms - top[..., None]) @ shares)
-
-
 def jumpy_log_densities(Z: np.ndarray, counts: Any, excess: Any, spread: Any) -> np.ndarray:
     """Of z = √g e, where e has independent t entries of variance 1 and 2 + `excess` degrees of freedom.
 
@@ -73,7 +68,7 @@ def jumpy_log_densities(Z: np.ndarray, counts: Any, excess: Any, spread: Any) ->
     terms = (Z * Z)[..., None, :] * (1 / scales)[..., None]
     terms += 1.0
     constant = np.log(poch(1 + excess / 2, 0.5)) - 0.5 * np.log(np.pi * scales)
-    return _log_mix(counts * constant - (excess + 3) / 2 * np.log(terms, out=terms).sum(-1), _DAY_SHARES)
+    return log_mix(counts * constant - (excess + 3) / 2 * np.log(terms, out=terms).sum(-1), _DAY_SHARES)
 
 
 def _kinds_of_day(covariance: Covariance) -> list[tuple[float, Covariance]]:
@@ -135,7 +130,7 @@ class Jumps:
         terms += 1.0
         constant = len(z) * np.log(poch(self.freedom / 2, 0.5) / np.sqrt(np.pi * excess) / days) - np.log(roots)
         by_atom = constant - (self.freedom + 1) / 2 * np.log(terms, out=terms).sum(-1)
-        return float(_log_mix(_log_mix(by_atom, _MARKET_SHARES), _DAY_SHARES)) - 0.5 * covariance.log_determinant()
+        return float(log_mix(log_mix(by_atom, _MARKET_SHARES), _DAY_SHARES)) - 0.5 * covariance.log_determinant()
 
     def mixture(self, deviations: np.ndarray, cosines: np.ndarray, concentrations: np.ndarray) -> Marginals:
         """Of K sums aᵀe of unit vectors a, with aᵀu = `cosines` and Σ a⁴ = `concentrations`, times `deviations`.

@@ -1,0 +1,52 @@
+"""The `predict` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mogp.cli import options
+from mogp.cli.names import split_names
+from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
+
+
+def predict(
+    fitted: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `mogp fit` or `model.save`.")],
+    data: options.TablePath,
+    out: options.TableOut = STANDARD_OUTPUT,
+    out_format: options.OutFormat = None,
+    level: options.Level = 0.95,
+    condition: Annotated[bool, typer.Option("--condition", help="Use the outputs that each row already has.")] = False,
+    noise: Annotated[bool, typer.Option(help="Predict new observations, or the signal alone.")] = True,
+    inputs: options.Inputs = None,
+    outputs: options.Outputs = None,
+    long: options.Long = None,
+    sheet: options.Sheet = None,
+    decimal: options.Decimal = None,
+    day_first: options.DayFirst = None,
+    encoding: options.Encoding = None,
+) -> None:
+    """Predict every output at a table's inputs: mean, standard deviation and interval."""
+    from mogp.cli import columns
+    from mogp.cli.data import TaskData, TaskPrediction, suited
+    from mogp.cli.saved import SavedModel
+    from mogp.tables import Table, write_table
+
+    check_destination(out, out_format, [fitted, data])
+    saved = SavedModel(fitted)
+    table = Table(data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
+    X = saved.inputs(table, inputs)
+    is_unnamed = saved.schema.output_names is None and not (outputs or condition or long)
+    names = [f"y{number}" for number in range(saved.schema.num_outputs)] if is_unnamed else saved.output_names(outputs)
+    present = {} if is_unnamed else table.match(split_names(long)[1:] or names)
+    if condition and not present:
+        raise ValueError(f"{data} has none of the model's outputs to condition on. Add some, or omit --condition.")
+    new = columns.matching_data(table, X, names, long, read=present if condition else (), pivots=condition)
+    estimator = saved.load()
+    new = suited(new, estimator)
+    if isinstance(new, TaskData):
+        prediction = TaskPrediction(estimator, saved.as_inputs(new.X), new, noise)
+    else:
+        observed = saved.as_outputs(new.Y) if condition else None
+        prediction = estimator.predict_distribution(saved.as_inputs(new.X), observed=observed, noise=noise)
+    write_table(out, table, drop=present.values(), append=new.results(prediction, names, level), format=out_format)
