@@ -14,9 +14,9 @@ _SHAPES = (
     Shape(150, 4, inputs=1, kernel="matern32", gaps="blocks"),
     Shape(1200, 60, inputs=3, latents=3, kernel="matern52", gaps="scattered"),
     Shape(250, 3000, latents=4),
-    Shape(4000, 12, inputs=6, kernel="matern12"),
+    Shape(2500, 12, inputs=6, kernel="matern12"),
 )
-_USUAL, _INDUCING = Shape(1000, 100), 40
+_USUAL, _INDUCING = Shape(1000, 100, latents=1), 40
 _QUICK = Shape(30, 3, inputs=1, latents=1)
 _FLOOR_FEATURES = 256
 _DRAWS = {"num_chains": 2, "num_draws": 40, "max_draws": 40}
@@ -41,6 +41,8 @@ class Model(NamedTuple):
     growths: tuple[Growth, ...]
     latents: str | None = None  # the setting that is given the table's Q, if any
     is_sampled: bool = False
+    shapes: tuple[Shape, ...] = _SHAPES
+    usual: Shape = _USUAL
 
     def build(self, shape: Shape, **settings: Any) -> Any:
         settings |= {self.latents: shape.latents} if self.latents else {}
@@ -51,29 +53,28 @@ class Model(NamedTuple):
 MODELS = {
     "`GPRN()`": Model("GPRN", _NETWORK[:3:2]),
     "`GPRN(Q)`": Model("GPRN", _NETWORK, "num_latents"),
-    "`GPRN(Q)`, 2 × 40 draws": Model("GPRN", _NETWORK, "num_latents", is_sampled=True),
+    "`GPRN(Q)`, 2 × 40 draws": Model("GPRN", _NETWORK, "num_latents", True, _SHAPES[:3:2], Shape(300, 30, latents=1)),
     "`IndependentGP()`": Model("IndependentGP", _INDEPENDENT),
     "`SLFM(Q)`": Model("SLFM", _MIXING, "num_latents"),
     "`LMC(Q)`": Model("LMC", _MIXING, "ranks"),
-    "`CMOGP(Q)`": Model("CMOGP", _MIXING, "num_latents"),
+    "`CMOGP(Q)`": Model("CMOGP", _MIXING, "num_latents", shapes=_SHAPES[:3]),
 }
 
 
 def run(bench: Bench) -> None:
     for name, model in MODELS.items():
-        shapes = _SHAPES[:3:2] if model.is_sampled else _SHAPES
-        bench.run(fit, name, [_QUICK] if bench.quick else shapes)
-        if not bench.quick:
-            bench.run(grow, name, _USUAL._replace(rows=300, outputs=30) if model.is_sampled else _USUAL)
+        bench.run(fit, name, [_QUICK] if bench.quick else model.shapes, None if bench.quick else model.usual)
 
 
-def fit(name: str, shapes: list[Shape]) -> Iterator[Timing]:
+def fit(name: str, shapes: list[Shape], usual: Shape | None) -> Iterator[Timing]:
     for shape in shapes:
         split, model = simulate(shape), MODELS[name].build(shape)
         with timed(name, shape) as timing:
             model.fit(split.X, split.Y)
         yield timing.scored("MSLL", msll(model, split))
         yield _one_regression(name, shape, split.X, np.nan_to_num(split.Y))
+    if usual:
+        yield from _grow(name, usual)
 
 
 def _one_regression(name: str, shape: Shape, X: np.ndarray, Y: np.ndarray) -> Timing:
@@ -86,9 +87,8 @@ def _one_regression(name: str, shape: Shape, X: np.ndarray, Y: np.ndarray) -> Ti
     return timing
 
 
-def grow(name: str, usual: Shape) -> Iterator[Timing]:
-    """The stated costs are for a given number of inducing points. A first fit keeps one-off costs out of the ratio."""
-    MODELS[name].build(_QUICK, num_inducing=10).fit(*simulate(_QUICK)[:2])
+def _grow(name: str, usual: Shape) -> Iterator[Timing]:
+    """The stated costs are for a given number of inducing points."""
     for growth in (None, *MODELS[name].growths):
         shape = usual.grown(growth.axis) if growth else usual
         split, model = simulate(shape), MODELS[name].build(shape, num_inducing=_INDUCING)

@@ -14,7 +14,7 @@ from experiments.paths.fits import MODELS
 from experiments.paths.timing import Growth, Timing, timed
 
 _QUICK = Shape(40, 3, inputs=1, latents=1)
-_COMPARED = Shape(200, 10, kernel="matern32", gaps="scattered"), Shape(1000, 1000, latents=3)
+_COMPARED = Shape(200, 10, kernel="matern32"), Shape(1000, 1000, latents=3)
 _SEARCHED = Shape(40, 1, inputs=1, kernel="matern32")
 _REFITTED = Shape(600, 100, latents=3, kernel="matern52")
 _FOLDS = 3

@@ -2,7 +2,6 @@
 
 import io
 import time
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from mogp.files import FilePath
+from mogp.files import FilePath, run_folder
 from mogp.volatility import figures
 from mogp.volatility.forecast import Forecast
 
@@ -18,14 +17,10 @@ _TAGS = {"log_score": "score/log_score", "seconds": "time/seconds_per_pass"}
 
 
 class Board:
-    """One run. A folder that holds a run already gets a numbered subfolder, so that curves never overlap."""
+    """One run."""
 
     def __init__(self, log_dir: FilePath) -> None:
-        run = folder = Path(log_dir).expanduser()
-        number = 1
-        while any(run.glob("events.out.tfevents.*")):
-            run = folder / f"run-{(number := number + 1)}"
-        run.mkdir(parents=True, exist_ok=True)
+        run = run_folder(log_dir)
         self._writer = RecordWriter((run / f"events.out.tfevents.{int(time.time())}.mogp").open("xb"))
         self._writer.write(Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString())
 
