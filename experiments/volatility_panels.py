@@ -3,20 +3,18 @@
 They are read from the folder named by MOGP_DATA_DIR.
 """
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
-PANELS = ("sp20", "sp100", "sp471", "exchange", "exchange_rate8", "equity")
+from experiments.tasks import read_table
+
+PANELS = ("first20", "sp20", "sp100", "sp471", "exchange", "exchange_rate8", "equity")
 _CURRENCIES = ["CAD", "EUR", "JPY", "GBP", "CHF", "AUD", "NZD", "KRW", "MXN"]
 
 
 def _read(name: str) -> pd.DataFrame:
-    if not os.environ.get("MOGP_DATA_DIR"):
-        raise FileNotFoundError(f"Set MOGP_DATA_DIR to the folder that holds {name}.")
-    return pd.read_csv(Path(os.environ["MOGP_DATA_DIR"], name), index_col=0)
+    table = read_table(name)
+    return table.set_index(table.columns[0])
 
 
 def load(name: str) -> tuple[pd.DataFrame, int]:
@@ -26,6 +24,8 @@ def load(name: str) -> tuple[pd.DataFrame, int]:
         prices, fitting = _read("exchange/rates_2003_2013.csv")[_CURRENCIES], 1000
     elif name == "exchange_rate8":
         prices, fitting = _read("exchange_rate8/exchange_rate.csv"), 2000
+    elif name == "first20":
+        prices, fitting = _read("sp500/prices.csv.gz").iloc[:, :20], 750
     else:
         columns = np.linspace(0, 470, int(name.removeprefix("sp"))).round(6).astype(int)
         prices, fitting = _read("sp500/prices.csv.gz").iloc[:, columns], 750

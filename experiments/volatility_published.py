@@ -1,10 +1,6 @@
-"""The published model on `equity`, whose true covariances are known, beside the default forecaster.
-
-Its bands are also checked on returns drawn from the model itself.
-"""
+"""The published model's bands: on `equity`, whose true covariances are known, and on returns drawn from the model."""
 
 import argparse
-import time
 from typing import Any
 
 import numpy as np
@@ -14,7 +10,6 @@ from experiments.volatility_panels import equity_truth, load
 from mogp import volatility
 
 MODELS = {
-    "default": volatility.GPRNVolatility(),
     "vb": volatility.WishartProcess(),
     "ess": volatility.WishartProcess(inference="ess", num_draws=100),
 }
@@ -41,18 +36,10 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     (returns, start), truth, rows = load("equity"), equity_truth(), {}
     for name in parser.parse_args().models:
-        model, begun = MODELS[name], time.process_time()
-        summary = volatility.backtest(model, returns, start, truth=truth).summary.iloc[0]
-        rows[name] = {
-            "summed Gaussian log density": returns[start:].size * (summary["gaussian_log_score"] + np.log(100)),
-            "forecast RMSE": summary["covariance_rmse"],
-            "CPU seconds": time.process_time() - begun,
-        }
-        if isinstance(model, volatility.WishartProcess):
-            rows[name]["historical RMSE"], rows[name]["coverage"] = history(model, returns[:start], truth[:start])
-            own = [history(model, *own_returns(seed))[1] for seed in range(10, 13)]
-            rows[name]["coverage on its own returns"] = np.mean(own)
-    print(pd.DataFrame(rows).round(3).to_string(na_rep=""))
+        error, coverage = history(MODELS[name], returns[:start], truth[:start])
+        own = np.mean([history(MODELS[name], *own_returns(seed))[1] for seed in range(10, 13)])
+        rows[name] = {"RMSE": error, "coverage": coverage, "coverage on its own returns": own}
+    print(pd.DataFrame(rows).round(3).to_string())
 
 
 if __name__ == "__main__":

@@ -4,14 +4,13 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, clone
 
-from mogp import metrics
+from mogp import checks, metrics
 from mogp.checked_table import listed, read_inputs, read_outputs
 from mogp.evidence_table import evidence_table, has_evidence
 from mogp.folds import Fold, make_folds
@@ -20,7 +19,7 @@ from mogp.schema import Schema
 SCORES = ("smse", "msll", "mae", "crps", "coverage", "joint_log_score", "energy_score")
 TIMES = ("fit_seconds", "predict_seconds")
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 128
-_VALUES_SAMPLED_IN_ALL = 16_000_000  # a large table averages out the sampling error by itself
+_VALUES_SAMPLED_IN_ALL = 4_000_000  # a large table averages out the sampling error by itself
 _ROWS_SAMPLED_AT_ONCE = 500
 _VALUES_SAMPLED_AT_ONCE = 8_000_000
 
@@ -64,8 +63,7 @@ def compare(
         raise ValueError("With folds=None there is nothing to report. Give folds, or evidence=True.")
     if average:
         named = _with_average(named, seed)
-    if not isinstance(seed, Integral) or seed < 0:
-        raise ValueError(f"seed is {seed!r}. Give a whole number of at least 0.")
+    seed = checks.whole_number("seed", seed, 0)
     inputs = read_inputs(X)
     outputs = read_outputs(Y, "Y", inputs)
     schema = Schema.of(inputs, outputs)

@@ -1,4 +1,4 @@
-"""CSV and its relatives. Python's `csv` finds the layout and places faults; `Body` splits the bulk of the file."""
+"""CSV and its relatives. Python's `csv` finds the layout and places faults; Arrow splits the bulk of the file."""
 
 import csv
 import io

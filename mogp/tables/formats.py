@@ -3,13 +3,11 @@
 import lzma
 import math
 import os
-import warnings
 import zipfile
 import zlib
 from collections.abc import Collection
-from datetime import date
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,15 +24,12 @@ from mogp.tables.file_names import COMPRESSIONS, PARQUET, WORKBOOKS
 from mogp.tables.layout import (
     TEXT,
     Sheet,
-    check_no_totals,
     check_size,
     column_names,
-    find_header,
     list_names,
     plain_name,
-    sample_rows,
 )
-from mogp.tables.numbers import MISSING
+from mogp.tables.workbooks import read_workbook
 
 _NOT_TABLES = {
     ".mogp": "is a model, not a table. Give a file of data here.",
@@ -66,7 +61,9 @@ def read_sheet(path: FilePath, encoding: str, decimal: str | None, sheet: str | 
             if suffix in _NOT_TABLES:
                 raise ValueError(_NOT_TABLES[suffix])
             if suffix in WORKBOOKS:
-                return _read_workbook(file, sheet)
+                if zipfile.is_zipfile(file):
+                    _open_zip(file)  # for its checks
+                return read_workbook(file, sheet)
             if sheet is not None:
                 raise ValueError("is not a workbook, so it has no sheets. Omit --sheet.")
             if suffix in PARQUET:
@@ -100,50 +97,6 @@ def _only_member(file: IO[bytes]) -> IO[bytes]:
     if len(names) != 1:
         raise ValueError(f"holds {len(names)} files ({list_names(names)}). Unpack the one to read.")
     return archive.open(names[0])
-
-
-def _read_workbook(file: IO[bytes], name: str | None) -> Sheet:
-    if zipfile.is_zipfile(file):
-        _open_zip(file)
-    file.seek(0)
-    workbook = calamine.CalamineWorkbook.from_filelike(file)
-    if name is None:
-        visible = [
-            sheet.name for sheet in workbook.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible
-        ]
-        name, *others = visible or workbook.sheet_names
-        if others:
-            message = f"Reading sheet {name!r} of {file.name}. Choose among {list_names(others)} with --sheet."
-            warnings.warn(message, stacklevel=4)
-    elif name not in workbook.sheet_names:
-        raise ValueError(f"has no sheet {name!r}. It has {list_names(workbook.sheet_names)}.")
-    page = workbook.get_sheet_by_name(name, load_merged_cells=False)
-    check_size(page.height, page.width)
-    grid: list[list[Any]] = page.to_python(preserve_errors=True)
-    numbered = enumerate(grid, (page.start or (0, 0))[0] + 1)
-    rows = [(number, cells) for number, cells in numbered if any(map(_cell_text, cells))]
-    position, names = find_header(sample_rows((number, list(map(_cell_text, cells))) for number, cells in rows))
-    numbers, body = zip(*rows[position + 1 :], strict=True)
-    sheet = Sheet(names, list(map(_workbook_column, zip(*body, strict=True))), pd.Index(numbers, name="row"))
-    check_no_totals(sheet)
-    return sheet
-
-
-def _cell_text(cell: Any) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
-    return cell.value if isinstance(cell, calamine.CellError) else str(cell).strip()
-
-
-def _workbook_column(cells: tuple[Any, ...]) -> pa.Array:
-    """Numbers or dates if the cells are of that type; any other column is read as its text would be."""
-    known = [None if not isinstance(cell, float) and _cell_text(cell) in MISSING else cell for cell in cells]
-    types = set(map(type, known)) - {type(None)}
-    if types and types <= {float, int}:
-        return pa.array(known, pa.float64())
-    if types and all(issubclass(kind, date) for kind in types):
-        return pa.array(np.array(known, "datetime64[us]"))
-    return pa.array(map(_cell_text, cells), TEXT)
 
 
 def _parquet_part(source: pyarrow.parquet.ParquetFile, part: Part) -> pa.Table:
