@@ -8,8 +8,9 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from mogp.algebra.low_rank import LowRank
+from mogp.covariances import allocate
 from mogp.inference.sampling.mixture import Atom, MixturePredictive
-from mogp.prediction import allocate, floored
+from mogp.results import Results
 from mogp.scaling import Scaling
 
 tfd = tfp.distributions
@@ -70,12 +71,13 @@ def _atoms(predictive: Any) -> tuple[int, Iterator[Atom]]:
     """The number of components, and each one at each chunk of rows."""
     if isinstance(predictive, MixturePredictive):
         return len(predictive.posterior.draws), predictive.atoms(slice(0, len(predictive.X)))
-    return 1, (Atom(0, rows, np.zeros(1), gaussian, None) for rows, gaussian in predictive)
+    return 1, (Atom(0, rows, np.zeros(1), predictive.at(rows), None) for rows in predictive.chunks())
 
 
-def convert(predictive: Any, scaling: Scaling, given: np.ndarray, is_vector: bool, moments: Moments) -> Any:
-    """One of TFP's own classes, unless outputs are logged or cells of `given` [N, P] are not NaN."""
-    (N, P), (S, atoms), is_given = given.shape, _atoms(predictive), ~np.isnan(given)
+def convert(results: Results, is_vector: bool) -> Any:
+    """One of TFP's own classes, unless outputs are logged or cells are given."""
+    scaling, given = results.scaling, np.full(results.shape, np.nan) if results.given is None else results.given
+    (N, P), (S, atoms), is_given = given.shape, _atoms(results.predictive), ~np.isnan(given)
     log_weights, stacked = np.empty((N, S)), np.empty(0)
     for draw, rows, log_weight, gaussian, tails in atoms:
         if tails:
@@ -83,7 +85,7 @@ def convert(predictive: Any, scaling: Scaling, given: np.ndarray, is_vector: boo
                 "TFP has no distribution for a Gaussian plus Student-t noise. Convert the signal, with noise=False, "
                 "or use this prediction's own sample and log_density."
             )
-        mean, loadings, diagonal = floored(scaling.widen_rows(gaussian))
+        mean, loadings, diagonal = scaling.widen_rows(gaussian).floored()
         if not stacked.size:
             stacked = allocate((N, S, loadings.shape[1] + 2, P), "A distribution", "Convert fewer rows at a time.")
         stacked[rows, draw, 0], stacked[rows, draw, 1], stacked[rows, draw, 2:] = mean, diagonal, loadings
@@ -94,4 +96,4 @@ def convert(predictive: Any, scaling: Scaling, given: np.ndarray, is_vector: boo
         base = tfd.MixtureSameFamily(tfd.Categorical(log_weights), base)
     if not (scaling.logged.any() or is_given.any()):
         return base
-    return Outputs(base, scaling.logged, given[:, 0] if is_vector else given, moments)
+    return Outputs(base, scaling.logged, given[:, 0] if is_vector else given, results.moments)

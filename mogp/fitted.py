@@ -6,12 +6,14 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import listed, read_tasks
+from mogp.checked_table import Table, listed, read_tasks
+from mogp.covariances import part_matrices, restricted
 from mogp.inference.one_output_each import OneOutputEach
-from mogp.inference.predictive import Posterior, Predictive, chunks
+from mogp.inference.predictive import PASSES, Posterior, Predictive, chunks
 from mogp.inference.sampling.mixture import Mixture, MixturePredictive
-from mogp.mixture_prediction import MixturePrediction
-from mogp.prediction import Prediction, covariance_matrices, restricted
+from mogp.mixture_results import MixtureResults
+from mogp.prediction import Prediction
+from mogp.results import Results
 from mogp.scaling import Scaling
 from mogp.schema import Schema
 from mogp.sensitivity import total_effects
@@ -45,14 +47,17 @@ class FittedModel:
         return total_effects(self.posterior, self.typical_inputs)
 
     def _recognise(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
-        numbers = {key: number for number, key in enumerate(self.fingerprints.tolist())}
-        keys = (key for rows in chunks(len(X), Y.shape[1]) for key in fingerprint(X[rows], Y[rows]).tolist())
-        return np.array([numbers.get(key, -1) for key in keys])
+        """Only rows with gaps are remembered."""
+        known, open_rows = np.full(len(X), -1), np.flatnonzero(np.isnan(Y).any(1))
+        if len(self.fingerprints) and len(open_rows):
+            parts = (open_rows[own] for own in chunks(len(open_rows), PASSES * Y.shape[1]))
+            keys = np.concatenate([fingerprint(X[rows], Y[rows]) for rows in parts])
+            found = np.flatnonzero(pd.Index(self.fingerprints).isin(keys))
+            numbers = dict(zip(self.fingerprints[found].tolist(), found.tolist(), strict=True))
+            known[open_rows] = [numbers.get(key, -1) for key in keys.tolist()]
+        return known
 
-    def predict_distribution(
-        self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False
-    ) -> Prediction:
-        inputs = self.schema.inputs(X)
+    def results(self, inputs: Table, observed: Any = None, noise: bool = True, recognise: bool = False) -> Results:
         points, known = inputs.values.copy(), np.full(len(inputs.values), -1)  # the prediction is lazy, so copy
         given = encoded = None
         if observed is not None:
@@ -65,10 +70,16 @@ class FittedModel:
             encoded = self.scaling.encode(given)
             if recognise:
                 known = self._recognise(points, given)
-        query, labels = (points, known, encoded, noise), (self.schema, self.scaling, inputs, given)
+        query = points, known, encoded, noise
         if isinstance(self.posterior, Mixture):
-            return MixturePrediction(MixturePredictive(self.posterior, *query), *labels)
-        return Prediction(Predictive(self.posterior, *query), *labels)
+            return MixtureResults(MixturePredictive(self.posterior, *query), self.scaling, given)
+        return Results(Predictive(self.posterior, *query), self.scaling, given)
+
+    def predict_distribution(
+        self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False
+    ) -> Prediction:
+        inputs = self.schema.inputs(X)
+        return Prediction(self.results(inputs, observed, noise, recognise), self.schema, inputs)
 
     def predict_tasks(self, X: Any, tasks: Any, noise: bool) -> Prediction:
         """One value for each row: that of the output that `tasks` names."""
@@ -85,19 +96,15 @@ class FittedModel:
         own = scaling.places(positions), scaling.centre[positions], scaling.scale[positions]
         schema = replace(self.schema, output_names=None, num_outputs=1, is_vector=True, grid=None)
         unit = Scaling(np.zeros(1), np.ones(1), logged, np.arange(1))
-        return Prediction(OneOutputEach(self.posterior, inputs.values.copy(), *own, noise), schema, unit, inputs, None)
+        predictive = OneOutputEach(self.posterior, inputs.values.copy(), *own, noise)
+        return Prediction(Results(predictive, unit), schema, inputs)
 
     def covariance(self, part: Literal["signal", "noise"], X: Any, positions: np.ndarray) -> np.ndarray:
-        points = self.schema.inputs(X).values
-        posterior, scaling, positions = restricted(self.posterior, self.scaling, positions)
-        at = posterior.signal_covariance if part == "signal" else posterior.noise_covariance
-        parts = ((rows, at(points[rows])) for rows in chunks(len(points), posterior.row_cost))
-        return covariance_matrices(parts, len(points), scaling, positions)
+        return part_matrices(part, self.posterior, self.scaling, self.schema.inputs(X).values, positions)
 
     def marginals(self, X: Any, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The means and the ends of the 95% intervals [N, K] of some outputs, at a cost that others hardly raise."""
         posterior, scaling, positions = restricted(self.posterior, self.scaling, positions)
-        schema = replace(self.schema, output_names=None, num_outputs=len(scaling.scale), is_vector=False, grid=None)
-        prediction = replace(self, schema=schema, scaling=scaling, posterior=posterior).predict_distribution(X)
-        mean, lower, upper = (np.asarray(part)[:, positions] for part in (prediction.mean, *prediction.interval()))
+        results = replace(self, scaling=scaling, posterior=posterior).results(self.schema.inputs(X))
+        mean, lower, upper = (part[:, positions] for part in (results.moments()[0], *results.quantiles(0.025, 0.975)))
         return mean, lower, upper

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import tensorflow as tf
 from scipy.special import digamma, polygamma
 
 from mogp.algebra.low_rank import LowRank
@@ -110,9 +109,9 @@ class Scaling:
         values = self.standardise(Y)
         return values if len(self.modelled) == len(self.scale) else values[:, self.modelled]
 
-    def decode(self, values: np.ndarray) -> np.ndarray:
+    def decode(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """From all P standardised outputs, along the last axis."""
-        return self.unlog(values * self.scale + self.centre)
+        return self.unlog(np.add(values * self.scale, self.centre, out=out))
 
     def unlog(self, values: np.ndarray) -> np.ndarray:
         """Exponentiate the logged outputs, in place."""
@@ -132,13 +131,13 @@ class Scaling:
         """The same from each output's number of cells, and the sum of their logarithms if it is logged."""
         return -float((counts * np.log(self.scale) + np.where(self.logged, log_sums, 0.0))[self.modelled].sum())
 
-    def widen(self, values: tf.Tensor, fill: float = 0.0) -> tf.Tensor:
+    def widen(self, values: np.ndarray, fill: float = 0.0) -> np.ndarray:
         """From the modelled outputs to all P, along the last axis."""
         if len(self.modelled) == len(self.scale):
-            return values
-        sources = np.zeros(len(self.scale), int)
-        sources[self.modelled] = np.arange(len(self.modelled))
-        return tf.where(np.isin(np.arange(len(self.scale)), self.modelled), tf.gather(values, sources, axis=-1), fill)
+            return np.asarray(values)
+        result = np.full((*values.shape[:-1], len(self.scale)), fill)
+        result[..., self.modelled] = values
+        return result
 
     def widen_rows(self, rows: LowRank) -> LowRank:
         return LowRank(self.widen(rows.mean), self.widen(rows.loadings), self.widen(rows.diagonal, 1.0))

@@ -1,11 +1,13 @@
+from functools import partial
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal, norm
 from small_problems import INDUCING, PUBLISHED, waves
 
 import mogp
-from mogp.algebra import basis
-from mogp.inference import predictive
+from mogp.inference import draws, predictive
 
 NUM_SAMPLES = 20_000
 X, Y = waves(50, 4, noise=0.15)
@@ -57,7 +59,7 @@ def test_samples_are_joint_over_rows(model):
 
 
 def test_samples_keep_their_variance_at_more_rows_than_are_drawn_exactly(model, monkeypatch):
-    monkeypatch.setattr(basis, "_MOST_RESIDUAL_ANCHORS", 2)
+    monkeypatch.setattr(draws, "MOST_ANCHORS", 2)
     prediction = model.predict_distribution(5 * X_NEW, noise=False)
     errors = (prediction.sample(NUM_SAMPLES) - prediction.mean) / SCALE
     assert_mean_within_sampling_error(errors**2, prediction.variance / SCALE**2)
@@ -166,6 +168,16 @@ def test_results_do_not_depend_on_chunk_sizes(model, monkeypatch):
     monkeypatch.setattr(predictive, "CHUNK_VALUES", 1)
     for chunked, expected in zip(everything(), whole, strict=True):
         np.testing.assert_allclose(chunked, expected, rtol=1e-7, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", ["auto", "independent", "cmogp", "lmc", "sampled", "large/blended", "large/wide"])
+def test_covariances_of_some_outputs_are_a_part_of_the_whole(name):
+    saved = mogp.load(Path(__file__).parent / "model_files" / "format-1" / f"{name}.mogp")
+    rows = np.array([0.1, 0.45, 1.2])
+    parts = partial(saved.signal_covariance, rows), partial(saved.noise_covariance, rows)
+    for ask in (saved.predict_distribution(rows).covariance, *parts):
+        for some in ([2, 1, 2], [1]):
+            np.testing.assert_allclose(ask(some), ask()[:, some][:, :, some], rtol=1e-7, atol=1e-12)
 
 
 def test_a_prediction_outlives_changes_to_its_arguments(model):

@@ -72,7 +72,9 @@ def test_moments_and_quantiles_are_those_of_the_samples(model, noise):
     assert np.all(np.abs(samples.mean(0) - prediction.mean) < 0.04 * spread)
     for row, covariance in enumerate(prediction.covariance()):
         assert np.all(np.abs(np.cov(samples[:, row].T) - covariance) < 0.1 * np.outer(spread[row], spread[row]))
-    np.testing.assert_allclose((samples < prediction.quantile(0.1)).mean(0)[:, 1:], 0.1, atol=0.02)
+    # Within one draw, the signal can be all but certain, and the quantile can fall on that point.
+    below, up_to = ((samples < prediction.quantile(0.1) + margin).mean(0)[:, 1:] for margin in (-1e-6, 1e-6))
+    assert below.max() < 0.12 and up_to.min() > 0.08
 
 
 def test_the_density_integrates_to_the_quantiles(model):

@@ -18,7 +18,6 @@ JITTER = 1e-12  # relative to the kernel's variance; more would act as noise on 
 _WELL_CONDITIONED = 1e8
 _FEWEST_CANDIDATES = 400
 _CANDIDATES_PER_POINT = 3
-_MOST_RESIDUAL_ANCHORS = 2000
 
 
 class BasisFeatures(NamedTuple):
@@ -98,23 +97,3 @@ class Basis:
             if len(candidates) == len(X) or 2 * count <= len(candidates):
                 return cls(kernel, candidates[pivots[:count]])
             expected = 2 * count
-
-    def residual_root(self, X: np.ndarray) -> tuple[tf.Tensor, tf.Tensor | None]:
-        """B [N, K] and r [N] such that B Bᵀ + diag(r) is the covariance that the features leave out.
-
-        Exact, with no r, up to _MOST_RESIDUAL_ANCHORS rows. Beyond, what that many miss is taken as independent.
-        """
-        values, residual, _ = self.features(X)
-        anchors = np.random.default_rng(0).permutation(len(X))[:_MOST_RESIDUAL_ANCHORS]
-
-        def left_out(rows: np.ndarray, columns: np.ndarray | None = None) -> tf.Tensor:
-            K, _ = self.kernel.matrix(X[rows], None if columns is None else X[columns])
-            others = tf.gather(values, rows if columns is None else columns)
-            return K - tf.matmul(tf.gather(values, rows), others, transpose_b=True)
-
-        floor = 1e5 * JITTER * float(tf.reduce_max(self.kernel.diagonal(X)[0])) + 1e-300
-        anchors = anchors[greedy_pivots(left_out(anchors), floor)[0]]
-        whiten, _ = inverse_root(add_diagonal(left_out(anchors), tensor(floor)))
-        root = tf.matmul(left_out(np.arange(len(X)), anchors), whiten, transpose_b=True)
-        is_exact = len(X) <= _MOST_RESIDUAL_ANCHORS
-        return root, None if is_exact else tf.nn.relu(residual - tf.reduce_sum(tf.square(root), 1))

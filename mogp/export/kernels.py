@@ -1,7 +1,6 @@
-"""Fitted kernels as functions that can be traced. The formulas are GPflow's."""
+"""Fitted kernels as functions that can be traced."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple
 
 import gpflow
@@ -13,7 +12,7 @@ from scipy.special import expit
 
 from mogp.algebra.convolved import Convolved
 from mogp.algebra.gpflow_kernel import GPflowKernel
-from mogp.algebra.stationary import Stationary
+from mogp.algebra.stationary import _DISTANCE_FACTOR, Stationary, _profile
 from mogp.algebra.two_scale import TwoScale
 from mogp.inference.structured.processes import Scaled
 from mogp.kernels import library
@@ -49,16 +48,10 @@ def _centred(kernel: Any, centre: np.ndarray) -> Any:
     return kernel
 
 
-@cache
-def _profile(family: str) -> Callable[[tf.Tensor], tf.Tensor]:
-    with tf.init_scope(), gpflow.config.as_context(gpflow.config.Config(float=np.float64)):
-        return gpflow.utilities.freeze(getattr(kernels, family)()).K_r2
-
-
 def _stationary(kernel: Stationary) -> GraphKernel:
     def matrix(X: tf.Tensor, Z: np.ndarray) -> tf.Tensor:
         scaled = ((own - kernel.centre) / kernel.lengthscales for own in (X, Z))
-        return _profile(kernel.family)(square_distance(*scaled))
+        return _profile(kernel.family, _DISTANCE_FACTOR[kernel.family] * square_distance(*scaled))[0]
 
     return GraphKernel(matrix, lambda X: 1.0)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mogp.algebra import ops
 from mogp.categories import indicator_names
 from mogp.export.network import Marginals
 from mogp.export.posteriors import Reduction
@@ -58,8 +59,10 @@ def _in_chunks(marginals: Marginals, X: tf.Tensor, size: int, width: int) -> lis
 
 
 def _in_user_units(scaling: Scaling, mean: tf.Tensor, variance: tf.Tensor) -> dict[str, tf.Tensor]:
-    mean = scaling.widen(mean) * scaling.scale + scaling.centre
-    variance = scaling.widen(variance, 1.0) * scaling.scale**2
+    if len(scaling.modelled) < len(scaling.scale):  # constant outputs read a standard normal column, put first
+        places = 1 + scaling.places(np.arange(len(scaling.scale)))
+        mean, variance = (tf.gather(ops.pad(*own), places, axis=1) for own in ((mean, [1]), (variance, [1], 1.0)))
+    mean, variance = mean * scaling.scale + scaling.centre, variance * scaling.scale**2
     if scaling.logged.any():
         mean = tf.where(scaling.logged, tf.exp(mean + 0.5 * variance), mean)
         variance = tf.where(scaling.logged, tf.math.expm1(variance) * tf.square(mean), variance)

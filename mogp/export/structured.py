@@ -17,16 +17,11 @@ def structured(posterior: StructuredPosterior, noise: bool, store: Store) -> Mar
     q, (Q, N), P, X_old = posterior.weights, posterior.mean.shape, len(posterior.noise), posterior.own.X
     own_bases, node_bases = posterior.bases
     features, trained, covariances, _, spread = posterior.at_training_rows
-    old_blocks, trained, covariances = (
-        list(map(np.asarray, features.blocks)),
-        np.asarray(trained),
-        np.asarray(covariances),
-    )
 
     whiten = scipy.linalg.block_diag(*(basis.whitener for basis in node_bases))
     across = posterior.covariance @ whiten.T  # between the nodes' values and their whitened coefficients
     prior = Prior(tuple(node_bases), tuple(Term(j, j) for j in range(Q)), np.zeros(Q))
-    is_certain = np.abs(posterior.covariance).max() < 1e-20  # as in one draw of a sampler
+    is_certain = posterior.nodes_are_certain
     within = [0 * across if is_certain else whiten @ across]
     nodes = Nodes(prior, whiten @ posterior.mean.ravel(), within, posterior.nodes.noise * noise, store)
     weights = Weights(Coefficients(q.prior, q.means, q.variances, q.eigenvectors, q.groups, q.scales), store)
@@ -34,9 +29,11 @@ def structured(posterior: StructuredPosterior, noise: bool, store: Store) -> Mar
 
     # Cov r_i [P, N, N], and the covariance of the weights at the training rows with the coefficients [Q, P, N, R].
     by_nodes = np.einsum("pjn,jnkm,pkm->pnm", trained, posterior.covariance.reshape(Q, N, Q, N), trained)
-    residuals = by_nodes + np.asarray(spread)
+    residuals = by_nodes + spread
     residuals = store(0.5 * (residuals + residuals.transpose(0, 2, 1))) if np.abs(residuals).max() > 1e-20 else None
-    pulled = np.stack([block @ own for block, own in zip(old_blocks, weights.prior.split(covariances, 1), strict=True)])
+    pulled = np.stack(
+        [block @ own for block, own in zip(features.blocks, weights.prior.split(covariances, 1), strict=True)]
+    )
     pulls = [store(part) for part in weights.prior.split(pulled, 3)] if pulled.any() else []
     variation = np.zeros(Q)
     for node, term in varying_terms(features).items():

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from mogp.checked_table import Table, check_lengths
+from mogp.covariances import restricted
 from mogp.figures.canvas import spaced
 from mogp.fitted import FittedModel
 from mogp.inference.sampling.mixture import Mixture
-from mogp.prediction import restricted
 from mogp.sources import ArraySource, Source, loaded, opened
 
 MOST_OUTPUTS = 5000

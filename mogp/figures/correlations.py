@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mogp.covariances import restricted
 from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, RED, SIGNED, output_name
 from mogp.figures.places import Places
@@ -14,7 +15,6 @@ from mogp.figures.slices import Slice
 from mogp.fitted import FittedModel
 from mogp.inference.inspection import thinned
 from mogp.inference.predictive import chunks
-from mogp.prediction import restricted
 
 Part = Literal["signal", "noise"]
 PARTS: tuple[Part, Part] = ("signal", "noise")
@@ -116,7 +116,7 @@ def with_one_output(fitted: FittedModel, part: Part, X: np.ndarray, output: int,
     at, total = posterior.signal_covariance if part == "signal" else posterior.noise_covariance, np.zeros(len(own))
     for rows in chunks(len(X), posterior.row_cost):
         gaussian = scaling.widen_rows(at(X[rows])).columns(own)
-        loadings = gaussian.loadings.numpy() / np.sqrt(np.maximum(gaussian.variance().numpy(), 1e-300))[:, None]
+        loadings = gaussian.loadings / np.sqrt(np.maximum(gaussian.variance(), 1e-300))[:, None]
         total += np.einsum("nkp,nk->p", loadings, loadings[..., -1])
     return np.where(positions == output, 1.0, total[:-1] / len(X))
 

@@ -1,20 +1,19 @@
 """Corrects a posterior's predictions as held-out errors ask: the variances by a factor, the means by blending."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra.linalg import tensor
 from mogp.algebra.low_rank import LowRank
-from mogp.algebra.prior import Features, Prior
+from mogp.algebra.prior import Prior
+from mogp.algebra.readout import Readout
+from mogp.inference.cells import Cells
 from mogp.inference.draws import Streams
 from mogp.inference.holdout import Losses
 from mogp.inference.posterior import NetworkPosterior
-from mogp.inference.predictive import Component, Posterior, chunks, marginal_rows
+from mogp.inference.predictive import Component, Posterior, Sampler, chunks, marginal_cost, of_outputs, write_marginals
 from mogp.inference.snapshot import Snapshot
 
 # How far off the log variances are expected to be, before any evidence: the structured family is close to exact.
@@ -82,29 +81,43 @@ class Calibrated:
     def components(self) -> list[Component]:
         return self.posterior.components()
 
+    def columns(self, outputs: np.ndarray) -> Self | None:
+        if (own := of_outputs(self.posterior, outputs)) is None:
+            return None
+        return replace(
+            self, posterior=own, nested_means=None if self.nested_means is None else self.nested_means[outputs]
+        )
+
     @cached_property
-    def _nested_tensor(self) -> tf.Tensor:
-        return tensor(self.nested_means)
+    def _nested(self) -> tuple[Readout, np.ndarray]:
+        assert self.nested_prior is not None and self.nested_means is not None
+        readout = Readout(self.nested_prior)
+        return readout, readout.all_folded(self.nested_means.T)
 
     def _factors(self, known: np.ndarray) -> np.ndarray:
         return np.where(known < 0, self.new_rows, self.gaps)
 
-    def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        return self._corrected(self.posterior.rows(X, known, noise), X, known)
+    def _blend(self, X: np.ndarray, known: np.ndarray, out: Cells) -> None:
+        """Moves the means, which are there already."""
+        if self.nested_prior is not None:
+            (readout, means), nested = self._nested, out._replace(mean=np.empty(out.mean.shape))
+            nested.put_means(readout.columns(X)[:, readout.reads[0]], means)
+            out.mean[:] += (nested.mean - out.mean) * (self.nested_share * (known < 0)[:, None])
 
-    def marginals(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        return self._corrected(marginal_rows(self.posterior)[0](X, known, noise), X, known)
+    def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
+        rows = self.posterior.rows(X, known, noise).widened(self._factors(known))
+        self._blend(X, known, Cells(mean := np.array(rows.mean), None))
+        return rows._replace(mean=mean)
+
+    def write_marginals(self, X: np.ndarray, known: np.ndarray, noise: bool, out: Cells) -> None:
+        write_marginals(self.posterior, X, known, noise, Cells(*out[:-1], out.variance_scale * self.new_rows))
+        self._blend(X, known, out)
+        if out.variance is not None and known.max() >= 0:
+            out.variance[known >= 0] *= self.gaps / self.new_rows
 
     @property
     def marginal_cost(self) -> int:
-        return marginal_rows(self.posterior)[1]
-
-    def _corrected(self, rows: LowRank, X: np.ndarray, known: np.ndarray) -> LowRank:
-        rows = rows.widened(self._factors(known))
-        if self.nested_prior is None:
-            return rows
-        nested = tf.matmul(Features(self.nested_prior, X).blocks[0], self._nested_tensor, transpose_b=True)
-        return rows._replace(mean=rows.mean + (nested - rows.mean) * tensor(self.nested_share * (known < 0)[:, None]))
+        return marginal_cost(self.posterior)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         return self.posterior.signal_covariance(X)
@@ -112,19 +125,20 @@ class Calibrated:
     def noise_covariance(self, X: np.ndarray) -> LowRank:
         return self.posterior.noise_covariance(X).widened(self.new_rows)
 
-    def sampler(
-        self, X: np.ndarray, known: np.ndarray, streams: Streams
-    ) -> Callable[[int], tuple[tf.Tensor, tf.Tensor]]:
-        draw, stretch = self.posterior.sampler(X, known, streams), tensor(np.sqrt(self._factors(known))[:, None, None])
-        parts = list(chunks(len(X), self.row_cost))
-        before, after = (
-            tf.concat([source.rows(X[rows], known[rows], True).mean for rows in parts], 0)[:, None]
-            for source in (self.posterior, self)
-        )
+    def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
+        draw = self.posterior.sampler(X, known, streams)
+        if self.new_rows == self.gaps == 1 and self.nested_prior is None:
+            return draw
+        stretch, shift = np.sqrt(self._factors(known))[:, None], np.empty((len(X), len(self.noise)))
+        for rows in chunks(len(X), self.marginal_cost):
+            write_marginals(self.posterior, X[rows], known[rows], True, out := Cells(shift[rows], None))
+            stretched_mean = stretch[rows] * out.mean
+            self._blend(X[rows], known[rows], out)
+            shift[rows] -= stretched_mean
 
-        def stretched(count: int) -> tuple[tf.Tensor, tf.Tensor]:
-            signal, noisy = draw(count)
-            return after + stretch * (signal - before), after + stretch * (noisy - before)
+        def stretched(count: int) -> tuple[np.ndarray, np.ndarray]:
+            signal, noisy = (np.asarray(own) * stretch[:, None] + shift[:, None] for own in draw(count))
+            return signal, noisy
 
         return stretched
 

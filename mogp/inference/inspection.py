@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mogp.algebra.convolved import stack_classes
-from mogp.algebra.prior import Features
 from mogp.inference.calibration import Calibrated
 from mogp.inference.mixing.posterior import ConvolvedPosterior, MixingPosterior
 from mogp.inference.posterior import NetworkPosterior
@@ -58,7 +57,7 @@ def num_nodes(posterior: Posterior | Mixture) -> int:
 
 def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(posterior, StructuredPosterior):
-        kappa, left, _ = (part.numpy() for part in posterior._node_regressions(X, np.full(len(X), -1)))
+        kappa, left, _ = posterior.node_regressions(X, np.full(len(X), -1))
         Q, N = posterior.mean.shape
         own = np.einsum("qnqm->qnm", posterior.covariance.reshape(Q, N, Q, N))
         return np.einsum("qtn,qn->tq", kappa, posterior.mean), left + ((kappa @ own) * kappa).sum(2).T
@@ -66,7 +65,7 @@ def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         count = int(posterior.classes.max()) + 1
         X = np.asarray(stack_classes(X, count))[posterior.classes[0] :: count]
     mean, covariance = posterior.nodes.clean(X)
-    return mean.numpy(), np.einsum("nqq->nq", covariance.numpy())
+    return mean, np.einsum("nqq->nq", covariance)
 
 
 def network(posterior: Posterior | Mixture, X: np.ndarray, outputs: np.ndarray) -> Network:
@@ -79,6 +78,6 @@ def network(posterior: Posterior | Mixture, X: np.ndarray, outputs: np.ndarray) 
         if isinstance(core, MixingPosterior):
             weights = np.tile(core.weights[outputs].T, (len(mean), 1, 1))
         else:
-            weights = core.weights.mean(Features(core.weights.prior, X[rows])).numpy()[:, -mean.shape[1] :, outputs]
+            weights = core.weights.at(X[rows])[:, -mean.shape[1] :, outputs]
         parts.append((mean, np.maximum(variance, 0.0), weights))
     return Network(*map(np.concatenate, zip(*parts, strict=True)))

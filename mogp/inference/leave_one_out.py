@@ -34,7 +34,7 @@ def _left_out(signal: LowRank, noise: LowRank, Y: np.ndarray, whole_rows: bool) 
     alpha, pulls = whitened(np.nan_to_num(Y - m)[:, None]), whitened(L)
     if whole_rows and L.shape[1]:  # outputs without loadings are independent, and a row is no more than its cells
         widened = np.linalg.solve(np.eye(L.shape[1]) - pulls @ L.swapaxes(1, 2), L)
-        return m - (alpha @ L.swapaxes(1, 2) @ widened)[:, 0], (L * widened).sum(1) + noise.variance().numpy()
+        return m - (alpha @ L.swapaxes(1, 2) @ widened)[:, 0], (L * widened).sum(1) + np.asarray(noise.variance())
     diagonal = precision - np.square(explained).sum(1)
     variance = 1 / np.where(np.isnan(Y), 1.0, diagonal - np.square(pulls).sum(1) - s * diagonal**2)
     return Y - alpha[:, 0] * variance, variance

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra.linalg import tensor
 from mogp.algebra.low_rank import LowRank
-from mogp.inference.predictive import Divisible, Posterior, Predictive, chunks
+from mogp.inference.cells import Cells
+from mogp.inference.predictive import Posterior, Predictive, Tile, chunks, of_outputs
 
 _TASKS_AT_ONCE = 16
 MOST_SAMPLED = 20_000_000
@@ -31,25 +30,33 @@ class OneOutputEach:
     def _asked(self, rows: np.ndarray) -> tuple[Predictive, np.ndarray]:
         """The predictive at some rows, and the column of it that each is about."""
         posterior, columns = self.posterior, self.outputs[rows]
-        if isinstance(posterior, Divisible):
-            distinct, columns = np.unique(columns, return_inverse=True)
-            posterior = posterior.columns(distinct)
+        distinct, places = np.unique(columns, return_inverse=True)
+        if (own := of_outputs(posterior, distinct)) is not None:
+            posterior, columns = own, places
         return Predictive(posterior, self.X[rows], np.full(len(rows), -1), None, self.noise), columns
 
-    def tiles(self) -> Iterator[tuple[slice, slice, LowRank]]:
+    def _write(self, out: Cells) -> None:
         order = np.argsort(self.outputs, kind="stable")[np.count_nonzero(self.outputs < 0) :]
         firsts = np.unique(self.outputs[order], return_index=True)[1]
-        mean, variance = np.zeros(len(self.X)), np.ones(len(self.X))
+        moments = np.tile([[0.0], [1.0]], len(self.X))
         for rows in np.split(order, firsts[_TASKS_AT_ONCE::_TASKS_AT_ONCE]) if len(order) else ():
             predictive, columns = self._asked(rows)
-            for own, _, gaussian in predictive.tiles():
-                for result, values in ((mean, gaussian.mean), (variance, gaussian.variance())):
-                    result[rows[own]] = tf.gather(values, columns[own], batch_dims=1)
-        moments = self.centre + self.scale * mean, self.scale**2 * variance
-        yield slice(None), slice(None), LowRank.uncorrelated(*(tensor(part[:, None]) for part in moments))
+            for own, _, write in predictive.tiles():
+                found = np.ones((2, own.stop - own.start, len(predictive.posterior.noise)))
+                write(Cells(found[0], None if out.variance is None else found[1]))
+                moments[:, rows[own]] = found[:, np.arange(found.shape[1]), columns[own]]
+        out.put((self.centre + self.scale * moments[0])[:, None], (self.scale**2 * moments[1])[:, None])
 
-    def __iter__(self) -> Iterator[tuple[slice, LowRank]]:
-        return ((rows, gaussian) for rows, _, gaussian in self.tiles())
+    def tiles(self) -> Iterator[Tile]:
+        yield Tile(next(self.chunks()), slice(None), self._write)
+
+    def chunks(self, least_cost: int = 0) -> Iterator[slice]:
+        yield slice(0, len(self.X))
+
+    def at(self, rows: slice) -> LowRank:
+        """`rows` is the one chunk."""
+        self._write(out := Cells.empty(len(self.X), 1))
+        return LowRank.uncorrelated(out.mean, out.variance)
 
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
         rows = np.flatnonzero(self.outputs >= 0)

@@ -1,21 +1,23 @@
 """A fitted GPRN: all that prediction needs, and none of the training outputs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra import blocks
-from mogp.algebra.linalg import symmetric_root, tensor
+from mogp.algebra import ops
 from mogp.algebra.low_rank import LowRank
-from mogp.algebra.prior import Features, Prior
-from mogp.inference.draws import FunctionDraws, Streams
+from mogp.algebra.prior import Prior
+from mogp.algebra.readout import Readout
+from mogp.inference.cells import Cells
+from mogp.inference.draws import FunctionDraws, Streams, output_noise
+from mogp.inference.marginals import NetworkMarginals
 from mogp.inference.messages import Moments
-from mogp.inference.nodes import NodeUpdate, NoisyNodes, node_moments
-from mogp.inference.predictive import Component
+from mogp.inference.node_posterior import NodePosterior
+from mogp.inference.nodes import NodeUpdate
+from mogp.inference.predictive import Component, Sampler
 from mogp.inference.regressions import Factors
 from mogp.inference.weight_tensors import WeightTensors
 from mogp.inference.weights import WeightUpdate
@@ -41,117 +43,72 @@ class WeightPosterior:
         means, vectors = np.asarray(factors.means, float), np.asarray(factors.eigenvectors, float)
         return cls(prior, means, factors.variances(), vectors, factors.groups, factors.scales)
 
+    def __reduce__(self) -> tuple:
+        return type(self), (self.prior, self.means, self.variances, self.eigenvectors, self.groups, self.scales)
+
+    def columns(self, outputs: np.ndarray) -> "WeightPosterior":
+        used, groups = np.unique(self.groups[outputs], return_inverse=True)
+        own = self.means[outputs], self.variances[outputs], self.eigenvectors[used], groups, self.scales[outputs]
+        return WeightPosterior(self.prior, *own)
+
+    @cached_property
+    def readout(self) -> Readout:
+        return Readout(self.prior)
+
     @cached_property
     def tensors(self) -> WeightTensors:
         order = np.argsort(self.groups, kind="stable")
         variances = np.split(self.variances[order], np.cumsum(np.bincount(self.groups))[:-1])
-        groups = [(tensor(U.T), tensor(d)) for U, d in zip(self.eigenvectors, variances, strict=True)]
-        return WeightTensors(tensor(self.means), groups, tf.constant(np.argsort(order)), tensor(self.scales))
+        groups = [(U.T, d) for U, d in zip(self.eigenvectors, variances, strict=True)]
+        return WeightTensors(self.means, groups, np.argsort(order), self.scales)
 
-    def mean(self, features: Features) -> tf.Tensor:
-        return self.tensors.mean(features)
-
-    def spread(self, features: Features, second: tf.Tensor) -> tf.Tensor:
-        return self.tensors.spread(features, second)
+    def at(self, X: np.ndarray) -> np.ndarray:
+        """E W(x_n)ᵀ [N, J, P]."""
+        return self.tensors.mean(self.readout.features(X))
 
     def usage(self, X: np.ndarray, num_nodes: int) -> tuple[np.ndarray, np.ndarray]:
         """Which nodes the outputs use, and which have weights that change over the inputs X; both [Q]."""
-        features = Features(self.prior, X)
         # In whitened terms, the mean square is about the number of coefficients that the data determine.
         squares = (np.square(self.means) / self.scales[:, None]).mean(0)
-        determined = np.array([np.sum(part) for part in blocks.split_like(squares, features.blocks)])
-        W = self.mean(features).numpy()
+        determined = np.bincount(self.readout.functions, squares)
+        W = self.at(X)
         # With little noise, variation matters however slight it is; it then takes more coefficients than a constant.
         varying = (W.var(0).mean(1) > _LEAST_VARIATION * np.square(W).mean((0, 2))) | (determined > _MORE_THAN_CONSTANT)
         first = len(determined) - num_nodes
-        varying &= np.array([block.shape[1] > 1 for block in features.blocks])
+        varying &= np.bincount(self.readout.functions) > 1
         return determined[first:] > _FEWEST_DETERMINED, varying[first:]
 
     def mix(
-        self, X: np.ndarray, mean: tf.Tensor, roots: tf.Tensor, noise: np.ndarray | float = 0.0, fixed: float = 1.0
+        self, X: np.ndarray, mean: np.ndarray, roots: np.ndarray, noise: np.ndarray | float = 0.0, fixed: float = 1.0
     ) -> LowRank:
         """The exact moments of W f plus noise, for nodes f with a mean [N, Q] and the covariance rootsᵀ roots."""
-        rows = self.tensors.mix(Features(self.prior, X), mean, roots, fixed)
+        rows = self.tensors.mix(self.readout.features(X), mean, roots, fixed)
         return rows._replace(diagonal=rows.diagonal + noise)
 
-    def expected_outer(self, X: np.ndarray, variances: tf.Tensor, noise: np.ndarray | float = 0.0) -> LowRank:
+    def expected_outer(self, X: np.ndarray, variances: np.ndarray, noise: np.ndarray | float = 0.0) -> LowRank:
         """E[W diag(variances) Wᵀ] + diag(noise) over the nodes' weights, for variances [N, Q]."""
-        return self.mix(X, tf.zeros_like(variances), tf.linalg.diag(tf.sqrt(variances)), noise, fixed=0.0)
+        return self.mix(X, np.zeros_like(variances), ops.diagonal_matrix(np.sqrt(variances)), noise, fixed=0.0)
 
-    def sampler(self, X: np.ndarray, streams: Streams) -> Callable[[int], tf.Tensor]:
-        """Draws of W(x_n)ᵀ [N, S, J, P]."""
-        functions = FunctionDraws(Features(self.prior, X), streams)
+    def column_sampler(self, X: np.ndarray, streams: Streams) -> Callable[[int], Iterator[np.ndarray]]:
+        """Draws [N, S, P] of each of W's J columns in turn."""
+        functions = FunctionDraws(self.prior, X, streams)
 
-        def draw(count: int) -> tf.Tensor:
+        def draw(count: int) -> Iterator[np.ndarray]:
             deviations = [
-                tf.matmul(streams.normal(("weights", g), count, *variances.shape) * tf.sqrt(variances), directions)
+                np.tensordot(
+                    streams.normal(("weights", g), count, *variances.shape) * np.sqrt(variances), directions, 1
+                )
                 for g, (directions, variances) in enumerate(self.tensors.groups)
             ]
-            coefficients = tf.reshape(self.tensors.means + self.tensors.ungroup(deviations), [-1, self.means.shape[1]])
-            drawn = functions(coefficients, np.tile(self.scales, count))
-            return tf.stack([tf.reshape(function, [len(X), count, -1]) for function in drawn], 2)
+            coefficients = (self.means + self.tensors.ungroup(deviations)).reshape(-1, self.means.shape[1])
+            return (own.reshape(len(X), count, -1) for own in functions(coefficients, np.tile(self.scales, count)))
 
         return draw
 
-
-@dataclass(frozen=True)
-class NodePosterior:
-    """q(u), the node noise D, and q(f̂ | f) at the training rows that have gaps."""
-
-    prior: Prior
-    mean: np.ndarray  # [1, R]
-    covariances: tuple[np.ndarray, ...]  # one [R, R], or one for each node
-    noise: np.ndarray  # [Q]
-    offsets: np.ndarray  # [K, Q]
-    gains: np.ndarray  # [K, Q, Q]
-    noise_covariances: np.ndarray  # [K, Q, Q]
-
-    @classmethod
-    def of(cls, update: NodeUpdate, remembered: np.ndarray) -> Self:
-        covariances = tuple(map(np.asarray, update.covariances))
-        offsets, gains, noise_covariances = (np.asarray(part)[remembered] for part in update.noisy)
-        prior, noise = update.features.prior, np.exp(update.log_noise)
-        return cls(prior, np.asarray(update.mean), covariances, noise, offsets, gains, noise_covariances)
-
-    @cached_property
-    def _covariance_tensors(self) -> list[tf.Tensor]:
-        return [tensor(covariance) for covariance in self.covariances]
-
-    def clean(self, X: np.ndarray) -> Moments:
-        return node_moments(Features(self.prior, X), tensor(self.mean), self._covariance_tensors)[0]
-
-    def moments(self, X: np.ndarray, known: np.ndarray, noise: bool) -> Moments:
-        """Of f̂, or without noise of f."""
-        return self.noisy(known).moments(self.clean(X)) if noise else self.clean(X)
-
-    def noisy(self, known: np.ndarray) -> NoisyNodes:
-        """f̂ given f: as remembered for the rows numbered in `known`, and as in the prior where it holds -1."""
-        Q, parts = len(self.noise), []
-        stored = (self.offsets, self.gains, self.noise_covariances)
-        for remembered, fresh in zip(stored, (np.zeros(Q), np.eye(Q), np.diag(self.noise)), strict=True):
-            part = np.repeat(fresh[None], len(known), 0)
-            part[known >= 0] = remembered[known[known >= 0]]
-            parts.append(tensor(part))
-        return NoisyNodes(*parts)
-
-    def sampler(
-        self, X: np.ndarray, known: np.ndarray, streams: Streams
-    ) -> Callable[[int], tuple[tf.Tensor, tf.Tensor]]:
-        """Draws of f and f̂ [N, S, Q]."""
-        functions = FunctionDraws(Features(self.prior, X), streams)
-        roots, noisy = [symmetric_root(covariance) for covariance in self._covariance_tensors], self.noisy(known)
-        noise_root = symmetric_root(noisy.covariance)
-
-        def draw(count: int) -> tuple[tf.Tensor, tf.Tensor]:
-            parts = zip(blocks.split_like(streams.normal("nodes", count, self.mean.size), roots), roots, strict=True)
-            deviations = tf.concat([tf.matmul(z, root, transpose_b=True) for z, root in parts], 1)
-            clean = tf.stack(functions(tensor(self.mean) + deviations), 2)
-            z = tf.transpose(streams.normal("node noise", count, len(X), len(self.noise)), [1, 0, 2])
-            return clean, noisy.offset[:, None] + tf.matmul(clean, noisy.gain) + tf.matmul(
-                z, noise_root, transpose_b=True
-            )
-
-        return draw
+    def sampler(self, X: np.ndarray, streams: Streams) -> Callable[[int], np.ndarray]:
+        """Draws of W(x_n)ᵀ [N, S, J, P]."""
+        draw = self.column_sampler(X, streams)
+        return lambda count: np.stack(list(draw(count)), 2)
 
 
 def describe(name: str, prior: Prior, function: int, **variances: float) -> Component:
@@ -178,6 +135,12 @@ class NetworkPosterior:
         factors, own = weights.factors(), NodePosterior.of(nodes, remembered) if nodes else None
         return cls(WeightPosterior.of(weights.features.prior, factors), own, factors.noise)
 
+    def __reduce__(self) -> tuple:
+        return type(self), (self.weights, self.nodes, self.noise)
+
+    def columns(self, outputs: np.ndarray) -> Self:
+        return replace(self, weights=self.weights.columns(outputs), noise=self.noise[outputs])
+
     @property
     def num_nodes(self) -> int:
         return len(self.nodes.noise) if self.nodes else 0
@@ -201,48 +164,46 @@ class NetworkPosterior:
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         """Each row's exact mean and covariance. The signal's z is the first part of the noisy outputs' z."""
-        if self.nodes is None:
-            return self.weights.mix(X, *Moments.of_nothing(len(X)), self.noise * noise)
-        clean = self.nodes.clean(X)
-        roots = tf.linalg.matrix_transpose(symmetric_root(clean.covariance))
-        if not noise:
-            return self.weights.mix(X, clean.mean, roots)
-        noisy = self.nodes.noisy(known)
-        noise_roots = tf.linalg.matrix_transpose(symmetric_root(noisy.covariance))
-        roots = tf.concat([tf.matmul(roots, noisy.gain), noise_roots], 1)
-        return self.weights.mix(X, noisy.moments(clean).mean, roots, self.noise)
+        mean, roots = self.nodes.rooted(X, known, noise) if self.nodes else _no_nodes(len(X))
+        return self.weights.mix(X, mean, roots, self.noise * noise)
 
-    def marginals(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        nodes = self.nodes.moments(X, known, noise) if self.nodes else Moments.of_nothing(len(X))
-        mean, variance = self.weights.tensors.marginals(Features(self.weights.prior, X), nodes)
-        return LowRank.uncorrelated(mean, variance + self.noise if noise else variance)
+    @cached_property
+    def _marginals(self) -> NetworkMarginals:
+        return NetworkMarginals(self.weights.readout, self.weights.tensors, self.noise)
 
-    @property
+    def write_marginals(self, X: np.ndarray, known: np.ndarray, noise: bool, out: Cells) -> None:
+        nodes = self.nodes.moments(X, known, noise, out.variance is None) if self.nodes else (_no_nodes(len(X)), True)
+        self._marginals.write(X, *nodes, noise, out)
+
+    @cached_property
     def marginal_cost(self) -> int:
         widest = self.weights.prior.num_functions * self.weights.means.shape[1]
-        return max(len(self.noise), widest, self.nodes.mean.size if self.nodes else 0)
+        return 4 * max(len(self.noise), widest // 2, self.nodes.mean.size // 2 if self.nodes else 0)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
-        return self.weights.expected_outer(X, self.nodes.prior.variance(X) if self.nodes else tensor(X[:, :0]))
+        return self.weights.expected_outer(X, np.asarray(self.nodes.prior.variance(X)) if self.nodes else X[:, :0])
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
         variances = np.tile(self.nodes.noise if self.nodes else [], (len(X), 1))
-        return self.weights.expected_outer(X, tensor(variances), self.noise)
+        return self.weights.expected_outer(X, variances, self.noise)
 
-    def sampler(
-        self, X: np.ndarray, known: np.ndarray, streams: Streams
-    ) -> Callable[[int], tuple[tf.Tensor, tf.Tensor]]:
-        """Exact draws [N, S, P] of the signal, and of the noisy outputs that go with it."""
-        draw_weights = self.weights.sampler(X, streams)
+    def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
+        draw_weights = self.weights.column_sampler(X, streams)
         draw_nodes = self.nodes.sampler(X, known, streams) if self.nodes else None
-        padding = [[0, 0], [0, 0], [0, 0], [self.weights.prior.num_functions - self.num_nodes, 0]]
+        extra = [self.weights.prior.num_functions - self.num_nodes]
 
-        def draw(count: int) -> tuple[tf.Tensor, tf.Tensor]:
-            nodes = tf.stack(draw_nodes(count), 2) if draw_nodes else tensor(np.zeros((len(X), count, 2, 0)))
-            signal, noisy = tf.unstack(
-                tf.matmul(tf.pad(nodes, padding, constant_values=1.0), draw_weights(count)), axis=2
-            )
-            z = tf.transpose(streams.normal("output noise", count, len(X), len(self.noise)), [1, 0, 2])
-            return signal, noisy + z * np.sqrt(self.noise)
+        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+            nodes = draw_nodes(count) if draw_nodes else np.zeros((2, len(X), count, 0))
+            clean, noisy_nodes = (ops.pad(own, extra, 1.0) for own in nodes)
+            noisy = output_noise(streams, count, len(X), self.noise)
+            signal = np.zeros(noisy.shape)
+            for j, column in enumerate(draw_weights(count)):
+                signal += column * clean[..., j, None]
+                noisy += np.multiply(column, noisy_nodes[..., j, None], out=column)
+            return signal, noisy
 
         return draw
+
+
+def _no_nodes(num_rows: int) -> Moments:
+    return Moments(np.zeros((num_rows, 0)), np.zeros((num_rows, 0, 0)))

@@ -16,7 +16,7 @@ class TaskEstimator(Estimator):
 
     def predict(self, X: Any, *, tasks: Any = None) -> Any:
         """The mean of each output [N, P]; or, given the task of each row, of that one [N]."""
-        return self.predict_distribution(X, tasks=tasks).mean
+        return self.predict_distribution(X, tasks=tasks)._mean_alone()
 
     def predict_distribution(
         self, X: Any, observed: Any = None, noise: bool = True, *, tasks: Any = None

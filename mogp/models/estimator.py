@@ -129,7 +129,7 @@ class Estimator(RegressorMixin, BaseEstimator):
     def noise_variance_(self) -> np.ndarray:
         """σ_y² [P]: each output's own noise, in its units or those of its logarithm."""
         scaling = self._fitted.scaling
-        return np.asarray(scaling.widen(self._fitted.posterior.noise, 1.0)) * scaling.scale**2
+        return scaling.widen(self._fitted.posterior.noise, 1.0) * scaling.scale**2
 
     @property
     def relevances_(self) -> np.ndarray:
@@ -138,7 +138,7 @@ class Estimator(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> Any:
         """The mean of each output [N, P]."""
-        return self.predict_distribution(X).mean
+        return self.predict_distribution(X)._mean_alone()
 
     def predict_distribution(self, X: Any, observed: Any = None, noise: bool = True) -> Prediction:
         """The distribution of the outputs at new inputs X.
@@ -174,14 +174,9 @@ class Estimator(RegressorMixin, BaseEstimator):
         by_row = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, float)
         if by_row.shape != (len(values),) or not np.all(np.isfinite(by_row) & (by_row >= 0)):
             raise ValueError(f"sample_weight must hold a finite weight of 0 or more for each of {len(values):,} rows.")
-        weights = ~np.isnan(values) * by_row[:, None]
-        errors = np.nansum(weights * (values - schema.outputs(self.predict(X), "prediction", inputs)) ** 2, 0)
-        values = values - np.fmax.reduce(values, 0)  # so that a constant column has no spread at all
-        centre = np.nansum(weights * values, 0) / np.maximum(weights.sum(0), 1e-300)
-        totals = np.nansum(weights * (values - centre) ** 2, 0)
-        if not (totals > 0).any():
+        if not len(scores := self._fitted.results(inputs).r_squared(values, by_row)):
             raise ValueError("R² is undefined, as no column of Y has two different values. Score more rows.")
-        return float(np.mean(1 - errors[totals > 0] / totals[totals > 0]))
+        return float(scores.mean())
 
     def summary(self) -> str:
         """What was fitted and chosen, and which inputs matter, as text."""

@@ -103,9 +103,9 @@ class Regression:
         def draw(count: int) -> tuple[tf.Tensor, tf.Tensor]:
             signal = np.empty((len(X), count, P))
             for number, (outputs, mean, root) in enumerate(parts):
-                z = streams.normal(number, count, root.shape[1], len(outputs)).numpy()
+                z = streams.normal(number, count, root.shape[1], len(outputs))
                 signal[:, :, outputs] = (mean[:, None] + np.tensordot(root, z, (1, 1))) / self.scale
-            noise = streams.normal("noise", count, len(X), P).numpy().transpose(1, 0, 2) * np.sqrt(self.noise)
+            noise = streams.normal("noise", count, len(X), P).transpose(1, 0, 2) * np.sqrt(self.noise)
             return tensor(signal), tensor(signal + noise)
 
         return draw

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
 
 from mogp.algebra.low_rank import LowRank
 from mogp.algebra.prior import Prior
 from mogp.inference.calibration import Calibrated
 from mogp.inference.draws import Streams
 from mogp.inference.posterior import NetworkPosterior, NodePosterior, WeightPosterior
-from mogp.inference.predictive import Component, Posterior
+from mogp.inference.predictive import Component, Divisible, Posterior, Sampler
 from mogp.inference.regressions import Factors
 
 _PART_OUTPUTS, _PART_GROUPS = 4096, 64
@@ -21,7 +20,7 @@ _ROWS_PER_UNPACKING = 25  # times as many as an ordinary chunk of rows holds
 
 
 @dataclass(frozen=True)
-class WidePosterior:
+class WidePosterior(Divisible):
     prior: Prior
     parts_of_factors: tuple[np.ndarray, ...]
     nodes: NodePosterior | None
@@ -67,7 +66,7 @@ class WidePosterior:
         return type(self), (self.prior, self.parts_of_factors, self.nodes, self.variance_factors, self.nested)
 
     def _joined(self, ask: Callable[[Posterior], LowRank]) -> LowRank:
-        return LowRank(*(tf.concat(own, -1) for own in zip(*(ask(part) for _, part in self.parts()), strict=True)))
+        return LowRank(*(np.concatenate(own, -1) for own in zip(*(ask(part) for _, part in self.parts()), strict=True)))
 
     def components(self) -> list[Component]:
         return self.columns(slice(1)).components()
@@ -81,14 +80,12 @@ class WidePosterior:
     def noise_covariance(self, X: np.ndarray) -> LowRank:
         return self._joined(lambda part: part.noise_covariance(X))
 
-    def sampler(
-        self, X: np.ndarray, known: np.ndarray, streams: Streams
-    ) -> Callable[[int], tuple[tf.Tensor, tf.Tensor]]:
+    def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         draw = self.columns(slice(None)).sampler(X, known, streams)
 
-        def one_at_a_time(count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        def one_at_a_time(count: int) -> tuple[np.ndarray, np.ndarray]:
             """Each draw takes as much memory as all the weights."""
             signals, noisy = zip(*(draw(1) for _ in range(count)), strict=True)
-            return tf.concat(signals, 1), tf.concat(noisy, 1)
+            return np.concatenate(signals, 1), np.concatenate(noisy, 1)
 
         return one_at_a_time

@@ -1,26 +1,20 @@
 """A fitted model with constant weights: all that prediction needs, and none of the training outputs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.algebra import blocks
+from mogp.algebra import ops
 from mogp.algebra.convolved import stack_classes
-from mogp.algebra.linalg import symmetric_root, tensor
 from mogp.algebra.low_rank import LowRank
-from mogp.algebra.prior import Features
-from mogp.inference.draws import Streams
+from mogp.inference.cells import Cells
+from mogp.inference.draws import Streams, output_noise
+from mogp.inference.marginals import shared_variance
 from mogp.inference.messages import Moments
-from mogp.inference.posterior import NodePosterior
-from mogp.inference.predictive import Component
-
-Sampler = Callable[[int], tuple[tf.Tensor, tf.Tensor]]
-
-
-def _roots(covariance: tf.Tensor) -> tf.Tensor:
-    return tf.linalg.matrix_transpose(symmetric_root(covariance))
+from mogp.inference.node_posterior import NodePosterior, row_roots
+from mogp.inference.predictive import Component, Sampler
 
 
 @dataclass(frozen=True)
@@ -32,10 +26,13 @@ class MixingPosterior:
     weights: np.ndarray  # [P, Q]
     noise: np.ndarray  # σ_y² [P]
 
-    @property
-    def _mixer(self) -> tf.Tensor:
+    def columns(self, outputs: np.ndarray) -> Self:
+        return replace(self, offsets=self.offsets[outputs], weights=self.weights[outputs], noise=self.noise[outputs])
+
+    @cached_property
+    def _mixer(self) -> np.ndarray:
         """From the functions that the outputs read, to the outputs [F, P]."""
-        return tensor(self.weights.T)
+        return np.ascontiguousarray(self.weights.T)
 
     @property
     def row_cost(self) -> int:
@@ -50,40 +47,41 @@ class MixingPosterior:
                 found.append(Component(f"node {term.function + 1}", basis.kernel, len(basis.points), variances))
         return found
 
-    def _mix(self, mean: tf.Tensor | None, roots: tf.Tensor, noise: bool) -> LowRank:
+    def _mix(self, mean: np.ndarray | None, roots: np.ndarray, noise: bool) -> LowRank:
         """For functions with a mean [N, F], if any, and the covariance rootsᵀ roots, roots [N, K, F]."""
-        mixer, zeros = self._mixer, tf.zeros([len(roots), len(self.noise)], tf.float64)
-        centre = zeros if mean is None else tf.matmul(mean, mixer) + self.offsets
-        return LowRank(centre, tf.matmul(roots, mixer), zeros + self.noise if noise else zeros)
+        zeros = np.zeros((len(roots), len(self.noise)))
+        centre = zeros if mean is None else mean @ self._mixer + self.offsets
+        return LowRank(centre, np.tensordot(roots, self._mixer, 1), zeros + self.noise * noise)
+
+    def _moments(self, X: np.ndarray, known: np.ndarray, noise: bool, only_means: bool) -> tuple[Moments, bool]:
+        return self.nodes.moments(X, known, noise, only_means)
+
+    def write_marginals(self, X: np.ndarray, known: np.ndarray, noise: bool, out: Cells) -> None:
+        (mean, covariance), is_diagonal = self._moments(X, known, noise, out.variance is None)
+        shared = None if out.variance is None else shared_variance(covariance, is_diagonal, self._mixer)
+        out.put(np.dot(mean, self._mixer) + self.offsets, None if shared is None else shared + self.noise * noise)
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        clean = self.nodes.clean(X)
-        roots = _roots(clean.covariance)
-        if not noise:
-            return self._mix(clean.mean, roots, False)
-        noisy = self.nodes.noisy(known)
-        roots = tf.concat([tf.matmul(roots, noisy.gain), _roots(noisy.covariance)], 1)
-        return self._mix(noisy.moments(clean).mean, roots, True)
+        return self._mix(*self.nodes.rooted(X, known, noise), noise)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         """W diag(k(x, x)) Wᵀ, without the nodes' constants, which do not vary."""
         prior = self.nodes.prior
-        variances = tf.nn.relu(prior.variance(X) - prior.loadings()[-1])
-        return self._mix(None, tf.linalg.diag(tf.sqrt(variances)), False)
+        variances = np.maximum(np.asarray(prior.variance(X)) - prior.loadings()[-1], 0.0)
+        return self._mix(None, ops.diagonal_matrix(np.sqrt(variances)), False)
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
-        return self._mix(None, tensor(np.tile(np.diag(np.sqrt(self.nodes.noise)), (len(X), 1, 1))), True)
+        return self._mix(None, np.tile(np.diag(np.sqrt(self.nodes.noise)), (len(X), 1, 1)), True)
 
     def _function_sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         return self.nodes.sampler(X, known, streams)
 
     def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
-        draw_functions, mixer = self._function_sampler(X, known, streams), self._mixer
+        draw_functions = self._function_sampler(X, known, streams)
 
-        def draw(count: int) -> tuple[tf.Tensor, tf.Tensor]:
-            signal, noisy = (tf.matmul(drawn, mixer) + self.offsets for drawn in draw_functions(count))
-            z = tf.transpose(streams.normal("output noise", count, len(X), len(self.noise)), [1, 0, 2])
-            return signal, noisy + z * np.sqrt(self.noise)
+        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+            signal, noisy = (np.tensordot(drawn, self._mixer, 1) + self.offsets for drawn in draw_functions(count))
+            return signal, noisy + output_noise(streams, count, len(X), self.noise)
 
         return draw
 
@@ -94,68 +92,65 @@ class ConvolvedPosterior(MixingPosterior):
 
     classes: np.ndarray  # [P]
 
-    @property
+    def columns(self, outputs: np.ndarray) -> Self:
+        return replace(super().columns(outputs), classes=self.classes[outputs])
+
+    @cached_property
     def _num_classes(self) -> int:
         return int(self.classes.max()) + 1
 
-    @property
-    def _mixer(self) -> tf.Tensor:
+    @cached_property
+    def _mixer(self) -> np.ndarray:
         members = np.arange(self._num_classes)[:, None] == self.classes
-        return tensor((members[:, None] * self.weights.T).reshape(-1, len(self.classes)))
+        return (members[:, None] * self.weights.T).reshape(-1, len(self.classes))
 
     @property
     def row_cost(self) -> int:
         return self._num_classes * super().row_cost
 
-    def _across_nodes(self, per_node: list[tf.Tensor]) -> tf.Tensor:
-        """[N, F, F] for independent nodes, from each one's covariance between classes [N, C, C]."""
-        N, C, _ = per_node[0].shape
-        spread = tf.transpose(tf.linalg.diag(tf.stack(per_node, 3)), [0, 1, 3, 2, 4])
-        return tf.reshape(spread, [N, C * len(per_node), -1])
+    def _across_nodes(self, per_node: np.ndarray) -> np.ndarray:
+        """[N, F, F] for independent nodes, from each one's covariance between classes [N, Q, C, C]."""
+        N, Q, C, _ = per_node.shape
+        return np.einsum("nqcd,qr->ncqdr", per_node, np.eye(Q)).reshape(N, C * Q, -1)
 
-    def _prior_covariances(self, X: np.ndarray) -> list[tf.Tensor]:
-        """Each node's, between classes [C, C]. It is the same at every input."""
+    def _prior_covariances(self, X: np.ndarray) -> np.ndarray:
+        """Each node's between classes [1, Q, C, C], without its constant. It is the same at every input."""
         prior, rows = self.nodes.prior, stack_classes(X[:1], self._num_classes)
-        return [basis.kernel.matrix(rows)[0] * prior.loadings()[q, q] for q, basis in enumerate(prior.bases)]
+        return np.array([[basis.kernel.array(rows)[0] * prior.loadings()[q, q] for q, basis in enumerate(prior.bases)]])
 
-    def _moments(self, X: np.ndarray) -> Moments:
+    def _moments(self, X: np.ndarray, known: np.ndarray, noise: bool, only_means: bool) -> tuple[Moments, bool]:
         N, C, nodes = len(X), self._num_classes, self.nodes
-        features = Features(nodes.prior, stack_classes(X, C))
-        own, constants = features.blocks, nodes.prior.loadings()[-1]
-
-        def between_classes(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-            return tf.matmul(tf.reshape(left, [N, C, -1]), tf.reshape(right, [N, C, -1]), transpose_b=True)
-
-        parts = zip(self._prior_covariances(X), constants, own, strict=True)
-        per_node = [prior + constant - between_classes(block, block) for prior, constant, block in parts]
-        if len(nodes.covariances) > 1:
-            parts = zip(per_node, own, nodes.covariances, strict=True)
-            covariance = self._across_nodes([rest + between_classes(a @ tensor(S), a) for rest, a, S in parts])
+        columns = nodes.readout.columns(stack_classes(X, C))
+        mean = nodes.means(columns).reshape(N, -1)
+        if only_means:
+            return Moments(mean, None), False
+        prior = self._prior_covariances(X) + nodes.prior.loadings()[-1][:, None, None]
+        explained = [own.reshape(N, C, own.shape[1]) for own in nodes.explained(columns)]
+        if nodes.are_independent:
+            covariance = self._across_nodes(prior - np.stack([own @ own.swapaxes(1, 2) for own in explained], 1))
         else:
-            strips = np.split(nodes.covariances[0], np.cumsum([block.shape[1] for block in own])[:-1])
-            products = [blocks.split_like(a @ tensor(strip), own) for a, strip in zip(own, strips, strict=True)]
-            pairs = [tf.stack(list(map(between_classes, row, own)), 3) for row in products]
-            covariance = self._across_nodes(per_node) + tf.reshape(tf.stack(pairs, 2), [N, C * len(own), -1])
-        return Moments(tf.reshape(tf.concat(blocks.apply(own, tensor(nodes.mean)), 1), [N, -1]), covariance)
+            stacked = np.stack(explained, 2).reshape(*mean.shape, explained[0].shape[2])
+            covariance = self._across_nodes(prior) - stacked @ stacked.swapaxes(1, 2)
+        return Moments(mean, covariance), False
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        mean, covariance = self._moments(X)
-        return self._mix(mean, _roots(covariance), noise)
+        (mean, covariance), _ = self._moments(X, known, noise, False)
+        return self._mix(mean, row_roots(covariance), noise)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
-        roots = _roots(self._across_nodes([prior[None] for prior in self._prior_covariances(X)]))
-        return self._mix(None, tf.tile(roots, [len(X), 1, 1]), False)
+        roots = row_roots(self._across_nodes(self._prior_covariances(X)))
+        return self._mix(None, np.tile(roots, (len(X), 1, 1)), False)
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
-        return self._mix(None, tensor(np.zeros((len(X), 1, self._num_classes * self.weights.shape[1]))), True)
+        return self._mix(None, np.zeros((len(X), 1, len(self._mixer))), True)
 
     def _function_sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         rows = stack_classes(X, self._num_classes)
         draw_nodes = self.nodes.sampler(rows, np.full(len(rows), -1), streams)
 
-        def draw(count: int) -> tuple[tf.Tensor, tf.Tensor]:
-            drawn = tf.reshape(draw_nodes(count)[0], [len(X), self._num_classes, count, -1])
-            functions = tf.reshape(tf.transpose(drawn, [0, 2, 1, 3]), [len(X), count, -1])
+        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+            drawn = draw_nodes(count)[0].reshape(len(X), self._num_classes, count, -1)
+            functions = drawn.swapaxes(1, 2).reshape(len(X), count, -1)
             return functions, functions
 
         return draw

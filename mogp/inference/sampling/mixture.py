@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from scipy.special import softmax
 
 from mogp.algebra.low_rank import Evidence, LowRank
+from mogp.inference.cells import Cells
 from mogp.inference.draws import Streams
-from mogp.inference.predictive import Component, Posterior, chunks
+from mogp.inference.predictive import Component, Posterior, chunks, marginal_cost, sample_batches, write_marginals
 from mogp.inference.sampling.run import Run
 from mogp.inference.sampling.student import StudentNoise
 from mogp.inference.sampling.target import Arrays
@@ -24,7 +24,7 @@ _STUDENT_COST = 10  # values per cell in its quadrature, beyond those of a Gauss
 class Mixture:
     run: Run
 
-    @property
+    @cached_property
     def draws(self) -> list[Arrays]:
         return [
             {name: values[index] for name, values in block.items()}
@@ -37,6 +37,11 @@ class Mixture:
         target = self.run.target
         for draw in self.draws:
             yield target.component(draw), StudentNoise(target.noise(draw), target.freedom) if target.freedom else None
+
+    @property
+    def has_tails(self) -> bool:
+        """Whether the output noise is Student-t, and so in no draw's own covariances."""
+        return self.run is not None and bool(self.run.target.freedom)
 
     def few(self) -> list[Posterior]:
         """Evenly spaced draws, for summaries that need only be rough."""
@@ -61,15 +66,15 @@ class Mixture:
 
     def _average(self, covariance: Callable[[Posterior], LowRank]) -> LowRank:
         parts = [covariance(posterior) for posterior, _ in self.parts()]
-        loadings = tf.concat([part.loadings for part in parts], 1) / np.sqrt(len(parts))
-        return LowRank(parts[0].mean, loadings, tf.add_n([part.diagonal for part in parts]) / len(parts))
+        loadings = np.concatenate([part.loadings for part in parts], 1) / np.sqrt(len(parts))
+        return LowRank(parts[0].mean, loadings, np.mean([part.diagonal for part in parts], 0))
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         return self._average(lambda posterior: posterior.signal_covariance(X))
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
         average = self._average(lambda posterior: posterior.noise_covariance(X))
-        return average._replace(diagonal=average.diagonal + self.noise) if self.run.target.freedom else average
+        return average._replace(diagonal=average.diagonal + self.noise) if self.has_tails else average
 
 
 class Atom(NamedTuple):
@@ -102,10 +107,11 @@ class MixturePredictive:
         assert self.observed is not None
         Y, is_new = self.observed[rows], self.known[rows] < 0
         if tails is None:
-            log_density, variances = source.log_density(Y).numpy(), np.zeros(Y.shape)
+            log_density, variances = source.log_density(Y), np.zeros(Y.shape)
         else:
             log_density, variances = tails.explain(source, Y, np.random.default_rng([draw, rows.start]))
-        evidence = Evidence(source._replace(diagonal=source.diagonal + variances), ~np.isnan(Y), is_new)
+            source = source._replace(diagonal=source.diagonal + variances)
+        evidence = Evidence(source, ~np.isnan(Y), is_new)
         return _Conditioning(np.where(is_new, log_density, 0.0), evidence, variances)  # draws have seen the others
 
     def _chunks(self, posterior: Posterior, tails: StudentNoise | None, block: slice) -> Iterator[slice]:
@@ -116,17 +122,35 @@ class MixturePredictive:
     def _target(
         self, draw: int, rows: slice, posterior: Posterior, tails: StudentNoise | None
     ) -> tuple[LowRank, _Conditioning | None]:
-        target = posterior.rows(self.X[rows], self.known[rows], self.noise)
+        target = posterior.rows(self.X[rows], self.known[rows], self.noise).on_host()
         if self.observed is None:
             return target, None
         source = target if self.noise else posterior.rows(self.X[rows], self.known[rows], True)
         return target, self._condition(draw, rows, source, tails)
 
-    def atoms(self, block: slice) -> Iterator[Atom]:
-        """Of every draw at a block of rows, whose start and stop are given."""
+    def _marginals(self, posterior: Posterior, rows: slice) -> LowRank:
+        out = Cells.empty(rows.stop - rows.start, len(self.posterior.noise))
+        write_marginals(posterior, self.X[rows], self.known[rows], self.noise, out)
+        return LowRank.uncorrelated(out.mean, out.variance)
+
+    def write_means(self, out: Cells) -> None:
+        """Where nothing is observed, so that the draws weigh the same."""
+        out.mean[:] = 0.0
+        for posterior, _ in self.posterior.parts():
+            for rows in chunks(len(self.X), marginal_cost(posterior)):
+                own = Cells(np.empty(out.mean[rows].shape), None)
+                write_marginals(posterior, self.X[rows], self.known[rows], self.noise, own)
+                out.mean[rows] += own.mean / len(self.posterior.draws)
+        out.put(out.mean)
+
+    def atoms(self, block: slice, joint: bool = True) -> Iterator[Atom]:
+        """Of every draw at a block of rows, whose start and stop are given. Unless `joint`, marginals may be all."""
         for draw, (posterior, tails) in enumerate(self.posterior.parts()):
             for rows in self._chunks(posterior, tails, block):
-                gaussian, given = self._target(draw, rows, posterior, tails)
+                if joint or self.observed is not None:
+                    gaussian, given = self._target(draw, rows, posterior, tails)
+                else:
+                    gaussian, given = self._marginals(posterior, rows), None
                 log_weight = np.zeros(rows.stop - rows.start)
                 if given is not None and self.observed is not None:
                     gaussian, log_weight = given.evidence.condition(gaussian, self.observed[rows]), given.log_weight
@@ -151,13 +175,13 @@ class MixturePredictive:
             sample = posterior.sampler(self.X, self.known, Streams(int(rng.integers(2**62))))
             pieces = [] if self.observed is None else list(self._chunks(posterior, tails, slice(0, len(self.X))))
             targets = [self._target(draw, rows, posterior, tails) for rows in pieces]
-            for batch in chunks(len(users), max(len(self.X), 100) * posterior.row_cost):
-                signal, noisy = (part.numpy() for part in sample(batch.stop - batch.start))
+            for batch in sample_batches(len(users), posterior, len(self.X)):
+                signal, noisy = map(np.asarray, sample(batch.stop - batch.start))
                 values = (noisy if self.noise else signal).copy()
                 for rows, (target, given) in zip(pieces, targets, strict=True):
                     assert given is not None and self.observed is not None
                     seen = noisy[rows] + np.sqrt(given.variances)[:, None] * rng.standard_normal(noisy[rows].shape)
-                    values[rows] += given.evidence.shift(target, self.observed[rows, None] - seen).numpy()
+                    values[rows] += given.evidence.shift(target, self.observed[rows, None] - seen)
                 if tails and self.noise:
                     values += np.sqrt(tails.squared_scale) * rng.standard_t(tails.freedom, values.shape)
                 numbers, row_numbers = np.nonzero(choices[users[batch]] == draw)

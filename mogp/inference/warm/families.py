@@ -44,7 +44,7 @@ def _node_moments(posterior: NetworkPosterior, outputs: np.ndarray, X: np.ndarra
         return Moments.of_nothing(len(X))
     for rows in chunks(len(X), posterior.row_cost):
         expected = posterior.rows(X[rows], np.full(len(X[rows]), -1), True).columns(outputs)
-        W = np.asarray(posterior.weights.mean(Features(posterior.weights.prior, X[rows])))
+        W = posterior.weights.at(X[rows])
         W, (mean, clean) = W[:, -posterior.num_nodes :][..., outputs], map(np.asarray, nodes.clean(X[rows]))
         errors = Y[rows] - np.asarray(expected.mean)
         weighted = W * (~np.isnan(errors) / np.asarray(expected.diagonal))[:, None]

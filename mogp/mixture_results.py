@@ -1,6 +1,6 @@
-"""The predictive distribution after sampling: a mixture over the stored draws."""
+"""Results after sampling, where the predictive is a mixture over the stored draws."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,21 +9,21 @@ import tensorflow as tf
 from scipy.special import log_softmax, logsumexp, ndtr, ndtri
 
 from mogp.algebra.linalg import tensor
-from mogp.checked_table import Table
-from mogp.inference.predictive import chunks
+from mogp.algebra.threads import for_each
+from mogp.covariances import matrices, zero_matrices
+from mogp.inference.cells import Cells
+from mogp.inference.predictive import PASSES, Tile, chunks
 from mogp.inference.sampling.likelihood import gaussian_log_density
 from mogp.inference.sampling.mixture import Atom, MixturePredictive
 from mogp.inference.sampling.student import StudentNoise
-from mogp.prediction import Prediction, covariance_matrices, floored
-from mogp.scaling import Scaling
-from mogp.schema import Schema
+from mogp.results import Results, Standardised
 
 _BLOCK_VALUES = 2**24  # draws times cells. Each further block factorises every draw's kernels again.
 _QUANTILE_TOLERANCE = 1e-10  # of the last squared step, over the variance
 _MOST_QUANTILE_STEPS = 100
 
 
-class _Cells(NamedTuple):
+class _Draws(NamedTuple):
     """Each of S draws' marginals at a block of rows, for the modelled outputs."""
 
     log_weights: np.ndarray  # [S, N], normalised
@@ -31,11 +31,11 @@ class _Cells(NamedTuple):
     variances: np.ndarray  # [S, N, P], without the tails
     tails: StudentNoise | None  # with the squared scales [S, 1, P]
 
-    def of_rows(self, rows: slice) -> "_Cells":
-        return _Cells(self.log_weights[:, rows], self.means[:, rows], self.variances[:, rows], self.tails)
+    def of_rows(self, rows: slice) -> "_Draws":
+        return _Draws(self.log_weights[:, rows], self.means[:, rows], self.variances[:, rows], self.tails)
 
-    def parts(self) -> Iterator["_Cells"]:
-        cost = self.means[:, 0].size * (len(self.tails.grid()[0]) if self.tails else 1)
+    def parts(self) -> Iterator["_Draws"]:
+        cost = PASSES * self.means[:, 0].size * (len(self.tails.grid()[0]) if self.tails else 1)
         return (self.of_rows(rows) for rows in chunks(self.means.shape[1], cost))
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -43,6 +43,9 @@ class _Cells(NamedTuple):
         mean = (weights * self.means).sum(0)
         variances = self.variances + np.square(self.means - mean) + (self.tails.variance if self.tails else 0.0)
         return mean, (weights * variances).sum(0)
+
+    def write_moments(self, out: Cells) -> None:
+        out.put(*self.moments())
 
     def log_density(self, Z: np.ndarray) -> np.ndarray:
         errors, variances = tensor(np.nan_to_num(Z) - self.means), tensor(np.where(np.isnan(Z), 1.0, self.variances))
@@ -76,89 +79,89 @@ class _Cells(NamedTuple):
         return value
 
 
-class MixturePrediction(Prediction):
-    """As `Prediction`, but quantiles, densities and conditioning are the mixture's own, heavy tails and all."""
+class MixtureResults(Results):
+    """Quantiles, densities and conditioning are the mixture's own, heavy tails and all."""
 
-    def __init__(
-        self, mixture: MixturePredictive, schema: Schema, scaling: Scaling, inputs: Table, observed: np.ndarray | None
-    ) -> None:
-        super().__init__(mixture, schema, scaling, inputs, observed)  # type: ignore[arg-type]
-        self._mixture = mixture
+    predictive: MixturePredictive
 
     def _blocks(self) -> list[slice]:
-        posterior, N = self._mixture.posterior, self._shape[0]
+        posterior, N = self.predictive.posterior, self.shape[0]
         size = max(_BLOCK_VALUES // (len(posterior.draws) * len(posterior.noise)), 1)
         return [slice(start, min(start + size, N)) for start in range(0, N, size)]
 
-    def _gather(self, block: slice) -> _Cells:
-        posterior = self._mixture.posterior
+    def _gather(self, block: slice) -> _Draws:
+        posterior = self.predictive.posterior
         shape = len(posterior.draws), block.stop - block.start, len(posterior.noise)
         log_weights, means, variances = np.empty(shape[:2]), np.empty(shape), np.empty(shape)
         scales, tails = np.empty((shape[0], 1, shape[2])), None
-        for atom in self._mixture.atoms(block):
+        for atom in self.predictive.atoms(block, joint=False):
             where = atom.draw, slice(atom.rows.start - block.start, atom.rows.stop - block.start)
             log_weights[where], means[where] = atom.log_weight, atom.gaussian.mean
             variances[where] = atom.gaussian.variance()
             if atom.tails:
                 scales[atom.draw], tails = atom.tails.squared_scale, StudentNoise(scales, atom.tails.freedom)
-        return _Cells(log_softmax(log_weights, 0), means, variances, tails)
+        return _Draws(log_softmax(log_weights, 0), means, variances, tails)
 
     @cached_property
-    def _first_block(self) -> _Cells:
+    def _first_block(self) -> _Draws:
         return self._gather(self._blocks()[0])
 
-    def _cells(self) -> Iterator[tuple[slice, _Cells]]:
+    def _parts(self) -> Iterator[tuple[slice, _Draws]]:
         """In chunks of rows. Most predictions are one block, which is then worked out only once."""
         for block in self._blocks():
             start = block.start
             for part in (self._gather(block) if start else self._first_block).parts():
                 yield slice(start, start := start + part.means.shape[1]), part
 
-    def _widened(self, parts: list[np.ndarray], fill: float = 0.0) -> np.ndarray:
-        """From chunks of the modelled outputs to the whole table. Constant outputs are standard normal."""
-        return np.array(self._scaling.widen(np.concatenate([np.zeros((0, len(self._scaling.modelled))), *parts]), fill))
+    def _tiles(self, with_variance: bool) -> Iterable[Tile]:
+        if with_variance or self.predictive.observed is not None:
+            return (Tile(rows, slice(None), draws.write_moments) for rows, draws in self._parts())
+        return [Tile(slice(None), slice(None), self.predictive.write_means)]
 
-    def _standard_marginals(self) -> tuple[np.ndarray, np.ndarray]:
-        moments = [cells.moments() for _, cells in self._cells()]
-        return self._widened([mean for mean, _ in moments]), self._widened([variance for _, variance in moments], 1.0)
+    def quantiles(self, *probabilities: float) -> list[np.ndarray]:
+        results, scaling = [np.empty(self.shape) for _ in probabilities], self.scaling
 
-    def _quantiles(self, probability: float) -> np.ndarray:
-        values = self._widened([cells.quantile(probability) for _, cells in self._cells()], ndtri(probability))
-        return values * self._scaling.scale + self._scaling.centre
+        def fill(part: tuple[slice, _Draws]) -> None:
+            rows, draws = part
+            for result, probability in zip(results, probabilities, strict=True):
+                standard = scaling.widen(draws.quantile(probability), ndtri(probability))
+                self._pin(scaling.decode(standard, out=result[rows]), rows)
+
+        for_each(fill, self._parts())
+        return results
 
     def _atoms(self) -> Iterator[Atom]:
-        return (atom for block in self._blocks() for atom in self._mixture.atoms(block))
+        return (atom for block in self._blocks() for atom in self.predictive.atoms(block))
 
     def _covariances(self, positions: np.ndarray) -> np.ndarray:
-        result = covariance_matrices((), self._shape[0], self._scaling, positions)
-        result[:], weights, mean = 0.0, np.empty((self._shape[0], len(self._mixture.posterior.draws))), []
-        for rows, cells in self._cells():
-            weights[rows] = np.exp(cells.log_weights.T)
-            mean.append(cells.moments()[0])
+        result = zero_matrices(self.shape[0], len(positions))
+        weights, mean = np.empty((self.shape[0], len(self.predictive.posterior.draws))), []
+        for rows, draws in self._parts():
+            weights[rows] = np.exp(draws.log_weights.T)
+            mean.append(draws.moments()[0])
         centre = np.concatenate(mean)
         for draw, rows, _, gaussian, tails in self._atoms():
-            loadings = tf.concat([gaussian.loadings, (gaussian.mean - centre[rows])[:, None]], 1)
+            loadings = np.concatenate([gaussian.loadings, (gaussian.mean - centre[rows])[:, None]], 1)
             spread = gaussian._replace(loadings=loadings, diagonal=gaussian.diagonal + (tails.variance if tails else 0))
-            own = covariance_matrices([(slice(None), spread)], rows.stop - rows.start, self._scaling, positions)
-            result[rows] += weights[rows, draw, None, None] * own
-        if self._given is not None:
-            unseen = np.isnan(self._given[:, positions])
+            result[rows] += weights[rows, draw, None, None] * matrices(spread, self.scaling, positions)
+        if self.given is not None:
+            unseen = np.isnan(self.given[:, positions])
             result *= unseen[:, :, None] & unseen[:, None]
         return result
 
-    def _standard_log_density(self, Z: np.ndarray, joint: bool) -> np.ndarray:
-        modelled = self._scaling.modelled
+    def _standard_log_density(self, standardised: Standardised, joint: bool) -> np.ndarray:
+        Z, modelled = standardised(slice(None)), self.scaling.modelled
         by_cell = -0.5 * (np.square(Z) + np.log(2 * np.pi))  # stays for the constant outputs
         if not joint:
-            for rows, cells in self._cells():
-                by_cell[rows, modelled] = cells.log_density(Z[rows, modelled])
+            for rows, draws in self._parts():
+                by_cell[rows, modelled] = draws.log_density(Z[rows, modelled])
             return np.where(np.isnan(Z), np.nan, by_cell)
         total, normaliser = np.full((2, len(Z)), -np.inf)
         for draw, rows, log_weight, gaussian, tails in self._atoms():
             if tails:
                 own = tails.explain(gaussian, Z[rows, modelled], np.random.default_rng([draw, rows.start, 1]))[0]
             else:
-                own = floored(gaussian).log_density(Z[rows, modelled]).numpy()
+                own = gaussian.floored().log_density(Z[rows, modelled])
             total[rows] = np.logaddexp(total[rows], log_weight + own)
             normaliser[rows] = np.logaddexp(normaliser[rows], log_weight)
         return total - normaliser + np.nansum(np.delete(by_cell, modelled, 1), 1)
