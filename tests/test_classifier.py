@@ -18,7 +18,7 @@ from sklearn.multiclass import OneVsRestClassifier
 import mogp
 from mogp import kernels as k
 from mogp.algebra.gpflow_kernel import GPflowKernel
-from mogp.inference.classification import links
+from mogp.inference.classification import links, sites
 from mogp.inference.classification.objective import ClassObjective
 
 RESPONSES = {"probit": ndtr, "logistic": expit}
@@ -93,6 +93,20 @@ def test_the_cavities_are_close_to_refits(method):
     rows = range(0, 40, 4)
     refits = [fixed(np.delete(X, n, 0), np.delete(y, n), inference=method).predict_proba(X[[n]])[0] for n in rows]
     np.testing.assert_allclose(fixed(X, y, inference=method).leave_one_out()[rows], refits, atol=0.02)
+
+
+def test_variances_stay_precise_at_sites_that_say_next_to_nothing():
+    K, precision = 4 * np.exp(-np.square(X[:, None] - X).sum(2)), np.geomspace(1e-25, 10, len(X))[np.argsort(X[:, 0])]
+    expected = np.linalg.solve(np.eye(len(X)) + K * precision, K).diagonal()
+    np.testing.assert_allclose(sites.Approximation(K, sites.Sites(precision, precision)).variance, expected, rtol=1e-9)
+
+
+@each_link
+@pytest.mark.parametrize("variance", [1.0, 1e3, 1e5])
+def test_propagation_settles_in_few_iterations_on_separable_classes(link, variance, monkeypatch):
+    monkeypatch.setattr(sites, "_MOST_ITERATIONS", 25)
+    K = variance * np.exp(-np.square(X[:, None] - X).sum(2) / 8)
+    assert sites.propagate(K, np.sign(X[:, 0]), link, None).converged
 
 
 def test_the_pac_bayes_bound_solves_its_inequality_and_holds():

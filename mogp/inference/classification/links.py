@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit, log_ndtr, logsumexp
+from scipy.special import expit, log_expit, log_ndtr
 from scipy.stats import kstwobign
 
 # A logistic variable is a normal one times twice a Kolmogorov variable (Andrews and Mallows 1974). The trapezoid rule
@@ -44,7 +44,9 @@ def averaged(link: str, y: np.ndarray, mean: np.ndarray, variance: np.ndarray) -
     spread = np.sqrt(variance[:, None] + scales**2)
     z = (y * mean)[:, None] / spread
     each = log_ndtr(z)
-    value = logsumexp(each + log_weights, 1)
-    slopes = np.exp(each + log_weights - value[:, None]) * _mills(z, each) / spread
+    largest = (each + log_weights).max(1, keepdims=True)
+    shares = np.exp(each + log_weights - largest)
+    total = shares.sum(1, keepdims=True)
+    value, slopes = (largest + np.log(total))[:, 0], shares / total * _mills(z, each) / spread
     first = slopes.sum(1)
     return Derivatives(value, y * first, -(slopes * z / spread).sum(1) - first**2)

@@ -36,7 +36,7 @@ class ClassObjective:
         pull = q.alpha
         if self._method == "laplace":
             pull = pull + q.discounted(q.variance * links.at_point(self._link, self._y, q.mean).third)
-        G = np.outer(pull, q.alpha) - q.root[:, None] * q.inverse * q.root
+        G = np.outer(pull, q.alpha) - q.root[:, None] * q.inverse() * q.root
         return Score(log_evidence, 0.5 * pullback(G), log_evidence)
 
     def smaller(self) -> "ClassObjective | None":
