@@ -9,21 +9,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import gpflow
 import numpy as np
 import pandas as pd
 import scipy.io
-import scipy.optimize
-from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process import kernels as sk
 
 import mogp
 from experiments import tasks
 from experiments.options import positive_integer
+from experiments.paths.exact_peers import gpflow_regression, scikit_learn_regression
 from mogp import metrics
 from mogp.datasets import Split
 from mogp.inference.exact.fit import RegressionFit
 
+PEERS = {"GPflow": gpflow_regression, "scikit-learn": scikit_learn_regression}
 _NEAR = 0.1  # nats
 _INPUTS = 21
 
@@ -50,35 +48,6 @@ class Clock:
 
 class Finished(Exception):
     """A peer has come near the target, or has used its time."""
-
-
-def gpflow_fit(X: np.ndarray, y: np.ndarray, seen: Callable[[float], None]) -> None:
-    """In log parameters, as the other two use: GPflow's default softplus takes long to reach large values."""
-    with gpflow.config.as_context(gpflow.config.Config(positive_bijector="exp")):
-        kernel = gpflow.kernels.SquaredExponential(lengthscales=np.full(_INPUTS, np.sqrt(_INPUTS)))
-        model = gpflow.models.GPR((X, y[:, None]), kernel, noise_variance=0.1)
-    gpflow.optimizers.Scipy().minimize(
-        model.training_loss,
-        model.trainable_variables,
-        callback=lambda intermediate_result: seen(-intermediate_result.fun),
-        options={"maxcor": 40},
-    )
-
-
-def scikit_learn_fit(X: np.ndarray, y: np.ndarray, seen: Callable[[float], None]) -> None:
-    def optimizer(loss: Callable, start: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, float]:
-        found = scipy.optimize.minimize(
-            loss,
-            start,
-            jac=True,
-            method="L-BFGS-B",
-            callback=lambda intermediate_result: seen(-intermediate_result.fun),
-            options={"maxcor": 40},
-        )
-        return found.x, found.fun
-
-    kernel = 1.0 * sk.RBF(np.full(_INPUTS, np.sqrt(_INPUTS))) + sk.WhiteKernel(0.1)
-    GaussianProcessRegressor(kernel, alpha=0, optimizer=optimizer).fit(X, y)
 
 
 def time_peer(fit: Callable, X: np.ndarray, y: np.ndarray, target: float, limit: float) -> dict[str, float]:
@@ -115,7 +84,7 @@ def speed(split: Split, limit: float) -> None:
     model = mogp.GP("se").fit(split.X, split.Y)
     rows = {"mogp": {"log_evidence": model.log_evidence_, "steps": len(model.history_) - 1} | clock.read()}
     print(f"One step:\n{step_costs(model).round(3)}\n", flush=True)
-    for name, fit in {"GPflow": gpflow_fit, "scikit-learn": scikit_learn_fit}.items():
+    for name, fit in PEERS.items():
         rows[name] = time_peer(fit, split.X, split.Y, model.log_evidence_, limit)
     print(pd.DataFrame(rows).T.round(2))
 

@@ -81,7 +81,7 @@ def robot_arm(effort: Effort) -> Page:
     peers = [
         {"model": f"{name}, by the evidence"}
         | arm.time_peer(fit, split.X, split.Y, first[EVIDENCE].log_evidence_, _PEER_SECONDS)
-        for name, fit in {"GPflow": arm.gpflow_fit, "scikit-learn": arm.scikit_learn_fit}.items()
+        for name, fit in arm.PEERS.items()
     ]
     rows = (
         "They come from the training file, less its rows that repeat a test row."
