@@ -9,6 +9,7 @@ import os
 import pkgutil
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,11 +81,12 @@ def fit_peers(case: Case, entries: list[Entry], most_seconds: float) -> Iterator
     for by, name, settings, rivals in entries:
         peer = pkgutil.resolve_name(f"experiments.peers.{name}")(**settings)
         with timed("", case.name, by) as whole:
-            steps = follow(peer, split.X, split.Y, lambda peer=peer: _msll(peer, split), most_seconds)
+            goal = min(ours.score for ours in rivals) - MARGIN
+            steps = follow(peer, split.X, split.Y, partial(_msll, peer, split), most_seconds, goal=goal)
         best = min(step.score for step in steps)
         for ours in rivals:
             step, arrived = arrival(steps, ours.score)
-            note = "ends better than ours" if best < ours.score - MARGIN else ""
+            note = "goes on to beat our score" if best < goal else ""
             if not arrived and len(steps) > 1:
                 step, note = steps[-1], f"near its best after {step.seconds:.2g} s"
             times = {"seconds": step.seconds, "cpu_seconds": step.cpu_seconds, "is_lower_bound": not arrived}

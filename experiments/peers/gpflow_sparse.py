@@ -45,7 +45,7 @@ class SparseLMC(GPflowPeer):
         for done in range(1, self.num_steps + 1):
             rows = rng.permutation(len(X))[: self.batch_size]
             step((X[rows], Y[rows]))
-            if done % _STEPS_BETWEEN_CALLS == 0:
+            if done == 1 or done % _STEPS_BETWEEN_CALLS == 0:
                 after_step()
 
     def _first_kernel(self, X: np.ndarray, latents: np.ndarray) -> gpflow.kernels.Kernel:

@@ -30,7 +30,9 @@ class ExactLMC(Peer):
     def _fit(self, X: np.ndarray, Y: np.ndarray, after_step: Watcher) -> None:
         stretches = self.stretch * starting_stretches(self.ranks)
         self._kernels = torch.nn.ModuleList(make_kernel(self.kernel, X.shape[1], own) for own in stretches)
-        self._weights = [torch.tensor(own).float().requires_grad_() for own in starting_weights(Y, self.ranks)]
+        self._weights = [
+            torch.tensor(own).float().contiguous().requires_grad_() for own in starting_weights(Y, self.ranks)
+        ]
         self._log_noise = torch.full([Y.shape[1]], math.log(0.1), requires_grad=True)
         self._cells, self._values = _cells(X, ~np.isnan(Y)), torch.as_tensor(Y[~np.isnan(Y)])
 

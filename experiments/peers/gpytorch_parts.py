@@ -8,10 +8,12 @@ import numpy as np
 import scipy.optimize
 import torch
 import torch._dynamo  # or the first optimiser would import it, on the clock
+from linear_operator.utils.errors import NotPSDError
 
 from experiments.peers.peer import Watcher, starting_scales
 
 LEAST_NOISE = 1e-4  # of an output's variance
+_FAILED = 30.0  # a finite loss, so that the line search can back away
 _SMOOTHNESS = {"Matern12": 0.5, "Matern32": 1.5, "Matern52": 2.5}
 
 
@@ -42,13 +44,16 @@ def minimise(loss: Callable, parameters: Iterable[torch.Tensor], after_step: Wat
 
     def evaluate(position: np.ndarray) -> tuple[float, np.ndarray]:
         torch.nn.utils.vector_to_parameters(start.new_tensor(position), parameters)
-        with by_cholesky():
-            value = loss()
+        try:
+            with by_cholesky():
+                value = loss()
+        except (torch.linalg.LinAlgError, NotPSDError):
+            return _FAILED, np.zeros_like(position)
         gradient = torch.cat([part.ravel() for part in torch.autograd.grad(value, parameters)])
         return value.item(), gradient.double().numpy(force=True)
 
     position = start.double().numpy(force=True)
-    bounds = scipy.optimize.Bounds(position - 7, position + 7)  # a wild trial would end in a failed factorisation
+    bounds = scipy.optimize.Bounds(position - 7, position + 7)  # keeps the first trials sane
     scipy.optimize.minimize(
         evaluate, position, jac=True, method="L-BFGS-B", bounds=bounds, callback=lambda _: after_step(), options=options
     )

@@ -30,9 +30,15 @@ def _clocks() -> np.ndarray:
 
 
 def follow(
-    peer: Any, X: Any, Y: Any, score: Callable[[], float], most_seconds: float = np.inf, patience: float = _PATIENCE
+    peer: Any,
+    X: Any,
+    Y: Any,
+    score: Callable[[], float],
+    most_seconds: float = np.inf,
+    patience: float = _PATIENCE,
+    goal: float = -np.inf,
 ) -> list[Step]:
-    """Fits the peer until it ends, stops improving or runs out of time."""
+    """Fits the peer until it ends, passes the goal, stops improving or runs out of time."""
     steps: list[Step] = []
     spent, resumed, record = np.zeros(2), _clocks(), Step(0, 0, 0, np.inf)
 
@@ -44,7 +50,8 @@ def follow(
         seconds, cpu_seconds = (spent + _clocks() - paused).tolist()
         steps.append(Step(len(steps), seconds, cpu_seconds, float(np.nan_to_num(score(), nan=np.inf))))
         record = steps[-1] if steps[-1].score < record.score - MARGIN / 10 else record
-        if min(seconds, cpu_seconds) > most_seconds or steps[-1].number >= record.number + patience:
+        is_stuck = steps[-1].number >= record.number + patience
+        if is_stuck or steps[-1].score < goal or min(seconds, cpu_seconds) > most_seconds:
             raise _Stop
         resumed = _clocks()
 
