@@ -6,23 +6,27 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mogp.algebra.kernel import Kernel
 from mogp.algebra.prior import Features, Prior
 from mogp.inference.ascent import Ascent
 from mogp.inference.independent_posterior import IndependentPosterior
-from mogp.inference.inducing import InducingRule
+from mogp.inference.inducing import LEFT_OUT, InducingRule
 from mogp.inference.levels import Levels, expected_noise
 from mogp.inference.observations import Observations
 from mogp.inference.pooled import weight_update
 from mogp.inference.posterior import NetworkPosterior, WeightPosterior
-from mogp.inference.start import Structure, start
+from mogp.inference.start import Start, Structure, start
 from mogp.inference.variational import VariationalFit
 from mogp.inference.weights import WeightUpdate
 
 _EXACT_UP_TO = 512  # distinct inputs; also the most inducing points that a refitted kernel gets unasked
 _REFITTING_COST = 1e9  # limits N M², summed over the kernels
 _FEWEST_KERNELS, _MOST_KERNELS = 32, 1000  # that the limit leaves
+_FINAL_LEFT_OUT = 0.1 * LEFT_OUT
 _LEAST_GAIN = 0.1  # nats that a refitting step must promise
+
+
+def _precision(levels: Levels) -> np.ndarray:
+    return np.mean(levels.scale / levels.noise, keepdims=True)
 
 
 class Part(NamedTuple):
@@ -69,25 +73,20 @@ class IndependentState:
 
 class IndependentFit:
     def __init__(
-        self,
-        X: np.ndarray,
-        Y: np.ndarray,
-        kernel: Kernel | None,
-        shared_noise: bool,
-        num_inducing: int | None,
-        tolerance: float,
-        rng: np.random.Generator,
+        self, X: np.ndarray, Y: np.ndarray, structure: Structure, tolerance: float, rng: np.random.Generator
     ) -> None:
-        self._Y, self._data, self._tolerance, self._inputs = (
-            Y,
-            Observations.group(X, Y),
-            tolerance,
-            np.unique(X, axis=0),
-        )
-        structure = Structure((), shared_noise=shared_noise, num_inducing=num_inducing, mean_kernel=kernel)
-        self._start = start(self._data, structure, rng)
-        self.is_exact = len(self._inputs) <= (num_inducing or _EXACT_UP_TO)
-        self._rule = InducingRule(rng.permutation(X), (num_inducing or _EXACT_UP_TO,), num_inducing is not None)
+        self._Y, self._data, self._tolerance = Y, Observations.group(X, Y).with_rounded(), tolerance
+        self._num_inputs, most = len(np.unique(X, axis=0)), structure.num_inducing or _EXACT_UP_TO
+        self.is_exact = self._num_inputs <= most
+        self._start = self._shared_start(self._data, structure, rng)
+        self._rule = InducingRule(rng.permutation(X), (most,), structure.num_inducing is not None)
+
+    def _shared_start(self, data: Observations, structure: Structure, rng: np.random.Generator) -> Start:
+        return start(data, structure, rng)
+
+    def _own_start(self, shared: WeightUpdate, outputs: np.ndarray, rule: InducingRule) -> tuple[Prior, Levels]:
+        """For refitting these outputs: a prior, and the levels of all outputs in group order."""
+        return shared.features.prior, shared.levels
 
     def shared(self) -> Iterator[IndependentState]:
         return (IndependentState(state.weights) for state in VariationalFit(self._data, self._start, self._tolerance))
@@ -97,25 +96,28 @@ class IndependentFit:
         levels = replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
         if self.is_exact:
             return Part.of(update.exact(levels))
-        return Part.of(weight_update(update.data, update.features, update.nodes, levels, None))
+        # What the points miss costs half its share of the noise in log loss, so the last solve gets more of them.
+        prior = replace(self._rule, left_out=_FINAL_LEFT_OUT).place(update.features.prior, _precision(levels))
+        features = Features.to_fit(prior, update.data.X) if len(update.data.sizes) == 1 else update.features
+        return Part.of(weight_update(update.data, features, update.nodes, levels, None))
 
     def finished(self, state: IndependentState) -> IndependentState:
         return replace(state, parts=(self._finished(state.shared),))
 
     def _refitted(self, shared: WeightUpdate, outputs: np.ndarray, max_steps: int) -> tuple[Part, bool]:
-        """The fit of these outputs alone, started from the shared one, and whether it settled."""
+        """The fit of these outputs alone, and whether it settled."""
         data = Observations.group(self._data.X, self._Y[:, outputs])
-        positions, prior = np.argsort(self._data.order)[outputs[data.order]], shared.features.prior
-        levels = shared.levels.columns(positions)
+        prior, levels = self._own_start(shared, outputs, self._rule)
+        levels = levels.columns(np.argsort(self._data.order)[outputs[data.order]])
         enough = max(self._tolerance * data.num_cells, _LEAST_GAIN)
 
         def climbed(prior: Prior, levels: Levels) -> WeightUpdate:
-            update = weight_update(data, Features(prior, data.X), shared.nodes, levels, enough)
+            update = weight_update(data, Features.to_fit(prior, data.X), shared.nodes, levels, enough)
             return ascent.climb(WeightUpdate.moved, update, max_steps, enough)
 
         ascent = Ascent()
         update = climbed(prior, levels)
-        precision = np.mean(update.levels.scale / update.levels.noise, keepdims=True)
+        precision = _precision(update.levels)
         if self._rule.is_short(update.features, precision):
             update = climbed(self._rule.place(update.features.prior, precision), update.levels)
         return self._finished(update), ascent.settled
@@ -123,7 +125,7 @@ class IndependentFit:
     def separated(self, state: IndependentState, max_steps: int) -> IndependentState:
         """A kernel for each output, or for as many groups of them as can be afforded."""
         shared, P = state.shared, len(self._data.order)
-        size = len(self._inputs) if self.is_exact else sum(shared.features.prior.sizes)
+        size = self._num_inputs if self.is_exact else sum(shared.features.prior.sizes)
         count = int(np.clip(_REFITTING_COST / (len(self._Y) * size**2), _FEWEST_KERNELS, _MOST_KERNELS))
         ratios = (shared.levels.scale / shared.levels.noise)[np.argsort(self._data.order)]
         owners = np.arange(P) if count >= P else np.argsort(np.argsort(ratios)) * count // P

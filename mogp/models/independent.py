@@ -7,6 +7,7 @@ import numpy as np
 from mogp.inference.independent import IndependentFit
 from mogp.inference.independent_posterior import IndependentPosterior
 from mogp.inference.progress import Report, run
+from mogp.inference.start import Structure
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.independent import WarmIndependentFit
 from mogp.models import settings
@@ -60,9 +61,9 @@ class IndependentGP(ExactBaseline):
         num_inducing, tolerance, max_sweeps = settings.effort(self)
         shared_kernel = settings.one_of("shared_kernel", self.shared_kernel, True, False)
         shared_noise = settings.one_of("noise", self.noise, "per_output", "shared") == "shared"
-        rest = shared_noise, num_inducing, tolerance, rng
         kernel = settings.kernel("kernel", self.kernel, X)
-        fit = WarmIndependentFit(X, Y, earlier, *rest) if earlier else IndependentFit(X, Y, kernel, *rest)
+        given = X, Y, Structure((), shared_noise=shared_noise, num_inducing=num_inducing, mean_kernel=kernel)
+        fit = WarmIndependentFit(*given, tolerance, rng, earlier) if earlier else IndependentFit(*given, tolerance, rng)
         shared, converged = run(fit.shared(), max_sweeps, report)
         state = fit.finished(shared) if shared_kernel else fit.separated(shared, max_sweeps)
         run([state], 1, report)
