@@ -1,26 +1,33 @@
-"""Quasi-Newton ascent on all the parameters of a model with constant weights, by the cheapest way to its evidence."""
+"""The fit of a model with constant weights.
+
+Many complete outputs are unmixed. Otherwise all the parameters climb together, by the cheapest way to the evidence.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from mogp.algebra.basis import Basis
 from mogp.algebra.stationary import centre_and_spread
 from mogp.inference.boxed_ascent import climb_in_box
-from mogp.inference.inducing import InducingRule
+from mogp.inference.inducing import LEFT_OUT, InducingRule
 from mogp.inference.mixing.bound import MixingBound
 from mogp.inference.mixing.dense import Cells, DenseEvidence, cut_cells
 from mogp.inference.mixing.model import Mixing, MixingEvidence
 from mogp.inference.mixing.posterior import ConvolvedPosterior, MixingPosterior
+from mogp.inference.mixing.projection import ProjectedBound, tells_nodes_apart
+from mogp.inference.mixing.unmixing import unmixing_sweeps
 from mogp.inference.nodes import needs_joint_covariance
 from mogp.inference.observations import Observations
-from mogp.inference.posterior import NodePosterior
 
 MOST_JOINT = 3600  # values of the nodes that one factorisation takes, once
 _TILE_CELLS = 1000
 _MOST_TILES = 5
+_ROUGH_TILES = 3  # for each tile, while the fit is far from its end
+_FAR = 20  # times the least gain, as the next step promises
 _FEWEST_TILE_ROWS = 40
 _DENSE_ADVANTAGE = 8  # in time for each operation: LAPACK works on triangles, and has no features to differentiate
 _MOST_POINTS = 512
@@ -30,6 +37,8 @@ _SEPARATE_COST = 1e9
 _JOINT_COST = 3e9
 _FEW_OUTPUTS = 100  # more tell the nodes apart
 _STEPS_PER_SWEEP = 12
+_FINAL_LEFT_OUT = 0.1 * LEFT_OUT
+Solved = MixingBound | ProjectedBound
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class MixingState:
 
     evidence: MixingEvidence
     classes: np.ndarray | None  # of each output, if the table's rows are pairs of input and class
-    solve: Callable[[MixingEvidence], MixingBound]
+    solve: Callable[[MixingEvidence], Solved]
 
     @property
     def bound(self) -> float:
@@ -58,13 +67,13 @@ class MixingState:
         return replace(self, evidence=self.solve(self.evidence))
 
     def posterior(self) -> MixingPosterior:
-        solved = self.evidence if isinstance(self.evidence, MixingBound) else self.solve(self.evidence)
+        solved = self.evidence if isinstance(self.evidence, Solved) else self.solve(self.evidence)
         data, mixing = solved.data, solved.mixing
         back = np.argsort(data.order)
         outputs = mixing.offsets[back], mixing.weights[back], mixing.noise[back]
         if self.classes is None:
-            return MixingPosterior(NodePosterior.of(solved.nodes, ~data.patterns.all(0)), *outputs)
-        return ConvolvedPosterior(NodePosterior.of(solved.nodes, np.zeros(len(data.X), bool)), *outputs, self.classes)
+            return MixingPosterior(solved.node_posterior(~data.patterns.all(0)), *outputs)
+        return ConvolvedPosterior(solved.node_posterior(np.zeros(len(data.X), bool)), *outputs, self.classes)
 
 
 class MixingFit:
@@ -79,33 +88,41 @@ class MixingFit:
         rng: np.random.Generator,
         classes: np.ndarray | None = None,
     ) -> None:
-        self._data, self._start, self._classes = data, start, classes
+        self._data, self._start, self._classes, self._tolerance = data, start, classes, tolerance
         self._inputs = np.unique(data.X, axis=0)
         N, Q = len(data.X), len(start.turn)
         self.is_exact = (num_inducing or np.inf) >= len(self._inputs) and Q * len(self._inputs) <= MOST_JOINT
-        self._tiles = self._cut() if self.is_exact or num_inducing is None else []
+        self._separate_points = np.sqrt(_SEPARATE_COST / (N * Q))
+        self._is_unmixed = classes is None and tells_nodes_apart(data, start)
         self._candidates, self._num_inducing = rng.permutation(data.X), num_inducing
         # Many outputs drown the nodes' share of the bound, yet every prediction rests on it.
         self._enough = tolerance * min(data.num_cells, _FEW_OUTPUTS * N * Q)
 
-    def _cut(self) -> list[Cells]:
-        """The table in tiles, unless they would be too many or too short."""
-        data, count = self._data, -(-self._data.num_cells // _TILE_CELLS)
-        X = data.X if self._classes is None else data.X[:, :-1]
-        if count > 1 and (count > _MOST_TILES or len(np.unique(X, axis=0)) < count * _FEWEST_TILE_ROWS):
-            return []
-        spread = centre_and_spread(X)[1]
-        return cut_cells(data, X / np.where(spread > 0, spread, np.inf), count)
+    def _cut(self, count: int) -> list[Cells]:
+        """The table in at most `count` tiles, none of them too short."""
+        X = self._data.X if self._classes is None else self._data.X[:, :-1]
+        count, spread = min(count, len(np.unique(X, axis=0)) // _FEWEST_TILE_ROWS), centre_and_spread(X)[1]
+        return cut_cells(self._data, X / np.where(spread > 0, spread, np.inf), max(count, 1))
 
-    def _with_points(self, mixing: Mixing, affordable: float) -> Mixing:
-        """With inducing points that suit the kernels as they are."""
+    @cached_property
+    def _tiles(self) -> list[Cells]:
+        """None if they would be too many or too large, or if the user has asked for inducing points."""
+        count = -(-self._data.num_cells // _TILE_CELLS)
+        tiles = self._cut(count) if count <= _MOST_TILES and (self.is_exact or not self._num_inducing) else []
+        return tiles if len(tiles) == count else []
+
+    def _rule(self, affordable: float) -> InducingRule:
         limit = self._num_inducing or int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
-        rule = InducingRule(self._candidates, (limit,) * len(mixing.prior.bases), self._num_inducing is not None)
+        return InducingRule(self._candidates, (limit,) * len(self._start.prior.bases), self._num_inducing is not None)
+
+    def _with_points(self, mixing: Mixing, affordable: float, left_out: float = LEFT_OUT) -> Mixing:
+        """With inducing points that suit the kernels as they are."""
+        rule = replace(self._rule(affordable), left_out=left_out)
         return replace(mixing, prior=rule.place(mixing.prior, mixing.node_precision(self._data)))
 
     def cheapest_evidence(self, mixing: Mixing) -> MixingEvidence:
         data = self._data
-        mixing = self._with_points(mixing, np.sqrt(_SEPARATE_COST / (len(data.X) * len(mixing.turn))))
+        mixing = self._with_points(mixing, self._separate_points)
         joint_cost = (len(data.X) + sum(mixing.prior.sizes)) * sum(mixing.prior.sizes) ** 2
         if self._tiles and sum(len(tile.rows) ** 3 for tile in self._tiles) <= _DENSE_ADVANTAGE * joint_cost:
             return DenseEvidence(data, mixing, self._tiles)
@@ -115,16 +132,28 @@ class MixingFit:
         return bound if joint else MixingBound(data, mixing, joint=False)
 
     def __iter__(self) -> Iterator[MixingState]:
+        if self._is_unmixed:
+            rule = self._rule(self._separate_points)
+            sweeps = unmixing_sweeps(self._data, self._start, rule, self._tolerance, self._enough)
+        else:
+            sweeps = self._joint_sweeps()
+        return (MixingState(evidence, self._classes, self.solved) for evidence in sweeps)
+
+    def _climb(self, evidence: MixingEvidence, held: int = 0) -> tuple[MixingEvidence, bool]:
+        return climb_in_box(MixingEvidence.moved, evidence, _STEPS_PER_SWEEP, self._enough, held)
+
+    def _joint_sweeps(self) -> Iterator[MixingEvidence]:
         evidence = self.cheapest_evidence(self._start)
         if len(self._data.order) > _FEW_OUTPUTS:
             # The principal components give nearly the right weights and noise; the nodes' priors must catch up first.
-            held = self._start.num_output_parameters
-            evidence = climb_in_box(MixingEvidence.moved, evidence, _STEPS_PER_SWEEP, self._enough, held)[0]
-            yield MixingState(evidence, self._classes, self.solved)
+            yield (evidence := self._climb(evidence, held=self._start.num_output_parameters)[0])
             evidence = self.cheapest_evidence(evidence.mixing)
+        elif isinstance(evidence, DenseEvidence) and evidence.promised_gain > _FAR * self._enough:
+            rough = DenseEvidence(self._data, evidence.mixing, self._cut(_ROUGH_TILES * len(self._tiles)))
+            evidence = max(evidence, evidence.of(self._climb(rough)[0].mixing), key=lambda own: own.value)
         for done in itertools.count(1):
-            evidence, settled = climb_in_box(MixingEvidence.moved, evidence, _STEPS_PER_SWEEP, self._enough)
-            yield MixingState(evidence, self._classes, self.solved)
+            evidence, settled = self._climb(evidence)
+            yield evidence
             # Points are placed anew ever more rarely, and once more in case the fit stopped for want of them.
             if isinstance(evidence, MixingBound) and (settled or done.bit_count() == 1):
                 replaced = self.cheapest_evidence(evidence.mixing)
@@ -133,13 +162,18 @@ class MixingFit:
             if settled:
                 return
 
-    def solved(self, evidence: MixingEvidence) -> MixingBound:
-        """The same parameters with the best q that one solve can afford: the exact posterior, on small data."""
-        data, mixing = self._data, evidence.mixing
+    def solved(self, evidence: MixingEvidence) -> Solved:
+        """The parameters to predict with, and the best q that one solve can afford: the exact one, on small data."""
+        data = self._data
+        mixing, joint = evidence.mixing.widened(data.counts.numpy()), True
         if self.is_exact:
             bases = tuple(Basis.exact(basis.kernel, self._inputs) for basis in mixing.prior.bases)
-            return MixingBound(data, replace(mixing, prior=replace(mixing.prior, bases=bases)))
-        if isinstance(evidence, MixingBound) and len(data.order) > _FEW_OUTPUTS:
-            return evidence
-        mixing = self._with_points(mixing, MOST_JOINT / len(mixing.turn))
-        return MixingBound(data, mixing, joint=sum(mixing.prior.sizes) <= MOST_JOINT)
+            mixing = replace(mixing, prior=replace(mixing.prior, bases=bases))
+        elif self._is_unmixed:
+            mixing, joint = self._with_points(mixing, self._separate_points, _FINAL_LEFT_OUT), False
+        elif isinstance(evidence, MixingBound) and len(data.order) > _FEW_OUTPUTS:
+            joint = evidence.joint
+        else:
+            mixing = self._with_points(mixing, MOST_JOINT / len(mixing.turn))
+            joint = sum(mixing.prior.sizes) <= MOST_JOINT
+        return (ProjectedBound if self._is_unmixed else MixingBound)(data, mixing, joint)

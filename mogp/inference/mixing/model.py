@@ -14,6 +14,10 @@ NO_NOISE = np.log(1e-100)  # a log variance whose gradient vanishes too, so that
 _MOST_PRECISION = 3e8
 
 
+def nodes_of(prior: Prior, basis: int) -> list[int]:
+    return [term.function for term in prior.terms if term.basis == basis]
+
+
 class Slopes(NamedTuple):
     """What the evidence says about the parameters, with α = Cov(y)⁻¹ (y - E y)."""
 
@@ -74,6 +78,19 @@ class Mixing:
             self, offsets=self.offsets[outputs], loadings=self.loadings[outputs], log_noise=self.log_noise[outputs]
         )
 
+    @property
+    def spent(self) -> float:
+        """How many of each output's cells its fitted offset and weights use up. Few outputs only turn the nodes."""
+        P, Q = self.loadings.shape
+        return (Q + 1) * max(1 - Q / P, 0.0)
+
+    def widened(self, counts: np.ndarray) -> Self:
+        """With the noise that a new cell shows: its variance's expectation, and the error of the fitted weights."""
+        spent = np.minimum(self.spent, counts / 2)
+        factor = (1 + spent / counts) * (1 + 2 / np.maximum(counts - spent + self.pooling - 2, 2.0))
+        # Where no cell is left over, the noise's prior has widened it already.
+        return replace(self, log_noise=self.log_noise + np.log(factor) * (counts > self.spent))
+
     def node_precision(self, data: Observations) -> np.ndarray:
         """Roughly, the precision with which one row measures each f [Q]."""
         information = (data.counts.numpy() / len(data.X) / self.noise) @ np.square(self.weights)
@@ -109,10 +126,9 @@ class MixingEvidence:
 
         Besides the pool, it charges for the cells that fitted weights use up, as restricted maximum likelihood does.
         """
-        noise, (P, Q), counts = self.mixing.noise, self.mixing.loadings.shape, self.data.counts.numpy()
+        noise, spent = self.mixing.noise, self.mixing.spent
         pool = Pool(1.0, self.mixing.pooling).recentred(noise)
-        spent = (Q + 1) * max(1 - Q / P, 0.0)
-        signal_to_noise = counts / (Q + 1) / noise
+        signal_to_noise = self.data.counts.numpy() / (len(self.mixing.turn) + 1) / noise
         value = pool.log_prior(noise) - 0.5 * spent * np.log1p(signal_to_noise)
         gradient = pool.strength * (pool.centre / noise - 1) + spent * signal_to_noise / (1 + signal_to_noise)
         return float(value.sum()), 0.5 * gradient
@@ -145,3 +161,8 @@ class MixingEvidence:
         )
         gradient, curvature = (np.concatenate([part.ravel() for part in side]) for side in zip(*parts, strict=True))
         return gradient, curvature
+
+    @property
+    def promised_gain(self) -> float:
+        gradient, curvature = self.slope
+        return 0.5 * float(gradient @ (gradient / curvature))

@@ -19,7 +19,7 @@ from mogp.inference.start import principal_components
 MOST_AUTOMATIC = 32  # nodes
 _LEAST_VARIANCE, _MOST_VARIANCE = 0.1, 30.0  # of a node at the start
 _ROUGHENING_RUNS = 5
-_RIDGE = 1e-6
+_RIDGE = 1e-9
 _ROUGHNESS_ROWS = 200
 
 
@@ -29,6 +29,13 @@ class Survey:
     def __init__(self, data: Observations, rng: np.random.Generator) -> None:
         self.data, self.rng = data, rng
         self._tiles = cut_tiles(data, rng)
+        self._components = np.zeros((len(data.X), 0)), np.zeros(0)
+
+    def _principal_components(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Of a complete table, fewer components are the first of more. How gaps are filled depends on their number."""
+        if count > len(self._components[1]) or not self.data.patterns.all():
+            self._components = principal_components(self.data, count, self.rng)
+        return self._components[0][:, :count], self._components[1][:count]
 
     def pilots(self, kernels: Sequence[Kernel | None]) -> list[Pilot]:
         """One for each kernel. None is chosen from the Matérn family."""
@@ -48,7 +55,7 @@ class Survey:
         """
         N, P = self.data.Y.shape
         count = max(min(most, P, N // 2), 1)
-        shares = principal_components(self.data, count, self.rng)[1]
+        shares = self._principal_components(count)[1]
         left = (1 - shares.sum()) / max((1 - count / P) * (1 - count / N), 1e-9)
         edge = max(min(left, noise), NOISE_FLOOR) * (1 + np.sqrt(P / N)) ** 2
         count = max(int(np.count_nonzero(P * shares > edge)), 1)
@@ -59,7 +66,7 @@ class Survey:
         """Add components while they lower the generalised cross-validation error on the observed cells."""
         (N, P), best, lowest = self.data.Y.shape, 1, np.inf
         for count in np.unique(np.geomspace(1, most, 10).round().astype(int)).tolist():
-            errors = _regress(self.data, principal_components(self.data, count, self.rng)[0])[1]
+            errors = regress(self.data, self._principal_components(count)[0])[1]
             score = errors.sum() / max(self.data.num_cells - count * (N + P - count), 1) ** 2
             if score >= lowest:
                 break
@@ -68,9 +75,9 @@ class Survey:
 
     def roughness(self, pilot: Pilot, count: int) -> np.ndarray:
         """The mean squared difference between each component's scores at rows that the pilot's kernel finds closest."""
-        scores = principal_components(self.data, count, self.rng)[0]
+        scores = self._principal_components(count)[0]
         rows = self.rng.permutation(len(scores))[:_ROUGHNESS_ROWS]
-        similarity = pilot.kernel.matrix(self.data.X[rows], self.data.X)[0].numpy()
+        similarity = pilot.kernel.array(self.data.X[rows], self.data.X)[0].copy()
         similarity[np.arange(len(rows)), rows] = -np.inf
         return np.square(scores[rows] - scores[similarity.argmax(1)]).mean(0)
 
@@ -78,8 +85,8 @@ class Survey:
         """Each pilot's kernel gets a node for each of its principal components, and no inducing points yet."""
         data, chosen = self.data, np.concatenate(components).astype(int)
         P, Q = len(data.order), len(chosen)
-        scores = principal_components(data, chosen.max() + 1, self.rng)[0]
-        coefficients, errors, left_over = _regress(data, scores)
+        scores = self._principal_components(chosen.max() + 1)[0]
+        coefficients, errors, left_over = regress(data, scores)
         white = float(np.clip(min(pilot.noise for pilot in pilots), NOISE_FLOOR, 1.0))
         noise = np.maximum(errors / left_over, 0.5 * white * min(scores.shape[1] / P, 1.0) ** 2)
         pool = Pool(1.0, 2.0).recentred(noise).reweighed(noise, left_over)
@@ -119,10 +126,10 @@ def _tamed(pilot: Pilot, X: np.ndarray) -> Pilot:
     return replace(pilot, kernel=kernel, variance=_MOST_VARIANCE / mean_variance(kernel, X))
 
 
-def _regress(data: Observations, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def regress(data: Observations, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each output on 1 and the scores: coefficients [P, 1 + Q], squared error [P], and degrees of freedom left [P]."""
     design = np.column_stack([np.ones(len(scores)), scores])
-    targets = data.Y.numpy().T @ design
+    targets = (design.T @ np.asarray(data.Y)).T
     parts = []
     for pattern, own in zip(data.patterns, np.split(targets, np.cumsum(data.sizes)[:-1]), strict=True):
         ridge = _RIDGE if pattern.all() else 1.0  # on some of the rows, the scores can be collinear
