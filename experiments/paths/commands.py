@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from experiments.paths.bench import Bench
 from experiments.paths.cases import Shape, simulate
@@ -73,6 +72,7 @@ def run(bench: Bench) -> None:
 
 
 def _timed_process(timing: Timing, arguments: list[str], folder: Path) -> Timing:
+    """A child's peak memory starts at its parent's, so this module imports little."""
     started, environment = time.perf_counter(), os.environ | {"PYTHONPATH": os.getcwd()}
     with (folder / "messages.txt").open("w+") as messages:
         process = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment, stderr=messages)
@@ -100,7 +100,7 @@ def without_tensorflow(folder: Path) -> Iterator[Timing]:
 def on_table(shape: Shape, names: list[str], folder: Path) -> Iterator[Timing]:
     X, Y, _, _ = simulate(shape)
     columns = ["x0", "x1", *(f"y{number}" for number in range(shape.outputs))]
-    pd.DataFrame(np.c_[X, Y].round(6), columns=columns).to_csv(folder / "data.csv", index=False)
+    np.savetxt(folder / "data.csv", np.c_[X, Y], "%.6f", ",", header=",".join(columns), comments="")
     for name in names:
         yield from _beside_script(_ON_TABLES[name], shape, folder)
 
