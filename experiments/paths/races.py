@@ -24,7 +24,7 @@ from experiments.peers.stopwatch import MARGIN, arrival, follow
 from mogp import datasets, metrics
 
 _SEED = 90_210  # which no default was chosen on
-_MOST_SECONDS = 8.0  # for a peer
+_NETWORK_SECONDS, _BASELINE_SECONDS = 30.0, 8.0  # that a peer may take
 
 
 class Case(NamedTuple):
@@ -93,8 +93,8 @@ def fit_peers(case: Case, entries: list[Entry], most_seconds: float) -> Iterator
             yield replace(whole, operation=ours.operation, note=note, **times).scored("MSLL", best)
 
 
-def _race(bench: Bench, case: Case, in_gpflow: list[Entry], in_gpytorch: list[Entry]) -> None:
-    most_seconds = 0.0 if bench.quick else _MOST_SECONDS
+def _race(bench: Bench, case: Case, in_gpflow: list[Entry], in_gpytorch: list[Entry], seconds: float) -> None:
+    most_seconds = 0.0 if bench.quick else seconds
     skipped = [Timing(ours.operation, case.name, entry.by) for entry in in_gpytorch for ours in entry.rivals]
     bench.run(fit_peers, case, in_gpflow, most_seconds)
     bench.run_peer(f"{__name__}:fit_peers", case, in_gpytorch, most_seconds, skipped=skipped)
@@ -109,20 +109,20 @@ def _race_network(bench: Bench, rows: int, outputs: int) -> None:
     shared = {"kernel": "SquaredExponential"}
     single, sampled = shared | {"precision": "float32"}, {"most_outputs": 256}
     full_batch = lmc | {"batch_size": rows, "natural_rate": 1.0}
-    batch = min(rows, 2_000_000 // outputs)  # GPyTorch's own bound holds several arrays of 32 times the batch's cells
+    # GPyTorch's own bound holds several arrays of 32 times the batch's cells, so a wide table needs small steps.
+    library = full_batch if outputs <= 1000 else lmc | {"batch_size": 500, "natural_rate": 0.02, "learning_rate": 5e-4}
     in_gpflow = [
         Entry("GPflow LMC", "gpflow_sparse:SparseLMC", lmc, both),
         Entry("GPflow LMC, its closed-form start alone", "gpflow_sparse:SparseLMC", lmc | {"num_steps": 0}, first),
         Entry("GPflow `SGPR`", "gpflow_independent:SharedKernelGP", single, first),
         Entry("GPflow `SGPR`, kernel from 256 outputs", "gpflow_independent:SharedKernelGP", single | sampled, first),
     ]
-    library = lmc | {"batch_size": batch, "natural_rate": (batch / rows) ** 2}
     in_gpytorch = [
         Entry("GPyTorch LMC", "gpytorch_sparse:LibraryLMC", library, both),
         Entry("GPyTorch LMC, loss expanded by hand", "gpytorch_sparse:TorchLMC", full_batch, first),
         Entry("GPyTorch LMC, its closed-form start alone", "gpytorch_sparse:TorchLMC", lmc | {"num_steps": 0}, first),
     ]
-    _race(bench, case, in_gpflow, in_gpytorch)
+    _race(bench, case, in_gpflow, in_gpytorch, _NETWORK_SECONDS)
 
 
 def _same_models(library: str, ours: list[Timing], shape: tuple[int, ...], latents: int, rank: int) -> list[Entry]:
@@ -147,7 +147,8 @@ def _same_models(library: str, ours: list[Timing], shape: tuple[int, ...], laten
 def _race_baselines(bench: Bench, name: object, split: datasets.Split, latents: int, rank: int) -> None:
     case = Case.saved(bench, name, split)
     if ours := bench.run(fit_baselines, case, latents, rank):
-        _race(bench, case, *(_same_models(own, ours, split.Y.shape, latents, rank) for own in ("GPflow", "GPyTorch")))
+        entries = [_same_models(library, ours, split.Y.shape, latents, rank) for library in ("GPflow", "GPyTorch")]
+        _race(bench, case, *entries, _BASELINE_SECONDS)
 
 
 def run(bench: Bench) -> None:
