@@ -76,7 +76,8 @@ class SparseLMC(GPflowPeer):
         latent_noise = np.mean((latents - features @ (smoother @ latents)) ** 2 / (1 - leverage), axis=0)
         covariance = np.linalg.inv(identity + gram / latent_noise[:, None, None])  # [Q, M, M]
         q_mu = np.einsum("qmk,kq->mq", covariance, projected / latent_noise)
-        noise = 1 - np.square(W) @ (1 - latent_noise)
+        mean = (features @ q_mu).astype(Y.dtype)
+        noise = 1 + (W * (W @ (mean.T @ mean) - 2 * Y.T @ mean)).sum(1) / len(X)
 
         kernels = [own for rank in self.ranks for own in [gpflow.utilities.deepcopy(kernel)] * rank]
         return gpflow.models.SVGP(

@@ -121,7 +121,8 @@ class TorchLMC:
         errors, leverage = targets - features.T @ (smoother @ targets), (features * smoother).sum(0)[:, None]
         unexplained = (errors.square() / (1 - leverage)).mean(0) + 1e-6
         precision, linear = identity + gram / unexplained[:, None, None], (features @ targets / unexplained).T
-        noise = 1 - (1 - unexplained.float()) @ W.square()
+        mean = (features.T @ torch.linalg.solve(precision, linear).T).float()
+        noise = 1 + (W * (mean.T @ mean @ W - 2 * mean.T @ Y)).sum(0) / N
         self._W, self._log_noise = map(torch.nn.Parameter, (W, noise.clamp_min(LEAST_NOISE).log()))
         sizes, batch = ((count,), (count,)) if max(self.ranks) == 1 else (self.ranks, ())
         parts = zip(precision.split(sizes), linear.split(sizes), strict=True)
