@@ -9,6 +9,7 @@ import numpy as np
 from mogp.inference.mixing.fit import MixingFit, MixingState
 from mogp.inference.mixing.start import Survey
 from mogp.inference.observations import Observations
+from mogp.inference.onward import onward
 from mogp.inference.pilot import Pilot
 from mogp.inference.predictive import Posterior
 from mogp.inference.start import Structure, start
@@ -48,6 +49,11 @@ class Fitter:
 
     def inducing(self, structure: Structure) -> Iterator[State]:
         return iter(VariationalFit(self.data, start(self.data, structure, self.rng, self.pilot), self.tolerance))
+
+    def onward(self, structure: Structure, trial: State, used: np.ndarray, Y: np.ndarray) -> Iterator[State]:
+        """From a fit to some of the rows of Y, which holds some of the outputs."""
+        begin = onward(start(self.data, structure, self.rng, self.pilot), trial, used, self.data.X, Y)
+        return iter(VariationalFit(self.data, begin, self.tolerance))
 
     def nodes_alone(self, structure: Structure) -> Iterator[MixingState]:
         """Constant, point-estimated weights and no mean process: the semiparametric latent factor model.

@@ -15,6 +15,7 @@ from mogp.inference.progress import Report, Trial, run
 from mogp.inference.snapshot import Snapshot
 from mogp.inference.start import OWN_KERNELS, Structure
 from mogp.inference.structured.fit import MOST_OUTPUTS, StructuredState, is_affordable
+from mogp.inference.variational import State
 
 MOST_NODES = 32
 _MOST_STRUCTURED_NODES = 4  # their cost is cubic; beyond, nodes alone do the job
@@ -28,13 +29,11 @@ _MOST_SWEEPS = 8
 _LOOSER = {True: 2.0, False: 4.0}  # the tolerance, by whether the family is the structured one, whose bound is compared
 
 
-def _part_of(X: np.ndarray, Y: np.ndarray, most_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Rows keep their order, so that runs of gaps stay runs."""
+def _part_of(Y: np.ndarray, most_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the outputs. Rows keep their order, so that runs of gaps stay runs."""
     rows, outputs = np.sort(rng.permutation(len(Y))[:most_rows]), np.sort(rng.permutation(Y.shape[1])[:_MOST_OUTPUTS])
-    part = Y[np.ix_(rows, outputs)]
-    part = part[:, ~np.isnan(part).all(0)]
-    seen = ~np.isnan(part).all(1)
-    return X[rows][seen], part[seen]
+    seen = ~np.isnan(Y[np.ix_(rows, outputs)])
+    return rows[seen.any(1)], outputs[seen.any(0)]
 
 
 class Search:
@@ -47,8 +46,8 @@ class Search:
         self._table = X, Y
         self._structured = is_affordable(final.data, self._with(1, False))
         most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
-        table = (X, Y) if self._structured else _part_of(X, Y, most_rows, final.rng)
-        self.holdout = hold_out(*table, final.rng, keeps_empty_rows=self._structured)
+        rows, self._outputs = (slice(None), slice(None)) if self._structured else _part_of(Y, most_rows, final.rng)
+        self.holdout = hold_out(X[rows], Y[:, self._outputs][rows], final.rng, keeps_empty_rows=self._structured)
         tolerance = _LOOSER[self._structured] * final.tolerance
         tables = (fold.data if final.data.rounded is None else fold.data.with_rounded() for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
@@ -171,7 +170,7 @@ class Search:
         factor = variance_factor(losses, chosen.is_structured) ** relevance
         if not share:
             return Correction(factor, in_gaps=False)
-        state, _ = run(self._final.inducing(simple.structure), max_sweeps, lambda sweep: self._report(Trial(sweep)))
+        state, _ = run(self._onward(simple), max_sweeps, lambda sweep: self._report(Trial(sweep)))
         return Correction(factor, False, share, Snapshot.of(state))
 
     def _gap_losses(self, chosen: Candidate) -> Losses:
@@ -206,4 +205,12 @@ class Search:
             return self._final.nodes_alone(structure)
         if isinstance(state, StructuredState) and structure.varying:
             return self._final.resumed(state, np.flatnonzero(chosen.used), structure)
-        return self._final.inducing(structure)
+        return self._onward(chosen)
+
+    def _onward(self, trial: Candidate) -> Iterator[State]:
+        """A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh."""
+        state, structure = trial.states[0], self.kept(trial)
+        is_thinned = len(self.holdout.folds[0].X) < len(self._table[0])
+        if not (is_thinned and isinstance(state, State)) or len(structure.varying) != trial.used.sum():
+            return self._final.inducing(structure)
+        return self._final.onward(structure, state, trial.used, self._table[1][:, self._outputs])

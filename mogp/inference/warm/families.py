@@ -37,7 +37,7 @@ def cell_counts(data: Observations) -> np.ndarray:
     return np.asarray(data.counts)[np.argsort(data.order)]
 
 
-def _node_moments(posterior: NetworkPosterior, outputs: np.ndarray, X: np.ndarray, Y: np.ndarray) -> Moments:
+def conditioned_nodes(posterior: NetworkPosterior, outputs: np.ndarray, X: np.ndarray, Y: np.ndarray) -> Moments:
     """Of f̂ at each row: as predicted, and then moved by that row's own cells Y [N, K]."""
     nodes, parts = posterior.nodes, []
     if nodes is None:
@@ -89,7 +89,7 @@ def inducing_start(
     posterior, own = earlier.posterior, earlier.outputs
     noise, scale = posterior.noise[own] / earlier.ratio**2, posterior.weights.scales[own] / earlier.ratio**2
     levels, nodes = levels_of(noise, scale, cell_counts(data), structure.shared_noise), posterior.nodes
-    means, covariances = map(np.asarray, _node_moments(posterior, own, data.X, earlier.as_it_was(Y)))
+    means, covariances = map(np.asarray, conditioned_nodes(posterior, own, data.X, earlier.as_it_was(Y)))
     prior, log_noise = (nodes.prior, np.log(nodes.noise)) if nodes else (None, np.zeros(0))
     snapshot = Snapshot(posterior.weights.prior, levels, prior, log_noise, True, means, covariances)
     return _covering(_resumed_start(data, snapshot, structure, rng), data)
