@@ -26,6 +26,13 @@ class BasisFeatures(NamedTuple):
     pullback: Callable[[Array, Array], np.ndarray]
 
 
+class _Whitening(NamedTuple):
+    inverse_root: np.ndarray  # L⁻¹
+    is_stable: bool  # whether it hardly magnifies rounding
+    added: float  # to the diagonal of k(Z, Z)
+    pullback: Pullback  # of k(Z, Z)
+
+
 @dataclass(frozen=True)
 class Basis:
     kernel: Kernel
@@ -38,26 +45,26 @@ class Basis:
         return Basis, (self.kernel, self.points, self.nugget, self.jitter_is_signal)
 
     @cached_property
-    def _whitening(self) -> tuple[np.ndarray, float, Pullback]:
-        """L⁻¹, the variance added to the diagonal, and the pullback of k(Z, Z)."""
+    def _whitening(self) -> _Whitening:
         K, pullback = self.kernel.array(self.points)
         size = float(K.diagonal().mean())
         added = self.nugget or JITTER * size + 1e-300
         whitener = inverse_root(add_diagonal(K, added))[0]
         # Near singularity L depends on rounding, and saved coefficients go with the L that TensorFlow gives.
-        if not np.abs(whitener).max() ** 2 * size < _WELL_CONDITIONED:
+        is_stable = bool(np.abs(whitener).max() ** 2 * size < _WELL_CONDITIONED)
+        if not is_stable:
             whitener = np.asarray(inverse_root(add_diagonal(self.kernel.matrix(self.points)[0], added))[0])
-        return whitener, added, pullback
+        return _Whitening(whitener, is_stable, added, pullback)
 
     @cached_property
     def whitener(self) -> tf.Tensor:
         """L⁻¹"""
-        return tensor(self._whitening[0])
+        return tensor(self._whitening.inverse_root)
 
     def features(self, X: np.ndarray, on_host: bool = False) -> BasisFeatures:
         """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""
-        _, added, square_pullback = self._whitening
-        whiten = self._whitening[0] if on_host else self.whitener
+        whiten, is_stable, added, square_pullback = self._whitening
+        whiten = whiten if on_host else self.whitener
         cross, cross_pullback = (self.kernel.array if on_host else self.kernel.matrix)(X, self.points)
         if self.jitter_is_signal:
             cross = cross + added * (cdist(X, self.points, "chebyshev") == 0)
@@ -66,8 +73,11 @@ class Basis:
         residual = ops.maximum(ops.like(diagonal, values) - ops.dot(values, values, 1), 0.0)
 
         def pullback(by_values: Array, by_residual: Array) -> np.ndarray:
-            by_cross = ops.matmul(by_values - values * (2.0 * by_residual[:, None]), whiten)
-            by_square = ops.matmul(whiten, ops.matmul(values, by_cross, transpose_a=True), transpose_a=True)
+            by_values = by_values - values * (2.0 * by_residual[:, None])
+            # Whitened last, or rounding in the long sum would be magnified twice.
+            inner = ops.matmul(ops.rough_matmul(values, by_values, transpose_a=True), whiten)
+            by_cross = (ops.rough_matmul if is_stable else ops.matmul)(by_values, whiten)
+            by_square = ops.matmul(whiten, inner, transpose_a=True)
             by_diagonal = diagonal_pullback(by_residual)
             return cross_pullback(by_cross) - 0.5 * square_pullback(np.asarray(by_square)) + by_diagonal
 

@@ -72,7 +72,7 @@ def project(blocks: Blocks, G: Array, S: Array | None = None) -> tuple[Array, li
     weights = [] if S is None else ops.unstack(S, -2)
     rows, gradient = [], 0.0
     for j, part in enumerate(split_like(G, blocks, -2)):
-        product = ops.matmul(blocks[j], part)
+        product = ops.rough_matmul(blocks[j], part)
         rows.append(ops.matmul(product * flat, membership, transpose_b=True))
         if weights:
             gradient += product * ops.matmul(weights[j], membership)

@@ -7,7 +7,9 @@ tensor if any operand is. Never write into an operand: `+=` would change an arra
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import accumulate, pairwise, repeat
+from math import prod
 from threading import Lock
 from typing import Any
 
@@ -19,6 +21,8 @@ from threadpoolctl import ThreadpoolController
 Array = Any  # np.ndarray or tf.Tensor
 _HOST_TYPES = np.ndarray, np.generic, float
 _LARGE_PRODUCT = 5e7  # multiplications; beyond, TensorFlow's threads repay the copies
+_WORTH_ROUNDING = 2e7  # likewise
+_ROUNDS = ContextVar("rounds", default=False)
 _LEAST_EXPONENT = -230.0  # keeps products clear of subnormal numbers, on which some processors crawl
 
 
@@ -69,6 +73,24 @@ def matmul(A: Array, B: Array, transpose_a: bool = False, transpose_b: bool = Fa
     if left.size * right.shape[-1] < _LARGE_PRODUCT:
         return left @ right
     return np.asarray(tf.matmul(A, B, transpose_a=transpose_a, transpose_b=transpose_b))
+
+
+@contextmanager
+def rounding(allowed: bool) -> Iterator[None]:
+    """Lets `rough_matmul` work in single precision."""
+    token = _ROUNDS.set(allowed)
+    try:
+        yield
+    finally:
+        _ROUNDS.reset(token)
+
+
+def rough_matmul(A: Array, B: Array, transpose_a: bool = False) -> Array:
+    """A product of which six digits will do, as in a gradient. Single precision takes a quarter of the time."""
+    if not _ROUNDS.get() or prod(A.shape) * B.shape[-1] < _WORTH_ROUNDING:
+        return matmul(A, B, transpose_a)
+    product = tf.matmul(cast(A, np.float32), cast(B, np.float32), transpose_a=transpose_a)
+    return cast(np.asarray(product) if on_host(A, B) else product, np.float64)
 
 
 def matvec(A: Array, x: Array, transpose_a: bool = False) -> Array:

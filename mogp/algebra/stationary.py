@@ -11,32 +11,20 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from mogp.algebra import ops
+from mogp.algebra import matern, ops
 from mogp.algebra.kernel import Pullback
 from mogp.algebra.linalg import tensor
 from mogp.algebra.ops import Array
 
 FAMILIES = ("Matern12", "Matern32", "Matern52", "SquaredExponential")  # from rough to smooth
-_DISTANCE_FACTOR = dict(zip(FAMILIES, (1.0, 3.0, 5.0, -0.5), strict=True))
 _STIFFNESS = dict(zip(FAMILIES, (1.0, 3.0, 6.0, 15.0), strict=True))
 _LOG_LENGTHSCALE_PRIOR_SD = 3.0
 # Shortens the norms by their rounding error, so that equal points are at distance zero exactly.
 _ROUNDING = 1.0 - 2e-15
 
 
-def _profile(family: str, scaled: Array) -> tuple[Array, Array, float]:
-    """k, and -2 dk/dr² as a tensor times a number, from r² times the family's factor."""
-    if family == "SquaredExponential":
-        k = ops.exp(scaled)
-        return k, k, 1.0
-    r = ops.sqrt(ops.maximum(scaled, 0.0))
-    decay = ops.exp(-r)
-    if family == "Matern12":
-        return decay, ops.ratio(decay, r), 1.0
-    linear = decay + r * decay
-    if family == "Matern32":
-        return linear, decay, 3.0
-    return linear + scaled * decay / 3.0, linear, 5.0 / 3.0
+def _root(squares: Array) -> Array:
+    return ops.sqrt(ops.maximum(squares, 0.0))
 
 
 @dataclass(frozen=True)
@@ -88,12 +76,12 @@ class Stationary:
         ones_a, ones_b = np.ones((len(a), 1)), np.ones((len(b), 1))
         left = np.hstack([-2 * a, _ROUNDING * np.square(a).sum(1, keepdims=True), ones_a])
         right = np.hstack([b, ones_b, _ROUNDING * np.square(b).sum(1, keepdims=True)])
-        scaled = ops.matmul(placed(left), _DISTANCE_FACTOR[self.family] * right, transpose_b=True)
-        K, slope, factor = _profile(self.family, scaled)
+        scaled = ops.matmul(placed(left), matern.DISTANCE_FACTORS[self.family] * right, transpose_b=True)
+        K, slope, factor = matern.profile(self.family, scaled, ops.exp, _root)
 
         def pullback(gradient: Array) -> np.ndarray:
             # Σ_nm S_nm (a_nd - b_md)², expanded so that no [N, M, D] array is formed
-            sums = np.asarray(ops.matmul(gradient * slope, np.hstack([b, b * b, ones_b])))
+            sums = np.asarray(ops.matmul(gradient * slope(), np.hstack([b, b * b, ones_b])))
             first, second, total = np.split(sums, [a.shape[1], 2 * a.shape[1]], axis=1)
             return factor * (a * (a * total - 2 * first) + second).sum(0)
 

@@ -51,7 +51,7 @@ def node_moments(
     if len(covariances) == 1:
         projected, gradients = blocks.project(own, covariances[0], precision)
     else:
-        products = [ops.matmul(block, covariance) for block, covariance in zip(own, covariances, strict=True)]
+        products = [ops.rough_matmul(block, covariance) for block, covariance in zip(own, covariances, strict=True)]
         projected = ops.diagonal_matrix(blocks.contract(own, products))
         gradients = [] if precision is None else blocks.scale(products, ops.diagonal(precision))
     return Moments(ops.concat(blocks.apply(own, mean), 1), add_diagonal(projected, features.residual)), gradients

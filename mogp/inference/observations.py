@@ -31,7 +31,7 @@ class Observations:
     sizes: list[int]  # [G], outputs in each group
     counts: tf.Tensor  # [P], observed cells
     squares: tf.Tensor  # [P], their sum of squares
-    rounded: tf.Tensor | None = None  # Y in single precision
+    may_round: bool = False  # whether large products may be in single precision
 
     @classmethod
     def group(cls, X: np.ndarray, Y: np.ndarray) -> Self:
@@ -55,13 +55,19 @@ class Observations:
         return cls(X, tensor(Y), order, patterns, sizes.tolist(), tensor(counts), tensor(np.einsum("np,np->p", Y, Y)))
 
     def with_rounded(self) -> Self:
-        """Products in single precision take a quarter of the time, which tells on a large and complete table."""
-        is_worth_it = len(self.sizes) == 1 and self.num_cells >= _CELLS_FOR_FLOAT32
-        return replace(self, rounded=tf.cast(self.Y, tf.float32)) if is_worth_it else self
+        return replace(self, may_round=True)
+
+    def allows_rounding(self, noise: np.ndarray) -> bool:
+        return self.may_round and noise.min() > NOISE_FOR_FLOAT32
+
+    @cached_property
+    def _rounded(self) -> tf.Tensor:
+        return tf.cast(self.Y, tf.float32)
 
     def Y_for(self, noise: np.ndarray) -> tf.Tensor:
-        """As coarse as these noise variances allow."""
-        return self.rounded if self.rounded is not None and noise.min() > NOISE_FOR_FLOAT32 else self.Y
+        """In single precision if these noise variances allow it, and the table is complete and large."""
+        gains = len(self.sizes) == 1 and self.num_cells >= _CELLS_FOR_FLOAT32
+        return self._rounded if gains and self.allows_rounding(noise) else self.Y
 
     def in_given_order(self) -> tuple[np.ndarray, np.ndarray]:
         """Yᵀ and where it is observed [P, N], with the outputs as the caller had them."""

@@ -49,7 +49,7 @@ class Search:
         rows, self._outputs = (slice(None), slice(None)) if self._structured else _part_of(Y, most_rows, final.rng)
         self.holdout = hold_out(X[rows], Y[:, self._outputs][rows], final.rng, keeps_empty_rows=self._structured)
         tolerance = _LOOSER[self._structured] * final.tolerance
-        tables = (fold.data if final.data.rounded is None else fold.data.with_rounded() for fold in self.holdout.folds)
+        tables = (replace(fold.data, may_round=final.data.may_round) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
         self.tried: list[Candidate] = []
 

@@ -84,8 +84,11 @@ class VariationalFit:
         self._enough_for_nodes = tolerance * min(data.num_cells, 10 * len(data.X) * len(start.log_node_noise))
         self._weight_ascent, self._node_ascent = Ascent(), Ascent()
 
-    @ops.host_work()
     def _sweep(self, point: _Point) -> State:
+        with ops.host_work(), ops.rounding(self._data.allows_rounding(point.levels.noise)):
+            return self._updated(point)
+
+    def _updated(self, point: _Point) -> State:
         weights = weight_update(self._data, point.weights, point.moments, point.levels, 0.5 * self._enough)
         weights = self._weight_ascent.climb(WeightUpdate.moved, weights, _WEIGHT_STEPS, 0.5 * self._enough)
         if point.nodes is None:
