@@ -40,6 +40,12 @@ class Table:
     grid: Field | None = None
 
     @classmethod
+    def of_outputs(cls, values: np.ndarray, names: list[Any] | None, index: pd.Index | None = None) -> Self:
+        """From numbers that have been read already."""
+        untimed = [False] * values.shape[1]
+        return cls("Y", values, names, index, False, untimed, untimed)
+
+    @classmethod
     def read(cls, data: Any, role: str, categories: Categories | None = ()) -> Self:
         """`categories` are those of a fitted model. If None, the named columns that hold categories or text are."""
         # Some of these messages hold phrases that scikit-learn's tools look for.

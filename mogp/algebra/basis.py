@@ -61,6 +61,11 @@ class Basis:
         """L⁻¹"""
         return tensor(self._whitening.inverse_root)
 
+    @property
+    def added_variance(self) -> float:
+        """The nugget, or else the jitter."""
+        return self._whitening.added
+
     def features(self, X: np.ndarray, on_host: bool = False) -> BasisFeatures:
         """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""
         whiten, is_stable, added, square_pullback = self._whitening

@@ -9,8 +9,9 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 
+from mogp.algebra.matern import DISTANCE_FACTORS
 from mogp.algebra.prior import FixedFeatures, Prior
-from mogp.algebra.stationary import _DISTANCE_FACTOR, _ROUNDING, Stationary, _profile
+from mogp.algebra.stationary import ROUNDING, Stationary, profile
 
 
 def _spans(sizes: list[int]) -> list[slice]:
@@ -26,8 +27,8 @@ class _StationaryColumns:
         for kernel, own in zip(kernels, points, strict=True):
             b = (own - self._centre) / kernel.lengthscales
             rate = np.divide(self._unit, kernel.lengthscales, out=np.zeros(b.shape[1]), where=kernel.spread > 0)
-            squares = _ROUNDING * np.column_stack([np.tile(rate**2, (len(b), 1)), np.square(b).sum(1)])
-            own_rows = _DISTANCE_FACTOR[kernel.family] * np.hstack([-2 * rate * b, squares])
+            squares = ROUNDING * np.column_stack([np.tile(rate**2, (len(b), 1)), np.square(b).sum(1)])
+            own_rows = DISTANCE_FACTORS[kernel.family] * np.hstack([-2 * rate * b, squares])
             rows += [np.zeros((1, own_rows.shape[1])), own_rows]  # at distance zero, every family is 1
             families += [kernel.family] * (1 + len(b))
         self._right = np.ascontiguousarray(np.vstack(rows).T)
@@ -38,7 +39,7 @@ class _StationaryColumns:
         a = (X - self._centre) / self._unit
         scaled = np.concatenate([a, a * a], 1) @ self._right[:-1]
         scaled += self._right[-1]
-        parts = [_profile(family, scaled[:, span])[0] for family, span in self._runs]
+        parts = [profile(family, scaled[:, span])[0] for family, span in self._runs]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
 
 
@@ -75,7 +76,7 @@ class Readout:
             parts = [part for basis in self._prior.bases for part in (ones, basis.kernel.array(X, basis.points)[0])]
             columns = np.concatenate(parts or [ones], 1)
         for basis, span in self.exact:
-            columns[:, span][:, 1:][cdist(X, basis.points, "chebyshev") == 0] += basis._whitening[1]
+            columns[:, span][:, 1:][cdist(X, basis.points, "chebyshev") == 0] += basis.added_variance
         return columns
 
     def variance(self, X: np.ndarray) -> np.ndarray:

@@ -20,11 +20,12 @@ FAMILIES = ("Matern12", "Matern32", "Matern52", "SquaredExponential")  # from ro
 _STIFFNESS = dict(zip(FAMILIES, (1.0, 3.0, 6.0, 15.0), strict=True))
 _LOG_LENGTHSCALE_PRIOR_SD = 3.0
 # Shortens the norms by their rounding error, so that equal points are at distance zero exactly.
-_ROUNDING = 1.0 - 2e-15
+ROUNDING = 1.0 - 2e-15
 
 
-def _root(squares: Array) -> Array:
-    return ops.sqrt(ops.maximum(squares, 0.0))
+def profile(family: str, scaled: Array) -> tuple[Array, Callable[[], Array], float]:
+    """`matern.profile` of squared distances that rounding may have made negative."""
+    return matern.profile(family, scaled, ops.exp, lambda squares: ops.sqrt(ops.maximum(squares, 0.0)))
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,10 @@ class Stationary:
         a = (A - self.centre) / self.lengthscales
         b = a if B is None else (B - self.centre) / self.lengthscales
         ones_a, ones_b = np.ones((len(a), 1)), np.ones((len(b), 1))
-        left = np.hstack([-2 * a, _ROUNDING * np.square(a).sum(1, keepdims=True), ones_a])
-        right = np.hstack([b, ones_b, _ROUNDING * np.square(b).sum(1, keepdims=True)])
+        left = np.hstack([-2 * a, ROUNDING * np.square(a).sum(1, keepdims=True), ones_a])
+        right = np.hstack([b, ones_b, ROUNDING * np.square(b).sum(1, keepdims=True)])
         scaled = ops.matmul(placed(left), matern.DISTANCE_FACTORS[self.family] * right, transpose_b=True)
-        K, slope, factor = matern.profile(self.family, scaled, ops.exp, _root)
+        K, slope, factor = profile(self.family, scaled)
 
         def pullback(gradient: Array) -> np.ndarray:
             # Σ_nm S_nm (a_nd - b_md)², expanded so that no [N, M, D] array is formed

@@ -12,7 +12,8 @@ from scipy.special import expit
 
 from mogp.algebra.convolved import Convolved
 from mogp.algebra.gpflow_kernel import GPflowKernel
-from mogp.algebra.stationary import _DISTANCE_FACTOR, Stationary, _profile
+from mogp.algebra.matern import DISTANCE_FACTORS
+from mogp.algebra.stationary import Stationary, profile
 from mogp.algebra.two_scale import TwoScale
 from mogp.inference.structured.processes import Scaled
 from mogp.kernels import library
@@ -51,7 +52,7 @@ def _centred(kernel: Any, centre: np.ndarray) -> Any:
 def _stationary(kernel: Stationary) -> GraphKernel:
     def matrix(X: tf.Tensor, Z: np.ndarray) -> tf.Tensor:
         scaled = ((own - kernel.centre) / kernel.lengthscales for own in (X, Z))
-        return _profile(kernel.family, _DISTANCE_FACTOR[kernel.family] * square_distance(*scaled))[0]
+        return profile(kernel.family, DISTANCE_FACTORS[kernel.family] * square_distance(*scaled))[0]
 
     return GraphKernel(matrix, lambda X: 1.0)
 

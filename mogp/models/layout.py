@@ -38,8 +38,7 @@ def kind_of(num_rows: int, num_outputs: int) -> Kind:
 
 
 def _schema(inputs: Table, names: list[Any] | None, num_outputs: int) -> Schema:
-    untimed = [False] * num_outputs
-    return Schema.of(inputs, Table("Y", np.ones((1, num_outputs)), names, None, False, untimed, untimed))
+    return Schema.of(inputs, Table.of_outputs(np.ones((1, num_outputs)), names))
 
 
 def _of_table(inputs: Table, source: Source, schema: Schema, log_outputs: Any, cluster: Cluster) -> Layout:

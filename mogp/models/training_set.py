@@ -28,9 +28,8 @@ class TrainingSet:
     @classmethod
     def of_arrays(cls, X: np.ndarray, Y: np.ndarray, schema: Schema, log_outputs: Any) -> Self:
         """From values that have been read already."""
-        training, untimed = cls.__new__(cls), [False] * Y.shape[1]
-        outputs = Table("Y", Y, schema.output_names, None, False, untimed, untimed)
-        training._standardise(X, outputs, schema, log_outputs, False)
+        training = cls.__new__(cls)
+        training._standardise(X, Table.of_outputs(Y, schema.output_names), schema, log_outputs, False)
         return training
 
     def _standardise(self, X: np.ndarray, outputs: Table, schema: Schema, log_outputs: Any, robust: bool) -> None:

@@ -6,7 +6,6 @@ import numpy as np
 
 from mogp.algebra.linalg import tensor
 from mogp.algebra.prior import Features, Prior
-from mogp.inference.inducing import InducingRule
 from mogp.inference.levels import Levels
 from mogp.inference.messages import Moments, Sites
 from mogp.inference.mixing.model import Mixing
@@ -20,16 +19,6 @@ from mogp.inference.start import Start, Structure, inducing_rule, start, weight_
 from mogp.inference.structured.nodes import Weights
 from mogp.inference.structured.start import StructuredStart
 from mogp.inference.warm.earlier import Earlier, levels_of, pool_of
-
-_CHECKED_ROWS = 400
-
-
-class _SettledRule(InducingRule):
-    """Moves points only if they fall short. Each move jolts the bound by more than a warm fit has left to gain."""
-
-    def place(self, prior: Prior, precision: np.ndarray) -> Prior:
-        is_short = self.is_short(Features(prior, self.candidates[:_CHECKED_ROWS]), precision)
-        return super().place(prior, precision) if is_short else prior
 
 
 def cell_counts(data: Observations) -> np.ndarray:
@@ -70,9 +59,8 @@ def _covering(begin: Start, data: Observations) -> Start:
         sites = Sites(tensor(np.zeros((1, Q))), tensor(np.diag(1 / doubt)[None]))
         clean = integrate_noise(sites, np.exp(begin.log_node_noise))[1]
         nodes = begin.node_rule.place(nodes, np.diagonal(clean.precision[0]))
-    weight_rule, node_rule = (_SettledRule(**vars(rule)) for rule in (begin.weight_rule, begin.node_rule))
     weights = begin.weight_rule.place(begin.weights, precision)
-    return begin._replace(weights=weights, weight_rule=weight_rule, nodes=nodes, node_rule=node_rule)
+    return begin._replace(weights=weights, nodes=nodes)
 
 
 def nodeless_start(
