@@ -13,6 +13,7 @@ from mogp.algebra import ops
 from mogp.algebra.kernel import Kernel, Pullback
 from mogp.algebra.linalg import add_diagonal, greedy_pivots, inverse_root, tensor
 from mogp.algebra.ops import Array
+from mogp.algebra.stationary import centre_and_spread
 
 JITTER = 1e-12  # relative to the kernel's variance; more would act as noise on noise-free data
 _WELL_CONDITIONED = 1e8
@@ -105,6 +106,10 @@ class Basis:
         """
         while True:
             candidates = X[: max(_FEWEST_CANDIDATES, _CANDIDATES_PER_POINT * min(expected, limit))]
+            # The outermost first: they win ties, and points that start from the edge cover better.
+            centre, spread = centre_and_spread(candidates)
+            distances = np.square((candidates - centre) / np.where(spread > 0, spread, 1.0)).sum(1)
+            candidates = candidates[np.argsort(-distances, kind="stable")]
             K, _ = kernel.array(candidates)
             floor = JITTER * float(K.diagonal().mean())
             pivots, left = greedy_pivots(K, max(tolerance, floor))

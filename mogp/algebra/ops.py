@@ -6,7 +6,7 @@ tensor if any operand is. Never write into an operand: `+=` would change an arra
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from itertools import accumulate, pairwise, repeat
 from math import prod
@@ -24,29 +24,23 @@ _LARGE_PRODUCT = 5e7  # multiplications; beyond, TensorFlow's threads repay the 
 _WORTH_ROUNDING = 2e7  # likewise
 _ROUNDS = ContextVar("rounds", default=False)
 _LEAST_EXPONENT = -230.0  # keeps products clear of subnormal numbers, on which some processors crawl
+_BLAS = ThreadpoolController().select(user_api="blas")
+_LIMITING = Lock()  # the limit is the whole process's, and only the thread that set it can lift it
 
 
-class _Blas:
-    """Held to one thread while any thread of the process is inside `host_work`."""
-
-    lock, users = Lock(), 0
-    libraries = ThreadpoolController().select(user_api="blas")
-    limits: Any = None
+def blas_threads() -> list[int]:
+    """That each BLAS library may use now."""
+    return [library.num_threads for library in _BLAS.lib_controllers]
 
 
 @contextmanager
 def host_work() -> Iterator[None]:
     """NumPy as TensorFlow has it: a step too far gives NaN in silence, and no idle BLAS thread spins on its cores."""
-    with _Blas.lock:
-        _Blas.limits, _Blas.users = _Blas.limits or _Blas.libraries.limit(limits=1), _Blas.users + 1
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    finally:
-        with _Blas.lock:
-            _Blas.users -= 1
-            if not _Blas.users:
-                _Blas.limits = _Blas.limits.restore_original_limits()
+    with ExitStack() as stack, np.errstate(all="ignore"):
+        if _LIMITING.acquire(blocking=False):
+            stack.callback(_LIMITING.release)
+            stack.enter_context(_BLAS.limit(limits=1))
+        yield
 
 
 def on_host(*arrays: Array) -> bool:

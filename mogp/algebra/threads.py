@@ -3,22 +3,15 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from mogp.algebra import ops
 
 T = TypeVar("T")
 _MOST_THREADS = 8  # more would wait for the interpreter, and each holds its own temporaries
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
@@ -29,7 +22,7 @@ def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
         with np.errstate(all="ignore"):
             work(first[0])
         return
-    count = min([_MOST_THREADS, *(library.num_threads for library in _blas().lib_controllers)])
+    count = min([_MOST_THREADS, *ops.blas_threads()])
     pending: deque[Future] = deque()
     with ops.host_work(), ThreadPoolExecutor(count) as pool:
         for item in chain(first, items):

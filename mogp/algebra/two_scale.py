@@ -74,6 +74,5 @@ class TwoScale:
         return lengthscales | {"long_share": np.array(expit(self.log_odds))}
 
     def to_gpflow(self, variance: float) -> Any:
-        return self.long.to_gpflow(variance * expit(self.log_odds)) + self.short.to_gpflow(
-            variance * expit(-self.log_odds)
-        )
+        long, short = variance * expit([self.log_odds, -self.log_odds])
+        return self.long.to_gpflow(long) + self.short.to_gpflow(short)

@@ -61,12 +61,8 @@ class LargeSet(TrainingSet):
         self.Y = self.scaling.columns(self.shown).decode(Y[:, :_SHOWN_OUTPUTS])
 
     def _block(self, values: np.ndarray, positions: slice = slice(None), first_row: int = 0) -> Table:
-        names, untimed = (
-            (self.schema.output_names or range(self.schema.num_outputs))[positions],
-            [False] * len(values.T),
-        )
-        rows = pd.RangeIndex(first_row, first_row + len(values))
-        table = Table("Y", values, list(names), rows, False, untimed, untimed)
+        names = (self.schema.output_names or range(self.schema.num_outputs))[positions]
+        table = Table.of_outputs(values, list(names), pd.RangeIndex(first_row, first_row + len(values)))
         table.check_range("Use NaN for a value that was not observed.")
         return table
 

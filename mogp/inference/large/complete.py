@@ -108,6 +108,5 @@ def node_half(
 ) -> tuple[Moments, tf.Tensor]:
     """The nodes' new moments, and what they add to the weights' share of the bound, which was taken at `earlier`."""
     noisy, _, values = solve_nodes(features, noise, sites, joint)
-    return noisy.moments(node_moments(features, values.mean, values.covariances)[0]), values.value - sites.total(
-        earlier
-    )
+    clean = node_moments(features, values.mean, values.covariances)[0]
+    return noisy.moments(clean), values.value - sites.total(earlier)

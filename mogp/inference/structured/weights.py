@@ -58,9 +58,9 @@ class WeightCovariance:
     def __call__(self, j: int, k: int) -> Array:
         """[P, A, B], with an axis of length one for a constant weight."""
         covariance = ops.matmul(ops.matmul(self.left[j], self._parts[j][k]), self._right[k], transpose_b=True)
-        return (
-            covariance + self._left_out * self._variances[self._varying[j]] if j == k in self._varying else covariance
-        )
+        if j == k in self._varying:
+            return covariance + self._left_out * self._variances[self._varying[j]]
+        return covariance
 
 
 class WeightUpdate:
