@@ -8,7 +8,7 @@ import numpy as np
 from mogp.algebra.low_rank import LowRank
 from mogp.algebra.threads import for_each
 from mogp.checks import fits_memory
-from mogp.inference.predictive import Posterior, chunks, of_outputs
+from mogp.inference.predictive import Divisible, Posterior, chunks, of_outputs
 from mogp.inference.sampling.mixture import Mixture
 from mogp.scaling import Scaling
 
@@ -58,7 +58,8 @@ def part_matrices(
 
     for draw in (own for own, _ in posterior.parts()) if isinstance(posterior, Mixture) else [posterior]:
         own = restricted(draw, scaling, positions)
-        for_each(partial(add, *own), chunks(len(X), max(own[0].row_cost, len(positions) ** 2)))
+        parts = chunks(len(X), max(own[0].row_cost, len(positions) ** 2))
+        for_each(partial(add, *own), parts, threaded=not isinstance(own[0], Divisible))
     if isinstance(posterior, Mixture):
         result /= len(posterior.draws)
         if part == "noise" and posterior.has_tails:

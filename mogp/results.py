@@ -11,7 +11,7 @@ from mogp.algebra.low_rank import only
 from mogp.algebra.threads import for_each
 from mogp.covariances import allocate, matrices, restricted, zero_matrices
 from mogp.inference.cells import Cells
-from mogp.inference.predictive import PASSES, Predictive, Tile, chunks
+from mogp.inference.predictive import PASSES, Divisible, Predictive, Tile, chunks
 from mogp.scaling import Scaling
 
 _KEPT_CELLS = 2**24  # up to so many, means and variances are worked out once, and each result starts from a copy
@@ -25,6 +25,8 @@ class Results:
         """`predictive` is a `Predictive`, or stands in for one."""
         self.predictive, self.scaling, self.shape = predictive, scaling, (len(predictive.X), len(scaling.scale))
         self.given = observed if predictive.noise else None  # the signal stays uncertain where y was seen
+        self._are_chunks_small = not isinstance(predictive.posterior, Divisible)  # enough to hold one on each thread
+        self._is_conditioned = observed is not None
         self._kept: list[np.ndarray] = []
 
     def _in_chunks(self, work: Callable[[slice], object]) -> None:
@@ -50,7 +52,7 @@ class Results:
                 for result, values in zip(results, own, strict=True):
                     result[tile.rows, outputs] = values
 
-        for_each(fill, self._tiles(with_variance))
+        for_each(fill, self._tiles(with_variance), self._are_chunks_small or not self._is_conditioned)
         if with_variance and self.given is not None:
             results[1] *= np.isnan(self.given)
         return results
@@ -103,7 +105,7 @@ class Results:
         def fill(rows: slice) -> None:
             result[rows] = matrices(self.predictive.at(rows), self.scaling, positions)
 
-        for_each(fill, self.predictive.chunks(len(positions) ** 2))
+        for_each(fill, self.predictive.chunks(len(positions) ** 2), self._are_chunks_small)
         return result
 
     def covariances(self, positions: np.ndarray) -> np.ndarray:
@@ -131,7 +133,7 @@ class Results:
             mean[rows] = -0.5 * (np.log(2 * np.pi * spread) + np.square(errors) / spread)
 
         if joint:
-            for_each(fill_rows, self.predictive.chunks())
+            for_each(fill_rows, self.predictive.chunks(), self._are_chunks_small)
             return result
         mean, variance = self._marginals()
         self._in_chunks(fill_cells)

@@ -14,7 +14,7 @@ T = TypeVar("T")
 _MOST_THREADS = 8  # more would wait for the interpreter, and each holds its own temporaries
 
 
-def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
+def for_each(work: Callable[[T], object], items: Iterable[T], threaded: bool = True) -> None:
     """On as many threads as BLAS may use, so `OMP_NUM_THREADS` and joblib limit them. Items are drawn as needed."""
     items = iter(items)
     first = list(islice(items, 2))
@@ -22,7 +22,7 @@ def for_each(work: Callable[[T], object], items: Iterable[T]) -> None:
         with np.errstate(all="ignore"):
             work(first[0])
         return
-    count = min([_MOST_THREADS, *ops.blas_threads()])
+    count = min([_MOST_THREADS if threaded else 1, *ops.blas_threads()])
     pending: deque[Future] = deque()
     with ops.host_work(), ThreadPoolExecutor(count) as pool:
         for item in chain(first, items):

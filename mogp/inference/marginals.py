@@ -2,7 +2,7 @@
 
     E y_i = Σ_j μ_j w̄_ij,        Var y_i = w̄_iᵀ Cov(f) w̄_i + tr(Cov(w_i) E f fᵀ) + σ_i²
 
-A mean takes R products. The first term of a variance takes as many, and the second about twenty.
+A mean takes R products. The first term of a variance takes as many, and the second a dozen or two.
 """
 
 from collections.abc import Callable
@@ -52,6 +52,8 @@ def _compressed(variances: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray |
 
 
 class NetworkMarginals:
+    """What can be worked out before the rows are known."""
+
     def __init__(self, readout: Readout, weights: WeightTensors, noise: np.ndarray) -> None:
         self._readout, self._weights, self._noise = readout, weights, noise
         self._means = readout.all_folded(weights.means.T)  # [R, P]
@@ -105,9 +107,8 @@ class NetworkMarginals:
         coefficients = self._coefficients[-len(blocks) :]
         if sum(map(len, coefficients)) == len(blocks):  # constant weights
             values = np.hstack(blocks)
-            return shared_variance(
-                covariance * values[:, :, None] * values[:, None], is_diagonal, np.vstack(coefficients)
-            )
+            scaled = covariance * values[:, :, None] * values[:, None]
+            return shared_variance(scaled, is_diagonal, np.vstack(coefficients))
         W = np.empty((len(covariance), len(blocks), len(self._noise)), self._precision)
         for q, (block, own) in enumerate(zip(blocks, coefficients, strict=True)):
             (np.matmul if len(own) > 1 else np.multiply)(block, own, out=W[:, q])

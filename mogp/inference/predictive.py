@@ -162,5 +162,6 @@ class Predictive:
             values = noisy if self.noise else signal
             if observed is not None:
                 values = values.copy()
-                for_each(partial(shift, values, observed[:, None] - noisy), self.chunks())
+                work = partial(shift, values, observed[:, None] - noisy)
+                for_each(work, self.chunks(), threaded=not isinstance(self.posterior, Divisible))
             yield batch, values.swapaxes(0, 1)
