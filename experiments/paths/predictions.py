@@ -43,9 +43,9 @@ def _cases() -> list[Case]:
     chains = {"inference": "ess", "num_chains": 2, "num_draws": 40, "max_draws": 40, "stored_draws": 20}
     files, logs = _MAIN + _FILES, (_MOMENTS, "`interval`", _DENSITY)
     return [
-        Case("`GPRN(3)`", "GPRN", {"num_latents": 3}, Shape(900, 400, 3, 3, gaps="blocks"), 2000, None),
+        Case("`GPRN(3)`", "GPRN", {"num_latents": 3}, Shape(900, 400, 3, 3, gaps="blocks"), 1000, None),
         Case("`GPRN(2)`, log outputs", "GPRN", {"num_latents": 2, "log_outputs": True}, Shape(400, 300), 3000, logs),
-        Case("`GPRN(2)`, small table", "GPRN", {"num_latents": 2}, few, 1000, peer=exact),
+        Case("`GPRN(2)`, small table", "GPRN", {"num_latents": 2}, few, 500, peer=exact),
         Case("`GPRN(2)`, wide", "GPRN", {"num_latents": 2}, Shape(80, 30_000), 30, files),
         Case("`GPRN(2)`, sampled", "GPRN", {"num_latents": 2} | chains, Shape(120, 40), 500, (*files, "`interval`")),
         Case("`SLFM(3)`", "SLFM", {"num_latents": 3}, some._replace(rows=2500), 2000, peer=sparse),
@@ -114,6 +114,16 @@ def _peer(case: Case, X: np.ndarray, labels: dict[int, str]) -> Iterator[Timing]
             yield repeated(partial(predict, X[:rows]), f"{case.name}: {_MOMENTS}", label, by=by)
 
 
+def _by_rows(case: Case, name: str, cost: str) -> Growth:
+    """Draws under a rough kernel rest on all the rows, until there are enough of those."""
+    from mogp.inference.draws import MOST_ANCHORS
+
+    if name != _SAMPLE or case.shape.kernel == "se":
+        return Growth("N", cost)
+    anchors = min(10 * case.rows, MOST_ANCHORS) / min(case.rows, MOST_ANCHORS)
+    return Growth("N", f"{cost} + N A²", time=10 * anchors**2, memory=10 * anchors)
+
+
 def _case_timings(case: Case, path: Path) -> Iterator[Timing]:
     model, X = _fitted(case), inputs(10 * case.rows, case.shape.inputs)
     labels = {rows: f"{rows:,} × {case.shape.outputs:,}; fitted on {case.shape}" for rows in (case.rows, 1)}
@@ -131,7 +141,7 @@ def _case_timings(case: Case, path: Path) -> Iterator[Timing]:
             if not (case.peer and name == _MOMENTS):
                 yield repeated(own.floor_call, title, label, calls, by=own.floor, is_floor=True)
         if name not in _FILES:
-            yield repeated(longer[name].call, title, labels[case.rows], growth=Growth("N", longer[name].cost))
+            yield repeated(longer[name].call, title, labels[case.rows], growth=_by_rows(case, name, longer[name].cost))
     if case.peer:
         yield from _peer(case, X, labels)
     if case.operations is None:
@@ -140,7 +150,9 @@ def _case_timings(case: Case, path: Path) -> Iterator[Timing]:
         yield repeated(draw, title, label, growth=Growth("S", "S N P"))
         wider = _operations(_fitted(case._replace(shape=case.shape.grown("P"))), X[: case.rows], path)
         for name, own in wider.items():
-            growth = Growth("P", own.cost, *[10 if "P" in own.cost else 1] * 2)
+            growth = Growth("P", own.cost) if "P" in own.cost else Growth("P", own.cost, time=1, memory=1)
+            if growth.time == 1:
+                own.call()  # these take no more than a chunk, which the allocator then holds, as it did before
             yield repeated(
                 own.call, f"{case.name}: {name}", str(case.shape) if name in _FILES else label, growth=growth
             )

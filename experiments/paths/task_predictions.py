@@ -54,10 +54,11 @@ def _timings(
     """`predictor` makes a function that has not been called yet. Its timings stand in the rows of each of `names`."""
     for rows in (size.rows, 1):
         call, case = partial(predictor(), inputs(rows)), f"{rows:,} × {size.outputs:,}"
-        np.ones((2, rows, size.outputs))  # a virtual machine is slow to hand out pages that it has not used lately
-        first = repeated(call, "first call", case, by=by)
-        later = repeated(call, "later calls", case, 1 if rows > 1 else size.one_row_calls, by=by)
-        for name, timing in product(names, (first, later)):
+        timings = []
+        for turn, calls in (("first call", 1), ("later calls", 1 if rows > 1 else size.one_row_calls)):
+            np.ones((5, rows, size.outputs))  # a virtual machine is slow to hand out pages that it has not used lately
+            timings.append(repeated(call, turn, case, calls, by=by))
+        for name, timing in product(names, timings):
             yield replace(timing.scored("MSLL", score), operation=f"{name}: means and variances, {timing.operation}")
 
 

@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 
-from mogp.algebra.prior import FeatureValues
 from mogp.algebra.readout import Readout
 from mogp.inference import reduction
 from mogp.inference.cells import Cells
@@ -19,8 +18,10 @@ from mogp.inference.weight_tensors import WeightTensors, along
 
 _TILE_BYTES = 1_600_000  # of the weights at once, which then stay in the cache
 MANY_OUTPUTS = 256  # from which variances are compressed, and summed in single precision
+_LEAST_SINGLE_NOISE = 1e-3  # an output with less keeps them all in double precision
 _COMPRESSION_ERROR = 1e-5  # at most, relative to each variance
 _SKELETON_OUTPUTS = 48
+_FEW_GROUPS = 16
 
 
 def shared_variance(covariance: np.ndarray, is_diagonal: bool, W: np.ndarray) -> np.ndarray:
@@ -57,8 +58,15 @@ class NetworkMarginals:
     def __init__(self, readout: Readout, weights: WeightTensors, noise: np.ndarray) -> None:
         self._readout, self._weights, self._noise = readout, weights, noise
         self._means = readout.all_folded(weights.means.T)  # [R, P]
-        self._directions = [weights.groups[0][0].T[span] for span in readout.spans]
-        self._precision = np.float32 if len(noise) >= MANY_OUTPUTS else np.float64
+        is_single = len(noise) >= MANY_OUTPUTS and noise.min() >= _LEAST_SINGLE_NOISE
+        self._precision = np.float32 if is_single else np.float64
+
+    @cached_property
+    def _directions(self) -> list[list[np.ndarray]]:
+        """Each group's, in blocks. Those of many groups are left as they are, since a copy would double the model."""
+        groups = self._weights.groups
+        precision = self._precision if len(groups) <= _FEW_GROUPS else np.float64
+        return [[own.T[span].astype(precision, copy=False) for span in self._readout.spans] for own, _ in groups]
 
     @cached_property
     def _own_factors(self) -> tuple[np.ndarray | None, np.ndarray]:
@@ -82,25 +90,30 @@ class NetworkMarginals:
             return
         features, second = readout.features(X, columns), padded[:, :, None] * padded[:, None]
         second[:, first:, first:] += nodes.covariance
-        own = self._own(features, second, noise)
-        blocks = [block.astype(self._precision) for block in features.blocks[first:]]
+        blocks = [block.astype(self._precision, copy=False) for block in features.blocks]
+        own = self._own(blocks, second.astype(self._precision), reduction.left_out(features, second), noise)
         covariance = nodes.covariance.astype(self._precision)
         size = max(_TILE_BYTES // (covariance.itemsize * (Q + 2) * len(self._noise)), 16)
         for start in range(0, len(X), size):
             rows = slice(start, start + size)
             tile = own(rows)
             if Q:
-                tile += self._shared([block[rows] for block in blocks], covariance[rows], is_diagonal)
+                tile += self._shared([block[rows] for block in blocks[first:]], covariance[rows], is_diagonal)
             np.multiply(tile, out.variance_scale, out=out.variance[rows])
 
-    def _own(self, features: FeatureValues, second: np.ndarray, noise: bool) -> Callable[[slice], np.ndarray]:
+    def _own(
+        self, blocks: list[np.ndarray], second: np.ndarray, left_out: np.ndarray, noise: bool
+    ) -> Callable[[slice], np.ndarray]:
         """The variance that no two outputs share, at any of the rows."""
-        if len(self._weights.groups) > 1:
-            return (self._weights.spread(features, second) + self._noise * noise).__getitem__
-        (basis, right), own = self._own_factors, along(features, second, self._directions)
-        left = np.empty((len(own), len(right)), right.dtype)
-        left[:, :-2] = own if basis is None else own @ basis
-        left[:, -2], left[:, -1] = reduction.left_out(features, second), noise
+        weights, sums = self._weights, (along(blocks, second, own) for own in self._directions)
+        if len(weights.groups) > 1:
+            parts = [own @ variances.T for own, (_, variances) in zip(sums, weights.groups, strict=True)]
+            whole = weights.ungroup(parts) + (left_out[:, None] * weights.scales + self._noise * noise)
+            return lambda rows: whole[rows]
+        basis, right = self._own_factors
+        left = np.empty((len(second), len(right)), right.dtype)
+        left[:, :-2] = next(sums) if basis is None else next(sums) @ basis
+        left[:, -2], left[:, -1] = left_out, noise
         return lambda rows: left[rows] @ right
 
     def _shared(self, blocks: list[np.ndarray], covariance: np.ndarray, is_diagonal: bool) -> np.ndarray:

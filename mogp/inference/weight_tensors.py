@@ -12,9 +12,9 @@ from mogp.algebra.prior import FeatureValues
 from mogp.inference import reduction
 
 
-def along(features: FeatureValues, second: Array, directions: Sequence[Array]) -> Array:
-    """uᵀ Φ_nᵀ E_n Φ_n u [N, K] for K directions u, given in blocks [M_j, K], and the nodes' second moments E_n."""
-    rotated = ops.concat([(block @ own)[:, None] for block, own in zip(features.blocks, directions, strict=True)], 1)
+def along(features: Sequence[Array], second: Array, directions: Sequence[Array]) -> Array:
+    """uᵀ Φ_nᵀ E_n Φ_n u [N, K] for K directions u and the nodes' second moments E_n. Φ and u come in blocks."""
+    rotated = ops.concat([(block @ own)[:, None] for block, own in zip(features, directions, strict=True)], 1)
     return ops.maximum(ops.dot(second @ rotated, rotated, 1), 0.0)
 
 
@@ -33,11 +33,10 @@ class WeightTensors(NamedTuple):
 
     def spread(self, features: FeatureValues, second: Array) -> Array:
         """tr(Cov(w_i(x_n)) E_n) [N, P]: the variance that the weights' uncertainty adds."""
-        parts = [
-            along(features, second, blocks.split_like(ops.transpose(directions), features.blocks, 0))
-            @ ops.transpose(own)
-            for directions, own in self.groups
-        ]
+        own, parts = features.blocks, []
+        for directions, variances in self.groups:
+            sums = along(own, second, blocks.split_like(ops.transpose(directions), own, 0))
+            parts.append(sums @ ops.transpose(variances))
         return self.ungroup(parts) + reduction.left_out(features, second)[:, None] * self.scales
 
     def mix(self, features: FeatureValues, mean: Array, roots: Array, fixed: float = 1.0) -> LowRank:

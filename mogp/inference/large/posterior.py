@@ -36,9 +36,13 @@ class WidePosterior(Divisible):
         return self._factors.noise * self.variance_factors[0]
 
     @property
+    def _is_small(self) -> bool:
+        return self._factors.means.size + self._factors.eigenvectors.size <= _KEPT_UNPACKED
+
+    @property
     def row_cost(self) -> int:
         loadings = 2 * len(self.nodes.noise) if self.nodes else 0
-        return len(self._factors.noise) * (loadings + 3) // _ROWS_PER_UNPACKING
+        return len(self._factors.noise) * (loadings + 3) // (1 if self._is_small else _ROWS_PER_UNPACKING)
 
     def columns(self, outputs: np.ndarray | slice) -> Posterior:
         """The posterior of some outputs. Those of different outputs load on the same latent values."""
@@ -59,8 +63,7 @@ class WidePosterior(Divisible):
         return list(self._unpacked())
 
     def parts(self) -> Iterator[tuple[slice, Posterior]]:
-        is_small = self._factors.means.size + self._factors.eigenvectors.size <= _KEPT_UNPACKED
-        return iter(self._kept) if is_small else self._unpacked()
+        return iter(self._kept) if self._is_small else self._unpacked()
 
     def __reduce__(self) -> tuple:
         return type(self), (self.prior, self.parts_of_factors, self.nodes, self.variance_factors, self.nested)
