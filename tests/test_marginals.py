@@ -9,6 +9,7 @@ import scipy.linalg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import r2_score
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import mogp
 from mogp import results
@@ -103,10 +104,10 @@ def test_a_row_gets_the_same_answer_alone_and_on_any_thread(model, monkeypatch):
     np.testing.assert_allclose(alone.variance[0], whole.variance[7], rtol=2e-6)
     np.testing.assert_allclose((alone.mean[0] - whole.mean[7]) / UNITS, 0, atol=1e-8)
     monkeypatch.setattr(predictive, "CHUNK_VALUES", 20_000)
-    with threads._blas().limit(limits=3):
+    with threadpool_limits(3, "blas"):
         shared = model.predict_distribution(X_NEW)
         np.testing.assert_allclose(shared.variance, whole.variance, rtol=2e-6)
-        assert {library.num_threads for library in threads._blas().lib_controllers} == {3}
+        assert {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"} == {3}
 
 
 def test_an_error_on_a_thread_reaches_the_caller():
