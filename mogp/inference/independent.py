@@ -9,7 +9,7 @@ import numpy as np
 from mogp.algebra.prior import Features, Prior
 from mogp.inference.ascent import Ascent
 from mogp.inference.independent_posterior import IndependentPosterior
-from mogp.inference.inducing import LEFT_OUT, InducingRule
+from mogp.inference.inducing import InducingRule
 from mogp.inference.levels import Levels, expected_noise
 from mogp.inference.observations import Observations
 from mogp.inference.pooled import weight_update
@@ -21,7 +21,6 @@ from mogp.inference.weights import WeightUpdate
 _EXACT_UP_TO = 512  # distinct inputs; also the most inducing points that a refitted kernel gets unasked
 _REFITTING_COST = 1e9  # limits N M², summed over the kernels
 _FEWEST_KERNELS, _MOST_KERNELS = 32, 1000  # that the limit leaves
-_FINAL_LEFT_OUT = 0.1 * LEFT_OUT
 _LEAST_GAIN = 0.1  # nats that a refitting step must promise
 
 
@@ -96,8 +95,7 @@ class IndependentFit:
         levels = replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
         if self.is_exact:
             return Part.of(update.exact(levels))
-        # What the points miss costs half its share of the noise in log loss, so the last solve gets more of them.
-        prior = replace(self._rule, left_out=_FINAL_LEFT_OUT).place(update.features.prior, _precision(levels))
+        prior = self._rule.finer().place(update.features.prior, _precision(levels))
         features = Features.to_fit(prior, update.data.X) if len(update.data.sizes) == 1 else update.features
         return Part.of(weight_update(update.data, features, update.nodes, levels, None))
 

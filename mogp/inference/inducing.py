@@ -38,6 +38,10 @@ class InducingRule:
         ]
         return replace(prior, bases=tuple(bases))
 
+    def finer(self) -> "InducingRule":
+        """For a last solve, since what the points miss costs half its share of the noise in log loss."""
+        return replace(self, left_out=0.1 * self.left_out)
+
     def _renewed(self, basis: Basis, own: BasisFeatures, tolerance: float, limit: int) -> Basis:
         missed = np.mean(own.residual)
         if not missed < _SLACK * tolerance:

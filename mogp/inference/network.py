@@ -6,16 +6,18 @@ from itertools import islice
 
 import numpy as np
 
+from mogp.algebra.prior import Features
 from mogp.inference.mixing.fit import MixingFit, MixingState
 from mogp.inference.mixing.start import Survey
 from mogp.inference.observations import Observations
 from mogp.inference.onward import onward
 from mogp.inference.pilot import Pilot
 from mogp.inference.predictive import Posterior
-from mogp.inference.start import Structure, start
+from mogp.inference.start import Structure, inducing_rule, start
 from mogp.inference.structured.fit import StructuredFit, StructuredState
 from mogp.inference.structured.start import from_components, from_fit
 from mogp.inference.variational import State, VariationalFit
+from mogp.inference.weights import WeightUpdate
 
 NetworkState = State | StructuredState | MixingState
 _USAGE_ROWS = 200
@@ -32,12 +34,18 @@ def usage(state: NetworkState, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def final_posterior(state: NetworkState, structure: Structure) -> Posterior:
-    """Without nodes, and with most inputs for inducing points, the rest cost little and matter on noise-free data."""
-    if isinstance(state, State) and state.nodes is None and structure.num_inducing is None:
-        weights = state.weights
-        if 2 * sum(weights.features.prior.sizes) >= len(weights.data.X):
-            return State(weights.exact(weights.levels), None).posterior()
-    return state.posterior()
+    """Without nodes, a last solve on more points costs little. If most inputs are points, it takes them all."""
+    if not isinstance(state, State) or state.nodes or structure.num_inducing:
+        return state.posterior()
+    weights = state.weights
+    data, prior, levels = weights.data, weights.features.prior, weights.levels
+    if 2 * sum(prior.sizes) >= len(data.X):
+        weights = weights.exact(levels)
+    elif len(data.sizes) == 1:
+        rule = inducing_rule(data.X, structure, [structure.most_points], np.random.default_rng(0)).finer()
+        prior = rule.place(prior, np.mean(levels.scale / levels.noise, keepdims=True))
+        weights = WeightUpdate(data, Features.to_fit(prior, data.X), weights.nodes, levels, None)
+    return State(weights, None).posterior()
 
 
 @dataclass(frozen=True)
