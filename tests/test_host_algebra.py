@@ -69,6 +69,7 @@ def test_blas_gets_its_threads_back_after_overlapping_work():
 def test_automatic_precision_predicts_as_double_does(noise, monkeypatch):
     monkeypatch.setattr("mogp.inference.observations._CELLS_FOR_FLOAT32", 0)
     monkeypatch.setattr(ops, "_WORTH_ROUNDING", 0)
+    monkeypatch.setattr(ops, "_LARGE_ARRAY", 0)
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (200, 2))
     Y = np.sin(X @ rng.normal(size=(2, 2))) @ rng.normal(size=(2, 40)) + noise * rng.normal(size=(200, 40))

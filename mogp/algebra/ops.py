@@ -22,6 +22,7 @@ Array = Any  # np.ndarray or tf.Tensor
 _HOST_TYPES = np.ndarray, np.generic, float
 _LARGE_PRODUCT = 5e7  # multiplications; beyond, TensorFlow's threads repay the copies
 _WORTH_ROUNDING = 2e7  # likewise
+_LARGE_ARRAY = 100_000
 _ROUNDS = ContextVar("rounds", default=False)
 _LEAST_EXPONENT = -230.0  # keeps products clear of subnormal numbers, on which some processors crawl
 _BLAS = ThreadpoolController().select(user_api="blas")
@@ -71,7 +72,7 @@ def matmul(A: Array, B: Array, transpose_a: bool = False, transpose_b: bool = Fa
 
 @contextmanager
 def rounding(allowed: bool) -> Iterator[None]:
-    """Lets `rough_matmul` work in single precision."""
+    """Lets `rough` and `rough_matmul` work in single precision."""
     token = _ROUNDS.set(allowed)
     try:
         yield
@@ -79,11 +80,16 @@ def rounding(allowed: bool) -> Iterator[None]:
         _ROUNDS.reset(token)
 
 
-def rough_matmul(A: Array, B: Array, transpose_a: bool = False) -> Array:
+def rough(A: Array) -> Array:
+    """In single precision, if that is allowed and it is large enough to gain."""
+    return cast(A, np.float32) if _ROUNDS.get() and prod(A.shape) >= _LARGE_ARRAY else A
+
+
+def rough_matmul(A: Array, B: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     """A product of which six digits will do, as in a gradient. Single precision takes a quarter of the time."""
-    if not _ROUNDS.get() or prod(A.shape) * B.shape[-1] < _WORTH_ROUNDING:
-        return matmul(A, B, transpose_a)
-    product = tf.matmul(cast(A, np.float32), cast(B, np.float32), transpose_a=transpose_a)
+    if not _ROUNDS.get() or prod(A.shape) * B.shape[-1 - transpose_b] < _WORTH_ROUNDING:
+        return matmul(A, B, transpose_a, transpose_b)
+    product = tf.matmul(cast(A, np.float32), cast(B, np.float32), transpose_a=transpose_a, transpose_b=transpose_b)
     return cast(np.asarray(product) if on_host(A, B) else product, np.float64)
 
 

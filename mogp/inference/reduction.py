@@ -83,19 +83,20 @@ def eigenbases(A: Array) -> tuple[Array, list[Array]]:
 def by_group(values: Array, sizes: list[int], bases: Sequence[Array], back: bool = False) -> Array:
     """Each output's row of `values` [P, R], turned into its group's eigenbasis or back."""
     parts = zip(ops.split(values, sizes), bases, strict=True)
-    return ops.concat([ops.matmul(part, U, transpose_b=back) for part, U in parts], 0)
+    turned = [ops.rough_matmul(part, U, transpose_b=True) if back else ops.matmul(part, U) for part, U in parts]
+    return ops.concat(turned, 0) if len(turned) > 1 else turned[0]
 
 
 def coefficients(rotated: Array, fit: LevelFit) -> tuple[Array, Array]:
     """E v and d [P, R] in the eigenbasis, from b in that basis."""
-    variances = fit.shrinkage * column(fit.levels.scale, rotated)
+    variances = ops.cast(fit.shrinkage, rotated.dtype) * column(fit.levels.scale, rotated)
     return variances * rotated * column(1 / fit.levels.noise, rotated), variances
 
 
 def second_moment(means: Array, variances: Array, precisions: Array) -> Array:
     """G = Σ_i τ_i E v_i v_iᵀ [R, R] in the eigenbasis, for τ [P, 1]."""
     spread = ops.matmul(precisions, variances, transpose_a=True)[0]
-    return ops.cast(add_diagonal(ops.matmul(means, means * precisions, transpose_a=True), spread), np.float64)
+    return ops.cast(add_diagonal(ops.rough_matmul(means, means * precisions, transpose_a=True), spread), np.float64)
 
 
 def turned_back(G: Array, U: Array) -> Array:

@@ -57,6 +57,9 @@ class Bases(NamedTuple):
     def groups(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    def turned(self, targets: Array) -> Array:
+        return reduction.by_group(targets, self.sizes, self.eigenvectors)
+
     def own_eigenvalues(self) -> Array:
         """[P or 1, R]"""
         own = self.eigenvalues if len(self.sizes) == 1 else ops.gather(self.eigenvalues, self.groups)
@@ -75,14 +78,15 @@ class OutputSums(NamedTuple):
 class Regressions:
     """Cov v_i = U diag(d_i) Uᵀ and E v_i = Cov(v_i) b_i / σ_i².
 
-    The levels are refined in the eigenbasis until they gain less than `tolerance`; None leaves them as given.
+    The sums' targets must have been turned into the eigenbasis. The levels are refined there until they gain less than
+    `tolerance`; None leaves them as given.
     """
 
     def __init__(self, bases: Bases, sums: OutputSums, levels: Levels, tolerance: float | None) -> None:
         self.bases, self.eigenvectors, self.tolerance = bases, bases.eigenvectors, tolerance
         self._coverage = 1.0 if bases.coverage is None else bases.coverage
-        self._rotated = reduction.by_group(sums.targets, bases.sizes, self.eigenvectors)
-        self.spectrum = Spectrum(bases.own_eigenvalues(), self._rotated * self._rotated, *map(np.asarray, sums[1:]))
+        self._rotated, squares = sums.targets, ops.rough(sums.targets * sums.targets)
+        self.spectrum = Spectrum(ops.cast(bases.own_eigenvalues(), squares.dtype), squares, *map(np.asarray, sums[1:]))
         self.fit = improve(self.spectrum, levels, tolerance or 0.0, rounds=0 if tolerance is None else 6)
         self.levels = self.fit.levels
 
@@ -120,5 +124,5 @@ class Regressions:
     @property
     def divergence(self) -> float:
         """Σ_i KL(q(v_i) ‖ p(v_i))."""
-        log_shrinkage = float(ops.total(ops.log(self.fit.shrinkage)))
+        log_shrinkage = float(np.log(self.fit.shrinkage).sum(dtype=float))
         return 0.5 * float((self.fit.signal_squares / self.levels.scale - self.fit.determined).sum() - log_shrinkage)

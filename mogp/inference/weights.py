@@ -53,11 +53,12 @@ class WeightUpdate(Regressions):
         return ops.cast(ops.like(product, A), np.float64)
 
     def _targets(self, bases: Bases) -> Array:
+        """b [P, R] in the eigenbasis."""
         if self._responses.dtype == tf.float64:
-            return self._times_responses(self._design, transpose=True)
-        # In the eigenbasis, rounding in the strong directions does not leak into the weak ones.
+            return bases.turned(self._times_responses(self._design, transpose=True))
+        # Turned first, or rounding in the strong directions would leak into the weak ones.
         (U,) = bases.eigenvectors
-        return ops.matmul(self._times_responses(ops.matmul(self._design, U), transpose=True), U, transpose_b=True)
+        return self._times_responses(ops.matmul(self._design, U), transpose=True)
 
     @property
     def parameters(self) -> np.ndarray:

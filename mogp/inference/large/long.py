@@ -91,7 +91,8 @@ class LongFit:
     def _solve(self, sums: RowSums, levels: Levels, refines: bool = True) -> Regressions:
         bases = Bases(*reduction.eigenbases(sums.grams), np.bincount(self._table.groups).tolist())
         tolerance = _LEVELS_SETTLED * float(tf.reduce_sum(sums.outputs.counts))
-        return Regressions(bases, sums.outputs, levels, tolerance if refines else None)
+        outputs = sums.outputs._replace(targets=bases.turned(sums.outputs.targets))
+        return Regressions(bases, outputs, levels, tolerance if refines else None)
 
     def _first_sums(self) -> tuple[RowSums, NodeSums | None]:
         """The sample's, scaled up to the table."""
