@@ -69,6 +69,9 @@ class Table:
             )
         if data.ndim not in (1, 2) or 0 in data.shape:
             raise ValueError(f"{role} has shape {data.shape}. Give one row per point, and at least one column.")
+        if not labelled and not categories and data.dtype.kind in "fiub":  # a frame would cost more than a prediction
+            values = np.asarray(data, float).reshape(len(data), -1)
+            return replace(cls.of_outputs(values, None), role=role, is_vector=data.ndim == 1)
         frame, is_vector = pd.DataFrame(data, copy=False), data.ndim == 1
         is_named, index = labelled and (data.ndim == 2 or data.name is not None), frame.index if labelled else None
         _check_distinct(frame.columns, role)

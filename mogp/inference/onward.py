@@ -28,9 +28,9 @@ def onward(fresh: Start, trial: State, used: np.ndarray, X: np.ndarray, Y: np.nd
     """`fresh` has the trial's nodes that are `used` [Q]. Y holds the outputs that the trial had, at all the rows X."""
     learned, levels, count = trial.weights.features.prior, trial.weights.levels, len(fresh.levels.noise)
     is_kept = np.append(np.ones(learned.num_functions - len(used), bool), used)
-    typical = (np.full(count, np.median(own)) for own in (levels.noise, levels.scale))
+    noise, scale = (np.full(count, np.median(own)) for own in (levels.noise, levels.scale))
     begin = fresh._replace(
-        weights=_as_learned(fresh.weights, learned, np.flatnonzero(is_kept)), levels=Levels(*typical, levels.pools)
+        weights=_as_learned(fresh.weights, learned, np.flatnonzero(is_kept)), levels=Levels(noise, scale, levels.pools)
     )
     if fresh.nodes is None or trial.nodes is None:
         return begin
