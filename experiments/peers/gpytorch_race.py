@@ -26,7 +26,8 @@ def _row(peer: TorchLMC, train: tuple[Any, Any], test: tuple[Any, Any], target: 
 def race(train: tuple[Any, Any], test: tuple[Any, Any], target: float, device: str) -> list[dict[str, Any]]:
     """On the simulated network, whose nodes' true lengthscale the peer is given."""
     sizes = {"ranks": (32,), "num_inducing": 100}, {"ranks": (64,), "num_inducing": 150}
-    return [_row(TorchLMC(lengthscale=0.6, device=device, **size), train, test, target) for size in sizes]
+    peer = TorchLMC(lengthscale=0.6, device=device, latent_dtype=torch.float64)
+    return [_row(replace(peer, **size), train, test, target) for size in sizes]
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ class _Latents(gpytorch.models.ApproximateGP):
 
     def __init__(self, points: torch.Tensor, kernel: gpytorch.Module, precision: torch.Tensor, linear: Any) -> None:
         values = variational.NaturalVariationalDistribution(len(points), torch.Size([len(linear)]))
-        values.natural_vec.data, values.natural_mat.data = linear.float(), -0.5 * precision.float()
+        values.natural_vec.data, values.natural_mat.data = linear.to(points), -0.5 * precision.to(points)
         super().__init__(variational.VariationalStrategy(self, points, values, learn_inducing_locations=False))
         self.variational_strategy.variational_params_initialized.fill_(1)
         self.kernel = kernel
@@ -45,6 +45,7 @@ class TorchLMC:
     learning_rate: float = 0.002
     kernel_rate: float = 0.02
     device: str = "cpu"
+    latent_dtype: torch.dtype = torch.float32  # under TF32, or with 10⁹ cells, factorisations fail in float32
 
     def _tensor(self, values: Any) -> torch.Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.device)
@@ -87,8 +88,8 @@ class TorchLMC:
 
     def _latents(self, X: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Means and variances [N, Q], in training mode, which keeps no stale factorisation."""
-        parts = [group(X) for group in self._groups]
-        return torch.cat([own.mean for own in parts]).T, torch.cat([own.variance for own in parts]).T
+        parts = [group(X.to(self.latent_dtype)) for group in self._groups]
+        return torch.cat([own.mean for own in parts]).T.float(), torch.cat([own.variance for own in parts]).T.float()
 
     def _first_kernel(self, X: torch.Tensor, latents: torch.Tensor) -> gpytorch.Module:
         if self.lengthscale is None:
@@ -110,10 +111,10 @@ class TorchLMC:
         (N, P), count = Y.shape, sum(self.ranks)
         left, sizes, right = (part[..., :count] for part in torch.svd_lowrank(Y, min(count + 10, N, P), niter=2))
         targets, W = left.double() * N**0.5, (right * sizes).T / N**0.5
-        kernel = self._first_kernel(X, targets.float()).requires_grad_(False)
-        points = _cluster_centres(X, self.num_inducing)
+        kernel = self._first_kernel(X, targets.float()).requires_grad_(False).to(self.latent_dtype)
+        points, X = _cluster_centres(X, self.num_inducing).to(self.latent_dtype), X.to(self.latent_dtype)
         identity = torch.eye(len(points), dtype=torch.float64, device=self.device)
-        jitter = gpytorch.settings.variational_cholesky_jitter.value(torch.float32)
+        jitter = gpytorch.settings.variational_cholesky_jitter.value(self.latent_dtype)
         root = torch.linalg.cholesky(kernel(points).to_dense().double() + jitter * identity)
         features = torch.linalg.solve_triangular(root, kernel(points, X).to_dense().double(), upper=False)
         gram = features @ features.T
@@ -126,7 +127,7 @@ class TorchLMC:
         self._W, self._log_noise = map(torch.nn.Parameter, (W, noise.clamp_min(LEAST_NOISE).log()))
         sizes, batch = ((count,), (count,)) if max(self.ranks) == 1 else (self.ranks, ())
         parts = zip(precision.split(sizes), linear.split(sizes), strict=True)
-        self._groups = [_Latents(points, self._copy(kernel, batch), *own).to(self.device) for own in parts]
+        self._groups = [_Latents(points, self._copy(kernel, batch), *own).to(points) for own in parts]
 
     @torch.no_grad()
     def moments(self, X: Any) -> tuple[torch.Tensor, torch.Tensor]:
