@@ -1,4 +1,4 @@
-"""Export the compiled sweep and prediction as StableHLO, for `experiments.gpu_replay` on a host without TensorFlow.
+"""Export the product's sweep and prediction as StableHLO, for `experiments.gpu_replay` on a host without TensorFlow.
 
 The folder gets two cases. "check" is small and in float64, and holds a table with the product's own CPU results on it.
 "benchmark" holds only the simulated network's rows and the kernels fitted here on a sample of its outputs.

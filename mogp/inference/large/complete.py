@@ -1,4 +1,6 @@
-"""A sweep over chunks of outputs without gaps. Nothing here reads a tensor's value, so it compiles and stays on a GPU.
+"""A sweep over chunks of outputs without gaps. Nothing here reads a tensor's value, so it stays on a GPU and exports.
+
+It runs uncompiled: on an H100, XLA takes as long to compile a sweep as to run hundreds, and a fit needs a few.
 
 The products with Y and the work on each output run in the chunks' precision. The eigenbasis, the levels, the sums over
 chunks and the nodes are in double precision.
@@ -27,11 +29,6 @@ def gram(features: FixedFeatures, nodes: Moments) -> tf.Tensor:
     return reduction.grams(features, nodes.padded(len(features.blocks)).second())
 
 
-def eigenbasis(features: FixedFeatures, nodes: Moments) -> Eigenbasis:
-    """Best kept out of what is compiled: XLA has only Jacobi's method, which is slow and stops at 1e-5."""
-    return reduction.eigenbases(gram(features, nodes))
-
-
 class Chunk(NamedTuple):
     Y: tf.Tensor  # [N, P]
     squares: tf.Tensor  # [P], in double precision
@@ -51,8 +48,9 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType, basis: Eigenbasis | None = None) -> Self:
+        """An exported program is given `basis`, as XLA has only Jacobi's method, which is slow and stops at 1e-5."""
         padded = nodes.padded(len(features.blocks))
-        eigenvalues, (U,) = basis or eigenbasis(features, nodes)
+        eigenvalues, (U,) = basis or reduction.eigenbases(gram(features, nodes))
         design = tf.cast(tf.matmul(reduction.design(features, padded), U), dtype)
         return cls(eigenvalues, U, design, tf.reduce_sum(reduction.left_out(features, padded.second())))
 

@@ -12,7 +12,7 @@ from mogp.algebra.prior import Features, FixedFeatures
 from mogp.inference import reduction
 from mogp.inference.calibration import Correction
 from mogp.inference.large.cluster import Cluster
-from mogp.inference.large.complete import Chunk, Frame, eigenbasis, node_half, weight_half
+from mogp.inference.large.complete import Chunk, Frame, node_half, weight_half
 from mogp.inference.large.posterior import WidePosterior
 from mogp.inference.large.sweeps import LargeSweep, Point
 from mogp.inference.levels import Levels
@@ -62,10 +62,6 @@ class WideFit:
         self._features = Features(snapshot.weights, self._table.X)
         fixed = FixedFeatures.of(self._features)
         self._fixed = self._cluster.on_each_device(lambda _: FixedFeatures.of(fixed))
-        # On a CPU, XLA's factorisations are many times slower than the eager ones.
-        compiles = self._cluster.is_on_gpus and shards.kept
-        self._weight_half = tf.function(weight_half, jit_compile=True) if compiles else weight_half
-        self._node_half = tf.function(node_half, jit_compile=True) if compiles else node_half
 
     def _first_levels(self, point: Point) -> ChunkLevels:
         levels, edges = self._snapshot.fresh_levels(sum(self._table.sizes)), np.cumsum([0, *self._table.sizes])
@@ -87,16 +83,13 @@ class WideFit:
                 ((shards.chunk(k), levels[k].noise, levels[k].scale) for k in complete),
                 levels[complete[0]].pools,
             )
-            features, basis = self._fixed[device], eigenbasis(self._fixed[device], moments)
-            sites, value, updated = self._weight_half(
-                features, moments, list(chunks) if shards.kept else chunks, pools, shards.dtype, ROUNDS, basis
-            )
+            sites, value, updated = weight_half(self._fixed[device], moments, chunks, pools, shards.dtype, ROUNDS)
             levels |= {k: Levels(noise, scale, pools) for k, (noise, scale) in zip(complete, updated, strict=True)}
             yield *sites, value
         for k in (k for k in numbers if self._table.has_gaps[k]):
             update = self._with_gaps(k, moments, levels[k])
             levels[k] = update.levels.reordered(np.argsort(update.data.order))
-            sites = update.sites if self._snapshot.nodes else (moments.mean, moments.covariance)
+            sites = update.sites if self._snapshot.nodes else Sites(moments.mean, moments.covariance)
             yield *sites, tensor(update.fit.objective.sum())
 
     def _shard_sums(self, moments: Moments, levels: ChunkLevels, device: int) -> tuple:
@@ -115,7 +108,7 @@ class WideFit:
             sites = Sites(*(tf.cast(tf.cast(own, self._shards.dtype), tf.float64) for own in (linear, precision)))
             if nodes:
                 fixed = FixedFeatures(nodes.blocks, nodes.residual)
-                moments, gain = self._node_half(fixed, node_noise, sites, moments, snapshot.joint)
+                moments, gain = node_half(fixed, node_noise, sites, moments, snapshot.joint)
                 value += gain
             posterior = partial(self._posterior, nodes, sites, moments, levels)
             point_here = partial(self._point, moments, levels)
