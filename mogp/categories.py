@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp.tables.layout import folded, list_names, row_name
+from mogp.tables.layout import folded, row_name
 from mogp.tables.reading import as_labels
+from mogp.wording import listed
 
 MOST_CATEGORIES = 100
 _FEWEST_IDENTIFIERS = 10
@@ -27,12 +28,12 @@ def find_labels(column: pd.Series) -> list[str]:
     labels = sorted(as_labels(column).categories)
     if len(labels) > MOST_CATEGORIES:
         raise ValueError(
-            f"X column {column.name!r} has {len(labels):,} categories ({list_names(labels, 3)}), and the limit is "
+            f"X column {column.name!r} has {len(labels):,} categories ({listed(labels, 3)}), and the limit is "
             f"{MOST_CATEGORIES}. Merge or remove some, or leave the column out."
         )
     if len(column) >= _FEWEST_IDENTIFIERS and column.is_unique:
         raise ValueError(
-            f"X column {column.name!r} has a different label in every row ({list_names(labels, 3)}), so it says "
+            f"X column {column.name!r} has a different label in every row ({listed(labels, 3)}), so it says "
             "nothing about other rows. Leave it out, or write it as numbers or dates."
         )
     spellings = defaultdict(list)
@@ -40,7 +41,7 @@ def find_labels(column: pd.Series) -> list[str]:
         spellings[folded(label).rstrip(".")].append(label)
     for similar in spellings.values():
         if len(similar) > 1:
-            message = f"X column {column.name!r} has the separate categories {list_names(similar)}."
+            message = f"X column {column.name!r} has the separate categories {listed(similar)}."
             warnings.warn(f"{message} If they are one, spell them alike.", stacklevel=2)
     return labels
 
@@ -57,7 +58,7 @@ def indicators(column: pd.Series, labels: list[str]) -> np.ndarray:
         close += difflib.get_close_matches(given[row], labels, n=1)
         raise ValueError(
             f"X column {column.name!r} holds {given[row]!r} in {place}, a category that the model was not fitted on. "
-            f"It knows {list_names(labels)}. "
+            f"It knows {listed(labels)}. "
             + (f"Did you mean {close[0]!r}?" if close else "Drop the row, or fit again with rows of that category.")
         )
     return np.eye(len(labels))[codes]

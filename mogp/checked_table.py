@@ -1,6 +1,5 @@
 """Reads a user's array, DataFrame or xarray object as float64, and names the cell at fault when it cannot."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,14 +14,11 @@ from mogp.fields import Field, inputs_as_pandas, is_xarray
 from mogp.tables.cells import read_text, without_gaps
 from mogp.tables.formats import plain_column
 from mogp.tables.layout import row_name
+from mogp.wording import listed
 
 _EPOCH = pd.Timestamp(0).as_unit("s")  # nanoseconds reach back only to 1677
 _LARGEST = 1e150  # squares of anything larger overflow
 _SMALLEST = 1e-140  # squares of differences between anything smaller vanish
-
-
-def listed(names: Sequence[Any]) -> str:
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
 @dataclass(frozen=True)

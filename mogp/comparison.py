@@ -11,10 +11,11 @@ import pandas as pd
 from sklearn.base import ClassifierMixin, clone
 
 from mogp import checks, metrics
-from mogp.checked_table import listed, read_inputs, read_outputs
+from mogp.checked_table import read_inputs, read_outputs
 from mogp.evidence_table import evidence_table, has_evidence
 from mogp.folds import Fold, make_folds
 from mogp.schema import Schema
+from mogp.wording import listed
 
 SCORES = ("smse", "msll", "mae", "crps", "coverage", "joint_log_score", "energy_score")
 TIMES = ("fit_seconds", "predict_seconds")
@@ -131,7 +132,7 @@ def _usable(folds: list[Fold], Y: pd.DataFrame) -> list[tuple[Fold, np.ndarray]]
             "Use other folds, or more data."
         )
     if left_out.any():
-        message = f"Y column {listed(list(Y.columns[left_out]))} is left out of folds where it is empty or constant."
+        message = f"Y column {listed(Y.columns[left_out])} is left out of folds where it is empty or constant."
         warnings.warn(message, stacklevel=3)
     if len(usable) < len(folds):
         warnings.warn(f"Only {len(usable)} of {len(folds)} folds have held-out values to score.", stacklevel=3)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import Table, listed, read_tasks
+from mogp.checked_table import Table, read_tasks
 from mogp.covariances import part_matrices, restricted
 from mogp.inference.one_output_each import OneOutputEach
 from mogp.inference.predictive import PASSES, Posterior, Predictive, chunks
@@ -17,6 +17,7 @@ from mogp.results import Results
 from mogp.scaling import Scaling
 from mogp.schema import Schema
 from mogp.sensitivity import total_effects
+from mogp.wording import listed
 
 
 def fingerprint(X: np.ndarray, Y: np.ndarray, first: int = 0) -> np.ndarray:

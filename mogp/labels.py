@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from mogp.checked_table import Table, listed, read_outputs
+from mogp.checked_table import Table, read_outputs
+from mogp.wording import listed
 
 
 def _mend(classes: np.ndarray) -> str:

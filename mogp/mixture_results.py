@@ -16,11 +16,11 @@ from mogp.inference.predictive import PASSES, Tile, chunks
 from mogp.inference.sampling.likelihood import gaussian_log_density
 from mogp.inference.sampling.mixture import Atom, MixturePredictive
 from mogp.inference.sampling.student import StudentNoise
+from mogp.quantiles import solve_quantile
 from mogp.results import Results, Standardised
 
 _BLOCK_VALUES = 2**24  # draws times cells. Each further block factorises every draw's kernels again.
-_QUANTILE_TOLERANCE = 1e-10  # of the last squared step, over the variance
-_MOST_QUANTILE_STEPS = 100
+_ROOT_TWO_PI = np.sqrt(2 * np.pi)
 
 
 class _Draws(NamedTuple):
@@ -56,7 +56,6 @@ class _Draws(NamedTuple):
         return logsumexp(by_draw.numpy() + self.log_weights[..., None], 0)
 
     def quantile(self, probability: float) -> np.ndarray:
-        """Newton's method on the probit of the distribution function, with bisection where that leaves its bracket."""
         weights, means, variances = np.exp(self.log_weights)[..., None], self.means, self.variances
         if self.tails:
             factors, shares = (own[:, None, None, None] for own in self.tails.grid())
@@ -64,19 +63,13 @@ class _Draws(NamedTuple):
         spreads, axes = np.sqrt(np.maximum(variances, 1e-300)), tuple(range(variances.ndim - 2))
         wanted, (mean, variance) = ndtri(probability), self.moments()
         own = means + wanted * spreads
-        low, high, value = own.min(axes), own.max(axes), mean + wanted * np.sqrt(variance)
-        for _ in range(_MOST_QUANTILE_STEPS):
-            value = np.clip(value, low, high)
-            with np.errstate(all="ignore"):  # far from every draw the step is not finite, and is not taken
-                z = (value - means) / spreads
-                probit = ndtri((weights * ndtr(z)).sum(axes))
-                slope = (weights * np.exp(-0.5 * z**2) / spreads).sum(axes) * np.exp(0.5 * probit**2)
-                newton = value + (wanted - probit) / slope
-            low, high = np.where(probit < wanted, value, low), np.where(probit < wanted, high, value)
-            previous, value = value, np.where((newton >= low) & (newton <= high), newton, 0.5 * (low + high))
-            if np.all(np.square(value - previous) <= _QUANTILE_TOLERANCE * variance + 1e-24):
-                break
-        return value
+
+        def distribution(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            z = (values - means) / spreads
+            return (weights * ndtr(z)).sum(axes), (weights * np.exp(-0.5 * z**2) / spreads).sum(axes) / _ROOT_TWO_PI
+
+        bracket = own.min(axes), own.max(axes)
+        return solve_quantile(distribution, probability, mean + wanted * np.sqrt(variance), bracket)
 
 
 class MixtureResults(Results):

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from mogp.categories import Categories, indicator_names
-from mogp.checked_table import Table, as_dates, listed, read_inputs, read_outputs
+from mogp.checked_table import Table, as_dates, read_inputs, read_outputs
 from mogp.fields import Field, inputs_as_pandas, is_xarray
 from mogp.sources import loaded
+from mogp.wording import listed
 
 
 @dataclass(frozen=True)
@@ -179,5 +180,5 @@ def _require(names: Sequence[Any], columns: pd.Index, role: str) -> None:
     missing = [name for name in names if name not in columns]
     if missing:
         raise ValueError(
-            f"{role} lacks column {listed(missing)}, which the model was fitted on. It has {listed(list(columns))}."
+            f"{role} lacks column {listed(missing)}, which the model was fitted on. It has {listed(columns)}."
         )

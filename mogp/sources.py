@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mogp.checked_table import listed
 from mogp.files import FilePath
 from mogp.tables.arrays import mapped_table
+from mogp.wording import listed
 
 SUFFIXES = (".npy", ".parquet", ".pq")
 _READ_BYTES = 2**16  # of each column at a time, however large the file's row groups are

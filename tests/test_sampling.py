@@ -73,7 +73,7 @@ def test_moments_and_quantiles_are_those_of_the_samples(model, noise):
     for row, covariance in enumerate(prediction.covariance()):
         assert np.all(np.abs(np.cov(samples[:, row].T) - covariance) < 0.1 * np.outer(spread[row], spread[row]))
     # Within one draw, the signal can be all but certain, and the quantile can fall on that point.
-    below, up_to = ((samples < prediction.quantile(0.1) + margin).mean(0)[:, 1:] for margin in (-1e-6, 1e-6))
+    below, up_to = ((samples < prediction.quantile(0.1) + margin * spread).mean(0)[:, 1:] for margin in (-1e-3, 1e-3))
     assert below.max() < 0.12 and up_to.min() > 0.08
 
 

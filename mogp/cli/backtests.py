@@ -11,7 +11,7 @@ from typer import BadParameter
 import mogp
 from mogp.cli.console import import_tensorflow_quietly
 from mogp.cli.names import FORECASTERS
-from mogp.tables.layout import list_names
+from mogp.wording import listed
 
 if TYPE_CHECKING:
     from mogp.volatility import Backtest
@@ -34,7 +34,7 @@ class Backtesting:
 
     def returns(self, panel: pd.DataFrame) -> pd.DataFrame:
         for name in sorted(set(self.weights or ()) - set(panel)):
-            raise ValueError(f"--weights names {name!r}, which is not among the assets: {list_names(panel)}.")
+            raise ValueError(f"--weights names {name!r}, which is not among the assets: {listed(panel)}.")
         if self.holds_returns:
             return panel
         return mogp.volatility.returns_from_prices(panel, percent=True, stale_after=self.stale_after)

@@ -11,7 +11,7 @@ from mogp.cli.data import Data, StoredData, TaskData, header
 from mogp.cli.names import split_names
 from mogp.cli.stored import StoredTable
 from mogp.tables import LongForm, Table
-from mogp.tables.layout import list_names
+from mogp.wording import listed
 
 
 def training_data(
@@ -34,7 +34,7 @@ def training_data(
         known, chosen, excluded = pd.Index(form.labels.unique()), split_names(outputs), split_names(exclude)
         for name in {*chosen, *excluded} - set(known):
             raise ValueError(
-                f"Column {form.tasks.name!r} of {table.path} never holds {name!r}. It has {list_names(known)}."
+                f"Column {form.tasks.name!r} of {table.path} never holds {name!r}. It has {listed(known)}."
             )
         with_values = known[known.isin(form.labels[form.values.notna()])]
         cells = TaskData(table, X, header([name for name in chosen or with_values if name not in excluded]), form)
@@ -58,7 +58,7 @@ def _inputs(table: Table, inputs: str | None, categorical: str | None, all_by_de
         name for name, kind in kinds.items() if all_by_default and kind not in ("identifier", "empty")
     ]
     if not names:
-        raise ValueError(f"Name the input columns with --inputs. {table.path} has {list_names(kinds)}.")
+        raise ValueError(f"Name the input columns with --inputs. {table.path} has {listed(kinds)}.")
     categories = {*table.find(split_names(categorical)), *(name for name in names if kinds[name] == "text")}
     for name in categories - set(names):
         raise ValueError(f"Column {name!r} is in --categorical, which is for inputs. Add it to --inputs too.")
@@ -96,8 +96,8 @@ def matching_data(
     form = long_form(table, X, long, need_values=read is None or bool(read))
     if unknown := list(pd.Index(form.labels.unique()).difference(outputs)):
         raise ValueError(
-            f"Column {form.tasks.name!r} of {table.path} holds {list_names(unknown)}, which the model has no output "
-            f"for. It has {list_names(outputs)}."
+            f"Column {form.tasks.name!r} of {table.path} holds {listed(unknown)}, which the model has no output "
+            f"for. It has {listed(outputs)}."
         )
     cells = TaskData(table, X, header(outputs), form)
     return cells.pivoted() if pivots else cells

@@ -9,7 +9,7 @@ import pandas as pd
 
 from mogp.sources import Source
 from mogp.tables import LongForm, Table
-from mogp.tables.layout import list_names
+from mogp.wording import listed
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,16 @@ class Data:
 
     def describe(self) -> list[str]:
         """Lines that say which columns are modelled, and why the others are not."""
-        lines = [f"Inputs: {list_names(self.X)}"]
+        lines = [f"Inputs: {listed(self.X)}"]
         for name, column in self.X.select_dtypes("category").items():
-            lines.append(f"Categories of {name!r}: {list_names(column.cat.categories)}")
-        lines.append(f"Outputs ({self.Y.shape[1]:,}): {list_names(self.Y, 8)}")
+            lines.append(f"Categories of {name!r}: {listed(column.cat.categories)}")
+        lines.append(f"Outputs ({self.Y.shape[1]:,}): {listed(self.Y, 8)}")
         used = {*self.X, *((self.long.tasks.name, self.long.values.name) if self.long else self.Y)}
         skipped: dict[str, list[str]] = {}
         for name, kind in self.table.kinds.items():
             if name not in used:
                 skipped.setdefault("not asked for" if kind == "number" else kind, []).append(name)
-        return lines + [f"Skipped ({reason}): {list_names(names)}" for reason, names in skipped.items()]
+        return lines + [f"Skipped ({reason}): {listed(names)}" for reason, names in skipped.items()]
 
 
 def header(names: Sequence[str]) -> pd.DataFrame:

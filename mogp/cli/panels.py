@@ -9,7 +9,7 @@ from mogp.cli import columns
 from mogp.cli.console import say
 from mogp.cli.names import split_names
 from mogp.tables import Table
-from mogp.tables.layout import list_names
+from mogp.wording import listed
 
 _ONE_ASSETS_FIELDS = {"open", "high", "low", "close", "volume"}
 
@@ -41,11 +41,11 @@ def read_panel(
         raise ValueError(f"{table.path} has no number column to model. Name the assets with --assets.")
     if not assets and len(_ONE_ASSETS_FIELDS & {name.lower() for name in panel}) > 2:
         raise ValueError(
-            f"The columns {list_names(panel)} look like one asset's fields. Choose one, as with --assets Close, "
+            f"The columns {listed(panel)} look like one asset's fields. Choose one, as with --assets Close, "
             "or for several assets in turn give --long Ticker,Close."
         )
     if not quiet:
-        say(f"Assets ({panel.shape[1]:,}): {list_names(panel)}")
+        say(f"Assets ({panel.shape[1]:,}): {listed(panel)}")
         if skipped := [] if long or assets else [name for name in kinds if name not in {*panel, date}]:
-            say(f"Skipped: {list_names(skipped)}")
+            say(f"Skipped: {listed(skipped)}")
     return panel

@@ -9,7 +9,7 @@ from mogp.checked_table import read_inputs
 from mogp.cli.data import Data
 from mogp.cli.names import split_names
 from mogp.kernels.expression import parse
-from mogp.tables.layout import list_names
+from mogp.wording import listed
 
 _PUBLISHED = {"mean_process": False, "weight_offset": False, "noise": "shared"}
 
@@ -64,7 +64,7 @@ class Recipe:
         names, Y = split_names(self.log_outputs), data.Y
         logged = names if data.long else data.table.expand(names)
         for name in set(logged) - set(Y):
-            raise ValueError(f"Column {name!r} is in --log-outputs but is not an output. Those are {list_names(Y)}.")
+            raise ValueError(f"Column {name!r} is in --log-outputs but is not an output. Those are {listed(Y)}.")
         latents = int(self.latents) if self.latents and self.latents != "auto" else self.latents
         values = {
             "ranks" if self.model == "lmc" else "num_latents": latents,

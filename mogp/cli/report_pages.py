@@ -16,7 +16,7 @@ from mogp.cli.recipe import Recipe
 from mogp.cli.saved import SavedModel
 from mogp.cli.training import Training
 from mogp.tables import Table
-from mogp.tables.layout import list_names
+from mogp.wording import listed
 
 if TYPE_CHECKING:
     from mogp.report import Report
@@ -43,7 +43,7 @@ def _shown(option: str | None, names: Sequence[str]) -> list[int]:
     if len(wanted) > MOST_PANELS:
         raise ValueError(f"--show names {len(wanted):,} outputs, and a page draws at most {MOST_PANELS}. Name fewer.")
     for name in (name for name in wanted if name not in names):
-        raise ValueError(f"--show names {name!r}, which is not among the outputs: {list_names(names)}.")
+        raise ValueError(f"--show names {name!r}, which is not among the outputs: {listed(names)}.")
     return [list(names).index(name) for name in wanted]
 
 
@@ -107,7 +107,7 @@ def of_backtest(given: SimpleNamespace) -> "Report":
     if not given.quiet:
         say(f"Backtesting {', '.join(names)}.")
     notes = [
-        f"Assets ({panel.shape[1]:,}): {list_names(panel)}",
+        f"Assets ({panel.shape[1]:,}): {listed(panel)}",
         "Returns: " + ("as in the table" if given.returns else "from the table's prices, in percent"),
         f"Portfolio: {given.weights or 'equal weights'}",
     ]

@@ -14,7 +14,7 @@ from mogp.cli.names import split_names
 from mogp.codec import Codec
 from mogp.schema import Schema
 from mogp.tables import Table
-from mogp.tables.layout import list_names
+from mogp.wording import listed
 
 
 class SavedModel:
@@ -67,7 +67,7 @@ def _find_schema(value: Any) -> Any:
 def _names(fitted: Sequence[Any] | None, count: int, given: list[str], option: str) -> list[str]:
     if fitted is not None:
         if given:
-            raise ValueError(f"The model names its own columns ({list_names(map(str, fitted))}). Omit {option}.")
+            raise ValueError(f"The model names its own columns ({listed(map(str, fitted))}). Omit {option}.")
         return list(map(str, fitted))
     if len(given) != count:
         raise ValueError(f"The model was fitted without column names. Name its {count}, in order, with {option}.")

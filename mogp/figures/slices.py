@@ -8,9 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mogp.categories import indicator_names
-from mogp.checked_table import as_dates, listed
+from mogp.checked_table import as_dates
 from mogp.figures import canvas
 from mogp.schema import Schema
+from mogp.wording import listed
 
 MOST_CURVE_POINTS = 1200
 _FEWEST_CURVE_POINTS = 100
@@ -65,7 +66,7 @@ def _named(schema: Schema, X: np.ndarray, over: Any) -> list[Input]:
     known = {own.name: own for own in inputs_of(schema)}
     names = list(over) if isinstance(over, list | tuple) else [over]
     if len(names) not in (1, 2) or len(set(names)) < len(names) or not set(names) <= known.keys():
-        raise ValueError(f"over is {over!r}. Give one or two of the inputs {listed(list(known))}.")
+        raise ValueError(f"over is {over!r}. Give one or two of the inputs {listed(known)}.")
     for own in (known[name] for name in names if len(names) == 2):
         if own.labels or not np.ptp(own.values(X)) > 0:
             raise ValueError(

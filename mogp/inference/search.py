@@ -46,7 +46,7 @@ class Search:
         self._table = X, Y
         self._structured = is_affordable(final.data, self._with(1, False))
         most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
-        everything = np.arange(len(Y)), np.arange(Y.shape[1])
+        everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
         rows, self._outputs = everything if self._structured else _part_of(Y, most_rows, final.rng)
         self.holdout = hold_out(X[rows], Y[np.ix_(rows, self._outputs)], final.rng, keeps_empty_rows=self._structured)
         tolerance = _LOOSER[self._structured] * final.tolerance

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from mogp.checked_table import listed
 from mogp.files import FilePath
 from mogp.inference.exact.average import Average
 from mogp.inference.exact.posterior import ExactPosterior
@@ -19,6 +18,7 @@ from mogp.models.gp import GP
 from mogp.models.gp_training import MOST_STORED, train
 from mogp.models.one_kernel import SharedUnits, search_settings
 from mogp.models.summary import heading
+from mogp.wording import listed
 
 
 class ModelAverage(Estimator):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import listed, read_inputs, read_outputs
+from mogp.checked_table import read_inputs, read_outputs
 from mogp.inference.exact.average import Average
 from mogp.inference.exact.posterior import ExactPosterior, Regression
 from mogp.inference.progress import Report
@@ -16,6 +16,7 @@ from mogp.models import settings
 from mogp.models.estimator import Outcome
 from mogp.models.left_out import EXACT_NOTE
 from mogp.models.one_kernel import candidate_kernels, search_settings, shows_nothing
+from mogp.wording import listed
 
 if TYPE_CHECKING:
     from mogp.algebra.gpflow_kernel import GPflowKernel
@@ -49,9 +50,7 @@ def stack_tasks(tasks: Any) -> tuple[Any, pd.DataFrame]:
         try:
             wanted, own = frames[0].columns, frames[number]
             if own.shape[1] != len(wanted) or (isinstance(X, pd.DataFrame) and set(own.columns) != set(wanted)):
-                raise ValueError(
-                    f"X has {own.shape[1]} columns, which are not the first task's {listed(list(wanted))}."
-                )
+                raise ValueError(f"X has {own.shape[1]} columns, which are not the first task's {listed(wanted)}.")
             frames[number] = own if isinstance(X, pd.DataFrame) else own.set_axis(wanted, axis=1)
             rows = pd.Series(0.0, own.index) if isinstance(X, pd.DataFrame | pd.Series) else np.zeros(len(own))
             columns.append(read_outputs(y, "y", read_inputs(rows)).values)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import listed
 from mogp.fitted import FittedModel
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.models import settings
 from mogp.models.training_set import TrainingSet
 from mogp.schema import Schema
+from mogp.wording import listed
 
 _MEND = "or set warm_start=False to fit afresh."
 _MAY_CHANGE = {"warm_start", "tolerance", "max_sweeps", "progress", "seed", "precision"}
@@ -45,8 +45,8 @@ def check_same_columns(old: Schema, new: Schema) -> None:
     ):
         if list(before) != list(now):
             raise ValueError(
-                f"A warm start needs the earlier fit's {role}, in their order: {listed(list(before))}. The table has "
-                f"{listed(list(now))}. Give the same ones, {_MEND}"
+                f"A warm start needs the earlier fit's {role}, in their order: {listed(before)}. The table has "
+                f"{listed(now)}. Give the same ones, {_MEND}"
             )
     if old.time_inputs != new.time_inputs:
         raise ValueError(f"X has dates where the earlier fit had numbers, or the reverse. Give the same, {_MEND}")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import listed
 from mogp.inference.exact.fit import RegressionFit
 from mogp.models import GP
+from mogp.wording import listed
 
 _MOST_POINTS = 250_000
 
@@ -29,7 +29,7 @@ def objective_surface(model: GP, grid: Mapping[str, Any]) -> pd.DataFrame:
     space, position = problem.space, np.concatenate([posterior.signal.parameters, posterior.white.parameters])
     names = list(space.values(position))
     if len(grid) != 2 or not set(grid) <= set(names):
-        raise ValueError(f"grid has {listed(list(grid))}. Give values for two of {listed(names)}.")
+        raise ValueError(f"grid has {listed(grid)}. Give values for two of {listed(names)}.")
     (first, columns), (second, rows) = ((name, np.ravel(values).astype(float)) for name, values in grid.items())
     if len(columns) * len(rows) > _MOST_POINTS:
         raise ValueError(f"The grid has {len(columns) * len(rows):,} points, and the limit is {_MOST_POINTS:,}.")

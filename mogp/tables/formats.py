@@ -26,10 +26,10 @@ from mogp.tables.layout import (
     Sheet,
     check_size,
     column_names,
-    list_names,
     plain_name,
 )
 from mogp.tables.workbooks import read_workbook
+from mogp.wording import listed
 
 _NOT_TABLES = {
     ".mogp": "is a model, not a table. Give a file of data here.",
@@ -95,7 +95,7 @@ def _only_member(file: IO[bytes]) -> IO[bytes]:
     archive = _open_zip(file)
     names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
     if len(names) != 1:
-        raise ValueError(f"holds {len(names)} files ({list_names(names)}). Unpack the one to read.")
+        raise ValueError(f"holds {len(names)} files ({listed(names)}). Unpack the one to read.")
     return archive.open(names[0])
 
 

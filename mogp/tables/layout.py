@@ -65,13 +65,6 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def list_names(names: Iterable[str], limit: int = 12) -> str:
-    """Names for a one-line message."""
-    names = list(names)
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(repr(name[:60]) for name in names[:limit]) + rest
-
-
 def row_name(index: pd.Index | None, position: Any) -> str:
     """A row's place, for a message."""
     return f"row {position}" if index is None else f"{'line' if index.name == 'line' else 'row'} {index[position]}"

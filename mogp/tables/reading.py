@@ -15,7 +15,8 @@ from mogp.files import FilePath
 from mogp.tables.cells import Column, Kind, detect_decimal, read_column, without_gaps
 from mogp.tables.delimited import DEFAULT_ENCODING
 from mogp.tables.formats import Part, read_sheet
-from mogp.tables.layout import TEXT, folded, is_value, list_names, plain_name, row_name
+from mogp.tables.layout import TEXT, folded, is_value, plain_name, row_name
+from mogp.wording import listed
 
 
 class Table:
@@ -97,7 +98,7 @@ class Table:
             if name not in found:
                 close = difflib.get_close_matches(name, self.columns, n=1)
                 hint = f" Did you mean {close[0]!r}?" if close else ""
-                raise ValueError(f"{self.path} has no column {name!r}. It has {list_names(self.columns)}.{hint}")
+                raise ValueError(f"{self.path} has no column {name!r}. It has {listed(self.columns)}.{hint}")
         return [found[name] for name in wanted]
 
     def expand(self, wanted: Sequence[str]) -> list[str]:

@@ -9,8 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import python_calamine as calamine
 
-from mogp.tables.layout import TEXT, Sheet, check_no_totals, check_size, find_header, list_names, sample_rows
+from mogp.tables.layout import TEXT, Sheet, check_no_totals, check_size, find_header, sample_rows
 from mogp.tables.numbers import MISSING
+from mogp.wording import listed
 
 
 def read_workbook(file: IO[bytes], name: str | None) -> Sheet:
@@ -22,10 +23,10 @@ def read_workbook(file: IO[bytes], name: str | None) -> Sheet:
         ]
         name, *others = visible or workbook.sheet_names
         if others:
-            message = f"Reading sheet {name!r} of {file.name}. Choose among {list_names(others)} with --sheet."
+            message = f"Reading sheet {name!r} of {file.name}. Choose among {listed(others)} with --sheet."
             warnings.warn(message, stacklevel=4)
     elif name not in workbook.sheet_names:
-        raise ValueError(f"has no sheet {name!r}. It has {list_names(workbook.sheet_names)}.")
+        raise ValueError(f"has no sheet {name!r}. It has {listed(workbook.sheet_names)}.")
     page = workbook.get_sheet_by_name(name, load_merged_cells=False)
     check_size(page.height, page.width)
     grid: list[list[Any]] = page.to_python(preserve_errors=True)

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from mogp import checks
-from mogp.checked_table import listed
 from mogp.schema import Schema
 from mogp.volatility.dates import Calendar
 from mogp.volatility.marginals import Marginals
 from mogp.volatility.matrices import Covariance
 from mogp.volatility.panel import PanelWarning, read_rows, read_weights
 from mogp.volatility.tails import Tails
+from mogp.wording import listed
 
 _ASSETS_AT_ONCE = 256
 

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, poch, stdtr, stdtrit
+from scipy.special import poch, stdtr, stdtrit
+
+from mogp.quantiles import solve_quantile
 
 MOST_FREEDOM = 1e9  # stands for the Gaussian
-_MOST_STEPS = 60
 
 
 def student_log_density(z: np.ndarray, freedom: np.ndarray | float) -> np.ndarray:
@@ -45,21 +46,17 @@ class Marginals(NamedTuple):
         return log_mix(terms, self.shares)
 
     def quantile(self, probability: float) -> np.ndarray:
-        """Newton's method on the probit of the distribution function, with bisection where that leaves its bracket."""
-        scales, wanted = self._scales, ndtri(probability)
+        scales = self._scales
         own = self.means + scales * stdtrit(self.freedom, probability)
-        low, high, value = own.min(1), own.max(1), own @ self.shares
-        for _ in range(_MOST_STEPS if len(self.shares) > 1 else 0):
-            z = (value[:, None] - self.means) / scales
-            probit = ndtri(stdtr(self.freedom, z) @ self.shares)
-            density = (np.exp(student_log_density(z, self.freedom)) / scales) @ self.shares
-            with np.errstate(all="ignore"):  # a step that is not finite is not taken
-                newton = value + (wanted - probit) * np.exp(-0.5 * probit**2) / (np.sqrt(2 * np.pi) * density)
-            low, high = np.where(probit < wanted, value, low), np.where(probit < wanted, high, value)
-            value = np.where((newton >= low) & (newton <= high), newton, 0.5 * (low + high))
-            if np.abs(probit - wanted).max() < 1e-5:  # the step just taken squared that error
-                break
-        return value
+        if len(self.shares) == 1:
+            return own[:, 0]
+
+        def distribution(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            z = (values[:, None] - self.means) / scales
+            densities = np.exp(student_log_density(z, self.freedom)) / scales
+            return stdtr(self.freedom, z) @ self.shares, densities @ self.shares
+
+        return solve_quantile(distribution, probability, own @ self.shares, (own.min(1), own.max(1)))
 
     def partial_mean(self, limits: np.ndarray) -> np.ndarray:
         """E[y; y < limit]."""

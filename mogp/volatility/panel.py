@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from mogp import checks
-from mogp.checked_table import Table, listed
+from mogp.checked_table import Table
 from mogp.schema import Schema
 from mogp.volatility.dates import in_time_order, is_weekend, shown
+from mogp.wording import listed
 
 _ENOUGH_TO_TELL = 10  # rows, to tell prices from returns
 _STALE_RUN = 10
