@@ -81,7 +81,7 @@ def forecast(panel: Panel, rivals: list[str], folder: Path) -> Iterator[Timing]:
     _import_all()
     returns = panel.returns()
     yield from _operations(volatility.GPRNVolatility(), returns, panel, folder / "model.mogp", by=OURS)
-    others = [_operations(_RIVALS[name](), returns, panel, folder / "model.mogp", by=name) for name in rivals]
+    others = [_operations(_RIVALS[by](), returns, panel, folder / f"{k}.mogp", by=by) for k, by in enumerate(rivals)]
     for timings in zip(*others, strict=True):  # each of them in the backtest, and elsewhere the fastest
         yield from timings if timings[0].metric else [min(timings, key=lambda own: own.seconds)]
     with timed("Fit", panel, "`arch`, each asset's variance alone") as timing:
