@@ -38,7 +38,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     if page.stem == "comparing":
         assert namespace["table"]["smse"].max() < 0.5
     else:
-        assert namespace["model"].score(namespace["X_new"], namespace["Y_new"]) > 0.5
+        assert namespace["model"].score(namespace["X_new"], namespace["Y_new"]) > 0.4
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

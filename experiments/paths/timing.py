@@ -10,7 +10,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 OURS = "mogp"
+_WARMED_VALUES = 60_000_000
 
 
 class Growth(NamedTuple):
@@ -58,6 +61,7 @@ def _forget_earlier_memory() -> None:
     """Hands freed pages back, so that reusing them counts, and resets the kernel's high-water mark."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
+    np.ones(_WARMED_VALUES)  # a virtual machine is many times slower to hand out pages that it has not used lately
     Path("/proc/self/clear_refs").write_text("5")
 
 

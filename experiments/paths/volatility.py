@@ -91,11 +91,11 @@ def forecast(panel: Panel, rivals: list[str], folder: Path) -> Iterator[Timing]:
 
 
 def grow(usual: Panel, folder: Path) -> Iterator[Timing]:
-    """With the number of nodes given, as the stated cost has it."""
+    """With the number of nodes given. A third of the days, up to 250, are not scored, so the rest grow more."""
     _import_all()
     for panel, growth in (
         (usual, None),
-        (usual._replace(days=10 * usual.days), Growth("T", "T P Q²")),
+        (usual._replace(days=10 * usual.days), Growth("T", "P Q² a scored day", time=13.5)),
         (usual._replace(assets=10 * usual.assets), Growth("P", "P Q² a day")),
     ):
         timings = _operations(volatility.GPRNVolatility(4), panel.returns(), usual, folder / "m.mogp", growth=growth)
