@@ -64,6 +64,14 @@ def inverse(A: Array) -> tuple[Array, Array]:
     return ops.like(tf.matmul(root, root, transpose_a=True), A), ops.like(log_determinant, A)
 
 
+def quick_inverse(A: Array) -> tuple[Array, Array]:
+    """`inverse`, by LAPACK even for a tensor if its value is at hand on the CPU. No gradient passes through it."""
+    if ops.on_host(A) or tf.is_symbolic_tensor(A) or "CPU" not in A.device:
+        return inverse(A)
+    result, log_determinant = inverse(np.asarray(A))
+    return tensor(result), tensor(log_determinant)
+
+
 def eigh(A: Array) -> tuple[Array, Array]:
     """Eigenvalues and eigenvectors. On failure they are NaN, from which a line search can back off."""
     try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mogp.algebra.prior import Features
 from mogp.inference.mixing.fit import MixingFit, MixingState
+from mogp.inference.mixing.model import Mixing
 from mogp.inference.mixing.start import Survey
 from mogp.inference.observations import Observations
 from mogp.inference.onward import onward
@@ -48,6 +49,14 @@ def final_posterior(state: NetworkState, structure: Structure) -> Posterior:
     return State(weights, None).posterior()
 
 
+def mixing_sweeps(
+    data: Observations, begin: Mixing, structure: Structure, tolerance: float, rng: np.random.Generator
+) -> Iterator[MixingState]:
+    for state in MixingFit(data, begin, structure.num_inducing, tolerance, rng, most_points=structure.most_points):
+        yield state
+    yield state.finished()
+
+
 @dataclass(frozen=True)
 class Fitter:
     data: Observations
@@ -63,18 +72,19 @@ class Fitter:
         begin = onward(start(self.data, structure, self.rng, self.pilot), trial, used, self.data.X, Y)
         return iter(VariationalFit(self.data, begin, self.tolerance))
 
-    def nodes_alone(self, structure: Structure) -> Iterator[MixingState]:
+    def nodes_alone(self, structure: Structure, earlier: MixingState | None = None) -> Iterator[MixingState]:
         """Constant, point-estimated weights and no mean process: the semiparametric latent factor model.
 
-        A structure with no nodes gets as many as the table has components above the noise.
+        Without an `earlier` fit, a structure with no nodes gets as many as the table has components above the noise.
         """
-        survey = Survey(self.data, self.rng)
-        pilots = survey.pilots(structure.node_kernels)
-        count = len(structure.varying) or survey.count_components(pilots[0].noise)
-        begin = survey.start(pilots * count, [[q] for q in range(count)], node_noise=True)
-        for state in MixingFit(self.data, begin, structure.num_inducing, self.tolerance, self.rng):
-            yield state
-        yield state.finished()
+        if earlier and len(earlier.evidence.data.order) == len(self.data.order):
+            begin = earlier.start_for(self.data)
+        else:
+            survey = Survey(self.data, self.rng)
+            pilots = survey.pilots(structure.node_kernels)
+            count = len(structure.varying) or survey.count_components(pilots[0].noise)
+            begin = survey.start(pilots * count, [[q] for q in range(count)], node_noise=True)
+        return mixing_sweeps(self.data, begin, structure, self.tolerance, self.rng)
 
     def afresh(self, structure: Structure) -> Iterator[StructuredState]:
         return iter(

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mogp.algebra import blocks, ops
-from mogp.algebra.linalg import add_diagonal, conjugate_gradients, inverse
+from mogp.algebra.linalg import add_diagonal, conjugate_gradients, inverse, quick_inverse
 from mogp.algebra.ops import Array
 from mogp.algebra.prior import Features, FeatureValues
 from mogp.inference.messages import Moments, Sites
@@ -107,7 +107,8 @@ class NodeSums(NamedTuple):
 
     def solved(self, times_precision: Callable[[Array], Array] | None = None) -> NodeValues:
         """Diagonal blocks need the whole precision's product too, to get the mean right."""
-        covariances, log_determinants = zip(*(inverse(add_diagonal(gram, 1.0)) for gram in self.grams), strict=True)
+        inverses = (quick_inverse(add_diagonal(gram, 1.0)) for gram in self.grams)
+        covariances, log_determinants = zip(*inverses, strict=True)
 
         def times_covariances(u: Array) -> Array:
             parts = zip(blocks.split_like(u, covariances), covariances, strict=True)
@@ -164,6 +165,16 @@ class NodeUpdate:
         return node_moments(self.features, self.mean, self.covariances, self._clean.precision)
 
     @cached_property
+    def latent_mean(self) -> Array:
+        """E f [N, Q], without the work on its covariance."""
+        return ops.concat(blocks.apply(self.features.blocks, self.mean), 1)
+
+    @cached_property
+    def errors(self) -> Array:
+        """The sites' gradient by f at its mean [N, Q]."""
+        return self._clean.linear - ops.matvec(self._clean.precision, self.latent_mean)
+
+    @cached_property
     def moments(self) -> Moments:
         """Of f̂."""
         return self.noisy.moments(self._projection[0])
@@ -171,8 +182,7 @@ class NodeUpdate:
     @cached_property
     @ops.host_work()
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        (clean, gradients), precision = self._projection, self._clean.precision
-        errors = self._clean.linear - ops.matvec(precision, clean.mean)
+        (clean, gradients), precision, errors = self._projection, self._clean.precision, self.errors
         parts = zip(blocks.columns(errors), blocks.split_like(self.mean, gradients), gradients, strict=True)
         by_blocks = [error * mean - gradient for error, mean, gradient in parts]
         by_prior, curvature = self.features.gradient(by_blocks, self.by_residual, np.square(self.mean)[0])

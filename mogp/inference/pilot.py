@@ -8,7 +8,8 @@ import numpy as np
 
 from mogp.algebra import ops
 from mogp.algebra.basis import JITTER
-from mogp.algebra.kernel import Kernel
+from mogp.algebra.dense import semidefinite_root
+from mogp.algebra.kernel import Kernel, Pullback
 from mogp.algebra.linalg import add_diagonal, inverse
 from mogp.algebra.stationary import FAMILIES, Stationary, centre_and_spread
 from mogp.algebra.two_scale import TwoScale
@@ -29,8 +30,16 @@ _ROUGHNESS_PRICE = 0.5  # nats per output
 
 class Tile(NamedTuple):
     X: np.ndarray  # [n, D]
-    outer: np.ndarray  # Y Yᵀ [n, n]
+    root: np.ndarray  # of Y Yᵀ, [n, at most n]
     num_outputs: int
+
+
+class _Solved(NamedTuple):
+    K: np.ndarray
+    pullback: Pullback
+    precision: np.ndarray
+    errors: np.ndarray  # the precision times the tile's root
+    log_determinant: float
 
 
 @ops.host_work()
@@ -47,7 +56,8 @@ def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
             choices = [rng.choice(rows, _TILE_ROWS, replace=False), rows[np.argsort(distances)[: _TILE_ROWS // 2]]]
         for chosen in choices:
             part = np.asarray(data.Y)[chosen][:, outputs]
-            tiles.append(Tile(data.X[chosen], ops.matmul(part, part, transpose_b=True), part.shape[1]))
+            root = part if part.shape[1] <= len(part) else semidefinite_root(part @ part.T)
+            tiles.append(Tile(data.X[chosen], root, part.shape[1]))
     return tiles
 
 
@@ -77,25 +87,27 @@ class Pilot:
         return JITTER * self.variance
 
     @cached_property
-    def _solved(self) -> list[tuple]:
-        matrices = [self.kernel.array(tile.X) for tile in self.tiles]
-        return [
-            (K, back, *inverse(add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)))
-            for K, back in matrices
-        ]
+    def _solved(self) -> list[_Solved]:
+        solved = []
+        for tile in self.tiles:
+            K, pullback = self.kernel.array(tile.X)
+            covariance = add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)
+            precision, log_determinant = inverse(covariance)
+            solved.append(_Solved(K, pullback, precision, precision @ tile.root, log_determinant))
+        return solved
 
     @cached_property
     def value(self) -> float:
         value = self.kernel.log_prior()[0]
-        for tile, (_, _, precision, log_determinant) in zip(self.tiles, self._solved, strict=True):
-            value -= 0.5 * float(np.vdot(precision, tile.outer) + tile.num_outputs * log_determinant)
+        for tile, own in zip(self.tiles, self._solved, strict=True):
+            value -= 0.5 * float(np.vdot(own.errors, tile.root) + tile.num_outputs * own.log_determinant)
         return value if np.isfinite(value) else -np.inf
 
     @cached_property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
         gradient, left_over = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]]), 0.0
-        for tile, (K, pullback, precision, _) in zip(self.tiles, self._solved, strict=True):
-            twice = ops.matmul(precision, ops.matmul(tile.outer, precision)) - precision * float(tile.num_outputs)
+        for tile, (K, pullback, precision, errors, _) in zip(self.tiles, self._solved, strict=True):
+            twice = errors @ errors.T - precision * float(tile.num_outputs)
             gradient[0] += 0.5 * self.variance * float(np.vdot(twice, K))
             gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(np.trace(twice))
             gradient[2:] += 0.5 * self.variance * pullback(twice)
@@ -165,7 +177,9 @@ def choose_scales(single: Pilot) -> Pilot:
         return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(tolerance)
 
     price = _SMOOTH_SECOND_SCALE_PRICE if kernel.family == FAMILIES[-1] else _SECOND_SCALE_PRICE
-    double = doubled(kernel.family, 0.045 * price)
+    # Alone, the roughest kernel can win just by mimicking two scales of a smoother one.
+    families = FAMILIES[:2] if kernel.family == FAMILIES[0] else [kernel.family]
+    double = max((doubled(family, 0.045 * price) for family in families), key=lambda pilot: pilot.value)
     if not double.value > single.value + price * single.num_cells + len(kernel.parameters):
         return single
     if kernel.family != FAMILIES[-1]:

@@ -53,10 +53,15 @@ class Search:
         tables = (replace(fold.data, may_round=final.data.may_round) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
         self.tried: list[Candidate] = []
+        self._unthinned: MixingState | None = None  # the chosen structure again, on all the rows
 
     @property
     def is_possible(self) -> bool:
         return bool(self._fitters) and len(self._final.data.X) >= _FEWEST_ROWS
+
+    @property
+    def _is_thinned(self) -> bool:
+        return len(self.holdout.folds[0].X) < len(self._table[0])
 
     def _with(self, count: int, varying: bool) -> Structure:
         """Only the strongest nodes may vary, unless there is no constant for the others to keep."""
@@ -131,7 +136,8 @@ class Search:
 
     def _or_nodes_alone(self, best: Candidate) -> Candidate:
         """Few outputs can be correlated in full, which a node for each captures and mean processes do not."""
-        alone = self._try(self._with(0, False), lambda fold: self._fitters[fold].nodes_alone(self._with(0, False)))
+        cheaper = replace(self._with(0, False), most_points=_MOST_POINTS)
+        alone = self._try(cheaper, lambda fold: self._fitters[fold].nodes_alone(cheaper))
         return alone if earns_its_place(alone, best) else best
 
     def choose(self) -> Candidate:
@@ -184,6 +190,7 @@ class Search:
             return chosen.losses
         for state in replace(self._final, data=folds[0].data).nodes_alone(chosen.structure):
             self._report(Trial(state))
+        self._unthinned = state
         return folds[0].losses(state.posterior())
 
     def explain(self, chosen: Candidate) -> list[str]:
@@ -203,7 +210,7 @@ class Search:
         """The chosen structure on the whole table."""
         state, structure = chosen.states[0], self.kept(chosen)
         if isinstance(state, MixingState):
-            return self._final.nodes_alone(structure)
+            return self._final.nodes_alone(structure, self._unthinned or state if self._is_thinned else None)
         if isinstance(state, StructuredState) and structure.varying:
             return self._final.resumed(state, np.flatnonzero(chosen.used), structure)
         return self._onward(chosen)
@@ -211,7 +218,6 @@ class Search:
     def _onward(self, trial: Candidate) -> Iterator[State]:
         """A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh."""
         state, structure = trial.states[0], self.kept(trial)
-        is_thinned = len(self.holdout.folds[0].X) < len(self._table[0])
-        if not (is_thinned and isinstance(state, State)) or len(structure.varying) != trial.used.sum():
+        if not (self._is_thinned and isinstance(state, State)) or len(structure.varying) != trial.used.sum():
             return self._final.inducing(structure)
         return self._final.onward(structure, state, trial.used, self._table[1][:, self._outputs])

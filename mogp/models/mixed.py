@@ -43,7 +43,7 @@ class MixedEstimator(ExactBaseline):
 
     def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
         settings.effort(self)  # refused before the survey's work
-        return self._carry_out(self._plan(Survey(Observations.group(X, Y), rng), Y), rng, report)
+        return self._carry_out(self._plan(Survey(Observations.group(X, Y).with_rounded(), rng), Y), rng, report)
 
     def _resume(
         self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report, earlier: Earlier

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mogp.algebra import blocks, ops
+from mogp.algebra import ops
 from mogp.algebra.ops import Array
 from mogp.algebra.prior import Features
 from mogp.inference.messages import Sites
@@ -57,14 +57,9 @@ class MixingBound(MixingEvidence):
         cells = np.sum(data.counts.numpy() * np.log(2 * np.pi * noise) + data.squares.numpy() / noise)
         offsets = ops.total(sites.linear[:, 0] - 0.5 * sites.precision[:, 0, 0])
         # Zero at the optimal mean. It charges for a mean that rounding has spoilt, which could pass for a gain.
-        u = self.nodes.mean
-        imbalance = ops.dot(self._errors, ops.concat(blocks.apply(self.features.blocks, u), 1)) - ops.dot(u, u)
-        return float(offsets + 0.5 * (imbalance - cells)) + self.nodes.value - self.nodes.log_prior
-
-    @cached_property
-    def _errors(self) -> Array:
-        """Wᵀ α_n [N, Q]."""
-        return self.nodes.sites.linear - ops.matvec(self.nodes.sites.precision, self.nodes.moments.mean)
+        nodes = self.nodes
+        imbalance = ops.dot(nodes.errors, nodes.latent_mean) - ops.dot(nodes.mean, nodes.mean)
+        return float(offsets + 0.5 * (imbalance - cells)) + nodes.value - nodes.log_prior
 
     def _summed_times_weights(self, per_row: Array) -> np.ndarray:
         """Σ_n S_n w_i [P, J] over the rows where output i is observed, for S [N, J, J]."""
@@ -83,6 +78,6 @@ class MixingBound(MixingEvidence):
             (targets - fitted - doubt) / noise[:, None],
             np.maximum(squares, 0.0),
             data.counts.numpy() - ops.dot(self._weighted, doubt, 1),
-            np.asarray(ops.dot(self._errors, self._errors, 0)),
+            np.asarray(ops.dot(nodes.errors, nodes.errors, 0)),
             *nodes.slope,
         )

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mogp.algebra import ops
 from mogp.algebra.basis import Basis
 from mogp.algebra.stationary import centre_and_spread
 from mogp.inference.boxed_ascent import climb_in_box
@@ -34,7 +35,7 @@ _MOST_POINTS = 512
 _FEWEST_POINTS = 32
 # Limits on a step's cost: N M² summed over the nodes, and N R² if it keeps the covariance between them.
 _SEPARATE_COST = 1e9
-_JOINT_COST = 3e9
+_JOINT_COST = 6e9
 _FEW_OUTPUTS = 100  # more tell the nodes apart
 _STEPS_PER_SWEEP = 12
 _FINAL_LEFT_OUT = 0.1 * LEFT_OUT
@@ -63,6 +64,10 @@ class MixingState:
     def training_scores(self) -> dict[str, float]:
         return {}
 
+    def start_for(self, data: Observations) -> Mixing:
+        """For other cells of the same outputs."""
+        return self.evidence.mixing.reordered(np.argsort(self.evidence.data.order)[data.order])
+
     def finished(self) -> "MixingState":
         return replace(self, evidence=self.solve(self.evidence))
 
@@ -87,12 +92,13 @@ class MixingFit:
         tolerance: float,
         rng: np.random.Generator,
         classes: np.ndarray | None = None,
+        most_points: float = np.inf,  # for each kernel, before the last solve
     ) -> None:
         self._data, self._start, self._classes, self._tolerance = data, start, classes, tolerance
         self._inputs = np.unique(data.X, axis=0)
         N, Q = len(data.X), len(start.turn)
         self.is_exact = (num_inducing or np.inf) >= len(self._inputs) and Q * len(self._inputs) <= MOST_JOINT
-        self._separate_points = np.sqrt(_SEPARATE_COST / (N * Q))
+        self._separate_points = min(np.sqrt(_SEPARATE_COST / (N * Q)), most_points)
         self._is_unmixed = classes is None and tells_nodes_apart(data, start)
         self._candidates, self._num_inducing = rng.permutation(data.X), num_inducing
         # Many outputs drown the nodes' share of the bound, yet every prediction rests on it.
@@ -127,7 +133,7 @@ class MixingFit:
         if self._tiles and sum(len(tile.rows) ** 3 for tile in self._tiles) <= _DENSE_ADVANTAGE * joint_cost:
             return DenseEvidence(data, mixing, self._tiles)
         bound, noise = MixingBound(data, mixing), np.exp(mixing.log_node_noise)
-        budget = _JOINT_COST if len(data.order) <= _FEW_OUTPUTS else 0.1 * _JOINT_COST
+        budget = _JOINT_COST if len(data.order) <= _FEW_OUTPUTS else 0.05 * _JOINT_COST
         joint = joint_cost <= budget and needs_joint_covariance(bound.features, bound.sites, noise)
         return bound if joint else MixingBound(data, mixing, joint=False)
 
@@ -140,10 +146,19 @@ class MixingFit:
         return (MixingState(evidence, self._classes, self.solved) for evidence in sweeps)
 
     def _climb(self, evidence: MixingEvidence, held: int = 0) -> tuple[MixingEvidence, bool]:
-        return climb_in_box(MixingEvidence.moved, evidence, _STEPS_PER_SWEEP, self._enough, held)
+        with ops.rounding(self._data.allows_rounding(evidence.mixing.noise)):
+            return climb_in_box(MixingEvidence.moved, evidence, _STEPS_PER_SWEEP, self._enough, held)
+
+    def _first_evidence(self) -> MixingEvidence:
+        """What too few points miss of the pilot's kernel may start as noise, which spares dozens of steps."""
+        evidence = self.cheapest_evidence(self._start)
+        if not isinstance(evidence, MixingBound):
+            return evidence
+        noisier = evidence.of(evidence.mixing.noisier(np.mean(evidence.features.residual, 0)))
+        return max(evidence, noisier, key=lambda own: own.value)
 
     def _joint_sweeps(self) -> Iterator[MixingEvidence]:
-        evidence = self.cheapest_evidence(self._start)
+        evidence = self._first_evidence()
         if len(self._data.order) > _FEW_OUTPUTS:
             # The principal components give nearly the right weights and noise; the nodes' priors must catch up first.
             yield (evidence := self._climb(evidence, held=self._start.num_output_parameters)[0])

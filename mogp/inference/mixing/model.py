@@ -91,6 +91,12 @@ class Mixing:
         # Where no cell is left over, the noise's prior has widened it already.
         return replace(self, log_noise=self.log_noise + np.log(factor) * (counts > self.spent))
 
+    def noisier(self, variances: np.ndarray) -> Self:
+        """With these variances [Q] added to the nodes' noise, or passed on to the outputs' if the nodes have none."""
+        if self.log_node_noise.max() > NO_NOISE + 1:
+            return replace(self, log_node_noise=np.log(np.exp(self.log_node_noise) + variances))
+        return replace(self, log_noise=np.log(np.exp(self.log_noise) + np.square(self.weights) @ variances))
+
     def node_precision(self, data: Observations) -> np.ndarray:
         """Roughly, the precision with which one row measures each f [Q]."""
         information = (data.counts.numpy() / len(data.X) / self.noise) @ np.square(self.weights)

@@ -10,9 +10,9 @@ import numpy as np
 from mogp.inference.calibration import Calibrated, Correction
 from mogp.inference.large.posterior import WidePosterior
 from mogp.inference.levels import Levels
-from mogp.inference.mixing.fit import MixingFit, MixingState
+from mogp.inference.mixing.fit import MixingState
 from mogp.inference.mixing.posterior import MixingPosterior
-from mogp.inference.network import NetworkState
+from mogp.inference.network import NetworkState, mixing_sweeps
 from mogp.inference.observations import Observations
 from mogp.inference.posterior import NetworkPosterior
 from mogp.inference.progress import Report, Trial
@@ -59,10 +59,7 @@ class WarmFit(NamedTuple):
         return None
 
     def _nodes_alone(self, earlier: Earlier) -> Iterator[MixingState]:
-        begin = mixing_start(earlier, self.data)
-        for state in MixingFit(self.data, begin, self.structure.num_inducing, self.tolerance, self.rng):
-            yield state
-        yield state.finished()
+        return mixing_sweeps(self.data, mixing_start(earlier, self.data), self.structure, self.tolerance, self.rng)
 
     def _correction(self, calibrated: Calibrated, report: Report) -> Correction:
         if calibrated.gaps != 1:
