@@ -139,7 +139,7 @@ CheckpointDir = Annotated[
 ]
 Precision = Annotated[
     Literal["auto", "float32", "float64"] | None,
-    Option(help="Of the products with a wide table. Default: auto.", rich_help_panel=_LARGE),
+    Option(help="Of a fit's large products. Default: auto.", rich_help_panel=_LARGE),
 ]
 Distribute = Annotated[
     Literal["devices", "workers"] | None,

@@ -43,7 +43,7 @@ class GPRN(TaskEstimator):
         log_outputs: True, or a list of names or positions: outputs to model on the log scale.
         tolerance: the fit ends when sweeps raise the bound by less than this many nats per observed cell.
         max_sweeps: the fit ends here at the latest, with a warning.
-        precision: of the products with a wide table: "float32", "float64", or "auto" for float32 where noise allows.
+        precision: of a fit's large products: "float32", "float64", or "auto" for float32 where the noise allows.
         progress: whether to show a progress bar; None shows one on a terminal.
         seed: fixes every random choice.
         warm_start: whether `fit` sets out from the present fit, and keeps its structure. Give it old and new rows.
