@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import Matern
 
 from mogp.algebra.stationary import Stationary
 from mogp.inference.mixing.fit import MixingFit, MixingState
-from mogp.inference.mixing.start import Survey
+from mogp.inference.mixing.start import Survey, _one_of_several
 from mogp.inference.observations import Observations
 from mogp.inference.pilot import Pilot, choose_scales, cut_tiles, fit_pilot
 
@@ -35,6 +35,12 @@ def test_two_smooth_scales_replace_the_roughest_kernel():
     Y = drawn(X, 0.9 * Matern(0.3, nu=1.5) + 0.1 * Matern(0.02, nu=1.5), 6, 1e-4, rng)
     rough = fit_pilot(cut_tiles(Observations.group(X, Y), rng), Stationary.for_inputs(X, "Matern12"))
     assert choose_scales(rough).kernel.name == "Matern32 + Matern32"
+    assert _one_of_several(rough).kernel.name == "Matern32"
+
+
+def test_a_rough_process_keeps_the_roughest_kernel():
+    rough = Survey(rough_table(0), np.random.default_rng(0))
+    assert [pilot.kernel.name for pilot in rough.pilots([None, None])] == ["Matern12"] * 2
 
 
 def rough_table(gap_in):

@@ -9,6 +9,8 @@ import numpy as np
 from mogp.algebra.basis import Basis
 from mogp.algebra.kernel import Kernel
 from mogp.algebra.prior import Prior, Term
+from mogp.algebra.stationary import FAMILIES, Stationary
+from mogp.algebra.two_scale import TwoScale
 from mogp.inference.boxed_ascent import climb_in_box
 from mogp.inference.levels import NOISE_FLOOR, Pool
 from mogp.inference.mixing.model import NO_NOISE, Mixing
@@ -43,7 +45,7 @@ class Survey:
         @cache
         def chosen() -> Pilot:
             single = choose_smoothness(self._tiles, self.data.X)
-            return choose_scales(single) if len(kernels) == 1 else single  # several kernels are several scales
+            return choose_scales(single) if len(kernels) == 1 else _one_of_several(single)
 
         found = [fit_pilot(self._tiles, kernel) if kernel else chosen() for kernel in kernels]
         return [_tamed(pilot, self.data.X) for pilot in found]
@@ -104,6 +106,16 @@ class Survey:
         log_node_noise = np.log(node_noises) if node_noise else np.full(Q, NO_NOISE)
         log_noise = np.log(pool.shrink(noise * left_over, left_over))
         return Mixing(prior, coefficients[:, 0], loadings, np.eye(Q), log_noise, log_node_noise, pool.strength)
+
+
+def _one_of_several(single: Pilot) -> Pilot:
+    """Several kernels are several scales, so they take the family that suits two."""
+    kernel = single.kernel
+    assert isinstance(kernel, Stationary)
+    double = choose_scales(single).kernel if kernel.family == FAMILIES[0] else kernel
+    if not isinstance(double, TwoScale) or double.short.family == kernel.family:
+        return single
+    return replace(single, kernel=replace(kernel, family=double.short.family)).optimised()
 
 
 def roughened(pilot: Pilot, noise: float) -> Pilot:
