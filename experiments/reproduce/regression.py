@@ -26,7 +26,7 @@ _OUR_INFERENCE = (
     "The variational family is richer than the paper's message passing, and the sampler draws blocks from their "
     "conditionals in four chains, where the paper's takes one ellipse over everything."
 )
-_CONVERGED = 1e-7  # nats per cell. On Jura the bound has a long ridge, on which the default tolerance ends the fit
+_CONVERGED = 1e-7  # nats per cell. On Jura the bound is flat, and the default tolerance stops a few nats short
 _GENE_TIMES = {50: (12, 40, "minutes"), 1000: (330, 9000, "days")}  # variational, sampled, and the three baselines
 
 
