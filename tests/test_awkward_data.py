@@ -74,6 +74,16 @@ def test_noise_free_data_are_interpolated(fit):
     assert relative_error(fit(X, TRUTH).predict(between), np.sin(between + 0.3 + 0.9 * np.arange(3))) < 1e-3
 
 
+@pytest.mark.parametrize("seed", [4, 5, 7])
+def test_one_noise_free_output_among_many_noisy_ones(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-2, 2, (400, 2))
+    truth = np.column_stack([np.sin(2 * X[:, 0]), np.cos(X.sum(1))]) @ rng.normal(size=(2, 48))
+    Y = truth + 0.1 * rng.normal(size=truth.shape) * (np.arange(48) > 0)
+    errors = (mogp.GPRN(2).fit(X[:300], Y[:300]).predict(X[300:]) - truth[300:]).std(0)
+    assert errors[0] < 1e-3 and errors.max() < 0.05
+
+
 def test_a_constant_output_is_predicted_as_such_and_leaves_the_others_alone(fit):
     with_constant = fit(X, np.insert(Y, 1, 0.1, axis=1)).predict_distribution(X + 0.1)
     np.testing.assert_allclose(np.array(with_constant.interval())[..., 1], 0.1)

@@ -18,6 +18,7 @@ from mogp.inference.levels import LevelFit, Levels, column
 from mogp.inference.messages import Moments, Sites
 
 _STACKED_ROWS = 4096
+_EIGENVALUE_ERROR = 1e-15  # as a share of the largest
 T = TypeVar("T")
 
 
@@ -75,9 +76,13 @@ def grams(features: FeatureValues, second: Array, patterns: Patterns | None = No
 
 
 def eigenbases(A: Array) -> tuple[Array, list[Array]]:
-    """λ [G, R] and U of each A."""
+    """λ [G, R] and U of each A.
+
+    Each λ is raised by its rounding error. Were one too small, a noise-free output's bound would have no maximum.
+    """
     values, vectors = eigh(A)
-    return ops.maximum(values, 0.0), ops.unstack(vectors)
+    values = ops.maximum(values, 0.0)
+    return values + _EIGENVALUE_ERROR * values[..., -1:], ops.unstack(vectors)
 
 
 def by_group(values: Array, sizes: list[int], bases: Sequence[Array], back: bool = False) -> Array:
