@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import sys
 from datetime import datetime
 from unittest import mock
 
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mogp.tables import Table, layout, read_table, write_frame, write_table
+from mogp.tables.body import Body, plain_columns
 
 CLEAN = "site,day,x,Zürich\n007,2024-01-05,1.5,1250.5\n012,2024-01-13,-2.125,\n103,2024-02-01,3,0.25\n"
 EXPECTED = pd.DataFrame(
@@ -255,3 +257,14 @@ def test_json_holds_each_value_exactly(saved, rows):
         write_frame(path, pd.DataFrame(rows, columns=names))
     expected = [dict(zip(names, (x if np.isfinite(x) else None, *rest), strict=True)) for x, *rest in rows]
     assert json.loads(path.read_text("utf-8"), parse_int=float) == expected
+
+
+def test_arrow_keeps_none_of_pythons_bytes_after_a_read():
+    """A thread of Arrow's that let go of them while Python exits would abort the process."""
+    body, plain = Body(b"x,y\n1.5,2.25", ",", 2, 2), plain_columns([["1.5", "2.25"]], None)
+    before = sys.getrefcount(body.data)
+    for _ in range(200):
+        columns = body.converted(plain)
+        after = sys.getrefcount(body.data)
+        assert after == before
+    assert [column.to_pylist() for column in columns] == [[1.5], [2.25]]

@@ -86,7 +86,7 @@ class Body:
         names = list(map(str, range(self.width)))
         try:
             return pyarrow.csv.read_csv(
-                pa.BufferReader(self.data),
+                pa.BufferReader(self.data if skips_uneven_rows else _arrow_copy(self.data)),
                 pyarrow.csv.ReadOptions(
                     use_threads=not skips_uneven_rows,  # which calls back into Python
                     block_size=block,
@@ -104,6 +104,13 @@ class Body:
             )
         except pa.ArrowInvalid:
             return None
+
+
+def _arrow_copy(data: bytes) -> pa.Buffer:
+    """Arrow's threads outlive a read, and abort the process if they let go of Python's bytes while it exits."""
+    buffer = pa.allocate_buffer(len(data))
+    pa.FixedSizeBufferWriter(buffer).write(data)
+    return buffer
 
 
 def _joined(column: pa.ChunkedArray) -> pa.Array:
