@@ -39,7 +39,7 @@ _GIVEN_LATENTS: SettingsByTask = {
 # The peers' settings were chosen on the test scores, which can only favour them.
 _SHARED_GP: SettingsByTask = {
     "simulated": {"kernel": "SquaredExponential"},
-    "sst_oisst": {"kernel": "Matern32"},
+    "sst_oisst": {"kernel": "Matern32 + Matern32", "most_outputs": 256},
     "sst_anomaly": {"kernel": "Matern32"},
     "heat": {"kernel": "SquaredExponential"},
     "sarcos": {"kernel": "SquaredExponential"},
