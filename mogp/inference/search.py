@@ -210,7 +210,7 @@ class Search:
         """The chosen structure on the whole table."""
         state, structure = chosen.states[0], self.kept(chosen)
         if isinstance(state, MixingState):
-            return self._final.nodes_alone(structure, self._unthinned or state if self._is_thinned else None)
+            return self._final.nodes_alone(structure, (self._unthinned or state) if self._is_thinned else None)
         if isinstance(state, StructuredState) and structure.varying:
             return self._final.resumed(state, np.flatnonzero(chosen.used), structure)
         return self._onward(chosen)
