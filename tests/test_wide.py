@@ -15,6 +15,7 @@ import mogp
 from mogp import datasets, metrics
 from mogp.algebra.linalg import tensor
 from mogp.algebra.prior import FixedFeatures
+from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.complete import Chunk, node_half, weight_half
 from mogp.inference.large.posterior import WidePosterior
 from mogp.models import memory
@@ -75,6 +76,11 @@ def test_single_precision_changes_little_and_is_not_chosen_for_noise_free_data(m
     exact = mogp.GPRN(0).fit(X, smooth)
     assert exact._fitted.posterior.parts_of_factors[0].dtype == np.float64
     np.testing.assert_allclose(exact.predict(X), smooth, atol=1e-3)
+
+
+def test_the_chunks_that_a_gpu_gets_give_the_same_fit(model, monkeypatch):
+    monkeypatch.setattr(Cluster, "is_on_gpus", True)
+    np.testing.assert_allclose(mogp.GPRN(2).fit(X, Y).predict(X_TEST), model.predict(X_TEST), atol=1e-3)
 
 
 def test_the_parts_join_into_one_gaussian(model):
