@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.algebra import blocks
-from mogp.algebra.prior import FixedFeatures
+from mogp.algebra.prior import FeatureValues, FixedFeatures
 from mogp.inference import reduction
 from mogp.inference.levels import LevelFit, Levels, Pool, Spectrum, assess, bold_step, column, expected_noise
 from mogp.inference.messages import Moments, Sites
@@ -102,7 +102,7 @@ def weight_half(
 
 
 def node_half(
-    features: FixedFeatures, noise: tf.Tensor, sites: Sites, earlier: Moments, joint: bool
+    features: FeatureValues, noise: tf.Tensor, sites: Sites, earlier: Moments, joint: bool
 ) -> tuple[Moments, tf.Tensor]:
     """The nodes' new moments, and what they add to the weights' share of the bound, which was taken at `earlier`."""
     noisy, _, values = solve_nodes(features, noise, sites, joint)

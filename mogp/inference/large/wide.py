@@ -107,8 +107,7 @@ class WideFit:
             # Rounding to the products' precision also drops the last bits, which depend on the order of the sum.
             sites = Sites(*(tf.cast(tf.cast(own, self._shards.dtype), tf.float64) for own in (linear, precision)))
             if nodes:
-                fixed = FixedFeatures(nodes.blocks, nodes.residual)
-                moments, gain = node_half(fixed, node_noise, sites, moments, snapshot.joint)
+                moments, gain = node_half(nodes, node_noise, sites, moments, snapshot.joint)
                 value += gain
             posterior = partial(self._posterior, nodes, sites, moments, levels)
             point_here = partial(self._point, moments, levels)

@@ -49,10 +49,15 @@ class Mixing:
     def weights(self) -> np.ndarray:
         return self.loadings @ self.turn
 
+    @property
+    def has_node_noise(self) -> bool:
+        """All the nodes have noise of their own, or none has."""
+        return bool(self.log_node_noise.max() > NO_NOISE + 1)
+
     @cached_property
     def noise(self) -> np.ndarray:
         # Without node noise, nothing else keeps many outputs' joint precision within what a factorisation can bear.
-        floor = len(self.log_noise) / _MOST_PRECISION if self.log_node_noise.max() <= NO_NOISE + 1 else 0.0
+        floor = 0.0 if self.has_node_noise else len(self.log_noise) / _MOST_PRECISION
         return np.exp(self.log_noise) + max(floor, NOISE_FLOOR)
 
     @property
@@ -93,7 +98,7 @@ class Mixing:
 
     def noisier(self, variances: np.ndarray) -> Self:
         """With these variances [Q] added to the nodes' noise, or passed on to the outputs' if the nodes have none."""
-        if self.log_node_noise.max() > NO_NOISE + 1:
+        if self.has_node_noise:
             return replace(self, log_node_noise=np.log(np.exp(self.log_node_noise) + variances))
         return replace(self, log_noise=np.log(np.exp(self.log_noise) + np.square(self.weights) @ variances))
 

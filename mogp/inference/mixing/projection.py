@@ -12,7 +12,7 @@ from mogp.algebra.ops import Array
 from mogp.algebra.prior import Features
 from mogp.inference.levels import Pool
 from mogp.inference.messages import Sites
-from mogp.inference.mixing.model import NO_NOISE, Mixing, MixingEvidence
+from mogp.inference.mixing.model import Mixing, MixingEvidence
 from mogp.inference.mixing.start import regress
 from mogp.inference.nodes import NodeSums, NodeValues
 from mogp.inference.observations import Observations
@@ -43,8 +43,8 @@ class Projection(NamedTuple):
 
 def tells_nodes_apart(data: Observations, mixing: Mixing) -> bool:
     """Whether every row measures every node well on its own, and the nodes have noise to take up the error."""
-    (P, Q), has_noise = mixing.weights.shape, mixing.log_node_noise.min() > NO_NOISE + 1
-    if not (data.patterns.all() and has_noise and _OUTPUTS_PER_NODE * Q <= P and len(data.X) >= 2 * Q):
+    P, Q = mixing.weights.shape
+    if not (data.patterns.all() and mixing.has_node_noise and _OUTPUTS_PER_NODE * Q <= P and len(data.X) >= 2 * Q):
         return False
     return bool(inverse((mixing.weights.T / mixing.noise) @ mixing.weights)[0].diagonal().max() < _MOST_DOUBT)
 
