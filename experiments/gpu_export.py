@@ -19,19 +19,19 @@ import tensorflow as tf
 import mogp
 from experiments.gpu import TEST_ROWS, size_options
 from experiments.large_data import Network
-from mogp.algebra.linalg import add_diagonal, tensor
-from mogp.algebra.prior import Features, FixedFeatures
+from mogp.inducing.prior import Features, FixedFeatures
 from mogp.inference.large import complete
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.wide import ROUNDS, Shards, WideFit, WideTable
-from mogp.inference.levels import Levels
-from mogp.inference.messages import Sites
-from mogp.inference.nodes import node_moments, solve_nodes
-from mogp.inference.snapshot import Snapshot
-from mogp.inference.weight_tensors import WeightTensors
-from mogp.inference.whole import fit_whole
+from mogp.inference.search.whole import fit_whole
+from mogp.inference.sparse.levels import Levels
+from mogp.inference.sparse.messages import Sites
+from mogp.inference.sparse.nodes import node_moments, solve_nodes
+from mogp.inference.sparse.snapshot import Snapshot
+from mogp.linalg.batched import add_diagonal, tensor
 from mogp.models.gprn_plan import variational_plan
 from mogp.models.large_sets import SAMPLE_OUTPUTS
+from mogp.posteriors.weight_tensors import WeightTensors
 
 _CHECKED_SWEEPS = 3
 Groups = dict[str, Any]  # named structures of tensors

@@ -20,12 +20,12 @@ from experiments import tasks
 from experiments.options import positive_integer
 from mogp import metrics
 from mogp.datasets import Split, simulate
-from mogp.inference.observations import Observations
-from mogp.inference.sampling.diagnostics import Diagnostics
-from mogp.inference.sampling.inducing import InducingSampler, to_position
-from mogp.inference.sampling.run import Run
-from mogp.inference.sampling.sweeps import PriorSweep
-from mogp.inference.sampling.target import BATCH, Arrays
+from mogp.inference.mcmc.diagnostics import Diagnostics
+from mogp.inference.mcmc.inducing import InducingSampler, to_position
+from mogp.inference.mcmc.run import Run
+from mogp.inference.mcmc.sweeps import PriorSweep
+from mogp.inference.mcmc.target import BATCH, Arrays
+from mogp.inference.shared.observations import Observations
 from mogp.models.sampled import run_of
 from mogp.models.training_set import TrainingSet
 

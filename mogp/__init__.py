@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mogp.lazy import lazy_names
+from mogp.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from mogp import datasets, kernels, metrics, plot, report, selection, volatility
-    from mogp.archive import ModelFileError
-    from mogp.comparison import compare
-    from mogp.loading import load
+    from mogp.comparison.cross_validation import compare
+    from mogp.data.sources import on_disk
+    from mogp.io.archive import ModelFileError
     from mogp.models import CMOGP, GP, GPRN, LMC, SLFM, GPClassifier, IndependentGP, ModelAverage
-    from mogp.prediction import Prediction
-    from mogp.sources import on_disk
+    from mogp.models.loading import load
+    from mogp.prediction.prediction import Prediction
 
 __all__ = [
     "CMOGP",
@@ -40,12 +40,12 @@ _load, __dir__ = lazy_names(
     __name__,
     {f".{name}": name for name in ("datasets", "kernels", "metrics", "plot", "report", "selection", "volatility")}
     | {
-        ".archive": "ModelFileError",
-        ".comparison": "compare",
-        ".loading": "load",
+        ".io.archive": "ModelFileError",
+        ".comparison.cross_validation": "compare",
+        ".models.loading": "load",
         ".models": "CMOGP GP GPRN LMC SLFM GPClassifier IndependentGP ModelAverage",
-        ".prediction": "Prediction",
-        ".sources": "on_disk",
+        ".prediction.prediction": "Prediction",
+        ".data.sources": "on_disk",
     },
 )
 

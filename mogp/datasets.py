@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.checks import whole_number
+from mogp.support.checks import whole_number
 
 _HALF_WIDTH = 1.7
 NODE_LENGTHSCALE = 0.6

@@ -22,10 +22,10 @@ from large_tables import count_as_wide
 import mogp
 from experiments.workers import become_worker
 from mogp.cli import main, stored
+from mogp.data.sources import ArraySource
 from mogp.inference.large import cluster, wide
-from mogp.inference.progress import Trial
+from mogp.inference.shared.progress import Trial
 from mogp.models.monitor import Monitor
-from mogp.sources import ArraySource
 
 SETTINGS = {"num_latents": 2, "num_inducing": 12, "tolerance": 5e-3}
 SLOW = SETTINGS | {"tolerance": 1e-12, "max_sweeps": 5, "precision": "float64"}

@@ -13,6 +13,8 @@ from large_tables import count_as_wide
 import mogp
 from mogp.models import layout
 
+MODEL_FILES = Path(__file__).parent / "model_files"
+
 
 def table():
     x = np.linspace(0, 1, 16)

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from mogp.algebra.basis import Basis
-from mogp.algebra.linalg import tensor
-from mogp.algebra.prior import Features, Prior, Term
-from mogp.algebra.stationary import Stationary
-from mogp.inference.levels import Levels, Pool
-from mogp.inference.messages import Moments
-from mogp.inference.nodes import NodeUpdate
-from mogp.inference.observations import Observations
-from mogp.inference.variational import State
-from mogp.inference.weights import WeightUpdate
+from mogp.inducing.basis import Basis
+from mogp.inducing.prior import Features, Prior, Term
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.fit import State
+from mogp.inference.sparse.levels import Levels, Pool
+from mogp.inference.sparse.messages import Moments
+from mogp.inference.sparse.nodes import NodeUpdate
+from mogp.inference.sparse.weights import WeightUpdate
+from mogp.kernels.stationary import Stationary
+from mogp.linalg.batched import tensor
 
 # "auto" lets the model use exact kernels on a small table; a number always means inducing points.
 INDUCING = ["auto", 12]

@@ -10,7 +10,7 @@ import pandas as pd
 
 from experiments.download import conversions
 from experiments.download.catalogue import DATA_SETS, DataSet, Source
-from mogp.files import atomic_write
+from mogp.support.files import atomic_write
 
 GITHUB = "https://raw.githubusercontent.com"
 _CAUTION = "A licence below is that of whoever carries the file, and the data's owner may have other terms."

@@ -18,7 +18,7 @@ from experiments.paths.bench import Bench
 from experiments.paths.cases import Shape, simulate
 from experiments.paths.task_predictions import inputs, moments, repeated
 from experiments.paths.timing import Growth, Timing
-from mogp.archive import read_archive
+from mogp.io.archive import read_archive
 
 _SAMPLES, _ONE_ROW_CALLS, _PEER_ROWS = 5, 10, 1000
 _MOMENTS, _CONDITIONED, _DENSITY, _SAMPLE = "means and variances", "with `observed=`", "`log_density`", "`sample`"
@@ -116,7 +116,7 @@ def _peer(case: Case, X: np.ndarray, labels: dict[int, str]) -> Iterator[Timing]
 
 def _by_rows(case: Case, name: str, cost: str) -> Growth:
     """Draws under a rough kernel rest on all the rows, until there are enough of those."""
-    from mogp.inference.draws import MOST_ANCHORS
+    from mogp.posteriors.draws import MOST_ANCHORS
 
     if name != _SAMPLE or case.shape.kernel == "se":
         return Growth("N", cost)

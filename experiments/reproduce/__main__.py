@@ -12,7 +12,7 @@ from pathlib import Path
 from experiments.download import folder
 from experiments.options import positive_integer
 from experiments.reproduce.runs import Effort
-from mogp.files import check_writable
+from mogp.support.files import check_writable
 
 # Name: (the module with a function of that name, the data set). Modules load late, since they import TensorFlow.
 EXPERIMENTS = {

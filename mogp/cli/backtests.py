@@ -11,7 +11,7 @@ from typer import BadParameter
 import mogp
 from mogp.cli.console import import_tensorflow_quietly
 from mogp.cli.names import FORECASTERS
-from mogp.wording import listed
+from mogp.support.wording import listed
 
 if TYPE_CHECKING:
     from mogp.volatility import Backtest

@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import read_inputs
 from mogp.cli.data import Data, StoredData, TaskData, header
 from mogp.cli.names import split_names
 from mogp.cli.stored import StoredTable
+from mogp.data.checked_table import read_inputs
+from mogp.support.wording import listed
 from mogp.tables import LongForm, Table
-from mogp.wording import listed
 
 
 def training_data(

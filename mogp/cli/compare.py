@@ -56,7 +56,7 @@ def compare(
 ) -> None:
     """Cross-validate several models on a table, and print their scores with standard errors."""
     from mogp.cli import columns, comparisons
-    from mogp.folds import SCHEMES
+    from mogp.data.folds import SCHEMES
     from mogp.tables import Table, write_frame
 
     folds = folds or ("grouped" if groups else "random")

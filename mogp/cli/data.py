@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp.sources import Source
+from mogp.data.sources import Source
+from mogp.support.wording import listed
 from mogp.tables import LongForm, Table
-from mogp.wording import listed
 
 
 @dataclass(frozen=True)

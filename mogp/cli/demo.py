@@ -9,7 +9,7 @@ import typer
 import mogp
 from mogp.cli import options
 from mogp.cli.console import import_tensorflow_quietly, say
-from mogp.files import atomic_write, check_writable
+from mogp.support.files import atomic_write, check_writable
 
 
 def demo(

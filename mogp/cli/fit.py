@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mogp.cli import options
-from mogp.files import check_writable
+from mogp.support.files import check_writable
 from mogp.tables.file_names import STANDARD_OUTPUT
 
 

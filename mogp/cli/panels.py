@@ -8,8 +8,8 @@ import pandas as pd
 from mogp.cli import columns
 from mogp.cli.console import say
 from mogp.cli.names import split_names
+from mogp.support.wording import listed
 from mogp.tables import Table
-from mogp.wording import listed
 
 _ONE_ASSETS_FIELDS = {"open", "high", "low", "close", "volume"}
 

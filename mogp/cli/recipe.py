@@ -5,11 +5,11 @@ from typing import Any
 
 from typer import BadParameter
 
-from mogp.checked_table import read_inputs
 from mogp.cli.data import Data
 from mogp.cli.names import split_names
+from mogp.data.checked_table import read_inputs
 from mogp.kernels.expression import parse
-from mogp.wording import listed
+from mogp.support.wording import listed
 
 _PUBLISHED = {"mean_process": False, "weight_offset": False, "noise": "shared"}
 

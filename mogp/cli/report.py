@@ -10,8 +10,8 @@ import typer
 from mogp.cli import options
 from mogp.cli.console import say
 from mogp.cli.options import option
-from mogp.files import check_writable
 from mogp.report import is_page
+from mogp.support.files import check_writable
 from mogp.tables.file_names import STANDARD_OUTPUT
 
 _COMMON = "out title quiet sheet decimal day_first encoding"

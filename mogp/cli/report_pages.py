@@ -15,8 +15,8 @@ from mogp.cli.panels import read_panel
 from mogp.cli.recipe import Recipe
 from mogp.cli.saved import SavedModel
 from mogp.cli.training import Training
+from mogp.support.wording import listed
 from mogp.tables import Table
-from mogp.wording import listed
 
 if TYPE_CHECKING:
     from mogp.report import Report

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 import mogp
-from mogp.archive import ModelFileError, read_archive
 from mogp.cli.console import import_tensorflow_quietly
 from mogp.cli.names import split_names
-from mogp.codec import Codec
-from mogp.schema import Schema
+from mogp.data.schema import Schema
+from mogp.io.archive import ModelFileError, read_archive
+from mogp.io.codec import Codec
+from mogp.support.wording import listed
 from mogp.tables import Table
-from mogp.wording import listed
 
 
 class SavedModel:

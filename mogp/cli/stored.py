@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mogp.sources import SUFFIXES, Source, on_disk
+from mogp.data.sources import SUFFIXES, Source, on_disk
 from mogp.tables import Table
 from mogp.tables.cells import Column, is_named_as_label, read_column
 from mogp.tables.formats import Part

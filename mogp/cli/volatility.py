@@ -7,7 +7,7 @@ from mogp.cli import options
 from mogp.cli.console import say
 from mogp.cli.names import FORECASTERS, USUAL_FORECASTERS, asset_weights, forecaster_names
 from mogp.cli.options import BACKTEST, RISK, option
-from mogp.files import check_writable
+from mogp.support.files import check_writable
 from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from mogp.files import atomic_write, check_writable
+from mogp.support.files import atomic_write, check_writable
 from mogp.tables import write_frame
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure, FigureBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from mogp.schema import Schema
+from mogp.data.schema import Schema
 
 BLUE, GREY, LIGHT, RED = "#1f6fb2", "#444444", "#b9b9b9", "#c0272d"
 SIGNED = "RdBu_r"

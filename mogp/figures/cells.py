@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import Table, check_lengths
-from mogp.covariances import restricted
+from mogp.data.checked_table import Table, check_lengths
+from mogp.data.sources import ArraySource, Source, loaded, opened
 from mogp.figures.canvas import spaced
-from mogp.fitted import FittedModel
-from mogp.inference.sampling.mixture import Mixture
-from mogp.sources import ArraySource, Source, loaded, opened
+from mogp.posteriors.mixture import Mixture
+from mogp.prediction.covariances import restricted
+from mogp.prediction.fitted import FittedModel
 
 MOST_OUTPUTS = 5000
 LEVELS = np.array([0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.99])

@@ -7,7 +7,7 @@ from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, GREY
 from mogp.figures.cells import LEVELS, Scored
 from mogp.figures.places import Places
-from mogp.fitted import FittedModel
+from mogp.prediction.fitted import FittedModel
 
 _MOST_INPUTS = 20
 _WORST_R2 = -1.0  # lower ones are drawn here, or one of them would squeeze all the rest together

@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mogp.covariances import restricted
 from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, RED, SIGNED, output_name
 from mogp.figures.places import Places
 from mogp.figures.slices import Slice
-from mogp.fitted import FittedModel
-from mogp.inference.inspection import thinned
-from mogp.inference.predictive import chunks
+from mogp.posteriors.inspection import thinned
+from mogp.posteriors.predictive import chunks
+from mogp.prediction.covariances import restricted
+from mogp.prediction.fitted import FittedModel
 
 Part = Literal["signal", "noise"]
 PARTS: tuple[Part, Part] = ("signal", "noise")

@@ -14,8 +14,8 @@ from mogp.figures.canvas import BLUE, GREY, output_name
 from mogp.figures.cells import Cells, narrowed
 from mogp.figures.places import Places
 from mogp.figures.slices import MOST_CURVE_POINTS, Slice, describe_row, varying_inputs
-from mogp.fitted import FittedModel
-from mogp.inference.inspection import thinned
+from mogp.posteriors.inspection import thinned
+from mogp.prediction.fitted import FittedModel
 
 _MOST_INTERVALS = 400
 _MOST_GROUPS = 6

@@ -11,8 +11,8 @@ from mogp.figures.canvas import output_name
 from mogp.figures.cells import typical_outputs
 from mogp.figures.places import Places
 from mogp.figures.slices import Slice
-from mogp.fitted import FittedModel
-from mogp.inference.inspection import Network, network
+from mogp.posteriors.inspection import Network, network
+from mogp.prediction.fitted import FittedModel
 
 _ROWS_AVERAGED = 50
 _TYPICAL_OUTPUTS = 1000

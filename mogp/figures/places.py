@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.axes import Axes
 
+from mogp.data.schema import Schema
 from mogp.figures import canvas
-from mogp.schema import Schema
 
 _COORDINATE = r"(?:([^\s=\[]+)=)?(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?)"
 _CELL = re.compile(rf"(.*[\[ ]){_COORDINATE} {_COORDINATE}\]")

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from matplotlib.axes import Axes
 
-from mogp.categories import indicator_names
-from mogp.checked_table import as_dates
+from mogp.data.categories import indicator_names
+from mogp.data.checked_table import as_dates
+from mogp.data.schema import Schema
 from mogp.figures import canvas
-from mogp.schema import Schema
-from mogp.wording import listed
+from mogp.support.wording import listed
 
 MOST_CURVE_POINTS = 1200
 _FEWEST_CURVE_POINTS = 100

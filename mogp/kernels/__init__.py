@@ -1,6 +1,6 @@
 """Covariance functions, as GPflow kernels. Names load on first use, so that expressions parse without TensorFlow."""
 
-from mogp.lazy import lazy_names
+from mogp.support.lazy import lazy_names
 
 __getattr__, __dir__ = lazy_names(
     __name__,

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from mogp.algebra.dense import check_memory, semidefinite_root
-from mogp.algebra.gpflow_kernel import GPflowKernel
-from mogp.checked_table import read_inputs
-from mogp.checks import fits_memory, whole_number
+from mogp.data.checked_table import read_inputs
+from mogp.data.labels import read_labels
 from mogp.kernels.builder import as_gpflow
-from mogp.labels import read_labels
+from mogp.kernels.gpflow_kernel import GPflowKernel
+from mogp.linalg.dense import check_memory, semidefinite_root
+from mogp.support.checks import fits_memory, whole_number
 
 
 def from_expression(expression: str, X: Any) -> Any:

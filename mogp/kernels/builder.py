@@ -7,11 +7,11 @@ import gpflow
 import numpy as np
 from gpflow import kernels
 
-from mogp.algebra.formulas.roles import roles
-from mogp.algebra.stationary import centre_and_spread
 from mogp.kernels import library
 from mogp.kernels.expression import Node, parse
+from mogp.kernels.formulas.roles import roles
 from mogp.kernels.periods import likely_periods
+from mogp.kernels.stationary import centre_and_spread
 
 _STATIONARY = {
     "se": kernels.SquaredExponential,

@@ -1,4 +1,4 @@
-"""The kernels that GPflow lacks. They work in GPflow's models too; `mogp.algebra.formulas` has their fast forms."""
+"""The kernels that GPflow lacks. They work in GPflow's models too; `mogp.kernels.formulas` has their fast forms."""
 
 from typing import Any, Self
 
@@ -9,8 +9,8 @@ from gpflow import Parameter
 from gpflow.utilities import positive
 from gpflow.utilities.ops import square_distance
 
-from mogp.checked_table import read_inputs
-from mogp.checks import whole_number
+from mogp.data.checked_table import read_inputs
+from mogp.support.checks import whole_number
 
 _BELOW_ONE = 1 - 1e-15  # far from the origin, rounding takes a cosine past one
 

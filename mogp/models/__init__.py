@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mogp.files import FilePath
+from mogp.io.persistence import read_model
 from mogp.models.average import ModelAverage
 from mogp.models.classifier import GPClassifier
 from mogp.models.cmogp import CMOGP
@@ -11,8 +11,8 @@ from mogp.models.gp import GP
 from mogp.models.gprn import GPRN
 from mogp.models.independent import IndependentGP
 from mogp.models.lmc import LMC
-from mogp.models.persistence import read_model
 from mogp.models.slfm import SLFM
+from mogp.support.files import FilePath
 
 MODELS = {"gprn": GPRN, "independent": IndependentGP, "slfm": SLFM, "lmc": LMC, "cmogp": CMOGP, "gp": GP}
 

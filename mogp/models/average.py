@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from mogp.files import FilePath
-from mogp.inference.exact.average import Average
-from mogp.inference.exact.posterior import ExactPosterior
-from mogp.inference.progress import Report, Sweep, Trial
+from mogp.inference.shared.progress import Report, Sweep, Trial
 from mogp.models import settings
 from mogp.models.estimator import Estimator, Outcome
 from mogp.models.gp import GP
 from mogp.models.gp_training import MOST_STORED, train
 from mogp.models.one_kernel import SharedUnits, search_settings
 from mogp.models.summary import heading
-from mogp.wording import listed
+from mogp.posteriors.average import Average
+from mogp.posteriors.exact import ExactPosterior
+from mogp.support.files import FilePath
+from mogp.support.wording import listed
 
 
 class ModelAverage(Estimator):

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import read_outputs
+from mogp.data.checked_table import read_outputs
 from mogp.models import settings
 from mogp.models.estimator import Estimator
-from mogp.prediction import Prediction
+from mogp.prediction.prediction import Prediction
 
 
 class TaskEstimator(Estimator):

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from mogp.archive import ModelFileError, read_archive, write_archive
-from mogp.codec import Codec
-from mogp.files import FilePath, check_writable
-from mogp.inference.calibration import Correction
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.sweeps import Point
-from mogp.inference.levels import Levels, Pool
-from mogp.inference.snapshot import Snapshot
-from mogp.inference.whole import Seed
-from mogp.models.persistence import RECORDS
+from mogp.inference.search.calibration import Correction
+from mogp.inference.search.whole import Seed
+from mogp.inference.sparse.levels import Levels, Pool
+from mogp.inference.sparse.snapshot import Snapshot
+from mogp.io.archive import ModelFileError, read_archive, write_archive
+from mogp.io.codec import Codec
+from mogp.io.persistence import RECORDS
+from mogp.support.files import FilePath, check_writable
 
 _FILE = "checkpoint.npz"
 _NO_BEARING = ("max_sweeps", "progress")

@@ -9,20 +9,20 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from mogp.algebra.dense import check_memory
-from mogp.archive import write_archive
-from mogp.checked_table import Table, read_inputs
-from mogp.checks import between
-from mogp.codec import Codec
-from mogp.files import FilePath
+from mogp.data.checked_table import Table, read_inputs
+from mogp.data.labels import read_labels
+from mogp.data.schema import Schema
 from mogp.inference.classification import links
-from mogp.inference.classification.posterior import SITE_MATRICES, ClassPosterior, PacBayes
 from mogp.inference.classification.sites import METHODS
-from mogp.labels import read_labels
+from mogp.io.archive import write_archive
+from mogp.io.codec import Codec
+from mogp.linalg.dense import check_memory
 from mogp.models import settings
 from mogp.models.one_kernel import candidate_kernels, describe_kernel, search_settings
 from mogp.models.warm_start import check_same_columns, in_fitted_order, is_warm
-from mogp.schema import Schema
+from mogp.posteriors.classifier import SITE_MATRICES, ClassPosterior, PacBayes
+from mogp.support.checks import between
+from mogp.support.files import FilePath
 
 _TYPICAL_VARIANCE = {"probit": 4.0, "logistic": 10.0}  # of f
 

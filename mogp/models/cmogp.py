@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from mogp.algebra.basis import Basis
-from mogp.algebra.convolved import Convolved, stack_classes
-from mogp.algebra.kernel import Kernel
-from mogp.algebra.stationary import Stationary
-from mogp.inference.mixing.posterior import ConvolvedPosterior
-from mogp.inference.mixing.start import Survey, roughened
-from mogp.inference.observations import Observations
+from mogp.inducing.basis import Basis
+from mogp.inference.lmc.start import Survey, roughened
+from mogp.inference.shared.observations import Observations
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.families import mixing_start
+from mogp.kernels.convolved import Convolved, stack_classes
+from mogp.kernels.protocol import Kernel
+from mogp.kernels.stationary import Stationary
 from mogp.models import settings
 from mogp.models.mixed import MixedEstimator, Plan, count_note
+from mogp.posteriors.lmc import ConvolvedPosterior
 
 _MOST_AUTOMATIC = 16  # latents
 _OWN_WIDTHS_UP_TO = 16  # outputs

@@ -11,19 +11,19 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from tensorflow.python import pywrap_tfe
 
-from mogp.files import FilePath
-from mogp.fitted import FittedModel
-from mogp.inference.predictive import Posterior
-from mogp.inference.progress import Report
-from mogp.inference.sampling.mixture import Mixture
+from mogp.inference.shared.progress import Report
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
+from mogp.io.persistence import write_model
 from mogp.models import settings
 from mogp.models.monitor import Monitor
-from mogp.models.persistence import write_model
 from mogp.models.summary import summarise
 from mogp.models.training_set import TrainingSet
 from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
-from mogp.prediction import Prediction
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.predictive import Posterior
+from mogp.prediction.fitted import FittedModel
+from mogp.prediction.prediction import Prediction
+from mogp.support.files import FilePath
 
 
 class Outcome(NamedTuple):
@@ -193,7 +193,7 @@ class Estimator(RegressorMixin, BaseEstimator):
             noise: False gives those of the signal alone.
             num_draws: for a sampled model, average only this many of the stored draws.
         """
-        from mogp.export.saved_model import write_saved_model  # imports GPflow
+        from mogp.io.export.saved_model import write_saved_model  # imports GPflow
 
         count = None if num_draws is None else settings.whole_number("num_draws", num_draws, 1)
         write_saved_model(path, self._fitted, settings.one_of("noise", noise, True, False), count)

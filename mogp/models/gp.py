@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from mogp.inference.exact.average import Average
-from mogp.inference.exact.posterior import ExactPosterior, Regression
-from mogp.inference.predictive import chunks
-from mogp.inference.progress import Report
+from mogp.inference.shared.progress import Report
 from mogp.inference.warm.earlier import Earlier
 from mogp.models.estimator import Estimator, Outcome
 from mogp.models.gp_training import IntegratedEvidence, integrated_evidence, stack_tasks, train
 from mogp.models.left_out import LeaveOneOut, training_table
 from mogp.models.one_kernel import SharedUnits, describe_kernel, summands
 from mogp.models.summary import ending, heading, relevance_line
+from mogp.posteriors.average import Average
+from mogp.posteriors.exact import ExactPosterior, Regression
+from mogp.posteriors.predictive import chunks
 
 if TYPE_CHECKING:
     import arviz
@@ -142,7 +142,7 @@ class GP(Estimator):
 
     def to_arviz(self) -> "arviz.InferenceData":
         """The chains, for ArviZ's plots and diagnostics."""
-        from mogp.inference.sampling.diagnostics import import_arviz
+        from mogp.inference.mcmc.diagnostics import import_arviz
 
         return import_arviz().from_dict(self._chains)
 

@@ -7,20 +7,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mogp.checked_table import read_inputs, read_outputs
-from mogp.inference.exact.average import Average
-from mogp.inference.exact.posterior import ExactPosterior, Regression
-from mogp.inference.progress import Report
-from mogp.inference.sampling.diagnostics import import_arviz
+from mogp.data.checked_table import read_inputs, read_outputs
+from mogp.inference.mcmc.diagnostics import import_arviz
+from mogp.inference.shared.progress import Report
 from mogp.models import settings
 from mogp.models.estimator import Outcome
 from mogp.models.left_out import EXACT_NOTE
 from mogp.models.one_kernel import candidate_kernels, search_settings, shows_nothing
-from mogp.wording import listed
+from mogp.posteriors.average import Average
+from mogp.posteriors.exact import ExactPosterior, Regression
+from mogp.support.wording import listed
 
 if TYPE_CHECKING:
-    from mogp.algebra.gpflow_kernel import GPflowKernel
     from mogp.inference.tuning.integral import Integral
+    from mogp.kernels.gpflow_kernel import GPflowKernel
 
 _OBJECTIVES = {
     "evidence": "maximise the evidence",
@@ -68,8 +68,8 @@ def stack_tasks(tasks: Any) -> tuple[Any, pd.DataFrame]:
 def white_kernel(noise: Any, X: np.ndarray, scale: float) -> "GPflowKernel":
     import gpflow
 
-    from mogp.algebra.gpflow_kernel import GPflowKernel
     from mogp.inference.exact.fit import TYPICAL_NOISE
+    from mogp.kernels.gpflow_kernel import GPflowKernel
 
     if type(noise) is not gpflow.kernels.White:
         variance = TYPICAL_NOISE * scale**2 if noise is None else settings.positive_number("noise", noise)

@@ -5,11 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from mogp.files import FilePath
-from mogp.inference.inspection import num_nodes
-from mogp.inference.network import NetworkState
-from mogp.inference.progress import Report
-from mogp.inference.whole import fit_whole
+from mogp.inference.search.network import NetworkState
+from mogp.inference.search.whole import fit_whole
+from mogp.inference.shared.progress import Report
 from mogp.models import sampled, settings
 from mogp.models.by_task import TaskEstimator
 from mogp.models.estimator import Outcome
@@ -18,6 +16,8 @@ from mogp.models.gprn_plan import variational_plan
 from mogp.models.memory import estimate
 from mogp.models.monitor import Monitor
 from mogp.models.training_set import TrainingSet
+from mogp.posteriors.inspection import num_nodes
+from mogp.support.files import FilePath
 
 
 class GPRN(TaskEstimator):

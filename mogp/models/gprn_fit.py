@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mogp.files import FilePath
 from mogp.inference.large.cluster import Cluster
 from mogp.models import settings
 from mogp.models.checkpoints import Checkpoints, identity
@@ -15,6 +14,7 @@ from mogp.models.memory import Job, check_memory, within_memory
 from mogp.models.monitor import Monitor
 from mogp.models.training_set import TrainingSet
 from mogp.models.variational_run import VariationalRun
+from mogp.support.files import FilePath
 
 
 def _check_shared(layout: Layout, validation: Any) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.start import Structure
-from mogp.inference.whole import Plan
+from mogp.inference.search.whole import Plan
+from mogp.inference.sparse.start import Structure
 from mogp.models import settings
 
 

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.independent import IndependentFit
-from mogp.inference.independent_posterior import IndependentPosterior
-from mogp.inference.progress import Report, run
-from mogp.inference.start import Structure
+from mogp.inference.shared.progress import Report, run
+from mogp.inference.sparse.independent import IndependentFit
+from mogp.inference.sparse.start import Structure
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.independent import WarmIndependentFit
 from mogp.models import settings
 from mogp.models.estimator import Outcome
 from mogp.models.left_out import ExactBaseline
 from mogp.models.mixed import inference_note
+from mogp.posteriors.independent import IndependentPosterior
 
 
 class IndependentGP(ExactBaseline):

@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mogp.checked_table import Table
-from mogp.fitted import fingerprint
+from mogp.data.checked_table import Table
+from mogp.data.schema import Schema
+from mogp.data.sources import Source
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.long import BATCH_ROWS, LongFit, LongTable
 from mogp.inference.large.sweeps import LargeFit
 from mogp.inference.large.tasks import Cells, TaskFit
 from mogp.inference.large.wide import Shards, WideFit, WideTable
-from mogp.inference.observations import Observations
-from mogp.inference.pooled import FACTOR_VALUES
-from mogp.inference.start import Structure
-from mogp.inference.whole import Seed
+from mogp.inference.search.whole import Seed
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.pooled import FACTOR_VALUES
+from mogp.inference.sparse.start import Structure
 from mogp.models.training_set import TrainingSet
-from mogp.scaling import ColumnMoments, Scaling
-from mogp.schema import Schema
-from mogp.sources import Source
+from mogp.prediction.fitted import fingerprint
+from mogp.prediction.scaling import ColumnMoments, Scaling
 
 SAMPLE_OUTPUTS = 1024
 SAMPLE_ROWS = 8192

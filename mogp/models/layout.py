@@ -7,16 +7,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mogp.algebra.pivot import pivot, table_rows
-from mogp.checked_table import Table, check_lengths, read_inputs, read_outputs, read_tasks
+from mogp.data.checked_table import Table, check_lengths, read_inputs, read_outputs, read_tasks
+from mogp.data.schema import Schema
+from mogp.data.sources import ArraySource, Source, loaded, opened
+from mogp.inference.dense.fit import MOST_OUTPUTS as FEW_OUTPUTS
 from mogp.inference.large.cluster import Cluster
-from mogp.inference.observations import MOST_ROWS
-from mogp.inference.structured.fit import MOST_OUTPUTS as FEW_OUTPUTS
+from mogp.inference.shared.observations import MOST_ROWS
 from mogp.models.large_sets import SAMPLE_OUTPUTS, LongSet, TaskSet, WideSet
 from mogp.models.training_set import TrainingSet
-from mogp.schema import Schema
-from mogp.sources import ArraySource, Source, loaded, opened
 from mogp.tables.long_form import FEW_TASKS, makes_a_table
+from mogp.tables.pivot import pivot, table_rows
 
 Kind = Literal["whole", "wide", "long", "tasks"]
 WHOLE_OUTPUTS, WHOLE_ROWS, WHOLE_CELLS = 4096, 100_000, 50_000_000

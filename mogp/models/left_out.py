@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from mogp.fitted import FittedModel
-from mogp.inference.leave_one_out import leave_out
-from mogp.inference.sampling.mixture import Mixture
 from mogp.models import settings
 from mogp.models.estimator import Estimator
+from mogp.posteriors.leave_one_out import leave_out
+from mogp.posteriors.mixture import Mixture
+from mogp.prediction.fitted import FittedModel
 
 EXACT_NOTE = "Inference is exact."
 

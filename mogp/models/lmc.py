@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.mixing.fit import MOST_JOINT
-from mogp.inference.mixing.start import MOST_AUTOMATIC, Survey
-from mogp.inference.pilot import Pilot
+from mogp.inference.lmc.fit import MOST_JOINT
+from mogp.inference.lmc.start import MOST_AUTOMATIC, Survey
+from mogp.inference.shared.pilot import Pilot
 from mogp.models import settings
 from mogp.models.mixed import MixedEstimator, Plan, count_note
 

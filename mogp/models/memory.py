@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import psutil
 
-from mogp.checks import whole_number
-from mogp.inference.observations import Observations
-from mogp.inference.pooled import FACTOR_VALUES, long_gaps
-from mogp.inference.start import OWN_KERNELS, Structure
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.pooled import FACTOR_VALUES, long_gaps
+from mogp.inference.sparse.start import OWN_KERNELS, Structure
 from mogp.models.gprn_plan import precision, variational_plan
 from mogp.models.large_sets import SAMPLE_OUTPUTS, SAMPLE_ROWS, LongSet, most_wide_features
 from mogp.models.layout import Kind, kind_of
 from mogp.models.training_set import TrainingSet
+from mogp.support.checks import whole_number
 
 _USUAL_POINTS = 64  # of a kernel whose inducing points are left to the data; it takes more only within set limits
 _USUAL_LATENTS = 4

@@ -4,17 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mogp.inference.mixing.fit import MixingFit
-from mogp.inference.mixing.model import Mixing
-from mogp.inference.mixing.posterior import MixingPosterior
-from mogp.inference.mixing.start import Survey
-from mogp.inference.observations import Observations
-from mogp.inference.progress import Report, run
+from mogp.inference.lmc.fit import MixingFit
+from mogp.inference.lmc.model import Mixing
+from mogp.inference.lmc.start import Survey
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.progress import Report, run
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.families import mixing_start
 from mogp.models import settings
 from mogp.models.estimator import Outcome
 from mogp.models.left_out import EXACT_NOTE, ExactBaseline
+from mogp.posteriors.lmc import MixingPosterior
 
 
 class Plan(NamedTuple):

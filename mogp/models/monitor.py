@@ -11,13 +11,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mogp import metrics
-from mogp.checked_table import read_outputs
-from mogp.files import FilePath
-from mogp.fitted import FittedModel
-from mogp.inference.progress import Sweep, Trial
+from mogp.data.checked_table import read_outputs
+from mogp.data.schema import Schema
+from mogp.inference.shared.progress import Sweep, Trial
 from mogp.models.tensorboard import Board
 from mogp.models.training_set import TrainingSet
-from mogp.schema import Schema
+from mogp.prediction.fitted import FittedModel
+from mogp.support.files import FilePath
 
 
 def _read_validation(validation: Any, schema: Schema) -> tuple[Any, np.ndarray, Any]:

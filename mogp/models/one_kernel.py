@@ -8,11 +8,11 @@ import numpy as np
 
 from mogp.models import settings
 from mogp.models.training_set import TrainingSet
-from mogp.wording import first_numbers
+from mogp.support.wording import first_numbers
 
 if TYPE_CHECKING:
-    from mogp.algebra.gpflow_kernel import GPflowKernel
     from mogp.inference.tuning.optima import Search
+    from mogp.kernels.gpflow_kernel import GPflowKernel
 
 MOST_RESTARTS = 1000
 _DEFAULTS = ("matern12", "matern32", "matern52", "se")
@@ -44,8 +44,8 @@ def candidate_kernels(
     kernel: Any, X: np.ndarray, Y: np.ndarray, names: Sequence[Any] | None, level: float
 ) -> list["GPflowKernel"]:
     """The given kernel or expression; for None, the Matérn family with a lengthscale for each input."""
-    from mogp.algebra.gpflow_kernel import GPflowKernel  # here, so that the other models need not import GPflow
     from mogp.kernels.builder import as_gpflow
+    from mogp.kernels.gpflow_kernel import GPflowKernel  # here, so that the other models need not import GPflow
 
     given = _DEFAULTS if kernel is None else [kernel]
     return [GPflowKernel.for_inputs(X, as_gpflow(own, X, Y, names, level), "kernel") for own in given]

@@ -7,25 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mogp.fitted import FittedModel
-from mogp.inference.mixing.fit import MixingState
-from mogp.inference.network import Fitter, NetworkState, usage
-from mogp.inference.observations import Observations
-from mogp.inference.outliers import without_outliers
-from mogp.inference.predictive import Posterior
-from mogp.inference.progress import Report, run
-from mogp.inference.sampling import robust
-from mogp.inference.sampling.diagnostics import LEAST_SHARE_MIXED, import_arviz
-from mogp.inference.sampling.inducing import SWEEPS
-from mogp.inference.sampling.mixture import Mixture
-from mogp.inference.sampling.run import Plan, Run, Runner
-from mogp.inference.sampling.start import begin
-from mogp.inference.sampling.target import BATCH, Arrays
-from mogp.inference.start import Structure, survey
-from mogp.inference.structured.fit import StructuredState, is_affordable
-from mogp.inference.variational import State
+from mogp.inference.dense.fit import StructuredState, is_affordable
+from mogp.inference.lmc.fit import MixingState
+from mogp.inference.mcmc import robust
+from mogp.inference.mcmc.diagnostics import LEAST_SHARE_MIXED, import_arviz
+from mogp.inference.mcmc.inducing import SWEEPS
+from mogp.inference.mcmc.run import Plan, Run, Runner
+from mogp.inference.mcmc.start import begin
+from mogp.inference.mcmc.target import BATCH, Arrays
+from mogp.inference.search.network import Fitter, NetworkState, usage
+from mogp.inference.search.outliers import without_outliers
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.progress import Report, run
+from mogp.inference.sparse.fit import State
+from mogp.inference.sparse.start import Structure, survey
 from mogp.models import settings
 from mogp.models.estimator import Outcome
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.predictive import Posterior
+from mogp.prediction.fitted import FittedModel
 
 NOTE = "Sampled"  # opens the line of the summary that a longer run replaces
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mogp.algebra.kernel import Kernel
-from mogp.checks import one_of as one_of
-from mogp.checks import positive_number as positive_number
-from mogp.checks import whole_number as whole_number
+from mogp.kernels.protocol import Kernel
+from mogp.support.checks import one_of as one_of
+from mogp.support.checks import positive_number as positive_number
+from mogp.support.checks import whole_number as whole_number
 
 MOST_LATENTS = 200
 MOST_INDUCING = 8000
@@ -17,8 +17,8 @@ def kernel(name: str, value: Any, X: np.ndarray) -> Kernel | None:
     """From a GPflow kernel or an expression."""
     if value is None:
         return None
-    from mogp.algebra.gpflow_kernel import GPflowKernel  # a fit with the default kernels need not import GPflow
     from mogp.kernels.builder import as_gpflow
+    from mogp.kernels.gpflow_kernel import GPflowKernel  # a fit with the default kernels need not import GPflow
 
     return GPflowKernel.for_inputs(X, as_gpflow(value, X), name)
 

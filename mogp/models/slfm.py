@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.mixing.start import MOST_AUTOMATIC, Survey
+from mogp.inference.lmc.start import MOST_AUTOMATIC, Survey
 from mogp.models import settings
 from mogp.models.mixed import MixedEstimator, Plan, count_note
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from mogp.fitted import FittedModel
-from mogp.inference.predictive import Component
-from mogp.wording import MOST_LISTED, counted, first_numbers
+from mogp.posteriors.predictive import Component
+from mogp.prediction.fitted import FittedModel
+from mogp.support.wording import MOST_LISTED, counted, first_numbers
 
 
 def _describe(component: Component) -> str:

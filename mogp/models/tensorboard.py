@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
-from mogp.files import FilePath, run_folder
-from mogp.fitted import FittedModel
+from mogp.prediction.fitted import FittedModel
+from mogp.support.files import FilePath, run_folder
 
 _SECONDS_BETWEEN_IMAGES = 20.0
 _MOST_ENTRIES = 32  # of one hyperparameter

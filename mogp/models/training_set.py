@@ -4,13 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from mogp.checked_table import Table, read_inputs, read_outputs
-from mogp.fitted import FittedModel, fingerprint
-from mogp.inference.predictive import Posterior
-from mogp.inference.sampling.mixture import Mixture
-from mogp.scaling import ColumnMoments, Scaling
-from mogp.schema import Schema
-from mogp.sources import loaded
+from mogp.data.checked_table import Table, read_inputs, read_outputs
+from mogp.data.schema import Schema
+from mogp.data.sources import loaded
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.predictive import Posterior
+from mogp.prediction.fitted import FittedModel, fingerprint
+from mogp.prediction.scaling import ColumnMoments, Scaling
 
 _TYPICAL_INPUTS = 200
 

@@ -10,9 +10,9 @@ import tensorflow as tf
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.interruption import deferred_interrupt
 from mogp.inference.large.sweeps import LargeSweep, Point, until_settled
-from mogp.inference.observations import NOISE_FOR_FLOAT32
-from mogp.inference.progress import Report, Sweep, Trial, run
-from mogp.inference.whole import Plan, Seed, WholeFit, fit_whole
+from mogp.inference.search.whole import Plan, Seed, WholeFit, fit_whole
+from mogp.inference.shared.observations import NOISE_FOR_FLOAT32
+from mogp.inference.shared.progress import Report, Sweep, Trial, run
 from mogp.models.checkpoints import Checkpoint, Checkpoints, from_chief
 from mogp.models.estimator import Outcome
 from mogp.models.large_sets import LargeSet

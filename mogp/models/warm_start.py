@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp.fitted import FittedModel
+from mogp.data.schema import Schema
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.models import settings
 from mogp.models.training_set import TrainingSet
-from mogp.schema import Schema
-from mogp.wording import listed
+from mogp.prediction.fitted import FittedModel
+from mogp.support.wording import listed
 
 _MEND = "or set warm_start=False to fit afresh."
 _MAY_CHANGE = {"warm_start", "tolerance", "max_sweeps", "progress", "seed", "precision"}

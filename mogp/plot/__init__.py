@@ -3,7 +3,7 @@
 Names load on first use, because the plots of comparisons and of volatility need no TensorFlow.
 """
 
-from mogp.lazy import lazy_names
+from mogp.support.lazy import lazy_names
 
 __getattr__, __dir__ = lazy_names(
     __name__,

@@ -7,8 +7,8 @@ import numpy as np
 from mogp.figures.canvas import MOST_PANELS
 from mogp.figures.cells import Cells, typical_outputs
 from mogp.figures.places import Places
-from mogp.fitted import FittedModel
 from mogp.models import Estimator
+from mogp.prediction.fitted import FittedModel
 
 
 def regression(model: Any) -> FittedModel:

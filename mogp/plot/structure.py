@@ -4,12 +4,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from mogp.checks import whole_number
 from mogp.figures import checks, correlations
 from mogp.figures.canvas import MOST_PANELS
 from mogp.figures.network import nodes_and_weights
-from mogp.inference.inspection import num_nodes
 from mogp.plot.arguments import chosen, field_of, points, regression
+from mogp.posteriors.inspection import num_nodes
+from mogp.support.checks import whole_number
 
 _MOST_CORRELATED = 300
 _MOST_WEIGHTS = 10

@@ -6,8 +6,8 @@ Names load on first use, because only the report of a fit needs TensorFlow.
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mogp.files import FilePath
-from mogp.lazy import lazy_names
+from mogp.support.files import FilePath
+from mogp.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from mogp.report.backtests import of_backtest

@@ -6,10 +6,10 @@ import pandas as pd
 from mogp.figures import checks, fits
 from mogp.figures.canvas import MOST_BARS
 from mogp.figures.cells import HIDDEN_GROUPS, Cells, Scored
-from mogp.inference.inspection import num_nodes
+from mogp.posteriors.inspection import num_nodes
 from mogp.report.held_out import Trial
 from mogp.report.page import Grid, Picture, Section, Text, Tile, number
-from mogp.wording import counted
+from mogp.support.wording import counted
 
 _COLUMNS = {
     "cells": ("Cells", ","),

@@ -6,9 +6,9 @@ from mogp.figures.scores import Score
 from mogp.plot import risk
 from mogp.report.comparisons import score_grid
 from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, notes_section, number
+from mogp.support.wording import counted
 from mogp.volatility import Backtest, figures
 from mogp.volatility.dates import shown
-from mogp.wording import counted
 
 _SCORES = {
     "log_score": Score("Log score", "higher"),

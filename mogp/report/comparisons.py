@@ -7,7 +7,7 @@ import pandas as pd
 
 from mogp.figures.scores import Score, comparison, scores_in
 from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, notes_section, number
-from mogp.wording import counted
+from mogp.support.wording import counted
 
 _HEADLINES = {
     "smse": "least squared error",

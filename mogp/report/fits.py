@@ -12,16 +12,16 @@ from mogp.figures.cells import Cells, typical_outputs
 from mogp.figures.network import nodes_and_weights
 from mogp.figures.places import Places
 from mogp.figures.slices import Slice, inputs_of, varying_inputs
-from mogp.fitted import FittedModel
-from mogp.inference.inspection import num_nodes
-from mogp.inference.sampling.mixture import Mixture
 from mogp.models import Estimator, GPClassifier
 from mogp.plot import classes
 from mogp.plot.arguments import chosen
+from mogp.posteriors.inspection import num_nodes
+from mogp.posteriors.mixture import Mixture
+from mogp.prediction.fitted import FittedModel
 from mogp.report import accuracy
 from mogp.report.held_out import trial_of
 from mogp.report.page import Picture, Report, Section, Text, Tile, notes_section
-from mogp.wording import counted
+from mogp.support.wording import counted
 
 _SHOWN_OUTPUTS, _SHOWN_NODES = 6, 4
 _NOTICEABLE_CORRELATION, _NOTICEABLE_NOISE = 0.1, 0.2  # changes over the inputs; the latter as a share

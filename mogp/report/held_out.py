@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from mogp.checked_table import read_outputs
+from mogp.data.checked_table import read_outputs
+from mogp.data.folds import make_folds
+from mogp.data.sources import loaded
 from mogp.figures.cells import MOST_OUTPUTS, Cells, Scored, typical_outputs
-from mogp.folds import make_folds
 from mogp.models import Estimator
-from mogp.sources import loaded
 
 _NUM_FOLDS = 5
 _HELD_OUT = {"random": "a random fifth", "blocked": "one compact fifth", "time": "the last sixth"}

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from mogp.algebra.stationary import centre_and_spread
+from mogp.kernels.stationary import centre_and_spread
 from mogp.models import Estimator, GPClassifier
-from mogp.sensitivity import mean_function
+from mogp.prediction.sensitivity import mean_function
 
 _STEP = 0.01  # of each input's spread
 _MOST_ROWS = 200

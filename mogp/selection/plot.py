@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from mogp.checked_table import as_dates, read_inputs
+from mogp.data.checked_table import as_dates, read_inputs
 from mogp.kernels.analysis import sample_prior
 from mogp.models import GP
 from mogp.selection.surface import objective_surface

@@ -8,16 +8,16 @@ import gpflow
 import numpy as np
 import pandas as pd
 
-from mogp.algebra.gpflow_kernel import GPflowKernel
 from mogp.inference.exact.fit import RegressionFit
-from mogp.inference.exact.posterior import ExactPosterior
 from mogp.inference.tuning.integral import laplace
 from mogp.inference.tuning.optima import Search
 from mogp.kernels.builder import as_gpflow
 from mogp.kernels.expression import parse
+from mogp.kernels.gpflow_kernel import GPflowKernel
 from mogp.models import GP, settings
 from mogp.models.gp_training import white_kernel
 from mogp.models.one_kernel import SharedUnits
+from mogp.posteriors.exact import ExactPosterior
 
 _SINGLE_INPUTS_UP_TO = 4
 _MOST_STEPS = 10

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mogp.inference.exact.fit import RegressionFit
 from mogp.models import GP
-from mogp.wording import listed
+from mogp.support.wording import listed
 
 _MOST_POINTS = 250_000
 

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from mogp.files import FilePath
+from mogp.support.files import FilePath
 
 
 def mapped_table(path: FilePath) -> np.ndarray:

@@ -16,20 +16,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 import python_calamine as calamine
 
-from mogp.archive import read_array
-from mogp.files import FilePath
+from mogp.io.archive import read_array
+from mogp.support.files import FilePath
+from mogp.support.wording import listed
 from mogp.tables.arrays import array_columns, mapped_table
 from mogp.tables.delimited import read_delimited
 from mogp.tables.file_names import COMPRESSIONS, PARQUET, WORKBOOKS
-from mogp.tables.layout import (
-    TEXT,
-    Sheet,
-    check_size,
-    column_names,
-    plain_name,
-)
+from mogp.tables.layout import TEXT, Sheet, check_size, column_names, plain_name
 from mogp.tables.workbooks import read_workbook
-from mogp.wording import listed
 
 _NOT_TABLES = {
     ".mogp": "is a model, not a table. Give a file of data here.",

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from mogp.algebra.pivot import table_rows
 from mogp.tables import layout
+from mogp.tables.pivot import table_rows
 from mogp.tables.reading import as_labels
 
 # A pivot of more cells than this must have one in _SPARSEST filled.

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mogp.files import FilePath
+from mogp.support.files import FilePath
+from mogp.support.wording import listed
 from mogp.tables.cells import Column, Kind, detect_decimal, read_column, without_gaps
 from mogp.tables.delimited import DEFAULT_ENCODING
 from mogp.tables.formats import Part, read_sheet
 from mogp.tables.layout import TEXT, folded, is_value, plain_name, row_name
-from mogp.wording import listed
 
 
 class Table:

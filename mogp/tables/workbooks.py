@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import python_calamine as calamine
 
+from mogp.support.wording import listed
 from mogp.tables.layout import TEXT, Sheet, check_no_totals, check_size, find_header, sample_rows
 from mogp.tables.numbers import MISSING
-from mogp.wording import listed
 
 
 def read_workbook(file: IO[bytes], name: str | None) -> Sheet:

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from mogp.files import FilePath, atomic_write
+from mogp.support.files import FilePath, atomic_write
 from mogp.tables.cells import Column, all_bytes, cast_or_none, matching, without_gaps
 from mogp.tables.file_names import COMPRESSIONS, STANDARD_OUTPUT, Format, check_destination
 from mogp.tables.formats import plain_column

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from mogp.lazy import lazy_names
+from mogp.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from mogp.volatility.backtesting import backtest

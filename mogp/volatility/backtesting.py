@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from mogp import checks
-from mogp.checked_table import Table
-from mogp.schema import Schema
+from mogp.data.checked_table import Table
+from mogp.data.schema import Schema
+from mogp.support import checks
 from mogp.volatility.forecaster import FEWEST_ROWS, Forecaster, State
 from mogp.volatility.panel import read_returns, read_weights
 from mogp.volatility.results import COLUMNS, Backtest

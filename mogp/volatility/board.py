@@ -9,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from mogp.files import FilePath, run_folder
+from mogp.support.files import FilePath, run_folder
 from mogp.volatility import figures
 from mogp.volatility.forecast import Forecast
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp import checks
-from mogp.schema import Schema
+from mogp.data.schema import Schema
+from mogp.support import checks
+from mogp.support.wording import listed
 from mogp.volatility.dates import Calendar
 from mogp.volatility.marginals import Marginals
 from mogp.volatility.matrices import Covariance
 from mogp.volatility.panel import PanelWarning, read_rows, read_weights
 from mogp.volatility.tails import Tails
-from mogp.wording import listed
 
 _ASSETS_AT_ONCE = 256
 

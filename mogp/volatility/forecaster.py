@@ -11,10 +11,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from mogp import checks
-from mogp.checked_table import Table
-from mogp.files import FilePath
-from mogp.schema import Schema
+from mogp.data.checked_table import Table
+from mogp.data.schema import Schema
+from mogp.support import checks
+from mogp.support.files import FilePath
 from mogp.volatility.dates import Calendar, shown
 from mogp.volatility.forecast import Forecast
 from mogp.volatility.matrices import Covariance

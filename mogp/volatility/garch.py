@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mogp import checks
+from mogp.support import checks
 from mogp.volatility.forecast import correlations
 from mogp.volatility.forecaster import Forecaster, Outcome, Record
 from mogp.volatility.garch_likelihood import NARROW, likelihood, maximise

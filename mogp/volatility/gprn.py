@@ -5,7 +5,7 @@ from dataclasses import asdict
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mogp import checks
+from mogp.support import checks
 from mogp.volatility.filtering import Filter
 from mogp.volatility.forecaster import Forecaster, Outcome, Record
 from mogp.volatility.learning import choose_nodes, learn_dynamics, ordinary_returns

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import poch, stdtr, stdtrit
 
-from mogp.quantiles import solve_quantile
+from mogp.support.quantiles import solve_quantile
 
 MOST_FREEDOM = 1e9  # stands for the Gaussian
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp import checks
-from mogp.checked_table import Table
-from mogp.schema import Schema
+from mogp.data.checked_table import Table
+from mogp.data.schema import Schema
+from mogp.support import checks
+from mogp.support.wording import listed
 from mogp.volatility.dates import in_time_order, is_weekend, shown
-from mogp.wording import listed
 
 _ENOUGH_TO_TELL = 10  # rows, to tell prices from returns
 _STALE_RUN = 10

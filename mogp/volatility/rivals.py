@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mogp import checks
+from mogp.support import checks
 from mogp.volatility.forecaster import Engine, Forecaster, Outcome, Record
 from mogp.volatility.recursions import LEAST_VARIANCE, Margins, Recursion, Window
 from mogp.volatility.tails import Student, student_log_densities

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from mogp import volatility
-from mogp.archive import ModelFileError, write_archive
-from mogp.codec import Codec
-from mogp.files import FilePath
-from mogp.schema import Schema
+from mogp.data.schema import Schema
+from mogp.io.archive import ModelFileError, write_archive
+from mogp.io.codec import Codec
+from mogp.support.files import FilePath
 from mogp.volatility.dates import Calendar
 from mogp.volatility.dynamics import Dynamics
 from mogp.volatility.filtering import Filter
@@ -39,7 +39,7 @@ _RECORDS: dict[str, type] = {
 def _codec(name: str) -> Codec:
     if name != "WishartProcess":
         return Codec(_RECORDS)
-    from mogp.models.persistence import RECORDS  # with TensorFlow
+    from mogp.io.persistence import RECORDS  # with TensorFlow
     from mogp.volatility.wishart_paths import Reweighed
 
     return Codec(RECORDS | _RECORDS | {"reweighed": Reweighed})

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from mogp import checks
+from mogp.support import checks
 
 _BURN_IN = 200
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtrc, stdtr, xlogy
 
-from mogp import checks
+from mogp.support import checks
 
 
 class Verdict(NamedTuple):

@@ -7,9 +7,9 @@ import gpflow
 import numpy as np
 import pandas as pd
 
-from mogp import checks
-from mogp.checked_table import Table, read_inputs
-from mogp.files import FilePath
+from mogp.data.checked_table import Table, read_inputs
+from mogp.support import checks
+from mogp.support.files import FilePath
 from mogp.volatility.dates import in_time_order
 from mogp.volatility.forecast import Forecast, correlations
 from mogp.volatility.forecaster import FEWEST_ROWS, Forecaster, Outcome, Record

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
 
-from mogp.fitted import FittedModel
-from mogp.inference.draws import Streams
-from mogp.inference.sampling.mixture import Mixture
 from mogp.models import GPRN
+from mogp.posteriors.draws import Streams
+from mogp.posteriors.mixture import Mixture
+from mogp.prediction.fitted import FittedModel
 from mogp.volatility.matrices import Covariance, Dense, Factored
 
 NUM_PATHS = 1000

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg.blas import dsymv
 from scipy.linalg.lapack import dlauum, dtrtri
 
-from mogp.algebra import dense
 from mogp.inference.classification import links
+from mogp.linalg import dense
 
 _LEAST_PRECISION = 1e-30
 _MOST_ITERATIONS = 200

@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mogp.algebra import dense
-from mogp.algebra.basis import Basis
-from mogp.algebra.gpflow_kernel import GPflowKernel
+from mogp.inducing.basis import Basis
 from mogp.inference.exact.objectives import ExactObjective, noise_variance
-from mogp.inference.exact.posterior import ExactPosterior, Regression, SparsePosterior
 from mogp.inference.exact.sparse import SparseObjective, solve_block
 from mogp.inference.exact.tasks import split_blocks
-from mogp.inference.predictive import Posterior
-from mogp.inference.progress import Report
-from mogp.inference.sampling.mixture import Mixture
+from mogp.inference.shared.progress import Report
 from mogp.inference.tuning.integral import Integral, integrate
 from mogp.inference.tuning.optima import Optimum, Search, climb, tabulate
 from mogp.inference.tuning.problem import Problem, Score
 from mogp.inference.tuning.space import Space
+from mogp.kernels.gpflow_kernel import GPflowKernel
+from mogp.linalg import dense
+from mogp.posteriors.exact import ExactPosterior, Regression, SparsePosterior
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.predictive import Posterior
 
 TYPICAL_NOISE = 0.1  # as a share of the outputs' variance
 _MOST_PLACEMENTS = 3  # of the inducing points

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, solve_triangular
 
-from mogp.algebra import dense
-from mogp.algebra.gpflow_kernel import GPflowKernel
 from mogp.inference.exact.tasks import WHOLE_UP_TO, Block, sampled
 from mogp.inference.tuning.problem import Score
 from mogp.inference.tuning.space import Kernels
+from mogp.kernels.gpflow_kernel import GPflowKernel
+from mogp.linalg import dense
 
 _PROBES = 8
 

@@ -6,15 +6,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mogp.algebra import dense
-from mogp.algebra.basis import Basis, BasisFeatures
-from mogp.algebra.gpflow_kernel import GPflowKernel
-from mogp.algebra.linalg import tensor
+from mogp.inducing.basis import Basis, BasisFeatures
 from mogp.inference.exact.objectives import ExactObjective, noise_variance
 from mogp.inference.exact.tasks import Block
-from mogp.inference.predictive import CHUNK_VALUES
 from mogp.inference.tuning.problem import Score
 from mogp.inference.tuning.space import Kernels
+from mogp.kernels.gpflow_kernel import GPflowKernel
+from mogp.linalg import dense
+from mogp.linalg.batched import tensor
+from mogp.posteriors.predictive import CHUNK_VALUES
 
 _FEWEST_ROWS_PER_POINT = 4  # in a chunk, or the M³ of its pullback would dominate
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.observations import Observations
+from mogp.inference.shared.observations import Observations
 
 WHOLE_UP_TO = 800  # rows; starts are tried on a sample of a longer task
 _SAMPLE_ROWS = 500

@@ -12,13 +12,13 @@ from typing import NamedTuple, Self
 import numpy as np
 import tensorflow as tf
 
-from mogp.algebra import blocks
-from mogp.algebra.prior import FeatureValues, FixedFeatures
-from mogp.inference import reduction
-from mogp.inference.levels import LevelFit, Levels, Pool, Spectrum, assess, bold_step, column, expected_noise
-from mogp.inference.messages import Moments, Sites
-from mogp.inference.nodes import node_moments, solve_nodes
-from mogp.inference.regressions import Factors
+from mogp.inducing.prior import FeatureValues, FixedFeatures
+from mogp.inference.sparse import reduction
+from mogp.inference.sparse.levels import LevelFit, Levels, Pool, Spectrum, assess, bold_step, column, expected_noise
+from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.nodes import node_moments, solve_nodes
+from mogp.inference.sparse.regressions import Factors
+from mogp.linalg import blocks
 
 Pools = tuple[Pool, Pool] | None
 Eigenbasis = tuple[tf.Tensor, list[tf.Tensor]]

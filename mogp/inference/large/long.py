@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mogp.algebra.linalg import tensor
-from mogp.algebra.prior import Features
-from mogp.inference import reduction
+from mogp.inducing.prior import Features
 from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
-from mogp.inference.levels import Levels, Pool
-from mogp.inference.messages import Moments, Sites
-from mogp.inference.nodes import NodeSums, NodeValues, integrate_noise, node_moments
-from mogp.inference.posterior import NetworkPosterior, WeightPosterior
-from mogp.inference.regressions import Bases, OutputSums, Regressions
-from mogp.inference.snapshot import Snapshot
+from mogp.inference.sparse import reduction
+from mogp.inference.sparse.levels import Levels, Pool
+from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
+from mogp.inference.sparse.regressions import Bases, OutputSums, Regressions
+from mogp.inference.sparse.snapshot import Snapshot
+from mogp.linalg.batched import tensor
+from mogp.posteriors.network import NetworkPosterior, WeightPosterior
 
 BATCH_ROWS = 4096
 _LEVELS_SETTLED = 1e-5  # nats per cell

@@ -6,10 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from mogp.inference.nodes import NodeValues
-from mogp.inference.posterior import NodePosterior
-from mogp.inference.predictive import Posterior
-from mogp.inference.snapshot import Snapshot
+from mogp.inference.sparse.nodes import NodeValues
+from mogp.inference.sparse.snapshot import Snapshot
+from mogp.posteriors.network import NodePosterior
+from mogp.posteriors.predictive import Posterior
 
 Point = dict[str, np.ndarray]  # where the sweeps stand; empty before the first
 

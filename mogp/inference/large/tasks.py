@@ -6,18 +6,18 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from mogp.algebra.linalg import tensor
-from mogp.algebra.pivot import pivot
-from mogp.algebra.prior import Features
-from mogp.inference import reduction
-from mogp.inference.large.posterior import WidePosterior
+from mogp.inducing.prior import Features
 from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
-from mogp.inference.messages import Moments, Sites
-from mogp.inference.nodes import NodeSums, NodeValues, integrate_noise, node_moments
-from mogp.inference.observations import Observations
-from mogp.inference.pooled import weight_update
-from mogp.inference.regressions import Factors
-from mogp.inference.snapshot import Snapshot
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse import reduction
+from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
+from mogp.inference.sparse.pooled import weight_update
+from mogp.inference.sparse.regressions import Factors
+from mogp.inference.sparse.snapshot import Snapshot
+from mogp.linalg.batched import tensor
+from mogp.posteriors.wide import WidePosterior
+from mogp.tables.pivot import pivot
 
 _BATCH_TASKS, _BATCH_CELLS = 64, 4096
 _LEVELS_SETTLED = 1e-4  # nats per cell

@@ -7,23 +7,23 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from mogp.algebra.linalg import tensor
-from mogp.algebra.prior import Features, FixedFeatures
-from mogp.inference import reduction
-from mogp.inference.calibration import Correction
+from mogp.inducing.prior import Features, FixedFeatures
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.complete import Chunk, Frame, node_half, weight_half
-from mogp.inference.large.posterior import WidePosterior
 from mogp.inference.large.sweeps import LargeSweep, Point
-from mogp.inference.levels import Levels
-from mogp.inference.messages import Moments, Sites
-from mogp.inference.nodes import NodeUpdate
-from mogp.inference.observations import Observations
-from mogp.inference.pooled import PooledWeightUpdate, weight_update
-from mogp.inference.posterior import NodePosterior
-from mogp.inference.regressions import Factors
-from mogp.inference.snapshot import Snapshot
-from mogp.inference.weights import WeightUpdate
+from mogp.inference.search.calibration import Correction
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse import reduction
+from mogp.inference.sparse.levels import Levels
+from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.nodes import NodeUpdate
+from mogp.inference.sparse.pooled import PooledWeightUpdate, weight_update
+from mogp.inference.sparse.regressions import Factors
+from mogp.inference.sparse.snapshot import Snapshot
+from mogp.inference.sparse.weights import WeightUpdate
+from mogp.linalg.batched import tensor
+from mogp.posteriors.network import NodePosterior
+from mogp.posteriors.wide import WidePosterior
 
 ROUNDS = 1  # steps of the levels in a sweep
 _ONLY_SWEEP_ROUNDS = 4  # for the nested model, which gets no other

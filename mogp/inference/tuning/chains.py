@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from mogp.algebra.linalg import tensor
-from mogp.inference.sampling.seeds import seed_from
+from mogp.inference.mcmc.seeds import seed_from
 from mogp.inference.tuning.integral import Integral
 from mogp.inference.tuning.problem import Problem
+from mogp.linalg.batched import tensor
 
 _LEAPFROG_STEPS = 4  # of about half a standard deviation each: a quarter of a Gaussian's orbit
 _WARM_UP = 60  # transitions; they only tune the step size, since the chains start in the posterior

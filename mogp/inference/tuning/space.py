@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from mogp.algebra.formulas.coordinates import Slot
-from mogp.algebra.formulas.roles import is_scalable
-from mogp.algebra.gpflow_kernel import GPflowKernel
+from mogp.kernels.formulas.coordinates import Slot
+from mogp.kernels.formulas.roles import is_scalable
+from mogp.kernels.gpflow_kernel import GPflowKernel
 
 Kernels = tuple[GPflowKernel, ...]  # the signal's, then the noise's if there is any
 

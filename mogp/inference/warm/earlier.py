@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.levels import Levels, Pool
+from mogp.inference.sparse.levels import Levels, Pool
 
 WARM = "Warm start: the structure and any calibration are those of an earlier fit."
 AFRESH = "Fitted afresh, since the earlier fit no longer suits the table."

@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from mogp.algebra.linalg import tensor
-from mogp.algebra.prior import Features, Prior
-from mogp.inference.levels import Levels
-from mogp.inference.messages import Moments, Sites
-from mogp.inference.mixing.model import Mixing
-from mogp.inference.nodes import integrate_noise
-from mogp.inference.observations import Observations
-from mogp.inference.pilot import Pilot
-from mogp.inference.posterior import NetworkPosterior
-from mogp.inference.predictive import chunks
-from mogp.inference.snapshot import Snapshot, varying_nodes
-from mogp.inference.start import Start, Structure, inducing_rule, start, weight_prior
-from mogp.inference.structured.nodes import Weights
-from mogp.inference.structured.start import StructuredStart
+from mogp.inducing.prior import Features, Prior
+from mogp.inference.dense.nodes import Weights
+from mogp.inference.dense.start import StructuredStart
+from mogp.inference.lmc.model import Mixing
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.pilot import Pilot
+from mogp.inference.sparse.levels import Levels
+from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.nodes import integrate_noise
+from mogp.inference.sparse.snapshot import Snapshot, varying_nodes
+from mogp.inference.sparse.start import Start, Structure, inducing_rule, start, weight_prior
 from mogp.inference.warm.earlier import Earlier, levels_of, pool_of
+from mogp.linalg.batched import tensor
+from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.predictive import chunks
 
 
 def cell_counts(data: Observations) -> np.ndarray:

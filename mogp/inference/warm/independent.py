@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from mogp.algebra.prior import Prior
-from mogp.inference.independent import IndependentFit
-from mogp.inference.inducing import InducingRule
-from mogp.inference.levels import Levels
-from mogp.inference.observations import Observations
-from mogp.inference.start import Start, Structure
+from mogp.inducing.prior import Prior
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.independent import IndependentFit
+from mogp.inference.sparse.inducing import InducingRule
+from mogp.inference.sparse.levels import Levels
+from mogp.inference.sparse.start import Start, Structure
+from mogp.inference.sparse.weights import WeightUpdate
 from mogp.inference.warm.earlier import Earlier, levels_of
 from mogp.inference.warm.families import cell_counts, nodeless_start
-from mogp.inference.weights import WeightUpdate
 
 
 class WarmIndependentFit(IndependentFit):

@@ -7,22 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.calibration import Calibrated, Correction
-from mogp.inference.large.posterior import WidePosterior
-from mogp.inference.levels import Levels
-from mogp.inference.mixing.fit import MixingState
-from mogp.inference.mixing.posterior import MixingPosterior
-from mogp.inference.network import NetworkState, mixing_sweeps
-from mogp.inference.observations import Observations
-from mogp.inference.posterior import NetworkPosterior
-from mogp.inference.progress import Report, Trial
-from mogp.inference.snapshot import Snapshot
-from mogp.inference.start import Structure
-from mogp.inference.structured.fit import StructuredFit, is_affordable
-from mogp.inference.structured.posterior import StructuredPosterior
-from mogp.inference.variational import VariationalFit
+from mogp.inference.dense.fit import StructuredFit, is_affordable
+from mogp.inference.lmc.fit import MixingState
+from mogp.inference.search.calibration import Calibrated, Correction
+from mogp.inference.search.network import NetworkState, mixing_sweeps
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.progress import Report, Trial
+from mogp.inference.sparse.fit import VariationalFit
+from mogp.inference.sparse.levels import Levels
+from mogp.inference.sparse.snapshot import Snapshot
+from mogp.inference.sparse.start import Structure
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.families import inducing_start, mixing_start, nodeless_start, structured_start
+from mogp.posteriors.dense import StructuredPosterior
+from mogp.posteriors.lmc import MixingPosterior
+from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.wide import WidePosterior
 
 _NESTED_SWEEPS = 2  # its kernel is fitted already, and only its levels were lost
 

@@ -1,0 +1,1 @@
+"""Several models on the same folds, and by their evidence."""

@@ -1,0 +1,183 @@
+"""Cross-validates several models on the same folds."""
+
+import time
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, clone
+
+from mogp import metrics
+from mogp.comparison.evidence_table import evidence_table, has_evidence
+from mogp.data.checked_table import read_inputs, read_outputs
+from mogp.data.folds import Fold, make_folds
+from mogp.data.schema import Schema
+from mogp.support import checks
+from mogp.support.wording import listed
+
+SCORES = ("smse", "msll", "mae", "crps", "coverage", "joint_log_score", "energy_score")
+TIMES = ("fit_seconds", "predict_seconds")
+_FEWEST_SAMPLES, _MOST_SAMPLES = 16, 128
+_VALUES_SAMPLED_IN_ALL = 4_000_000  # a large table averages out the sampling error by itself
+_ROWS_SAMPLED_AT_ONCE = 500
+_VALUES_SAMPLED_AT_ONCE = 8_000_000
+
+
+class _Split(NamedTuple):
+    X: pd.DataFrame
+    Y: pd.DataFrame
+    X_test: pd.DataFrame
+    Y_test: pd.DataFrame
+
+
+def compare(
+    models: Any,
+    X: Any,
+    Y: Any,
+    folds: Any = "random",
+    num_folds: int = 5,
+    groups: Any = None,
+    seed: int = 0,
+    evidence: bool = False,
+    average: bool = False,
+) -> pd.DataFrame:
+    """A row for each model: its mean held-out scores, their standard errors over folds (`*_se`), and seconds per fold.
+
+    Whole rows are held out. An output without two different training values in a fold is left out of that fold.
+
+    Args:
+        models: a list of estimators, or a dict from names to estimators. They are cloned, and stay unfitted.
+        folds: "random" rows; "blocked", compact regions of the inputs; "grouped", whole `groups`; "time", each
+            period predicted from those before it; a scikit-learn splitter; or None, for the evidence alone.
+        num_folds: the number of folds, unless `folds` is a splitter.
+        groups: a label for each row.
+        seed: fixes the folds, and the samples behind the CRPS and the energy score.
+        evidence: whether to fit each model to the whole table too, and add its `log_evidence` with the hyperparameters
+            integrated out, its posterior `probability`, and each input's relevance. Only an exact `GP` has an
+            evidence. The others give their `bound`, which is not one.
+        average: whether to add a row "average" for the `ModelAverage` of the exact `GP`s.
+    """
+    named = _named(models)
+    if folds is None and not evidence:
+        raise ValueError("With folds=None there is nothing to report. Give folds, or evidence=True.")
+    if average:
+        named = _with_average(named, seed)
+    seed = checks.whole_number("seed", seed, 0)
+    inputs = read_inputs(X)
+    outputs = read_outputs(Y, "Y", inputs)
+    schema = Schema.of(inputs, outputs)
+    # Labels survive the selection of rows and columns, so an error in a fold points into the whole table.
+    Y = pd.DataFrame(outputs.values, outputs.index, schema.output_names, copy=False)
+    X = pd.DataFrame(schema.as_given(inputs.values)).set_axis(Y.index)
+    usable = [] if folds is None else _usable(make_folds(folds, inputs, outputs, num_folds, groups, seed), Y)
+    if schema.given_names is not None:
+        X = X.set_axis(schema.given_names, axis=1)  # kernels may ask for inputs by name
+
+    rows = []
+    for model in named.values() if usable else ():
+        logged, results = schema.mask(model.log_outputs), []
+        for (train, test), kept in usable:
+            split = _Split(X.iloc[train], Y.iloc[train, kept], X.iloc[test], Y.iloc[test, kept])
+            fresh = clone(model).set_params(log_outputs=list(Y.columns[logged & kept]))
+            results.append(_evaluate(fresh, split, seed))
+        rows.append(_summarise(pd.DataFrame(results)))
+    parts = [pd.DataFrame(rows), *([evidence_table(named, X, Y)] if evidence else [])]
+    return pd.concat(parts, axis=1).set_axis(pd.Index(list(named), name="model", tupleize_cols=False))
+
+
+def _with_average(named: dict[Any, Any], seed: int) -> dict[Any, Any]:
+    from mogp.models import ModelAverage  # it imports TensorFlow
+
+    members = {name: model for name, model in named.items() if has_evidence(model)}
+    if len(members) < 2 or "average" in named:
+        raise ValueError("An average needs two or more exact GPs among the models, and none named 'average'.")
+    first = next(iter(members.values()))
+    for setting in ("log_outputs", "mean"):
+        if any(not np.array_equal(getattr(model, setting), getattr(first, setting)) for model in members.values()):
+            raise ValueError(f"The GPs differ in {setting}, so they cannot be averaged. Give them all the same.")
+    return named | {"average": ModelAverage(members, log_outputs=first.log_outputs, progress=first.progress, seed=seed)}
+
+
+def _named(models: Any) -> dict[Any, Any]:
+    if not isinstance(models, Mapping | list | tuple) or not models:
+        raise ValueError(f"models is {models!r}. Give a list or a dict of estimators, such as [mogp.GPRN()].")
+    for model in models.values() if isinstance(models, Mapping) else models:
+        if isinstance(model, ClassifierMixin):
+            raise ValueError(f"models holds the classifier {model!r}. Score it with scikit-learn's cross_validate.")
+        if isinstance(model, type) or not hasattr(model, "predict_distribution"):
+            raise ValueError(f"models holds {model!r}, which is not a mogp estimator such as mogp.GPRN().")
+    if isinstance(models, Mapping):
+        return dict(models)
+    classes, named = Counter(map(type, models)), {}
+    for number, model in enumerate(models, 1):
+        name = type(model).__name__ if classes[type(model)] == 1 else " ".join(repr(model).split())
+        named[f"{name} #{number}" if name in named else name] = model
+    return named
+
+
+def _usable(folds: list[Fold], Y: pd.DataFrame) -> list[tuple[Fold, np.ndarray]]:
+    """The folds that have something to score, without empty test rows, and the outputs [P] that each can model."""
+    values, usable, left_out = Y.to_numpy(), [], np.zeros(Y.shape[1], bool)
+    for train, test in folds:
+        kept = np.fmax.reduce(values[train], initial=-np.inf) > np.fmin.reduce(values[train], initial=np.inf)
+        left_out |= ~kept
+        test = test[~np.isnan(values[test][:, kept]).all(1)]
+        if len(test):
+            usable.append((Fold(train, test), kept))
+    if not usable:
+        raise ValueError(
+            "No fold can be scored: no held-out cell belongs to an output that varies in that fold's training rows. "
+            "Use other folds, or more data."
+        )
+    if left_out.any():
+        message = f"Y column {listed(Y.columns[left_out])} is left out of folds where it is empty or constant."
+        warnings.warn(message, stacklevel=3)
+    if len(usable) < len(folds):
+        warnings.warn(f"Only {len(usable)} of {len(folds)} folds have held-out values to score.", stacklevel=3)
+    return usable
+
+
+def _evaluate(model: Any, split: _Split, seed: int) -> dict[str, float]:
+    start = time.perf_counter()
+    model.fit(split.X, split.Y)
+    fitted = time.perf_counter()
+    prediction = model.predict_distribution(split.X_test)
+    mean, variance = prediction.mean, prediction.variance
+    predicted = time.perf_counter()
+    return {
+        "smse": metrics.smse(split.Y_test, mean, split.Y),
+        "msll": metrics.msll(split.Y_test, mean, variance, split.Y),
+        "mae": metrics.mae(split.Y_test, prediction.median),
+        "coverage": metrics.coverage(split.Y_test, *prediction.interval(0.95)),
+        "joint_log_score": metrics.joint_log_score(split.Y_test, prediction),
+        **_sampled_scores(model, split.X_test, split.Y_test.to_numpy(), seed),
+        "fit_seconds": fitted - start,
+        "predict_seconds": predicted - fitted,
+    }
+
+
+def _sampled_scores(model: Any, X: pd.DataFrame, Y: np.ndarray, seed: int) -> dict[str, float]:
+    """Any batch of two or more samples gives unbiased scores, so averaging over batches bounds the memory."""
+    rng, crps, energy = np.random.default_rng(seed), 0.0, 0.0
+    count = int(np.clip(_VALUES_SAMPLED_IN_ALL // Y.size, _FEWEST_SAMPLES, _MOST_SAMPLES))
+    for start in range(0, len(Y), _ROWS_SAMPLED_AT_ONCE):
+        rows = slice(start, start + _ROWS_SAMPLED_AT_ONCE)
+        prediction, truth = model.predict_distribution(X.iloc[rows]), Y[rows]
+        size = int(np.clip(_VALUES_SAMPLED_AT_ONCE // truth.size, 2, count))
+        seeds = rng.integers(2**32, size=count // size)
+        for own in seeds:
+            samples = prediction.sample(size, seed=int(own))
+            crps += metrics.crps(truth, samples) * np.sum(~np.isnan(truth)) / len(seeds)
+            energy += metrics.energy_score(truth, samples) * len(truth) / len(seeds)
+    return {"crps": float(crps / np.sum(~np.isnan(Y))), "energy_score": energy / len(Y)}
+
+
+def _summarise(by_fold: pd.DataFrame) -> dict[str, float]:
+    means, errors = by_fold.mean(skipna=False), by_fold.sem(skipna=False)
+    row: dict[str, float] = {}
+    for name in SCORES:
+        row |= {name: means[name], f"{name}_se": errors[name]}
+    return row | {name: means[name] for name in TIMES}

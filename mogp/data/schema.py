@@ -1,0 +1,184 @@
+"""The columns that a model was fitted on: checks tables against them, and puts their labels back on results."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from mogp.data.categories import Categories, indicator_names
+from mogp.data.checked_table import Table, as_dates, read_inputs, read_outputs
+from mogp.data.fields import Field, inputs_as_pandas, is_xarray
+from mogp.data.sources import loaded
+from mogp.support.wording import listed
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Inputs are listed as the kernels see them, with a column for each category. `given_names` are the user's."""
+
+    input_names: list[Any] | None
+    output_names: list[Any] | None
+    time_inputs: list[bool]
+    num_outputs: int
+    is_vector: bool  # Y had one dimension, so results do
+    zoned_inputs: list[bool] | None = None  # None in older files
+    categories: Categories = ()
+    grid: dict[str, Any] | None = None  # the parts of a Field, if Y was one
+
+    def __post_init__(self) -> None:
+        """A damaged model file must not get as far as a prediction."""
+        count = len(self.time_inputs)
+        lengths = (self.input_names, count), (self.zoned_inputs, count), (self.output_names, self.num_outputs)
+        if any(values is not None and len(values) != length for values, length in lengths):
+            raise ValueError("its lists of columns differ in length")
+
+    @classmethod
+    def of(cls, X: Table, Y: Table) -> Self:
+        X.check_not_vanishing()
+        Y.check_not_vanishing()
+        grid = asdict(Y.grid) if Y.grid else None
+        return cls(X.names, Y.names, X.is_time, Y.values.shape[1], Y.is_vector, X.is_zoned, X.categories, grid)
+
+    @property
+    def given_names(self) -> list[Any] | None:
+        """The names of the columns that X had."""
+        sources = {own: name for name, labels in self.categories for own in indicator_names(name, labels)}
+        return self.input_names and list(dict.fromkeys(sources.get(name, name) for name in self.input_names))
+
+    @property
+    def num_given(self) -> int:
+        """The number of columns that X had."""
+        return len(self.given_names or self.time_inputs)
+
+    def feature_names(self) -> np.ndarray:
+        """As scikit-learn's `feature_names_in_`, which exists only if they are all text."""
+        if not (names := self.given_names) or not all(isinstance(name, str) for name in names):
+            raise AttributeError("There are no feature_names_in_, since the columns of X were not named with text.")
+        return np.array(names, object)
+
+    @property
+    def _field(self) -> Field | None:
+        return Field(**self.grid) if self.grid else None
+
+    def inputs(self, X: Any) -> Table:
+        """X with its columns in the fitted order. Other columns of a DataFrame are ignored."""
+        X = loaded(X)
+        names, wants_field = self.given_names, is_xarray(X) and self.grid is not None
+        X = inputs_as_pandas(X) if is_xarray(X) else X
+        if names is not None and isinstance(X, pd.DataFrame):
+            _require(names, X.columns, "X")
+            X = X[names]
+        elif names is not None and self.categories:
+            X = pd.DataFrame(X)
+            _check_width(X.shape[1], len(names), X.shape[1] == 1)
+            X = X.set_axis(names, axis=1)
+        table = read_inputs(X, self.categories)
+        _check_width(table.values.shape[1], len(self.time_inputs), table.is_vector)
+        for position in np.flatnonzero(np.not_equal(table.is_time, self.time_inputs)):
+            kind = "dates" if self.time_inputs[position] else "numbers"
+            raise ValueError(f"{table.column(position)} held {kind} when the model was fitted. Give {kind} again.")
+        for position in np.flatnonzero(np.not_equal(table.is_zoned, self.zoned_inputs or table.is_zoned)):
+            now, then = ("a", "none") if table.is_zoned[position] else ("no", "one")
+            message = f"{table.column(position)} has {now} time zone, but had {then} when the model was fitted."
+            warnings.warn(f"{message} Times without a zone are taken as UTC.", stacklevel=2)
+        if wants_field and self.grid and table.index is not None:
+            return replace(table, index=table.index.rename(self.grid["rows"]))
+        return table
+
+    def as_given(self, X: np.ndarray) -> Any:
+        """Checked inputs, in a form that `inputs` accepts again."""
+        if not any(self.time_inputs) and not self.categories:
+            return X
+        columns = dict(zip(self.input_names or range(X.shape[1]), X.T, strict=True))
+        for position, name in enumerate(columns):
+            if self.time_inputs[position]:
+                zone = "UTC" if self.zoned_inputs and self.zoned_inputs[position] else None
+                columns[name] = pd.DatetimeIndex(as_dates(columns[name]), tz=zone)
+        for name, labels in self.categories:
+            codes = np.argmax([columns[own] for own in indicator_names(name, labels)], 0)
+            columns[name] = pd.Categorical.from_codes(codes, labels)
+        return pd.DataFrame({name: columns[name] for name in self.given_names or columns})
+
+    def outputs(self, Y: Any, role: str, inputs: Table) -> np.ndarray:
+        """Y [N, P] with its columns in the fitted order. Labelled columns may be any subset; the rest are NaN."""
+        table = read_outputs(Y, role, inputs, self._field)
+        if self.output_names is None or table.names is None:
+            if table.values.shape[1] != self.num_outputs:
+                raise ValueError(
+                    f"{role} has {table.values.shape[1]} columns, but the model has {self.num_outputs} outputs. "
+                    "Give them all, with NaN where a value is not known."
+                )
+            return table.values
+        if table.names == self.output_names:
+            return table.values
+        by_name = self._positions_by_name()
+        if unknown := [name for name in table.names if name not in by_name]:
+            raise ValueError(
+                f"{role} has column {listed(unknown)}, which the model was not fitted on. "
+                f"Give only its outputs: {listed(self.output_names)}."
+            )
+        values = np.full((len(table.values), self.num_outputs), np.nan)
+        values[:, [by_name[name] for name in table.names]] = table.values
+        return values
+
+    def _positions_by_name(self) -> dict[Any, int]:
+        return {name: position for position, name in enumerate(self.output_names or ())}
+
+    def positions(self, outputs: Any) -> np.ndarray:
+        """Where the given outputs are: by name if they have that name, or else by position. None means all."""
+        if outputs is None:
+            return np.arange(self.num_outputs)
+        by_name, count = self._positions_by_name(), self.num_outputs
+        names_are_numbers = any(isinstance(name, Integral) for name in by_name)
+
+        def position(output: Any) -> int:
+            # True equals 1, so a mask would otherwise pass for a list of positions.
+            if isinstance(output, Hashable) and not isinstance(output, bool | np.bool_):
+                if output in by_name:
+                    return by_name[output]
+                if isinstance(output, Integral) and not names_are_numbers and -count <= int(output) < count:
+                    return int(output) % count
+            known = listed(self.output_names) if self.output_names else f"0 to {count - 1}"
+            raise ValueError(f"The model has no output {output!r}. Its outputs are {known}.")
+
+        is_single = not pd.api.types.is_list_like(outputs) or (isinstance(outputs, tuple) and outputs in by_name)
+        return np.array([position(output) for output in ([outputs] if is_single else outputs)], int)
+
+    def mask(self, outputs: Any) -> np.ndarray:
+        """[P]: true for the outputs given by name or position. True means all, and False or None none."""
+        if outputs is None or isinstance(outputs, bool | np.bool_):
+            return np.full(self.num_outputs, bool(outputs))
+        return np.isin(np.arange(self.num_outputs), self.positions(outputs))
+
+    def output_label(self, position: Any) -> Any:
+        return int(position) if self.output_names is None else self.output_names[position]
+
+    def label(self, values: np.ndarray, index: pd.Index | None) -> Any:
+        """Values [N, P] in the form that Y had, labelled if either the new X or the training Y was."""
+        if (grid := self._field) and index is not None and index.name == grid.rows:
+            return grid.wrap(values, index)
+        if self.output_names is None and index is None:
+            return values[:, 0] if self.is_vector else values
+        if self.is_vector:
+            return pd.Series(values[:, 0], index, name=self.output_names[0] if self.output_names else None)
+        return pd.DataFrame(
+            values, index, None if self.output_names is None else pd.Index(self.output_names), copy=False
+        )
+
+
+def _check_width(given: int, fitted: int, is_vector: bool) -> None:
+    if given != fitted:
+        hint = "Reshape your data: give a single point as [[x1, x2, ...]]." if is_vector else "Give the same columns."
+        raise ValueError(f"X has {given} features, but mogp is expecting {fitted} features as input. {hint}")
+
+
+def _require(names: Sequence[Any], columns: pd.Index, role: str) -> None:
+    missing = [name for name in names if name not in columns]
+    if missing:
+        raise ValueError(
+            f"{role} lacks column {listed(missing)}, which the model was fitted on. It has {listed(columns)}."
+        )

@@ -1,0 +1,164 @@
+"""Tables of numbers that are read a block at a time: arrays, memory-mapped .npy files and Parquet files."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mogp.support.files import FilePath
+from mogp.support.wording import listed
+from mogp.tables.arrays import mapped_table
+
+SUFFIXES = (".npy", ".parquet", ".pq")
+_READ_BYTES = 2**16  # of each column at a time, however large the file's row groups are
+_NUMERIC = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
+
+
+class Outline(NamedTuple):
+    """What a glance at a file tells of each column [P]."""
+
+    is_numeric: np.ndarray
+    is_doubtful: np.ndarray  # it may be empty, or count the rows
+    index_columns: list[str]  # further columns, which pandas wrote as the index
+
+
+class Source:
+    """[N, P] numbers, with NaN in the gaps. Blocks come as float64."""
+
+    shape: tuple[int, int]
+    names: list[Any] | None
+
+    def columns(self, positions: slice | np.ndarray) -> np.ndarray:
+        """All rows of some columns."""
+        raise NotImplementedError
+
+    def batches(self, num_rows: int) -> Iterator[np.ndarray]:
+        """In order, with at most this many rows each."""
+        raise NotImplementedError
+
+    def outline(self) -> Outline:
+        """What each column holds, as far as that shows without reading the table."""
+        raise NotImplementedError
+
+    def whole(self) -> np.ndarray | pd.DataFrame:
+        """The table, loaded."""
+        values = self.columns(slice(None))
+        return values if self.names is None else pd.DataFrame(values, columns=self.names, copy=False)
+
+
+class ArraySource(Source):
+    def __init__(self, values: np.ndarray, names: list[Any] | None = None, chosen: np.ndarray | None = None) -> None:
+        if chosen is not None and len(chosen) and (np.diff(chosen) == 1).all():  # slices are read much faster
+            values, chosen = values[:, chosen[0] : chosen[-1] + 1], None
+        self._values, self.names, self._chosen = values, names, chosen
+        self.shape = len(values), values.shape[1] if chosen is None else len(chosen)
+
+    def _block(self, rows: slice, positions: slice | np.ndarray) -> np.ndarray:
+        return np.asarray(self._values[rows, positions if self._chosen is None else self._chosen[positions]], float)
+
+    def columns(self, positions: slice | np.ndarray) -> np.ndarray:
+        return self._block(slice(None), positions)
+
+    def batches(self, num_rows: int) -> Iterator[np.ndarray]:
+        return (self._block(slice(start, start + num_rows), slice(None)) for start in range(0, self.shape[0], num_rows))
+
+    def outline(self) -> Outline:
+        first = self._block(slice(10), slice(None))
+        return Outline(np.ones(self.shape[1], bool), np.isnan(first).all(0) | (np.diff(first, axis=0) == 1).all(0), [])
+
+
+class ParquetSource(Source):
+    def __init__(self, path: Path, names: Sequence[str] | None) -> None:
+        # It stays open, since opening takes time in proportion to all its columns.
+        self._path, self._file = path, pq.ParquetFile(path, buffer_size=_READ_BYTES, pre_buffer=False)
+        self._lock, schema = threading.Lock(), self._file.schema_arrow
+        self._notes, self._types = schema.pandas_metadata or {}, dict(zip(schema.names, schema.types, strict=True))
+        index = self._notes.get("index_columns", ())
+        self._stored = [name for name in schema.names if name not in index] if names is None else list(names)
+        self.names, self.shape = self._stored, (self._file.metadata.num_rows, len(self._stored))
+        if missing := [name for name in self._stored if name not in self._types]:
+            raise ValueError(f"{path} has no column {listed(missing)}. It has {listed(schema.names)}.")
+
+    def __reduce__(self) -> tuple:
+        return ParquetSource, (self._path, self._stored), {"names": self.names}
+
+    def _is_numeric(self, name: str) -> bool:
+        return any(kind(self._types[name]) for kind in _NUMERIC)
+
+    def _numbers(self, table: pa.Table | pa.RecordBatch) -> np.ndarray:
+        for name in (name for name in table.column_names if not self._is_numeric(name)):
+            raise ValueError(
+                f"Column {name!r} of {self._path} holds {self._types[name]}, not numbers. "
+                "Name the outputs, as in on_disk(path, columns=[...])."
+            )
+        numbers = (column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for column in table.columns)
+        return np.array(list(numbers)).T
+
+    def columns(self, positions: slice | np.ndarray) -> np.ndarray:
+        with self._lock:
+            table = self._file.read([self._stored[k] for k in np.arange(self.shape[1])[positions]])
+        return self._numbers(table)
+
+    def batches(self, num_rows: int) -> Iterator[np.ndarray]:
+        return map(self._numbers, self._file.iter_batches(num_rows, columns=self._stored))
+
+    def outline(self) -> Outline:
+        """From the statistics of the first group of rows."""
+        group = self._file.metadata.row_group(0)
+        chunks = (group.column(k) for k in range(group.num_columns))
+        statistics = {chunk.path_in_schema: chunk.statistics for chunk in chunks}
+        periods = {own["field_name"] for own in self._notes.get("columns", ()) if own["numpy_type"][:6] == "period"}
+        rows = []
+        for name in self._stored:
+            is_numeric, own = self._is_numeric(name) and name not in periods, statistics.get(name)
+            is_numeric &= not pa.types.is_boolean(self._types[name])
+            span = own.max - own.min if is_numeric and own is not None and own.has_min_max else None
+            rows.append((is_numeric, span is None or span == group.num_rows - 1))
+        index = (own["name"] if isinstance(own, dict) else own for own in self._notes.get("index_columns", ()))
+        is_numeric, is_doubtful = np.array(rows, bool).T
+        return Outline(is_numeric, is_doubtful, [str(name) for name in index if name])
+
+    def whole(self) -> pd.DataFrame:
+        """With dates and categories as such, which inputs may be."""
+        return self._file.read(self._stored).to_pandas(ignore_metadata=True).set_axis(self.names, axis=1)
+
+
+def _array_source(path: Path, columns: Sequence[Any] | None) -> ArraySource:
+    values = mapped_table(path)
+    if columns is not None and not all(isinstance(k, int | np.integer) and 0 <= k < values.shape[1] for k in columns):
+        raise ValueError(f"its columns are numbered 0 to {values.shape[1] - 1}, and have no names")
+    return ArraySource(values, None, None if columns is None else np.array(columns, int))
+
+
+def on_disk(path: FilePath, columns: Sequence[Any] | None = None) -> Source:
+    """Some or all columns of a .npy or Parquet file, for `fit` to read as it goes.
+
+    Args:
+        columns: names in a Parquet file, or positions in a .npy file.
+    """
+    file, chosen = Path(path).expanduser(), [columns] if isinstance(columns, str) else columns
+    if file.suffix.lower() not in SUFFIXES:
+        raise ValueError(f"{path} cannot be read in parts. Save it as .npy or .parquet, or load it and pass the table.")
+    try:
+        source = _array_source(file, chosen) if file.suffix.lower() == ".npy" else ParquetSource(file, chosen)
+    except (ValueError, EOFError) as error:
+        raise ValueError(f"Cannot use {path}: {error}") from error
+    if 0 in source.shape:
+        raise ValueError(f"{path} gives a table of shape {source.shape}. It needs at least one row and one column.")
+    return source
+
+
+def opened(table: Any) -> Any:
+    """A file's name as a `Source`; anything else as it is."""
+    return on_disk(table) if isinstance(table, str | os.PathLike) else table
+
+
+def loaded(table: Any) -> Any:
+    table = opened(table)
+    return table.whole() if isinstance(table, Source) else table

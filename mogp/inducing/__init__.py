@@ -1,0 +1,1 @@
+"""Priors over functions as whitened features of inducing points."""

@@ -1,0 +1,119 @@
+"""Whitened inducing features φ(x) = L⁻¹ k(Z, x) of one kernel, and the choice of Z."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+from scipy.spatial.distance import cdist
+
+from mogp.kernels.protocol import Kernel, Pullback
+from mogp.kernels.stationary import centre_and_spread
+from mogp.linalg import ops
+from mogp.linalg.batched import add_diagonal, greedy_pivots, inverse_root, tensor
+from mogp.linalg.ops import Array
+
+JITTER = 1e-12  # relative to the kernel's variance; more would act as noise on noise-free data
+_WELL_CONDITIONED = 1e8
+_FEWEST_CANDIDATES = 400
+_CANDIDATES_PER_POINT = 3
+
+
+class BasisFeatures(NamedTuple):
+    values: Array  # [N, M]
+    residual: Array  # [N], k(x, x) - ‖φ(x)‖²
+    pullback: Callable[[Array, Array], np.ndarray]
+
+
+class _Whitening(NamedTuple):
+    inverse_root: np.ndarray  # L⁻¹
+    is_stable: bool  # whether it hardly magnifies rounding
+    added: float  # to the diagonal of k(Z, Z)
+    pullback: Pullback  # of k(Z, Z)
+
+
+@dataclass(frozen=True)
+class Basis:
+    kernel: Kernel
+    points: np.ndarray  # Z [M, D]
+    nugget: float = 0.0  # the variance of white noise on the values at Z
+    jitter_is_signal: bool = False
+
+    def __reduce__(self) -> tuple:
+        """Without the cached closure, which cannot be pickled."""
+        return Basis, (self.kernel, self.points, self.nugget, self.jitter_is_signal)
+
+    @cached_property
+    def _whitening(self) -> _Whitening:
+        K, pullback = self.kernel.array(self.points)
+        size = float(K.diagonal().mean())
+        added = self.nugget or JITTER * size + 1e-300
+        whitener = inverse_root(add_diagonal(K, added))[0]
+        # Near singularity L depends on rounding, and saved coefficients go with the L that TensorFlow gives.
+        is_stable = bool(np.abs(whitener).max() ** 2 * size < _WELL_CONDITIONED)
+        if not is_stable:
+            whitener = np.asarray(inverse_root(add_diagonal(self.kernel.matrix(self.points)[0], added))[0])
+        return _Whitening(whitener, is_stable, added, pullback)
+
+    @cached_property
+    def whitener(self) -> tf.Tensor:
+        """L⁻¹"""
+        return tensor(self._whitening.inverse_root)
+
+    @property
+    def added_variance(self) -> float:
+        """The nugget, or else the jitter."""
+        return self._whitening.added
+
+    def features(self, X: np.ndarray, on_host: bool = False) -> BasisFeatures:
+        """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""
+        whiten, is_stable, added, square_pullback = self._whitening
+        whiten = whiten if on_host else self.whitener
+        cross, cross_pullback = (self.kernel.array if on_host else self.kernel.matrix)(X, self.points)
+        if self.jitter_is_signal:
+            cross = cross + added * (cdist(X, self.points, "chebyshev") == 0)
+        diagonal, diagonal_pullback = self.kernel.diagonal(X)
+        values = ops.matmul(cross, whiten, transpose_b=True)
+        residual = ops.maximum(ops.like(diagonal, values) - ops.dot(values, values, 1), 0.0)
+
+        def pullback(by_values: Array, by_residual: Array) -> np.ndarray:
+            by_values = by_values - values * (2.0 * by_residual[:, None])
+            # Whitened last, or rounding in the long sum would be magnified twice.
+            inner = ops.matmul(ops.rough_matmul(values, by_values, transpose_a=True), whiten)
+            by_cross = (ops.rough_matmul if is_stable else ops.matmul)(by_values, whiten)
+            by_square = ops.matmul(whiten, inner, transpose_a=True)
+            by_diagonal = diagonal_pullback(by_residual)
+            return cross_pullback(by_cross) - 0.5 * square_pullback(np.asarray(by_square)) + by_diagonal
+
+        return BasisFeatures(values, residual, pullback)
+
+    @classmethod
+    def exact(cls, kernel: Kernel, X: np.ndarray) -> Self:
+        """On every row of X, which must be distinct.
+
+        The jitter counts as part of the process at those rows. The model is then off by the jitter; otherwise a
+        smooth kernel's predictions would be off by its root.
+        """
+        return cls(kernel, X, jitter_is_signal=True)
+
+    @classmethod
+    def select(cls, kernel: Kernel, X: np.ndarray, tolerance: float, limit: int, expected: int = 0) -> Self:
+        """The fewest rows of X, at most `limit`, that leave a mean residual variance below `tolerance`.
+
+        X must be in random order: only its first rows are candidates, a few for each point `expected`.
+        """
+        while True:
+            candidates = X[: max(_FEWEST_CANDIDATES, _CANDIDATES_PER_POINT * min(expected, limit))]
+            # The outermost first: they win ties, and points that start from the edge cover better.
+            centre, spread = centre_and_spread(candidates)
+            distances = np.square((candidates - centre) / np.where(spread > 0, spread, 1.0)).sum(1)
+            candidates = candidates[np.argsort(-distances, kind="stable")]
+            K, _ = kernel.array(candidates)
+            floor = JITTER * float(K.diagonal().mean())
+            pivots, left = greedy_pivots(K, max(tolerance, floor))
+            count = min(1 + np.count_nonzero(left > tolerance), len(pivots), limit)
+            if len(candidates) == len(X) or 2 * count <= len(candidates):
+                return cls(kernel, candidates[pivots[:count]])
+            expected = 2 * count

@@ -1,0 +1,127 @@
+"""The weights' half of a sweep on a small table, where each output's errors are correlated across rows."""
+
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import NamedTuple
+
+import numpy as np
+
+from mogp.inducing.prior import Features
+from mogp.linalg import blocks, ops
+from mogp.linalg.batched import add_diagonal, inverse
+from mogp.linalg.ops import Array
+
+
+class Coupling(NamedTuple):
+    """What the weights are fitted against."""
+
+    precision: np.ndarray  # Λ_i [P, N, N], the inverse covariance of output i's own process and noise
+    targets: np.ndarray  # Λ_i y_i [P, N]
+    mean: np.ndarray  # E f̂ [Q, N]
+    second: list[list[np.ndarray]]  # E f̂_j f̂_kᵀ [N, N]
+
+    def weight_precision(self) -> np.ndarray:
+        """The mean precision with which one cell measures each node's weight [Q]."""
+        diagonals = ops.diagonal(self.precision)
+        return np.array([np.mean(diagonals * ops.diagonal(row[j])) for j, row in enumerate(self.second)])
+
+
+def pairs(count: int) -> list[tuple[int, int]]:
+    return list(combinations_with_replacement(range(count), 2))
+
+
+def assemble(upper: dict[tuple[int, int], np.ndarray], count: int) -> np.ndarray:
+    """A symmetric matrix, or a batch of them, from the blocks on and above the diagonal."""
+    rows = [[upper[j, k] if j <= k else ops.transpose(upper[k, j]) for k in range(count)] for j in range(count)]
+    return np.block(rows)
+
+
+def varying_terms(features: Features) -> dict[int, int]:
+    """The term of each node whose weights vary. They all share the one basis."""
+    return {term.function: t for t, term in enumerate(features.prior.terms) if term.basis is not None}
+
+
+class WeightCovariance:
+    """Cov(w_ij(a), w_ik(b)) between two sets of inputs, from the coefficients' covariances [P, R, R]."""
+
+    def __init__(self, covariances: Array, A: Features, B: Features) -> None:
+        self._parts = [blocks.split_like(row, A.blocks) for row in blocks.split_like(covariances, A.blocks, 1)]
+        self._varying, self._variances = varying_terms(A), np.exp(A.prior.log_variances)
+        self.left, self._right = (
+            [block if j in self._varying else block[:1] for j, block in enumerate(side.blocks)] for side in (A, B)
+        )
+        if self._varying:
+            explained = ops.matmul(A.per_basis[0].values, B.per_basis[0].values, transpose_b=True)
+            kernel = A.prior.bases[0].kernel
+            self._left_out = (kernel.array if A.on_host else kernel.matrix)(A.X, None if A is B else B.X)[0] - explained
+
+    def __call__(self, j: int, k: int) -> Array:
+        """[P, A, B], with an axis of length one for a constant weight."""
+        covariance = ops.matmul(ops.matmul(self.left[j], self._parts[j][k]), self._right[k], transpose_b=True)
+        if j == k in self._varying:
+            return covariance + self._left_out * self._variances[self._varying[j]]
+        return covariance
+
+
+class WeightUpdate:
+    """q(v_i) has precision I + A_i, with blocks A_i[j, k] = Φ_jᵀ (Λ_i ∘ E f̂_j f̂_kᵀ) Φ_k. Costs O(P Q N² R)."""
+
+    @ops.host_work()
+    def __init__(self, features: Features, coupling: Coupling) -> None:
+        self.features, self.coupling = features, coupling
+        own, Q = features.blocks, len(features.blocks)
+        self._varying, variances = varying_terms(features), np.exp(features.prior.log_variances)
+        self._products: dict[tuple[int, int], np.ndarray] = {}  # (Λ_i ∘ E_jk) Φ_k [P, N, M_k]
+        self._totals: dict[int, np.ndarray] = {}  # Σ_i Λ_i ∘ E_jj
+        for j, k in pairs(Q):
+            coupled = coupling.precision * coupling.second[j][k]
+            self._products[j, k] = ops.matmul(coupled, own[k])
+            if j < k:
+                self._products[k, j] = ops.matmul(coupled, own[j], transpose_a=True)
+            elif j in self._varying:
+                self._totals[j] = ops.total(coupled, 0)
+        gram = assemble({(j, k): ops.matmul(own[j], self._products[j, k], transpose_a=True) for j, k in pairs(Q)}, Q)
+        self.precision = add_diagonal(gram, 1.0)
+        self.covariances, self.log_determinants = inverse(self.precision)
+        self._weighted = [coupling.targets * mean for mean in coupling.mean]
+        target = ops.concat(
+            [ops.matmul(weighted, block) for weighted, block in zip(self._weighted, own, strict=True)], 1
+        )
+        self.means = ops.matvec(self.covariances, target)
+
+        self.value = 0.5 * float(ops.total(self.means * target) - ops.total(self.log_determinants))
+        self.value += features.prior.log_prior()[0]
+        if self._varying:
+            self._K, self._pullback = features.prior.bases[0].kernel.array(features.X)
+            values = features.per_basis[0].values
+            left_out = self._K - ops.matmul(values, values, transpose_b=True)
+            self._cost = sum(self._totals[j] * variances[t] for j, t in self._varying.items())
+            self.value -= 0.5 * float(ops.total(self._cost * left_out))
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return self.features.prior.parameters
+
+    def moved(self, parameters: np.ndarray) -> "WeightUpdate":
+        return WeightUpdate(self.features.at(parameters), self.coupling)
+
+    @cached_property
+    @ops.host_work()
+    def slope(self) -> tuple[np.ndarray, np.ndarray]:
+        own, prior = self.features.blocks, self.features.prior
+        second = self.covariances + self.means[:, :, None] * self.means[:, None]
+        parts = [blocks.split_like(row, own) for row in blocks.split_like(second, own, 1)]
+        by_blocks = []
+        for j, (weighted, means) in enumerate(zip(self._weighted, blocks.split_like(self.means, own), strict=True)):
+            pulled = sum(ops.matmul(self._products[j, k], parts[k][j]) for k in range(len(own)))
+            by_blocks.append(ops.matmul(weighted, means, transpose_a=True) - ops.total(pulled, 0))
+        # The residual's cost is tr(Ψ_j (a_j² K - Φ_j Φ_jᵀ)) / 2, over the varying columns of Φ_j.
+        direct = np.zeros(len(prior.parameters))
+        for j, t in self._varying.items():
+            variance, values = np.exp(prior.log_variances[t]), self.features.per_basis[0].values
+            by_blocks[j][:, -values.shape[1] :] += ops.matmul(self._totals[j], values) * np.sqrt(variance)
+            direct[t] = -0.5 * variance * float(ops.total(self._totals[j] * self._K))
+        if self._varying:
+            direct[len(prior.terms) :] = -0.5 * self._pullback(self._cost)
+        mean_squares = np.square(self.means).sum(0)
+        return self.features.gradient(by_blocks, np.zeros(self.features.residual.shape), mean_squares, direct)

@@ -1,0 +1,83 @@
+"""The collapsed bound of a model with constant weights, through the nodes' inducing values. Linear in N and in P."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mogp.inducing.prior import Features
+from mogp.inference.lmc.model import Mixing, MixingEvidence, Slopes
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.messages import Sites
+from mogp.inference.sparse.nodes import NodeUpdate
+from mogp.linalg import ops
+from mogp.linalg.ops import Array
+from mogp.posteriors.network import NodePosterior
+
+
+class MixingBound(MixingEvidence):
+    """Row n gives the nodes the site h = Σ_i τ_i y_ni w_i, P = Σ_i τ_i w_i w_iᵀ, summed over its observed cells.
+
+    The offsets are the weights of a node fixed at 1. If `joint`, with every input an inducing point, this is the
+    evidence itself. Costs O(N P Q + (P + G N) Q² + N Q³) beside the `NodeUpdate`.
+    """
+
+    def __init__(self, data: Observations, mixing: Mixing, joint: bool = True) -> None:
+        super().__init__(data, mixing)
+        self.joint, self.features = joint, Features.to_fit(mixing.prior, data.X)
+        self._weights = np.column_stack([mixing.offsets, mixing.weights])
+        self._weighted = self._weights / mixing.noise[:, None]
+        self._patterns = self.features.placed(data.patterns.astype(float))
+
+    def of(self, mixing: Mixing) -> Self:
+        return type(self)(self.data, mixing, self.joint)
+
+    @cached_property
+    def _padded_sites(self) -> Sites:
+        J, firsts = self._weights.shape[1], np.cumsum([0, *self.data.sizes[:-1]])
+        per_group = np.add.reduceat(self._weighted[:, :, None] * self._weights[:, None], firsts).reshape(-1, J * J)
+        precision = np.reshape(ops.matmul(self._patterns, per_group, transpose_a=True), (-1, J, J))
+        return Sites(*map(self.features.placed, (ops.matmul(self.data.Y, self._weighted), precision)))
+
+    @property
+    def sites(self) -> Sites:
+        return self._padded_sites.unpadded(len(self.mixing.turn))
+
+    @cached_property
+    def nodes(self) -> NodeUpdate:
+        return NodeUpdate(self.features, self.mixing.log_node_noise, self.sites, self.joint)
+
+    def node_posterior(self, remembered: np.ndarray) -> NodePosterior:
+        return NodePosterior.of(self.nodes, remembered)
+
+    @cached_property
+    @ops.host_work()
+    def log_evidence(self) -> float:
+        data, noise, sites = self.data, self.mixing.noise, self._padded_sites
+        cells = np.sum(data.counts.numpy() * np.log(2 * np.pi * noise) + data.squares.numpy() / noise)
+        offsets = ops.total(sites.linear[:, 0] - 0.5 * sites.precision[:, 0, 0])
+        # Zero at the optimal mean. It charges for a mean that rounding has spoilt, which could pass for a gain.
+        nodes = self.nodes
+        imbalance = ops.dot(nodes.errors, nodes.latent_mean) - ops.dot(nodes.mean, nodes.mean)
+        return float(offsets + 0.5 * (imbalance - cells)) + nodes.value - nodes.log_prior
+
+    def _summed_times_weights(self, per_row: Array) -> np.ndarray:
+        """Σ_n S_n w_i [P, J] over the rows where output i is observed, for S [N, J, J]."""
+        N, J, _ = per_row.shape
+        sums = np.reshape(ops.matmul(self._patterns, np.reshape(per_row, (N, J * J))), (-1, J, J))
+        return self._weights @ sums[0] if len(sums) == 1 else ops.matvec(sums[self.data.groups], self._weights)
+
+    @ops.host_work()
+    def _slopes(self) -> Slopes:
+        data, nodes, noise = self.data, self.nodes, self.mixing.noise
+        mean, covariance = nodes.moments.padded(self._weights.shape[1])
+        targets = np.asarray(ops.matmul(data.Y, mean, transpose_a=True))
+        fitted, doubt = map(self._summed_times_weights, (mean[:, :, None] * mean[:, None], covariance))
+        squares = data.squares.numpy() / noise + ops.dot(self._weighted, fitted - 2 * targets, 1)
+        return Slopes(
+            (targets - fitted - doubt) / noise[:, None],
+            np.maximum(squares, 0.0),
+            data.counts.numpy() - ops.dot(self._weighted, doubt, 1),
+            np.asarray(ops.dot(nodes.errors, nodes.errors, 0)),
+            *nodes.slope,
+        )

@@ -1,0 +1,194 @@
+"""The fit of a model with constant weights.
+
+Many complete outputs are unmixed. Otherwise all the parameters climb together, by the cheapest way to the evidence.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mogp.inducing.basis import Basis
+from mogp.inference.lmc.bound import MixingBound
+from mogp.inference.lmc.dense import Cells, DenseEvidence, cut_cells
+from mogp.inference.lmc.model import Mixing, MixingEvidence
+from mogp.inference.lmc.projection import ProjectedBound, tells_nodes_apart
+from mogp.inference.lmc.unmixing import unmixing_sweeps
+from mogp.inference.shared.boxed_ascent import climb_in_box
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
+from mogp.inference.sparse.nodes import needs_joint_covariance
+from mogp.kernels.stationary import centre_and_spread
+from mogp.linalg import ops
+from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
+
+MOST_JOINT = 3600  # values of the nodes that one factorisation takes, once
+_TILE_CELLS = 1000
+_MOST_TILES = 5
+_ROUGH_TILES = 3  # for each tile, while the fit is far from its end
+_FAR = 20  # times the least gain, as the next step promises
+_FEWEST_TILE_ROWS = 40
+_DENSE_ADVANTAGE = 8  # in time for each operation: LAPACK works on triangles, and has no features to differentiate
+_MOST_POINTS = 512
+_FEWEST_POINTS = 32
+# Limits on a step's cost: N M² summed over the nodes, and N R² if it keeps the covariance between them.
+_SEPARATE_COST = 1e9
+_JOINT_COST = 6e9
+_FEW_OUTPUTS = 100  # more tell the nodes apart
+_STEPS_PER_SWEEP = 12
+_FINAL_LEFT_OUT = 0.1 * LEFT_OUT
+Solved = MixingBound | ProjectedBound
+
+
+@dataclass(frozen=True)
+class MixingState:
+    """The fit after a sweep."""
+
+    evidence: MixingEvidence
+    classes: np.ndarray | None  # of each output, if the table's rows are pairs of input and class
+    solve: Callable[[MixingEvidence], Solved]
+
+    @property
+    def bound(self) -> float:
+        return self.evidence.value
+
+    @property
+    def num_latents(self) -> int:
+        return len(self.evidence.mixing.turn)
+
+    def terms(self) -> dict[str, float]:
+        return {"log_prior": self.evidence.log_prior}
+
+    def training_scores(self) -> dict[str, float]:
+        return {}
+
+    def start_for(self, data: Observations) -> Mixing:
+        """For other cells of the same outputs."""
+        return self.evidence.mixing.reordered(np.argsort(self.evidence.data.order)[data.order])
+
+    def finished(self) -> "MixingState":
+        return replace(self, evidence=self.solve(self.evidence))
+
+    def posterior(self) -> MixingPosterior:
+        solved = self.evidence if isinstance(self.evidence, Solved) else self.solve(self.evidence)
+        data, mixing = solved.data, solved.mixing
+        back = np.argsort(data.order)
+        outputs = mixing.offsets[back], mixing.weights[back], mixing.noise[back]
+        if self.classes is None:
+            return MixingPosterior(solved.node_posterior(~data.patterns.all(0)), *outputs)
+        return ConvolvedPosterior(solved.node_posterior(np.zeros(len(data.X), bool)), *outputs, self.classes)
+
+
+class MixingFit:
+    """Iterating gives the state after each sweep, and ends when steps gain under `tolerance` nats per cell."""
+
+    def __init__(
+        self,
+        data: Observations,
+        start: Mixing,
+        num_inducing: int | None,
+        tolerance: float,
+        rng: np.random.Generator,
+        classes: np.ndarray | None = None,
+        most_points: float = np.inf,  # for each kernel, before the last solve
+    ) -> None:
+        self._data, self._start, self._classes, self._tolerance = data, start, classes, tolerance
+        self._inputs = np.unique(data.X, axis=0)
+        N, Q = len(data.X), len(start.turn)
+        self.is_exact = (num_inducing or np.inf) >= len(self._inputs) and Q * len(self._inputs) <= MOST_JOINT
+        self._separate_points = min(np.sqrt(_SEPARATE_COST / (N * Q)), most_points)
+        self._is_unmixed = classes is None and tells_nodes_apart(data, start)
+        self._candidates, self._num_inducing = rng.permutation(data.X), num_inducing
+        # Many outputs drown the nodes' share of the bound, yet every prediction rests on it.
+        self._enough = tolerance * min(data.num_cells, _FEW_OUTPUTS * N * Q)
+
+    def _cut(self, count: int) -> list[Cells]:
+        """The table in at most `count` tiles, none of them too short."""
+        X = self._data.X if self._classes is None else self._data.X[:, :-1]
+        count, spread = min(count, len(np.unique(X, axis=0)) // _FEWEST_TILE_ROWS), centre_and_spread(X)[1]
+        return cut_cells(self._data, X / np.where(spread > 0, spread, np.inf), max(count, 1))
+
+    @cached_property
+    def _tiles(self) -> list[Cells]:
+        """None if they would be too many or too large, or if the user has asked for inducing points."""
+        count = -(-self._data.num_cells // _TILE_CELLS)
+        tiles = self._cut(count) if count <= _MOST_TILES and (self.is_exact or not self._num_inducing) else []
+        return tiles if len(tiles) == count else []
+
+    def _rule(self, affordable: float) -> InducingRule:
+        limit = self._num_inducing or int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
+        return InducingRule(self._candidates, (limit,) * len(self._start.prior.bases), self._num_inducing is not None)
+
+    def _with_points(self, mixing: Mixing, affordable: float, left_out: float = LEFT_OUT) -> Mixing:
+        """With inducing points that suit the kernels as they are."""
+        rule = replace(self._rule(affordable), left_out=left_out)
+        return replace(mixing, prior=rule.place(mixing.prior, mixing.node_precision(self._data)))
+
+    def cheapest_evidence(self, mixing: Mixing) -> MixingEvidence:
+        data = self._data
+        mixing = self._with_points(mixing, self._separate_points)
+        joint_cost = (len(data.X) + sum(mixing.prior.sizes)) * sum(mixing.prior.sizes) ** 2
+        if self._tiles and sum(len(tile.rows) ** 3 for tile in self._tiles) <= _DENSE_ADVANTAGE * joint_cost:
+            return DenseEvidence(data, mixing, self._tiles)
+        bound, noise = MixingBound(data, mixing), np.exp(mixing.log_node_noise)
+        budget = _JOINT_COST if len(data.order) <= _FEW_OUTPUTS else 0.05 * _JOINT_COST
+        joint = joint_cost <= budget and needs_joint_covariance(bound.features, bound.sites, noise)
+        return bound if joint else MixingBound(data, mixing, joint=False)
+
+    def __iter__(self) -> Iterator[MixingState]:
+        if self._is_unmixed:
+            rule = self._rule(self._separate_points)
+            sweeps = unmixing_sweeps(self._data, self._start, rule, self._tolerance, self._enough)
+        else:
+            sweeps = self._joint_sweeps()
+        return (MixingState(evidence, self._classes, self.solved) for evidence in sweeps)
+
+    def _climb(self, evidence: MixingEvidence, held: int = 0) -> tuple[MixingEvidence, bool]:
+        with ops.rounding(self._data.allows_rounding(evidence.mixing.noise)):
+            return climb_in_box(MixingEvidence.moved, evidence, _STEPS_PER_SWEEP, self._enough, held)
+
+    def _first_evidence(self) -> MixingEvidence:
+        """What too few points miss of the pilot's kernel may start as noise, which spares dozens of steps."""
+        evidence = self.cheapest_evidence(self._start)
+        if not isinstance(evidence, MixingBound):
+            return evidence
+        noisier = evidence.of(evidence.mixing.noisier(np.mean(evidence.features.residual, 0)))
+        return max(evidence, noisier, key=lambda own: own.value)
+
+    def _joint_sweeps(self) -> Iterator[MixingEvidence]:
+        evidence = self._first_evidence()
+        if len(self._data.order) > _FEW_OUTPUTS:
+            # The principal components give nearly the right weights and noise; the nodes' priors must catch up first.
+            yield (evidence := self._climb(evidence, held=self._start.num_output_parameters)[0])
+            evidence = self.cheapest_evidence(evidence.mixing)
+        elif isinstance(evidence, DenseEvidence) and evidence.promised_gain > _FAR * self._enough:
+            rough = DenseEvidence(self._data, evidence.mixing, self._cut(_ROUGH_TILES * len(self._tiles)))
+            evidence = max(evidence, evidence.of(self._climb(rough)[0].mixing), key=lambda own: own.value)
+        for done in itertools.count(1):
+            evidence, settled = self._climb(evidence)
+            yield evidence
+            # Points are placed anew ever more rarely, and once more in case the fit stopped for want of them.
+            if isinstance(evidence, MixingBound) and (settled or done.bit_count() == 1):
+                replaced = self.cheapest_evidence(evidence.mixing)
+                settled = settled and not replaced.value > evidence.value + self._enough
+                evidence = replaced
+            if settled:
+                return
+
+    def solved(self, evidence: MixingEvidence) -> Solved:
+        """The parameters to predict with, and the best q that one solve can afford: the exact one, on small data."""
+        data = self._data
+        mixing, joint = evidence.mixing.widened(data.counts.numpy()), True
+        if self.is_exact:
+            bases = tuple(Basis.exact(basis.kernel, self._inputs) for basis in mixing.prior.bases)
+            mixing = replace(mixing, prior=replace(mixing.prior, bases=bases))
+        elif self._is_unmixed:
+            mixing, joint = self._with_points(mixing, self._separate_points, _FINAL_LEFT_OUT), False
+        elif isinstance(evidence, MixingBound) and len(data.order) > _FEW_OUTPUTS:
+            joint = evidence.joint
+        else:
+            mixing = self._with_points(mixing, MOST_JOINT / len(mixing.turn))
+            joint = sum(mixing.prior.sizes) <= MOST_JOINT
+        return (ProjectedBound if self._is_unmixed else MixingBound)(data, mixing, joint)

@@ -1,0 +1,125 @@
+"""Many kernels' matrices on the same few rows, in NumPy.
+
+A sampler asks for them a hundred thousand times, and on a few dozen rows TensorFlow's dispatch takes twenty times as
+long as the arithmetic. Other kernels, and longer tables, go through `Kernel.matrix`.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from mogp.kernels import matern
+from mogp.kernels.protocol import Kernel
+from mogp.kernels.stationary import Stationary
+from mogp.kernels.two_scale import TwoScale
+from mogp.linalg.batched import tensor
+
+Pullback = Callable[[np.ndarray], np.ndarray]
+Stack = Callable[[np.ndarray], tuple[np.ndarray, Pullback]]  # from parameters [B, K] to matrices [B, N²]
+
+_MOST_DIFFERENCES = 50_000  # N² D
+
+
+def _stationary(kernels: Sequence[Stationary], X: np.ndarray) -> Stack:
+    differences = np.square(X.T[:, :, None] - X.T[:, None]).reshape(X.shape[1], -1)
+    units = np.array([kernel.at(0 * kernel.parameters).lengthscales ** -2 for kernel in kernels])
+    family = kernels[0].family
+
+    def stack(parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        weights = units * np.exp(-2 * parameters)
+        k, slope, factor = matern.profile(family, (matern.DISTANCE_FACTORS[family] * weights) @ differences)
+        return k, lambda gradient: factor * weights * ((gradient * slope()) @ differences.T)
+
+    return stack
+
+
+def _two_scale(kernels: Sequence[TwoScale], X: np.ndarray) -> Stack:
+    parts = _stationary([own.long for own in kernels], X), _stationary([own.short for own in kernels], X)
+    split = 1 + X.shape[1]
+
+    def stack(parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        (long, by_long), (short, by_short) = parts[0](parameters[:, 1:split]), parts[1](parameters[:, split:])
+        share, difference = expit(parameters[:, :1]), long - short
+
+        def pullback(gradient: np.ndarray) -> np.ndarray:
+            by_odds = share * (1 - share) * (gradient * difference).sum(1, keepdims=True)
+            return np.concatenate([by_odds, share * by_long(gradient), (1 - share) * by_short(gradient)], 1)
+
+        return short + share * difference, pullback
+
+    return stack
+
+
+def _general(kernels: Sequence[Kernel], X: np.ndarray) -> Stack:
+    def stack(parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        found = [kernel.at(own).matrix(X) for kernel, own in zip(kernels, parameters, strict=True)]
+
+        def pullback(gradient: np.ndarray) -> np.ndarray:
+            parts = zip(found, gradient, strict=True)
+            return np.array([back(tensor(own.reshape(K.shape))) for (K, back), own in parts])
+
+        return np.array([np.ravel(K) for K, _ in found]), pullback
+
+    return stack
+
+
+_QUICK: dict[type, Callable[[Any, np.ndarray], Stack]] = {Stationary: _stationary, TwoScale: _two_scale}
+
+
+def are_quick(kernels: Sequence[Kernel]) -> bool:
+    """The default kernels are, since they are evaluated together. Any other is evaluated by itself."""
+    return all(type(kernel) in _QUICK for kernel in kernels)
+
+
+class Grams:
+    """Called with all the kernels' parameters in a row, it gives their matrices [B, N, N] and a pullback."""
+
+    def __init__(self, kernels: Sequence[Kernel], X: np.ndarray) -> None:
+        self._kernels, self._shape = kernels, (len(kernels), len(X), len(X))
+        ends = np.cumsum([0, *(len(kernel.parameters) for kernel in kernels)])
+        self._places = [np.arange(first, last) for first, last in pairwise(ends)]
+        kinds: dict[tuple, list[int]] = {}
+        for number, kernel in enumerate(kernels):
+            kinds.setdefault((type(kernel), kernel.name, len(kernel.parameters)), []).append(number)
+        quick = _QUICK if len(X) * X.size <= _MOST_DIFFERENCES else {}
+        self._stacks = [
+            (
+                np.array(own),
+                np.array([self._places[b] for b in own]),
+                quick.get(kind, _general)([kernels[b] for b in own], X),
+            )
+            for (kind, *_), own in kinds.items()
+        ]
+        # The default kernels' priors are Gaussian, so two gradients give them in full.
+        self._gaussian: tuple[np.ndarray, np.ndarray] | None = None
+        if are_quick(kernels):
+            at_zero, at_one = (self.log_prior(np.full(ends[-1], value))[1] for value in (0.0, 1.0))
+            self._gaussian = at_zero / (at_zero - at_one), at_zero - at_one
+
+    def __call__(self, parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
+        matrices, pullbacks = np.empty((self._shape[0], self._shape[1] ** 2)), []
+        for members, places, stack in self._stacks:
+            matrices[members], own = stack(parameters[places])
+            pullbacks.append(own)
+
+        def pullback(gradient: np.ndarray) -> np.ndarray:
+            result, flat = np.empty(len(parameters)), gradient.reshape(matrices.shape)
+            for (members, places, _), own in zip(self._stacks, pullbacks, strict=True):
+                result[places] = own(flat[members])
+            return result
+
+        return matrices.reshape(self._shape), pullback
+
+    def log_prior(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        """Of all the kernels, and its gradient."""
+        if self._gaussian is not None:
+            offsets = self._gaussian[0] - parameters
+            gradient = self._gaussian[1] * offsets
+            return -0.5 * float(offsets @ gradient), gradient
+        priors = [
+            kernel.at(parameters[own]).log_prior() for kernel, own in zip(self._kernels, self._places, strict=True)
+        ]
+        return sum(value for value, _ in priors), np.concatenate([np.zeros(0), *(slope for _, slope in priors)])

@@ -1,0 +1,74 @@
+"""Metropolis steps on each output's noise variance and signal scale, and on the pools that they are drawn from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.inference.mcmc import metropolis
+from mogp.inference.mcmc.seeds import Seeds
+from mogp.inference.mcmc.state import LogLevels
+from mogp.inference.sparse.levels import NOISE_FLOOR
+from mogp.linalg.batched import tensor
+
+_STEPS = 3
+_STEP_SIZE = 1.7  # in standard deviations: the best for a walk in two dimensions
+
+
+def _pool_log_density(log_ratios: tf.Tensor, log_strength: tf.Tensor) -> tf.Tensor:
+    """A `Pool`'s normalised density of log(variance / centre)."""
+    half = 0.5 * tf.exp(log_strength)
+    return half * (tf.math.log(half) - log_ratios - tf.exp(-log_ratios)) - tf.math.lgamma(half)
+
+
+def _own_log_prior(levels: LogLevels) -> tf.Tensor:
+    centre, noise_strength, scale_strength = tf.unstack(levels.pools)
+    return _pool_log_density(levels.noise - centre, noise_strength) + _pool_log_density(levels.scale, scale_strength)
+
+
+def _floor(levels: LogLevels) -> tf.Tensor:
+    return tf.where(levels.noise < np.log(0.5 * NOISE_FLOOR), tensor(-np.inf), 0.0)
+
+
+@dataclass(frozen=True)
+class LevelMoves:
+    anchor: np.ndarray  # the variational fit's pools [3]
+    pooled: bool  # otherwise every noise variance is the centre, and every scale is 1
+    counts: np.ndarray  # of each output's cells [P]
+
+    def common_log_prior(self, levels: LogLevels) -> tf.Tensor:
+        """All that a shift of every noise variance changes."""
+        offsets = (levels.pools - self.anchor) / metropolis.ANCHOR_SD
+        return tf.reduce_sum(_floor(levels)) - 0.5 * tf.reduce_sum(tf.square(offsets))
+
+    def __call__(self, levels: LogLevels, log_likelihood: Callable[[LogLevels], tf.Tensor], seeds: Seeds) -> LogLevels:
+        """`log_likelihood` gives each output's [P]."""
+        return self._move_pools(self._move_outputs(levels, log_likelihood, seeds), seeds) if self.pooled else levels
+
+    def _move_outputs(
+        self, levels: LogLevels, log_likelihood: Callable[[LogLevels], tf.Tensor], seeds: Seeds
+    ) -> LogLevels:
+        # A variance measured by n values has a log whose variance is 2 / n. Noise and scale share an output's cells.
+        sizes = _STEP_SIZE * tf.sqrt(2 / (0.5 * self.counts + tf.exp(levels.pools[1:, None])))
+        current = log_likelihood(levels) + _own_log_prior(levels)
+        for step in tf.unstack(sizes * seeds.normal([_STEPS, *sizes.shape])):
+            trial = levels._replace(noise=levels.noise + step[0], scale=levels.scale + step[1])
+            value = log_likelihood(trial) + _own_log_prior(trial) + _floor(trial)
+            accepted = seeds.accepts(value - current)
+            noise, scale = tf.where(accepted, trial.noise, levels.noise), tf.where(accepted, trial.scale, levels.scale)
+            levels, current = levels._replace(noise=noise, scale=scale), tf.where(accepted, value, current)
+        return levels
+
+    def _move_pools(self, levels: LogLevels, seeds: Seeds) -> LogLevels:
+        def log_density(own: LogLevels) -> tf.Tensor:
+            return tf.reduce_sum(_own_log_prior(own)) + self.common_log_prior(own)
+
+        # The centre's step depends on the strength, so the two take turns to keep each proposal symmetric.
+        for moved in ([1.0, 0.0, 0.0], [0.0, 1.0, 1.0]):
+            information = tf.pad(tf.exp(levels.pools[1:2]), [[0, 2]], constant_values=1.0) * len(self.counts)
+            step = _STEP_SIZE * tf.sqrt(2 / information) * seeds.normal([3]) * tensor(moved)
+            trial = levels._replace(pools=levels.pools + step)
+            accepted = seeds.accepts(log_density(trial) - log_density(levels))
+            levels = levels._replace(pools=tf.where(accepted, trial.pools, levels.pools))
+        return levels

@@ -1,0 +1,81 @@
+"""A structure that has been tried on held-out data, and when one is to be preferred to another."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mogp.inference.dense.fit import StructuredState
+from mogp.inference.lmc.fit import MixingState
+from mogp.inference.search.holdout import Losses
+from mogp.inference.search.network import NetworkState
+from mogp.inference.sparse.start import Structure
+
+_LIKELY, _CLEAR = 1.0, 2.0  # standard errors
+_CLEAR_BOUND = 3.0  # nats, beyond what a roughly converged fit may have left:
+_UNCONVERGED = 0.005  # nats per training cell
+_NOTICEABLE = 0.002  # nats per cell
+_TOLERATED_ERROR = 0.02  # the rise in squared error that a better density may cost
+
+
+@dataclass(frozen=True)
+class Candidate:
+    structure: Structure
+    states: list[NetworkState]  # one per fold
+    losses: Losses
+    num_cells: int  # that a fold is fitted on
+    used: np.ndarray  # [Q]
+    varies: np.ndarray  # [Q]
+
+    @property
+    def bound(self) -> float:
+        return float(np.mean([state.bound for state in self.states]))
+
+    @property
+    def clear_margin(self) -> float:
+        """By how much a richer candidate's bound must be higher."""
+        return _CLEAR_BOUND + _UNCONVERGED * self.num_cells
+
+    @property
+    def is_structured(self) -> bool:
+        return isinstance(self.states[0], StructuredState)
+
+    @property
+    def trimmed(self) -> Structure:
+        """Without the nodes and the variation that the fit switched off."""
+        varying = self.varies | (not self.structure.weight_offset)
+        return replace(self.structure, varying=tuple(varying[self.used].tolist()))
+
+    def __str__(self) -> str:
+        varying, cells = self.structure.varying, self.losses.cells.sum()
+        kind = "" if not varying else ", varying weights" if any(varying) else ", constant weights"
+        kind += ", no mean process" if isinstance(self.states[0], MixingState) else ""
+        return (
+            f"{len(varying)} node{'s' * (len(varying) != 1)}{kind}: "
+            f"log score {self.losses.log_density.sum() / cells:.3f}, "
+            f"squared error {self.losses.squares.sum() / cells:.4g}"
+        )
+
+
+def _standard_errors(gains: np.ndarray, cells: np.ndarray) -> float:
+    """How many standard errors the units' total gain is above zero."""
+    deviations = gains - cells * gains.sum() / cells.sum()
+    variance = np.square(deviations).sum() * len(gains) / max(len(gains) - 1, 1)
+    return float(gains.sum() / max(np.sqrt(variance), 1e-100))
+
+
+def earns_its_place(richer: Candidate, simpler: Candidate) -> bool:
+    """Whether it has a better held-out density, without a worse error.
+
+    Where the held-out cells of a small table are not clear, the bound decides. It charges for size, and in the
+    structured family it is tight. In the other it rises with every node once outputs outnumber rows.
+    """
+    new, old, cells = richer.losses, simpler.losses, simpler.losses.cells
+    if not richer.used.any() or not np.isfinite(new.log_density).all():
+        return False
+    worse = _standard_errors(new.squares - (1 + _TOLERATED_ERROR) * old.squares, cells)
+    if worse > (_CLEAR if richer.is_structured else _LIKELY):
+        return False
+    evidence = _standard_errors(new.log_density - old.log_density - _NOTICEABLE * cells, cells)
+    if richer.is_structured and abs(evidence) < _CLEAR:
+        return richer.bound - simpler.bound > simpler.clear_margin
+    return evidence > _LIKELY

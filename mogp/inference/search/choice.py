@@ -1,0 +1,223 @@
+"""Chooses the number of nodes, and which have varying weights, on held-out training data."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from mogp.inference.dense.fit import MOST_OUTPUTS, StructuredState, is_affordable
+from mogp.inference.lmc.fit import MixingState
+from mogp.inference.search.calibration import Calibrated, Correction, nested_share, variance_factor
+from mogp.inference.search.candidate import Candidate, earns_its_place
+from mogp.inference.search.holdout import Losses, hold_out
+from mogp.inference.search.network import Fitter, NetworkState, usage
+from mogp.inference.shared.progress import Report, Trial, run
+from mogp.inference.sparse.fit import State
+from mogp.inference.sparse.snapshot import Snapshot
+from mogp.inference.sparse.start import OWN_KERNELS, Structure
+
+MOST_NODES = 32
+_MOST_STRUCTURED_NODES = 4  # their cost is cubic; beyond, nodes alone do the job
+_FEWEST_ROWS = 6
+# A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
+_MOST_ROWS = 1000
+_MOST_SPARSE_ROWS = 6000  # where a row holds few cells
+_MOST_OUTPUTS = 400
+_MOST_POINTS = 256
+_MOST_SWEEPS = 8
+_LOOSER = {True: 2.0, False: 4.0}  # the tolerance, by whether the family is the structured one, whose bound is compared
+
+
+def _part_of(Y: np.ndarray, most_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and the outputs. Rows keep their order, so that runs of gaps stay runs."""
+    rows, outputs = np.sort(rng.permutation(len(Y))[:most_rows]), np.sort(rng.permutation(Y.shape[1])[:_MOST_OUTPUTS])
+    seen = ~np.isnan(Y[np.ix_(rows, outputs)])
+    return rows[seen.any(1)], outputs[seen.any(0)]
+
+
+class Search:
+    """Starts with no nodes, and doubles them for as long as they earn their place."""
+
+    def __init__(
+        self, X: np.ndarray, Y: np.ndarray, base: Structure, may_vary: bool, final: Fitter, report: Report
+    ) -> None:
+        self._base, self._may_vary, self._final, self._report = base, may_vary, final, report
+        self._table = X, Y
+        self._structured = is_affordable(final.data, self._with(1, False))
+        most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
+        everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
+        rows, self._outputs = everything if self._structured else _part_of(Y, most_rows, final.rng)
+        self.holdout = hold_out(X[rows], Y[np.ix_(rows, self._outputs)], final.rng, keeps_empty_rows=self._structured)
+        tolerance = _LOOSER[self._structured] * final.tolerance
+        tables = (replace(fold.data, may_round=final.data.may_round) for fold in self.holdout.folds)
+        self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
+        self.tried: list[Candidate] = []
+        self._unthinned: MixingState | None = None  # the chosen structure again, on all the rows
+
+    @property
+    def is_possible(self) -> bool:
+        return bool(self._fitters) and len(self._final.data.X) >= _FEWEST_ROWS
+
+    @property
+    def _is_thinned(self) -> bool:
+        return len(self.holdout.folds[0].X) < len(self._table[0])
+
+    def _with(self, count: int, varying: bool) -> Structure:
+        """Only the strongest nodes may vary, unless there is no constant for the others to keep."""
+        varying = varying and self._may_vary
+        flags = tuple((varying and node < OWN_KERNELS) or not self._base.weight_offset for node in range(count))
+        return replace(self._base, varying=flags)
+
+    def _try(self, structure: Structure, sweeps: Callable[[int], Iterator[NetworkState]]) -> Candidate:
+        """`sweeps` fits the structure on the fold with the given number."""
+        states, losses = [], []
+        for number, fold in enumerate(self.holdout.folds):
+            for state in islice(sweeps(number), _MOST_SWEEPS):
+                self._report(Trial(state))
+            states.append(state)
+            losses.append(fold.losses(state.posterior()))
+        pooled = Losses.pooled(losses)
+        data = self._fitters[0].data
+        if isinstance(states[0], MixingState):
+            structure = self._with(states[0].num_latents, False)
+        self.tried.append(Candidate(structure, states, pooled, data.num_cells, *usage(states[0], data.X)))
+        return self.tried[-1]
+
+    def _try_afresh(self, count: int, varying: bool) -> Candidate:
+        structure = self._with(count, varying)
+        if self._structured and count:
+            return self._try(structure, lambda fold: self._fitters[fold].afresh(structure))
+        cheaper = replace(structure, most_points=_MOST_POINTS)
+        return self._try(structure, lambda fold: self._fitters[fold].inducing(cheaper))
+
+    def _counts(self) -> Iterator[int]:
+        data = self._final.data
+        most = min(MOST_NODES, len(data.order), max(len(data.X) // 3, 1))
+        if self._structured:
+            # One generous fit, which switches off the nodes that it has no use for. Few held-out cells cannot rank
+            # nearby counts, and the bound charges more for a node than it costs in prediction.
+            counts = range(1, min(most, _MOST_STRUCTURED_NODES, max(len(data.order) - 1, 1)) + 1)
+            yield max(count for count in counts if is_affordable(data, self._with(count, False)))
+            return
+        count = 1 if most <= 3 else 2
+        while count < most:
+            yield count
+            count *= 2
+        yield most
+
+    def _climb_ladder(self) -> Candidate:
+        """Constant weights are cheaper on a small table. On a large one, varying weights need fewer nodes."""
+        counts = self._counts()
+        best = self._try_afresh(0 if self._base.mean_process else next(counts), not self._structured)
+        for count in counts:
+            richer = self._try_afresh(count, not self._structured)
+            if not earns_its_place(richer, best):
+                break
+            best = richer
+            if not best.used.all():
+                break
+        return best
+
+    def _or_varying(self, best: Candidate) -> Candidate:
+        """Varying weights can earn a node its place where constant ones did not, as with noise that changes."""
+        if not self._may_vary:
+            return best
+        structure = self._with(max(int(self.tried[-1].used.sum()), 1), True)
+        to_beat = [state.bound + best.clear_margin for state in best.states]
+        varying = self._try(structure, lambda fold: self._fitters[fold].while_varying(structure, to_beat[fold]))
+        return varying if any(varying.trimmed.varying) and earns_its_place(varying, best) else best
+
+    def _or_constant(self, best: Candidate) -> Candidate:
+        if not any(best.trimmed.varying):
+            return best
+        constant = self._try_afresh(len(best.used), False)
+        return best if earns_its_place(best, constant) else constant
+
+    def _or_nodes_alone(self, best: Candidate) -> Candidate:
+        """Few outputs can be correlated in full, which a node for each captures and mean processes do not."""
+        cheaper = replace(self._with(0, False), most_points=_MOST_POINTS)
+        alone = self._try(cheaper, lambda fold: self._fitters[fold].nodes_alone(cheaper))
+        return alone if earns_its_place(alone, best) else best
+
+    def choose(self) -> Candidate:
+        base = self._base
+        if not base.weight_offset:
+            return self._climb_ladder()
+        has_few_outputs = (
+            1 < len(self._final.data.order) <= MOST_OUTPUTS
+            and base.mean_process
+            and not (base.shared_noise or base.inducing_only)
+        )
+        if self._structured:
+            best = self._or_varying(self._climb_ladder())
+            if best.used.sum() < _MOST_STRUCTURED_NODES:
+                return best
+        elif has_few_outputs and self.holdout.fills_gaps:
+            # As the inducing family converges it hands shared signal to the mean processes, and fills gaps badly.
+            best = self._try_afresh(0, False)
+        else:
+            best = self._or_constant(self._climb_ladder())
+        return self._or_nodes_alone(best) if has_few_outputs else best
+
+    def correction(self, chosen: Candidate, max_sweeps: int) -> Correction:
+        """What the held-out errors say of the chosen structure's variances and means."""
+        if self.holdout.fills_gaps:
+            return Correction(variance_factor(self._gap_losses(chosen), chosen.is_structured, True), in_gaps=True)
+        # What a part of the rows shows of the fit's faults fades as it gets the rest.
+        relevance = np.sqrt(len(self.holdout.folds[0].X) / len(self._final.data.X))
+        simple, share, losses = self.tried[0], 0.0, chosen.losses
+        if chosen.structure.varying and not simple.structure.varying:
+            halfway = Losses.pooled(
+                fold.losses(Calibrated.blended(own.posterior(), (1.0, 1.0), 0.5, nested.posterior()))
+                for fold, own, nested in zip(self.holdout.folds, chosen.states, simple.states, strict=True)
+            )
+            share = nested_share(chosen.losses, halfway, simple.losses, relevance)
+            losses = halfway if share > 0.25 else losses
+        factor = variance_factor(losses, chosen.is_structured) ** relevance
+        if not share:
+            return Correction(factor, in_gaps=False)
+        state, _ = run(self._onward(simple), max_sweeps, lambda sweep: self._report(Trial(sweep)))
+        return Correction(factor, False, share, Snapshot.of(state))
+
+    def _gap_losses(self, chosen: Candidate) -> Losses:
+        """Thinning a long table changes how sure a fit is inside gaps, so its losses are taken anew."""
+        X, Y = self._table
+        if not (len(X) > _MOST_ROWS and isinstance(chosen.states[0], MixingState)):
+            return chosen.losses
+        folds = hold_out(X, Y, self._final.rng, keeps_empty_rows=False).folds
+        if not folds:
+            return chosen.losses
+        for state in replace(self._final, data=folds[0].data).nodes_alone(chosen.structure):
+            self._report(Trial(state))
+        self._unthinned = state
+        return folds[0].losses(state.posterior())
+
+    def explain(self, chosen: Candidate) -> list[str]:
+        varying = self.kept(chosen).varying
+        return [
+            f"Nodes: {len(varying)}, {sum(varying)} with varying weights. "
+            f"Chosen on held-out {self.holdout.description}:",
+            *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in self.tried),
+        ]
+
+    def kept(self, chosen: Candidate) -> Structure:
+        """Without what its fit switched off, except that a model with no mean process needs a node."""
+        structure = chosen.trimmed
+        return structure if structure.varying or structure.mean_process else self._with(1, True)
+
+    def refit(self, chosen: Candidate) -> Iterator[NetworkState]:
+        """The chosen structure on the whole table."""
+        state, structure = chosen.states[0], self.kept(chosen)
+        if isinstance(state, MixingState):
+            return self._final.nodes_alone(structure, (self._unthinned or state) if self._is_thinned else None)
+        if isinstance(state, StructuredState) and structure.varying:
+            return self._final.resumed(state, np.flatnonzero(chosen.used), structure)
+        return self._onward(chosen)
+
+    def _onward(self, trial: Candidate) -> Iterator[State]:
+        """A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh."""
+        state, structure = trial.states[0], self.kept(trial)
+        if not (self._is_thinned and isinstance(state, State)) or len(structure.varying) != trial.used.sum():
+            return self._final.inducing(structure)
+        return self._final.onward(structure, state, trial.used, self._table[1][:, self._outputs])

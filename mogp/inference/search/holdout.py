@@ -1,0 +1,122 @@
+"""Training cells set aside to choose a model by, picked to resemble the job that the table suggests."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mogp.inference.shared.observations import SPARSE, Observations
+from mogp.posteriors.predictive import Posterior, Predictive
+
+_HELD_OUT = 0.2
+_FEWEST_HELD_OUT_ROWS = 12  # short tables are held out in several folds to reach this many
+_MOST_FOLDS = 4
+_GAPS_THAT_MATTER = 0.01  # share of the cells
+_OUTPUT_SETS = 4  # each set hidden adds a pattern of gaps, and with it a factorisation
+
+
+class Losses(NamedTuple):
+    """Sums over each of U roughly independent units of held-out cells."""
+
+    cells: np.ndarray
+    squares: np.ndarray  # of the errors
+    standardised: np.ndarray  # of the squared errors over the predicted variances
+    log_density: np.ndarray  # joint within rows
+
+    @classmethod
+    def pooled(cls, folds: Iterable["Losses"]) -> "Losses":
+        return cls(*map(np.concatenate, zip(*folds, strict=True)))
+
+
+@dataclass(frozen=True)
+class Fold:
+    X: np.ndarray
+    Y: np.ndarray
+    hidden: np.ndarray  # [N, P]
+    units: np.ndarray  # [N]; neighbouring rows of one block share a unit
+    keeps_empty_rows: bool  # so that a fit can be resumed on the whole table
+
+    @cached_property
+    def _kept(self) -> np.ndarray:
+        return (~(self.hidden | np.isnan(self.Y))).any(1) | self.keeps_empty_rows
+
+    @cached_property
+    def data(self) -> Observations:
+        return Observations.group(self.X[self._kept], np.where(self.hidden, np.nan, self.Y)[self._kept])
+
+    def losses(self, posterior: Posterior) -> Losses:
+        """Densities get half the correction, in logs, that the variances need: the final model is calibrated too."""
+        known, has_gaps = np.full(len(self.X), -1), ~self.data.patterns.all(0)
+        known[np.flatnonzero(self._kept)[has_gaps]] = np.arange(has_gaps.sum())
+        rows = self.hidden.any(1)
+        truth = np.where(self.hidden, self.Y, np.nan)[rows]
+        parts = list(Predictive(posterior, self.X[rows], known[rows], None, True))
+        squares = np.square(truth - np.concatenate([gaussian.mean for _, gaussian in parts]))
+        standardised = squares / np.concatenate([gaussian.variance() for _, gaussian in parts])
+        factor = max(float(np.nanmean(standardised)), 1e-3) ** 0.5
+        densities = [gaussian.widened(factor).log_density(truth[chunk]) for chunk, gaussian in parts]
+        per_row = self.hidden[rows].sum(1), np.nansum(squares, 1), np.nansum(standardised, 1), np.concatenate(densities)
+        units = np.unique(self.units[rows], return_inverse=True)[1]
+        return Losses(*(np.bincount(units, values) for values in per_row))
+
+
+@dataclass(frozen=True)
+class Holdout:
+    folds: list[Fold]
+    fills_gaps: bool  # or else predicts new rows
+    description: str
+
+
+def _long_gap(gaps: np.ndarray) -> int:
+    """The length of the longer runs of gaps, which are the hard ones: the 90th percentile over missing cells."""
+    edges = np.flatnonzero(np.diff(np.pad(gaps.T, [(0, 0), (1, 1)]).ravel()))
+    lengths = edges[1::2] - edges[::2]
+    return int(np.percentile(np.repeat(lengths, lengths), 90))
+
+
+def _hide_blocks(seen: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+    """Cuts the rows into blocks, and hides one set of outputs in most of them."""
+    N, P = seen.shape
+    num_sets = min(P, _OUTPUT_SETS)
+    sets, blocks = rng.permutation(P) % num_sets, np.arange(N) // length
+    order = rng.permutation(blocks[-1] + 1)
+    hidden_set = np.where(order < np.ceil(_HELD_OUT * num_sets * len(order)), order % num_sets, -1)
+    return hidden_set[blocks][:, None] == sets
+
+
+def _distinct_rows(X: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first copy of each row, in the table's order, and which of those each row is a copy of [N]."""
+    cells = np.hstack([X, np.nan_to_num(Y, nan=np.inf)])
+    _, first, copies = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+    return np.unique(first[copies], return_inverse=True)
+
+
+def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty_rows: bool) -> Holdout:
+    """Whole rows from a complete table. From one with gaps, runs of cells as long as its own gaps.
+
+    Runs are taken along the input if there is only one, and otherwise along the table.
+    Copies of a row are held out together: one left behind would give the answer away, and shrink every interval.
+    """
+    distinct, copies = _distinct_rows(X, Y)
+    inputs, seen, N = X[distinct], ~np.isnan(Y[distinct]), len(distinct)
+    fills_gaps = bool(1 - seen.mean() >= _GAPS_THAT_MATTER)
+    if fills_gaps:
+        order = np.argsort(inputs[:, 0], kind="stable") if X.shape[1] == 1 else np.arange(N)
+        position, length = np.argsort(order), min(_long_gap(~seen[order]), max(int(_HELD_OUT * N), 1))
+        # Where outputs have inputs of their own, the empty cells are no gaps that anyone wants filled.
+        length = 1 if seen.mean() < SPARSE else length
+        masks, units = [_hide_blocks(seen, length, rng)[position]], position // max(length // 4, 1)
+        description = "scattered cells" if length == 1 else f"runs of {length} cells"
+    else:
+        size, units = max(round(_HELD_OUT * N), 1), np.arange(N)
+        # Rows at the edge of the inputs come last: holding them out would test extrapolation.
+        edges = np.isin(np.arange(N), [inputs.argmin(0), inputs.argmax(0)])
+        parts = np.argsort(np.argsort(rng.random(N) + edges)) // size
+        masks = [(parts == part)[:, None] for part in range(min(-(-_FEWEST_HELD_OUT_ROWS // size), _MOST_FOLDS))]
+        description = "rows"
+    masks = [mask & seen for mask in masks]
+    masks = [mask & (2 * mask.sum(0) <= seen.sum(0)) for mask in masks]  # every output keeps half of its cells
+    folds = [Fold(X, Y, mask[copies], units[copies], keeps_empty_rows) for mask in masks if mask.any()]
+    return Holdout(folds, fills_gaps, description)

@@ -1,0 +1,128 @@
+"""Fits a GPRN of a given structure, in whichever variational family suits the table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from mogp.inducing.prior import Features
+from mogp.inference.dense.fit import StructuredFit, StructuredState
+from mogp.inference.dense.start import from_components, from_fit
+from mogp.inference.lmc.fit import MixingFit, MixingState
+from mogp.inference.lmc.model import Mixing
+from mogp.inference.lmc.start import Survey
+from mogp.inference.search.onward import onward
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.pilot import Pilot
+from mogp.inference.sparse.fit import State, VariationalFit
+from mogp.inference.sparse.start import Structure, inducing_rule, start
+from mogp.inference.sparse.weights import WeightUpdate
+from mogp.posteriors.predictive import Posterior
+
+NetworkState = State | StructuredState | MixingState
+_USAGE_ROWS = 200
+_MOST_ROUGH_SWEEPS = 12
+_SWEEPS_TO_SHOW_VARIATION = 3
+_GAINS_TO_COME = 2.0  # as a multiple of the last sweep's; they usually halve each time
+
+
+def usage(state: NetworkState, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which nodes the outputs use, and which have weights that vary."""
+    if isinstance(state, MixingState):
+        return np.ones(state.num_latents, bool), np.zeros(state.num_latents, bool)
+    return state.posterior().weights.usage(X[:: 1 + len(X) // _USAGE_ROWS], state.num_latents)
+
+
+def final_posterior(state: NetworkState, structure: Structure) -> Posterior:
+    """Without nodes, a last solve on more points costs little. If most inputs are points, it takes them all."""
+    if not isinstance(state, State) or state.nodes or structure.num_inducing:
+        return state.posterior()
+    weights = state.weights
+    data, prior, levels = weights.data, weights.features.prior, weights.levels
+    if 2 * sum(prior.sizes) >= len(data.X):
+        weights = weights.exact(levels)
+    elif len(data.sizes) == 1:
+        rule = inducing_rule(data.X, structure, [structure.most_points], np.random.default_rng(0)).finer()
+        prior = rule.place(prior, np.mean(levels.scale / levels.noise, keepdims=True))
+        weights = WeightUpdate(data, Features.to_fit(prior, data.X), weights.nodes, levels, None)
+    return State(weights, None).posterior()
+
+
+def mixing_sweeps(
+    data: Observations, begin: Mixing, structure: Structure, tolerance: float, rng: np.random.Generator
+) -> Iterator[MixingState]:
+    for state in MixingFit(data, begin, structure.num_inducing, tolerance, rng, most_points=structure.most_points):
+        yield state
+    yield state.finished()
+
+
+@dataclass(frozen=True)
+class Fitter:
+    data: Observations
+    pilot: Pilot
+    tolerance: float
+    rng: np.random.Generator
+
+    def inducing(self, structure: Structure) -> Iterator[State]:
+        return iter(VariationalFit(self.data, start(self.data, structure, self.rng, self.pilot), self.tolerance))
+
+    def onward(self, structure: Structure, trial: State, used: np.ndarray, Y: np.ndarray) -> Iterator[State]:
+        """From a fit to some of the rows of Y, which holds some of the outputs."""
+        begin = onward(start(self.data, structure, self.rng, self.pilot), trial, used, self.data.X, Y)
+        return iter(VariationalFit(self.data, begin, self.tolerance))
+
+    def nodes_alone(self, structure: Structure, earlier: MixingState | None = None) -> Iterator[MixingState]:
+        """Constant, point-estimated weights and no mean process: the semiparametric latent factor model.
+
+        Without an `earlier` fit, a structure with no nodes gets as many as the table has components above the noise.
+        """
+        if earlier and len(earlier.evidence.data.order) == len(self.data.order):
+            begin = earlier.start_for(self.data)
+        else:
+            survey = Survey(self.data, self.rng)
+            pilots = survey.pilots(structure.node_kernels)
+            count = len(structure.varying) or survey.count_components(pilots[0].noise)
+            begin = survey.start(pilots * count, [[q] for q in range(count)], node_noise=True)
+        return mixing_sweeps(self.data, begin, structure, self.tolerance, self.rng)
+
+    def afresh(self, structure: Structure) -> Iterator[StructuredState]:
+        return iter(
+            StructuredFit(self.data, from_components(self.data, structure, self.rng, self.pilot), self.tolerance)
+        )
+
+    def resumed(self, earlier: StructuredState, kept: np.ndarray, structure: Structure) -> Iterator[StructuredState]:
+        return iter(
+            StructuredFit(self.data, from_fit(earlier.nodes, kept, self.data, structure, self.rng), self.tolerance)
+        )
+
+    def _varies(self, state: StructuredState) -> bool:
+        used, varies = usage(state, self.data.X)
+        return bool(varies[used].any())
+
+    def while_varying(self, structure: Structure, to_beat: float) -> Iterator[StructuredState]:
+        """A fresh fit, given up if its weights stop varying or its bound is levelling off short of `to_beat`.
+
+        Going on from a constant fit would be cheaper, but its mean processes never give back the signal that they hold.
+        """
+        previous = -np.inf
+        for done, state in enumerate(self.afresh(structure), 1):
+            yield state
+            within_reach, previous = state.bound + _GAINS_TO_COME * (state.bound - previous), state.bound
+            if done >= _SWEEPS_TO_SHOW_VARIATION and (within_reach < to_beat or not self._varies(state)):
+                return
+
+    def structured(self, structure: Structure) -> Iterator[StructuredState]:
+        """Tries a constant and a varying start, since variation can crowd out weak nodes, and goes on from one."""
+        if not (structure.weight_offset and any(structure.varying)):
+            yield from self.afresh(structure)
+            return
+        rough, count = replace(self, tolerance=3 * self.tolerance), len(structure.varying)
+        for constant in islice(rough.afresh(replace(structure, varying=(False,) * count)), _MOST_ROUGH_SWEEPS):
+            yield constant
+        for varying in islice(rough.while_varying(structure, constant.bound), _MOST_ROUGH_SWEEPS):
+            yield varying
+        # Without variation, a higher bound only shows more sweeps, which overfit a small table's many kernels.
+        better = varying if varying.bound > constant.bound and self._varies(varying) else constant
+        learned = replace(structure, weight_kernel=varying.nodes.weights.features.prior.bases[0].kernel)
+        yield from self.resumed(better, np.arange(count), learned)

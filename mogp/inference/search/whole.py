@@ -1,0 +1,112 @@
+"""The variational fit of a table that is held whole: the search if one is wanted, then the final sweeps."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from mogp.inference.dense.fit import is_affordable
+from mogp.inference.search.calibration import Calibrated, Correction
+from mogp.inference.search.choice import Search
+from mogp.inference.search.network import Fitter, NetworkState, final_posterior
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.progress import Report, run
+from mogp.inference.sparse.fit import State, VariationalFit
+from mogp.inference.sparse.snapshot import Snapshot
+from mogp.inference.sparse.start import Structure, start, survey
+from mogp.inference.warm.earlier import AFRESH, Earlier
+from mogp.inference.warm.network import WarmFit
+from mogp.posteriors.predictive import Posterior
+
+_TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."
+
+
+@dataclass(frozen=True)
+class Plan:
+    structure: Structure
+    searches: bool
+    may_vary: bool
+    tolerance: float
+    max_sweeps: int
+    corrects: bool = True  # whether held-out errors may correct the predictions, after a search
+    earlier: Earlier | None = None  # a fit to fewer rows, for a warm start
+    rounds: bool = False  # whether products with a large table may be in single precision
+
+
+@dataclass(frozen=True)
+class Seed:
+    """What a fit can go on from."""
+
+    snapshot: Snapshot
+    correction: Correction | None
+    notes: list[str]
+
+
+class WholeFit(NamedTuple):
+    state: NetworkState
+    correction: Correction | None
+    notes: list[str]
+    converged: bool
+    data: Observations
+    structure: Structure
+
+    def seed(self) -> Seed:
+        assert isinstance(self.state, State)
+        return Seed(Snapshot.of(self.state), self.correction, self.notes)
+
+    def posterior(self) -> Posterior:
+        posterior, correction = final_posterior(self.state, self.structure), self.correction
+        if correction is None:
+            return posterior
+        if correction.nested is None:
+            return Calibrated(posterior, *correction.factors)
+        nested = final_posterior(correction.nested.state(self.data), self.structure)
+        return Calibrated.blended(posterior, correction.factors, correction.share, nested)
+
+
+def _chosen_sweeps(
+    plan: Plan, table: tuple[np.ndarray, np.ndarray], fitter: Fitter, report: Report
+) -> tuple[Iterator[NetworkState], Correction | None, list[str]]:
+    structure = plan.structure
+    search = Search(*table, structure, plan.may_vary, fitter, report) if plan.searches else None
+    if search is None or not search.is_possible:
+        sweeps = fitter.structured(structure) if is_affordable(fitter.data, structure) else fitter.inducing(structure)
+        return sweeps, None, [] if search is None else [_TOO_SMALL]
+    chosen = search.choose()
+    correction = search.correction(chosen, plan.max_sweeps) if plan.corrects else None
+    return search.refit(chosen), correction, search.explain(chosen) + (correction.explain() if correction else [])
+
+
+def fit_whole(
+    plan: Plan,
+    table: tuple[np.ndarray, np.ndarray],
+    rng: np.random.Generator,
+    report: Report,
+    earlier: Seed | None = None,
+    keep: Callable[[Seed], None] | None = None,
+) -> WholeFit:
+    """Goes on from `earlier`, if given. `keep` gets a seed after each final sweep of the inducing family."""
+    data = Observations.group(*table)
+    data = data.with_rounded() if plan.rounds else data
+    sweeps: Iterator[NetworkState]
+    warm = WarmFit(table[1], data, plan.structure, plan.tolerance, rng)
+    if earlier is None and plan.earlier and (resumed := warm.resume(plan.earlier, report)):
+        (sweeps, correction), notes = resumed, plan.earlier.notes
+    elif earlier is None:
+        pilot = survey(data, plan.structure.mean_kernel, rng)
+        sweeps, correction, notes = _chosen_sweeps(plan, table, Fitter(data, pilot, plan.tolerance, rng), report)
+        notes = [*notes, AFRESH] if plan.earlier else notes
+    else:
+        pilot = survey(data, plan.structure.mean_kernel, rng)
+        fresh = start(data, replace(plan.structure, varying=earlier.snapshot.varying), rng, pilot)
+        sweeps = iter(VariationalFit(data, earlier.snapshot.resumed(fresh, data), plan.tolerance))
+        correction, notes = earlier.correction, earlier.notes
+
+    def record(state: NetworkState) -> None:
+        report(state)
+        if keep and isinstance(state, State):
+            keep(Seed(Snapshot.of(state), correction, notes))
+
+    state, converged = run(sweeps, plan.max_sweeps, record)
+    return WholeFit(state, correction, notes, converged, data, plan.structure)

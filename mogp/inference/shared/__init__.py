@@ -1,0 +1,1 @@
+"""What the solvers share: the grouped table, the pilot fit, optimisers and progress reports."""

@@ -1,0 +1,188 @@
+"""A quick exact fit of one shared kernel on a few tiles of the table, from which the real fit starts."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mogp.inducing.basis import JITTER
+from mogp.inference.shared.ascent import Ascent
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.levels import NOISE_FLOOR
+from mogp.kernels.protocol import Kernel, Pullback
+from mogp.kernels.stationary import FAMILIES, Stationary, centre_and_spread
+from mogp.kernels.two_scale import TwoScale
+from mogp.linalg import ops
+from mogp.linalg.batched import add_diagonal, inverse
+from mogp.linalg.dense import semidefinite_root
+
+_WHOLE_UP_TO = 400  # rows
+_TILE_ROWS = 192
+_TILE_OUTPUTS = 512
+_MOST_GROUPS = 4
+_STRETCHES = (0.05, 0.25, 1.0)
+_TOLERANCE = 3e-4  # nats per cell
+_SECOND_SCALE_PRICE = 0.002  # likewise
+_SMOOTH_SECOND_SCALE_PRICE = 0.05  # two of the smoothest kernel always gain a little, without predicting better
+_ROUGHNESS_PRICE = 0.5  # nats per output
+
+
+class Tile(NamedTuple):
+    X: np.ndarray  # [n, D]
+    root: np.ndarray  # of Y Yᵀ, [n, at most n]
+    num_outputs: int
+
+
+class _Solved(NamedTuple):
+    K: np.ndarray
+    pullback: Pullback
+    precision: np.ndarray
+    errors: np.ndarray  # the precision times the tile's root
+    log_determinant: float
+
+
+@ops.host_work()
+def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
+    """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small."""
+    tiles, groups = [], data.groups
+    spread = centre_and_spread(data.X)[1]
+    for group in np.argsort(-data.patterns.sum(1) * data.sizes, kind="stable")[:_MOST_GROUPS]:
+        rows = np.flatnonzero(data.patterns[group])
+        outputs = rng.permutation(np.flatnonzero(groups == group))[:_TILE_OUTPUTS]
+        choices = [rows]
+        if len(rows) > _WHOLE_UP_TO:
+            distances = np.square((data.X[rows] - data.X[rng.choice(rows)]) / np.where(spread > 0, spread, 1)).sum(1)
+            choices = [rng.choice(rows, _TILE_ROWS, replace=False), rows[np.argsort(distances)[: _TILE_ROWS // 2]]]
+        for chosen in choices:
+            part = np.asarray(data.Y)[chosen][:, outputs]
+            root = part if part.shape[1] <= len(part) else semidefinite_root(part @ part.T)
+            tiles.append(Tile(data.X[chosen], root, part.shape[1]))
+    return tiles
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """The evidence of the tiles, taken as independent, under the covariance 1 + variance · k + noise."""
+
+    tiles: list[Tile]
+    kernel: Kernel
+    variance: float
+    noise: float
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return np.concatenate([np.log([self.variance, self.noise]), self.kernel.parameters])
+
+    def moved(self, parameters: np.ndarray) -> "Pilot":
+        return Pilot(self.tiles, self.kernel.at(parameters[2:]), *np.exp(parameters[:2]))
+
+    @property
+    def num_cells(self) -> int:
+        return sum(len(tile.X) * tile.num_outputs for tile in self.tiles)
+
+    @cached_property
+    def _jitter(self) -> float:
+        """As in the real fit. Without it, noise-free data drive the variance up until rounding stops the climb."""
+        return JITTER * self.variance
+
+    @cached_property
+    def _solved(self) -> list[_Solved]:
+        solved = []
+        for tile in self.tiles:
+            K, pullback = self.kernel.array(tile.X)
+            covariance = add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)
+            precision, log_determinant = inverse(covariance)
+            solved.append(_Solved(K, pullback, precision, precision @ tile.root, log_determinant))
+        return solved
+
+    @cached_property
+    def value(self) -> float:
+        value = self.kernel.log_prior()[0]
+        for tile, own in zip(self.tiles, self._solved, strict=True):
+            value -= 0.5 * float(np.vdot(own.errors, tile.root) + tile.num_outputs * own.log_determinant)
+        return value if np.isfinite(value) else -np.inf
+
+    @cached_property
+    def slope(self) -> tuple[np.ndarray, np.ndarray]:
+        gradient, left_over = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]]), 0.0
+        for tile, (K, pullback, precision, errors, _) in zip(self.tiles, self._solved, strict=True):
+            twice = errors @ errors.T - precision * float(tile.num_outputs)
+            gradient[0] += 0.5 * self.variance * float(np.vdot(twice, K))
+            gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(np.trace(twice))
+            gradient[2:] += 0.5 * self.variance * pullback(twice)
+            left_over += tile.num_outputs * self.noise * float(np.trace(precision))
+        determined, count = self.num_cells - left_over, len(gradient) - 2
+        curvature = np.array(
+            [0.5 * determined, 0.5 * left_over, *[self.kernel.stiffness * determined / max(count, 1)] * count]
+        )
+        return gradient, np.maximum(curvature + 0.5 * gradient.clip(0), 0.0) + 0.25
+
+    @ops.host_work()
+    def optimised(self, tolerance: float = _TOLERANCE) -> "Pilot":
+        return Ascent().climb(Pilot.moved, self, 40, tolerance * self.num_cells)
+
+
+def mean_variance(kernel: Kernel, X: np.ndarray) -> float:
+    return float(np.mean(kernel.diagonal(X)[0])) or 1.0
+
+
+def fit_pilot(tiles: list[Tile], kernel: Kernel) -> Pilot:
+    """The best fit from several lengthscales, the kernel's own among them.
+
+    Long ones start best and then stay put, taking all the fine structure for noise. So the shortest climbs first,
+    and a longer start gets its turn only if that climb ended well short of it.
+    """
+
+    def climb(start: Kernel) -> Pilot:
+        return Pilot(tiles, start, 0.8 / mean_variance(start, tiles[0].X), 0.2).optimised(10 * _TOLERANCE)
+
+    starts = [kernel.stretched(stretch) for stretch in _STRETCHES]
+    found = [climb(starts[0])]
+    for start in starts[1:]:
+        if all((start.parameters - earlier.kernel.parameters).max(initial=0) > 1 for earlier in found):
+            found.append(climb(start))
+    if not any(np.array_equal(start.parameters, kernel.parameters) for start in starts):
+        found.append(climb(kernel))
+    return max(found, key=lambda pilot: pilot.value).optimised()
+
+
+def choose_smoothness(tiles: list[Tile], X: np.ndarray) -> Pilot:
+    """Walk along the Matérn family, in whichever direction the evidence rises.
+
+    A rougher kernel takes noise for signal, and is overconfident if that is wrong. So it must win by a margin that
+    grows with the number of outputs, whose evidence counts many times over when they are correlated.
+    """
+    margin = _ROUGHNESS_PRICE * sum(tile.num_outputs for tile in tiles)
+    middle = FAMILIES.index("Matern52")
+    first = best = fit_pilot(tiles, Stationary.for_inputs(X, FAMILIES[middle]))
+    for families, price in ((FAMILIES[middle + 1 :], -margin), (FAMILIES[middle - 1 :: -1], margin)):
+        for family in families:
+            assert isinstance(best.kernel, Stationary)
+            trial = replace(best, kernel=replace(best.kernel, family=family)).optimised()
+            if trial.value <= best.value + price:
+                break
+            best = trial
+        if best is not first:
+            break
+    return best
+
+
+def choose_scales(single: Pilot) -> Pilot:
+    """Adds a second scale if the evidence pays for it."""
+    kernel = single.kernel
+    assert isinstance(kernel, Stationary)
+
+    def doubled(family: str, tolerance: float = 0.3 * _TOLERANCE) -> Pilot:
+        return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(tolerance)
+
+    price = _SMOOTH_SECOND_SCALE_PRICE if kernel.family == FAMILIES[-1] else _SECOND_SCALE_PRICE
+    # Alone, the roughest kernel can win just by mimicking two scales of a smoother one.
+    families = FAMILIES[:2] if kernel.family == FAMILIES[0] else [kernel.family]
+    double = max((doubled(family, 0.045 * price) for family in families), key=lambda pilot: pilot.value)
+    if not double.value > single.value + price * single.num_cells + len(kernel.parameters):
+        return single
+    if kernel.family != FAMILIES[-1]:
+        return double
+    # The smoothness was judged on one scale, where the smoothest kernel had the benefit of the doubt.
+    return max(double.optimised(0.3 * _TOLERANCE), doubled(FAMILIES[-2]), key=lambda pilot: pilot.value)

@@ -1,0 +1,73 @@
+"""How a fit reports on itself as it goes."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import numpy as np
+
+from mogp.posteriors.predictive import Posterior
+
+if TYPE_CHECKING:
+    from mogp.posteriors.mixture import Mixture
+
+
+class Sweep(Protocol):
+    """The state of a fit after one pass over its parameters."""
+
+    @property
+    def bound(self) -> float: ...
+
+    @property
+    def num_latents(self) -> int: ...
+
+    def terms(self) -> dict[str, float]:
+        """The parts of the bound."""
+
+    def training_scores(self) -> dict[str, float]:
+        """Estimates of held-out scores that need no held-out data."""
+
+    def posterior(self) -> "Posterior | Mixture": ...
+
+
+def bound_terms(bound: float, weight_divergence: float, node_divergence: float, log_prior: float) -> dict[str, float]:
+    return {
+        "expected_log_likelihood": bound + weight_divergence + node_divergence - log_prior,
+        "weight_divergence": weight_divergence,
+        "node_divergence": node_divergence,
+        "log_prior": log_prior,
+    }
+
+
+def leave_one_out_scores(Y: np.ndarray, errors: np.ndarray, variances: np.ndarray) -> dict[str, float]:
+    """SMSE and MSLL of standardised cells Y, each predicted from its output's other cells.
+
+    Optimistic when there are few outputs, since the nodes, which are held fixed, have seen the cell.
+    """
+    losses = 0.5 * (np.log(variances) + errors**2 / variances - Y**2)
+    return {"leave_one_out_smse": float(np.mean(errors**2)), "leave_one_out_msll": float(losses.mean())}
+
+
+class Trial:
+    """A sweep of a candidate on a part of the table. Its bound cannot be compared with the final fit's."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.bound, self.num_latents = sweep.bound, sweep.num_latents
+        self.terms, self.training_scores, self.posterior = sweep.terms, sweep.training_scores, sweep.posterior
+
+
+Report = Callable[[Sweep], None]
+S = TypeVar("S", bound=Sweep)
+
+
+def run(sweeps: Iterable[S], max_sweeps: int, report: Callable[[S], None]) -> tuple[S, bool]:
+    """The last of at most `max_sweeps` sweeps, and whether they ended by themselves."""
+    remaining = iter(sweeps)
+    for sweep in islice(remaining, max_sweeps):
+        if not np.isfinite(sweep.bound):
+            raise ValueError(
+                "The fit broke down: its bound is not a number. If you gave a kernel, check that it is positive "
+                "definite and of a sane size on these inputs; otherwise try fewer latents or inducing points."
+            )
+        report(sweep)
+    return sweep, next(remaining, None) is None

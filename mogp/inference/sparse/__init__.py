@@ -1,0 +1,1 @@
+"""The GPRN on inducing points, by mean-field variational Bayes."""

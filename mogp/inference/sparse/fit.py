@@ -1,0 +1,148 @@
+"""Coordinate ascent on the variational bound: weights and nodes in turn, each with its hyperparameters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mogp.inducing.prior import Features
+from mogp.inference.shared.ascent import Ascent
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.progress import bound_terms
+from mogp.inference.sparse.levels import Levels, repooled
+from mogp.inference.sparse.messages import Moments
+from mogp.inference.sparse.nodes import NodeUpdate, needs_joint_covariance
+from mogp.inference.sparse.pooled import weight_update
+from mogp.inference.sparse.start import Start
+from mogp.inference.sparse.weights import WeightUpdate
+from mogp.linalg import ops
+from mogp.posteriors.network import NetworkPosterior
+
+_NODE_STEPS = 2
+_WEIGHT_STEPS = 2
+
+
+@dataclass(frozen=True)
+class State:
+    """q and the hyperparameters after a sweep."""
+
+    weights: WeightUpdate
+    nodes: NodeUpdate | None
+
+    @cached_property
+    def bound(self) -> float:
+        """The evidence lower bound plus the hyperparameters' log priors."""
+        if self.nodes is None:
+            return self.weights.value
+        return self.weights.value + self.nodes.value - self.nodes.sites.expectation(self.weights.nodes)
+
+    @property
+    def moments(self) -> Moments:
+        return self.weights.nodes if self.nodes is None else self.nodes.moments
+
+    @property
+    def num_latents(self) -> int:
+        return len(self.nodes.log_noise) if self.nodes else 0
+
+    def posterior(self) -> NetworkPosterior:
+        return NetworkPosterior.of(self.weights, self.nodes, ~self.weights.data.patterns.all(0))
+
+    def training_scores(self) -> dict[str, float]:
+        return self.weights.leave_one_out()
+
+    def terms(self) -> dict[str, float]:
+        log_prior = self.weights.log_prior + (self.nodes.log_prior if self.nodes else 0.0)
+        return bound_terms(self.bound, self.weights.divergence, self.nodes.divergence if self.nodes else 0.0, log_prior)
+
+
+@dataclass(frozen=True)
+class _Point:
+    """Where a sweep sets out from."""
+
+    weights: Features
+    levels: Levels
+    moments: Moments
+    nodes: Features | None
+    log_node_noise: np.ndarray
+    joint: bool | None = None  # None: decide from the sites
+
+
+def _precision(update: WeightUpdate | NodeUpdate) -> np.ndarray:
+    """The mean precision with which one observation measures each function."""
+    per_row = -2.0 * np.mean(update.by_residual, 0)
+    return per_row * len(update.data.X) / update.data.num_cells if isinstance(update, WeightUpdate) else per_row
+
+
+class VariationalFit:
+    """Iterating gives the state after each sweep, and ends when they gain under `tolerance` nats per cell."""
+
+    def __init__(self, data: Observations, start: Start, tolerance: float) -> None:
+        self._data, self._start = data, start
+        self._enough = tolerance * data.num_cells
+        # Many outputs drown the nodes' share of the bound, yet every prediction rests on it.
+        self._enough_for_nodes = tolerance * min(data.num_cells, 10 * len(data.X) * len(start.log_node_noise))
+        self._weight_ascent, self._node_ascent = Ascent(), Ascent()
+
+    def _sweep(self, point: _Point) -> State:
+        with ops.host_work(), ops.rounding(self._data.allows_rounding(point.levels.noise)):
+            return self._updated(point)
+
+    def _updated(self, point: _Point) -> State:
+        weights = weight_update(self._data, point.weights, point.moments, point.levels, 0.5 * self._enough)
+        weights = self._weight_ascent.climb(WeightUpdate.moved, weights, _WEIGHT_STEPS, 0.5 * self._enough)
+        if point.nodes is None:
+            return State(weights, None)
+        joint = point.joint
+        if joint is None:
+            joint = needs_joint_covariance(point.nodes, weights.sites, np.exp(point.log_node_noise))
+        nodes = NodeUpdate(point.nodes, point.log_node_noise, weights.sites, joint)
+        return State(
+            weights,
+            self._node_ascent.climb(NodeUpdate.moved, nodes, _NODE_STEPS, 0.5 * self._enough_for_nodes),
+        )
+
+    def _onward(self, state: State, moments: Moments, restructure: bool) -> _Point:
+        weights, nodes = state.weights, state.nodes
+        weight_features, levels, node_features = weights.features, weights.levels, nodes.features if nodes else None
+        if restructure:
+            weight_features = self._start.weight_rule.renewed(weight_features, _precision(weights))
+            levels = repooled(weights.spectrum, weights.fit)
+            if nodes:
+                node_features = self._start.node_rule.renewed(nodes.features, _precision(nodes))
+        if nodes is None:
+            return _Point(weight_features, levels, moments, None, np.zeros(0))
+        return _Point(
+            weight_features, levels, moments, node_features, nodes.log_noise, None if restructure else nodes.joint
+        )
+
+    def _is_short(self, state: State) -> bool:
+        sides = ((self._start.weight_rule, state.weights), (self._start.node_rule, state.nodes))
+        return any(rule.is_short(side.features, _precision(side)) for rule, side in sides if side)
+
+    def __iter__(self) -> Iterator[State]:
+        start, X = self._start, self._data.X
+        nodes = Features.to_fit(start.nodes, X) if start.nodes else None
+        state = self._sweep(
+            _Point(Features.to_fit(start.weights, X), start.levels, start.moments, nodes, start.log_node_noise)
+        )
+        yield state
+        done, quiet, streak, restructured, earlier = 1, 0, 0, 0, state.moments
+        while quiet < 2:
+            restructure = done >= 2 * restructured or (done >= restructured + 3 and self._is_short(state))
+            restructured = done if restructure else restructured
+            moments, push = state.moments, 0.0 if restructure else streak / (streak + 3)
+            # Weights and nodes trade off along narrow valleys; momentum on the nodes' means runs down them.
+            ahead = Moments(moments.mean + push * (moments.mean - earlier.mean), moments.covariance)
+            following = self._sweep(self._onward(state, ahead, restructure))
+            streak += 1
+            if push and state.nodes and not following.bound >= state.bound:
+                following, streak = self._sweep(self._onward(state, moments, restructure)), 0
+            gain = following.bound - state.bound
+            # New pools and points can lower the bound, which hides what the sweep gained.
+            quiet = 0 if gain >= self._enough else quiet + (gain > -self._enough or not restructure)
+            # One quiet sweep will do if the hyperparameters are at rest too.
+            if abs(gain) < self._enough and self._weight_ascent.settled and (self._node_ascent.settled or not nodes):
+                quiet = 2
+            state, earlier, done = following, moments, done + 1
+            yield state

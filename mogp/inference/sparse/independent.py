@@ -1,0 +1,131 @@
+"""Independent Gaussian processes: the variational fit without nodes, then, if asked, a kernel for each output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mogp.inducing.prior import Features, Prior
+from mogp.inference.shared.ascent import Ascent
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.fit import VariationalFit
+from mogp.inference.sparse.inducing import InducingRule
+from mogp.inference.sparse.levels import Levels, expected_noise
+from mogp.inference.sparse.pooled import weight_update
+from mogp.inference.sparse.start import Start, Structure, start
+from mogp.inference.sparse.weights import WeightUpdate
+from mogp.posteriors.independent import IndependentPosterior
+from mogp.posteriors.network import NetworkPosterior, WeightPosterior
+
+_EXACT_UP_TO = 512  # distinct inputs; also the most inducing points that a refitted kernel gets unasked
+_REFITTING_COST = 1e9  # limits N M², summed over the kernels
+_FEWEST_KERNELS, _MOST_KERNELS = 32, 1000  # that the limit leaves
+_LEAST_GAIN = 0.1  # nats that a refitting step must promise
+
+
+def _precision(levels: Levels) -> np.ndarray:
+    return np.mean(levels.scale / levels.noise, keepdims=True)
+
+
+class Part(NamedTuple):
+    """What is kept of the fit of one kernel."""
+
+    posterior: NetworkPosterior
+    value: float
+    log_prior: float
+
+    @classmethod
+    def of(cls, update: WeightUpdate) -> Self:
+        noise = update.levels.noise[np.argsort(update.data.order)]
+        return cls(
+            NetworkPosterior(WeightPosterior.of(update.features.prior, update.factors()), None, noise),
+            update.value,
+            update.log_prior,
+        )
+
+
+@dataclass(frozen=True)
+class IndependentState:
+    """The fit after a sweep."""
+
+    shared: WeightUpdate
+    parts: tuple[Part, ...] = ()  # none while the shared fit goes on
+    owners: np.ndarray | None = None
+    settled: bool = True
+    num_latents = 0
+
+    @property
+    def bound(self) -> float:
+        return sum(part.value for part in self.parts or [self.shared])
+
+    def terms(self) -> dict[str, float]:
+        return {"log_prior": sum(part.log_prior for part in self.parts or [self.shared])}
+
+    def training_scores(self) -> dict[str, float]:
+        return {} if self.parts else self.shared.leave_one_out()
+
+    def posterior(self) -> IndependentPosterior:
+        owners = np.zeros(len(self.shared.data.order), int) if self.owners is None else self.owners
+        return IndependentPosterior(tuple(part.posterior for part in self.parts or [Part.of(self.shared)]), owners)
+
+
+class IndependentFit:
+    def __init__(
+        self, X: np.ndarray, Y: np.ndarray, structure: Structure, tolerance: float, rng: np.random.Generator
+    ) -> None:
+        self._Y, self._data, self._tolerance = Y, Observations.group(X, Y).with_rounded(), tolerance
+        self._num_inputs, most = len(np.unique(X, axis=0)), structure.num_inducing or _EXACT_UP_TO
+        self.is_exact = self._num_inputs <= most
+        self._start = self._shared_start(self._data, structure, rng)
+        self._rule = InducingRule(rng.permutation(X), (most,), structure.num_inducing is not None)
+
+    def _shared_start(self, data: Observations, structure: Structure, rng: np.random.Generator) -> Start:
+        return start(data, structure, rng)
+
+    def _own_start(self, shared: WeightUpdate, outputs: np.ndarray, rule: InducingRule) -> tuple[Prior, Levels]:
+        """For refitting these outputs: a prior, and the levels of all outputs in group order."""
+        return shared.features.prior, shared.levels
+
+    def shared(self) -> Iterator[IndependentState]:
+        return (IndependentState(state.weights) for state in VariationalFit(self._data, self._start, self._tolerance))
+
+    def _finished(self, update: WeightUpdate) -> Part:
+        """With each noise variance at its expectation, which is wider where cells are few; exact on small data."""
+        levels = replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
+        if self.is_exact:
+            return Part.of(update.exact(levels))
+        prior = self._rule.finer().place(update.features.prior, _precision(levels))
+        features = Features.to_fit(prior, update.data.X) if len(update.data.sizes) == 1 else update.features
+        return Part.of(weight_update(update.data, features, update.nodes, levels, None))
+
+    def finished(self, state: IndependentState) -> IndependentState:
+        return replace(state, parts=(self._finished(state.shared),))
+
+    def _refitted(self, shared: WeightUpdate, outputs: np.ndarray, max_steps: int) -> tuple[Part, bool]:
+        """The fit of these outputs alone, and whether it settled."""
+        data = Observations.group(self._data.X, self._Y[:, outputs])
+        prior, levels = self._own_start(shared, outputs, self._rule)
+        levels = levels.columns(np.argsort(self._data.order)[outputs[data.order]])
+        enough = max(self._tolerance * data.num_cells, _LEAST_GAIN)
+
+        def climbed(prior: Prior, levels: Levels) -> WeightUpdate:
+            update = weight_update(data, Features.to_fit(prior, data.X), shared.nodes, levels, enough)
+            return ascent.climb(WeightUpdate.moved, update, max_steps, enough)
+
+        ascent = Ascent()
+        update = climbed(prior, levels)
+        precision = _precision(update.levels)
+        if self._rule.is_short(update.features, precision):
+            update = climbed(self._rule.place(update.features.prior, precision), update.levels)
+        return self._finished(update), ascent.settled
+
+    def separated(self, state: IndependentState, max_steps: int) -> IndependentState:
+        """A kernel for each output, or for as many groups of them as can be afforded."""
+        shared, P = state.shared, len(self._data.order)
+        size = self._num_inputs if self.is_exact else sum(shared.features.prior.sizes)
+        count = int(np.clip(_REFITTING_COST / (len(self._Y) * size**2), _FEWEST_KERNELS, _MOST_KERNELS))
+        ratios = (shared.levels.scale / shared.levels.noise)[np.argsort(self._data.order)]
+        owners = np.arange(P) if count >= P else np.argsort(np.argsort(ratios)) * count // P
+        fits = [self._refitted(shared, np.flatnonzero(owners == part), max_steps) for part in range(min(count, P))]
+        return IndependentState(shared, tuple(part for part, _ in fits), owners, all(settled for _, settled in fits))

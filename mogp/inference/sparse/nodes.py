@@ -1,0 +1,199 @@
+"""The nodes' half of a sweep: the optimal q(u) q(f̂ | f), given a Gaussian site on each row."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mogp.inducing.prior import Features, FeatureValues
+from mogp.inference.sparse.messages import Moments, Sites
+from mogp.linalg import blocks, ops
+from mogp.linalg.batched import add_diagonal, conjugate_gradients, inverse, quick_inverse
+from mogp.linalg.ops import Array
+
+_ALWAYS_JOINT_UP_TO = 128  # inducing values
+_NEVER_JOINT_ABOVE = 1600
+_COUPLING_ROWS = 500
+_NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
+
+
+class NoisyNodes(NamedTuple):
+    """f̂_n | f_n ~ N(offset + gainᵀ f_n, covariance)."""
+
+    offset: Array  # C h [N, Q]
+    gain: Array  # T = (I + P D)⁻¹ [N, Q, Q]
+    covariance: Array  # C = D T [N, Q, Q]
+
+    def moments(self, clean: Moments) -> Moments:
+        spread = ops.matmul(self.gain, ops.matmul(clean.covariance, self.gain), transpose_a=True)
+        return Moments(self.offset + ops.matvec(self.gain, clean.mean, transpose_a=True), self.covariance + spread)
+
+
+def integrate_noise(sites: Sites, noise: Array) -> tuple[NoisyNodes, Sites, Array]:
+    """From sites on f̂ = f + ε: the posterior of f̂ given f, the sites left on f, and the log of the constant left."""
+    root = ops.like(ops.sqrt(noise), sites.linear)[..., None]  # [Q, 1], or [N, Q, 1] if the noise differs by row
+    across = ops.transpose(root)
+    outer = root * across
+    core, log_determinant = inverse(add_diagonal(sites.precision * outer, 1.0))
+    gain, covariance = core * (across / root), core * outer
+    offset, precision = ops.matvec(covariance, sites.linear), ops.matmul(gain, sites.precision)
+    clean = Sites(ops.matvec(gain, sites.linear), 0.5 * (precision + ops.transpose(precision)))
+    constant = 0.5 * (ops.dot(offset, sites.linear) - ops.total(log_determinant))
+    return NoisyNodes(offset, gain, covariance), clean, constant
+
+
+def node_moments(
+    features: FeatureValues, mean: Array, covariances: list[Array], precision: Array | None = None
+) -> tuple[Moments, list[Array]]:
+    """Moments of f from E u [1, R] and Cov u, which is one matrix or one for each node; and `project`'s gradient."""
+    own = features.blocks
+    if len(covariances) == 1:
+        projected, gradients = blocks.project(own, covariances[0], precision)
+    else:
+        products = [ops.rough_matmul(block, covariance) for block, covariance in zip(own, covariances, strict=True)]
+        projected = ops.diagonal_matrix(blocks.contract(own, products))
+        gradients = [] if precision is None else blocks.scale(products, ops.diagonal(precision))
+    return Moments(ops.concat(blocks.apply(own, mean), 1), add_diagonal(projected, features.residual)), gradients
+
+
+def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) -> bool:
+    """Whether q(u) should keep the covariance between nodes, which costs Q times as much.
+
+    Many outputs tell the nodes apart so well that next to none is left.
+    """
+    size = sum(features.prior.sizes)
+    if len(noise) == 1 or not _ALWAYS_JOINT_UP_TO < size <= _NEVER_JOINT_ABOVE:
+        return size <= _NEVER_JOINT_ABOVE
+    # Row by row, since nodes that complete rows tell apart are confounded where outputs are missing.
+    rows_per_value = len(features.X) * len(noise) / size
+    some = Sites(*(np.asarray(part)[:: 1 + len(features.X) // _COUPLING_ROWS] for part in sites))
+    precision = add_diagonal(integrate_noise(some, noise)[1].precision * rows_per_value, 1.0)
+    lost = ops.total(ops.log(ops.diagonal(precision)), 1) - inverse(precision)[1]
+    return bool(0.5 * np.mean(lost) > _NEGLIGIBLE_COUPLING * len(noise))
+
+
+class NodeValues(NamedTuple):
+    """q(u)."""
+
+    mean: Array  # [1, R]
+    covariances: list[Array]  # one [R, R], or one for each node
+    value: Array  # the sites' expectation, less the nodes' divergence from their prior
+
+    @property
+    def divergence(self) -> float:
+        """KL(q(u) ‖ p(u))."""
+        spread = sum(np.trace(own) - np.linalg.slogdet(own)[1] - own.shape[0] for own in self.covariances)
+        return 0.5 * float(ops.dot(self.mean, self.mean) + spread)
+
+
+class NodeSums(NamedTuple):
+    """With sites (h̃, P̃) on f, q(u) has precision I + Σ_n Φ_nᵀ P̃_n Φ_n and linear term Σ_n Φ_nᵀ h̃_n."""
+
+    grams: list[Array]  # the whole sum, or its diagonal blocks
+    target: Array
+    constant: Array
+
+    @classmethod
+    def of(cls, features: FeatureValues, clean: Sites, constant: Array, joint: bool = True) -> Self:
+        own, diagonal = features.blocks, ops.diagonal(clean.precision)
+        if joint:
+            grams = [blocks.gram(own, clean.precision)]
+        else:
+            roots = blocks.scale(own, ops.sqrt(ops.maximum(diagonal, 0.0)))
+            grams = [ops.matmul(root, root, transpose_a=True) for root in roots]
+        left_out = 0.5 * ops.dot(diagonal, features.residual)
+        return cls(grams, blocks.gather_back(own, clean.linear), constant - left_out)
+
+    def solved(self, times_precision: Callable[[Array], Array] | None = None) -> NodeValues:
+        """Diagonal blocks need the whole precision's product too, to get the mean right."""
+        inverses = (quick_inverse(add_diagonal(gram, 1.0)) for gram in self.grams)
+        covariances, log_determinants = zip(*inverses, strict=True)
+
+        def times_covariances(u: Array) -> Array:
+            parts = zip(blocks.split_like(u, covariances), covariances, strict=True)
+            return ops.concat([ops.matmul(part, covariance) for part, covariance in parts], 1)
+
+        if times_precision is None:
+            mean = times_covariances(self.target)
+        else:
+            mean = conjugate_gradients(times_precision, times_covariances, self.target)
+        collapsed = 0.5 * (ops.dot(mean, self.target) - sum(log_determinants))
+        return NodeValues(mean, list(covariances), self.constant + collapsed)
+
+
+def solve_nodes(
+    features: FeatureValues, noise: Array, sites: Sites, joint: bool
+) -> tuple[NoisyNodes, Sites, NodeValues]:
+    """q(f̂ | f), the sites left on f, and q(u)."""
+    noisy, clean, constant = integrate_noise(sites, noise)
+
+    def times_precision(u: Array) -> Array:
+        f = ops.concat(blocks.apply(features.blocks, u), 1)
+        return u + blocks.gather_back(features.blocks, ops.matvec(clean.precision, f))
+
+    return noisy, clean, NodeSums.of(features, clean, constant, joint).solved(None if joint else times_precision)
+
+
+class NodeUpdate:
+    """Unless `joint`, q(u) factorises over nodes: its mean is the same, and it keeps the precision's diagonal blocks.
+
+    Costs O(N R² + R³) for R inducing values, in all or in each node, whatever the number of outputs.
+    """
+
+    @ops.host_work()
+    def __init__(self, features: Features, log_noise: np.ndarray, sites: Sites, joint: bool = True) -> None:
+        sites = Sites(*map(features.placed, sites))
+        self.features, self.log_noise, self.sites, self.joint = features, log_noise, sites, joint
+        self.noisy, self._clean, (self.mean, self.covariances, value) = solve_nodes(
+            features, np.exp(log_noise), sites, joint
+        )
+        self.by_residual = -0.5 * ops.diagonal(self._clean.precision)
+        self.log_prior = features.prior.log_prior()[0]
+        self.value = float(value) + self.log_prior
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return np.concatenate([self.log_noise, self.features.prior.parameters])
+
+    def moved(self, parameters: np.ndarray) -> "NodeUpdate":
+        log_noise, rest = np.split(parameters, [len(self.log_noise)])
+        return NodeUpdate(self.features.at(rest), log_noise, self.sites, self.joint)
+
+    @cached_property
+    def _projection(self) -> tuple[Moments, list[Array]]:
+        return node_moments(self.features, self.mean, self.covariances, self._clean.precision)
+
+    @cached_property
+    def latent_mean(self) -> Array:
+        """E f [N, Q], without the work on its covariance."""
+        return ops.concat(blocks.apply(self.features.blocks, self.mean), 1)
+
+    @cached_property
+    def errors(self) -> Array:
+        """The sites' gradient by f at its mean [N, Q]."""
+        return self._clean.linear - ops.matvec(self._clean.precision, self.latent_mean)
+
+    @cached_property
+    def moments(self) -> Moments:
+        """Of f̂."""
+        return self.noisy.moments(self._projection[0])
+
+    @cached_property
+    @ops.host_work()
+    def slope(self) -> tuple[np.ndarray, np.ndarray]:
+        (clean, gradients), precision, errors = self._projection, self._clean.precision, self.errors
+        parts = zip(blocks.columns(errors), blocks.split_like(self.mean, gradients), gradients, strict=True)
+        by_blocks = [error * mean - gradient for error, mean, gradient in parts]
+        by_prior, curvature = self.features.gradient(by_blocks, self.by_residual, np.square(self.mean)[0])
+
+        noise = np.exp(self.log_noise)
+        explained = ops.dot(ops.matmul(precision, clean.covariance), precision, 2)
+        determined = noise * np.asarray(ops.total(-2.0 * self.by_residual - explained, 0))
+        squares = noise * np.asarray(ops.dot(errors, errors, 0))
+        noise_curvature = 0.25 * (np.abs(determined) + squares + 1)
+        return np.concatenate([0.5 * (squares - determined), by_prior]), np.concatenate([noise_curvature, curvature])
+
+    @property
+    def divergence(self) -> float:
+        return self.sites.expectation(self.moments) - (self.value - self.log_prior)

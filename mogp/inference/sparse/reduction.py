@@ -1,0 +1,151 @@
+"""The weights' sums, as pure functions of tensors.
+
+A and b add over rows, and G and H over outputs. So one table, chunks of it, a stream of rows and the shards of several
+workers are all fitted by these same functions.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.inducing.prior import FeatureValues
+from mogp.inference.sparse.levels import LevelFit, Levels, column
+from mogp.inference.sparse.messages import Moments, Sites
+from mogp.linalg import blocks, ops
+from mogp.linalg.batched import add_diagonal, eigh
+from mogp.linalg.ops import Array
+
+_STACKED_ROWS = 4096
+_EIGENVALUE_ERROR = 1e-15  # as a share of the largest
+T = TypeVar("T")
+
+
+class Stack(NamedTuple):
+    """The rows of some patterns of gaps, padded to one length so that one operation serves them all."""
+
+    rows: np.ndarray  # [G, n]
+    counts: np.ndarray  # [G]
+
+    def at(self, features: FeatureValues, second: Array | None) -> tuple[list[Array], Array | None]:
+        """The blocks, and the nodes' second moments with zeros in the padding."""
+        own, seen = [ops.gather(block, self.rows) for block in features.blocks], np.arange(self.rows.shape[1])
+        if second is None:
+            return own, None
+        return own, ops.gather(second, self.rows) * (seen < self.counts[:, None])[..., None, None].astype(float)
+
+
+class Patterns(NamedTuple):
+    """Patterns of gaps, by the rows that each has seen; or, where those are fewer, by the rows that each has missed."""
+
+    stacks: list[Stack]
+    by_missed: bool
+
+    @classmethod
+    def of(cls, seen: np.ndarray) -> "Patterns | None":
+        """From [G, N]. None for the one pattern of a complete table."""
+        if len(seen) == 1 and seen.all():
+            return None
+        by_missed = 2 * np.count_nonzero(seen) > seen.size + seen.shape[1]
+        listed = ~seen if by_missed else seen
+        counts = listed.sum(1)
+        size, stacks = max(_STACKED_ROWS // max(counts.max(), 1), 1), []
+        for own in (slice(first, first + size) for first in range(0, len(counts), size)):
+            rows = np.argsort(~listed[own], 1, kind="stable")[:, : max(counts[own].max(), 1)]
+            stacks.append(Stack(rows.copy(), counts[own]))
+        return cls(stacks, by_missed)
+
+
+def design(features: FeatureValues, nodes: Moments) -> Array:
+    """Φ_nᵀ μ_n [N, R], so that b = Yᵀ design."""
+    return ops.concat(blocks.scale(features.blocks, nodes.mean), 1)
+
+
+def left_out(features: FeatureValues, second: Array) -> Array:
+    """ρ_n · diag E_n [N]: the variance in each cell that the features miss."""
+    return ops.dot(features.residual, ops.diagonal(second), 1)
+
+
+def grams(features: FeatureValues, second: Array, patterns: Patterns | None = None) -> Array:
+    """A = Σ_n Φ_nᵀ E_n Φ_n [G, R, R] over the rows of each pattern; by default one that has them all."""
+    if patterns is None:
+        return blocks.gram(features.blocks, second)[None]
+    listed = ops.concat([blocks.gram(*stack.at(features, second)) for stack in patterns.stacks], 0)
+    return grams(features, second) - listed if patterns.by_missed else listed
+
+
+def eigenbases(A: Array) -> tuple[Array, list[Array]]:
+    """λ [G, R] and U of each A.
+
+    Each λ is raised by its rounding error. Were one too small, a noise-free output's bound would have no maximum.
+    """
+    values, vectors = eigh(A)
+    values = ops.maximum(values, 0.0)
+    return values + _EIGENVALUE_ERROR * values[..., -1:], ops.unstack(vectors)
+
+
+def by_group(values: Array, sizes: list[int], bases: Sequence[Array], back: bool = False) -> Array:
+    """Each output's row of `values` [P, R], turned into its group's eigenbasis or back."""
+    parts = zip(ops.split(values, sizes), bases, strict=True)
+    turned = [ops.rough_matmul(part, U, transpose_b=True) if back else ops.matmul(part, U) for part, U in parts]
+    return ops.concat(turned, 0) if len(turned) > 1 else turned[0]
+
+
+def coefficients(rotated: Array, fit: LevelFit) -> tuple[Array, Array]:
+    """E v and d [P, R] in the eigenbasis, from b in that basis."""
+    variances = ops.cast(fit.shrinkage, rotated.dtype) * column(fit.levels.scale, rotated)
+    return variances * rotated * column(1 / fit.levels.noise, rotated), variances
+
+
+def second_moment(means: Array, variances: Array, precisions: Array) -> Array:
+    """G = Σ_i τ_i E v_i v_iᵀ [R, R] in the eigenbasis, for τ [P, 1]."""
+    spread = ops.matmul(precisions, variances, transpose_a=True)[0]
+    return ops.cast(add_diagonal(ops.rough_matmul(means, means * precisions, transpose_a=True), spread), np.float64)
+
+
+def turned_back(G: Array, U: Array) -> Array:
+    return ops.matmul(U, ops.matmul(G, U, transpose_b=True))
+
+
+def projected(
+    features: FeatureValues, G: Iterator[Array], patterns: Patterns | None, second: Array | None = None
+) -> tuple[Array, list[Array]]:
+    """Σ_g Φ_n G_g Φ_nᵀ [N, J, J] over the patterns that see each row; and, given E_n, `blocks.project`'s gradient."""
+    if patterns is None:
+        return blocks.project(features.blocks, next(G), second)
+    N, J = features.residual.shape
+    totals = [np.zeros((N, J, J)), *(np.zeros(block.shape) for block in features.blocks if second is not None)]
+    of_all = 0.0
+    for stack in patterns.stacks:
+        (own, weights), stacked = stack.at(features, second), ops.stack([next(G) for _ in stack.counts])
+        projection, gradient = blocks.project(own, stacked, weights)
+        of_all = of_all + ops.total(stacked, 0)
+        for total, parts in zip(totals, [projection, *gradient], strict=True):
+            for rows, count, part in zip(*stack, np.asarray(parts), strict=True):
+                total[rows[:count]] += part[:count]
+    if patterns.by_missed:
+        projection, gradient = blocks.project(features.blocks, of_all, second)
+        totals = [whole - missed for whole, missed in zip([projection, *gradient], totals, strict=True)]
+    projection, *gradient = (ops.like(total, features.residual) for total in totals)
+    return projection, gradient
+
+
+def residual_precision(levels: Levels, patterns: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Σ_i τ_i s_i over the outputs observed in each row [N]: what a unit of residual variance costs."""
+    return np.einsum("gn,g->n", patterns, np.bincount(groups, levels.scale / levels.noise))
+
+
+def sites(features: FeatureValues, H: Array, projection: Array, residual_precision: Array) -> Sites:
+    """h_n = Φ_n H_nᵀ and P_n = Φ_n G Φ_nᵀ + diag(ρ_n) Σ_i τ_i s_i, for H = Y τ E V [N, R] and that sum [N or 1]."""
+    linear = blocks.contract(features.blocks, blocks.split_like(H, features.blocks))
+    return Sites(linear, add_diagonal(projection, features.residual * residual_precision[:, None]))
+
+
+def added(parts: Iterable[T]) -> T:
+    """The sum of tuples of tensors, holding only two at a time."""
+    remaining = iter(parts)
+    total = next(remaining)
+    for part in remaining:
+        total = tf.nest.map_structure(tf.add, total, part)
+    return total

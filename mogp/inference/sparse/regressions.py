@@ -1,0 +1,128 @@
+"""Every output's linear regression on the features, solved from its sums in the eigenbasis of its Gram matrix."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mogp.inference.sparse import reduction
+from mogp.inference.sparse.levels import Levels, Spectrum, expected_noise, improve
+from mogp.linalg import ops
+from mogp.linalg.ops import Array
+
+
+class Factors(NamedTuple):
+    """q(v_i) = N(means_i, U diag(scales_i / (1 + ratios_i λ)) Uᵀ), with the U and λ of output i's group."""
+
+    means: np.ndarray  # [P, R]
+    groups: np.ndarray  # [P]
+    ratios: np.ndarray  # [P]
+    scales: np.ndarray  # [P]
+    noise: np.ndarray  # E σ² [P]
+    eigenvalues: np.ndarray  # [G, R]
+    eigenvectors: np.ndarray  # [G, R, R]
+
+    def columns(self, outputs: np.ndarray | slice) -> "Factors":
+        used, groups = np.unique(self.groups[outputs], return_inverse=True)
+        levels = self.ratios[outputs], self.scales[outputs], self.noise[outputs]
+        return Factors(self.means[outputs], groups, *levels, self.eigenvalues[used], self.eigenvectors[used])
+
+    @classmethod
+    def joined(cls, parts: Iterable["Factors"], num_outputs: int) -> "Factors":
+        """The means are never held twice."""
+        rest: list[tuple] = []
+        done, num_groups = 0, 0
+        for part in parts:
+            if not rest:
+                means = np.empty((num_outputs, part.means.shape[1]), part.means.dtype)
+            means[done : done + len(part.means)] = part.means
+            rest.append((part.groups + num_groups, *part[2:]))
+            done, num_groups = done + len(part.means), num_groups + len(part.eigenvalues)
+        return cls(means, *map(np.concatenate, zip(*rest, strict=True)))
+
+    def variances(self) -> np.ndarray:
+        return self.scales[:, None] / (1 + self.ratios[:, None] * self.eigenvalues[self.groups])
+
+
+class Bases(NamedTuple):
+    """Output i, in group g, has the Gram matrix A_i = c_i U_g diag(λ_g) U_gᵀ. Groups lie side by side."""
+
+    eigenvalues: Array  # [G, R]
+    eigenvectors: list[Array]
+    sizes: list[int]  # [G]
+    coverage: np.ndarray | None = None  # c [P]; None for ones
+
+    @property
+    def groups(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    def turned(self, targets: Array) -> Array:
+        return reduction.by_group(targets, self.sizes, self.eigenvectors)
+
+    def own_eigenvalues(self) -> Array:
+        """[P or 1, R]"""
+        own = self.eigenvalues if len(self.sizes) == 1 else ops.gather(self.eigenvalues, self.groups)
+        return own if self.coverage is None else own * self.coverage[:, None]
+
+
+class OutputSums(NamedTuple):
+    """Over each output's observed cells."""
+
+    targets: Array  # b [P, R]
+    squares: np.ndarray  # ‖y‖² [P]
+    left_out: np.ndarray  # Σ_n ρ_n · diag E_n [P]
+    counts: np.ndarray  # [P]
+
+
+class Regressions:
+    """Cov v_i = U diag(d_i) Uᵀ and E v_i = Cov(v_i) b_i / σ_i².
+
+    The sums' targets must have been turned into the eigenbasis. The levels are refined there until they gain less than
+    `tolerance`; None leaves them as given.
+    """
+
+    def __init__(self, bases: Bases, sums: OutputSums, levels: Levels, tolerance: float | None) -> None:
+        self.bases, self.eigenvectors, self.tolerance = bases, bases.eigenvectors, tolerance
+        self._coverage = 1.0 if bases.coverage is None else bases.coverage
+        self._rotated, squares = sums.targets, ops.rough(sums.targets * sums.targets)
+        self.spectrum = Spectrum(ops.cast(bases.own_eigenvalues(), squares.dtype), squares, *map(np.asarray, sums[1:]))
+        self.fit = improve(self.spectrum, levels, tolerance or 0.0, rounds=0 if tolerance is None else 6)
+        self.levels = self.fit.levels
+
+    @cached_property
+    def _coefficients(self) -> tuple[Array, Array]:
+        return reduction.coefficients(self._rotated, self.fit)
+
+    @property
+    def variances(self) -> Array:
+        """d [P, R]."""
+        return self._coefficients[1]
+
+    @cached_property
+    def means(self) -> Array:
+        """E v [P, R]."""
+        return reduction.by_group(self._coefficients[0], self.bases.sizes, self.eigenvectors, back=True)
+
+    def weighted_means(self) -> Array:
+        """τ E V [P, R], so that H is Y times it."""
+        return self.means * (1 / self.levels.noise[:, None])
+
+    def second_moments(self) -> Iterator[Array]:
+        """G = Σ_i c_i τ_i E v_i v_iᵀ [R, R] of each group."""
+        precisions = ops.like((self._coverage / self.levels.noise)[:, None], self._rotated)
+        groups = (ops.split(rows, self.bases.sizes) for rows in (*self._coefficients, precisions))
+        parts = zip(self.eigenvectors, *groups, strict=True)
+        return (reduction.turned_back(reduction.second_moment(*own), U) for U, *own in parts)
+
+    def factors(self) -> Factors:
+        levels, bases = self.levels, self.bases
+        ratios, noise = self._coverage * levels.scale / levels.noise, expected_noise(self.spectrum, self.fit)
+        spectra = np.asarray(bases.eigenvalues), np.stack(self.eigenvectors)
+        return Factors(np.asarray(self.means), bases.groups, ratios, levels.scale, noise, *spectra)
+
+    @property
+    def divergence(self) -> float:
+        """Σ_i KL(q(v_i) ‖ p(v_i))."""
+        log_shrinkage = float(np.log(self.fit.shrinkage).sum(dtype=float))
+        return 0.5 * float((self.fit.signal_squares / self.levels.scale - self.fit.determined).sum() - log_shrinkage)

@@ -1,0 +1,172 @@
+"""The model's structure, and a start for it from the pilot fit and the table's principal components."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.inducing.basis import Basis
+from mogp.inducing.prior import Features, Prior, Term
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
+from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
+from mogp.inference.sparse.levels import Levels
+from mogp.inference.sparse.messages import Moments
+from mogp.inference.sparse.pooled import FACTOR_VALUES
+from mogp.inference.sparse.weights import WeightUpdate
+from mogp.kernels.protocol import Kernel
+from mogp.kernels.stationary import Stationary
+from mogp.linalg.batched import tensor
+
+# Limits on inducing points that keep a sweep's cost in hand; `num_inducing` overrides them.
+_MOST_POINTS = 512
+_NODE_POINTS_IN_ALL = 8192
+_WEIGHT_POINTS_IN_ALL = 256
+_FEWEST_POINTS = 16
+_FEATURE_VALUES = 100_000_000  # rows times features, on either side
+_VARIATION_LEFT_OUT = 0.2  # as a share of what the other kernels' points may miss
+_FILL_ROUNDS = 10
+_SMOOTHING_POINTS = 128
+OWN_KERNELS = 8  # later nodes are too faint to learn a kernel each, and share one
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What is fitted. A kernel left as None is chosen from the data."""
+
+    varying: tuple[bool, ...]  # for each node, whether its weights change with the input
+    mean_process: bool = True
+    weight_offset: bool = True
+    shared_noise: bool = False
+    num_inducing: int | None = None
+    most_points: int = _MOST_POINTS  # for one kernel, unless their number is given
+    most_features: float = np.inf  # of one output's weights, likewise
+    most_node_points: int = _NODE_POINTS_IN_ALL  # of all the nodes, likewise
+    left_out: float = LEFT_OUT
+    inducing_only: bool = False  # as a sample must be fitted, for a larger table to go on from
+    mean_kernel: Kernel | None = None
+    weight_kernel: Kernel | None = None
+    node_kernels: tuple[Kernel | None, ...] = (None,)  # one for all nodes, or one each
+
+
+class Start(NamedTuple):
+    weights: Prior
+    weight_rule: InducingRule
+    levels: Levels
+    moments: Moments
+    nodes: Prior | None
+    node_rule: InducingRule
+    log_node_noise: np.ndarray
+
+
+def principal_components(data: Observations, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Unit-variance scores [N, count], and the variance per output that each explains.
+
+    Subspace iteration, with the gaps filled by the current reconstruction. Scores past the table's rank are noise.
+    """
+    N, P = data.Y.shape
+    rank, has_gaps = min(count, N, P), not data.patterns.all()
+    gaps = tensor(~data.patterns.T[:, data.groups] * 1.0) if has_gaps else None
+    Y, directions = data.Y, tensor(rng.standard_normal((P, min(count + 6, N, P))))
+    for _ in range(_FILL_ROUNDS if has_gaps else 3):
+        span = tf.linalg.qr(tf.matmul(Y, directions)).q
+        singular, directions, turn = tf.linalg.svd(tf.matmul(Y, span, transpose_a=True))
+        left = tf.matmul(span, turn[:, :rank])
+        if gaps is not None:
+            Y = data.Y + gaps * tf.matmul(left * singular[:rank], directions[:, :rank], transpose_b=True)
+    scores = np.hstack([np.sqrt(N) * left.numpy(), rng.standard_normal((N, count - rank))])
+    return scores, np.pad(singular.numpy()[:rank] ** 2 / (N * P), (0, count - rank))
+
+
+def weight_prior(
+    structure: Structure, pilot: Pilot | None, shares: np.ndarray, X: np.ndarray
+) -> tuple[Prior, list[int]]:
+    """The prior, with inducing points still to be placed, and the limit on each kernel's points."""
+    bases, limits, terms, variances = [], [], [], []
+    if structure.mean_process:
+        assert pilot is not None
+        bases, limits = [Basis(pilot.kernel, X[:1])], [structure.most_points]
+        # The offset's variance stays put: on centred outputs it would shrink to nothing, and claim the mean is known.
+        terms = [Term(0, None, learned=False), Term(0, 0)]
+        variances = [1.0, pilot.variance * max(1 - shares.sum(), 0.1)]
+    if any(structure.varying):
+        kernel = structure.weight_kernel or Stationary.for_inputs(X, "SquaredExponential")
+        bases.append(Basis(kernel, X[:1]))
+        limits.append(max(_WEIGHT_POINTS_IN_ALL // sum(structure.varying), _FEWEST_POINTS))
+    # What the components and the noise leave may be variation.
+    unexplained = (1 - shares.sum() - pilot.noise) / max(shares.sum(), 1e-3) if pilot else 0.0
+    variation = float(np.clip(2 * unexplained, 0.1, 0.5)) if structure.weight_offset else 1.0
+    for node, (share, varying) in enumerate(zip(shares, structure.varying, strict=True), int(structure.mean_process)):
+        if structure.weight_offset:
+            terms.append(Term(node, None))
+            variances.append(share)
+        if varying:
+            terms.append(Term(node, len(bases) - 1))
+            variances.append(share * variation / mean_variance(kernel, X))
+    return Prior(tuple(bases), tuple(terms), np.log(variances)), limits
+
+
+def _within(limits: list[int], prior: Prior, room: float) -> list[int]:
+    """The limits, lowered together until the prior has at most `room` features."""
+    most = sum(limit * len(prior.terms_of(basis)) for basis, limit in enumerate(limits))
+    return [max(int(limit * min(room / most, 1.0)), _FEWEST_POINTS) for limit in limits]
+
+
+def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: np.random.Generator) -> InducingRule:
+    chosen = structure.num_inducing
+    return InducingRule(
+        rng.permutation(X), tuple(chosen or limit for limit in limits), chosen is not None, structure.left_out
+    )
+
+
+def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) -> Pilot:
+    tiles = cut_tiles(data, rng)
+    return fit_pilot(tiles, kernel) if kernel else choose_scales(choose_smoothness(tiles, data.X))
+
+
+def _smoothed(data: Observations, pilot: Pilot, rng: np.random.Generator) -> Observations:
+    """The table filled by each output's own regression. Outputs that share few rows show no components otherwise."""
+    begin = start(data, Structure((), most_points=_SMOOTHING_POINTS), rng, pilot)
+    features = Features(begin.weights, data.X)
+    means = WeightUpdate(data, features, begin.moments, begin.levels, None).means
+    return Observations.group(data.X, tf.matmul(features.blocks[0], means, transpose_b=True).numpy())
+
+
+def start(data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None) -> Start:
+    X, Q = data.X, len(structure.varying)
+    if data.is_sparse:  # what the nodes' points miss is paid for in every cell, not once in a row of many
+        structure = replace(structure, left_out=0.1 * LEFT_OUT)
+    pilot = pilot or survey(data, structure.mean_kernel, rng)
+    scores, shares = np.zeros((len(X), 0)), np.zeros(0)
+    if Q:
+        scores, shares = principal_components(_smoothed(data, pilot, rng) if data.is_sparse else data, Q, rng)
+    shares = np.maximum(shares, 1e-3)
+    noise = float(np.clip(min(pilot.noise, max(1 - shares.sum(), 0.3 * pilot.noise)), 1e-6, 1.0))
+    # Probabilistic PCA's uncertainty keeps the first weight update from taking few outputs' scores at their word.
+    doubt = noise / (noise + len(data.order) * shares)
+    moments = Moments(tensor(scores * np.sqrt(1 - doubt)), tensor(np.broadcast_to(np.diag(doubt), (len(X), Q, Q))))
+
+    weights, limits = weight_prior(structure, pilot, shares, X)
+    num_bases = 1 if data.is_scattered else len(data.sizes)
+    room = min(_FEATURE_VALUES / len(X), np.sqrt(FACTOR_VALUES / num_bases), structure.most_features)
+    weight_rule = inducing_rule(X, structure, _within(limits, weights, room), rng)
+    if structure.mean_process and any(structure.varying):  # with few points, the bound stretches the weights' kernel
+        strictness = np.array([1.0, _VARIATION_LEFT_OUT])
+        weight_rule = replace(weight_rule, left_out=structure.left_out * strictness)
+    in_all = min(structure.most_node_points, _FEATURE_VALUES // len(X))
+    node_limit = max(min(structure.most_points, in_all // max(Q, 1)), _FEWEST_POINTS)
+    num_kernels = min(Q, OWN_KERNELS + 1) if len(structure.node_kernels) == 1 else Q
+    node_rule = inducing_rule(X, structure, [node_limit] * num_kernels, rng)
+    node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
+    nodes = None
+    if Q:
+        pilots = [fit_pilot(pilot.tiles, kernel) if kernel else pilot for kernel in structure.node_kernels]
+        pilots *= num_kernels // len(pilots)
+        bases = tuple(Basis(own.kernel, X[:1]) for own in pilots)
+        terms = tuple(Term(j, min(j, len(bases) - 1)) for j in range(Q))
+        nodes = Prior(bases, terms, np.log([pilots[term.basis or 0].variance for term in terms]))
+        nodes = node_rule.place(nodes, 1 / (node_noise + doubt))
+    weights = weight_rule.place(weights, np.full(weights.num_functions, 1 / noise))
+    levels = Levels.uniform(noise, len(data.order), structure.shared_noise)
+    return Start(weights, weight_rule, levels, moments, nodes, node_rule, np.log(node_noise))

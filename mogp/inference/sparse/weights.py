@@ -1,0 +1,119 @@
+"""The weights' half of a sweep: the optimal q(v_i) of every output, given the nodes' moments."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.inducing.basis import Basis
+from mogp.inducing.prior import Features
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.progress import leave_one_out_scores
+from mogp.inference.sparse import reduction
+from mogp.inference.sparse.levels import Levels
+from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.regressions import Bases, Factors, OutputSums, Regressions
+from mogp.linalg import blocks, ops
+from mogp.linalg.ops import Array
+
+_SCORED_ROWS = 250
+
+
+class WeightUpdate(Regressions):
+    """The regressions with A = Σ_n Φ_nᵀ E_n Φ_n, shared by the outputs with the same gaps, and b_i = Σ_n y_ni Φ_nᵀ μ_n.
+
+    Costs O(N P R + P R² + Σ_g (N_g R² + R³)), for groups g that have seen N_g rows.
+    """
+
+    @ops.host_work()
+    def __init__(
+        self, data: Observations, features: Features, nodes: Moments, levels: Levels, tolerance: float | None
+    ) -> None:
+        self.data, self.features, self.nodes = data, features, Moments(*map(features.placed, nodes))
+        self._moments = self.nodes.padded(features.prior.num_functions)
+        self._second = self._moments.second()
+        self._design = reduction.design(features, self._moments)
+        bases, self._responses, squares = self._problem(levels)
+        left_out = np.einsum("gn,n->g", data.patterns, reduction.left_out(features, self._second))[data.groups]
+        super().__init__(bases, OutputSums(self._targets(bases), squares, left_out, data.counts), levels, tolerance)
+        self.log_prior = features.prior.log_prior()[0] + self.levels.log_prior().sum()
+        self.value = float(self.fit.bound.sum() + self.log_prior)  # the bound, less the nodes' own terms
+
+    def _problem(self, levels: Levels) -> tuple[Bases, Array, Array]:
+        """The bases, the responses [N, P] and their squares [P]."""
+        grams = reduction.grams(self.features, self._second, self.data.pattern_rows)
+        return Bases(*reduction.eigenbases(grams), self.data.sizes), self.data.Y_for(levels.noise), self.data.squares
+
+    def _times_responses(self, A: Array, transpose: bool = False) -> Array:
+        """Y A or Yᵀ A, in the responses' precision."""
+        product = tf.matmul(self._responses, ops.cast(A, self._responses.dtype.as_numpy_dtype), transpose_a=transpose)
+        return ops.cast(ops.like(product, A), np.float64)
+
+    def _targets(self, bases: Bases) -> Array:
+        """b [P, R] in the eigenbasis."""
+        if self._responses.dtype == tf.float64:
+            return bases.turned(self._times_responses(self._design, transpose=True))
+        # Turned first, or rounding in the strong directions would leak into the weak ones.
+        (U,) = bases.eigenvectors
+        return self._times_responses(ops.matmul(self._design, U), transpose=True)
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return self.features.prior.parameters
+
+    def moved(self, parameters: np.ndarray) -> Self:
+        return type(self)(self.data, self.features.at(parameters), self.nodes, self.levels, self.tolerance)
+
+    def exact(self, levels: Levels) -> Self:
+        """With every distinct input for an inducing point."""
+        prior, inputs = self.features.prior, np.unique(self.data.X, axis=0)
+        prior = replace(prior, bases=tuple(Basis.exact(basis.kernel, inputs) for basis in prior.bases))
+        return type(self)(self.data, Features.to_fit(prior, self.data.X), self.nodes, levels, None)
+
+    def factors(self) -> Factors:
+        """With the outputs in the caller's order."""
+        return super().factors().columns(np.argsort(self.data.order))
+
+    @cached_property
+    def residual_precision(self) -> np.ndarray:
+        return reduction.residual_precision(self.levels, self.data.patterns, self.data.groups)
+
+    def _project(self, seconds: Iterator[Array]) -> tuple[Array, list[Array]]:
+        return reduction.projected(self.features, seconds, self.data.pattern_rows, self._second)
+
+    @cached_property
+    @ops.host_work()
+    def _sums(self) -> tuple[Sites, list[Array]]:
+        """The nodes' sites, and the gradient by the features. Both come from H = Y τ E V and G = Σ τ_i E v_i v_iᵀ."""
+        H = self._times_responses(self.weighted_means())
+        projection, pulls = self._project(self.second_moments())
+        pushes = blocks.scale(blocks.split_like(H, self.features.blocks), self._moments.mean)
+        sites = reduction.sites(self.features, H, projection, self.residual_precision)
+        return sites, [push - pull for push, pull in zip(pushes, pulls, strict=True)]
+
+    @property
+    def sites(self) -> Sites:
+        return self._sums[0].unpadded(self.nodes.mean.shape[1])
+
+    @cached_property
+    def by_residual(self) -> Array:
+        return ops.diagonal(self._second) * (-0.5 * self.residual_precision[:, None])
+
+    @cached_property
+    @ops.host_work()
+    def slope(self) -> tuple[np.ndarray, np.ndarray]:
+        mean_squares = ops.dot(self.means, self.means * (1 / self.levels.scale[:, None]), 0)
+        return self.features.gradient(self._sums[1], self.by_residual, np.asarray(mean_squares))
+
+    def leave_one_out(self) -> dict[str, float]:
+        rows = np.arange(0, len(self.data.X), 1 + len(self.data.X) // _SCORED_ROWS)
+        design = ops.gather(self._design, rows)
+        parts = zip(self.eigenvectors, ops.split(self.variances, self.bases.sizes), strict=True)
+        spread = np.hstack([ops.matmul(ops.matmul(design, U) ** 2, d, transpose_b=True) for U, d in parts])
+        kept = np.maximum(1 - spread / self.levels.noise, 1e-12)
+        Y, seen = ops.gather(self.data.Y, rows).numpy(), self.data.patterns[:, rows][self.data.groups].T
+        errors = (Y - np.asarray(ops.matmul(design, self.means, transpose_b=True))) / kept
+        return leave_one_out_scores(Y[seen], errors[seen], (self.levels.noise / kept)[seen])

@@ -1,0 +1,99 @@
+"""The model file: an uncompressed .npz of plain arrays with a JSON header. Reading it runs no code."""
+
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from mogp.support.files import FilePath, atomic_write
+
+FORMAT_VERSION = 1
+_MANIFEST = "mogp.json"
+_LARGEST_EMPTY = 10**9  # An array with an axis of length zero takes no bytes, whatever its other axes.
+_PLAIN_KINDS = "biufcmMSU"  # Booleans, numbers, times and fixed-width text: nothing that needs pickle.
+
+
+class ModelFileError(ValueError):
+    """A file is not a model that this version of mogp can read."""
+
+
+def write_archive(path: FilePath, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Write settings that JSON can hold and named arrays to one file, atomically."""
+    manifest = {"format_version": FORMAT_VERSION, "arrays": list(arrays), "header": dict(header)}
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        # ZipInfo's fixed date makes equal models equal files.
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, default=_python_scalar))
+        for name, values in arrays.items():
+            array = np.asarray(values)
+            if array.dtype.kind not in _PLAIN_KINDS:
+                raise ValueError(f"Cannot save array {name!r} of type {array.dtype}. Convert it to numbers or str.")
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+def read_archive(path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the header and arrays given to `write_archive`, or raise `ModelFileError`."""
+    with _open_archive(path) as (archive, manifest):
+        return manifest["header"], {name: read_array(archive, name) for name in set(manifest["arrays"])}
+
+
+def _python_scalar(value: object) -> Any:
+    if isinstance(value, np.bool_ | np.integer | np.floating):
+        return value.item()
+    raise ValueError(f"Cannot save a setting of type {type(value).__name__}. Use numbers, text, lists or dicts.")
+
+
+@contextmanager
+def _open_archive(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                _check_members_fit(archive, os.fstat(file.fileno()).st_size)
+                manifest = json.loads(archive.read(_MANIFEST))
+                if manifest["format_version"] > FORMAT_VERSION:
+                    raise ModelFileError(
+                        f"{path} has model format {manifest['format_version']}, and this mogp reads formats up to "
+                        f"{FORMAT_VERSION}. Upgrade mogp to load it."
+                    )
+                if manifest["format_version"] < 1 or not isinstance(manifest["header"], dict):
+                    raise ValueError("its header is malformed")
+                yield archive, manifest
+        except (ModelFileError, MemoryError):
+            raise
+        except Exception as error:  # zipfile, json and NumPy report damage through a dozen unrelated types.
+            raise ModelFileError(
+                f"{path} is not a mogp model file, or is truncated or corrupt ({error}). "
+                "Check the path, or copy or save the model again."
+            ) from error
+
+
+def _check_members_fit(archive: zipfile.ZipFile, file_size: int) -> None:
+    """Bound the memory that reading takes by the size of the file."""
+    members = archive.infolist()
+    if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+        raise ValueError("it is compressed")
+    if sum(member.file_size for member in members) > file_size:
+        raise ValueError("it declares more data than it holds")
+
+
+def read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    """One array of an .npz file. It is allocated only if the file holds all that it declares."""
+    info = archive.getinfo(f"{name}.npy")
+    with archive.open(info) as member:
+        if np.lib.format.read_magic(member) != (1, 0):
+            raise ValueError(f"array {name!r} has an unknown layout")
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if dtype.kind not in _PLAIN_KINDS or dtype.itemsize == 0:
+            raise ValueError(f"array {name!r} has type {dtype}")
+        declared, held = math.prod(shape) * dtype.itemsize, info.file_size - member.tell()
+        if declared != held:
+            raise ValueError(f"array {name!r} declares {declared} bytes and holds {held}")
+        if math.prod(filter(None, shape)) > max(held, _LARGEST_EMPTY):
+            raise ValueError(f"array {name!r} is empty, yet declares the shape {shape}")
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)

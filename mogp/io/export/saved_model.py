@@ -1,0 +1,121 @@
+"""The SavedModel around a posterior's graph: the user's columns and units, and any number of rows."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.data.categories import indicator_names
+from mogp.data.schema import Schema
+from mogp.io.export.network import Marginals
+from mogp.io.export.posteriors import Reduction
+from mogp.linalg import ops
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.predictive import CHUNK_VALUES
+from mogp.prediction.fitted import FittedModel
+from mogp.prediction.scaling import Scaling
+from mogp.support.files import FilePath
+
+_CALLS_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+_NOT_A_GRAPH = (
+    "A kernel of this model cannot be exported, since it does not compute with TensorFlow operations alone, on any "
+    "number of rows. Rewrite its K and K_diag with those, or use pickle."
+)
+
+
+def _numeric_names(schema: Schema) -> list[Any]:
+    categorical = dict(schema.categories)
+    return [name for name in schema.given_names or range(len(schema.time_inputs)) if name not in categorical]
+
+
+def _encoded(schema: Schema, X: tf.Tensor, categories: tf.Tensor | None) -> tf.Tensor:
+    """The inputs as the kernels see them."""
+    X = tf.debugging.assert_all_finite(X, "X must be finite.")
+    if categories is None or schema.input_names is None:
+        return X
+    parts, names = [X], _numeric_names(schema)
+    for number, (name, labels) in enumerate(schema.categories):
+        matches = tf.equal(categories[:, number, None], labels)
+        message = f"Column {name!r} holds a category that the model was not fitted on."
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(tf.reduce_any(matches, 1)), [message])]):
+            parts.append(tf.cast(matches, tf.float64))
+        names += indicator_names(name, labels)
+    return tf.gather(tf.concat(parts, 1), [names.index(name) for name in schema.input_names], axis=1)
+
+
+def _in_chunks(marginals: Marginals, X: tf.Tensor, size: int, width: int) -> list[tf.Tensor]:
+    """So that memory grows with the result alone."""
+    count = tf.maximum((tf.shape(X)[0] + size - 1) // size, 1)
+
+    def step(number: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        return number + 1, found.write(number, tf.stack(marginals(X[number * size : (number + 1) * size]), 1))
+
+    start = 0, tf.TensorArray(tf.float64, count, infer_shape=False, element_shape=[None, 2, width])
+    return tf.unstack(tf.while_loop(lambda n, _: n < count, step, start, parallel_iterations=1)[1].concat(), 2, 1)
+
+
+def _in_user_units(scaling: Scaling, mean: tf.Tensor, variance: tf.Tensor) -> dict[str, tf.Tensor]:
+    if len(scaling.modelled) < len(scaling.scale):  # constant outputs read a standard normal column, put first
+        places = 1 + scaling.places(np.arange(len(scaling.scale)))
+        mean, variance = (tf.gather(ops.pad(*own), places, axis=1) for own in ((mean, [1]), (variance, [1], 1.0)))
+    mean, variance = mean * scaling.scale + scaling.centre, variance * scaling.scale**2
+    if scaling.logged.any():
+        mean = tf.where(scaling.logged, tf.exp(mean + 0.5 * variance), mean)
+        variance = tf.where(scaling.logged, tf.math.expm1(variance) * tf.square(mean), variance)
+    return {"mean": mean, "variance": variance}
+
+
+def _traced(predict: Callable[..., Any], schema: Schema) -> Any:
+    columns = [tf.TensorSpec([None, len(_numeric_names(schema))], tf.float64, "X")]
+    if schema.categories:
+        columns.append(tf.TensorSpec([None, len(schema.categories)], tf.string, "categories"))
+    function = tf.function(predict if schema.categories else lambda X: predict(X, None), columns, autograph=False)
+    try:
+        graph = function.get_concrete_function().graph.as_graph_def()
+    except Exception as error:  # a user's kernel can raise anything
+        raise ValueError(_NOT_A_GRAPH) from error
+    if any(node.op in _CALLS_PYTHON for own in graph.library.function for node in own.node_def):
+        raise ValueError(_NOT_A_GRAPH)
+    return function
+
+
+def _module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf.Module:
+    schema, posterior, reduction = fitted.schema, fitted.posterior, Reduction(noise)
+    if isinstance(posterior, Mixture):
+        count = len(posterior.draws)
+        marginals = reduction.mixture(posterior, np.linspace(0, count - 1, min(num_draws or count, count)).round())
+    else:
+        marginals = reduction(posterior)
+    size = max(CHUNK_VALUES // reduction.store.row_cost, 1)
+
+    def predict(X: tf.Tensor, categories: tf.Tensor | None) -> dict[str, tf.Tensor]:
+        moments = _in_chunks(marginals, _encoded(schema, X, categories), size, len(fitted.scaling.modelled))
+        return _in_user_units(fitted.scaling, *moments)
+
+    module = tf.Module()
+    module.arrays, module.predict = reduction.store.variables, _traced(predict, schema)
+    lists = {
+        "input_names": _numeric_names(schema),
+        "category_names": [name for name, _ in schema.categories],
+        "output_names": schema.output_names or range(schema.num_outputs),
+    }
+    for key, names in lists.items():
+        setattr(module, key, tf.Variable(list(map(str, names)), dtype=tf.string, trainable=False))
+    return module
+
+
+def write_saved_model(path: FilePath, fitted: FittedModel, noise: bool, num_draws: int | None) -> None:
+    """The folder appears whole or not at all."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise FileExistsError(f"Cannot export to {path}: it exists, and would be lost. Give a new or empty folder.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".mogp-", dir=target.parent) as scratch:
+        module, written = _module(fitted, noise, num_draws), Path(scratch, "model")
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, str(written), module.predict.get_concrete_function(), options)
+        written.replace(target)

@@ -1,0 +1,131 @@
+"""From a tree of GPflow kernels to one formula. Parts without a closed form here are left to GPflow."""
+
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from gpflow import kernels
+from scipy.special import expit
+
+from mogp.kernels import library
+from mogp.kernels.formulas import features, leaves
+from mogp.kernels.formulas.coordinates import Layout, Slot, Values
+from mogp.kernels.formulas.leaves import DIAGONAL, Formula, Result
+from mogp.linalg.batched import tensor
+
+_SMOOTH = (kernels.SquaredExponential, kernels.RationalQuadratic)
+SHIFT_INVARIANT = (kernels.Stationary, kernels.Periodic, library.FactorAnalysis)
+_SIMPLE: dict[type, Any] = {
+    kernels.Constant: leaves.constant,
+    kernels.White: leaves.white,
+    library.FunctionalANOVA: leaves.anova,
+}
+_TAPED_MATRICES = 12
+
+
+def compile_kernel(kernel: Any, centre: np.ndarray, layout: Layout) -> Formula:
+    """Distances lose all precision far from the origin, so they are taken about `centre` [D]."""
+    kind = type(kernel)
+    if kind in _COMBINATIONS:
+        parts = [compile_kernel(part, centre, layout) for part in kernel.kernels]
+        return partial(_COMBINATIONS[kind], kernel, parts)
+    formula = _leaf(kernel, centre[kernel.active_dims])
+    if formula is not None:
+        return partial(_sliced, formula, kernel.active_dims)
+    slots = [layout.slots[id(parameter)] for parameter in kernel.trainable_parameters]
+    return partial(_taped, kernel, slots, centre if isinstance(kernel, SHIFT_INVARIANT) else 0.0)
+
+
+def count_matrices(kernel: Any, centre: np.ndarray) -> int:
+    """The most arrays of K's size that the formula keeps for its gradient."""
+    if type(kernel) in _COMBINATIONS:
+        return 2 + sum(count_matrices(part, centre) for part in kernel.kernels)
+    if _leaf(kernel, centre[kernel.active_dims]) is None:
+        return _TAPED_MATRICES + 2 * len(centre) * isinstance(kernel, kernels.Periodic | kernels.Cosine)
+    return 1 if type(kernel) in (kernels.SquaredExponential, library.FactorAnalysis, *_SIMPLE) else 4
+
+
+def _radial(kernel: Any, centre: np.ndarray) -> tuple[Any, features.FeatureMap] | None:
+    """The kernel that holds the profile and the variance, and the features whose distances it takes."""
+    kind = type(kernel)
+    if kind in (*_SMOOTH, *leaves.MATERNS):
+        return kernel, partial(features.scaled, kernel, centre)
+    if kind is library.FactorAnalysis:
+        return kernel, partial(features.projected, kernel, centre)
+    if kind is kernels.Periodic:
+        base = type(kernel.base_kernel)
+        if base in _SMOOTH or (base in leaves.MATERNS and len(centre) == 1):  # GPflow sums a Matérn's distances
+            return kernel.base_kernel, partial(features.circular, kernel, centre)
+    return None
+
+
+def _leaf(kernel: Any, centre: np.ndarray) -> Formula | None:
+    kind = type(kernel)
+    if kind in _SIMPLE:
+        return partial(_SIMPLE[kind], kernel)
+    if kind in (kernels.Linear, library.Trend):
+        return partial(leaves.linear, partial(features.weighted, kernel.variance, getattr(kernel, "origin", None)))
+    if kind is library.NeuralNetwork:
+        return partial(leaves.arcsine, kernel, partial(features.spherical, kernel))
+    if kind is library.Warped:
+        base = _radial(kernel.base_kernel, centre[kernel.base_kernel.active_dims])
+        return base and partial(leaves.radial, base[0], partial(features.warped, kernel, base[1]))
+    found = _radial(kernel, centre)
+    return found and partial(leaves.radial, *found)
+
+
+def _sliced(formula: Formula, columns: Any, values: Values, A: np.ndarray, B: Any) -> Result:
+    return formula(values, A[:, columns], B[:, columns] if isinstance(B, np.ndarray) else B)
+
+
+def _taped(kernel: Any, slots: list[Slot], shift: Any, values: Values, A: np.ndarray, B: Any) -> Result:
+    others = tensor(B - shift) if isinstance(B, np.ndarray) else None
+    return values.taped(slots, lambda: kernel(tensor(A - shift), others, full_cov=B is not DIAGONAL))
+
+
+def _sum(_: Any, parts: list[Formula], values: Values, A: np.ndarray, B: Any) -> Result:
+    matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
+
+    def back(G: np.ndarray, total: np.ndarray) -> None:
+        for own in backs:
+            own(G, total)
+
+    return reduce(np.add, matrices), back
+
+
+def _product(_: Any, parts: list[Formula], values: Values, A: np.ndarray, B: Any) -> Result:
+    matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
+
+    def back(G: np.ndarray, total: np.ndarray) -> None:
+        for number, own in enumerate(backs):
+            own(reduce(np.multiply, matrices[:number] + matrices[number + 1 :], G), total)
+
+    return reduce(np.multiply, matrices), back
+
+
+def _change_points(kernel: Any, parts: list[Formula], values: Values, A: np.ndarray, B: Any) -> Result:
+    """Σ_k s_k(x) k_k(x, x') s_k(x'), where the window s_k is the product of a rising and a falling sigmoid."""
+    if A.shape[1] != 1:
+        raise ValueError("ChangePoints takes a single input.")
+    matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
+    order, steepness = np.argsort(values[kernel.locations]), values[kernel.steepness]
+    offsets = [X - values[kernel.locations][order] for X in (A, B if isinstance(B, np.ndarray) else A)]
+    steps = [expit(steepness * offset) for offset in offsets]
+    left, right = (np.insert(step, 0, 1.0, 1) * np.insert(1 - step, len(order), 1.0, 1) for step in steps)
+    pair: Any = np.multiply if B is DIAGONAL else np.outer
+
+    def back(G: np.ndarray, total: np.ndarray) -> None:
+        by_logs = np.empty_like(left), np.empty_like(right)  # of the windows
+        for k, (K, own) in enumerate(zip(matrices, backs, strict=True)):
+            own(windowed := G * pair(left[:, k], right[:, k]), total)
+            cells = windowed * K
+            by_logs[0][:, k], by_logs[1][:, k] = (cells, cells) if B is DIAGONAL else (cells.sum(1), cells.sum(0))
+        for by_log, step, offset in zip(by_logs, steps, offsets, strict=True):
+            by_argument = by_log[:, 1:] * (1 - step) - by_log[:, :-1] * step
+            values.add(total, kernel.steepness, (by_argument * offset).sum(0))
+            values.add(total, kernel.locations, (-steepness * by_argument.sum(0))[np.argsort(order)])
+
+    return reduce(np.add, (K * pair(left[:, k], right[:, k]) for k, K in enumerate(matrices))), back
+
+
+_COMBINATIONS: dict[type, Any] = {kernels.Sum: _sum, kernels.Product: _product, kernels.ChangePoints: _change_points}

@@ -1,0 +1,165 @@
+"""The closed forms of single kernels.
+
+Each takes inputs A [N, D] and B [M, D], and gives K [N, M] with a function that adds the pullback of a gradient by K to
+a total. B is None for A itself, and DIAGONAL for k(a, a) [N]. Nobody may write to K, or to the gradient.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gpflow import kernels
+from scipy.linalg.blas import dgemm
+from scipy.spatial.distance import cdist
+
+from mogp.kernels import matern
+from mogp.kernels.formulas.coordinates import Values
+from mogp.kernels.formulas.features import FeatureMap
+
+Result = tuple[np.ndarray, Callable[[np.ndarray, np.ndarray], None]]
+Formula = Callable[[Values, np.ndarray, Any], Result]
+DIAGONAL = object()
+
+_SUBTRACTED_UP_TO = 6  # features; with more, a matrix product is faster than exact differences
+_ROUNDING = 1.0 - 2e-15  # shortens the norms by their rounding error, so that equal points are at distance zero
+_ANOVA_CHUNK = 200_000  # values
+MATERNS = (kernels.Exponential, kernels.Matern12, kernels.Matern32, kernels.Matern52)
+
+
+def _times(A: np.ndarray, B: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """A B, or Aᵀ B. NumPy's BLAS has threads of its own, which would fight with those of SciPy's LAPACK."""
+    return dgemm(1.0, B.T, A.T, trans_b=transposed).T
+
+
+def _inner(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.einsum("i,i->", first.ravel(), second.ravel()))
+
+
+def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if a.shape[1] <= _SUBTRACTED_UP_TO:
+        return cdist(a, b, "sqeuclidean")
+    left = np.column_stack([-2 * a, _ROUNDING * np.square(a).sum(1), np.ones(len(a))])
+    squares = _times(left, np.vstack([b.T, np.ones(len(b)), _ROUNDING * np.square(b).sum(1)]))
+    if a is b:
+        np.fill_diagonal(squares, 0.0)
+    return np.maximum(squares, 0.0, out=squares)
+
+
+def _profile(shape: Any, values: Values, squares: np.ndarray) -> tuple[np.ndarray, Callable]:
+    """k at squared distances, which are overwritten; and a map from G to -2 G dk/dr², as a matrix and a factor."""
+    kind, variance = type(shape), values[shape.variance]
+    if kind is kernels.RationalQuadratic:
+        alpha = values[shape.alpha]
+        squares *= 0.5 / alpha
+        logs = np.log1p(squares)
+        K = variance * np.exp(-alpha * logs)
+
+        def rational(G: np.ndarray, total: np.ndarray) -> tuple[np.ndarray, float]:
+            weighted = G * K
+            by_logs = _inner(weighted, logs)
+            weighted /= 1 + squares
+            values.add(total, shape.alpha, _inner(weighted, squares) - by_logs)
+            return weighted, 1.0
+
+        return K, rational
+    # GPflow's Exponential is a Matérn-1/2 of twice the lengthscale. FactorAnalysis is a squared exponential.
+    family, stretch = ("Matern12", 0.25) if kind is kernels.Exponential else (kind.__name__, 1.0)
+    family = family if kind in MATERNS else "SquaredExponential"
+    squares *= stretch * matern.DISTANCE_FACTORS[family]
+    K, slope, factor = matern.profile(family, squares, lambda x: _decay(x, variance), lambda x: np.sqrt(x, out=x))
+    return K, lambda G, _: (G * slope(), stretch * factor)
+
+
+def _decay(exponents: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """variance · exp, in place."""
+    np.exp(exponents, out=exponents)
+    return np.multiply(exponents, variance, out=exponents)
+
+
+def radial(shape: Any, embed: FeatureMap, values: Values, A: np.ndarray, B: Any) -> Result:
+    """The profile and variance of the kernel `shape`, at the distances between features."""
+    if B is DIAGONAL:
+        return constant(shape, values, A, B)
+    a, by_a = embed(values, A)
+    b, by_b = (a, by_a) if B is None else embed(values, B)
+    K, slope = _profile(shape, values, _squared_distances(a, b))
+
+    def back(G: np.ndarray, total: np.ndarray) -> None:
+        values.add(total, shape.variance, _inner(G, K) / values[shape.variance])
+        S, factor = slope(G, total)
+        for own, other, by_own, transposed in ((a, b, by_a, False), (b, a, by_b, True)):
+            sums = _times(S, np.column_stack([other, np.ones(len(other))]), transposed)
+            by_own(factor * (sums[:, :-1] - own * sums[:, -1:]), total)
+
+    return K, back
+
+
+def linear(embed: FeatureMap, values: Values, A: np.ndarray, B: Any) -> Result:
+    a, by_a = embed(values, A)
+    if B is DIAGONAL:
+        return np.square(a).sum(1), lambda G, total: by_a(2 * G[:, None] * a, total)
+    b, by_b = (a, by_a) if B is None else embed(values, B)
+
+    def back(G: np.ndarray, total: np.ndarray) -> None:
+        by_a(_times(G, b), total)
+        by_b(_times(G, a, transposed=True), total)
+
+    return _times(a, b.T), back
+
+
+def arcsine(kernel: Any, embed: FeatureMap, values: Values, A: np.ndarray, B: Any) -> Result:
+    (sines, by_sines), variance = linear(embed, values, A, B), values[kernel.variance]
+    np.clip(sines, 1e-15 - 1, 1 - 1e-15, out=sines)
+    K = variance * np.arcsin(sines)
+
+    def back(G: np.ndarray, total: np.ndarray) -> None:
+        values.add(total, kernel.variance, _inner(G, K) / variance)
+        by_sines(G * variance / np.sqrt(1 - sines * sines), total)
+
+    return K, back
+
+
+def constant(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
+    shape = (len(A),) if B is DIAGONAL else (len(A), len(A if B is None else B))
+    return np.full(shape, values[kernel.variance]), lambda G, total: values.add(total, kernel.variance, G.sum())
+
+
+def white(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
+    if B is DIAGONAL:
+        return constant(kernel, values, A, B)
+    if B is not None:
+        return np.zeros((len(A), len(B))), lambda G, total: None
+    K = np.diag(np.full(len(A), values[kernel.variance]))
+    return K, lambda G, total: values.add(total, kernel.variance, G.trace())
+
+
+def anova(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
+    """In chunks of rows, so that memory does not grow with the number of inputs."""
+    singles, lengthscales, D = values[kernel.variances], values[kernel.lengthscales], kernel.num_inputs
+    if A.shape[1] != D:
+        raise ValueError(f"FunctionalANOVA was built for {D} inputs, and is given {A.shape[1]}.")
+    pairs = np.zeros((D, D))
+    pairs[kernel.pairs] = pairs[kernel.pairs[::-1]] = values[kernel.pair_variances]
+    B = A if B is None else B
+    size = max(_ANOVA_CHUNK // (D * (1 if B is DIAGONAL else len(B))), 1)
+    chunks = [slice(start, start + size) for start in range(0, len(A), size)]
+
+    def parts(rows: slice) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Each input's squared distances, its kernel, and the pairs' factor on that kernel [D, cells]."""
+        differences = 0 * A[rows].T if B is DIAGONAL else A[rows].T[:, :, None] - B.T[:, None]
+        squares = np.square(differences.reshape(D, -1) / lengthscales[:, None])
+        own = np.exp(-0.5 * squares)
+        return squares, own, pairs @ own if kernel.order == 2 else 0.0
+
+    def back(G: np.ndarray, total: np.ndarray) -> None:
+        for rows in chunks:
+            squares, own, paired = parts(rows)
+            weighted = own * G[rows].ravel()
+            values.add(total, kernel.variances, weighted.sum(1))
+            by_lengthscales = np.einsum("dc,dc->d", weighted * (singles[:, None] + paired), squares) / lengthscales
+            values.add(total, kernel.lengthscales, by_lengthscales)
+            if kernel.order == 2:
+                values.add(total, kernel.pair_variances, (weighted @ own.T)[kernel.pairs])
+
+    K = np.concatenate([(own * (singles[:, None] + 0.5 * paired)).sum(0) for _, own, paired in map(parts, chunks)])
+    return K if B is DIAGONAL else K.reshape(len(A), -1), back

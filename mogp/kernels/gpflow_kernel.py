@@ -1,0 +1,187 @@
+"""Any GPflow kernel, as the immutable `Kernel` that inference works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Any, Self
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+
+from mogp.kernels.formulas.compiler import compile_kernel, count_matrices
+from mogp.kernels.formulas.coordinates import Layout, Slot, Values
+from mogp.kernels.formulas.leaves import DIAGONAL, Result
+from mogp.kernels.formulas.priors import trace_priors
+from mogp.kernels.formulas.roles import Role, roles
+from mogp.kernels.protocol import Pullback
+from mogp.kernels.stationary import centre_and_spread
+from mogp.linalg.batched import tensor
+
+_CHECKED_ROWS = 50
+Arrays = tuple[np.ndarray, Callable[[Any], np.ndarray]]  # values, and their pullback
+
+
+class _Compiled:
+    """What all positions of one kernel share. Its copy of the kernel is scratch space."""
+
+    def __init__(self, kernel: gpflow.kernels.Kernel, centre: np.ndarray, units: np.ndarray | None) -> None:
+        self.kernel = gpflow.utilities.deepcopy(kernel)
+        self.layout = Layout(self.kernel, units)
+        self.formula = compile_kernel(self.kernel, centre, self.layout)
+        self.with_priors = [slot for slot in self.layout.slots.values() if slot.parameter.prior is not None]
+        self.priors = cache(partial(trace_priors, self.with_priors, self.layout.size))
+
+    @cached_property
+    def paths(self) -> dict[str, gpflow.Parameter]:
+        return {path.lstrip("."): own for path, own in gpflow.utilities.parameter_dict(self.kernel).items()}
+
+
+@dataclass(frozen=True)
+class GPflowKernel:
+    kernel: gpflow.kernels.Kernel  # a private copy, never changed
+    centre: np.ndarray  # [D]
+    spread: np.ndarray  # [D]
+    units: np.ndarray | None = None  # of the parameters that are not logarithms; None for ones
+    position: np.ndarray | None = None  # the parameters; None for those that `kernel` holds
+    stiffness = 6.0
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.kernel, self.centre, self.spread, self.units, self.position)
+
+    @classmethod
+    def for_inputs(cls, X: np.ndarray, kernel: Any, setting: str) -> Self:
+        if not isinstance(kernel, gpflow.kernels.Kernel) or isinstance(kernel, gpflow.kernels.MultioutputKernel):
+            raise ValueError(
+                f"{setting} is a {type(kernel).__name__}. Give a single-output GPflow kernel, such as "
+                "gpflow.kernels.Matern32(), an expression such as 'se + linear', or None."
+            )
+        if any(parameter.dtype != tf.float64 for parameter in kernel.parameters):
+            raise ValueError(f"{setting} is not float64. Build it with GPflow's default float type, float64.")
+        try:
+            wrapped = cls(gpflow.utilities.deepcopy(kernel), *centre_and_spread(X))._in_units()
+            K, pullback = wrapped.array(X[:_CHECKED_ROWS])
+            pullback(K)
+            wrapped.stretched(1.0)  # a single input would broadcast over any number of lengthscales
+        except Exception as error:  # GPflow, its shape checker, TensorFlow and NumPy each raise their own
+            raise ValueError(
+                f"{setting} cannot be evaluated on inputs with {X.shape[1]} columns. "
+                "Check its lengthscales, its active_dims, and the number of inputs that it was built for."
+            ) from error
+        if not np.isfinite(K).all() or np.linalg.eigvalsh(K)[0] < -1e-6 * np.trace(K):
+            raise ValueError(f"{setting} is not finite and positive definite on X. Check its formula and parameters.")
+        for path, own in wrapped._compiled.paths.items():
+            if own.prior is not None and own.prior.dtype != tf.float64:
+                raise ValueError(f"The prior on {setting}.{path} is not float64. Build it from np.float64 values.")
+        return wrapped
+
+    def _in_units(self) -> Self:
+        """With locations and directions measured by the inputs' spread."""
+        units = np.ones(len(self.parameters))
+        for slot, role in self.roles():
+            if slot.is_plain:
+                units[slot.span] = np.broadcast_to(role.unit, slot.parameter.shape).ravel()
+        return self if (units == 1).all() else replace(self, units=units)
+
+    @cached_property
+    def _compiled(self) -> _Compiled:
+        return _Compiled(self.kernel, self.centre, self.units)
+
+    @cached_property
+    def _values(self) -> Values:
+        return Values(self._compiled.layout, self.parameters)
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return self._compiled.layout.given if self.position is None else self.position
+
+    @property
+    def slots(self) -> list[Slot]:
+        return list(self._compiled.layout.slots.values())
+
+    @property
+    def num_matrices(self) -> int:
+        return count_matrices(self.kernel, self.centre)
+
+    def roles(self, level: float = 1.0) -> list[tuple[Slot, Role]]:
+        """Of the trainable parameters whose meaning is known, for a function of variance `level`."""
+        slots, found = self._compiled.layout.slots, roles(self._compiled.kernel, self.centre, self.spread, level)
+        return [(slots[id(role.parameter)], role) for role in found if id(role.parameter) in slots]
+
+    def at(self, parameters: np.ndarray) -> Self:
+        moved = replace(self, position=np.array(parameters, float))
+        vars(moved)["_compiled"] = self._compiled
+        return moved
+
+    def unmoved(self) -> Self:
+        """With the parameters that it was given."""
+        return self.at(self._compiled.layout.given)
+
+    def stretched(self, spreads: float) -> Self:
+        position = self.parameters.copy()
+        for slot, role in self.roles():
+            if role.power and np.isfinite(own := slot.coordinates(role.typical * float(spreads) ** role.power)).all():
+                position[slot.span] = own
+        return self.at(position)
+
+    def _with_pullback(self, result: Result) -> Arrays:
+        values, back = result
+
+        def pullback(gradient: Any) -> np.ndarray:
+            total = np.zeros(len(self.parameters))
+            back(np.asarray(gradient), total)
+            return total
+
+        return values, pullback
+
+    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> Arrays:
+        """`matrix` in NumPy. The pullback reads the array, so copy it before writing."""
+        others = None if B is None else np.asarray(B)
+        return self._with_pullback(self._compiled.formula(self._values, np.asarray(A), others))
+
+    def variances(self, A: np.ndarray) -> Arrays:
+        """`diagonal` in NumPy."""
+        return self._with_pullback(self._compiled.formula(self._values, np.asarray(A), DIAGONAL))
+
+    def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
+        K, pullback = self.array(A, B)
+        return tensor(K), pullback
+
+    def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]:
+        variances, pullback = self.variances(A)
+        return tensor(variances), pullback
+
+    def traced_prior(self, on_coordinates: bool) -> Callable[[tf.Tensor], tuple] | None:
+        """`log_prior` as a TensorFlow function of the parameters; None if none of them has a prior."""
+        return self._compiled.priors(on_coordinates) if self._compiled.with_priors else None
+
+    def log_prior(self, on_coordinates: bool = False) -> tuple[float, np.ndarray]:
+        """The density of the values that have priors, as GPflow takes it, or that of their coordinates."""
+        if (traced := self.traced_prior(on_coordinates)) is None:
+            return 0.0, np.zeros_like(self.parameters)
+        value, gradient = traced(tensor(self.parameters))
+        return float(value), gradient.numpy()
+
+    def hyperparameters(self) -> dict[str, np.ndarray]:
+        return {path: self._values[own] for path, own in self._compiled.paths.items()}
+
+    def named_slots(self) -> dict[str, Slot]:
+        """Of the trainable parameters."""
+        slots = self._compiled.layout.slots
+        return {path: slots[id(own)] for path, own in self._compiled.paths.items() if id(own) in slots}
+
+    @property
+    def name(self) -> str:
+        return type(self.kernel).__name__
+
+    def fitted(self) -> gpflow.kernels.Kernel:
+        """A GPflow kernel of the given form, with the present parameters."""
+        kernel = gpflow.utilities.deepcopy(self.kernel)
+        if self.position is not None:
+            for parameter, slot in zip(kernel.trainable_parameters, self.slots, strict=True):
+                parameter.unconstrained_variable.assign(slot.raw(self.position)[0])
+        return kernel
+
+    def to_gpflow(self, variance: float) -> gpflow.kernels.Kernel:
+        with gpflow.config.as_context(gpflow.config.Config(float=np.float64)):
+            return self.fitted() * gpflow.kernels.Constant(variance)

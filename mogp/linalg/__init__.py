@@ -1,0 +1,1 @@
+"""Linear algebra on NumPy arrays and TensorFlow tensors alike."""

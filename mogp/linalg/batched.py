@@ -1,0 +1,138 @@
+"""Dense factorisations, batched over leading axes."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+from scipy.linalg import lapack
+
+from mogp.linalg import dense, ops
+from mogp.linalg.ops import Array
+from mogp.linalg.ops import add_diagonal as add_diagonal
+
+_TINY, _SMALL = 8, 40  # rows. Between them, TensorFlow's loop over a batch is the quickest
+
+
+def tensor(values: object) -> tf.Tensor:
+    return tf.convert_to_tensor(values, tf.float64)
+
+
+@ops.host_work()
+def _by_lapack(A: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """`finish` of each Cholesky factor, and log|A|. LAPACK works on triangles, in under half TensorFlow's time."""
+    results, log_determinants = np.empty(A.shape), np.full(A.shape[:-2], np.nan)
+    for index in np.ndindex(log_determinants.shape):
+        try:
+            factor = dense.cholesky(A[index], 0.0)
+        except np.linalg.LinAlgError:
+            results[index] = np.nan
+        else:
+            log_determinants[index], results[index] = dense.log_determinant(factor), finish(factor)
+    return results, log_determinants[()]
+
+
+def inverse_root(A: Array) -> tuple[Array, Array]:
+    """L⁻¹ and log|A| for A = L Lᵀ, so that A⁻¹ = L⁻ᵀ L⁻¹. Both are NaN where A is not positive definite."""
+    if ops.on_host(A):
+        return _by_lapack(A, lambda factor: lapack.dtrtri(factor, lower=True, overwrite_c=True)[0])
+    L = tf.linalg.cholesky(A)
+    log_determinant = 2.0 * tf.reduce_sum(tf.math.log(tf.linalg.diag_part(L)), -1)
+    return tf.linalg.triangular_solve(L, tensor(np.eye(A.shape[-1]))), log_determinant
+
+
+@ops.host_work()
+def _by_elimination(A: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`inverse` of many tiny matrices [N, Q, Q] at once, by sweeping out one pivot after another."""
+    swept, log_determinants = A.transpose(1, 2, 0).copy(), np.zeros(len(A))
+    for k in range(len(swept)):
+        pivot = swept[k, k].copy()
+        row = swept[k] / pivot
+        swept -= swept[:, k, None] * row
+        swept[k] = swept[:, k] = row
+        swept[k, k] = -1 / pivot
+        log_determinants += np.log(pivot)
+    return np.subtract(0.0 * log_determinants, swept).transpose(2, 0, 1).copy(), log_determinants
+
+
+def inverse(A: Array) -> tuple[Array, Array]:
+    """A⁻¹ and log|A| of a positive definite matrix."""
+    if ops.on_host(A) and A.ndim == 3 and A.shape[-1] <= _TINY:
+        return _by_elimination(A)
+    if ops.on_host(A) and (A.ndim == 2 or A.shape[-1] > _SMALL):
+        return _by_lapack(A, lambda factor: dense.mirrored(dense.lower_inverse(factor)).T)
+    root, log_determinant = inverse_root(tensor(A))
+    return ops.like(tf.matmul(root, root, transpose_a=True), A), ops.like(log_determinant, A)
+
+
+def quick_inverse(A: Array) -> tuple[Array, Array]:
+    """`inverse`, by LAPACK even for a tensor if its value is at hand on the CPU. No gradient passes through it."""
+    if ops.on_host(A) or tf.is_symbolic_tensor(A) or "CPU" not in A.device:
+        return inverse(A)
+    result, log_determinant = inverse(np.asarray(A))
+    return tensor(result), tensor(log_determinant)
+
+
+def eigh(A: Array) -> tuple[Array, Array]:
+    """Eigenvalues and eigenvectors. On failure they are NaN, from which a line search can back off."""
+    try:
+        return np.linalg.eigh(A) if ops.on_host(A) else tf.linalg.eigh(A)
+    except (np.linalg.LinAlgError, tf.errors.InvalidArgumentError):
+        return ops.diagonal(A) * np.nan, A * np.nan
+
+
+def symmetric_root(A: tf.Tensor) -> tf.Tensor:
+    """B with B Bᵀ = A, for a positive semi-definite A that may be singular."""
+    values, vectors = tf.linalg.eigh(A)
+    return vectors * tf.sqrt(tf.nn.relu(values))[..., None, :]
+
+
+def conjugate_gradients(
+    multiply: Callable[[Array], Array],
+    precondition: Callable[[Array], Array],
+    b: Array,
+    tolerance: float = 1e-3,
+    max_steps: int = 200,
+) -> Array:
+    """For each row of b, x with A x ≈ b; together to within about `tolerance` of the maximum of 2 bᵀx - xᵀA x.
+
+    Every iterate has xᵀA x = bᵀx. TensorFlow's own solver traces a loop at each call, which takes longer than this.
+    """
+
+    def dot(left: Array, right: Array) -> Array:
+        return ops.dot(left, right, -1)[..., None]
+
+    def step(x: Array, residual: Array, direction: Array, size: Array) -> tuple[Array, ...]:
+        image = multiply(direction)
+        length = ops.ratio(size, dot(direction, image))
+        residual = residual - length * image
+        preconditioned = precondition(residual)
+        left = dot(residual, preconditioned)
+        return x + length * direction, residual, preconditioned + ops.ratio(left, size) * direction, left
+
+    def is_unsolved(*now: Array) -> Array:
+        return ops.total(now[-1]) > tolerance
+
+    first = precondition(b)
+    now: tuple[Array, ...] = 0.0 * b, b, first, dot(b, first)
+    if not tf.executing_eagerly():
+        return tf.while_loop(is_unsolved, step, now, maximum_iterations=max_steps)[0]
+    for _ in range(max_steps):
+        if not is_unsolved(*now):
+            break
+        now = step(*now)
+    return now[0]
+
+
+@ops.host_work()
+def greedy_pivots(K: Array, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """Pivoted Cholesky of K [N, N], until no diagonal entry has more than `tolerance` left unexplained.
+
+    Returns the pivots in order of choice, and the mean variance left unexplained after each.
+    """
+    favour = 1 - 1e-10 * np.arange(K.shape[0])  # ties go to the earlier row, and not by rounding
+    matrix = np.asarray(K) * np.outer(favour, favour)
+    trace = matrix.trace()
+    factor, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=tolerance, lower=True, overwrite_a=True)
+    rank = max(rank, 1)
+    explained = np.cumsum(np.square(np.tril(factor[:, :rank])).sum(0))
+    return pivots[:rank] - 1, (trace - explained) / len(matrix)

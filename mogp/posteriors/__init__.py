@@ -1,0 +1,1 @@
+"""Fitted posteriors, on standardised outputs: all that prediction needs."""

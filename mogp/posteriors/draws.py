@@ -1,0 +1,117 @@
+"""Random functions from a prior's features, joint over rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial, reduce
+from itertools import groupby
+from operator import iadd
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mogp.inducing.basis import Basis
+from mogp.inducing.prior import Prior
+from mogp.linalg.threads import for_each
+
+MOST_ANCHORS = 2000
+_ANCHORS_AT_ONCE, _ROWS_AT_ONCE = 250, 500
+_NEGLIGIBLE = 1e-7  # of the kernel's largest variance
+
+
+class Streams:
+    """A random stream for each use, filled sample by sample, so that draws do not depend on how they are batched."""
+
+    def __init__(self, seed: int) -> None:
+        root = np.random.default_rng(seed)
+        self._streams: dict[object, np.random.Generator] = defaultdict(lambda: root.spawn(1)[0])
+
+    def normal(self, use: object, *shape: int) -> np.ndarray:
+        return self._streams[use].standard_normal(shape)
+
+
+def output_noise(streams: Streams, count: int, num_rows: int, variances: np.ndarray) -> np.ndarray:
+    """[N, S, P]"""
+    z = streams.normal("output noise", count, num_rows, len(variances))
+    return np.multiply(z, np.sqrt(variances), out=z).swapaxes(0, 1)
+
+
+class Process(NamedTuple):
+    """A kernel's covariance at N rows: that of a basis's features, that of what they leave out, and a diagonal.
+
+    The last is empty unless MOST_ANCHORS rows fail to explain the others.
+    """
+
+    factor: np.ndarray  # [N, M + K], the features first
+    rank: int  # K
+    rows: np.ndarray
+    deviations: np.ndarray  # of those rows' independent parts
+
+    @classmethod
+    def of(cls, basis: Basis, X: np.ndarray) -> Self:
+        """By pivoted Cholesky, on a few of the unexplained rows at a time."""
+        factors, left = [np.empty((len(X), len(basis.points)))], np.empty(len(X))
+
+        def add_features(rows: slice) -> None:
+            factors[0][rows], left[rows], _ = basis.features(X[rows], on_host=True)
+
+        def unexplained(rows: np.ndarray | slice, anchors: np.ndarray) -> np.ndarray:
+            return basis.kernel.array(X[rows], X[anchors])[0] - sum(own[rows] @ own[anchors].T for own in factors)
+
+        def add_columns(result: np.ndarray, anchors: np.ndarray, whitener: np.ndarray, rows: slice) -> None:
+            result[rows] = unexplained(rows, anchors) @ whitener.T
+            left[rows] -= np.square(result[rows]).sum(1)
+
+        parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(X), _ROWS_AT_ONCE)]
+        for_each(add_features, parts)
+        floor = _NEGLIGIBLE * float(np.max(basis.kernel.diagonal(X)[0])) + 1e-300
+        waiting, tried = np.random.default_rng(0).permutation(len(X)), 0
+        while len(waiting := waiting[left[waiting] > floor]) and tried < MOST_ANCHORS:
+            anchors, waiting = np.split(waiting, [min(_ANCHORS_AT_ONCE, MOST_ANCHORS - tried)])
+            tried += len(anchors)
+            triangle, pivots, rank, _ = lapack.dpstrf(unexplained(anchors, anchors), tol=floor, lower=True)
+            if rank:
+                whitener, columns = (
+                    lapack.dtrtri(np.tril(triangle[:rank, :rank]), lower=True)[0],
+                    np.empty((len(X), rank)),
+                )
+                for_each(partial(add_columns, columns, anchors[pivots[:rank] - 1], whitener), parts)
+                factors.append(columns)
+        rows = np.sort(waiting)
+        return cls(np.hstack(factors), sum(own.shape[1] for own in factors[1:]), rows, np.sqrt(left[rows]))
+
+    def draws(
+        self, streams: Streams, use: object, variances: np.ndarray, coefficients: np.ndarray | None = None
+    ) -> np.ndarray:
+        """[N, B]: the features times any coefficients [B, M], plus the rest with `variances` [B] as factors."""
+        amplitudes = np.sqrt(variances)[:, None]
+        right = amplitudes * streams.normal((use, "shared"), len(variances), self.rank)
+        right = right if coefficients is None else np.hstack([coefficients, right])
+        draws = self.factor[:, self.factor.shape[1] - right.shape[1] :] @ right.T
+        if len(self.rows):
+            own = streams.normal((use, "own"), len(variances), len(self.rows))
+            draws[self.rows] += (own * amplitudes * self.deviations).T
+        return draws
+
+
+class FunctionDraws:
+    """Adds to given coefficients a draw of the residual processes, which matter away from the inducing points."""
+
+    def __init__(self, prior: Prior, X: np.ndarray, streams: Streams) -> None:
+        self._prior, self._num_rows, self._streams = prior, len(X), streams
+        self._processes = [Process.of(basis, X) for basis in prior.bases]
+
+    def __call__(self, coefficients: np.ndarray, scales: np.ndarray | float = 1.0) -> Iterator[np.ndarray]:
+        """J functions [N, B] in turn, from coefficients [B, R] whose priors are scaled by the variances `scales`."""
+        prior, scales = self._prior, np.broadcast_to(scales, len(coefficients))
+        per_term = np.split(coefficients, np.cumsum(prior.sizes)[:-1], 1)
+        for _, terms in groupby(enumerate(prior.terms), lambda pair: pair[1].function):
+            parts, constant = [], np.zeros(len(coefficients))
+            for t, term in terms:
+                variance = np.exp(prior.log_variances[t])
+                own = per_term[t] * np.sqrt(variance)
+                if term.basis is None:
+                    constant += own[:, 0]
+                else:
+                    parts.append(self._processes[term.basis].draws(self._streams, (self, t), variance * scales, own))
+            yield reduce(iadd, [*parts, constant]) if parts else np.tile(constant, (self._num_rows, 1))

@@ -1,0 +1,83 @@
+"""Looks inside a posterior of any kind: its nodes and weights at given inputs."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mogp.inference.mcmc.target import Arrays
+from mogp.inference.search.calibration import Calibrated
+from mogp.kernels.convolved import stack_classes
+from mogp.posteriors.dense import StructuredPosterior
+from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.predictive import Divisible, Posterior, chunks
+
+_FEWEST_DRAWS = 8
+_ROW_COST = 20_000  # beyond it a mixture takes so few rows at a time that it does little but factorise kernels
+
+
+class Network(NamedTuple):
+    node_means: np.ndarray  # [N, Q]
+    node_variances: np.ndarray  # [N, Q]
+    weights: np.ndarray  # means [N, Q, K], of standardised outputs
+
+
+@dataclass(frozen=True)
+class _Thinned(Mixture):
+    kept: list[Arrays]
+
+    @property
+    def draws(self) -> list[Arrays]:
+        return self.kept
+
+
+def thinned(posterior: Posterior | Mixture) -> Posterior | Mixture:
+    """A sampled network of many outputs with fewer of its draws; anything else as it is."""
+    if type(posterior) is not Mixture or posterior.row_cost <= _ROW_COST:
+        return posterior
+    draws = posterior.draws
+    step = min(posterior.row_cost // _ROW_COST, len(draws) // _FEWEST_DRAWS)
+    return _Thinned(posterior.run, draws[:: max(step, 1)])
+
+
+def _core(posterior: Any, outputs: np.ndarray) -> tuple[Any, np.ndarray]:
+    """Draws differ by rotations and flips of the nodes, so one of them stands for a mixture."""
+    if isinstance(posterior, Mixture):
+        posterior = next(posterior.parts())[0]
+    if isinstance(posterior, Divisible):
+        posterior, outputs = posterior.columns(outputs), np.arange(len(outputs))
+    return posterior.posterior if isinstance(posterior, Calibrated) else posterior, outputs
+
+
+def num_nodes(posterior: Posterior | Mixture) -> int:
+    return sum(part.name.startswith("node") for part in posterior.components())
+
+
+def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(posterior, StructuredPosterior):
+        kappa, left, _ = posterior.node_regressions(X, np.full(len(X), -1))
+        Q, N = posterior.mean.shape
+        own = np.einsum("qnqm->qnm", posterior.covariance.reshape(Q, N, Q, N))
+        return np.einsum("qtn,qn->tq", kappa, posterior.mean), left + ((kappa @ own) * kappa).sum(2).T
+    if isinstance(posterior, ConvolvedPosterior):  # as the first output sees them, through its own blur
+        count = int(posterior.classes.max()) + 1
+        X = np.asarray(stack_classes(X, count))[posterior.classes[0] :: count]
+    mean, covariance = posterior.nodes.clean(X)
+    return mean, np.einsum("nqq->nq", covariance)
+
+
+def network(posterior: Posterior | Mixture, X: np.ndarray, outputs: np.ndarray) -> Network:
+    """The nodes at X, and their weights in K of the modelled outputs. The posterior must have nodes."""
+    core, outputs = _core(posterior, outputs)
+    assert isinstance(core, NetworkPosterior | StructuredPosterior | MixingPosterior)
+    parts = []
+    for rows in chunks(len(X), core.row_cost):
+        mean, variance = _nodes(core, X[rows])
+        if isinstance(core, MixingPosterior):
+            weights = np.tile(core.weights[outputs].T, (len(mean), 1, 1))
+        else:
+            weights = core.weights.at(X[rows])[:, -mean.shape[1] :, outputs]
+        parts.append((mean, np.maximum(variance, 0.0), weights))
+    return Network(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,156 @@
+"""A fitted model with constant weights: all that prediction needs, and none of the training outputs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mogp.inference.sparse.messages import Moments
+from mogp.kernels.convolved import stack_classes
+from mogp.linalg import ops
+from mogp.linalg.low_rank import LowRank
+from mogp.posteriors.cells import Cells
+from mogp.posteriors.draws import Streams, output_noise
+from mogp.posteriors.marginals import shared_variance
+from mogp.posteriors.nodes import NodePosterior, row_roots
+from mogp.posteriors.predictive import Component, Sampler
+
+
+@dataclass(frozen=True)
+class MixingPosterior:
+    """y = offsets + W f̂(x) + noise, under q."""
+
+    nodes: NodePosterior
+    offsets: np.ndarray  # [P]
+    weights: np.ndarray  # [P, Q]
+    noise: np.ndarray  # σ_y² [P]
+
+    def columns(self, outputs: np.ndarray) -> Self:
+        return replace(self, offsets=self.offsets[outputs], weights=self.weights[outputs], noise=self.noise[outputs])
+
+    @cached_property
+    def _mixer(self) -> np.ndarray:
+        """From the functions that the outputs read, to the outputs [F, P]."""
+        return np.ascontiguousarray(self.weights.T)
+
+    @property
+    def row_cost(self) -> int:
+        return max(2 * self.weights.size, self.nodes.mean.size)
+
+    def components(self) -> list[Component]:
+        prior, found = self.nodes.prior, []
+        for term, variance in zip(prior.terms, np.exp(prior.log_variances), strict=True):
+            if term.basis is not None:
+                basis, noise = prior.bases[term.basis], self.nodes.noise[term.function]
+                variances = {"variance": variance} | ({"noise": noise} if noise > 1e-99 else {})
+                found.append(Component(f"node {term.function + 1}", basis.kernel, len(basis.points), variances))
+        return found
+
+    def _mix(self, mean: np.ndarray | None, roots: np.ndarray, noise: bool) -> LowRank:
+        """For functions with a mean [N, F], if any, and the covariance rootsᵀ roots, roots [N, K, F]."""
+        zeros = np.zeros((len(roots), len(self.noise)))
+        centre = zeros if mean is None else mean @ self._mixer + self.offsets
+        return LowRank(centre, np.tensordot(roots, self._mixer, 1), zeros + self.noise * noise)
+
+    def _moments(self, X: np.ndarray, known: np.ndarray, noise: bool, only_means: bool) -> tuple[Moments, bool]:
+        return self.nodes.moments(X, known, noise, only_means)
+
+    def write_marginals(self, X: np.ndarray, known: np.ndarray, noise: bool, out: Cells) -> None:
+        (mean, covariance), is_diagonal = self._moments(X, known, noise, out.variance is None)
+        shared = None if out.variance is None else shared_variance(covariance, is_diagonal, self._mixer)
+        out.put(np.dot(mean, self._mixer) + self.offsets, None if shared is None else shared + self.noise * noise)
+
+    def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
+        return self._mix(*self.nodes.rooted(X, known, noise), noise)
+
+    def signal_covariance(self, X: np.ndarray) -> LowRank:
+        """W diag(k(x, x)) Wᵀ, without the nodes' constants, which do not vary."""
+        prior = self.nodes.prior
+        variances = np.maximum(np.asarray(prior.variance(X)) - prior.loadings()[-1], 0.0)
+        return self._mix(None, ops.diagonal_matrix(np.sqrt(variances)), False)
+
+    def noise_covariance(self, X: np.ndarray) -> LowRank:
+        return self._mix(None, np.tile(np.diag(np.sqrt(self.nodes.noise)), (len(X), 1, 1)), True)
+
+    def _function_sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
+        return self.nodes.sampler(X, known, streams)
+
+    def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
+        draw_functions = self._function_sampler(X, known, streams)
+
+        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+            signal, noisy = (np.tensordot(drawn, self._mixer, 1) + self.offsets for drawn in draw_functions(count))
+            return signal, noisy + output_noise(streams, count, len(X), self.noise)
+
+        return draw
+
+
+@dataclass(frozen=True)
+class ConvolvedPosterior(MixingPosterior):
+    """Output i reads the nodes at the row (x, classes_i), so there are F = C Q functions of x. No node has noise."""
+
+    classes: np.ndarray  # [P]
+
+    def columns(self, outputs: np.ndarray) -> Self:
+        return replace(super().columns(outputs), classes=self.classes[outputs])
+
+    @cached_property
+    def _num_classes(self) -> int:
+        return int(self.classes.max()) + 1
+
+    @cached_property
+    def _mixer(self) -> np.ndarray:
+        members = np.arange(self._num_classes)[:, None] == self.classes
+        return (members[:, None] * self.weights.T).reshape(-1, len(self.classes))
+
+    @property
+    def row_cost(self) -> int:
+        return self._num_classes * super().row_cost
+
+    def _across_nodes(self, per_node: np.ndarray) -> np.ndarray:
+        """[N, F, F] for independent nodes, from each one's covariance between classes [N, Q, C, C]."""
+        N, Q, C, _ = per_node.shape
+        return np.einsum("nqcd,qr->ncqdr", per_node, np.eye(Q)).reshape(N, C * Q, -1)
+
+    def _prior_covariances(self, X: np.ndarray) -> np.ndarray:
+        """Each node's between classes [1, Q, C, C], without its constant. It is the same at every input."""
+        prior, rows = self.nodes.prior, stack_classes(X[:1], self._num_classes)
+        return np.array([[basis.kernel.array(rows)[0] * prior.loadings()[q, q] for q, basis in enumerate(prior.bases)]])
+
+    def _moments(self, X: np.ndarray, known: np.ndarray, noise: bool, only_means: bool) -> tuple[Moments, bool]:
+        N, C, nodes = len(X), self._num_classes, self.nodes
+        columns = nodes.readout.columns(stack_classes(X, C))
+        mean = nodes.means(columns).reshape(N, -1)
+        if only_means:
+            return Moments(mean, None), False
+        prior = self._prior_covariances(X) + nodes.prior.loadings()[-1][:, None, None]
+        explained = [own.reshape(N, C, own.shape[1]) for own in nodes.explained(columns)]
+        if nodes.are_independent:
+            covariance = self._across_nodes(prior - np.stack([own @ own.swapaxes(1, 2) for own in explained], 1))
+        else:
+            stacked = np.stack(explained, 2).reshape(*mean.shape, explained[0].shape[2])
+            covariance = self._across_nodes(prior) - stacked @ stacked.swapaxes(1, 2)
+        return Moments(mean, covariance), False
+
+    def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
+        (mean, covariance), _ = self._moments(X, known, noise, False)
+        return self._mix(mean, row_roots(covariance), noise)
+
+    def signal_covariance(self, X: np.ndarray) -> LowRank:
+        roots = row_roots(self._across_nodes(self._prior_covariances(X)))
+        return self._mix(None, np.tile(roots, (len(X), 1, 1)), False)
+
+    def noise_covariance(self, X: np.ndarray) -> LowRank:
+        return self._mix(None, np.zeros((len(X), 1, len(self._mixer))), True)
+
+    def _function_sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
+        rows = stack_classes(X, self._num_classes)
+        draw_nodes = self.nodes.sampler(rows, np.full(len(rows), -1), streams)
+
+        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+            drawn = draw_nodes(count)[0].reshape(len(X), self._num_classes, count, -1)
+            functions = drawn.swapaxes(1, 2).reshape(len(X), count, -1)
+            return functions, functions
+
+        return draw

@@ -1,0 +1,75 @@
+"""A posterior asked about one output in each row, as tasks with inputs of their own are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mogp.linalg.low_rank import LowRank
+from mogp.posteriors.cells import Cells
+from mogp.posteriors.predictive import Posterior, Predictive, Tile, chunks, of_outputs
+
+_TASKS_AT_ONCE = 16
+MOST_SAMPLED = 20_000_000
+
+
+@dataclass(frozen=True)
+class OneOutputEach:
+    """A `Predictive` of one column, whose row n is centre_n + scale_n times output `outputs[n]` at X[n].
+
+    The output -1 is one that is not modelled, and stands for a standard normal value.
+    """
+
+    posterior: Posterior
+    X: np.ndarray  # [C, D]
+    outputs: np.ndarray  # [C]
+    centre: np.ndarray  # [C]
+    scale: np.ndarray  # [C]
+    noise: bool
+
+    def _asked(self, rows: np.ndarray) -> tuple[Predictive, np.ndarray]:
+        """The predictive at some rows, and the column of it that each is about."""
+        posterior, columns = self.posterior, self.outputs[rows]
+        distinct, places = np.unique(columns, return_inverse=True)
+        if (own := of_outputs(posterior, distinct)) is not None:
+            posterior, columns = own, places
+        return Predictive(posterior, self.X[rows], np.full(len(rows), -1), None, self.noise), columns
+
+    def _write(self, out: Cells) -> None:
+        order = np.argsort(self.outputs, kind="stable")[np.count_nonzero(self.outputs < 0) :]
+        firsts = np.unique(self.outputs[order], return_index=True)[1]
+        moments = np.tile([[0.0], [1.0]], len(self.X))
+        for rows in np.split(order, firsts[_TASKS_AT_ONCE::_TASKS_AT_ONCE]) if len(order) else ():
+            predictive, columns = self._asked(rows)
+            for own, _, write in predictive.tiles():
+                found = np.ones((2, own.stop - own.start, len(predictive.posterior.noise)))
+                write(Cells(found[0], None if out.variance is None else found[1]))
+                moments[:, rows[own]] = found[:, np.arange(found.shape[1]), columns[own]]
+        out.put((self.centre + self.scale * moments[0])[:, None], (self.scale**2 * moments[1])[:, None])
+
+    def tiles(self) -> Iterator[Tile]:
+        yield Tile(next(self.chunks()), slice(None), self._write)
+
+    def chunks(self, least_cost: int = 0) -> Iterator[slice]:
+        yield slice(0, len(self.X))
+
+    def at(self, rows: slice) -> LowRank:
+        """`rows` is the one chunk."""
+        self._write(out := Cells.empty(len(self.X), 1))
+        return LowRank.uncorrelated(out.mean, out.variance)
+
+    def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
+        rows = np.flatnonzero(self.outputs >= 0)
+        if not len(rows):
+            yield from ((batch, self.centre[None, :, None]) for batch in chunks(count, 1))
+            return
+        if len(rows) * (num_tasks := len(np.unique(self.outputs[rows]))) > MOST_SAMPLED:
+            raise ValueError(
+                f"Joint samples cost rows times tasks, {len(rows):,} by {num_tasks:,} here, and the limit is "
+                f"{MOST_SAMPLED:,}. Predict fewer tasks at a time."
+            )
+        predictive, columns = self._asked(rows)
+        for batch, values in predictive.samples(count, seed):
+            drawn = np.zeros((len(values), len(self.X)))
+            drawn[:, rows] = values[:, np.arange(len(rows)), columns]
+            yield batch, (self.centre + self.scale * drawn)[..., None]

@@ -1,0 +1,1 @@
+"""A posterior's answers in the user's units, with the user's labels."""

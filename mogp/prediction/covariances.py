@@ -1,0 +1,69 @@
+"""Covariance matrices between chosen outputs, in their units, at a cost that the other outputs hardly raise."""
+
+from functools import partial
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from mogp.linalg.low_rank import LowRank
+from mogp.linalg.threads import for_each
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.predictive import Divisible, Posterior, chunks, of_outputs
+from mogp.prediction.scaling import Scaling
+from mogp.support.checks import fits_memory
+
+P = TypeVar("P")
+
+
+def allocate(shape: tuple[int, ...], what: str, mend: str) -> np.ndarray:
+    """Zeros, unless they would pass the limit on one result."""
+    fits_memory(f"{what} of shape {shape}", np.prod(shape, dtype=float), mend)
+    return np.zeros(shape)
+
+
+def zero_matrices(num_rows: int, num_outputs: int) -> np.ndarray:
+    mend = "Choose some with outputs=, or pass fewer rows at a time."
+    return allocate((num_rows, num_outputs, num_outputs), "Covariances", mend)
+
+
+def restricted(posterior: P, scaling: Scaling, positions: np.ndarray) -> tuple[P | Posterior, Scaling, np.ndarray]:
+    """A model cut down to little more than the outputs at `positions`, if it can be, and where they are in it."""
+    kept = np.union1d(positions, scaling.modelled[:1])  # a posterior needs an output that is modelled
+    own = scaling.columns(kept)
+    smaller = of_outputs(posterior, scaling.places(kept[own.modelled])) if len(kept) < len(scaling.scale) else None
+    return (posterior, scaling, positions) if smaller is None else (smaller, own, np.searchsorted(kept, positions))
+
+
+def matrices(gaussian: LowRank, scaling: Scaling, positions: np.ndarray) -> np.ndarray:
+    """[N, K, K] for the K outputs at `positions`, in their units, or those of their logarithms."""
+    unique, repeats = np.unique(positions, return_inverse=True)
+    (mean, loadings, diagonal), scale = scaling.widen_rows(gaussian).columns(unique), scaling.scale[unique]
+    result = LowRank(mean, loadings * scale, diagonal * scale**2).covariance()
+    return result if np.array_equal(unique, positions) else result[:, repeats][:, :, repeats]
+
+
+def part_matrices(
+    part: Literal["signal", "noise"],
+    posterior: Posterior | Mixture,
+    scaling: Scaling,
+    X: np.ndarray,
+    positions: np.ndarray,
+) -> np.ndarray:
+    """Those of the signal or of the noise, averaged over the draws of a sampled model."""
+    result = zero_matrices(len(X), len(positions))
+
+    def add(own: Posterior, own_scaling: Scaling, places: np.ndarray, rows: slice) -> None:
+        at = own.signal_covariance if part == "signal" else own.noise_covariance
+        result[rows] += matrices(at(X[rows]), own_scaling, places)
+
+    for draw in (own for own, _ in posterior.parts()) if isinstance(posterior, Mixture) else [posterior]:
+        own = restricted(draw, scaling, positions)
+        parts = chunks(len(X), max(own[0].row_cost, len(positions) ** 2))
+        for_each(partial(add, *own), parts, threaded=not isinstance(own[0], Divisible))
+    if isinstance(posterior, Mixture):
+        result /= len(posterior.draws)
+        if part == "noise" and posterior.has_tails:
+            tails = np.zeros(len(scaling.scale))
+            tails[scaling.modelled] = posterior.noise
+            result += (positions[:, None] == positions) * (tails * scaling.scale**2)[positions]
+    return result

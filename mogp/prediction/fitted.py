@@ -1,0 +1,111 @@
+"""A posterior together with the columns and units that it answers in."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from mogp.data.checked_table import Table, read_tasks
+from mogp.data.schema import Schema
+from mogp.posteriors.mixture import Mixture, MixturePredictive
+from mogp.posteriors.one_output_each import OneOutputEach
+from mogp.posteriors.predictive import PASSES, Posterior, Predictive, chunks
+from mogp.prediction.covariances import part_matrices, restricted
+from mogp.prediction.mixture_results import MixtureResults
+from mogp.prediction.prediction import Prediction
+from mogp.prediction.results import Results
+from mogp.prediction.scaling import Scaling
+from mogp.prediction.sensitivity import total_effects
+from mogp.support.wording import listed
+
+
+def fingerprint(X: np.ndarray, Y: np.ndarray, first: int = 0) -> np.ndarray:
+    """A 64-bit hash of each row [N], by which `impute` recognises a training row.
+
+    It is a sum over the columns, so a wide table can be hashed in blocks that each give their `first` column.
+    """
+    cells = np.hstack([X, np.nan_to_num(Y, nan=np.inf)]) + 0.0  # one spelling each of NaN and zero
+    keys = pd.util.hash_array(first + np.arange(cells.shape[1]))
+    return pd.util.hash_array((cells.view(np.uint64) ^ keys).ravel()).reshape(cells.shape).sum(1)
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    schema: Schema
+    scaling: Scaling
+    posterior: Posterior | Mixture
+    fingerprints: np.ndarray  # of the training rows that the posterior remembers
+    typical_inputs: np.ndarray  # some training inputs, in random order
+
+    @property
+    def can_predict(self) -> bool:
+        """False for a candidate that the search fits on only some of the outputs."""
+        return len(self.posterior.noise) == len(self.scaling.modelled)
+
+    def relevances(self) -> np.ndarray:
+        """[D]: the share of the outputs' variance that is lost without each input (Sobol's total effect)."""
+        return total_effects(self.posterior, self.typical_inputs)
+
+    def _recognise(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        """Only rows with gaps are remembered."""
+        known, open_rows = np.full(len(X), -1), np.flatnonzero(np.isnan(Y).any(1))
+        if len(self.fingerprints) and len(open_rows):
+            parts = (open_rows[own] for own in chunks(len(open_rows), PASSES * Y.shape[1]))
+            keys = np.concatenate([fingerprint(X[rows], Y[rows]) for rows in parts])
+            found = np.flatnonzero(pd.Index(self.fingerprints).isin(keys))
+            numbers = dict(zip(self.fingerprints[found].tolist(), found.tolist(), strict=True))
+            known[open_rows] = [numbers.get(key, -1) for key in keys.tolist()]
+        return known
+
+    def results(self, inputs: Table, observed: Any = None, noise: bool = True, recognise: bool = False) -> Results:
+        points, known = inputs.values.copy(), np.full(len(inputs.values), -1)  # the prediction is lazy, so copy
+        given = encoded = None
+        if observed is not None:
+            given = self.schema.outputs(observed, "Y" if recognise else "observed", inputs).copy()
+            for row, position in np.argwhere((given <= 0) & self.scaling.logged):
+                raise ValueError(
+                    f"Output {self.schema.output_label(position)!r} is modelled on the log scale, but is "
+                    f"{given[row, position]:g} in row {row}. Correct the cell, or make it NaN."
+                )
+            encoded = self.scaling.encode(given)
+            if recognise:
+                known = self._recognise(points, given)
+        query = points, known, encoded, noise
+        if isinstance(self.posterior, Mixture):
+            return MixtureResults(MixturePredictive(self.posterior, *query), self.scaling, given)
+        return Results(Predictive(self.posterior, *query), self.scaling, given)
+
+    def predict_distribution(
+        self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False
+    ) -> Prediction:
+        inputs = self.schema.inputs(X)
+        return Prediction(self.results(inputs, observed, noise, recognise), self.schema, inputs)
+
+    def predict_tasks(self, X: Any, tasks: Any, noise: bool) -> Prediction:
+        """One value for each row: that of the output that `tasks` names."""
+        inputs, scaling, names = self.schema.inputs(X), self.scaling, self.schema.output_names
+        labels = read_tasks(tasks, inputs)
+        positions = pd.Index(names or range(self.schema.num_outputs)).get_indexer(labels)
+        if (positions < 0).any():
+            unknown = listed(labels[positions < 0].unique().tolist())
+            raise ValueError(f"The model has no task {unknown}. Give tasks that it was fitted on, or fit it again.")
+        logged = np.unique(scaling.logged[positions])
+        if len(logged) > 1 or isinstance(self.posterior, Mixture):
+            cause = "mixes logged outputs with others" if len(logged) > 1 else 'needs inference="vb"'
+            raise ValueError(f"tasks= {cause}. Omit it to predict every output in every row.")
+        own = scaling.places(positions), scaling.centre[positions], scaling.scale[positions]
+        schema = replace(self.schema, output_names=None, num_outputs=1, is_vector=True, grid=None)
+        unit = Scaling(np.zeros(1), np.ones(1), logged, np.arange(1))
+        predictive = OneOutputEach(self.posterior, inputs.values.copy(), *own, noise)
+        return Prediction(Results(predictive, unit), schema, inputs)
+
+    def covariance(self, part: Literal["signal", "noise"], X: Any, positions: np.ndarray) -> np.ndarray:
+        return part_matrices(part, self.posterior, self.scaling, self.schema.inputs(X).values, positions)
+
+    def marginals(self, X: Any, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The means and the ends of the 95% intervals [N, K] of some outputs, at a cost that others hardly raise."""
+        posterior, scaling, positions = restricted(self.posterior, self.scaling, positions)
+        results = replace(self, scaling=scaling, posterior=posterior).results(self.schema.inputs(X))
+        mean, lower, upper = (part[:, positions] for part in (results.moments()[0], *results.quantiles(0.025, 0.975)))
+        return mean, lower, upper

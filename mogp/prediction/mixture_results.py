@@ -1,0 +1,160 @@
+"""Results after sampling, where the predictive is a mixture over the stored draws."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from scipy.special import log_softmax, logsumexp, ndtr, ndtri
+
+from mogp.inference.mcmc.likelihood import gaussian_log_density
+from mogp.inference.mcmc.student import StudentNoise
+from mogp.linalg.batched import tensor
+from mogp.linalg.threads import for_each
+from mogp.posteriors.cells import Cells
+from mogp.posteriors.mixture import Atom, MixturePredictive
+from mogp.posteriors.predictive import PASSES, Tile, chunks
+from mogp.prediction.covariances import matrices, zero_matrices
+from mogp.prediction.results import Results, Standardised
+from mogp.support.quantiles import solve_quantile
+
+_BLOCK_VALUES = 2**24  # draws times cells. Each further block factorises every draw's kernels again.
+_ROOT_TWO_PI = np.sqrt(2 * np.pi)
+
+
+class _Draws(NamedTuple):
+    """Each of S draws' marginals at a block of rows, for the modelled outputs."""
+
+    log_weights: np.ndarray  # [S, N], normalised
+    means: np.ndarray  # [S, N, P]
+    variances: np.ndarray  # [S, N, P], without the tails
+    tails: StudentNoise | None  # with the squared scales [S, 1, P]
+
+    def of_rows(self, rows: slice) -> "_Draws":
+        return _Draws(self.log_weights[:, rows], self.means[:, rows], self.variances[:, rows], self.tails)
+
+    def parts(self) -> Iterator["_Draws"]:
+        cost = PASSES * self.means[:, 0].size * (len(self.tails.grid()[0]) if self.tails else 1)
+        return (self.of_rows(rows) for rows in chunks(self.means.shape[1], cost))
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        weights = np.exp(self.log_weights)[..., None]
+        mean = (weights * self.means).sum(0)
+        variances = self.variances + np.square(self.means - mean) + (self.tails.variance if self.tails else 0.0)
+        return mean, (weights * variances).sum(0)
+
+    def write_moments(self, out: Cells) -> None:
+        out.put(*self.moments())
+
+    def log_density(self, Z: np.ndarray) -> np.ndarray:
+        errors, variances = tensor(np.nan_to_num(Z) - self.means), tensor(np.where(np.isnan(Z), 1.0, self.variances))
+        if self.tails:
+            by_draw = self.tails.log_density(errors, variances)
+        else:
+            by_draw = gaussian_log_density(tf.square(errors), variances)
+        return logsumexp(by_draw.numpy() + self.log_weights[..., None], 0)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        weights, means, variances = np.exp(self.log_weights)[..., None], self.means, self.variances
+        if self.tails:
+            factors, shares = (own[:, None, None, None] for own in self.tails.grid())
+            weights, variances = shares * weights, variances + factors * self.tails.squared_scale
+        spreads, axes = np.sqrt(np.maximum(variances, 1e-300)), tuple(range(variances.ndim - 2))
+        wanted, (mean, variance) = ndtri(probability), self.moments()
+        own = means + wanted * spreads
+
+        def distribution(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            z = (values - means) / spreads
+            return (weights * ndtr(z)).sum(axes), (weights * np.exp(-0.5 * z**2) / spreads).sum(axes) / _ROOT_TWO_PI
+
+        bracket = own.min(axes), own.max(axes)
+        return solve_quantile(distribution, probability, mean + wanted * np.sqrt(variance), bracket)
+
+
+class MixtureResults(Results):
+    """Quantiles, densities and conditioning are the mixture's own, heavy tails and all."""
+
+    predictive: MixturePredictive
+
+    def _blocks(self) -> list[slice]:
+        posterior, N = self.predictive.posterior, self.shape[0]
+        size = max(_BLOCK_VALUES // (len(posterior.draws) * len(posterior.noise)), 1)
+        return [slice(start, min(start + size, N)) for start in range(0, N, size)]
+
+    def _gather(self, block: slice) -> _Draws:
+        posterior = self.predictive.posterior
+        shape = len(posterior.draws), block.stop - block.start, len(posterior.noise)
+        log_weights, means, variances = np.empty(shape[:2]), np.empty(shape), np.empty(shape)
+        scales, tails = np.empty((shape[0], 1, shape[2])), None
+        for atom in self.predictive.atoms(block, joint=False):
+            where = atom.draw, slice(atom.rows.start - block.start, atom.rows.stop - block.start)
+            log_weights[where], means[where] = atom.log_weight, atom.gaussian.mean
+            variances[where] = atom.gaussian.variance()
+            if atom.tails:
+                scales[atom.draw], tails = atom.tails.squared_scale, StudentNoise(scales, atom.tails.freedom)
+        return _Draws(log_softmax(log_weights, 0), means, variances, tails)
+
+    @cached_property
+    def _first_block(self) -> _Draws:
+        return self._gather(self._blocks()[0])
+
+    def _parts(self) -> Iterator[tuple[slice, _Draws]]:
+        """In chunks of rows. Most predictions are one block, which is then worked out only once."""
+        for block in self._blocks():
+            start = block.start
+            for part in (self._gather(block) if start else self._first_block).parts():
+                yield slice(start, start := start + part.means.shape[1]), part
+
+    def _tiles(self, with_variance: bool) -> Iterable[Tile]:
+        if with_variance or self.predictive.observed is not None:
+            return (Tile(rows, slice(None), draws.write_moments) for rows, draws in self._parts())
+        return [Tile(slice(None), slice(None), self.predictive.write_means)]
+
+    def quantiles(self, *probabilities: float) -> list[np.ndarray]:
+        results, scaling = [np.empty(self.shape) for _ in probabilities], self.scaling
+
+        def fill(part: tuple[slice, _Draws]) -> None:
+            rows, draws = part
+            for result, probability in zip(results, probabilities, strict=True):
+                standard = scaling.widen(draws.quantile(probability), ndtri(probability))
+                self._pin(scaling.decode(standard, out=result[rows]), rows)
+
+        for_each(fill, self._parts())
+        return results
+
+    def _atoms(self) -> Iterator[Atom]:
+        return (atom for block in self._blocks() for atom in self.predictive.atoms(block))
+
+    def _covariances(self, positions: np.ndarray) -> np.ndarray:
+        result = zero_matrices(self.shape[0], len(positions))
+        weights, mean = np.empty((self.shape[0], len(self.predictive.posterior.draws))), []
+        for rows, draws in self._parts():
+            weights[rows] = np.exp(draws.log_weights.T)
+            mean.append(draws.moments()[0])
+        centre = np.concatenate(mean)
+        for draw, rows, _, gaussian, tails in self._atoms():
+            loadings = np.concatenate([gaussian.loadings, (gaussian.mean - centre[rows])[:, None]], 1)
+            spread = gaussian._replace(loadings=loadings, diagonal=gaussian.diagonal + (tails.variance if tails else 0))
+            result[rows] += weights[rows, draw, None, None] * matrices(spread, self.scaling, positions)
+        if self.given is not None:
+            unseen = np.isnan(self.given[:, positions])
+            result *= unseen[:, :, None] & unseen[:, None]
+        return result
+
+    def _standard_log_density(self, standardised: Standardised, joint: bool) -> np.ndarray:
+        Z, modelled = standardised(slice(None)), self.scaling.modelled
+        by_cell = -0.5 * (np.square(Z) + np.log(2 * np.pi))  # stays for the constant outputs
+        if not joint:
+            for rows, draws in self._parts():
+                by_cell[rows, modelled] = draws.log_density(Z[rows, modelled])
+            return np.where(np.isnan(Z), np.nan, by_cell)
+        total, normaliser = np.full((2, len(Z)), -np.inf)
+        for draw, rows, log_weight, gaussian, tails in self._atoms():
+            if tails:
+                own = tails.explain(gaussian, Z[rows, modelled], np.random.default_rng([draw, rows.start, 1]))[0]
+            else:
+                own = gaussian.floored().log_density(Z[rows, modelled])
+            total[rows] = np.logaddexp(total[rows], log_weight + own)
+            normaliser[rows] = np.logaddexp(normaliser[rows], log_weight)
+        return total - normaliser + np.nansum(np.delete(by_cell, modelled, 1), 1)

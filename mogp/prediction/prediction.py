@@ -1,0 +1,97 @@
+"""The predictive distribution at a set of inputs, in the user's units and with their labels."""
+
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mogp.data.checked_table import Table
+from mogp.data.schema import Schema
+from mogp.prediction.results import Results
+
+
+def _check_probability(value: Any, name: str) -> None:
+    if not (isinstance(value, float | np.floating) and 0 < value < 1):
+        raise ValueError(f"{name} is {value!r}. Give a probability strictly between 0 and 1, such as 0.95.")
+
+
+class Prediction:
+    """What a model expects at N rows for its P outputs. Each quantity is computed when asked for.
+
+    Means, variances, covariances and samples are exact under the fitted posterior. Quantiles, densities
+    and conditioning use the Gaussian with those moments, as do the moments of outputs on the log scale.
+    Cells that were given as observed keep their values, have no variance, and add nothing to densities.
+    """
+
+    def __init__(self, results: Results, schema: Schema, inputs: Table) -> None:
+        self._results, self._schema, self._inputs = results, schema, inputs
+
+    def __repr__(self) -> str:
+        return f"<Prediction of {self._schema.num_outputs:,} outputs at {len(self._inputs.values):,} rows>"
+
+    def _label(self, values: np.ndarray) -> Any:
+        return self._schema.label(values, self._inputs.index)
+
+    def _mean_alone(self) -> Any:
+        """As `mean`, where no variance will be asked for."""
+        return self._label(self._results.means())
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._results.moments()
+
+    @cached_property
+    def mean(self) -> Any:
+        """[N, P]"""
+        return self._label(self._moments[0])
+
+    @cached_property
+    def variance(self) -> Any:
+        """[N, P]"""
+        return self._label(self._moments[1])
+
+    @property
+    def median(self) -> Any:
+        """[N, P]. It differs from the mean only after sampling, and for outputs modelled on the log scale."""
+        return self.quantile(0.5)
+
+    def quantile(self, probability: float) -> Any:
+        """[N, P]: the value that each output falls below with this probability."""
+        _check_probability(probability, "probability")
+        return self._label(*self._results.quantiles(probability))
+
+    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends [N, P] of the central interval with this probability."""
+        _check_probability(level, "level")
+        lower, upper = self._results.quantiles((1 - level) / 2, (1 + level) / 2)
+        return self._label(lower), self._label(upper)
+
+    def covariance(self, outputs: Any = None) -> np.ndarray:
+        """[N, K, K]: the covariance within each row between K outputs, given by name or position; by default all."""
+        return self._results.covariances(self._schema.positions(outputs))
+
+    def log_density(self, Y: Any, joint: bool = True) -> Any:
+        """[N]: the joint log density of each row's cells that are not NaN. With joint=False, each cell's [N, P]."""
+        result = self._results.log_density(self._schema.outputs(Y, "Y", self._inputs), joint)
+        if not joint:
+            return self._label(result)
+        return result if self._inputs.index is None else pd.Series(result, self._inputs.index, name="log_density")
+
+    def sample(self, num_samples: int = 1, seed: int = 0) -> np.ndarray:
+        """[S, N, P]: draws that are joint over rows and outputs. The same seed gives the same draws."""
+        for name, value, least in (("num_samples", num_samples, 1), ("seed", seed, 0)):
+            if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
+                raise ValueError(f"{name} is {value!r}. Give a whole number, at least {least}.")
+        result = self._results.samples(num_samples, seed)
+        return result[..., 0] if self._schema.is_vector else result
+
+    def to_tfp(self) -> Any:
+        """A `tfp.distributions.Distribution` with a batch of N rows, each joint over its P outputs.
+
+        Rows are independent in it. Covariances stay low-rank plus diagonal, so nothing of size [P, P] is formed.
+        """
+        from mogp.prediction.distributions import convert  # TFP takes seconds to import
+
+        return convert(self._results, self._schema.is_vector)

@@ -1,0 +1,179 @@
+"""The arrays that a predictive gives, in the user's units. Each is filled in place, a chunk on each thread."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from mogp.linalg.low_rank import only
+from mogp.linalg.threads import for_each
+from mogp.posteriors.cells import Cells
+from mogp.posteriors.predictive import PASSES, Divisible, Predictive, Tile, chunks
+from mogp.prediction.covariances import allocate, matrices, restricted, zero_matrices
+from mogp.prediction.scaling import Scaling
+
+_KEPT_CELLS = 2**24  # up to so many, means and variances are worked out once, and each result starts from a copy
+Standardised = Callable[[slice], np.ndarray]  # the standardised outputs in some rows
+
+
+class Results:
+    """Quantiles and densities are those of each row's Gaussian. Cells of `observed` keep their values."""
+
+    def __init__(self, predictive: Any, scaling: Scaling, observed: np.ndarray | None = None) -> None:
+        """`predictive` is a `Predictive`, or stands in for one."""
+        self.predictive, self.scaling, self.shape = predictive, scaling, (len(predictive.X), len(scaling.scale))
+        self.given = observed if predictive.noise else None  # the signal stays uncertain where y was seen
+        self._are_chunks_small = not isinstance(predictive.posterior, Divisible)  # enough to hold one on each thread
+        self._is_conditioned = observed is not None
+        self._kept: list[np.ndarray] = []
+
+    def _in_chunks(self, work: Callable[[slice], object]) -> None:
+        for_each(work, chunks(self.shape[0], PASSES * self.shape[1]))
+
+    def _tiles(self, with_variance: bool) -> Iterable[Tile]:
+        return self.predictive.tiles()
+
+    def _computed(self, with_variance: bool) -> list[np.ndarray]:
+        """The mean of each output, or of its logarithm, and if asked the variance."""
+        scaling, results = self.scaling, [np.empty(self.shape) for _ in range(1 + with_variance)]
+        has_constants = len(scaling.modelled) < self.shape[1]
+        if has_constants:
+            constant = np.setdiff1d(np.arange(self.shape[1]), scaling.modelled)
+            for result, values in zip(results, (scaling.centre, scaling.scale**2), strict=False):
+                result[:, constant] = values[constant]
+
+        def fill(tile: Tile) -> None:
+            outputs = scaling.modelled[tile.outputs] if has_constants else tile.outputs
+            own, scale = [result[tile.rows, outputs] for result in results], scaling.scale[outputs]
+            tile.write(Cells(own[0], own[1] if with_variance else None, scaling.centre[outputs], scale, scale * scale))
+            if has_constants:  # those were copies
+                for result, values in zip(results, own, strict=True):
+                    result[tile.rows, outputs] = values
+
+        for_each(fill, self._tiles(with_variance), self._are_chunks_small or not self._is_conditioned)
+        if with_variance and self.given is not None:
+            results[1] *= np.isnan(self.given)
+        return results
+
+    def _marginals(self) -> list[np.ndarray]:
+        """Both of those, in arrays that the caller may overwrite."""
+        if self.shape[0] * self.shape[1] > _KEPT_CELLS:
+            return self._computed(True)
+        self._kept = self._kept or self._computed(True)
+        return [own.copy() for own in self._kept]
+
+    def _pin(self, values: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """Puts the given cells in."""
+        if self.given is not None:
+            np.copyto(values, self.given[rows], where=~np.isnan(self.given[rows]))
+        return values
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        (mean, variance), logged = self._marginals(), self.scaling.logged
+
+        def unlog(rows: slice) -> None:
+            spread = variance[rows, logged]
+            mean[rows, logged] = level = np.exp(mean[rows, logged] + 0.5 * spread)
+            variance[rows, logged] = np.expm1(spread) * np.square(level)
+
+        if logged.any():
+            self._in_chunks(unlog)
+        return self._pin(mean), variance
+
+    def means(self) -> np.ndarray:
+        """Without the cost of variances, unless logarithms need them."""
+        return self.moments()[0] if self.scaling.logged.any() else self._pin(self._computed(False)[0])
+
+    def quantiles(self, *probabilities: float) -> list[np.ndarray]:
+        """One or two, written over the means and variances."""
+        results = self._marginals()
+
+        def fill(rows: slice) -> None:
+            mean, deviation = results[0][rows].copy(), np.sqrt(results[1][rows])
+            for result, z in zip(results, ndtri(probabilities), strict=False):
+                self._pin(self.scaling.unlog(np.add(mean, z * deviation, out=result[rows])), rows)
+
+        self._in_chunks(fill)
+        return results[: len(probabilities)]
+
+    def _covariances(self, positions: np.ndarray) -> np.ndarray:
+        """Of the outputs, or of their logarithms."""
+        result = zero_matrices(self.shape[0], len(positions))
+
+        def fill(rows: slice) -> None:
+            result[rows] = matrices(self.predictive.at(rows), self.scaling, positions)
+
+        for_each(fill, self.predictive.chunks(len(positions) ** 2), self._are_chunks_small)
+        return result
+
+    def covariances(self, positions: np.ndarray) -> np.ndarray:
+        own = self
+        if isinstance(self.predictive, Predictive) and self.predictive.observed is None:
+            posterior, scaling, positions = restricted(self.predictive.posterior, self.scaling, positions)
+            own = Results(replace(self.predictive, posterior=posterior), scaling)
+        result, logged = own._covariances(positions), own.scaling.logged[positions]
+        if logged.any():
+            np.expm1(result, out=result, where=np.outer(logged, logged))
+            factors = np.where(logged, own.means()[:, positions], 1.0)
+            result *= factors[:, :, None]
+            result *= factors[:, None, :]
+        return result
+
+    def _standard_log_density(self, standardised: Standardised, joint: bool) -> np.ndarray:
+        scaling, result = self.scaling, np.empty(self.shape[0])
+
+        def fill_rows(rows: slice) -> None:
+            result[rows] = scaling.widen_rows(self.predictive.at(rows)).floored().log_density(standardised(rows))
+
+        def fill_cells(rows: slice) -> None:
+            errors = standardised(rows) - (mean[rows] - scaling.centre) / scaling.scale
+            spread = variance[rows] / scaling.scale**2
+            mean[rows] = -0.5 * (np.log(2 * np.pi * spread) + np.square(errors) / spread)
+
+        if joint:
+            for_each(fill_rows, self.predictive.chunks(), self._are_chunks_small)
+            return result
+        mean, variance = self._marginals()
+        self._in_chunks(fill_cells)
+        return mean
+
+    def log_density(self, Y: np.ndarray, joint: bool) -> np.ndarray:
+        def scored(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            """The cells that have a density, and where those are that no logarithm can give."""
+            own = Y[rows] if self.given is None else np.where(np.isnan(self.given[rows]), Y[rows], np.nan)
+            impossible = (own <= 0) & self.scaling.logged
+            return np.where(impossible, np.nan, own) if impossible.any() else own, impossible
+
+        def to_units(rows: slice) -> None:
+            own, impossible = scored(rows)
+            jacobian = self.scaling.log_jacobian(own)
+            result[rows] += only(~np.isnan(own), jacobian).sum(1) if joint else jacobian
+            result[rows][impossible.any(1) if joint else impossible] = -np.inf
+
+        result = self._standard_log_density(lambda rows: self.scaling.standardise(scored(rows)[0]), joint)
+        self._in_chunks(to_units)
+        return result
+
+    def samples(self, count: int, seed: int) -> np.ndarray:
+        result = allocate((count, *self.shape), "Samples", "Draw fewer at a time, with different seeds.")
+        for batch, values in self.predictive.samples(count, seed):
+            self._pin(self.scaling.decode(self.scaling.widen(values), out=result[batch]))
+        return result
+
+    def r_squared(self, Y: np.ndarray, by_row: np.ndarray) -> np.ndarray:
+        """Over the observed cells of each output that varies there, with a weight for each row."""
+        means, origin = (
+            self.means(),
+            np.fmax.reduce(Y, 0),
+        )  # from its own largest value, a constant has no spread at all
+        sums = np.zeros((4, self.shape[1]))
+        for rows in chunks(len(Y), PASSES * self.shape[1]):
+            seen = ~np.isnan(Y[rows])
+            values, errors = only(seen, Y[rows] - origin), only(seen, Y[rows] - means[rows])
+            sums += [by_row[rows] @ own for own in (seen, values, np.square(values), np.square(errors))]
+        weights, first, second, squared_errors = sums
+        totals = second - first * (first / np.maximum(weights, 1e-300))
+        varies = totals > 1e-14 * second
+        return 1 - squared_errors[varies] / totals[varies]

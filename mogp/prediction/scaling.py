@@ -1,0 +1,169 @@
+"""Between the user's units and the standardised outputs that are modelled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.special import digamma, polygamma
+
+from mogp.data.checked_table import Table
+from mogp.inference.search.outliers import far_out
+from mogp.linalg.low_rank import LowRank
+
+_CONSTANT_SPREAD = 1e-9  # relative to its value: not zero, so that a constant output's densities stay finite
+_FEW_CELLS = 10  # with fewer, a mostly missing output's spread leans on the other outputs'
+_FEWEST_LENDERS = 10
+_MIXED_UNITS = 4.0  # a variance of the outputs' log variances above which they say nothing of one another
+_NOT_POSITIVE = "not positive", "It has no logarithm: take it out of log_outputs."
+
+
+class ColumnMoments(NamedTuple):
+    """Of the observed cells of each output, or of their logarithms."""
+
+    counts: np.ndarray
+    centre: np.ndarray
+    squares: np.ndarray  # about the centre
+
+    @classmethod
+    def of(cls, Y: Table, logged: np.ndarray, robust: bool = False) -> Self:
+        """If `robust`, gross outliers have no say."""
+        if logged.any():
+            Y.reject((Y.values <= 0) & logged, *_NOT_POSITIVE)
+        unseen = np.isnan(Y.values) | far_out(Y.values) if robust else np.isnan(Y.values)
+        values, counts = _logs(Y.values, logged), np.full(unseen.shape[1], len(unseen))
+        if unseen.any():
+            values, counts = np.where(unseen, 0.0, values), counts - np.count_nonzero(unseen, 0)
+        centre = values.sum(0) / np.maximum(counts, 1)
+        deviations = values - centre
+        np.copyto(deviations, 0.0, where=unseen)
+        return cls(counts, centre, np.einsum("np,np->p", deviations, deviations))
+
+    @classmethod
+    def of_cells(cls, values: Table, tasks: np.ndarray, logged: np.ndarray) -> Self:
+        """From one column without gaps, and the output that each of its rows belongs to."""
+        values.reject((values.values <= 0) & logged[tasks, None], *_NOT_POSITIVE)
+        cells, counts = _logs(values.values[:, 0], logged[tasks]), np.bincount(tasks)
+        centre = np.bincount(tasks, cells) / counts
+        return cls(counts, centre, np.bincount(tasks, np.square(cells - centre[tasks])))
+
+    def merged(self, other: "ColumnMoments") -> "ColumnMoments":
+        """With those of other rows."""
+        counts, step = self.counts + other.counts, other.centre - self.centre
+        share = other.counts / np.maximum(counts, 1)
+        return ColumnMoments(
+            counts, self.centre + share * step, self.squares + other.squares + share * self.counts * step**2
+        )
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Output i, or its logarithm where `logged`, is centre_i + scale_i z_i.
+
+    A constant output says nothing about the others and would wreck the pooled noise, so it is not modelled.
+    """
+
+    centre: np.ndarray  # [P]
+    scale: np.ndarray  # [P]
+    logged: np.ndarray  # [P]
+    modelled: np.ndarray  # positions
+
+    @classmethod
+    def from_moments(
+        cls, moments: ColumnMoments, num_rows: int, logged: np.ndarray, column: Callable[[Any], str]
+    ) -> Self:
+        """`column` names an output in messages."""
+        counts, centre, squares = moments
+        for position in np.flatnonzero(counts == 0):
+            raise ValueError(
+                f"{column(position)} is NaN in every row ({np.sum(counts == 0):,} of {len(counts):,} columns are "
+                "empty), so nothing ties it to the other outputs. Drop it, or give it some values."
+            )
+        spread, size = np.sqrt(squares / counts), np.where(centre == 0, 1.0, np.abs(centre))
+        is_flat = spread <= 1e-13 * np.abs(centre)
+        # One value shows no spread, yet is no sign of a constant.
+        is_constant = is_flat & (counts > 1)
+        scale = np.where(is_constant, _CONSTANT_SPREAD * size, np.where(is_flat, size, spread))
+        borrows = counts < min(_FEW_CELLS, 0.5 * num_rows)
+        if borrows.any() and (borrowed := _borrowed_spreads(counts, np.where(is_flat, 0.0, squares))) is not None:
+            scale, is_constant = np.where(borrows, borrowed, scale), is_constant & ~borrows
+        return cls(centre, scale, logged, np.flatnonzero(~is_constant | is_constant.all()))
+
+    def places(self, positions: np.ndarray) -> np.ndarray:
+        """Where some outputs are among the modelled ones; -1 if they are not."""
+        places = np.searchsorted(self.modelled, positions).clip(max=len(self.modelled) - 1)
+        return np.where(self.modelled[places] == positions, places, -1)
+
+    def columns(self, positions: np.ndarray) -> "Scaling":
+        own = self.centre[positions], self.scale[positions], self.logged[positions]
+        return Scaling(*own, np.flatnonzero(self.places(positions) >= 0))
+
+    def standardise(self, Y: np.ndarray) -> np.ndarray:
+        """All P outputs. A logged value at or below zero becomes -inf."""
+        values = _logs(Y, self.logged) - self.centre
+        values /= self.scale
+        return values
+
+    def encode(self, Y: np.ndarray) -> np.ndarray:
+        """The modelled outputs."""
+        values = self.standardise(Y)
+        return values if len(self.modelled) == len(self.scale) else values[:, self.modelled]
+
+    def decode(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """From all P standardised outputs, along the last axis."""
+        return self.unlog(np.add(values * self.scale, self.centre, out=out))
+
+    def unlog(self, values: np.ndarray) -> np.ndarray:
+        """Exponentiate the logged outputs, in place."""
+        return np.exp(values, out=values, where=self.logged) if self.logged.any() else values
+
+    def log_jacobian(self, Y: np.ndarray) -> np.ndarray:
+        """log |dz/dy| in each cell."""
+        return -np.log(self.scale) - np.where(self.logged, _logs(Y, self.logged), 0.0)
+
+    def total_log_jacobian(self, Y: np.ndarray) -> float:
+        """Its sum over the observed cells of the modelled outputs, which takes an evidence to the user's units."""
+        log_sums = np.zeros(len(self.scale))
+        log_sums[self.logged] = np.nansum(np.log(Y[:, self.logged]), 0)
+        return self.summed_log_jacobian(len(Y) - np.isnan(Y).sum(0), log_sums)
+
+    def summed_log_jacobian(self, counts: np.ndarray, log_sums: np.ndarray) -> float:
+        """The same from each output's number of cells, and the sum of their logarithms if it is logged."""
+        return -float((counts * np.log(self.scale) + np.where(self.logged, log_sums, 0.0))[self.modelled].sum())
+
+    def widen(self, values: np.ndarray, fill: float = 0.0) -> np.ndarray:
+        """From the modelled outputs to all P, along the last axis."""
+        if len(self.modelled) == len(self.scale):
+            return np.asarray(values)
+        result = np.full((*values.shape[:-1], len(self.scale)), fill)
+        result[..., self.modelled] = values
+        return result
+
+    def widen_rows(self, rows: LowRank) -> LowRank:
+        return LowRank(self.widen(rows.mean), self.widen(rows.loadings), self.widen(rows.diagonal, 1.0))
+
+
+def _borrowed_spreads(counts: np.ndarray, squares: np.ndarray) -> np.ndarray | None:
+    """Each output's spread under a prior that they all give (Smyth 2004), if they are many and in like units.
+
+    Two or three values can lie close together by chance, and every interval would be as narrow as they are.
+    """
+    lends = squares > 0
+    if lends.sum() < _FEWEST_LENDERS:
+        return None
+    half = (counts[lends] - 1) / 2
+    logs, doubt = np.log(squares[lends] / 2) - digamma(half), polygamma(1, half)
+    weights = 1 / (doubt + 1)
+    typical = np.average(logs, weights=weights)
+    between = max(np.average((logs - typical) ** 2 - doubt, weights=weights**2), 0.1)
+    if between > _MIXED_UNITS:
+        return None
+    strength = 1 + 2 / between
+    return np.sqrt((strength * np.exp(typical) + squares) / (strength + counts - 1))
+
+
+def _logs(Y: np.ndarray, logged: np.ndarray) -> np.ndarray:
+    if not logged.any():
+        return Y
+    with np.errstate(divide="ignore"):
+        return np.log(np.maximum(Y, 0.0), out=Y.copy(), where=logged)

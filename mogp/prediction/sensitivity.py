@@ -1,0 +1,37 @@
+"""How a posterior's means respond to its inputs."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.predictive import Divisible, Posterior, Predictive
+
+_TYPICAL_OUTPUTS = 256
+
+
+def mean_function(posterior: Posterior | Mixture) -> Callable[[np.ndarray], np.ndarray]:
+    """From inputs [N, D] to the standardised means [N, K]: of a sample of many outputs, and of a few of many draws."""
+    if isinstance(posterior, Divisible):
+        posterior = posterior.columns(slice(None, None, 1 + len(posterior.noise) // _TYPICAL_OUTPUTS))
+    posteriors = posterior.few() if isinstance(posterior, Mixture) else [posterior]
+
+    def means(X: np.ndarray) -> np.ndarray:
+        each = (Predictive(own, X, np.full(len(X), -1), None, False) for own in posteriors)
+        return np.mean([np.concatenate([rows.mean for _, rows in own]) for own in each], 0)
+
+    return means
+
+
+def total_effects(posterior: Posterior | Mixture, X: np.ndarray) -> np.ndarray:
+    """[D]: the share of the outputs' variance that is lost without each input, from rows X in random order.
+
+    Each is measured against shuffling all the inputs, whose effect is known: it is the means' whole variance. That
+    cancels the luck of the shuffle. Inputs that move together can still be shuffled to where the means run wild.
+    """
+    means = mean_function(posterior)
+    reference, others = means(X), np.roll(X, 1, 0)
+    shuffled = (np.where(np.arange(X.shape[1]) == d, others, X) for d in range(X.shape[1]))
+    changes = np.array([np.square(means(own) - reference).mean() for own in shuffled])
+    whole = max(np.square(np.roll(reference, 1, 0) - reference).mean(), 1e-300)
+    return np.minimum(changes / whole, 1.0) * min(reference.var(0).mean(), 1.0)

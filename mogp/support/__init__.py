@@ -1,0 +1,1 @@
+"""Checks on settings, safe writing, late imports and wording. Nothing here needs TensorFlow."""

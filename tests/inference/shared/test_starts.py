@@ -1,0 +1,74 @@
+"""Where fits set out from: the pilot, and the start of a model with constant weights."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+from sklearn.gaussian_process.kernels import Matern
+
+from mogp.inference.lmc.fit import MixingFit, MixingState
+from mogp.inference.lmc.start import Survey, _one_of_several
+from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.pilot import Pilot, choose_scales, cut_tiles, fit_pilot
+from mogp.kernels.stationary import Stationary
+
+
+def drawn(X, kernel, count, noise, rng):
+    return np.linalg.cholesky(kernel(X) + noise * np.eye(len(X))) @ rng.standard_normal((len(X), count))
+
+
+@pytest.mark.parametrize("num_outputs", [3, 50])
+def test_the_pilots_value_is_the_evidence_with_fewer_or_more_outputs_than_rows(num_outputs):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(20, 2)), rng.normal(size=(20, num_outputs))
+    kernel = Stationary.for_inputs(X, "Matern32")
+    pilot = Pilot(cut_tiles(Observations.group(X, Y), rng), kernel, 0.7, 0.2)
+    covariance = 1 + 0.7 * Matern(kernel.lengthscales, nu=1.5)(X) + 0.2 * np.eye(20)
+    expected = multivariate_normal(cov=covariance).logpdf(Y.T).sum() + 0.5 * Y.size * np.log(2 * np.pi)
+    assert pilot.value == pytest.approx(expected, rel=1e-6)
+
+
+def test_two_smooth_scales_replace_the_roughest_kernel():
+    rng = np.random.default_rng(0)
+    X = np.linspace(0, 1, 300)[:, None]
+    Y = drawn(X, 0.9 * Matern(0.3, nu=1.5) + 0.1 * Matern(0.02, nu=1.5), 6, 1e-4, rng)
+    rough = fit_pilot(cut_tiles(Observations.group(X, Y), rng), Stationary.for_inputs(X, "Matern12"))
+    assert choose_scales(rough).kernel.name == "Matern32 + Matern32"
+    assert _one_of_several(rough).kernel.name == "Matern32"
+
+
+def test_a_rough_process_keeps_the_roughest_kernel():
+    rough = Survey(rough_table(0), np.random.default_rng(0))
+    assert [pilot.kernel.name for pilot in rough.pilots([None, None])] == ["Matern12"] * 2
+
+
+def rough_table(gap_in):
+    rng = np.random.default_rng(0)
+    X = np.linspace(0, 1, 600)[:, None]
+    Y = drawn(X, Matern(0.1, nu=0.5), 2, 1e-6, rng) @ rng.normal(size=(2, 3)) + 0.01 * rng.normal(size=(600, 3))
+    Y = (Y - Y.mean(0)) / Y.std(0)
+    Y[100:150, gap_in] = np.nan
+    return Observations.group(X, Y)
+
+
+def mixing_fit(data, node_noise=True):
+    survey = Survey(data, np.random.default_rng(0))
+    start = survey.start(survey.pilots([None]) * 2, [[0], [1]], node_noise)
+    return MixingFit(data, start, 15, 5e-4, np.random.default_rng(0)), start
+
+
+@pytest.mark.parametrize("node_noise", [True, False])
+def test_what_few_points_miss_starts_as_noise(node_noise):
+    fit, start = mixing_fit(rough_table(0), node_noise)
+    plain, first, last = fit.cheapest_evidence(start).value, fit._first_evidence().value, list(fit)[-1].bound
+    assert 0 <= last - first < 0.2 * (last - plain)
+
+
+def test_a_start_from_other_cells_keeps_each_outputs_own_weights():
+    first, second = rough_table(0), rough_table(2)
+    fit, start = mixing_fit(first)
+    labelled = replace(start, offsets=first.order.astype(float))
+    moved = MixingState(fit.cheapest_evidence(labelled), None, fit.solved).start_for(second)
+    assert first.order.tolist() != second.order.tolist()
+    np.testing.assert_array_equal(moved.offsets, second.order)

@@ -1,0 +1,78 @@
+import gpflow
+import numpy as np
+import pytest
+import tensorflow_probability as tfp
+from small_problems import waves
+
+import mogp
+from mogp.kernels.gpflow_kernel import GPflowKernel
+from mogp.kernels.stationary import FAMILIES, Stationary
+
+rng = np.random.default_rng(0)
+A, B = rng.normal(size=(7, 3)) * [1, 10, 0.1], rng.normal(size=(4, 3)) * [1, 10, 0.1]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_default_kernels_equal_gpflows(family):
+    kernel = Stationary.for_inputs(A, family).at(np.array([0.3, -0.2, 0.8]))
+    reference = getattr(gpflow.kernels, family)(lengthscales=A.std(0) * np.exp([0.3, -0.2, 0.8]))
+    np.testing.assert_allclose(kernel.matrix(A, B)[0], reference(A, B), atol=1e-12)
+    # GPflow's distance from a point to itself is the root of a rounding error.
+    np.testing.assert_allclose(kernel.matrix(A)[0], reference(A), atol=1e-7)
+    np.testing.assert_allclose(kernel.diagonal(A)[0], reference(A, full_cov=False))
+    np.testing.assert_allclose(kernel.to_gpflow(2.5)(A, B), 2.5 * reference(A, B), atol=1e-12)
+
+
+def test_centring_leaves_a_kernel_that_depends_on_the_origin_unchanged():
+    reference = gpflow.kernels.Linear(active_dims=[0, 2]) * gpflow.kernels.Matern32() + gpflow.kernels.Constant()
+    kernel = GPflowKernel.for_inputs(A + 5, reference, "kernel")
+    np.testing.assert_allclose(kernel.matrix(A + 5, B + 5)[0], reference(A + 5, B + 5), rtol=1e-10)
+    np.testing.assert_allclose(kernel.diagonal(A + 5)[0], reference(A + 5, full_cov=False), rtol=1e-10)
+
+
+def test_gpflow_kernels_keep_their_precision_on_unix_time():
+    seconds = np.arange(8.0)[:, None]
+    reference = gpflow.kernels.Matern52(lengthscales=3.0) + gpflow.kernels.Periodic(gpflow.kernels.RBF(), 5.0)
+    kernel = GPflowKernel.for_inputs(seconds + 1.7e9, reference, "kernel")
+    np.testing.assert_allclose(kernel.matrix(seconds + 1.7e9)[0], reference(seconds), atol=1e-10)
+
+
+def test_stretching_moves_only_free_lengthscales_of_the_inputs():
+    fixed = gpflow.kernels.Matern12(lengthscales=0.7)
+    gpflow.set_trainable(fixed.lengthscales, False)
+    whole = gpflow.kernels.Matern32(active_dims=[1]) + gpflow.kernels.Periodic(gpflow.kernels.RBF(1.0, 0.4)) + fixed
+    free, periodic, fixed = GPflowKernel.for_inputs(A, whole, "kernel").stretched(0.5).fitted().kernels
+    found = [part.lengthscales.numpy() for part in (free, periodic.base_kernel, fixed)]
+    np.testing.assert_allclose(found, [0.5 * A[:, 1].std(), 0.4, 0.7])
+
+
+def test_a_periodic_kernel_in_the_users_units_extrapolates():
+    X, Y = waves(60)
+    days = 100 * X
+    kernel = gpflow.kernels.Periodic(gpflow.kernels.SquaredExponential(), period=200 * np.pi)
+    gpflow.set_trainable(kernel.period, False)
+    model = mogp.GPRN(0, mean_kernel=kernel).fit(days, Y)
+    np.testing.assert_allclose(model.predict(days + 3 * 200 * np.pi), waves(60, noise=0)[1], atol=0.15)
+
+
+def single_precision_prior():
+    kernel = gpflow.kernels.Matern32()
+    kernel.variance.prior = tfp.distributions.Gamma(2.0, 2.0)
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: 3, "node_kernel is a int"),
+        (lambda: "rbf", "needs one of the kernels se, "),
+        (lambda: gpflow.kernels.SharedIndependent(gpflow.kernels.RBF(), 2), "single-output"),
+        (lambda: gpflow.kernels.RBF(active_dims=[4]), "node_kernel cannot be evaluated on inputs with 1 columns"),
+        (lambda: gpflow.kernels.RBF(lengthscales=[1.0, 2.0]), "node_kernel cannot be evaluated"),
+        (lambda: [gpflow.kernels.RBF()] * 3, "lists 3 kernels"),
+        (single_precision_prior, r"prior on node_kernel\.variance is not float64"),
+    ],
+)
+def test_an_unusable_kernel_is_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        mogp.GPRN(2, node_kernel=make()).fit(*waves())

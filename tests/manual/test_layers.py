@@ -1,0 +1,48 @@
+"""Imports point down the layers of docs/code-map.md, and no modules load each other."""
+
+import ast
+import re
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.glob("mogp/**/*.py")
+}
+
+
+def imported(module, at_load=False):
+    tree = ast.parse(FILES[module].read_text("utf-8"))
+    for node in tree.body if at_load else ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from FILES.keys() & {name if name in FILES else node.module for name in names}
+        elif isinstance(node, ast.Import):
+            yield from FILES.keys() & {alias.name for alias in node.names}
+
+
+def depths():
+    """Of each module or folder that the map names, from 1 at the top."""
+    found, depth = {}, 0
+    for layer, names in re.findall(r"^\|(.*?)\| (`.*?) \|", (ROOT / "docs/code-map.md").read_text("utf-8"), re.M):
+        depth += bool(layer.strip())
+        found |= {"mogp." + name.strip("/").replace("/", "."): depth for name in re.findall("`(.*?)`", names)}
+    return found
+
+
+def test_the_map_names_only_what_there_is():
+    assert depths().keys() - FILES.keys() == set()
+
+
+def test_every_module_is_on_the_map_and_imports_nothing_above_it():
+    mapped, modules = depths(), FILES.keys() - {"mogp", "mogp.__main__"}
+    homes = {own: max((name for name in mapped if f"{own}.".startswith(f"{name}.")), default=None) for own in modules}
+    assert [module for module in modules if homes[module] is None] == []
+    pairs = [(module, other) for module in modules for other in modules.intersection(imported(module))]
+    assert [(module, other) for module, other in pairs if mapped[homes[other]] < mapped[homes[module]]] == []
+
+
+def test_no_modules_load_each_other():
+    order = TopologicalSorter({module: set(imported(module, at_load=True)) for module in FILES}).static_order()
+    assert set(order) == FILES.keys()

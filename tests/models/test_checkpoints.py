@@ -1,0 +1,71 @@
+"""A fit that is cut short: by a crash, after which it goes on; or by Ctrl-C, after which it predicts."""
+
+import numpy as np
+import pytest
+from large_tables import count_as_long, count_as_wide
+
+import mogp
+from mogp import datasets
+from mogp.inference.shared.progress import Trial
+from mogp.models import large_sets, layout
+from mogp.models.monitor import Monitor
+
+X, Y, X_TEST, Y_TEST = datasets.simulate(600, 50, 60, num_latents=2)
+
+
+def stop_at(patch, final_sweep, error):
+    """Raises `error` as that sweep of the final fit is about to be recorded."""
+    record, seen = Monitor.record, []
+
+    def stopping(monitor, sweep):
+        seen.extend([sweep] * (not isinstance(sweep, Trial)))
+        if len(seen) == final_sweep:
+            raise error
+        record(monitor, sweep)
+
+    patch.setattr(Monitor, "record", stopping)
+
+
+def as_tasks(patch):
+    patch.setattr(layout, "_PIVOTED_TASKS", 0)
+    patch.setattr(large_sets, "_SAMPLE_TASKS", (6, 6))
+    tasks = np.arange(len(X)) % 10
+    return Y[np.arange(len(X)), tasks], tasks
+
+
+@pytest.mark.parametrize("prepare", [count_as_wide, count_as_long, as_tasks], ids=["wide", "long", "tasks"])
+def test_a_large_fit_goes_on_as_if_it_had_never_stopped(prepare, tmp_path, monkeypatch):
+    outputs, tasks = prepare(monkeypatch) or (Y, None)
+    model = mogp.GPRN(1, num_inducing=15, tolerance=5e-3, precision="float64")
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        stop_at(patch, 2, RuntimeError)
+        model.fit(X, outputs, tasks=tasks, checkpoint_dir=tmp_path)
+    straight = model.fit(X, outputs, tasks=tasks).predict(X_TEST), model.history_["bound"]
+    monkeypatch.setattr("mogp.models.variational_run.fit_whole", None)  # the sample must not be fitted again
+    model.fit(X, outputs, tasks=tasks, checkpoint_dir=tmp_path)
+    np.testing.assert_allclose(model.predict(X_TEST), straight[0], atol=1e-8)
+    np.testing.assert_allclose(model.history_["bound"], straight[1])
+
+
+def test_a_whole_table_goes_on_without_another_search_and_no_other_fit_does(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        stop_at(patch, 3, RuntimeError)
+        mogp.GPRN().fit(X, Y, checkpoint_dir=tmp_path)
+    monkeypatch.setattr("mogp.inference.search.whole.Search", None)
+    model = mogp.GPRN().fit(X, Y, checkpoint_dir=tmp_path)
+    bounds = model.history_.query("not is_trial")["bound"]
+    assert bounds.iloc[2] > bounds.iloc[1] - 0.002 * Y.size > bounds.iloc[0]
+    assert model.converged_ and "Chosen on held-out rows" in model.summary()
+    for other, outputs in ((mogp.GPRN(), Y + np.eye(*Y.shape)), (mogp.GPRN(seed=1), Y)):
+        with pytest.raises(ValueError, match="other data or settings"):
+            other.fit(X, outputs, checkpoint_dir=tmp_path)
+
+
+@pytest.mark.parametrize("model", [mogp.GPRN(2), mogp.GPRN(), mogp.SLFM(2)], ids=["given", "searching", "SLFM"])
+def test_ctrl_c_leaves_a_usable_model(model, tmp_path, monkeypatch):
+    stop_at(monkeypatch, 1 if model.num_latents == "auto" else 2, KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, Y)
+    model.save(tmp_path / "fit.mogp")
+    assert not model.converged_ and "interrupted" in model.summary()
+    assert mogp.load(tmp_path / "fit.mogp").score(X_TEST, Y_TEST) > 0.5
