@@ -37,7 +37,7 @@ def _given(coefficients: Any) -> tuple[float, float, bool] | None:
 
 def _target(X: np.ndarray, shrinkage: Any) -> np.ndarray:
     """The long-run second moments, whose correlations are shrunk in a wide panel."""
-    moments, rows = second_moments(X), int(np.isfinite(X).any(1).sum())
+    moments, rows = second_moments(X), int(np.nan_to_num(X).any(1).sum())
     is_wide = X.shape[1] > min(NARROW, rows // 2)
     shrinks = is_wide if checks.is_auto(shrinkage) else checks.one_of("shrinkage", shrinkage, "auto", True, False)
     shape = correlations(nonlinear_shrinkage(correlations(moments), rows) if shrinks else moments)

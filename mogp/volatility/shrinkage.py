@@ -17,11 +17,13 @@ def nonlinear_shrinkage(covariance: np.ndarray, num_rows: int) -> np.ndarray:
     """Keeps the sample covariance's eigenvectors, and gives each the variance to expect of it on new rows."""
     values, vectors = np.linalg.eigh(covariance)
     P, kept = len(values), values[values > 1e-10 * values[-1]][-num_rows:]
+    if num_rows < P:  # rows that repeat others, or are zero, add nothing to the sample
+        num_rows = len(kept)
     widths = num_rows ** (-1 / 3) * kept
     x = (kept[:, None] - kept) / widths
     density = (0.75 / _ROOT_5 * np.maximum(1 - x**2 / 5, 0) / widths).mean(1)
     hilbert = (_hilbert_kernel(x) / widths).mean(1)
-    if len(kept) < num_rows or num_rows == P:
+    if num_rows >= P:
         ratio = len(kept) / num_rows
         shrunk = kept / ((np.pi * ratio * kept * density) ** 2 + (1 - ratio - np.pi * ratio * kept * hilbert) ** 2)
         rest = shrunk.min()  # for assets that repeat others

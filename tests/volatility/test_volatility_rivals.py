@@ -77,3 +77,15 @@ def test_bekk_recovers_the_next_covariance(news, memory):
     model = BEKK(diagonal=len(news) == 2, distribution="gaussian").fit(returns)
     assert model.parameters_["news"] == pytest.approx(np.mean(news), abs=0.02)
     np.testing.assert_allclose(model.forecast().covariance()[0], expected, atol=0.1)
+
+
+@pytest.mark.parametrize("model", [DCC(), BEKK()], ids=["DCC", "BEKK"])
+@pytest.mark.parametrize("num_rows", [40, 49])
+def test_a_row_of_zeros_leaves_a_wide_panels_shrinkage_sound(model, num_rows):
+    rng = np.random.default_rng(0)
+    returns = rng.normal(size=(70, 1)) + rng.normal(size=(70, 50))
+    clean, holiday = (
+        model.fit(rows).forecast(10).log_density(returns[60:]).mean() / 50
+        for rows in (returns[:num_rows], np.insert(returns[:num_rows], 20, 0.0, axis=0))
+    )
+    assert holiday == pytest.approx(clean, abs=0.05)
