@@ -16,7 +16,7 @@ class Verdict(NamedTuple):
 
 
 def _days(exceeded: Any) -> np.ndarray:
-    days = np.asarray(exceeded)
+    days = exceeded.compressed() if np.ma.isMaskedArray(exceeded) and exceeded.ndim == 1 else np.asarray(exceeded)
     if days.ndim != 1 or not np.isin(days, (0, 1)).all():
         raise ValueError("exceeded must hold True or False for each day, as from `-returns > value_at_risk`.")
     return days.astype(bool)
@@ -55,10 +55,11 @@ def diebold_mariano(losses: Any, other_losses: Any) -> Verdict:
     """Whether two series of losses have the same mean. The statistic is negative if the first has the smaller.
 
     The variance is Newey and West's, with ⌊4 (T / 100)^(2/9)⌋ lags, and the p-value is two-sided, from a t.
+    A day that is NaN or masked in either series is left out.
     """
     if np.ndim(losses) != 1 or np.shape(losses) != np.shape(other_losses):
         raise ValueError(f"The losses have shapes {np.shape(losses)} and {np.shape(other_losses)}. Give two series.")
-    differences = np.asarray(losses, float) - np.asarray(other_losses, float)
+    differences = np.ma.filled(np.ma.asarray(losses, float) - np.ma.asarray(other_losses, float), np.nan)
     differences = differences[~np.isnan(differences)]
     T = len(differences)
     if T < 2 or not differences.any():

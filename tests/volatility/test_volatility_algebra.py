@@ -118,3 +118,15 @@ def test_diebold_mariano_matches_a_regression_with_newey_west_errors():
     fit = sm.OLS(first - second, np.ones(300)).fit(cov_type="HAC", cov_kwds={"maxlags": 5}, use_t=True)
     assert diebold_mariano(first, second) == pytest.approx((fit.tvalues[0], fit.pvalues[0]))
     assert diebold_mariano(first, first) == (0.0, 1.0)
+
+
+def test_masked_days_are_left_out_of_the_statistical_tests():
+    first, second = np.random.default_rng(0).normal(size=(2, 50))
+    masked = np.ma.masked_greater(np.append(first, 1e37), 1e30)
+    assert diebold_mariano(masked, np.append(second, 0.0)) == pytest.approx(diebold_mariano(first, second))
+    assert kupiec(masked > 1.5) == pytest.approx(kupiec(first > 1.5))
+
+
+def test_a_repeated_row_does_not_change_which_shrinkage_a_wide_sample_gets():
+    X = np.random.default_rng(0).normal(size=(40, 100))[[*range(40), 0]]
+    assert np.linalg.eigvalsh(nonlinear_shrinkage(X.T @ X / 41, 41))[0] == pytest.approx(1, abs=0.25)
