@@ -6,17 +6,16 @@ tensor if any operand is. Never write into an operand: `+=` would change an arra
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import accumulate, pairwise, repeat
 from math import prod
-from threading import Lock
 from typing import Any
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (loads the second BLAS, so that it is found below)
 import tensorflow as tf
-from threadpoolctl import ThreadpoolController
+
+from mogp.support.blas import one_blas_thread
 
 Array = Any  # np.ndarray or tf.Tensor
 _HOST_TYPES = np.ndarray, np.generic, float
@@ -25,22 +24,12 @@ _WORTH_ROUNDING = 2e7  # likewise
 _LARGE_ARRAY = 100_000
 _ROUNDS = ContextVar("rounds", default=False)
 _LEAST_EXPONENT = -230.0  # keeps products clear of subnormal numbers, on which some processors crawl
-_BLAS = ThreadpoolController().select(user_api="blas")
-_LIMITING = Lock()  # the limit is the whole process's, and only the thread that set it can lift it
-
-
-def blas_threads() -> list[int]:
-    """That each BLAS library may use now."""
-    return [library.num_threads for library in _BLAS.lib_controllers]
 
 
 @contextmanager
 def host_work() -> Iterator[None]:
     """NumPy as TensorFlow has it: a step too far gives NaN in silence, and no idle BLAS thread spins on its cores."""
-    with ExitStack() as stack, np.errstate(all="ignore"):
-        if _LIMITING.acquire(blocking=False):
-            stack.callback(_LIMITING.release)
-            stack.enter_context(_BLAS.limit(limits=1))
+    with one_blas_thread(), np.errstate(all="ignore"):
         yield
 
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from mogp.linalg import ops
+from mogp.support.blas import blas_threads
 
 T = TypeVar("T")
 _MOST_THREADS = 8  # more would wait for the interpreter, and each holds its own temporaries
@@ -22,7 +23,7 @@ def for_each(work: Callable[[T], object], items: Iterable[T], threaded: bool = T
         with np.errstate(all="ignore"):
             work(first[0])
         return
-    count = min([_MOST_THREADS if threaded else 1, *ops.blas_threads()])
+    count = min([_MOST_THREADS if threaded else 1, *blas_threads()])
     pending: deque[Future] = deque()
     with ops.host_work(), ThreadPoolExecutor(count) as pool:
         for item in chain(first, items):

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from mogp.support import checks
+from mogp.support.blas import one_blas_thread
 from mogp.volatility.filtering import Filter
 from mogp.volatility.forecaster import Forecaster, Outcome, Record
 from mogp.volatility.learning import choose_nodes, learn_dynamics, ordinary_returns
@@ -31,7 +31,7 @@ class GPRNVolatility(Forecaster):
         self.num_latents = num_latents
 
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
-        with threadpool_limits(1, "blas"):  # its products are too small to share out
+        with one_blas_thread():  # its products are too small to share out
             return self._filter(X, units, record)
 
     def _filter(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
