@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from mogp.comparison.cross_validation import compare
     from mogp.data.sources import on_disk
     from mogp.io.archive import ModelFileError
+    from mogp.io.persistence import load
     from mogp.models import CMOGP, GP, GPRN, LMC, SLFM, GPClassifier, IndependentGP, ModelAverage
-    from mogp.models.loading import load
     from mogp.prediction.prediction import Prediction
 
 __all__ = [
@@ -42,7 +42,7 @@ _load, __dir__ = lazy_names(
     | {
         ".io.archive": "ModelFileError",
         ".comparison.cross_validation": "compare",
-        ".models.loading": "load",
+        ".io.persistence": "load",
         ".models": "CMOGP GP GPRN LMC SLFM GPClassifier IndependentGP ModelAverage",
         ".prediction.prediction": "Prediction",
         ".data.sources": "on_disk",

@@ -12,7 +12,7 @@ from mogp.cli.console import import_tensorflow_quietly
 from mogp.cli.names import split_names
 from mogp.data.schema import Schema
 from mogp.io.archive import ModelFileError, read_archive
-from mogp.io.codec import Codec
+from mogp.io.persistence import codec_for
 from mogp.support.wording import listed
 from mogp.tables import Table
 
@@ -21,7 +21,8 @@ class SavedModel:
     def __init__(self, path: Path) -> None:
         header, arrays = read_archive(path)
         try:
-            self.schema: Schema = Codec({"schema": Schema}).decode(_find_schema(header), arrays)
+            fitted = header["content"]["dict"]["fitted"]["model"]
+            self.schema: Schema = codec_for(header).decode(fitted["schema"], arrays)
             self.path, self._input_names = path, self.schema.given_names
         except Exception as error:  # damage can surface as any type
             raise ModelFileError(
@@ -53,15 +54,6 @@ class SavedModel:
 
     def as_outputs(self, Y: pd.DataFrame) -> pd.DataFrame | np.ndarray:
         return Y.to_numpy() if self.schema.output_names is None else Y.set_axis(self.schema.output_names, axis=1)
-
-
-def _find_schema(value: Any) -> Any:
-    """The encoded Schema, wherever a kind of model keeps it."""
-    if not isinstance(value, dict):
-        return None
-    if list(value) == ["schema"] and "time_inputs" in value["schema"]:
-        return value
-    return next(filter(None, map(_find_schema, value.values())), None)
 
 
 def _names(fitted: Sequence[Any] | None, count: int, given: list[str], option: str) -> list[str]:

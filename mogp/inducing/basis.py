@@ -1,7 +1,7 @@
 """Whitened inducing features φ(x) = L⁻¹ k(Z, x) of one kernel, and the choice of Z."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -40,27 +40,29 @@ class Basis:
     points: np.ndarray  # Z [M, D]
     nugget: float = 0.0  # the variance of white noise on the values at Z
     jitter_is_signal: bool = False
+    pinned_whitener: np.ndarray | None = None  # L⁻¹, where it is not to be computed again
 
-    def __reduce__(self) -> tuple:
-        """Without the cached closure, which cannot be pickled."""
-        return Basis, (self.kernel, self.points, self.nugget, self.jitter_is_signal)
+    def pinned(self) -> Self:
+        """Near singularity L depends on rounding, so whitened coefficients are kept together with their L⁻¹."""
+        return self if self.is_well_conditioned else replace(self, pinned_whitener=self._whitening.inverse_root)
 
     @cached_property
     def _whitening(self) -> _Whitening:
         K, pullback = self.kernel.array(self.points)
         size = float(K.diagonal().mean())
         added = self.nugget or JITTER * size + 1e-300
-        whitener = inverse_root(add_diagonal(K, added))[0]
-        # Near singularity L depends on rounding, and saved coefficients go with the L that TensorFlow gives.
+        whitener = inverse_root(add_diagonal(K, added))[0] if self.pinned_whitener is None else self.pinned_whitener
         is_stable = bool(np.abs(whitener).max() ** 2 * size < _WELL_CONDITIONED)
-        if not is_stable:
-            whitener = np.asarray(inverse_root(add_diagonal(self.kernel.matrix(self.points)[0], added))[0])
         return _Whitening(whitener, is_stable, added, pullback)
 
     @cached_property
     def whitener(self) -> tf.Tensor:
         """L⁻¹"""
         return tensor(self._whitening.inverse_root)
+
+    @property
+    def is_well_conditioned(self) -> bool:
+        return self._whitening.is_stable
 
     @property
     def added_variance(self) -> float:

@@ -52,6 +52,10 @@ class Prior:
         bases = tuple(Basis(basis.kernel.at(own), basis.points) for basis, own in zip(self.bases, rest, strict=True))
         return replace(self, bases=bases, log_variances=log_variances)
 
+    def with_whiteners(self, whiteners: list[np.ndarray | None]) -> Self:
+        pairs = zip(self.bases, whiteners, strict=True)
+        return replace(self, bases=tuple(replace(basis, pinned_whitener=whitener) for basis, whitener in pairs))
+
     def log_prior(self) -> tuple[float, np.ndarray]:
         priors = [basis.kernel.log_prior() for basis in self.bases]
         gradient = np.concatenate([np.zeros(len(self.terms)), *(gradient for _, gradient in priors)])

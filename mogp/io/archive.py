@@ -12,7 +12,7 @@ import numpy as np
 
 from mogp.support.files import FilePath, atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "mogp.json"
 _LARGEST_EMPTY = 10**9  # An array with an axis of length zero takes no bytes, whatever its other axes.
 _PLAIN_KINDS = "biufcmMSU"  # Booleans, numbers, times and fixed-width text: nothing that needs pickle.
@@ -37,9 +37,13 @@ def write_archive(path: FilePath, header: Mapping[str, Any], arrays: Mapping[str
 
 
 def read_archive(path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the header and arrays given to `write_archive`, or raise `ModelFileError`."""
+    """Return the header and arrays given to `write_archive`, or raise `ModelFileError`.
+
+    The header of a file from an earlier release gains its version, as "older_format".
+    """
     with _open_archive(path) as (archive, manifest):
-        return manifest["header"], {name: read_array(archive, name) for name in set(manifest["arrays"])}
+        older = {"older_format": manifest["format_version"]} if manifest["format_version"] < FORMAT_VERSION else {}
+        return manifest["header"] | older, {name: read_array(archive, name) for name in set(manifest["arrays"])}
 
 
 def _python_scalar(value: object) -> Any:

@@ -1,40 +1,50 @@
-"""Nested records as JSON and plain arrays. Decoding builds only the classes that the codec was given."""
+"""Nested records as JSON and plain arrays. Decoding builds only the classes of the records that the codec was given."""
 
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mogp.io.records import Record, home_of
+
+Upgrade = Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]]  # from an older record's tag and fields
+
 
 class Codec:
-    """`records` maps the tags written in a file to dataclasses. Tags and field names are part of the file format."""
+    """Each value becomes itself if JSON can hold it, a list, or {tag: content}."""
 
-    def __init__(self, records: Mapping[str, type]) -> None:
-        self._records, self._tags = records, {record: tag for tag, record in records.items()}
+    def __init__(self, records: Mapping[str, Record], upgrade: Upgrade | None = None) -> None:
+        self._records, self._upgrade = records, upgrade
+        self._tags = {record.home: tag for tag, record in records.items()}
 
     def encode(self, value: Any, arrays: dict[str, np.ndarray]) -> Any:
-        """JSON for `value`, in which every dict is {tag: content}. Arrays are moved to `arrays`."""
+        """Arrays are moved to `arrays`."""
         if value is None or isinstance(value, str | int | float | np.number | np.bool_):
             return value
-        if isinstance(value, list | range | pd.Index) or (isinstance(value, np.ndarray) and value.dtype == object):
+        if tag := self._tags.get(home_of(type(value))):
+            return {tag: self._encode_fields(self._records[tag].values(value), arrays)}
+        if type(value) is list:
             return [self.encode(item, arrays) for item in value]
-        if isinstance(value, tuple):
+        if type(value) is tuple:
             return {"tuple": self.encode(list(value), arrays)}
-        if isinstance(value, dict):
-            return {"dict": {key: self.encode(item, arrays) for key, item in value.items()}}
+        if type(value) is dict:
+            return {"dict": self._encode_fields(value, arrays)}
+        return self._encode_other(value, arrays)
+
+    def _encode_fields(self, fields: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+        return {name: self.encode(value, arrays) for name, value in fields.items()}
+
+    def _encode_other(self, value: Any, arrays: dict[str, np.ndarray]) -> Any:
+        if isinstance(value, list | range | pd.Index) or (isinstance(value, np.ndarray) and value.dtype == object):
+            return self.encode(list(value), arrays)
+        if isinstance(value, tuple | dict):
+            return self.encode(tuple(value) if isinstance(value, tuple) else dict(value), arrays)
         if isinstance(value, np.ndarray):
             arrays[str(len(arrays))] = value
             return {"array": str(len(arrays) - 1)}
         if isinstance(value, pd.Timestamp):
             return {"time": value.isoformat()}
-        if dataclasses.is_dataclass(value):
-            fields = {
-                field.name: self.encode(getattr(value, field.name), arrays) for field in dataclasses.fields(value)
-            }
-            if type(value) in self._tags or type(value).__name__ == "GPflowKernel":
-                return {self._tags.get(type(value), "wrapped"): fields}
         import gpflow
 
         from mogp.io.kernels import describe_kernel
@@ -63,8 +73,15 @@ class Codec:
 
                 return build_kernel(content)
         fields = {name: self.decode(item, arrays) for name, item in content.items()}
-        if tag == "wrapped":
-            from mogp.kernels.gpflow_kernel import GPflowKernel
+        if tag == "dict":
+            return fields
+        tag, fields = self._upgrade(tag, fields) if self._upgrade else (tag, fields)
+        return self._records[tag].build(fields)
 
-            return GPflowKernel(**fields)
-        return fields if tag == "dict" else self._records[tag](**fields)
+
+class PickleCodec(Codec):
+    """Leaves to pickle whatever is not a record, such as a kernel of the user's own."""
+
+    def _encode_other(self, value: Any, arrays: dict[str, Any]) -> Any:
+        arrays[str(len(arrays))] = value
+        return {"array": str(len(arrays) - 1)}

@@ -1,111 +1,78 @@
-"""A fitted model as JSON and plain arrays. Loading builds only the classes named here.
-
-The keys of `RECORDS` and the fields of those classes are the file format: changing either needs a new
-format version and a migration.
-"""
+"""Saving, loading and pickling a fitted model of any kind, all through the same records."""
 
 from collections.abc import Mapping
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 
-from mogp.data.schema import Schema
-from mogp.inducing.basis import Basis
-from mogp.inducing.prior import Prior, Term
-from mogp.inference.dense.processes import Processes
-from mogp.inference.mcmc.diagnostics import Diagnostics
-from mogp.inference.mcmc.inducing import InducingTarget
-from mogp.inference.mcmc.run import Run
-from mogp.inference.mcmc.store import Store
-from mogp.inference.mcmc.structured import StructuredTarget
-from mogp.inference.mcmc.watched import Watched
-from mogp.inference.search.calibration import Calibrated
-from mogp.io.archive import ModelFileError, write_archive
-from mogp.io.codec import Codec
-from mogp.kernels.convolved import Convolved
-from mogp.kernels.stationary import Stationary
-from mogp.kernels.two_scale import TwoScale
-from mogp.posteriors.average import Average
-from mogp.posteriors.dense import StructuredPosterior
-from mogp.posteriors.exact import ExactPosterior, SparsePosterior
-from mogp.posteriors.independent import IndependentPosterior
-from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
-from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.network import NetworkPosterior, NodePosterior, WeightPosterior
-from mogp.posteriors.wide import WidePosterior
-from mogp.prediction.fitted import FittedModel
-from mogp.prediction.scaling import Scaling
+from mogp.io import migration
+from mogp.io.archive import FORMAT_VERSION, ModelFileError, read_archive, write_archive
+from mogp.io.codec import Codec, PickleCodec
+from mogp.io.records import RECORDS, Record
 from mogp.support.files import FilePath
 
-RECORDS: dict[str, type] = {
-    "model": FittedModel,
-    "schema": Schema,
-    "scaling": Scaling,
-    "network": NetworkPosterior,
-    "weights": WeightPosterior,
-    "nodes": NodePosterior,
-    "prior": Prior,
-    "term": Term,
-    "basis": Basis,
-    "stationary": Stationary,
-    "two_scale": TwoScale,
-    "calibrated": Calibrated,
-    "independent": IndependentPosterior,
-    "mixing": MixingPosterior,
-    "convolved mixing": ConvolvedPosterior,
-    "convolved": Convolved,
-    "wide": WidePosterior,
-    "structured": StructuredPosterior,
-    "processes": Processes,
-    "mixture": Mixture,
-    "run": Run,
-    "inducing target": InducingTarget,
-    "structured target": StructuredTarget,
-    "watched": Watched,
-    "store": Store,
-    "diagnostics": Diagnostics,
-    "exact": ExactPosterior,
-    "sparse": SparsePosterior,
-    "average": Average,
-}
-_CODEC = Codec(RECORDS)
+_REGRESSIONS = ("GPRN", "IndependentGP", "SLFM", "LMC", "CMOGP", "GP", "ModelAverage")
+_FORECASTERS = ("GPRNVolatility", "WishartProcess", "RollingWindow", "EWMA", "IteratedEWMA", "DCC", "BEKK")
+# The only classes that a file may name, by their public names.
+_MODELS = dict.fromkeys((*_REGRESSIONS, "GPClassifier"), "mogp") | dict.fromkeys(_FORECASTERS, "mogp.volatility")
 
 
-def write_model(
-    path: FilePath, model: Any, fitted: FittedModel, history: pd.DataFrame, converged: bool, notes: list[str]
-) -> None:
-    arrays: dict[str, np.ndarray] = {}
-    columns = {name: column.to_numpy() for name, column in history.items()}
-    content = {"settings": model.get_params(deep=False), "fitted": fitted, "history": columns}
-    header = {
-        "class": type(model).__name__,
-        "converged": converged,
-        "notes": notes,
-        "content": _CODEC.encode(content, arrays),
-    }
-    for key in ("input_names", "output_names"):  # for readers that cannot wait for TensorFlow
-        names = getattr(fitted.schema, key)
-        header[key] = None if names is None else list(map(str, names))
-    write_archive(path, header, arrays)
+class Persistent:
+    """An estimator whose files and pickles hold records, and name none of the classes that compute."""
+
+    _records: ClassVar[Mapping[str, Record]] = RECORDS
+
+    def _content(self) -> dict[str, Any]:
+        """What a file holds: the constructor's "settings", and the arguments of `_restore`."""
+        raise NotImplementedError
+
+    def _restore(self, *parts: Any, **named: Any) -> None:
+        """Takes in what was fitted, and uses it once to show that the parts fit together."""
+        raise NotImplementedError
+
+    def save(self, path: FilePath) -> None:
+        """Write the model to one file, atomically, for `mogp.load`. The file holds no pickle."""
+        arrays: dict[str, np.ndarray] = {}
+        content = Codec(self._records).encode(self._content(), arrays)
+        write_archive(path, {"class": type(self).__name__, "content": content}, arrays)
+
+    def __reduce__(self) -> tuple:
+        kind, objects = type(self), dict[str, Any]()
+        is_public = kind.__name__ in _MODELS and _model_class(kind.__name__) is kind
+        state = PickleCodec(self._records).encode(vars(self), objects)
+        return unpickle, (kind.__name__ if is_public else kind, FORMAT_VERSION, state, objects)
 
 
-def read_model(
-    path: FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray], classes: Mapping[str, Any]
-) -> Any:
+def _model_class(name: str) -> Any:
+    return resolve_name(f"{_MODELS[name]}:{name}")
+
+
+def unpickle(kind: Any, format_version: int, state: Any, objects: dict[str, Any]) -> Any:
+    """Pickles name this function, so it stays here. `kind` is a public name, or the user's own subclass."""
+    if format_version > FORMAT_VERSION:
+        raise ModelFileError(f"The pickle has model format {format_version}. Upgrade mogp to load it.")
+    model = object.__new__(_model_class(kind) if isinstance(kind, str) else kind)
+    vars(model).update(PickleCodec(model._records).decode(state, objects))
+    return model
+
+
+def codec_for(header: dict[str, Any], records: Mapping[str, Record] = RECORDS) -> Codec:
+    """To decode the content of a file with this header."""
+    return Codec(records, migration.upgrade_record if "older_format" in header else None)
+
+
+def load(path: FilePath) -> Any:
+    """Read a model written by `save`. No code in the file is run. Raises `ModelFileError` if it is not sound."""
+    header, arrays = read_archive(path)  # all of it, so that damage is found before the wait for TensorFlow
+    if not {"class", "content"} <= header.keys():
+        raise ModelFileError(f"{path} does not hold a model that this mogp can use. Give a file written by `save`.")
     try:
-        if hasattr(classes[header["class"]], "_restore"):  # a model with records of its own
-            return classes[header["class"]]._restore(header, arrays)
-        content = _CODEC.decode(header["content"], arrays)
-        model, fitted, history = (
-            classes[header["class"]](**content["settings"]),
-            content["fitted"],
-            pd.DataFrame(content["history"]),
-        )
-        history.index = pd.RangeIndex(1, len(history) + 1, name="sweep")
-        model._adopt(fitted, history, header["converged"], header["notes"])
-        # One prediction shows that the parts fit together.
-        np.asarray(model.predict(fitted.schema.as_given(np.zeros((1, len(fitted.schema.time_inputs))))))
+        kind = _model_class(header["class"])
+        content = codec_for(header, kind._records).decode(header["content"], arrays)
+        content = migration.upgrade_content(header, content) if "older_format" in header else content
+        model = kind(**content.pop("settings"))
+        model._restore(**content)
     except Exception as error:  # damage can surface anywhere, as any type
         raise ModelFileError(
             f"{path} does not hold a model that this mogp can use ({type(error).__name__}: {error}). "

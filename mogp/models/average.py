@@ -1,7 +1,6 @@
 """Bayesian model averaging over exact regressions."""
 
 from collections.abc import Mapping
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from mogp.models.one_kernel import SharedUnits, search_settings
 from mogp.models.summary import heading
 from mogp.posteriors.average import Average
 from mogp.posteriors.exact import ExactPosterior
-from mogp.support.files import FilePath
 from mogp.support.wording import listed
 
 
@@ -125,8 +123,9 @@ class ModelAverage(Estimator):
         lines = heading(type(self).__name__, self._fitted), f"Log evidence of the average: {self.bound_:,.2f}"
         return "\n".join([*lines, self.evidence_.round(3).to_string()])
 
-    def save(self, path: FilePath) -> None:
-        """Write the model to one file, atomically. The file holds no pickle, but does hold the training data."""
-        plain = copy(self)
-        plain.models = {name: member.get_params(deep=False) for name, member in self._members().items()}
-        Estimator.save(plain, path)
+    def _content(self) -> dict[str, Any]:
+        content = super()._content()
+        content["settings"]["models"] = {
+            name: member.get_params(deep=False) for name, member in self._members().items()
+        }
+        return content

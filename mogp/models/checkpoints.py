@@ -18,7 +18,7 @@ from mogp.inference.sparse.levels import Levels, Pool
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.io.archive import ModelFileError, read_archive, write_archive
 from mogp.io.codec import Codec
-from mogp.io.persistence import RECORDS
+from mogp.io.records import RECORDS, Record
 from mogp.support.files import FilePath, check_writable
 
 _FILE = "checkpoint.npz"
@@ -32,7 +32,8 @@ class Checkpoint:
     point: Point | None = None  # of the sweeps over a large table, once its sample has been fitted
 
 
-_OWN_RECORDS = {own.__name__: own for own in (Checkpoint, Seed, Snapshot, Correction, Levels, Pool)}
+# A checkpoint serves one fit, so these are no part of the file format.
+_OWN_RECORDS = {own.__name__: Record.mirroring(own) for own in (Checkpoint, Seed, Snapshot, Correction, Levels, Pool)}
 _CODEC = Codec(RECORDS | _OWN_RECORDS)
 
 
@@ -53,6 +54,8 @@ def _write(path: FilePath, checkpoint: Checkpoint, fit: str) -> None:
 
 def _read(path: FilePath, fit: str) -> Checkpoint:
     header, arrays = read_archive(path)
+    if "older_format" in header:
+        raise ValueError(f"{path} comes from an earlier release. Finish the fit with that one, or delete the file.")
     if header.get("checkpoint of") != fit:
         raise ValueError(f"{path} comes from a fit with other data or settings. Delete it, or use another folder.")
     try:

@@ -14,15 +14,13 @@ from mogp.data.labels import read_labels
 from mogp.data.schema import Schema
 from mogp.inference.classification import links
 from mogp.inference.classification.sites import METHODS
-from mogp.io.archive import write_archive
-from mogp.io.codec import Codec
+from mogp.io.persistence import Persistent
 from mogp.linalg.dense import check_memory
 from mogp.models import settings
 from mogp.models.one_kernel import candidate_kernels, describe_kernel, search_settings
 from mogp.models.warm_start import check_same_columns, in_fitted_order, is_warm
 from mogp.posteriors.classifier import SITE_MATRICES, ClassPosterior, PacBayes
 from mogp.support.checks import between
-from mogp.support.files import FilePath
 
 _TYPICAL_VARIANCE = {"probit": 4.0, "logistic": 10.0}  # of f
 
@@ -38,10 +36,7 @@ class FittedClassifier:
     prior_is_given: bool  # the data had no say in the kernel
 
 
-_CODEC = Codec({"classifier": FittedClassifier, "columns": Schema, "sites": ClassPosterior})
-
-
-class GPClassifier(ClassifierMixin, BaseEstimator):
+class GPClassifier(Persistent, ClassifierMixin, BaseEstimator):
     """p(y = classes_[1] | x) = r(f(x)), for a Gaussian process f with the kernel `kernel_`.
 
     Args:
@@ -218,20 +213,13 @@ class GPClassifier(ClassifierMixin, BaseEstimator):
         ]
         return "\n".join(lines + describe_kernel(posterior.signal))
 
-    def save(self, path: FilePath) -> None:
-        """Write the model to one file, atomically. The file holds no pickle, but does hold the training data."""
-        arrays: dict[str, np.ndarray] = {}
-        content = _CODEC.encode({"settings": self.get_params(deep=False), "fitted": self._fitted}, arrays)
-        write_archive(path, {"class": type(self).__name__, "content": content}, arrays)
+    def _content(self) -> dict[str, Any]:
+        return {"settings": self.get_params(deep=False), "fitted": self._fitted}
 
-    @classmethod
-    def _restore(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
-        content = _CODEC.decode(header["content"], arrays)
-        model, fitted = cls(**content["settings"]), content["fitted"]
+    def _restore(self, fitted: FittedClassifier) -> None:
         classes = fitted.classes if isinstance(fitted.classes, np.ndarray) else np.array(fitted.classes, object)
-        model._model, model._fitted_settings = replace(fitted, classes=classes), model.get_params(deep=False)
-        model.predict(fitted.schema.as_given(fitted.posterior.X[:1]))  # shows that the parts fit together
-        return model
+        self._model, self._fitted_settings = replace(fitted, classes=classes), self.get_params(deep=False)
+        self.predict(fitted.schema.as_given(fitted.posterior.X[:1]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

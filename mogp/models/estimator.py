@@ -13,7 +13,7 @@ from tensorflow.python import pywrap_tfe
 
 from mogp.inference.shared.progress import Report
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
-from mogp.io.persistence import write_model
+from mogp.io.persistence import Persistent
 from mogp.models import settings
 from mogp.models.monitor import Monitor
 from mogp.models.summary import summarise
@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
     warning: str | None = None  # if it has not converged, and the bound is not the reason
 
 
-class Estimator(RegressorMixin, BaseEstimator):
+class Estimator(Persistent, RegressorMixin, BaseEstimator):
     """Settings go to the constructor and stay untouched; learned values end in `_`.
 
     Attributes:
@@ -182,9 +182,15 @@ class Estimator(RegressorMixin, BaseEstimator):
         """What was fitted and chosen, and which inputs matter, as text."""
         return summarise(type(self).__name__, self._fitted, self.history_, self.converged_, self._notes)
 
-    def save(self, path: FilePath) -> None:
-        """Write the model to one file, atomically. The file holds no pickle."""
-        write_model(path, self, self._fitted, self.history_, self.converged_, self._notes)
+    def _content(self) -> dict[str, Any]:
+        fitted, history = self._fitted, {name: column.to_numpy() for name, column in self.history_.items()}
+        outcome = {"fitted": fitted, "history": history, "converged": self.converged_, "notes": self._notes}
+        return {"settings": self.get_params(deep=False)} | outcome
+
+    def _restore(self, fitted: FittedModel, history: dict[str, np.ndarray], converged: bool, notes: list[str]) -> None:
+        sweeps = pd.RangeIndex(1, len(history["bound"]) + 1, name="sweep")
+        self._adopt(fitted, pd.DataFrame(history, sweeps), converged, notes)
+        np.asarray(self.predict(fitted.schema.as_given(np.zeros((1, len(fitted.schema.time_inputs))))))
 
     def export(self, path: FilePath, noise: bool = True, num_draws: int | None = None) -> None:
         """Write a TensorFlow SavedModel to a new folder. Its `predict(X)` gives each output's mean and variance.

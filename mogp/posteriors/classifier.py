@@ -1,6 +1,6 @@
 """A fitted classifier, and the PAC-Bayes bound on its error."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -36,9 +36,6 @@ class ClassPosterior:
     y: np.ndarray  # ±1 [N]
     precision: np.ndarray  # of the sites [N]
     shift: np.ndarray  # [N]
-
-    def __reduce__(self) -> tuple:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))  # without cached factors
 
     @cached_property
     def approximation(self) -> Approximation:

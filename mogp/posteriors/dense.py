@@ -59,9 +59,6 @@ class StructuredPosterior:
             found += [describe(f"weights {j + 1}", self.weights.prior, j), listed("node", self.nodes, j, noise=noise)]
         return found + [listed("mean process", self.own, i) for i in range(len(self.noise))]
 
-    def __reduce__(self) -> tuple:
-        return type(self), (self.weights, self.own, self.nodes, self.mean, self.covariance, self.own_coefficients)
-
     @cached_property
     def bases(self) -> tuple[list[Basis], list[Basis]]:
         return self.own.bases(), self.nodes.bases()

@@ -1,7 +1,7 @@
 """A fitted regression with one kernel. It works in the user's units, and answers in those units over `scale`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -40,9 +40,6 @@ class Regression:
     white: "GPflowKernel"  # the noise
     scale: float
     optima: dict[str, np.ndarray]  # a table of the distinct optima, best first
-
-    def __reduce__(self) -> tuple:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))  # without cached factors
 
     def _project(self, X: np.ndarray, part: "GPflowKernel") -> Iterator[_Projection]:
         """For the summand of the signal that has the kernel `part`."""
@@ -156,16 +153,20 @@ class SparsePosterior(Regression):
     outputs: list[np.ndarray]  # of each block
     means: list[np.ndarray]  # of its whitened inducing values [M, p]
     factors: list[np.ndarray]  # of their precision [M, M]
+    pinned_whitener: np.ndarray | None = None  # as in `Basis`
+
+    def pinned(self) -> Self:
+        return replace(self, pinned_whitener=self.basis.pinned().pinned_whitener)
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.points), sum(map(len, self.outputs))
 
     @cached_property
-    def _whitener(self) -> np.ndarray:
-        return Basis(self.signal, self.points).whitener.numpy()
+    def basis(self) -> Basis:
+        return Basis(self.signal, self.points, pinned_whitener=self.pinned_whitener)
 
     def _project(self, X: np.ndarray, part: "GPflowKernel") -> Iterator[_Projection]:
-        features = self._whitener @ part.array(self.points, X)[0]
+        features = np.asarray(self.basis.whitener) @ part.array(self.points, X)[0]
         for outputs, mean, factor in zip(self.outputs, self.means, self.factors, strict=True):
             yield _Projection(outputs, features.T @ mean, features, solve_triangular(factor, features, lower=True))

@@ -39,7 +39,8 @@ def thinned(posterior: Posterior | Mixture) -> Posterior | Mixture:
         return posterior
     draws = posterior.draws
     step = min(posterior.row_cost // _ROW_COST, len(draws) // _FEWEST_DRAWS)
-    return _Thinned(posterior.run, draws[:: max(step, 1)])
+    kept, pinned = slice(None, None, max(step, 1)), posterior.pinned_whiteners
+    return _Thinned(posterior.run, draws[kept], pinned_whiteners=pinned and pinned[kept])
 
 
 def _core(posterior: Any, outputs: np.ndarray) -> tuple[Any, np.ndarray]:

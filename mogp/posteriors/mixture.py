@@ -1,13 +1,14 @@
 """The posterior as an equal mixture over a run's stored draws, and that mixture at given inputs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import softmax
 
+from mogp.inducing.basis import Basis
 from mogp.inference.mcmc.run import Run
 from mogp.inference.mcmc.student import StudentNoise
 from mogp.inference.mcmc.target import Arrays
@@ -23,6 +24,26 @@ _STUDENT_COST = 10  # values per cell in its quadrature, beyond those of a Gauss
 @dataclass(frozen=True)
 class Mixture:
     run: Run
+    # For each draw, those of the bases of its "weights" and its "nodes", as in `Basis`
+    pinned_whiteners: list[dict[str, list[np.ndarray | None]]] | None = field(default=None, kw_only=True)
+
+    def whiteners(self, of_basis: Callable[[Basis], np.ndarray | None]) -> list[dict[str, list[np.ndarray | None]]]:
+        sides = ({side: getattr(part, side) for side in ("weights", "nodes")} for part, _ in self.parts())
+        return [
+            {side: list(map(of_basis, own.prior.bases)) for side, own in both.items() if hasattr(own, "prior")}
+            for both in sides
+        ]
+
+    def pinned(self) -> Self:
+        whiteners = self.pinned_whiteners or self.whiteners(lambda basis: basis.pinned().pinned_whitener)
+        return replace(self, pinned_whiteners=whiteners)
+
+    def _component(self, number: int) -> Posterior:
+        part: Any = self.run.target.component(self.draws[number])
+        for side, whiteners in self.pinned_whiteners[number].items() if self.pinned_whiteners else ():
+            own = getattr(part, side)
+            part = replace(part, **{side: replace(own, prior=own.prior.with_whiteners(whiteners))})
+        return part
 
     @cached_property
     def draws(self) -> list[Arrays]:
@@ -35,8 +56,8 @@ class Mixture:
     def parts(self) -> Iterator[tuple[Posterior, StudentNoise | None]]:
         """Built one at a time, because each holds its kernels' factorisations."""
         target = self.run.target
-        for draw in self.draws:
-            yield target.component(draw), StudentNoise(target.noise(draw), target.freedom) if target.freedom else None
+        for number, draw in enumerate(self.draws):
+            yield self._component(number), StudentNoise(target.noise(draw), target.freedom) if target.freedom else None
 
     @property
     def has_tails(self) -> bool:
@@ -45,8 +66,7 @@ class Mixture:
 
     def few(self) -> list[Posterior]:
         """Evenly spaced draws, for summaries that need only be rough."""
-        draws = self.draws
-        return [self.run.target.component(draw) for draw in draws[:: 1 + len(draws) // _FEW]]
+        return list(map(self._component, range(0, len(self.draws), 1 + len(self.draws) // _FEW)))
 
     @cached_property
     def noise(self) -> np.ndarray:

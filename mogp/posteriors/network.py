@@ -43,9 +43,6 @@ class WeightPosterior:
         means, vectors = np.asarray(factors.means, float), np.asarray(factors.eigenvectors, float)
         return cls(prior, means, factors.variances(), vectors, factors.groups, factors.scales)
 
-    def __reduce__(self) -> tuple:
-        return type(self), (self.prior, self.means, self.variances, self.eigenvectors, self.groups, self.scales)
-
     def columns(self, outputs: np.ndarray) -> "WeightPosterior":
         used, groups = np.unique(self.groups[outputs], return_inverse=True)
         own = self.means[outputs], self.variances[outputs], self.eigenvectors[used], groups, self.scales[outputs]
@@ -134,9 +131,6 @@ class NetworkPosterior:
     def of(cls, weights: WeightUpdate, nodes: NodeUpdate | None, remembered: np.ndarray) -> Self:
         factors, own = weights.factors(), NodePosterior.of(nodes, remembered) if nodes else None
         return cls(WeightPosterior.of(weights.features.prior, factors), own, factors.noise)
-
-    def __reduce__(self) -> tuple:
-        return type(self), (self.weights, self.nodes, self.noise)
 
     def columns(self, outputs: np.ndarray) -> Self:
         return replace(self, weights=self.weights.columns(outputs), noise=self.noise[outputs])

@@ -58,10 +58,6 @@ class NodePosterior:
         prior, noise = update.features.prior, np.exp(update.log_noise)
         return cls(prior, np.asarray(update.mean), covariances, noise, offsets, gains, noise_covariances)
 
-    def __reduce__(self) -> tuple:
-        parts = self.prior, self.mean, self.covariances, self.noise, self.offsets, self.gains, self.noise_covariances
-        return type(self), parts
-
     @property
     def are_independent(self) -> bool:
         return len(self.covariances) == len(self.noise)

@@ -65,9 +65,6 @@ class WidePosterior(Divisible):
     def parts(self) -> Iterator[tuple[slice, Posterior]]:
         return iter(self._kept) if self._is_small else self._unpacked()
 
-    def __reduce__(self) -> tuple:
-        return type(self), (self.prior, self.parts_of_factors, self.nodes, self.variance_factors, self.nested)
-
     def _joined(self, ask: Callable[[Posterior], LowRank]) -> LowRank:
         return LowRank(*(np.concatenate(own, -1) for own in zip(*(ask(part) for _, part in self.parts()), strict=True)))
 

@@ -13,12 +13,14 @@ from sklearn.exceptions import NotFittedError
 
 from mogp.data.checked_table import Table
 from mogp.data.schema import Schema
+from mogp.io.persistence import Persistent
 from mogp.support import checks
 from mogp.support.files import FilePath
 from mogp.volatility.dates import Calendar, shown
 from mogp.volatility.forecast import Forecast
 from mogp.volatility.matrices import Covariance
 from mogp.volatility.panel import check_sizes, read_returns, read_rows, typical_sizes
+from mogp.volatility.saving import FORECASTER_RECORDS
 from mogp.volatility.tails import Tails
 
 FEWEST_ROWS = 30
@@ -75,10 +77,11 @@ class State:
         return self.last_seen > self.last_seen.max() - _IDLE_ROWS
 
 
-class Forecaster(BaseEstimator):
+class Forecaster(Persistent, BaseEstimator):
     """Settings go to the constructor and stay untouched; learned values end in `_`."""
 
     _most_assets = 2000
+    _records = FORECASTER_RECORDS
     _state: State
 
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
@@ -194,11 +197,13 @@ class Forecaster(BaseEstimator):
             [*lines, *state.notes, *(f"  {key:<20}{value:.4g}" for key, value in state.parameters.items())]
         )
 
-    def save(self, path: FilePath) -> None:
-        """Write the model to one file, atomically, for `mogp.load`. The file holds no pickle."""
-        from mogp.volatility.saving import write_forecaster
+    def _content(self) -> dict[str, Any]:
+        return {"settings": self.get_params(deep=False), "state": self._fitted}
 
-        write_forecaster(path, self)
+    def _restore(self, state: State) -> None:
+        self._state = state
+        if not np.isfinite(np.asarray(self._first_forecast().value_at_risk())).all():
+            raise ValueError("its forecast is not a number")
 
     def _first_forecast(self) -> Forecast:
         return self.forecast()

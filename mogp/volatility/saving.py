@@ -1,71 +1,32 @@
-"""A fitted forecaster as JSON and plain arrays. Loading builds only the classes named here.
+"""The records of a forecaster's file, as in `mogp.io.records`. A Wishart process holds a regression's too."""
 
-The keys of `_RECORDS` and the fields of those classes are the file format.
-"""
+from mogp.io.records import RECORDS, Record
 
-from typing import Any
-
-import numpy as np
-
-from mogp import volatility
-from mogp.data.schema import Schema
-from mogp.io.archive import ModelFileError, write_archive
-from mogp.io.codec import Codec
-from mogp.support.files import FilePath
-from mogp.volatility.dates import Calendar
-from mogp.volatility.dynamics import Dynamics
-from mogp.volatility.filtering import Filter
-from mogp.volatility.forecaster import Forecaster, State
-from mogp.volatility.rare import Floored
-from mogp.volatility.recursions import Margins, Recursion, Window
-from mogp.volatility.tails import Jumps, Student
-
-_CLASSES = ("GPRNVolatility", "WishartProcess", "RollingWindow", "EWMA", "IteratedEWMA", "DCC", "BEKK")
-_RECORDS: dict[str, type] = {
-    "forecaster": State,
-    "assets": Schema,
-    "calendar": Calendar,
-    "floored": Floored,
-    "filter": Filter,
-    "dynamics": Dynamics,
-    "jumps": Jumps,
-    "student": Student,
-    "recursion": Recursion,
-    "margins": Margins,
-    "window": Window,
+FORECASTER_RECORDS = RECORDS | {
+    "forecaster": Record(
+        "mogp.volatility.forecaster:State",
+        "engine tails parameters converged notes schema units calendar num_rows last_seen history",
+    ),
+    "calendar": Record("mogp.volatility.dates:Calendar", "last step"),
+    "floored": Record("mogp.volatility.rare:Floored", "filter limits floors latest"),
+    "filter": Record(
+        "mogp.volatility.filtering:Filter",
+        "dynamics weights information size fast_noise slow_noise common nodes alarm counts",
+    ),
+    "dynamics": Record(
+        "mogp.volatility.dynamics:Dynamics",
+        "size_gain size_decay noise_gain noise_decay noise_drift common_gain common_decay common_from_market node_gain "
+        "market_gain node_decay node_from_common leverage weight_drift slow_mixing weight_gain weight_mixing "
+        "weight_decay noise_bound node_bound noise_offset excess_freedom day_spread",
+    ),
+    "jumps": Record("mogp.volatility.tails:Jumps", "freedom day_spread market_spread market_skew"),
+    "student": Record("mogp.volatility.tails:Student", "freedom"),
+    "recursion": Record(
+        "mogp.volatility.recursions:Recursion", "margins products constant news memory limit shrinkage"
+    ),
+    "margins": Record("mogp.volatility.recursions:Margins", "variances constant news bad_news memory"),
+    "window": Record("mogp.volatility.recursions:Window", "rows shrinkage"),
+    "reweighed": Record(
+        "mogp.volatility.wishart_paths:Reweighed", "settings window fitted rows dates num_later num_steps"
+    ),
 }
-
-
-def _codec(name: str) -> Codec:
-    if name != "WishartProcess":
-        return Codec(_RECORDS)
-    from mogp.io.persistence import RECORDS  # with TensorFlow
-    from mogp.volatility.wishart_paths import Reweighed
-
-    return Codec(RECORDS | _RECORDS | {"reweighed": Reweighed})
-
-
-def write_forecaster(path: FilePath, model: Forecaster) -> None:
-    name, names = type(model).__name__, model.output_names_
-    arrays: dict[str, np.ndarray] = {}
-    content = _codec(name).encode({"settings": model.get_params(deep=False), "state": model._fitted}, arrays)
-    header = {"kind": "volatility", "class": name, "output_names": names and list(map(str, names)), "content": content}
-    write_archive(path, header, arrays)
-
-
-def read_forecaster(path: FilePath, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
-    try:
-        if header["class"] not in _CLASSES:
-            raise ValueError(f"there is no forecaster named {header['class']!r}")
-        content = _codec(header["class"]).decode(header["content"], arrays)
-        model = getattr(volatility, header["class"])(**content["settings"])
-        model._state = content["state"]
-        # One forecast shows that the parts fit together.
-        if not np.isfinite(np.asarray(model._first_forecast().value_at_risk())).all():
-            raise ValueError("its forecast is not a number")
-    except Exception as error:  # damage can surface anywhere, as any type
-        raise ModelFileError(
-            f"{path} does not hold a forecaster that this mogp can use ({type(error).__name__}: {error}). "
-            "Upgrade mogp, or save the model again."
-        ) from error
-    return model

@@ -13,8 +13,8 @@ FOLDER = Path(__file__).parents[1] / "model_files"
 PATHS = sorted([*FOLDER.glob("*/*.mogp"), *FOLDER.glob("*/selection/*.mogp")])
 
 
-def test_every_format_has_its_files():
-    assert {folder.name for folder in FOLDER.iterdir()} == {f"format-{n}" for n in range(1, FORMAT_VERSION + 1)}
+def test_every_released_format_has_its_files():
+    assert {folder.name for folder in FOLDER.iterdir()} == {f"format-{n}" for n in range(1, FORMAT_VERSION)}
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}/{path.stem}")

@@ -249,7 +249,7 @@ def test_a_damaged_file_is_refused(damage, tmp_path):
     else:
         arrays["0"] = arrays["0"][..., :-1]
     write_archive(tmp_path / "bad.mogp", header, arrays)
-    with pytest.raises(mogp.ModelFileError, match="does not hold a forecaster"):
+    with pytest.raises(mogp.ModelFileError, match="does not hold a model"):
         mogp.load(tmp_path / "bad.mogp")
 
 

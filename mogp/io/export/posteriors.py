@@ -102,7 +102,10 @@ class Reduction:
 
         found, outputs = [], []
         if isinstance(posterior, SparsePosterior):
-            shared, outputs = prior(posterior.points, 0.0), posterior.outputs
+            shared, outputs = (
+                prior(posterior.points, 0.0).with_whiteners([posterior.pinned_whitener]),
+                posterior.outputs,
+            )
             for mean, factor in zip(posterior.means, posterior.factors, strict=True):
                 root = solve_triangular(factor, np.eye(len(factor)), lower=True).T
                 own = Coefficients.certain(shared, mean.T)

@@ -1,0 +1,38 @@
+"""Format 1, which release 0.3.0 wrote, in terms of today's records. No other module knows it."""
+
+from typing import Any
+
+import numpy as np
+
+from mogp.io.records import RECORDS
+
+_TAGS = {"columns": "schema", "assets": "schema"}
+_FIELDS: dict[str, dict[str, str]] = {}  # by today's tag: the fields that have another name now
+
+
+def upgrade_content(header: dict[str, Any], content: dict[str, Any]) -> dict[str, Any]:
+    """A regression kept these in the header."""
+    return content | {name: header[name] for name in ("converged", "notes") if name in header}
+
+
+def upgrade_record(tag: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The records within `fields` have been upgraded and built already."""
+    tag = _TAGS.get(tag, tag)
+    fields = {_FIELDS.get(tag, {}).get(name, name): value for name, value in fields.items()}
+    match tag:
+        case "basis":
+            fields["pinned_whitener"] = _whitener(RECORDS[tag].build(fields))
+        case "sparse":
+            fields["pinned_whitener"] = _whitener(RECORDS[tag].build(fields).basis)
+        case "mixture":
+            fields["pinned_whiteners"] = RECORDS[tag].build(fields).whiteners(_whitener)
+    return tag, fields
+
+
+def _whitener(basis: Any) -> np.ndarray | None:
+    """Format 1 does not hold L⁻¹. Where that depends on rounding, its coefficients go with the one TensorFlow gives."""
+    from mogp.linalg.batched import add_diagonal, inverse_root
+
+    if basis.is_well_conditioned:
+        return None
+    return np.asarray(inverse_root(add_diagonal(basis.kernel.matrix(basis.points)[0], basis.added_variance))[0])

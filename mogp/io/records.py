@@ -1,0 +1,108 @@
+"""The file format: the name and the fields of every record, and the class that each is read into.
+
+Tags and field names are what files hold, so changing one needs a new format and a migration. A class or an attribute
+can be moved or renamed freely, if its entry here follows. A class is imported only when its record is read.
+"""
+
+from dataclasses import fields
+from pkgutil import resolve_name
+from typing import Any, Self
+
+
+class Record:
+    """`names` are the fields that `home`, a "module:Class", calls by the same name; `renamed` gives field="attribute".
+
+    A field that a file lacks takes the class's default. `prepare` names a method that gives the object to be written.
+    """
+
+    def __init__(self, home: str, names: str = "", *, prepare: str | None = None, **renamed: str) -> None:
+        self.home, self._prepare = home, prepare
+        self.attributes = {name: name for name in names.split()} | renamed
+
+    @classmethod
+    def mirroring(cls, kind: type) -> Self:
+        """A dataclass as it is today, for what only the same version will read."""
+        return cls(home_of(kind), " ".join(field.name for field in fields(kind)))
+
+    def values(self, instance: Any) -> dict[str, Any]:
+        instance = getattr(instance, self._prepare)() if self._prepare else instance
+        return {name: getattr(instance, attribute) for name, attribute in self.attributes.items()}
+
+    def build(self, values: dict[str, Any]) -> Any:
+        return resolve_name(self.home)(**{self.attributes[name]: value for name, value in values.items()})
+
+
+def home_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+_TABLES = {
+    "model": Record("mogp.prediction.fitted:FittedModel", "schema scaling posterior fingerprints typical_inputs"),
+    "classifier": Record(
+        "mogp.models.classifier:FittedClassifier",
+        "schema classes posterior log_evidence converged optima prior_is_given",
+    ),
+    "schema": Record(
+        "mogp.data.schema:Schema",
+        "input_names output_names time_inputs num_outputs is_vector zoned_inputs categories grid",
+    ),
+    "scaling": Record("mogp.prediction.scaling:Scaling", "centre scale logged modelled"),
+}
+_PRIORS = {
+    "stationary": Record("mogp.kernels.stationary:Stationary", "family centre spread parameters"),
+    "two_scale": Record("mogp.kernels.two_scale:TwoScale", "long short log_odds"),
+    "convolved": Record("mogp.kernels.convolved:Convolved", "latent centre dimensions log_widths"),
+    "wrapped": Record("mogp.kernels.gpflow_kernel:GPflowKernel", "kernel centre spread units position"),
+    "basis": Record(
+        "mogp.inducing.basis:Basis", "kernel points nugget jitter_is_signal pinned_whitener", prepare="pinned"
+    ),
+    "term": Record("mogp.inducing.prior:Term", "function basis learned"),
+    "prior": Record("mogp.inducing.prior:Prior", "bases terms log_variances"),
+    "processes": Record(
+        "mogp.inference.dense.processes:Processes", "X seen kernels log_variances log_noise offset pooled"
+    ),
+}
+_POSTERIORS = {
+    "weights": Record("mogp.posteriors.network:WeightPosterior", "prior means variances eigenvectors groups scales"),
+    "nodes": Record(
+        "mogp.posteriors.nodes:NodePosterior", "prior mean covariances noise offsets gains noise_covariances"
+    ),
+    "network": Record("mogp.posteriors.network:NetworkPosterior", "weights nodes noise"),
+    "wide": Record("mogp.posteriors.wide:WidePosterior", "prior parts_of_factors nodes variance_factors nested"),
+    "structured": Record(
+        "mogp.posteriors.dense:StructuredPosterior", "weights own nodes mean covariance own_coefficients"
+    ),
+    "calibrated": Record(
+        "mogp.inference.search.calibration:Calibrated",
+        "posterior new_rows gaps nested_share nested_prior nested_means",
+    ),
+    "independent": Record("mogp.posteriors.independent:IndependentPosterior", "parts owners"),
+    "mixing": Record("mogp.posteriors.lmc:MixingPosterior", "nodes offsets weights noise"),
+    "convolved mixing": Record("mogp.posteriors.lmc:ConvolvedPosterior", "nodes offsets weights noise classes"),
+    "exact": Record("mogp.posteriors.exact:ExactPosterior", "signal white scale optima X Y"),
+    "sparse": Record(
+        "mogp.posteriors.exact:SparsePosterior",
+        "signal white scale optima points outputs means factors pinned_whitener",
+        prepare="pinned",
+    ),
+    "mixture": Record("mogp.posteriors.mixture:Mixture", "run pinned_whiteners", prepare="pinned"),
+    "average": Record("mogp.posteriors.average:Average", "run members positions tables pinned_whiteners"),
+    "sites": Record("mogp.posteriors.classifier:ClassPosterior", "signal link X y precision shift"),
+}
+# The keys of a run's chains, traces and draws are part of the format too.
+_CHAINS = {
+    "run": Record(
+        "mogp.inference.mcmc.run:Run", "target watched chains table bound seed batches capped traces draws diagnostics"
+    ),
+    "inducing target": Record(
+        "mogp.inference.mcmc.inducing:InducingTarget",
+        "priors log_node_noise pools pooled groups freedom sweep moves_hyperparameters units set_aside",
+    ),
+    "structured target": Record(
+        "mogp.inference.mcmc.structured:StructuredTarget", "weights own nodes moves_hyperparameters"
+    ),
+    "watched": Record("mogp.inference.mcmc.watched:Watched", "rows outputs partners"),
+    "store": Record("mogp.inference.mcmc.store:Store", "capacity stride offered blocks"),
+    "diagnostics": Record("mogp.inference.mcmc.diagnostics:Diagnostics", "r_hat bulk tail"),
+}
+RECORDS = _TABLES | _PRIORS | _POSTERIORS | _CHAINS
