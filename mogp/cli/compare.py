@@ -6,6 +6,7 @@ import typer
 
 import mogp
 from mogp.cli import options
+from mogp.cli.destinations import check_destinations
 from mogp.cli.names import USUAL_MODELS, model_names
 from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
 
@@ -66,7 +67,8 @@ def compare(
         raise typer.BadParameter("Grouped folds need it, and no other kind uses it.", param_hint="--groups")
     out = out or (STANDARD_OUTPUT if out_format else None)
     if out:
-        check_destination(out, out_format, [data])
+        check_destinations([data], files={"--out": out})
+        check_destination(out, out_format)
     names = [] if kernel and models is None else model_names(USUAL_MODELS if models is None else models)
     expressions = [str(options.check_kernel(own)) for own in kernel or ()]
     if average and len({*expressions, *(name for name in names if name.lower() == "gp")}) < 2:

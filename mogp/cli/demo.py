@@ -9,7 +9,8 @@ import typer
 import mogp
 from mogp.cli import options
 from mogp.cli.console import import_tensorflow_quietly, say
-from mogp.support.files import atomic_write, check_writable
+from mogp.cli.destinations import check_destinations
+from mogp.support.files import atomic_write
 
 
 def demo(
@@ -23,7 +24,7 @@ def demo(
     figure_format = figure.suffix[1:].lower()
     if figure_format not in FigureCanvasBase.get_supported_filetypes():
         raise typer.BadParameter("End its name in .png, .pdf or .svg.", param_hint="--figure")
-    check_writable(figure)
+    check_destinations([], files={"--figure": figure}, folders={"--log-dir": log_dir})
     import_tensorflow_quietly()
     from mogp import datasets, metrics, plot
 

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from mogp.cli import options
-from mogp.support.files import check_writable
-from mogp.tables.file_names import STANDARD_OUTPUT
+from mogp.cli.destinations import check_destinations
 
 
 def fit(
@@ -48,14 +47,12 @@ def fit(
     from mogp.cli.training import Training
     from mogp.tables import Table
 
-    if str(out) == STANDARD_OUTPUT:
-        raise typer.BadParameter("A model goes to a file, such as fit.mogp.", param_hint="--out")
     recipe = Recipe(model, latents, inducing, log_outputs, seed, published, inference, kernel, objective, restarts)
     training = Training(recipe, log_dir, quiet, checkpoint_dir, precision, distribute, bool(validation))
     if inputs_from and long:
         raise typer.BadParameter("A long table holds its own inputs. Omit it.", param_hint="--inputs-from")
     if training.is_chief:
-        check_writable(out, filter(None, [data, inputs_from, validation]))
+        check_destinations([data, inputs_from, validation], models={"--out": out}, folders=training.folders)
     read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding)
     table: Table
     if inputs_from:

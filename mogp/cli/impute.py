@@ -8,6 +8,7 @@ import typer
 
 from mogp.cli import options
 from mogp.cli.console import say
+from mogp.cli.destinations import check_destinations
 from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
 
 
@@ -61,7 +62,8 @@ def impute(
             "Omit --exclude, --categorical and the model options, which are for a new fit.", param_hint="--fitted"
         )
     if training.is_chief:
-        check_destination(out, out_format, filter(None, [data, fitted, validation]))
+        check_destinations([data, fitted, validation], files={"--out": out}, folders=training.folders)
+        check_destination(out, out_format)
     read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding)
     table = read(data, sheet=sheet)
     if fitted:

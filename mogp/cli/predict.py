@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from mogp.cli import options
+from mogp.cli.destinations import check_destinations
 from mogp.cli.names import split_names
 from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
 
@@ -32,7 +33,8 @@ def predict(
     from mogp.cli.saved import SavedModel
     from mogp.tables import Table, write_table
 
-    check_destination(out, out_format, [fitted, data])
+    check_destinations([fitted, data], files={"--out": out})
+    check_destination(out, out_format)
     saved = SavedModel(fitted)
     table = Table(data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
     X = saved.inputs(table, inputs)

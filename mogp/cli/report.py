@@ -9,9 +9,9 @@ import typer
 
 from mogp.cli import options
 from mogp.cli.console import say
+from mogp.cli.destinations import check_destinations
 from mogp.cli.options import option
 from mogp.report import is_page
-from mogp.support.files import check_writable
 from mogp.tables.file_names import STANDARD_OUTPUT
 
 _COMMON = "out title quiet sheet decimal day_first encoding"
@@ -79,8 +79,7 @@ def report(
     make_page, taken = PAGES[kind]
     _check_options(context, kind, taken, given)
     sources = [path for path in (data, fitted, scores, validation) if path]
-    for path in filter(None, [save, None if out == STANDARD_OUTPUT else Path(out)]):
-        check_writable(path, sources)
+    check_destinations(sources, files={"--out": out}, models={"--save": save}, folders={"--log-dir": log_dir})
     given.title = title or sources[0].name
     page = make_page(given)
     if out == STANDARD_OUTPUT:
@@ -102,7 +101,7 @@ def _check_options(context: typer.Context, kind: str, taken: str, given: SimpleN
     for is_wrong, hint, message in (
         (not (given.data or given.fitted or given.scores), "TABLE", "Give a table, or a model with --fitted."),
         (given.out != STANDARD_OUTPUT and not is_page(given.out), "--out", "End its name in .html."),
-        (given.save and (is_page(given.save) or str(given.save) == STANDARD_OUTPUT), "--save", "Name a .mogp file."),
+        (given.save and is_page(given.save), "--save", "Name a .mogp file."),
         (given.folds and given.validation, "--folds", "The rows of --validation are scored instead. Omit one."),
         (given.folds and not given.data, "--folds", "It holds out rows of a table. Give that too."),
         (given.folds == "none" and kind == "--compare", "--folds", "A comparison needs held-out rows."),

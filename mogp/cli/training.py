@@ -60,6 +60,10 @@ class Training:
     def large_options(self) -> dict[str, Any]:
         return {"--checkpoint-dir": self.checkpoint_dir, "--precision": self.precision, "--distribute": self.distribute}
 
+    @property
+    def folders(self) -> dict[str, Path | None]:
+        return {"--log-dir": self.log_dir, "--checkpoint-dir": self.checkpoint_dir}
+
     def __post_init__(self) -> None:
         for option, given in self.large_options.items():
             if given and not self.recipe.scales:

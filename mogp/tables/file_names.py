@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import sys
+import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -13,9 +14,18 @@ from mogp.support.files import FilePath, check_writable
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
+NETCDF = (".nc", ".nc4", ".cdf")
+TABLES = (".csv", ".tsv", ".json", ".npy", *WORKBOOKS, *PARQUET, *NETCDF, *COMPRESSIONS)
 STANDARD_OUTPUT = "-"
 Format = Literal["csv", "tsv", "parquet", "json"]
 _BY_SUFFIX: dict[str, Format] = {".tsv": "tsv", ".json": "json", **dict.fromkeys(PARQUET, "parquet")}
+
+
+def is_model_file(path: FilePath) -> bool:
+    try:
+        return zipfile.Path(path, "mogp.json").exists()
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def check_destination(destination: FilePath, format: Format | None = None, inputs: Iterable[FilePath] = ()) -> Format:
@@ -29,7 +39,7 @@ def check_destination(destination: FilePath, format: Format | None = None, input
     check_writable(destination, inputs)
     path = Path(str(destination).lower())
     suffix = (path.with_suffix("") if path.suffix in COMPRESSIONS else path).suffix
-    if suffix in (*WORKBOOKS, ".npz", ".zip", ".jsonl"):
+    if suffix in (*WORKBOOKS, *NETCDF, ".npy", ".npz", ".zip", ".jsonl", ".mogp"):
         raise ValueError(
             f"Cannot write {destination}: end its name in .csv, which Excel opens, .tsv, .parquet or .json."
         )
