@@ -61,7 +61,7 @@ def allocate(*megabytes):
 
 
 def test_a_job_runs_apart_and_each_timing_has_its_own_peak(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     path = tmp_path / "results.jsonl"
     results.Log(path, "section", "earlier").append(Timing("old", ""))
     bench = Bench(results.Log(path, "section", "now"), tmp_path)

@@ -187,7 +187,7 @@ def test_a_wide_table_is_drawn_from_a_few_columns_of_its_file(tmp_path, monkeypa
     inputs, values = waves(30, 5200)
     np.save(tmp_path / "wide.npy", values)
     model = mogp.GPRN(1).fit(inputs, values)
-    monkeypatch.setattr(mogp.sources.Source, "whole", None)
+    monkeypatch.setattr(mogp.data.sources.Source, "whole", None)
     axes = plot.fit(model, inputs, tmp_path / "wide.npy", [5100]).axes[0]
     np.testing.assert_allclose(axes.lines[0].get_ydata(), model.predict(axes.lines[0].get_xdata())[:, 5100])
     np.testing.assert_array_equal(axes.lines[1].get_ydata(), values[:, 5100])

@@ -54,7 +54,7 @@ def test_the_stream_reaches_the_full_batch_optimum_in_any_order(order, monkeypat
     weights, nodes = Features(snapshot.weights, X), Features(snapshot.nodes, X)
     moments, levels = model._fitted.posterior.nodes.clean(X), snapshot.levels
     for _ in range(15):
-        update = mogp.inference.weights.WeightUpdate(data, weights, Moments(*moments), levels, 1e-3)
+        update = mogp.inference.sparse.weights.WeightUpdate(data, weights, Moments(*moments), levels, 1e-3)
         state = mogp.inference.variational.State(
             update, mogp.inference.nodes.NodeUpdate(nodes, snapshot.log_node_noise, update.sites)
         )

@@ -145,7 +145,7 @@ def test_moments_of_batches_merge_into_those_of_the_table(cut, missing, seed):
     rng = np.random.default_rng(seed)
     values = np.where(rng.random((14, 3)) < missing, np.nan, 1e6 + rng.normal(size=(14, 3)))
     values[-1] = 1e6
-    tables = (mogp.checked_table.Table.read(own, "Y") for own in np.split(values, [cut + 1]))
+    tables = (mogp.data.checked_table.Table.read(own, "Y") for own in np.split(values, [cut + 1]))
     merged = ColumnMoments.merged(*(ColumnMoments.of(table, np.zeros(3, bool)) for table in tables))
     np.testing.assert_allclose(merged.centre, np.nanmean(values, 0))
     np.testing.assert_allclose(merged.squares / merged.counts, np.nanvar(values, 0), atol=1e-8)

@@ -5,7 +5,6 @@ import pytest
 import scipy.stats
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.test_baselines import assert_close, dense_posterior, evidence, within_rows
 
 import mogp
 from mogp import metrics
@@ -17,6 +16,7 @@ from mogp.inference.lmc.smoother import Eigenfeatures, Smoother
 from mogp.inference.lmc.start import Survey
 from mogp.inference.shared.observations import Observations
 from mogp.kernels.stationary import Stationary
+from tests.models.test_baselines import assert_close, dense_posterior, evidence, within_rows
 
 
 def table(rows, outputs, noise=0.2, seed=0):
