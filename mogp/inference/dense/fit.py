@@ -60,7 +60,7 @@ class StructuredState:
         variances, vectors = np.linalg.eigh(update.weights.covariances)
         prior = update.weights.features.prior
         weights = WeightPosterior(prior, update.weight_means, variances.clip(0), vectors, np.arange(P), np.ones(P))
-        processes = update.own.processes, update.nodes.processes
+        processes = update.own.with_jitter_as_noise(), update.nodes.with_jitter_as_noise()
         return StructuredPosterior(weights, *processes, update.mean, update.covariance, self._own_coefficients)
 
 
