@@ -1,6 +1,7 @@
 """A structure that has been tried on held-out data, and when one is to be preferred to another."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -26,6 +27,15 @@ class Candidate:
     used: np.ndarray  # [Q]
     varies: np.ndarray  # [Q]
 
+    @classmethod
+    def failed(cls, structure: Structure) -> Self:
+        unused = np.zeros(len(structure.varying), bool)
+        return cls(structure, [], Losses(*np.zeros((4, 0))), 0, unused, unused)
+
+    @property
+    def has_failed(self) -> bool:
+        return not self.states
+
     @property
     def bound(self) -> float:
         return float(np.mean([state.bound for state in self.states]))
@@ -48,6 +58,8 @@ class Candidate:
     def __str__(self) -> str:
         varying, cells = self.structure.varying, self.losses.cells.sum()
         kind = "" if not varying else ", varying weights" if any(varying) else ", constant weights"
+        if self.has_failed:
+            return f"{len(varying)} node{'s' * (len(varying) != 1)}{kind}: the fit broke down"
         kind += ", no mean process" if isinstance(self.states[0], MixingState) else ""
         return (
             f"{len(varying)} node{'s' * (len(varying) != 1)}{kind}: "
@@ -70,7 +82,9 @@ def earns_its_place(richer: Candidate, simpler: Candidate) -> bool:
     structured family it is tight. In the other it rises with every node once outputs outnumber rows.
     """
     new, old, cells = richer.losses, simpler.losses, simpler.losses.cells
-    if not richer.used.any() or not np.isfinite(new.log_density).all():
+    if simpler.has_failed:
+        return not richer.has_failed
+    if not richer.used.any():
         return False
     worse = _standard_errors(new.squares - (1 + _TOLERATED_ERROR) * old.squares, cells)
     if worse > (_CLEAR if richer.is_structured else _LIKELY):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+import tensorflow as tf
 
 from mogp.inference.dense.fit import MOST_OUTPUTS, StructuredState, is_affordable
 from mogp.inference.lmc.fit import MixingState
@@ -70,19 +71,29 @@ class Search:
         return replace(self._base, varying=flags)
 
     def _try(self, structure: Structure, sweeps: Callable[[int], Iterator[NetworkState]]) -> Candidate:
-        """`sweeps` fits the structure on the fold with the given number."""
+        """`sweeps` fits the structure on the fold with the given number. A numerical failure only rules it out."""
+        try:
+            candidate = self._fitted(structure, sweeps)
+        except (FloatingPointError, np.linalg.LinAlgError, tf.errors.InvalidArgumentError):
+            candidate = Candidate.failed(structure)
+        self.tried.append(candidate)
+        return candidate
+
+    def _fitted(self, structure: Structure, sweeps: Callable[[int], Iterator[NetworkState]]) -> Candidate:
         states, losses = [], []
         for number, fold in enumerate(self.holdout.folds):
             for state in islice(sweeps(number), _MOST_SWEEPS):
+                if not np.isfinite(state.bound):
+                    raise FloatingPointError("The ELBO is not a number.")
                 self._report(Trial(state))
             states.append(state)
             losses.append(fold.losses(state.posterior()))
-        pooled = Losses.pooled(losses)
-        data = self._fitters[0].data
+        pooled, data = Losses.pooled(losses), self._fitters[0].data
+        if not np.isfinite(pooled).all():
+            raise FloatingPointError("The held-out predictions are not numbers.")
         if isinstance(states[0], MixingState):
             structure = self._with(states[0].num_latents, False)
-        self.tried.append(Candidate(structure, states, pooled, data.num_cells, *usage(states[0], data.X)))
-        return self.tried[-1]
+        return Candidate(structure, states, pooled, data.num_cells, *usage(states[0], data.X))
 
     def _try_afresh(self, count: int, varying: bool) -> Candidate:
         structure = self._with(count, varying)
@@ -121,7 +132,7 @@ class Search:
 
     def _or_varying(self, best: Candidate) -> Candidate:
         """Varying weights can earn a node its place where constant ones did not, as with noise that changes."""
-        if not self._may_vary:
+        if not self._may_vary or best.has_failed:
             return best
         structure = self._with(max(int(self.tried[-1].used.sum()), 1), True)
         to_beat = [state.bound + best.clear_margin for state in best.states]
@@ -141,6 +152,15 @@ class Search:
         return alone if earns_its_place(alone, best) else best
 
     def choose(self) -> Candidate:
+        best = self._best()
+        if best.has_failed:
+            raise ValueError(
+                "Every candidate model broke down on the training rows. If you gave a kernel, check that it is "
+                "positive definite and of a sane size on these inputs."
+            )
+        return best
+
+    def _best(self) -> Candidate:
         base = self._base
         if not base.weight_offset:
             return self._climb_ladder()
@@ -167,7 +187,7 @@ class Search:
         # What a part of the rows shows of the fit's faults fades as it gets the rest.
         relevance = np.sqrt(len(self.holdout.folds[0].X) / len(self._final.data.X))
         simple, share, losses = self.tried[0], 0.0, chosen.losses
-        if chosen.structure.varying and not simple.structure.varying:
+        if chosen.structure.varying and not (simple.structure.varying or simple.has_failed):
             halfway = Losses.pooled(
                 fold.losses(Calibrated.blended(own.posterior(), (1.0, 1.0), 0.5, nested.posterior()))
                 for fold, own, nested in zip(self.holdout.folds, chosen.states, simple.states, strict=True)

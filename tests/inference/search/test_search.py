@@ -1,7 +1,9 @@
 """What the default, num_latents="auto", chooses on data whose truth is known."""
 
+import gpflow
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -177,3 +179,20 @@ def test_the_history_tells_trials_from_the_final_fit(calibrated):
     is_trial = calibrated[0].history_["is_trial"]
     assert is_trial.iloc[0] and not is_trial.iloc[-1] and is_trial.is_monotonic_decreasing
     assert f"in {(~is_trial).sum()} sweeps" in calibrated[0].summary()
+
+
+class Indefinite(gpflow.kernels.Kernel):
+    """Any two inputs have a correlation of -1/60: valid on a few rows, but not on more than 61."""
+
+    def K(self, X, X2=None):
+        return (61 * tf.cast(X[:, :1] == (X if X2 is None else X2)[:, 0], tf.float64) - 1) / 60
+
+    def K_diag(self, X):
+        return tf.ones_like(X[:, 0])
+
+
+def test_a_candidate_that_breaks_down_is_only_ruled_out():
+    X, Y, X_test, Y_test = datasets.simulate(120, 100, 5, num_latents=1)
+    model = mogp.GPRN(node_kernel=Indefinite()).fit(X, Y)
+    assert "the fit broke down" in model.summary()
+    assert model.score(X_test, Y_test) > mogp.IndependentGP().fit(X, Y).score(X_test, Y_test) - 0.05
