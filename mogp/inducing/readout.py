@@ -52,7 +52,9 @@ class Readout:
         self.exact = [(basis, span) for basis, span in zip(prior.bases, spans, strict=True) if basis.jitter_is_signal]
         kernels = [basis.kernel for basis in prior.bases if isinstance(basis.kernel, Stationary)]
         self._stationary = None
-        if len(kernels) == len(prior.bases) > 0:
+        if len(kernels) == len(prior.bases) > 0 and not any(
+            kernel.is_wide(basis.points).any() for kernel, basis in zip(kernels, prior.bases, strict=True)
+        ):
             self._stationary = _StationaryColumns(kernels, [basis.points for basis in prior.bases])
 
         positions, self._maps, amplitudes = [], [], np.exp(prior.log_variances / 2)

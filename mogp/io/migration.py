@@ -1,5 +1,6 @@
 """Format 1, which release 0.3.0 wrote, in terms of today's records. No other module knows it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,4 +36,23 @@ def _whitener(basis: Any) -> np.ndarray | None:
 
     if basis.is_well_conditioned:
         return None
-    return np.asarray(inverse_root(add_diagonal(basis.kernel.matrix(basis.points)[0], basis.added_variance))[0])
+    K = _with_expanded_distances(basis.kernel).matrix(basis.points)[0]
+    return np.asarray(inverse_root(add_diagonal(K, basis.added_variance))[0])
+
+
+def _with_expanded_distances(kernel: Any) -> Any:
+    """That release took every distance from |a|² - 2 a·b + |b|², however many lengthscales the points spanned."""
+    from mogp.kernels.stationary import Stationary
+
+    class Expanded(Stationary):
+        def is_wide(self, points: np.ndarray) -> np.ndarray:
+            return np.zeros(points.shape[1], bool)
+
+    if isinstance(kernel, Stationary):
+        return Expanded(kernel.family, kernel.centre, kernel.spread, kernel.parameters)
+    parts = [name for name in ("long", "short", "latent") if hasattr(kernel, name)]
+    return (
+        replace(kernel, **{name: _with_expanded_distances(getattr(kernel, name)) for name in parts})
+        if parts
+        else kernel
+    )

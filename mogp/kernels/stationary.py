@@ -6,6 +6,8 @@ takes longer than a whole small fit.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -22,11 +24,29 @@ _STIFFNESS = dict(zip(FAMILIES, (1.0, 3.0, 6.0, 15.0), strict=True))
 _LOG_LENGTHSCALE_PRIOR_SD = 3.0
 # Shortens the norms by their rounding error, so that equal points are at distance zero exactly.
 ROUNDING = 1.0 - 2e-15
+# Lengthscales from the centre. |a|² - 2 a·b + |b|² is off by 1e-16 |a|², which beyond would outweigh the jitter.
+_MOST_EXPANDED = 20.0
 
 
 def profile(family: str, scaled: Array) -> tuple[Array, Callable[[], Array], float]:
     """`matern.profile` of squared distances that rounding may have made negative."""
     return matern.profile(family, scaled, ops.exp, lambda squares: ops.sqrt(ops.maximum(squares, 0.0)))
+
+
+def _squared_distances(
+    a: np.ndarray, b: np.ndarray, is_wide: np.ndarray, family: str, placed: Callable[..., Array]
+) -> Array:
+    """r² times the family's factor: by differences in the wide inputs, and by one product in the others."""
+    factor, parts = matern.DISTANCE_FACTORS[family], []
+    if not is_wide.all():
+        p, q = a[:, ~is_wide], b[:, ~is_wide]
+        left = np.column_stack([-2 * p, ROUNDING * np.square(p).sum(1), np.ones(len(p))])
+        right = np.column_stack([q, np.ones(len(q)), ROUNDING * np.square(q).sum(1)])
+        parts.append(ops.matmul(placed(left), factor * right, transpose_b=True))
+    for d in np.flatnonzero(is_wide):
+        differences = placed(a[:, d, None]) - b[:, d]
+        parts.append(differences * differences * factor)
+    return reduce(add, parts)
 
 
 @dataclass(frozen=True)
@@ -66,6 +86,10 @@ class Stationary:
     def stretched(self, spreads: float) -> Self:
         return self.at(np.full(len(self.spread), self._typical + np.log(spreads)))
 
+    def is_wide(self, points: np.ndarray) -> np.ndarray:
+        """The inputs [D] in which these points span so many lengthscales that distances need exact differences."""
+        return np.abs(points - self.centre).max(0, initial=0.0) > _MOST_EXPANDED * self.lengthscales
+
     def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
         return self._matrix(A, B, tensor)
 
@@ -75,15 +99,12 @@ class Stationary:
     def _matrix(self, A: np.ndarray, B: np.ndarray | None, placed: Callable[..., Array]) -> tuple[Array, Pullback]:
         a = (A - self.centre) / self.lengthscales
         b = a if B is None else (B - self.centre) / self.lengthscales
-        ones_a, ones_b = np.ones((len(a), 1)), np.ones((len(b), 1))
-        left = np.hstack([-2 * a, ROUNDING * np.square(a).sum(1, keepdims=True), ones_a])
-        right = np.hstack([b, ones_b, ROUNDING * np.square(b).sum(1, keepdims=True)])
-        scaled = ops.matmul(placed(left), matern.DISTANCE_FACTORS[self.family] * right, transpose_b=True)
+        scaled = _squared_distances(a, b, self.is_wide(A if B is None else B), self.family, placed)
         K, slope, factor = profile(self.family, scaled)
 
         def pullback(gradient: Array) -> np.ndarray:
             # Σ_nm S_nm (a_nd - b_md)², expanded so that no [N, M, D] array is formed
-            sums = np.asarray(ops.matmul(gradient * slope(), np.hstack([b, b * b, ones_b])))
+            sums = np.asarray(ops.matmul(gradient * slope(), np.hstack([b, b * b, np.ones((len(b), 1))])))
             first, second, total = np.split(sums, [a.shape[1], 2 * a.shape[1]], axis=1)
             return factor * (a * (a * total - 2 * first) + second).sum(0)
 

@@ -23,6 +23,18 @@ def test_the_default_kernels_equal_gpflows(family):
     np.testing.assert_allclose(kernel.to_gpflow(2.5)(A, B), 2.5 * reference(A, B), atol=1e-12)
 
 
+@pytest.mark.parametrize("lengthscale", [1e-2, 1e-5])
+def test_inputs_that_span_many_lengthscales_keep_their_precision(lengthscale):
+    """Bursts of rows, within which the matrix is nearly singular."""
+    X = np.random.default_rng(1).random((200, 2))
+    X[:, 0] = X[:, 0] * lengthscale + np.arange(200) % 4
+    kernel = Stationary("SquaredExponential", X.mean(0), np.ones(2), np.log([lengthscale, 1.0]))
+    expected = np.exp(-0.5 * np.square((X[:, None] - X) / [lengthscale, 1.0]).sum(2))
+    for K, _ in (kernel.array(X), kernel.matrix(X)):
+        np.testing.assert_allclose(K, expected, atol=1e-10)
+        assert np.linalg.eigvalsh(K)[0] > -1e-13
+
+
 def test_centring_leaves_a_kernel_that_depends_on_the_origin_unchanged():
     reference = gpflow.kernels.Linear(active_dims=[0, 2]) * gpflow.kernels.Matern32() + gpflow.kernels.Constant()
     kernel = GPflowKernel.for_inputs(A + 5, reference, "kernel")
