@@ -43,6 +43,9 @@ class ClassObjective:
         rows = self._sample
         return None if len(rows) == len(self._X) else type(self)(self._X[rows], self._y[rows], self._link, self._method)
 
+    def samples(self) -> list[np.ndarray]:
+        return [self._X[self._sample]]
+
     def curvature(self, kernels: Kernels) -> np.ndarray:
         by_signal, _ = information(kernels[0], _SITE_VARIANCE[self._link], self._X[self._sample])
         return by_signal * np.sqrt(len(self._X) / len(self._sample))

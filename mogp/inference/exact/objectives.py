@@ -105,6 +105,9 @@ class ExactObjective:
         is_small = all(len(block.X) <= WHOLE_UP_TO for block in self.blocks)
         return None if is_small else ExactObjective(self._samples, self.kind)
 
+    def samples(self) -> list[np.ndarray]:
+        return [block.X for block in self._samples]
+
     def curvature(self, kernels: Kernels) -> np.ndarray:
         """From one block's sample. A kernel's information grows more slowly with the rows than the noise's."""
         (signal, noise), block = kernels, max(self._samples, key=lambda own: own.Y.size)

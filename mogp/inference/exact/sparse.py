@@ -79,5 +79,8 @@ class SparseObjective:
     def smaller(self) -> ExactObjective:
         return self.exact.smaller() or self.exact
 
+    def samples(self) -> list[np.ndarray]:
+        return self.exact.samples()
+
     def curvature(self, kernels: Kernels) -> np.ndarray:
         return self.exact.curvature(kernels)

@@ -8,6 +8,7 @@ import numpy as np
 
 from mogp.inducing.basis import JITTER
 from mogp.inference.shared.ascent import Ascent
+from mogp.inference.shared.lengthscales import starting_lengthscales
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.levels import NOISE_FLOOR
 from mogp.kernels.protocol import Kernel, Pullback
@@ -21,7 +22,6 @@ _WHOLE_UP_TO = 400  # rows
 _TILE_ROWS = 192
 _TILE_OUTPUTS = 512
 _MOST_GROUPS = 4
-_STRETCHES = (0.05, 0.25, 1.0)
 _TOLERANCE = 3e-4  # nats per cell
 _SECOND_SCALE_PRICE = 0.002  # likewise
 _SMOOTH_SECOND_SCALE_PRICE = 0.05  # two of the smoothest kernel always gain a little, without predicting better
@@ -137,7 +137,7 @@ def fit_pilot(tiles: list[Tile], kernel: Kernel) -> Pilot:
     def climb(start: Kernel) -> Pilot:
         return Pilot(tiles, start, 0.8 / mean_variance(start, tiles[0].X), 0.2).optimised(10 * _TOLERANCE)
 
-    starts = [kernel.stretched(stretch) for stretch in _STRETCHES]
+    starts = [kernel.stretched(stretch) for stretch in starting_lengthscales(*(tile.X for tile in tiles))]
     found = [climb(starts[0])]
     for start in starts[1:]:
         if all((start.parameters - earlier.kernel.parameters).max(initial=0) > 1 for earlier in found):

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
+from mogp.inference.shared.lengthscales import starting_lengthscales
 from mogp.inference.tuning.problem import Problem, Score
 
-_STRETCHES = (3.0, 1.0, 0.25, 0.05)
+_LONGEST_START = 3.0  # standard deviations of the inputs
 _QUIETNESSES = (0.25, 4.0, 100.0)
 _CLIMBED_STARTS = 2  # of those that suit the data
 _ROUGH_TOLERANCE = 0.03  # nats, for climbs that only choose among starts
@@ -109,9 +110,10 @@ def _distinct(problem: Problem, found: list[Optimum]) -> list[Optimum]:
 def _suitable_starts(problem: Problem) -> list[np.ndarray]:
     """The given values, and the best few of those that suit the data. Each has its best noise level."""
     space, quietnesses = problem.space, _QUIETNESSES if problem.space.is_noise.any() else (1.0,)
-    grid = [space.start(*factors) for factors in product(_STRETCHES, quietnesses)]
+    stretches = _LONGEST_START, *starting_lengthscales(*problem.objective.samples())[::-1]
+    grid = [space.start(*factors) for factors in product(stretches, quietnesses)]
     grid += [np.where(space.is_noise, space.start(1.0, quietness), space.given) for quietness in quietnesses]
-    starts = [*np.reshape(grid, (len(_STRETCHES) + 1, len(quietnesses), len(space.given))), [space.given]]
+    starts = [*np.reshape(grid, (len(stretches) + 1, len(quietnesses), len(space.given))), [space.given]]
     scored = [max(((problem.score(own, False).value, own) for own in row), key=lambda own: own[0]) for row in starts]
     given = max(scored[-2:], key=lambda own: own[0])
     best = sorted([given, *scored[:-2]], key=lambda own: -own[0])

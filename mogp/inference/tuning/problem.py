@@ -21,6 +21,9 @@ class Objective(Protocol):
     def smaller(self) -> "Objective | None":
         """A much cheaper one with similar optima, on a sample of the rows; None if this one is cheap."""
 
+    def samples(self) -> list[np.ndarray]:
+        """The inputs of each set of rows that `smaller` scores together."""
+
     def curvature(self, kernels: Kernels) -> np.ndarray:
         """A guess at it in each parameter."""
 

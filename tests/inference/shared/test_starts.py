@@ -7,6 +7,7 @@ import pytest
 from scipy.stats import multivariate_normal
 from sklearn.gaussian_process.kernels import Matern
 
+import mogp
 from mogp.inference.lmc.fit import MixingFit, MixingState
 from mogp.inference.lmc.start import Survey, _one_of_several
 from mogp.inference.shared.observations import Observations
@@ -72,3 +73,13 @@ def test_a_start_from_other_cells_keeps_each_outputs_own_weights():
     moved = MixingState(fit.cheapest_evidence(labelled), None, fit.solved).start_for(second)
     assert first.order.tolist() != second.order.tolist()
     np.testing.assert_array_equal(moved.offsets, second.order)
+
+
+@pytest.mark.parametrize("model", [mogp.GPRN(), mogp.GP()], ids=["GPRN", "GP"])
+def test_lengthscales_reach_down_to_the_spacing_of_clustered_rows(model):
+    """Bursts of an hour, months apart. The slow wave alone leaves an error of 0.28, and the noise is 0.03."""
+    rng = np.random.default_rng(11)
+    t = np.sort((rng.uniform(0, 2e4, (16, 1)) + rng.random((16, 12))).ravel())
+    F = np.outer(np.sin(t / 900), [1, -0.6]) + np.outer(np.sin(8 * t), [0.4, 0.4])
+    Y, test = F + 0.03 * rng.standard_normal(F.shape), np.arange(len(t)) % 4 == 2
+    assert np.sqrt(np.mean((model.fit(t[~test], Y[~test]).predict(t[test]) - F[test]) ** 2)) < 0.08
