@@ -8,6 +8,7 @@ from mogp.support.lazy import lazy_names
 if TYPE_CHECKING:
     from mogp import datasets, kernels, metrics, plot, report, selection, volatility
     from mogp.comparison.cross_validation import compare
+    from mogp.data.missing_codes import real_values
     from mogp.data.sources import on_disk
     from mogp.io.archive import ModelFileError
     from mogp.io.persistence import load
@@ -32,6 +33,7 @@ __all__ = [
     "metrics",
     "on_disk",
     "plot",
+    "real_values",
     "report",
     "selection",
     "volatility",
@@ -45,6 +47,7 @@ _load, __dir__ = lazy_names(
         ".io.persistence": "load",
         ".models": "CMOGP GP GPRN LMC SLFM GPClassifier IndependentGP ModelAverage",
         ".prediction.prediction": "Prediction",
+        ".data.missing_codes": "real_values",
         ".data.sources": "on_disk",
     },
 )

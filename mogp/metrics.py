@@ -1,6 +1,6 @@
 """Scores for predictions of many outputs.
 
-Each function takes arrays or DataFrames of shape [N, P]; a 1-D array is one output. NaN in `Y_test`
+Each function takes arrays or DataFrames of shape [N, P]; a 1-D array is one output. NaN or a mask in `Y_test`
 marks a cell that is not scored. When `Y_test` and another argument are both DataFrames, columns are
 matched by name. Rows are always matched by position.
 """
@@ -10,6 +10,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import pdist
+
+from mogp.support.arrays import as_floats, as_pandas
 
 __all__ = ["coverage", "crps", "energy_score", "joint_log_score", "mae", "msll", "smse"]
 
@@ -187,14 +189,13 @@ class _TestData:
 
 
 def _column_names(table: Any) -> list[Any] | None:
+    table = as_pandas(table)
     return list(table.columns) if hasattr(table, "columns") else None
 
 
 def _as_floats(name: str, values: Any) -> np.ndarray:
     try:
-        if hasattr(values, "iloc"):  # NumPy cannot convert pandas' own missing value
-            return values.to_numpy(dtype=float, na_value=np.nan)
-        return np.asarray(values, dtype=float)
+        return as_floats(values)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold only numbers: {error}") from error
 

@@ -1,6 +1,7 @@
 """Reads a user's array, DataFrame or xarray object as float64, and names the cell at fault when it cannot."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -10,19 +11,24 @@ import scipy.sparse
 from pandas.api import types
 
 from mogp.data.categories import Categories, find_labels, indicator_names, indicators
-from mogp.data.fields import Field, inputs_as_pandas, is_xarray
+from mogp.data.fields import Field, inputs_as_pandas
+from mogp.data.missing_codes import SMALLEST_CODE, find_code
+from mogp.support.arrays import as_array, as_pandas, is_xarray
 from mogp.support.wording import listed
+from mogp.tables.calendars import is_cftime, ordinary_dates
 from mogp.tables.cells import read_text, without_gaps
 from mogp.tables.formats import plain_column
 from mogp.tables.layout import row_name
 
 _EPOCH = pd.Timestamp(0).as_unit("s")  # nanoseconds reach back only to 1677
+GAP_MEND = "Use NaN for a value that was not observed."
 _LARGEST = 1e150  # squares of anything larger overflow
+_NARROW = 16  # NumPy is slow to reduce along the rows of fewer columns
 _SMALLEST = 1e-140  # squares of differences between anything smaller vanish
 
 
 @dataclass(frozen=True)
-class Table:
+class CheckedTable:
     """A user's table as float64 [N, C], with what is needed to point at one of its cells."""
 
     role: str  # the argument's name
@@ -49,14 +55,14 @@ class Table:
             raise ValueError(f"{role} is missing. Expected array-like (array or non-string sequence), got None.")
         if scipy.sparse.issparse(data):
             raise ValueError(f"{role} is sparse. Give a dense array or a DataFrame, with NaN for gaps.")
+        if (converted := as_pandas(data)) is not data:
+            return replace(cls.read(converted, role, categories), index=None)  # its rows had no labels
         if isinstance(data, pd.Index):
             data = data.to_series()
         labelled = isinstance(data, pd.Series | pd.DataFrame)
-        if isinstance(data, np.ma.MaskedArray):
-            data = np.ma.filled(data.astype(float), np.nan)
         if not labelled:
             try:
-                data = np.asarray(data, dtype=object if np.asarray(data).dtype.kind in "US" else None)
+                data = as_array(data)
             except ValueError as error:
                 raise ValueError(f"The rows of {role} differ in length. Fill the gaps with NaN.") from error
         if data.shape[1:] == (0,):
@@ -101,10 +107,35 @@ class Table:
             count = f" ({invalid.sum():,} cells in all)" if invalid.sum() > 1 else ""
             raise ValueError(f"{self.column(column)} is {problem} in {row_name(self.index, row)}{count}. {mend}")
 
-    def check_range(self, mend: str) -> None:
-        if max(np.fmax.reduce(self.values, None), -np.fmin.reduce(self.values, None)) > _LARGEST:
+    @cached_property
+    def spans(self) -> np.ndarray:
+        """[2, C]: the least and the greatest value of each column."""
+        is_narrow = self.values.shape[1] <= _NARROW and len(self.values) > 1000
+        columns = np.ascontiguousarray(self.values.T) if is_narrow else self.values.T
+        return np.array([np.fmin.reduce(columns, 1), np.fmax.reduce(columns, 1)])
+
+    @cached_property
+    def _largest(self) -> float:
+        return np.fmax.reduce(np.abs(self.spans), None)
+
+    def check_codes(self, fitted_spans: np.ndarray | None = None) -> None:
+        """Refuses -999 and its kind. Later rows are also held to the `spans` of the training table."""
+        if self._largest >= SMALLEST_CODE and (found := find_code(self.values, self.spans, fitted_spans)):
+            position, code = found
+            shown = f"{code:.7g}" if code % 1 or abs(code) > 1e19 else f"{code:.0f}"
+            gap = "drop those rows" if self.role == "X" else f"make it NaN (on the command line, --missing {shown})"
+            self.reject(
+                (self.values == code) & (np.arange(self.values.shape[1]) == position),
+                shown,
+                f"So far from the column's other values, that looks like a code for a missing value. If it is, {gap}. "
+                f"If it is data, work inside `with mogp.real_values({shown}):` (on the command line, --real {shown}).",
+            )
+
+    def check_range(self, mend: str, fitted_spans: np.ndarray | None = None) -> None:
+        if self._largest > _LARGEST:
             self.reject(np.isinf(self.values), "infinite", mend)
             self.reject(np.abs(self.values) > _LARGEST, f"beyond ±{_LARGEST:g}", mend)
+        self.check_codes(fitted_spans)
 
     def check_not_vanishing(self) -> None:
         """Only for training: new rows may well be tiny throughout."""
@@ -117,6 +148,9 @@ class Table:
                 )
 
 
+Table = CheckedTable
+
+
 def _check_distinct(names: pd.Index, role: str) -> None:
     if names.has_duplicates:
         raise ValueError(
@@ -126,6 +160,8 @@ def _check_distinct(names: pd.Index, role: str) -> None:
 
 def _typed(column: pd.Series, role: str, may_be_categorical: bool) -> pd.Series | None:
     """The column with dates and times as such, however they were given; None if it holds categories."""
+    if isinstance(column.dtype, pd.ArrowDtype):
+        column = pa.array(column).to_pandas().set_axis(column.index).rename(column.name)
     if isinstance(column.dtype, pd.CategoricalDtype):
         if may_be_categorical:
             return None
@@ -134,6 +170,8 @@ def _typed(column: pd.Series, role: str, may_be_categorical: bool) -> pd.Series 
         return column.dt.to_timestamp()
     if not (types.is_object_dtype(column) or isinstance(column.dtype, pd.StringDtype)):
         return column
+    if is_cftime(column.iloc[0]):
+        return pd.Series(ordinary_dates(column), column.index, name=column.name)
     held = types.infer_dtype(column)
     if held in ("date", "datetime"):
         return pd.to_datetime(column, utc=any(getattr(cell, "tzinfo", None) for cell in column))
@@ -170,59 +208,69 @@ def _as_numbers(column: pd.Series, role: str) -> np.ndarray:
 
 
 def as_dates(seconds: np.ndarray) -> np.ndarray:
-    """The dates that a time column of a Table stands for."""
+    """The dates that a time column of a CheckedTable stands for."""
     return np.round(seconds * 1e6).astype("datetime64[us]")
 
 
-def read_inputs(X: Any, categories: Categories | None = None) -> Table:
-    table = Table.read(inputs_as_pandas(X) if is_xarray(X) else X, "X", categories)
+def read_inputs(X: Any, categories: Categories | None = None, fitted_spans: np.ndarray | None = None) -> CheckedTable:
+    table = CheckedTable.read(inputs_as_pandas(X) if is_xarray(X) else X, "X", categories)
     mend = "Inputs must be finite: correct the cell, or drop the row."
     table.reject(np.isnan(table.values), "NaN", mend)
-    table.check_range(mend)
+    table.check_range(mend, fitted_spans if np.shape(fitted_spans)[1:] == table.values.shape[1:] else None)
     return table
 
 
-def _is_reordering(index: pd.Index | None, other: pd.Index | None) -> bool:
+def _check_aligned(index: pd.Index | None, other: pd.Index | None, role: str) -> None:
+    """Rows are paired by position, so labels that would pair them in another way leave the meaning open."""
     if index is None or other is None or index.equals(other):
-        return False
-    return index.is_unique and other.is_unique and bool(index.isin(other).all())
+        return
+    if index.nlevels != other.nlevels or index.is_unique != other.is_unique:  # they cannot label the same rows
+        return
+    if (is_shared := index.isin(other)).any():
+        row = np.argmax(index.to_numpy(object) != other.to_numpy(object))
+        cause = "the same row labels in different orders" if is_shared.all() else "only some row labels in common"
+        raise ValueError(
+            f"X and {role} have {cause}: {row_name(index, row)} of X stands beside {row_name(other, row)} of {role}. "
+            f'Line them up with X.align({role}, "inner", axis=0), or pair them by position with '
+            f"{role}.set_axis(X.index)."
+        )
 
 
-def check_lengths(inputs: Table, num_rows: int, role: str) -> None:
+def check_lengths(inputs: CheckedTable, num_rows: int, role: str) -> None:
     if num_rows != len(inputs.values):
         raise ValueError(
             f"X has {len(inputs.values):,} rows and {role} has {num_rows:,}. Give one row of each per point."
         )
 
 
-def read_tasks(tasks: Any, inputs: Table) -> pd.Index:
+def read_tasks(tasks: Any, inputs: CheckedTable) -> pd.Index:
     """The name of each row's task."""
+    given, tasks = tasks, as_array(as_pandas(tasks))
     if np.ndim(tasks) != 1:
         raise ValueError(f"tasks has shape {np.shape(tasks)}. Give one name or number for each row of X.")
     check_lengths(inputs, len(tasks), "tasks")
-    if isinstance(tasks, pd.Series) and _is_reordering(tasks.index, inputs.index):
-        raise ValueError(
-            "X and tasks have the same row labels in different orders. Line them up with tasks.loc[X.index]."
-        )
-    labels = pd.Index(np.asarray(tasks) if isinstance(tasks, pd.Series) else tasks)
+    _check_aligned(inputs.index, given.index if isinstance(given, pd.Series) else None, "tasks")
+    labels = pd.Index(tasks).infer_objects()
     for row in np.flatnonzero(labels.isna())[:1]:
         raise ValueError(f"tasks is empty in {row_name(inputs.index, row)}. Give every row a task.")
     return labels
 
 
-def read_outputs(Y: Any, role: str, inputs: Table, fitted: Field | None = None) -> Table:
+def read_outputs(Y: Any, role: str, inputs: CheckedTable) -> CheckedTable:
+    table = paired_outputs(Y, role, inputs)
+    table.check_range(GAP_MEND)
+    return table
+
+
+def paired_outputs(Y: Any, role: str, inputs: CheckedTable, fitted: Field | None = None) -> CheckedTable:
+    """With a row for each of the inputs. Their range is yet to be checked."""
     grid = None
     if is_xarray(Y):
         index = pd.RangeIndex(len(inputs.values)) if inputs.index is None else inputs.index
         grid, Y = Field.read(Y, role, index, fitted)
-    table = replace(Table.read(Y, role), grid=grid)
+    table = replace(CheckedTable.read(Y, role), grid=grid)
     check_lengths(inputs, len(table.values), role)
-    if _is_reordering(table.index, inputs.index):
-        raise ValueError(
-            f"X and {role} have the same row labels in different orders. Line them up with {role}.loc[X.index], "
-            f"or pair them by position with {role}.set_axis(X.index)."
-        )
+    _check_aligned(inputs.index, table.index, role)
     for position in np.flatnonzero(table.is_time):
         raise ValueError(f"{table.column(position)} holds dates, which can only be inputs. Leave it out.")
-    table.check_range("Use NaN for a value that was not observed.")
     return table

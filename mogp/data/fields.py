@@ -7,18 +7,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from mogp.support.arrays import without_fill_values
 from mogp.tables.arrays import axis_labels, cell_names
 
 _VARIABLE = "variable"  # the dimension along which a Dataset's variables are stacked
 
 
-def is_xarray(data: Any) -> bool:
-    return type(data).__module__.startswith("xarray.")  # isinstance would make everyone wait for its import
-
-
 def inputs_as_pandas(X: Any) -> pd.Series | pd.DataFrame:
     """A coordinate, a DataArray [row, input], or a Dataset of variables along one dimension."""
-    is_dataset = hasattr(X, "data_vars")
+    X, is_dataset = without_fill_values(X), hasattr(X, "data_vars")
     if not 1 <= len(X.sizes) <= (1 if is_dataset else 2):
         raise ValueError(f"X has the dimensions {tuple(X.sizes)}. Give inputs along one, such as field.time.")
     if not is_dataset and X.dims == (X.name,):  # field.time + 1 still has the old times as its coordinate.
@@ -40,7 +37,7 @@ class Field:
     @classmethod
     def read(cls, Y: Any, role: str, index: pd.Index, fitted: Self | None = None) -> tuple[Self, pd.DataFrame]:
         """Y's grid, and a column for each cell that is ever observed. `index` is that of the inputs."""
-        is_dataset = hasattr(Y, "data_vars")
+        Y, is_dataset = without_fill_values(Y), hasattr(Y, "data_vars")
         if is_dataset:
             if len({frozenset(variable.dims) for variable in Y.data_vars.values()}) != 1:
                 raise ValueError(
@@ -48,6 +45,7 @@ class Field:
                 )
             Y = Y.to_dataarray(_VARIABLE)
         rows = _row_dimension(Y, role, index, fitted)
+        Y = fitted._with_own_precision(Y) if fitted else Y
         order = fitted.sizes if fitted else ()
         Y = Y.transpose(rows, *(dimension for dimension in order if dimension in Y.dims), ...)
         sizes = {dimension: Y.sizes[dimension] for dimension in Y.dims[1:]}
@@ -61,8 +59,18 @@ class Field:
         cells = np.flatnonzero(~pd.isna(values).all(0))
         if not len(cells):  # One empty column stands for a field with nothing in it.
             cells = fitted.cells[:1] % len(names) if fitted else np.array([0])
-        frame = pd.DataFrame(values[:, cells], Y.get_index(rows), [names[cell] for cell in cells], copy=False)
+        labels = Y.indexes.get(rows, index if len(index) == len(values) else None)
+        frame = pd.DataFrame(values[:, cells], labels, [names[cell] for cell in cells], copy=False)
         return cls(rows, sizes, coordinates, cells, name, is_dataset), frame
+
+    def _with_own_precision(self, Y: Any) -> Any:
+        """Y with the fitted coordinates in place of those that equal them in float32, as after a cast."""
+        for name in self.sizes.keys() & self.coordinates.keys() & Y.indexes.keys():
+            known, given = self.coordinates[name]["data"], Y[name].to_numpy()
+            if known.dtype.kind == given.dtype.kind == "f" and (rounded := pd.Index(np.float32(known))).is_unique:
+                positions = rounded.get_indexer(pd.Index(np.float32(given)))
+                Y = Y.assign_coords({name: known[positions]}) if (positions >= 0).all() else Y
+        return Y
 
     def wrap(self, values: np.ndarray, index: pd.Index) -> Any:
         """Values [N, P] on the grid, with NaN in the masked cells."""

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mogp.data.checked_table import Table
+from mogp.data.checked_table import CheckedTable
+from mogp.support.arrays import as_array, as_pandas
 
 SCHEMES = ("random", "blocked", "grouped", "time")
 
@@ -18,7 +19,7 @@ class Fold(NamedTuple):
     test: np.ndarray
 
 
-def make_folds(folds: Any, X: Table, Y: Table, num_folds: int, groups: Any, seed: int) -> list[Fold]:
+def make_folds(folds: Any, X: CheckedTable, Y: CheckedTable, num_folds: int, groups: Any, seed: int) -> list[Fold]:
     """`folds` is one of SCHEMES, or a scikit-learn splitter, which has its own number of folds and seed."""
     if not isinstance(folds, str) and hasattr(folds, "split"):
         return [Fold(np.asarray(train), np.asarray(test)) for train, test in folds.split(X.values, Y.values, groups)]
@@ -41,13 +42,13 @@ def make_folds(folds: Any, X: Table, Y: Table, num_folds: int, groups: Any, seed
     return [Fold(np.flatnonzero(parts != k), np.flatnonzero(parts == k)) for k in range(num_folds)]
 
 
-def _ordering(X: Table) -> np.ndarray:
+def _ordering(X: CheckedTable) -> np.ndarray:
     """The first date input if there is one, and otherwise all inputs."""
     return X.values[:, [X.is_time.index(True)]] if any(X.is_time) else X.values
 
 
 def _group_numbers(groups: Any, num_rows: int) -> np.ndarray:
-    labels = np.asarray(groups, dtype=object)
+    labels = as_array(as_pandas(groups)).astype(object)
     if labels.shape != (num_rows,):
         raise ValueError(f"groups has shape {labels.shape}. Give one label for each of the {num_rows:,} rows.")
     numbers = pd.factorize(labels)[0]

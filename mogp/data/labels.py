@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from mogp.data.checked_table import Table, read_outputs
+from mogp.data.checked_table import CheckedTable, read_outputs
+from mogp.support.arrays import as_array, as_pandas
 from mogp.support.wording import listed
 
 
@@ -18,11 +19,11 @@ def _mend(classes: np.ndarray) -> str:
     return "Only binary classification is supported. For more, use sklearn.multiclass.OneVsRestClassifier."
 
 
-def read_labels(y: Any, inputs: Table) -> tuple[np.ndarray, np.ndarray]:
+def read_labels(y: Any, inputs: CheckedTable) -> tuple[np.ndarray, np.ndarray]:
     """The two classes in sorted order, and for each row -1 for the first or +1 for the second."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None. Give one label for each row.")
-    values = np.asarray(y)
+    values = as_array(as_pandas(y))
     if values.ndim not in (1, 2) or values.size != len(values):
         raise ValueError(f"y has shape {values.shape}. Give one label for each row.")
     codes, classes = pd.factorize(column_or_1d(values, warn=True), sort=True)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from mogp.data.categories import Categories, indicator_names
-from mogp.data.checked_table import Table, as_dates, read_inputs, read_outputs
-from mogp.data.fields import Field, inputs_as_pandas, is_xarray
+from mogp.data.checked_table import GAP_MEND, CheckedTable, as_dates, paired_outputs, read_inputs
+from mogp.data.fields import Field, inputs_as_pandas
 from mogp.data.sources import loaded
+from mogp.support.arrays import as_pandas, is_xarray
 from mogp.support.wording import listed
 
 
@@ -28,6 +29,9 @@ class Schema:
     zoned_inputs: list[bool] | None = None  # None in older files
     categories: Categories = ()
     grid: dict[str, Any] | None = None  # the parts of a Field, if Y was one
+    # [2, D] and [2, P]: where the training values lay, which tells a code such as -999 in later rows from data
+    input_spans: np.ndarray | None = field(default=None, compare=False)
+    output_spans: np.ndarray | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         """A damaged model file must not get as far as a prediction."""
@@ -37,11 +41,12 @@ class Schema:
             raise ValueError("its lists of columns differ in length")
 
     @classmethod
-    def of(cls, X: Table, Y: Table) -> Self:
+    def of(cls, X: CheckedTable, Y: CheckedTable) -> Self:
         X.check_not_vanishing()
         Y.check_not_vanishing()
         grid = asdict(Y.grid) if Y.grid else None
-        return cls(X.names, Y.names, X.is_time, Y.values.shape[1], Y.is_vector, X.is_zoned, X.categories, grid)
+        spans = X.spans, Y.spans if len(Y.values) == len(X.values) else None
+        return cls(X.names, Y.names, X.is_time, Y.values.shape[1], Y.is_vector, X.is_zoned, X.categories, grid, *spans)
 
     @property
     def given_names(self) -> list[Any] | None:
@@ -64,9 +69,11 @@ class Schema:
     def _field(self) -> Field | None:
         return Field(**self.grid) if self.grid else None
 
-    def inputs(self, X: Any) -> Table:
+    def inputs(self, X: Any) -> CheckedTable:
         """X with its columns in the fitted order. Other columns of a DataFrame are ignored."""
         X = loaded(X)
+        if (converted := as_pandas(X)) is not X:
+            return replace(self.inputs(converted), index=None)  # its rows had no labels
         names, wants_field = self.given_names, is_xarray(X) and self.grid is not None
         X = inputs_as_pandas(X) if is_xarray(X) else X
         if names is not None and isinstance(X, pd.DataFrame):
@@ -76,7 +83,7 @@ class Schema:
             X = pd.DataFrame(X)
             _check_width(X.shape[1], len(names), X.shape[1] == 1)
             X = X.set_axis(names, axis=1)
-        table = read_inputs(X, self.categories)
+        table = read_inputs(X, self.categories, self.input_spans)
         _check_width(table.values.shape[1], len(self.time_inputs), table.is_vector)
         for position in np.flatnonzero(np.not_equal(table.is_time, self.time_inputs)):
             kind = "dates" if self.time_inputs[position] else "numbers"
@@ -103,27 +110,36 @@ class Schema:
             columns[name] = pd.Categorical.from_codes(codes, labels)
         return pd.DataFrame({name: columns[name] for name in self.given_names or columns})
 
-    def outputs(self, Y: Any, role: str, inputs: Table) -> np.ndarray:
+    def outputs(self, Y: Any, role: str, inputs: CheckedTable) -> np.ndarray:
         """Y [N, P] with its columns in the fitted order. Labelled columns may be any subset; the rest are NaN."""
-        table = read_outputs(Y, role, inputs, self._field)
+        table = paired_outputs(Y, role, inputs, self._field)
+        positions = self._output_positions(table)
+        spans = self.output_spans if np.shape(self.output_spans) == (2, self.num_outputs) else None
+        table.check_range(GAP_MEND, spans if spans is None or positions is None else spans[:, positions])
+        if positions is None:
+            return table.values
+        values = np.full((len(table.values), self.num_outputs), np.nan)
+        values[:, positions] = table.values
+        return values
+
+    def _output_positions(self, table: CheckedTable) -> list[int] | None:
+        """Of the table's columns among the outputs; None if they are all there, in order."""
         if self.output_names is None or table.names is None:
             if table.values.shape[1] != self.num_outputs:
                 raise ValueError(
-                    f"{role} has {table.values.shape[1]} columns, but the model has {self.num_outputs} outputs. "
+                    f"{table.role} has {table.values.shape[1]} columns, but the model has {self.num_outputs} outputs. "
                     "Give them all, with NaN where a value is not known."
                 )
-            return table.values
+            return None
         if table.names == self.output_names:
-            return table.values
+            return None
         by_name = self._positions_by_name()
         if unknown := [name for name in table.names if name not in by_name]:
             raise ValueError(
-                f"{role} has column {listed(unknown)}, which the model was not fitted on. "
+                f"{table.role} has column {listed(unknown)}, which the model was not fitted on. "
                 f"Give only its outputs: {listed(self.output_names)}."
             )
-        values = np.full((len(table.values), self.num_outputs), np.nan)
-        values[:, [by_name[name] for name in table.names]] = table.values
-        return values
+        return [by_name[name] for name in table.names]
 
     def _positions_by_name(self) -> dict[Any, int]:
         return {name: position for position, name in enumerate(self.output_names or ())}

@@ -44,7 +44,8 @@ _TABLES = {
     ),
     "schema": Record(
         "mogp.data.schema:Schema",
-        "input_names output_names time_inputs num_outputs is_vector zoned_inputs categories grid",
+        "input_names output_names time_inputs num_outputs is_vector zoned_inputs categories grid "
+        "input_spans output_spans",
     ),
     "scaling": Record("mogp.prediction.scaling:Scaling", "centre scale logged modelled"),
 }
