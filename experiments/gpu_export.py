@@ -23,14 +23,14 @@ from mogp.inducing.prior import Features, FixedFeatures
 from mogp.inference.large import complete
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.wide import ROUNDS, Shards, WideFit, WideTable
+from mogp.inference.plan import SAMPLE_OUTPUTS, Plan
 from mogp.inference.search.whole import fit_whole
 from mogp.inference.sparse.levels import Levels
 from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import node_moments, solve_nodes
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg.batched import add_diagonal, tensor
-from mogp.models.gprn_plan import variational_plan
-from mogp.models.large_sets import SAMPLE_OUTPUTS
+from mogp.models.gprn_settings import network_options
 from mogp.posteriors.weight_tensors import WeightTensors
 
 _CHECKED_SWEEPS = 3
@@ -122,7 +122,7 @@ def export_case(folder: Path, rows: int, outputs: int, latents: int, dtype: tf.D
     Y = _standardised(
         design @ network._weights.T + network._noise * network.rng.normal(size=(rows, len(network._noise)))
     )
-    start, plan = time.perf_counter(), variational_plan(model, X)
+    start, plan = time.perf_counter(), replace(network_options(model, X, Plan("wide")), rounds=False)
     plan = replace(plan, structure=replace(plan.structure, inducing_only=True))
     snapshot = fit_whole(plan, (X, Y), np.random.default_rng(0), lambda _: None).seed().snapshot
     groups: Groups = {"moments": snapshot.moments}
@@ -132,7 +132,9 @@ def export_case(folder: Path, rows: int, outputs: int, latents: int, dtype: tf.D
     seconds = time.perf_counter() - start
 
     sizes = (
-        [outputs // 3, outputs - outputs // 3] if is_check else np.diff(_OneGpu().chunk_edges(rows, outputs)).tolist()
+        [outputs // 3, outputs - outputs // 3]
+        if is_check
+        else np.diff(_OneGpu().chunk_edges(rows, outputs, outputs)).tolist()
     )
     levels, size = [snapshot.fresh_levels(count) for count in sizes], sum(snapshot.weights.sizes)
     groups["levels"] = [(tensor(own.noise), tensor(own.scale)) for own in levels]

@@ -26,6 +26,7 @@ from mogp.inference.mcmc.run import Run
 from mogp.inference.mcmc.sweeps import PriorSweep
 from mogp.inference.mcmc.target import BATCH, Arrays
 from mogp.inference.shared.observations import Observations
+from mogp.models.given import GivenTable
 from mogp.models.sampled import run_of
 from mogp.models.training_set import TrainingSet
 
@@ -50,7 +51,9 @@ def _run(model: mogp.GPRN) -> Run:
 def _started(split: Split, **settings: Any) -> tuple[Run, InducingSampler]:
     """Chains that have just set out, and their sampler."""
     run = _run(_fit(split, BATCH, inference="ess", **settings)[0])
-    sampler = run.target.sampler(Observations.group(*TrainingSet(split.X, split.Y, False).modelled), run.watched)
+    sampler = run.target.sampler(
+        Observations.group(*TrainingSet(GivenTable(split.X, split.Y), False).modelled), run.watched
+    )
     assert isinstance(sampler, InducingSampler)
     return run, sampler
 

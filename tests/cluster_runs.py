@@ -93,9 +93,7 @@ def first_start(index, seen):
     source, seen["ports"] = Watched(np.load("gaps.npy")), ports()
     seen["complete"] = answers(fit(mogp.GPRN(**SETTINGS)))
     seen["gaps"], seen["read"] = answers(fit(mogp.GPRN(**SETTINGS), source, log_dir="logs")), sorted(source.read)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cluster, "_CPU_CHUNK_OUTPUTS", (500, 500))
-        seen["idle"] = answers(fit(mogp.GPRN(**SETTINGS), checkpoint_dir="idle"))
+    seen["idle"] = answers(fit(mogp.GPRN(**SETTINGS, solver={"batch_size": 500}), checkpoint_dir="idle"))
     seen["validation"] = ending(lambda: fit(mogp.GPRN(**SETTINGS), validation=(X, Y)))
     spoiled = np.where(np.arange(Y.shape[1]) == 100, np.inf, Y)
     seen["bad cell"] = ending(lambda: fit(mogp.GPRN(**SETTINGS), spoiled))
@@ -118,7 +116,7 @@ def first_start(index, seen):
 def restart(index, seen):
     strategy, sweeps, weight_half = tf.distribute.MultiWorkerMirroredStrategy(), [], wide.weight_half
     wide.weight_half = lambda *arguments: sweeps.append(1) or weight_half(*arguments)
-    mogp.models.variational_run.fit_whole = None  # the sample must not be fitted again
+    mogp.models.large_fit.fit_whole = None  # the sample must not be fitted again
     model = mogp.GPRN(**SLOW | {"max_sweeps": 3}).fit("X.npy", "Y.npy", checkpoint_dir="kill", strategy=strategy)
     seen["answers"], seen["sweeps"] = answers(model), len(sweeps)
 

@@ -1,19 +1,19 @@
-"""Lowers the sizes at which a table counts as large, so that small ones take the same paths."""
+"""Values of `solver=` that take a small table through each batched solver, in several batches."""
 
-from mogp.inference.large import cluster
-from mogp.models import large_sets, layout
-from mogp.posteriors import wide
+from mogp.inference import plan
+
+WIDE = {"name": "wide", "sample_size": 40, "batch_size": 35}
+LONG = {"name": "long", "sample_size": 300, "batch_size": 250}
 
 
 def count_as_wide(patch):
-    patch.setattr(layout, "WHOLE_OUTPUTS", 50)
-    patch.setattr(large_sets, "SAMPLE_OUTPUTS", 40)
-    patch.setattr(cluster, "_CPU_CHUNK_OUTPUTS", (35, 35))
-    patch.setattr(wide, "_PART_OUTPUTS", 45)
+    """For the command line and the manual's examples, which leave the choice to the planner."""
+    patch.setattr(plan, "WHOLE_OUTPUTS", 50)
+    patch.setattr(plan, "SAMPLE_OUTPUTS", 40)
+    patch.setattr(plan, "CHUNK_OUTPUTS", (35, 35))
 
 
 def count_as_long(patch):
-    patch.setattr(layout, "WHOLE_ROWS", 500)
-    patch.setattr(layout, "FEW_OUTPUTS", 0)
-    patch.setattr(large_sets, "SAMPLE_ROWS", 300)
-    patch.setattr(large_sets, "BATCH_ROWS", 250)
+    patch.setattr(plan, "WHOLE_ROWS", 500)
+    patch.setattr(plan, "SAMPLE_ROWS", 300)
+    patch.setattr(plan, "BATCH_ROWS", 250)

@@ -7,11 +7,9 @@ from pathlib import Path
 import gpflow
 import numpy as np
 import pandas as pd
-import pytest
-from large_tables import count_as_wide
+from large_tables import WIDE
 
 import mogp
-from mogp.models import layout
 
 MODEL_FILES = Path(__file__).parent / "model_files"
 
@@ -86,13 +84,10 @@ def write_large(folder):
     (x, Y), rng = wide_table(), np.random.default_rng(1)
     models = {"blended": mogp.GPRN(num_inducing=5).fit(x, Y[:, :40])}
     assert models["blended"]._fitted.posterior.nested_share > 0
-    with pytest.MonkeyPatch.context() as patch:
-        count_as_wide(patch)
-        models["wide"] = mogp.GPRN(num_inducing=5).fit(x, Y)
-        patch.setattr(layout, "_PIVOTED_TASKS", 0)
-        x, tasks = rng.random(96), np.arange(96) % 8
-        y = np.sin(6 * x) * (tasks - 3.5) + 0.2 * rng.normal(size=96)
-        models["tasks"] = mogp.GPRN(1, num_inducing=5).fit(x, y, tasks=np.char.add("t", tasks.astype(str)))
+    models["wide"] = mogp.GPRN(num_inducing=5, solver=WIDE).fit(x, Y)
+    x, tasks = rng.random(96), np.arange(96) % 8
+    y = np.sin(6 * x) * (tasks - 3.5) + 0.2 * rng.normal(size=96)
+    models["tasks"] = mogp.GPRN(1, num_inducing=5, solver="tasks").fit(x, y, tasks=np.char.add("t", tasks.astype(str)))
     folder.mkdir(parents=True)
     for name, model in models.items():
         model.save(folder / f"{name}.mogp")

@@ -10,6 +10,7 @@ from mogp.cli.data import Data, StoredData, TaskData, header
 from mogp.cli.names import split_names
 from mogp.cli.stored import StoredTable
 from mogp.data.checked_table import read_inputs
+from mogp.inference.plan import Shape, makes_a_table
 from mogp.support.wording import listed
 from mogp.tables import LongForm, Table
 
@@ -38,7 +39,9 @@ def training_data(
             )
         with_values = known[known.isin(form.labels[form.values.notna()])]
         cells = TaskData(table, X, header([name for name in chosen or with_values if name not in excluded]), form)
-        data: Data = cells if takes_tasks and not form.makes_a_table() else cells.pivoted()
+        data: Data = (
+            cells if takes_tasks and not makes_a_table(Shape(*form.shape, cells=len(form.X))) else cells.pivoted()
+        )
     else:
         chosen, excluded = table.expand(split_names(outputs)), table.expand(split_names(exclude))
         for name in set(X) & {*chosen, *excluded}:

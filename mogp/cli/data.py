@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mogp.data.sources import Source
+from mogp.inference.plan import Shape, makes_a_table
 from mogp.support.wording import listed
 from mogp.tables import LongForm, Table
 
@@ -99,7 +100,9 @@ class TaskData(Data):
 def suited(data: Data, model: Any) -> Data:
     """A long table stays unpivoted if its tasks have inputs of their own, and the model takes `tasks=`."""
     is_able = type(model).__name__ == "GPRN" and model.inference == "vb"
-    is_sparse = isinstance(data, TaskData) and not data.long.makes_a_table(data.Y.shape[1])
+    is_sparse = isinstance(data, TaskData) and not makes_a_table(
+        Shape(data.long.shape[0], data.Y.shape[1], cells=len(data.long.X))
+    )
     return data if is_able and is_sparse else data.pivoted()
 
 

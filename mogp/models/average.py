@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from mogp.inference.shared.progress import Report, Sweep, Trial
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.plan import Plan, Request
+from mogp.inference.shared.progress import Sweep, Trial
 from mogp.models import settings
-from mogp.models.estimator import Estimator, Outcome
+from mogp.models.estimator import Estimator, Job, Outcome
+from mogp.models.given import GivenTable
 from mogp.models.gp import GP
 from mogp.models.gp_training import MOST_STORED, train
 from mogp.models.one_kernel import SharedUnits, search_settings
@@ -71,14 +74,19 @@ class ModelAverage(Estimator):
             raise ValueError("The models differ in their setting of mean. Give them all the same one.")
         return members
 
-    def _training_set(self, X: Any, Y: Any) -> SharedUnits:
-        training = SharedUnits(X, Y, self.log_outputs, next(iter(self._members().values())).mean)
+    def _request(self) -> Request:
+        return Request(("exact",), precision="float64")
+
+    def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> SharedUnits:
+        training = SharedUnits(given, self.log_outputs, next(iter(self._members().values())).mean)
         self._units = training.scale, training.schema.input_names, training.scaling.total_log_jacobian(training.Y)
         return training
 
-    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
+    def _train(self, job: Job) -> Outcome:
         from mogp.inference.exact.fit import Step, marginalise
         from mogp.inference.tuning.integral import resampled
+
+        (X, Y), rng, report = job.table, job.rng, job.report
 
         def report_trial(sweep: Sweep) -> None:
             report(Trial(sweep))  # type: ignore[arg-type]

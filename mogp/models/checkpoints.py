@@ -19,6 +19,7 @@ from mogp.inference.sparse.snapshot import Snapshot
 from mogp.io.archive import ModelFileError, read_archive, write_archive
 from mogp.io.codec import Codec
 from mogp.io.records import RECORDS, Record
+from mogp.models.estimator import Job
 from mogp.support.files import FilePath, check_writable
 
 _FILE = "checkpoint.npz"
@@ -37,7 +38,7 @@ _OWN_RECORDS = {own.__name__: Record.mirroring(own) for own in (Checkpoint, Seed
 _CODEC = Codec(RECORDS | _OWN_RECORDS)
 
 
-def identity(settings: dict[str, Any], tables: Iterable[np.ndarray]) -> str:
+def _identity(settings: dict[str, Any], tables: Iterable[np.ndarray]) -> str:
     """A hash that tells one fit from another."""
     arrays: dict[str, np.ndarray] = {}
     encoded = _CODEC.encode({name: value for name, value in settings.items() if name not in _NO_BEARING}, arrays)
@@ -80,15 +81,26 @@ def from_chief(checkpoint: Checkpoint | None, cluster: Cluster) -> Checkpoint | 
 
 
 class Checkpoints:
-    """One file in a folder, replaced atomically."""
+    """One file in a folder, replaced atomically. Only the first worker has it, and only if a folder was given."""
 
-    def __init__(self, folder: FilePath, fit: str) -> None:
-        self._path, self._fit = Path(folder).expanduser() / _FILE, fit
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        check_writable(self._path)
+    def __init__(self, folder: FilePath | None, settings: dict[str, Any], job: Job) -> None:
+        self._monitor, self.are_kept = job.monitor, folder is not None and job.cluster.is_chief
+        if folder is not None and self.are_kept:
+            scaling, self._path = job.training.scaling, Path(folder).expanduser() / _FILE
+            self._fit = _identity(settings, (*job.table, scaling.centre, scaling.scale))
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            check_writable(self._path)
 
     def read(self) -> Checkpoint | None:
-        return _read(self._path, self._fit) if self._path.exists() else None
+        """The last one, whose history the monitor then goes on from."""
+        if not (self.are_kept and self._path.exists()):
+            return None
+        checkpoint = _read(self._path, self._fit)
+        self._monitor.after(checkpoint.history)
+        return checkpoint
 
-    def write(self, checkpoint: Checkpoint) -> None:
-        _write(self._path, checkpoint, self._fit)
+    def keep(self, seed: Seed, point: Point | None = None) -> Checkpoint:
+        checkpoint = Checkpoint(seed, {name: own.to_numpy() for name, own in self._monitor.history().items()}, point)
+        if self.are_kept:
+            _write(self._path, checkpoint, self._fit)
+        return checkpoint

@@ -14,7 +14,7 @@ from mogp.kernels.convolved import Convolved, stack_classes
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import Stationary
 from mogp.models import settings
-from mogp.models.mixed import MixedEstimator, Plan, count_note
+from mogp.models.mixed import MixedEstimator, MixingSetup, count_note
 from mogp.posteriors.lmc import ConvolvedPosterior
 
 _MOST_AUTOMATIC = 16  # latents
@@ -62,7 +62,7 @@ class CMOGP(MixedEstimator):
         self.seed = seed
         self.warm_start = warm_start
 
-    def _plan(self, survey: Survey, Y: np.ndarray) -> Plan:
+    def _setup(self, survey: Survey, Y: np.ndarray) -> MixingSetup:
         X, P = survey.data.X, Y.shape[1]
         given = self.kernel if isinstance(self.kernel, list | tuple) else [self.kernel]
         convolved = [_convolved(kernel, X) for kernel in given]
@@ -88,11 +88,11 @@ class CMOGP(MixedEstimator):
             for kernel, pilot in zip(convolved * repeats, pilots * repeats, strict=True)
         )
         start = start.reordered(np.argsort(survey.data.order)[data.order])
-        return Plan(data, replace(start, prior=replace(start.prior, bases=bases)), notes, classes)
+        return MixingSetup(data, replace(start, prior=replace(start.prior, bases=bases)), notes, classes)
 
-    def _warm_plan(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> Plan:
+    def _warm_setup(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> MixingSetup:
         data = _stacked(X, Y, earlier.posterior.classes)
-        return Plan(data, mixing_start(earlier, data), [], earlier.posterior.classes)
+        return MixingSetup(data, mixing_start(earlier, data), [], earlier.posterior.classes)
 
     @property
     def widths_(self) -> np.ndarray:

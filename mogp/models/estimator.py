@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,12 +11,15 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from tensorflow.python import pywrap_tfe
 
-from mogp.inference.shared.progress import Report
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.plan import BATCHED, SOLVERS, Plan, Request, make_plan
+from mogp.inference.shared.progress import Sweep
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.io.persistence import Persistent
 from mogp.models import settings
+from mogp.models.given import GivenTable, GivenTasks
 from mogp.models.monitor import Monitor
-from mogp.models.summary import summarise
+from mogp.models.summary import SOLVER_NOTE, summarise
 from mogp.models.training_set import TrainingSet
 from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
 from mogp.posteriors.mixture import Mixture
@@ -31,6 +34,27 @@ class Outcome(NamedTuple):
     converged: bool
     notes: list[str]  # what was chosen, and why
     warning: str | None = None  # if it has not converged, and the bound is not the reason
+    solver: str | None = None  # if the fit ended in another than the plan's
+
+
+@dataclass(frozen=True)
+class Job:
+    """One fit, checked and planned: all that a solver is given besides the model's settings."""
+
+    training: TrainingSet
+    plan: Plan
+    rng: np.random.Generator
+    monitor: Monitor
+    earlier: Earlier | None  # the fit that a warm start goes on from
+    cluster: Cluster
+
+    @property
+    def table(self) -> tuple[np.ndarray, np.ndarray]:
+        """X [N, D] and standardised outputs Y [N, P], each of whose rows and columns has a value."""
+        return self.training.modelled
+
+    def report(self, sweep: Sweep) -> None:
+        self.monitor.record(sweep)
 
 
 class Estimator(Persistent, RegressorMixin, BaseEstimator):
@@ -46,19 +70,18 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     max_sweeps: int
     progress: bool | None
     seed: int
+    solver: Any = "auto"
 
-    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
-        """Fit standardised outputs Y [N, P], each of whose rows and columns has a value."""
+    def _request(self) -> Request:
+        """What the settings ask of the planner."""
         raise NotImplementedError
 
-    def _resume(
-        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report, earlier: Earlier
-    ) -> Outcome:
-        """As `_train`, for a model with `warm_start`."""
-        raise NotImplementedError
+    def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> TrainingSet:
+        return TrainingSet(given, self.log_outputs)
 
-    def _training_set(self, X: Any, Y: Any) -> TrainingSet:
-        return TrainingSet(X, Y, self.log_outputs)
+    def _train(self, job: Job) -> Outcome:
+        """Runs the plan's solver."""
+        raise NotImplementedError
 
     def fit(self, X: Any, Y: Any, log_dir: FilePath | None = None, validation: tuple[Any, ...] | None = None) -> Self:
         """Fit outputs Y [N, P], with NaN where not observed, at inputs X [N, D].
@@ -67,41 +90,45 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             log_dir: a folder for TensorBoard logs.
             validation: held-out (X, Y) to score after each sweep. It has no effect on the fit.
         """
-        rng = np.random.default_rng(settings.whole_number("seed", self.seed, 0))
-        training = self._training_set(*self._aligned(X, Y))
-        monitor, earlier = Monitor(training, validation, log_dir, self.progress), self._earlier(training)
-        train = self._train if earlier is None else partial(self._resume, earlier=earlier)
-        return self._learn(
-            training, monitor, lambda: self._noted(train(*training.modelled, rng, monitor.record), earlier)
-        )
+        return self._learn(self._job(X, Y, log_dir, validation), self._train)
 
-    def _aligned(self, X: Any, Y: Any) -> tuple[Any, Any]:
-        if not is_warm(self):
-            return X, Y
-        return in_fitted_order(X, self._fitted.schema.given_names), in_fitted_order(Y, self._fitted.schema.output_names)
+    def _job(
+        self, X: Any, Y: Any, log_dir: FilePath | None, validation: Any, tasks: Any = None, strategy: Any = None
+    ) -> Job:
+        """Reads the table and plans its fit. What one worker refuses, all of them do."""
+        rng, cluster = np.random.default_rng(settings.whole_number("seed", self.seed, 0)), Cluster(strategy)
+        with cluster.together():
+            if warm := is_warm(self):
+                schema = self._fitted.schema
+                X, Y = in_fitted_order(X, schema.given_names), in_fitted_order(Y, schema.output_names)
+            request = settings.with_solver(self._request(), self.solver)
+            given = GivenTable(X, Y, request.name in BATCHED) if tasks is None else GivenTasks(X, Y, tasks)
+            plan = make_plan(given.shape, request)
+            cluster.check_shareable(plan.solver, validation is not None)
+            training = self._training_set(given, plan, cluster)
+            monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
+        earlier = earlier_fit(self._fitted, self._notes, training) if warm else None
+        return Job(training, plan, rng, monitor, earlier, cluster)
 
-    def _earlier(self, training: TrainingSet) -> Earlier | None:
-        return earlier_fit(self._fitted, self._notes, training) if is_warm(self) else None
+    def _notes_on(self, job: Job, outcome: Outcome) -> list[str]:
+        """The solver's notes, after its name and before a word on what became of a warm start."""
+        solver = outcome.solver or job.plan.solver
+        notes = [f"{SOLVER_NOTE} {solver} ({SOLVERS[solver]}).", *outcome.notes]
+        return [*notes, WARM if job.earlier else AFRESH] if is_warm(self) and AFRESH not in notes else notes
 
-    def _noted(self, outcome: Outcome, earlier: Earlier | None) -> Outcome:
-        """With a word on what became of a warm start."""
-        if not is_warm(self) or AFRESH in outcome.notes:
-            return outcome
-        return outcome._replace(notes=[*outcome.notes, WARM if earlier else AFRESH])
-
-    def _learn(self, training: TrainingSet, monitor: Monitor, train: Callable[[], Outcome]) -> Self:
-        with monitor:
+    def _learn(self, job: Job, train: Callable[[Job], Outcome]) -> Self:
+        with job.monitor as monitor:
             # TensorFlow keeps a tensor for every Python number that it has met, and has no public way to drop them.
             monitor.callback(pywrap_tfe.TFE_ClearScalarCache)
             try:
-                outcome = train()
+                outcome = train(job)
             except KeyboardInterrupt:
                 if unfinished := monitor.so_far():
                     self._adopt(unfinished, monitor.history(), False, ["The fit was interrupted."])
                 raise
-            fitted = training.fitted(outcome.posterior)
+            fitted = job.training.fitted(outcome.posterior)
             monitor.finish(fitted)
-        self._adopt(fitted, monitor.history(), outcome.converged, outcome.notes)
+        self._adopt(fitted, monitor.history(), outcome.converged, self._notes_on(job, outcome))
         if not outcome.converged:
             message = f"The bound was still rising after {self.max_sweeps} sweeps. Raise max_sweeps to go further."
             warnings.warn(outcome.warning or message, ConvergenceWarning, stacklevel=3)

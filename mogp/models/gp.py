@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from mogp.inference.shared.progress import Report
-from mogp.inference.warm.earlier import Earlier
-from mogp.models.estimator import Estimator, Outcome
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.plan import Plan, Request
+from mogp.models.estimator import Estimator, Job, Outcome
+from mogp.models.given import GivenTable
 from mogp.models.gp_training import IntegratedEvidence, integrated_evidence, stack_tasks, train
 from mogp.models.left_out import LeaveOneOut, training_table
 from mogp.models.one_kernel import SharedUnits, describe_kernel, summands
@@ -76,18 +77,16 @@ class GP(Estimator):
         self.seed = seed
         self.warm_start = warm_start
 
-    def _training_set(self, X: Any, Y: Any) -> SharedUnits:
-        training = SharedUnits(X, Y, self.log_outputs, self.mean)
+    def _request(self) -> Request:
+        return Request(("exact" if self.num_inducing is None else "sparse",), precision="float64")
+
+    def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> SharedUnits:
+        training = SharedUnits(given, self.log_outputs, self.mean)
         self._units = training.scale, training.schema.input_names
         return training
 
-    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
-        return train(self, X, Y, *self._units, rng, report)
-
-    def _resume(
-        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report, earlier: Earlier
-    ) -> Outcome:
-        return train(self, X, Y, *self._units, rng, report, self._posterior)
+    def _train(self, job: Job) -> Outcome:
+        return train(self, *job.table, *self._units, job.rng, job.report, self._posterior if job.earlier else None)
 
     def fit_tasks(self, tasks: Mapping[Any, tuple[Any, Any]], **options: Any) -> Self:
         """Fit `{name: (X, y)}`: tasks that have their own inputs. Each becomes an output. `options` go to `fit`."""

@@ -1,20 +1,24 @@
 """The Gaussian process regression network."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.plan import BATCHED, Plan, Request, Shape, make_plan
 from mogp.inference.search.network import NetworkState
 from mogp.inference.search.whole import fit_whole
-from mogp.inference.shared.progress import Report
-from mogp.models import sampled, settings
+from mogp.models import gprn_settings, sampled, settings
 from mogp.models.by_task import TaskEstimator
-from mogp.models.estimator import Outcome
-from mogp.models.gprn_fit import prepare
-from mogp.models.gprn_plan import variational_plan
-from mogp.models.memory import estimate
-from mogp.models.monitor import Monitor
+from mogp.models.checkpoints import Checkpoints
+from mogp.models.estimator import Job, Outcome
+from mogp.models.given import GivenTable
+from mogp.models.large_fit import fit_large
+from mogp.models.large_sets import LARGE_SETS
+from mogp.models.memory import Footprint
+from mogp.models.summary import SOLVER_NOTE
 from mogp.models.training_set import TrainingSet
 from mogp.posteriors.inspection import num_nodes
 from mogp.support.files import FilePath
@@ -44,6 +48,8 @@ class GPRN(TaskEstimator):
         tolerance: the fit ends when sweeps raise the bound by less than this many nats per observed cell.
         max_sweeps: the fit ends here at the latest, with a warning.
         precision: of a fit's large products: "float32", "float64", or "auto" for float32 where the noise allows.
+        solver: "auto" picks one from the table's shape; or "dense", "sparse", "wide", "long" or "tasks". For the last
+            three, a dict may give sizes too: `{"name": "wide", "sample_size": 2000, "batch_size": 1000}`.
         progress: whether to show a progress bar; None shows one on a terminal.
         seed: fixes every random choice.
         warm_start: whether `fit` sets out from the present fit, and keeps its structure. Give it old and new rows.
@@ -76,6 +82,7 @@ class GPRN(TaskEstimator):
         tolerance: float = 5e-4,
         max_sweeps: int = 300,
         precision: str = "auto",
+        solver: Any = "auto",
         progress: bool | None = None,
         seed: int = 0,
         warm_start: bool = False,
@@ -102,6 +109,7 @@ class GPRN(TaskEstimator):
         self.tolerance = tolerance
         self.max_sweeps = max_sweeps
         self.precision = precision
+        self.solver = solver
         self.progress = progress
         self.seed = seed
         self.warm_start = warm_start
@@ -143,9 +151,41 @@ class GPRN(TaskEstimator):
                     raise ValueError(f'{name} is for inference="vb". Omit it, or set that.')
             if self.warm_start:
                 raise ValueError('Chains cannot take in new rows. Set warm_start=False, or inference="vb".')
-            return super().fit(X, Y, log_dir, validation)
-        training, run = prepare(self, (X, Y), tasks, log_dir, validation, checkpoint_dir, strategy)
-        return self._learn(training, run.monitor, lambda: self._noted(run.fit(training), run.plan.earlier))
+        job = self._job(X, Y, log_dir, validation, tasks, strategy)
+        return self._learn(job, partial(self._train, checkpoint_dir=checkpoint_dir))
+
+    def _request(self) -> Request:
+        return gprn_settings.request(self)
+
+    def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> TrainingSet:
+        Footprint.of(self, given.shape, plan).check()  # before a large table is read
+        if plan.solver in BATCHED:
+            return LARGE_SETS[plan.solver](given, self.log_outputs, plan, cluster)
+        return TrainingSet(given, self.log_outputs, robust=self.degrees_of_freedom is not None)
+
+    def _train(self, job: Job, checkpoint_dir: FilePath | None = None) -> Outcome:
+        if self.inference != "vb":
+            return self._sample(job)
+        with job.cluster.together():
+            options = gprn_settings.network_options(self, job.training.inputs, job.plan, job.earlier)
+            spare_bytes = Footprint.of(self, job.training.shape, job.plan).with_gaps(job.training).check()
+            checkpoints = Checkpoints(checkpoint_dir, self.get_params(deep=False), job)
+        if job.plan.solver in BATCHED:
+            return fit_large(job, options, checkpoints, spare_bytes)
+        start, keep = checkpoints.read(), checkpoints.keep if checkpoints.are_kept else None
+        whole = fit_whole(options, job.table, job.rng, job.report, start.seed if start else None, keep)
+        return Outcome(whole.posterior(), whole.converged, whole.notes, solver=whole.solver)
+
+    def _sample(self, job: Job) -> Outcome:
+        """Sampling takes only its start from the variational fit."""
+        X = job.table[0]
+        options = replace(gprn_settings.network_options(self, X, job.plan), corrects=False, rounds=False)
+
+        def start(outputs: np.ndarray) -> tuple[NetworkState, list[str]]:
+            whole = fit_whole(options, (X, outputs), job.rng, job.report)
+            return whole.state, whole.notes
+
+        return sampled.sample(self, sampled.read_plan(self), options.structure, job.table, start, job.rng, job.report)
 
     def estimate_memory(self, num_rows: int, num_outputs: int, num_patterns: int = 1) -> int:
         """Roughly the bytes that a variational fit of such a table takes, beyond the table and the libraries.
@@ -153,7 +193,12 @@ class GPRN(TaskEstimator):
         Args:
             num_patterns: of gaps. Each output of a mostly empty table has its own.
         """
-        return estimate(self, num_rows, num_outputs, num_patterns)
+        shape = Shape(
+            settings.whole_number("num_rows", num_rows, 1), settings.whole_number("num_outputs", num_outputs, 1)
+        )
+        num_bases = settings.whole_number("num_patterns", num_patterns, 1, num_outputs) - 1
+        plan = make_plan(shape, settings.with_solver(self._request(), self.solver))
+        return int(replace(Footprint.of(self, shape, plan), num_bases=num_bases).bytes())
 
     def sample_more(self, X: Any, Y: Any, num_draws: int | None = None, log_dir: FilePath | None = None) -> Self:
         """Run each chain for `num_draws` more draws, by default as many as the setting, from where it stopped.
@@ -162,13 +207,9 @@ class GPRN(TaskEstimator):
         """
         earlier, plan = sampled.run_of(self._fitted, "sample_more"), sampled.read_plan(self)
         count = settings.whole_number("num_draws", plan.num_draws if num_draws is None else num_draws, 1)
-        training = self._training_set(X, Y)
-        monitor = Monitor(training, None, log_dir, self.progress).after(self.history_)
-        return self._learn(
-            training,
-            monitor,
-            lambda: sampled.resume(earlier, plan, training.modelled, count, self._notes, monitor.record),
-        )
+        job, notes = self._job(X, Y, log_dir, None), [own for own in self._notes if not own.startswith(SOLVER_NOTE)]
+        job.monitor.after(self.history_)
+        return self._learn(job, lambda job: sampled.resume(earlier, plan, job.table, count, notes, job.report))
 
     def to_arviz(self) -> Any:
         """The chains of a sample of identified quantities, in the outputs' units, as an `arviz.InferenceData`."""
@@ -198,16 +239,3 @@ class GPRN(TaskEstimator):
     def mean_kernels_(self) -> list[Any]:
         """The mean process's fitted GPflow kernel: one for all outputs, one for each on a small table, or none."""
         return self._kernels("mean process")
-
-    def _training_set(self, X: Any, Y: Any) -> TrainingSet:
-        return TrainingSet(X, Y, self.log_outputs, robust=self.degrees_of_freedom is not None)
-
-    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
-        """Sampling, which takes only its start from the variational fit."""
-        plan = replace(variational_plan(self, X), corrects=False)
-
-        def start(outputs: np.ndarray) -> tuple[NetworkState, list[str]]:
-            whole = fit_whole(plan, (X, outputs), rng, report)
-            return whole.state, whole.notes
-
-        return sampled.sample(self, sampled.read_plan(self), plan.structure, (X, Y), start, rng, report)

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.shared.progress import Report, run
+from mogp.inference.plan import Request
+from mogp.inference.shared.progress import run
 from mogp.inference.sparse.independent import IndependentFit
 from mogp.inference.sparse.start import Structure
-from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.independent import WarmIndependentFit
 from mogp.models import settings
-from mogp.models.estimator import Outcome
+from mogp.models.estimator import Job, Outcome
 from mogp.models.left_out import ExactBaseline
 from mogp.models.mixed import inference_note
 from mogp.posteriors.independent import IndependentPosterior
@@ -55,9 +55,11 @@ class IndependentGP(ExactBaseline):
         self.seed = seed
         self.warm_start = warm_start
 
-    def _train(
-        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report, earlier: Earlier | None = None
-    ) -> Outcome:
+    def _request(self) -> Request:
+        return Request(("sparse",))
+
+    def _train(self, job: Job) -> Outcome:
+        (X, Y), rng, report, earlier = job.table, job.rng, job.report, job.earlier
         num_inducing, tolerance, max_sweeps = settings.effort(self)
         shared_kernel = settings.one_of("shared_kernel", self.shared_kernel, True, False)
         shared_noise = settings.one_of("noise", self.noise, "per_output", "shared") == "shared"
@@ -71,8 +73,6 @@ class IndependentGP(ExactBaseline):
         if not shared_kernel and count < Y.shape[1]:
             notes.append(f"Too large for a kernel each: the outputs share {count} kernels, by signal-to-noise ratio.")
         return Outcome(state.posterior(), converged and state.settled, notes)
-
-    _resume = _train
 
     @property
     def _posterior(self) -> IndependentPosterior:

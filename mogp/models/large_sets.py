@@ -9,28 +9,21 @@ import pandas as pd
 import tensorflow as tf
 
 from mogp.data.checked_table import Table
-from mogp.data.schema import Schema
-from mogp.data.sources import Source
 from mogp.inference.large.cluster import Cluster
-from mogp.inference.large.long import BATCH_ROWS, LongFit, LongTable
+from mogp.inference.large.long import LongFit, LongTable
 from mogp.inference.large.sweeps import LargeFit
 from mogp.inference.large.tasks import Cells, TaskFit
 from mogp.inference.large.wide import Shards, WideFit, WideTable
+from mogp.inference.plan import BATCHED_NODE_POINTS, SAMPLE_ROWS, Plan, most_features
 from mogp.inference.search.whole import Seed
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.pooled import FACTOR_VALUES
 from mogp.inference.sparse.start import Structure
+from mogp.models.given import GivenTable, GivenTasks
 from mogp.models.training_set import TrainingSet
 from mogp.prediction.fitted import fingerprint
 from mogp.prediction.scaling import ColumnMoments, Scaling
 
-SAMPLE_OUTPUTS = 1024
-SAMPLE_ROWS = 8192
-_SAMPLE_TASKS = (16, 256)
 _SHOWN_OUTPUTS = 20
-_JOINT_NODE_POINTS = 2048
-_WIDE_MEANS = 64_000_000  # values, or twice as many as Y has
-_TASK_BASES = 100_000_000  # values in the eigenvectors of all the tasks
 
 
 class LargeSet(TrainingSet):
@@ -38,6 +31,14 @@ class LargeSet(TrainingSet):
 
     description: str
     corrects = False  # whether what the sample's held-out errors show holds for the whole table
+
+    def __init__(self, given: GivenTable, log_outputs: Any, plan: Plan, cluster: Cluster) -> None:
+        self.schema, self.shape, self._plan, self._cluster = given.schema, given.shape, plan, cluster
+        with cluster.together():
+            self._read(given, self.schema.mask(log_outputs))
+
+    def _read(self, given: GivenTable, logged: np.ndarray) -> None:
+        raise NotImplementedError
 
     def _survey(self, moments: ColumnMoments, num_rows: int, logged: np.ndarray) -> None:
         self.scaling = Scaling.from_moments(
@@ -66,8 +67,15 @@ class LargeSet(TrainingSet):
         table.check_range("Use NaN for a value that was not observed.")
         return table
 
+    @property
+    def num_bases(self) -> int:
+        """The eigenbases that the outputs keep between them."""
+        return 1
+
     def limited(self, structure: Structure) -> Structure:
-        raise NotImplementedError
+        """With no more inducing points than the sweeps over the whole table can afford."""
+        structure = replace(structure, most_features=most_features(self._plan.solver, self.shape, self.num_bases))
+        return structure if self._plan.solver == "wide" else replace(structure, most_node_points=BATCHED_NODE_POINTS)
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
         raise NotImplementedError
@@ -78,14 +86,10 @@ class WideSet(LargeSet):
 
     corrects = True
 
-    def __init__(self, X: np.ndarray, source: Source, schema: Schema, log_outputs: Any, cluster: Cluster) -> None:
-        self._inputs, self._source, self.schema, self._cluster = X, source, schema, cluster
-        with cluster.together():
-            self._read(schema.mask(log_outputs))
-
-    def _read(self, logged: np.ndarray) -> None:
-        X, cluster, shape = self._inputs, self._cluster, self._source.shape
-        edges = cluster.chunk_edges(*shape)
+    def _read(self, given: GivenTable, logged: np.ndarray) -> None:
+        self.inputs, self._source = given.inputs.values, given.source
+        X, cluster = self.inputs, self._cluster
+        edges = cluster.chunk_edges(*self._source.shape, self._plan.batch_size)
         cluster.check_agreed("the inputs, the number of outputs, log_outputs or the kind of device", X, edges, logged)
         self._chunks = list(map(slice, edges[:-1], edges[1:]))
         self._own = [self._chunks[k] for shard in cluster.shards(len(self._chunks)) for k in shard]
@@ -98,7 +102,7 @@ class WideSet(LargeSet):
         self._rows_with_gaps = np.zeros(len(X), bool)
         if any(self._has_gaps):
             self._find_rows_with_gaps()
-        sampled = np.sort(np.random.default_rng(0).permutation(modelled)[:SAMPLE_OUTPUTS])
+        sampled = np.sort(np.random.default_rng(0).permutation(modelled)[: self._plan.sample_size])
         own = sampled[(sampled >= self._own[0].start) & (sampled < self._own[-1].stop)] if self._own else sampled[:0]
         columns = cluster.gathered([(self._standardised(own),)] if len(own) else [])
         self._take_sample(X, np.hstack([part for (part,) in columns]), sampled)
@@ -111,7 +115,7 @@ class WideSet(LargeSet):
 
     def _find_rows_with_gaps(self) -> None:
         """And their fingerprints, which add over the columns."""
-        X, is_modelled = self._inputs, np.isin(np.arange(self.schema.num_outputs), self.scaling.modelled)
+        X, is_modelled = self.inputs, np.isin(np.arange(self.schema.num_outputs), self.scaling.modelled)
         gaps, keys = np.zeros(len(X), bool), np.zeros(len(X), np.uint64)
         for own in self._own:
             values = self._source.columns(own)
@@ -126,31 +130,27 @@ class WideSet(LargeSet):
         values = self._source.columns(slice(positions[0], positions[-1] + 1) if is_a_run else positions)
         return self.scaling.columns(positions).standardise(values)
 
-    def limited(self, structure: Structure) -> Structure:
-        most, sample = most_wide_features(*self._source.shape), Observations.group(*self.modelled)
-        if sample.is_sparse and len(sample.sizes) > len(sample.order) / 2:  # then each output keeps a basis of its own
-            most = min(most, np.sqrt(FACTOR_VALUES / len(self.scaling.modelled)))
-        return replace(structure, most_features=min(most, structure.most_features))
+    @property
+    def num_bases(self) -> int:
+        sample = Observations.group(*self.modelled)
+        has_one_each = sample.is_sparse and len(sample.sizes) > len(sample.order) / 2
+        return len(self.scaling.modelled) if has_one_each else 1
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
         sizes = [len(own) for own in self._modelled]
         table = WideTable(
-            self._inputs, lambda k: self._standardised(self._modelled[k]), sizes, self._has_gaps, self._rows_with_gaps
+            self.inputs, lambda k: self._standardised(self._modelled[k]), sizes, self._has_gaps, self._rows_with_gaps
         )
-        own_bytes = dtype.size * len(self._inputs) * sum(own.stop - own.start for own in self._own)
+        own_bytes = dtype.size * len(self.inputs) * sum(own.stop - own.start for own in self._own)
         shards = Shards(table, self._cluster, dtype, own_bytes < 0.5 * self._cluster.room(spare_bytes))
         return WideFit(shards, seed.snapshot, seed.correction)
 
 
-def most_wide_features(num_rows: int, num_outputs: int) -> float:
-    return max(2 * num_rows, _WIDE_MEANS / num_outputs)
-
-
 class LongSet(LargeSet):
-    def __init__(self, X: np.ndarray, source: Source, schema: Schema, log_outputs: Any) -> None:
-        self._inputs, self._source, self.schema = X, source, schema
-        (N, P), logged, rng = source.shape, schema.mask(log_outputs), np.random.default_rng(0)
-        is_sampled, keys = rng.permutation(N) < SAMPLE_ROWS, np.zeros(P, np.uint64)
+    def _read(self, given: GivenTable, logged: np.ndarray) -> None:
+        self.inputs, self._source = given.inputs.values, given.source
+        X, (N, P), rng = self.inputs, self._source.shape, np.random.default_rng(0)
+        is_sampled, keys = rng.permutation(N) < self._plan.sample_size, np.zeros(P, np.uint64)
         moments, sample, row_keys = ColumnMoments(*np.zeros((3, P))), [], rng.bit_generator.random_raw(N)
         for rows, values in self._raw_batches():
             gaps = np.isnan(values)
@@ -162,48 +162,50 @@ class LongSet(LargeSet):
         self._survey(moments, len(X), logged)
         self._block(np.vstack(sample)).check_not_vanishing()
         self._groups = np.unique(keys[self.scaling.modelled], return_inverse=True)[1]
-        self.num_patterns = int(self._groups.max()) + 1
         self._take_sample(X[is_sampled], self.scaling.encode(np.vstack(sample)), self.scaling.modelled)
         self.description = f"{is_sampled.sum():,} of the rows"
 
     def _raw_batches(self) -> Iterator[tuple[slice, np.ndarray]]:
         done = 0
-        for values in self._source.batches(BATCH_ROWS):
+        for values in self._source.batches(self._plan.batch_size):
             yield slice(done, done + len(values)), values
             done += len(values)
 
     def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        return ((self._inputs[rows], self.scaling.encode(values)) for rows, values in self._raw_batches())
+        return ((self.inputs[rows], self.scaling.encode(values)) for rows, values in self._raw_batches())
 
-    def limited(self, structure: Structure) -> Structure:
-        most = np.sqrt(FACTOR_VALUES / (8 * self.num_patterns))  # each pattern has several matrices here
-        return replace(structure, most_features=min(most, structure.most_features), most_node_points=_JOINT_NODE_POINTS)
+    @property
+    def num_bases(self) -> int:
+        return int(self._groups.max()) + 1
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
-        return LongFit(LongTable(self._batches, len(self._inputs), self._groups, self.modelled), seed.snapshot)
+        return LongFit(LongTable(self._batches, len(self.inputs), self._groups, self.modelled), seed.snapshot)
 
 
 class TaskSet(LargeSet):
     """Observed cells, each with its input and the number of its task."""
 
-    def __init__(self, X: np.ndarray, tasks: np.ndarray, values: Table, schema: Schema, log_outputs: Any) -> None:
-        self.schema, logged = schema, schema.mask(log_outputs)
+    def _read(self, given: GivenTable, logged: np.ndarray) -> None:
+        if not isinstance(given, GivenTasks):
+            raise ValueError('solver="tasks" takes a value and a task for each row. Give tasks=, or set solver="auto".')
+        self.inputs = X = given.X
+        tasks, values = given.tasks, given.values
         self._survey(ColumnMoments.of_cells(values, tasks, logged), len(X), logged)
         modelled, rng = self.scaling.modelled, np.random.default_rng(0)
         order = np.argsort(tasks, kind="stable")
         order = order[np.isin(tasks[order], modelled)]
         standardised = self.scaling.columns(tasks[order]).standardise(values.values[order, 0])
-        self._cells = cells = Cells(X[order], np.searchsorted(modelled, tasks[order]), standardised)
-        count = int(np.clip(SAMPLE_ROWS * len(modelled) // len(order), *_SAMPLE_TASKS))
-        sampled = np.sort(rng.permutation(len(modelled))[:count])
+        self._cells = cells = Cells(
+            X[order], np.searchsorted(modelled, tasks[order]), standardised, self._plan.batch_size
+        )
+        sampled = np.sort(rng.permutation(len(modelled))[: self._plan.sample_size])
         own = rng.permutation(np.flatnonzero(np.isin(cells.tasks, sampled)))
         ranks = pd.Series(own).groupby(cells.tasks[own]).cumcount().to_numpy()
         self._take_sample(*cells.table(own[ranks < 2 * SAMPLE_ROWS // len(sampled)]), modelled[sampled])
         self.description = f"{len(sampled):,} of the tasks"
 
-    def limited(self, structure: Structure) -> Structure:
-        most = np.sqrt(_TASK_BASES / len(self.scaling.modelled))
-        return replace(structure, most_features=min(most, structure.most_features), most_node_points=_JOINT_NODE_POINTS)
-
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
         return TaskFit(self._cells, seed.snapshot, self.modelled)
+
+
+LARGE_SETS = {"wide": WideSet, "long": LongSet, "tasks": TaskSet}

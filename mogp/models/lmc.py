@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.lmc.fit import MOST_JOINT
 from mogp.inference.lmc.start import MOST_AUTOMATIC, Survey
+from mogp.inference.plan import LMC_JOINT_VALUES
 from mogp.inference.shared.pilot import Pilot
 from mogp.models import settings
-from mogp.models.mixed import MixedEstimator, Plan, count_note
+from mogp.models.mixed import MixedEstimator, MixingSetup, count_note
 
 _DEFAULT_KERNELS = 2
 _LOG_SCALE_STEP = 1.0  # between the starting lengthscales of kernels that are chosen from the data
@@ -52,7 +52,7 @@ class LMC(MixedEstimator):
         self.seed = seed
         self.warm_start = warm_start
 
-    def _plan(self, survey: Survey, Y: np.ndarray) -> Plan:
+    def _setup(self, survey: Survey, Y: np.ndarray) -> MixingSetup:
         latent_noise = settings.one_of("latent_noise", self.latent_noise, True, False)
         kernels = settings.kernels("kernels", self.kernels, survey.data.X)
         is_list = isinstance(self.ranks, list | tuple | np.ndarray)
@@ -74,11 +74,11 @@ class LMC(MixedEstimator):
             count = survey.count_components(pilots[0].noise)
             notes.append(count_note(count, MOST_AUTOMATIC))
             # Each kernel takes every component where that stays exact and small; otherwise they share them out.
-            is_small = len(kernels) * count <= min(MOST_JOINT / len(Y), MOST_AUTOMATIC)
+            is_small = len(kernels) * count <= min(LMC_JOINT_VALUES / len(Y), MOST_AUTOMATIC)
             shares = np.array_split(np.arange(count), len(kernels))
             ranks = [count if is_small else max(len(share), 1) for share in shares]
         components = np.split(np.arange(sum(ranks)) % max(count, *ranks), np.cumsum(ranks)[:-1])
-        return Plan(survey.data, survey.start(pilots, components, latent_noise), notes)
+        return MixingSetup(survey.data, survey.start(pilots, components, latent_noise), notes)
 
 
 def _spread_out(pilots: list[Pilot]) -> list[Pilot]:

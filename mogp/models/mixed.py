@@ -7,17 +7,18 @@ import numpy as np
 from mogp.inference.lmc.fit import MixingFit
 from mogp.inference.lmc.model import Mixing
 from mogp.inference.lmc.start import Survey
+from mogp.inference.plan import Request
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.progress import Report, run
+from mogp.inference.shared.progress import run
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.families import mixing_start
 from mogp.models import settings
-from mogp.models.estimator import Outcome
+from mogp.models.estimator import Job, Outcome
 from mogp.models.left_out import EXACT_NOTE, ExactBaseline
 from mogp.posteriors.lmc import MixingPosterior
 
 
-class Plan(NamedTuple):
+class MixingSetup(NamedTuple):
     data: Observations
     start: Mixing
     notes: list[str]
@@ -34,24 +35,27 @@ class MixedEstimator(ExactBaseline):
     num_inducing: int | str
     tolerance: float
 
-    def _plan(self, survey: Survey, Y: np.ndarray) -> Plan:
+    def _setup(self, survey: Survey, Y: np.ndarray) -> MixingSetup:
         raise NotImplementedError
 
-    def _warm_plan(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> Plan:
+    def _warm_setup(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> MixingSetup:
         data = Observations.group(X, Y)
-        return Plan(data, mixing_start(earlier, data), [])
+        return MixingSetup(data, mixing_start(earlier, data), [])
 
-    def _train(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report) -> Outcome:
-        settings.effort(self)  # refused before the survey's work
-        return self._carry_out(self._plan(Survey(Observations.group(X, Y).with_rounded(), rng), Y), rng, report)
+    def _request(self) -> Request:
+        return Request(("lmc",))
 
-    def _resume(
-        self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, report: Report, earlier: Earlier
-    ) -> Outcome:
-        return self._carry_out(self._warm_plan(X, Y, earlier), rng, report)
-
-    def _carry_out(self, plan: Plan, rng: np.random.Generator, report: Report) -> Outcome:
-        (num_inducing, tolerance, max_sweeps), (data, start, notes, classes) = settings.effort(self), plan
+    def _train(self, job: Job) -> Outcome:
+        (num_inducing, tolerance, max_sweeps), (X, Y), rng, report = (
+            settings.effort(self),
+            job.table,
+            job.rng,
+            job.report,
+        )
+        if job.earlier:
+            data, start, notes, classes = self._warm_setup(X, Y, job.earlier)
+        else:
+            data, start, notes, classes = self._setup(Survey(Observations.group(X, Y).with_rounded(), rng), Y)
         fit = MixingFit(data, start, num_inducing, tolerance, rng, classes)
         last, converged = run(fit, max_sweeps, report)
         state = last.finished()

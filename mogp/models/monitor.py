@@ -44,9 +44,9 @@ class Monitor(ExitStack):
         self._rows: list[dict[str, float]] = []
         self._latest: Sweep | None = None
 
-    def after(self, history: pd.DataFrame) -> Self:
+    def after(self, history: pd.DataFrame | dict[str, np.ndarray]) -> Self:
         """Goes on from an earlier fit's history."""
-        self._rows = history.to_dict("records")
+        self._rows = pd.DataFrame(history).to_dict("records")
         return self
 
     def __enter__(self) -> Self:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mogp.models import settings
+from mogp.models.given import GivenTable
 from mogp.models.training_set import TrainingSet
 from mogp.support.wording import first_numbers
 
@@ -26,8 +27,8 @@ def shows_nothing(deviations: np.ndarray) -> bool:
 class SharedUnits(TrainingSet):
     """Every output is divided by the same number, so that one kernel in the user's units serves them all."""
 
-    def __init__(self, X: Any, Y: Any, log_outputs: Any, mean: str) -> None:
-        super().__init__(X, Y, log_outputs)
+    def __init__(self, given: GivenTable, log_outputs: Any, mean: str) -> None:
+        super().__init__(given, log_outputs)
         own, count = self.scaling, self.schema.num_outputs
         centre = own.centre if settings.one_of("mean", mean, "constant", "zero") == "constant" else np.zeros(count)
         deviations = replace(own, centre=centre, scale=np.ones(count)).standardise(self.Y)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mogp.inference.dense.fit import StructuredState, is_affordable
+from mogp.inference.dense.fit import StructuredState
 from mogp.inference.lmc.fit import MixingState
 from mogp.inference.mcmc import robust
 from mogp.inference.mcmc.diagnostics import LEAST_SHARE_MIXED, import_arviz
@@ -97,7 +97,7 @@ def _outcome(run: Run, plan: Plan, notes: list[str]) -> Outcome:
         "Call sample_more(X, Y), or raise max_draws."
     )
     note = f"{NOTE} {state} Predictions use {len(mixture.draws)} of the draws.{capped}"
-    return Outcome(mixture, run.diagnostics.reach(plan.target_ess), [*notes, note], warning)
+    return Outcome(mixture, run.diagnostics.reach(plan.target_ess), [*notes, note], warning, "mcmc")
 
 
 def sample(
@@ -126,7 +126,7 @@ def sample(
             chosen = replace(chosen, mean_process=False)
         data = Observations.group(X, cleaned)
         fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
-        family = fitter.structured if may_be_structured and is_affordable(data, chosen) else fitter.inducing
+        family = fitter.structured if may_be_structured and chosen.is_dense else fitter.inducing
         state, _ = run(family(chosen), max_sweeps, report)
     assert isinstance(state, State | StructuredState)
     data = Observations.group(X, Y)

@@ -1,9 +1,12 @@
 """Checks on constructor settings. They run in `fit`, as scikit-learn expects."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mogp.inference.plan import Request
 from mogp.kernels.protocol import Kernel
 from mogp.support.checks import one_of as one_of
 from mogp.support.checks import positive_number as positive_number
@@ -11,6 +14,15 @@ from mogp.support.checks import whole_number as whole_number
 
 MOST_LATENTS = 200
 MOST_INDUCING = 8000
+
+
+def with_solver(request: Request, solver: Any) -> Request:
+    """With the choices in the setting `solver`: a name, or a dict of that and of sizes."""
+    choices = dict(solver) if isinstance(solver, Mapping) else {"name": solver}
+    name = one_of("solver", choices.pop("name", "auto"), "auto", *request.solvers)
+    for key, value in choices.items():
+        choices[key] = whole_number(one_of("A key of solver", key, "sample_size", "batch_size"), value, 1)
+    return replace(request, name=None if name == "auto" else name, **choices)
 
 
 def kernel(name: str, value: Any, X: np.ndarray) -> Kernel | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mogp.inference.lmc.start import MOST_AUTOMATIC, Survey
 from mogp.models import settings
-from mogp.models.mixed import MixedEstimator, Plan, count_note
+from mogp.models.mixed import MixedEstimator, MixingSetup, count_note
 
 
 class SLFM(MixedEstimator):
@@ -45,7 +45,7 @@ class SLFM(MixedEstimator):
         self.seed = seed
         self.warm_start = warm_start
 
-    def _plan(self, survey: Survey, Y: np.ndarray) -> Plan:
+    def _setup(self, survey: Survey, Y: np.ndarray) -> MixingSetup:
         latent_noise = settings.one_of("latent_noise", self.latent_noise, True, False)
         kernels = settings.kernels("kernel", self.kernel, survey.data.X)
         count, notes = settings.num_latents(self.num_latents, kernels), []
@@ -54,4 +54,4 @@ class SLFM(MixedEstimator):
             count = survey.count_components(pilots[0].noise)
             notes.append(count_note(count, MOST_AUTOMATIC))
         start = survey.start(pilots * (count // len(pilots)), [[q] for q in range(count)], latent_noise)
-        return Plan(survey.data, start, notes)
+        return MixingSetup(survey.data, start, notes)

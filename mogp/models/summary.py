@@ -7,6 +7,8 @@ from mogp.posteriors.predictive import Component
 from mogp.prediction.fitted import FittedModel
 from mogp.support.wording import MOST_LISTED, counted, first_numbers
 
+SOLVER_NOTE = "Solver:"  # opens the first of a fit's notes
+
 
 def _describe(component: Component) -> str:
     parts = [f"{name.replace('_', ' ')} {value:.3g}" for name, value in component.variances.items()]

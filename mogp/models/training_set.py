@@ -1,12 +1,10 @@
 """The tables given to `fit`: checked, standardised, and kept to turn a posterior into a fitted model."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from mogp.data.checked_table import Table, read_inputs, read_outputs
-from mogp.data.schema import Schema
-from mogp.data.sources import loaded
+from mogp.models.given import GivenTable
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Posterior
 from mogp.prediction.fitted import FittedModel, fingerprint
@@ -20,20 +18,10 @@ class TrainingSet:
 
     shown: np.ndarray | None = None  # the outputs that Y holds, if not all
 
-    def __init__(self, X: Any, Y: Any, log_outputs: Any, robust: bool = False) -> None:
-        inputs = read_inputs(loaded(X))
-        outputs = read_outputs(loaded(Y), "Y", inputs)
-        self._standardise(inputs.values, outputs, Schema.of(inputs, outputs), log_outputs, robust)
-
-    @classmethod
-    def of_arrays(cls, X: np.ndarray, Y: np.ndarray, schema: Schema, log_outputs: Any) -> Self:
-        """From values that have been read already."""
-        training = cls.__new__(cls)
-        training._standardise(X, Table.of_outputs(Y, schema.output_names), schema, log_outputs, False)
-        return training
-
-    def _standardise(self, X: np.ndarray, outputs: Table, schema: Schema, log_outputs: Any, robust: bool) -> None:
+    def __init__(self, given: GivenTable, log_outputs: Any, robust: bool = False) -> None:
+        X, outputs, schema = given.inputs.values, given.outputs, given.schema
         self.X, self.Y, self.schema, logged = X, outputs.values, schema, schema.mask(log_outputs)
+        self.inputs, self.shape = X, given.shape  # of the whole table, also where X is a part
         self.scaling = Scaling.from_moments(ColumnMoments.of(outputs, logged, robust), len(X), logged, outputs.column)
 
         encoded = self.scaling.encode(self.Y)

@@ -8,13 +8,14 @@ import pandas as pd
 from mogp.data.schema import Schema
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.models import settings
+from mogp.models.summary import SOLVER_NOTE
 from mogp.models.training_set import TrainingSet
 from mogp.prediction.fitted import FittedModel
 from mogp.support.wording import listed
 
 _MEND = "or set warm_start=False to fit afresh."
-_MAY_CHANGE = {"warm_start", "tolerance", "max_sweeps", "progress", "seed", "precision"}
-_OF_ONE_FIT = (WARM, AFRESH, "The kernels were fitted on")  # how such notes begin
+_MAY_CHANGE = {"warm_start", "tolerance", "max_sweeps", "progress", "seed", "precision", "solver"}
+_OF_ONE_FIT = (SOLVER_NOTE, WARM, AFRESH, "The kernels were fitted on")  # how such notes begin
 
 
 def is_warm(model: Any) -> bool:

@@ -15,6 +15,7 @@ from mogp.kernels.builder import as_gpflow
 from mogp.kernels.expression import parse
 from mogp.kernels.gpflow_kernel import GPflowKernel
 from mogp.models import GP, settings
+from mogp.models.given import GivenTable
 from mogp.models.gp_training import white_kernel
 from mogp.models.one_kernel import SharedUnits
 from mogp.posteriors.exact import ExactPosterior
@@ -124,7 +125,7 @@ def search_kernels(
             dropping each factor, or making it a term.
     """
     steps = settings.whole_number("max_steps", max_steps, 1, _MOST_STEPS)
-    training = SharedUnits(X, Y, log_outputs, "constant")
+    training = SharedUnits(GivenTable(X, Y), log_outputs, "constant")
     (points, values), scale = training.modelled, training.scale
     bases = _default_bases(points.shape[1]) if bases is None else bases
     if isinstance(bases, str) or not bases or any(not isinstance(own, str) or parse(own).name in "+*" for own in bases):

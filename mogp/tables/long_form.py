@@ -12,14 +12,6 @@ from mogp.tables.reading import as_labels
 
 # A pivot of more cells than this must have one in _SPARSEST filled.
 _ALWAYS_PIVOTED, _SPARSEST = 10_000_000, 100
-FEW_TASKS, _FEW_CELLS = 64, 500_000  # within both, tasks make one table however few inputs they share
-_SHARED_INPUTS = 0.25  # as they do if they fill this much of it
-
-
-def makes_a_table(num_values: int, num_rows: int, num_tasks: int, few_tasks: int = FEW_TASKS) -> bool:
-    """Whether tasks are better fitted as the columns of one table than each on its own inputs."""
-    size = num_rows * num_tasks
-    return num_values >= _SHARED_INPUTS * size or (num_tasks <= few_tasks and size <= _FEW_CELLS)
 
 
 @dataclass(frozen=True)
@@ -53,10 +45,11 @@ class LongForm:
         _, columns, names = self._places
         return pd.Series(names[columns], self.X.index, name=self.tasks.name)
 
-    def makes_a_table(self, num_outputs: int | None = None) -> bool:
-        """For so many outputs, if there are more than the rows name."""
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of the table that `pivot` makes."""
         rows, _, names = self._places
-        return makes_a_table(len(rows), rows.max() + 1, num_outputs or len(names))
+        return int(rows.max()) + 1, len(names)
 
     def pivot(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """X and Y with a row for each distinct input, and one more for each repeated measurement there."""

@@ -17,7 +17,8 @@ from large_tables import count_as_long, count_as_wide
 import mogp
 from mogp.cli import stored
 from mogp.data.sources import ParquetSource
-from mogp.models import large_sets, memory
+from mogp.inference import plan
+from mogp.models import memory
 from mogp.tables import LongForm, Table
 
 X, Y, X_NEW, _ = mogp.datasets.simulate(600, 4, 60, num_latents=1)
@@ -98,7 +99,7 @@ def test_a_stored_table_finds_the_kinds_that_a_loaded_one_does(tmp_path_factory,
 @pytest.fixture
 def cells(run, monkeypatch):
     """70 tasks, each at inputs of its own, with a gap in every seventh row."""
-    monkeypatch.setattr(large_sets, "_SAMPLE_TASKS", (16, 16))
+    monkeypatch.setattr(plan, "SAMPLE_TASKS", (16, 16))
     monkeypatch.setattr(LongForm, "pivot", None)
     rng, tasks = np.random.default_rng(0), np.arange(840) % 70
     x = rng.random(840).round(6)

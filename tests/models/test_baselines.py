@@ -144,8 +144,8 @@ def test_signal_and_noise_covariances_are_the_prior_s(name):
 
 @pytest.mark.parametrize(("rows", "outputs"), [(12, 25), (90, 3)], ids=["inducing values", "tiles"])
 def test_other_ways_to_the_parameters_end_exact_too(rows, outputs, monkeypatch):
-    monkeypatch.setattr("mogp.inference.lmc.fit._TILE_CELLS", 140)
-    monkeypatch.setattr("mogp.inference.lmc.fit._FEW_OUTPUTS", 20)
+    monkeypatch.setattr("mogp.inference.plan.LMC_TILE_CELLS", 140)
+    monkeypatch.setattr("mogp.inference.plan.LMC_FEW_OUTPUTS", 20)
     X, Y = table(rows, outputs)
     model = mogp.SLFM(2).fit(X, Y)
     log_evidence, mean, _ = dense_posterior(model, X, Y, X_NEW)

@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-from large_tables import count_as_long, count_as_wide
+from large_tables import LONG, WIDE
 
 import mogp
 from mogp import datasets
 from mogp.inference.shared.progress import Trial
-from mogp.models import large_sets, layout
 from mogp.models.monitor import Monitor
 
 X, Y, X_TEST, Y_TEST = datasets.simulate(600, 50, 60, num_latents=2)
@@ -26,22 +25,16 @@ def stop_at(patch, final_sweep, error):
     patch.setattr(Monitor, "record", stopping)
 
 
-def as_tasks(patch):
-    patch.setattr(layout, "_PIVOTED_TASKS", 0)
-    patch.setattr(large_sets, "_SAMPLE_TASKS", (6, 6))
-    tasks = np.arange(len(X)) % 10
-    return Y[np.arange(len(X)), tasks], tasks
-
-
-@pytest.mark.parametrize("prepare", [count_as_wide, count_as_long, as_tasks], ids=["wide", "long", "tasks"])
-def test_a_large_fit_goes_on_as_if_it_had_never_stopped(prepare, tmp_path, monkeypatch):
-    outputs, tasks = prepare(monkeypatch) or (Y, None)
-    model = mogp.GPRN(1, num_inducing=15, tolerance=5e-3, precision="float64")
+@pytest.mark.parametrize("solver", [WIDE, LONG, {"name": "tasks", "sample_size": 6}], ids=lambda solver: solver["name"])
+def test_a_large_fit_goes_on_as_if_it_had_never_stopped(solver, tmp_path, monkeypatch):
+    tasks = np.arange(len(X)) % 10 if solver["name"] == "tasks" else None
+    outputs = Y if tasks is None else Y[np.arange(len(X)), tasks]
+    model = mogp.GPRN(1, num_inducing=15, tolerance=5e-3, precision="float64", solver=solver)
     with monkeypatch.context() as patch, pytest.raises(RuntimeError):
         stop_at(patch, 2, RuntimeError)
         model.fit(X, outputs, tasks=tasks, checkpoint_dir=tmp_path)
     straight = model.fit(X, outputs, tasks=tasks).predict(X_TEST), model.history_["bound"]
-    monkeypatch.setattr("mogp.models.variational_run.fit_whole", None)  # the sample must not be fitted again
+    monkeypatch.setattr("mogp.models.large_fit.fit_whole", None)  # the sample must not be fitted again
     model.fit(X, outputs, tasks=tasks, checkpoint_dir=tmp_path)
     np.testing.assert_allclose(model.predict(X_TEST), straight[0], atol=1e-8)
     np.testing.assert_allclose(model.history_["bound"], straight[1])

@@ -38,8 +38,8 @@ def test_a_table_whose_gaps_make_it_too_large_is_refused_with_a_setting_that_fit
     assert num_features(model.set_params(num_inducing=count).fit(X, SPARSE)) <= count + 1
 
 
-def test_inducing_points_that_are_left_to_the_data_give_way_instead(monkeypatch):
+def test_free_memory_never_changes_the_model(monkeypatch):
     model = mogp.GPRN(0)
-    assert num_features(model.fit(X, SPARSE)) > 21
-    set_free(monkeypatch, model.estimate_memory(200, 40) + 9 * 8 * 39 * 20**2)
-    assert num_features(model.fit(X, SPARSE)) <= 21
+    expected = model.fit(X, SPARSE).predict(X)
+    set_free(monkeypatch, model.estimate_memory(200, 40, num_patterns=40))
+    np.testing.assert_array_equal(model.fit(X, SPARSE).predict(X), expected)

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import scipy.io
 import tensorflow_probability as tfp
-from large_tables import count_as_wide
+from large_tables import WIDE
 from scipy.special import logsumexp, softmax
 from scipy.stats import gamma, norm
 
@@ -203,9 +203,8 @@ def test_a_classifier_has_directions_but_no_surface():
 
 
 def test_the_directions_of_a_wide_model_come_from_some_outputs(monkeypatch):
-    count_as_wide(monkeypatch)
     X, counts, unpack = np.random.default_rng(0).normal(size=(30, 2)), [], WeightPosterior.of
-    model = mogp.GPRN(0).fit(X, noisy(np.outer(np.sin(X[:, 1]), np.ones(600)), 0.1))
+    model = mogp.GPRN(0, solver=WIDE).fit(X, noisy(np.outer(np.sin(X[:, 1]), np.ones(600)), 0.1))
     monkeypatch.setattr(WeightPosterior, "of", lambda prior, own: counts.append(len(own.means)) or unpack(prior, own))
     assert input_directions(model).iloc[0, 1] == pytest.approx(0, abs=0.05)
     assert 0 < sum(counts) <= 256

@@ -16,9 +16,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.client.device_lib import list_local_devices
 
+from mogp.inference.plan import WHOLE_OUTPUTS, WHOLE_ROWS
+
 _GPU_CHUNK_CELLS = 2**28
-_CPU_CHUNK_CELLS = 4_000_000  # its temporaries stay in the cache and out of the kernel's page tables
-_CPU_CHUNK_OUTPUTS = (512, 4096)
 _ROUND_BYTES = 2**24  # from all workers together; larger messages cost more in page faults than they save
 _ENDED = "The fit has ended on every worker."  # the note on an error that needs no further roll call
 T = TypeVar("T")
@@ -68,9 +68,18 @@ class Cluster:
         limits = [device.memory_limit for device in devices if device.device_type == "GPU"]
         return len(self.devices) * min(limits) if limits else spare_bytes
 
-    def chunk_edges(self, num_rows: int, num_outputs: int) -> np.ndarray:
+    def check_shareable(self, solver: str, validates: bool) -> None:
+        if not self.is_one_process and solver != "wide":
+            raise ValueError(
+                f"Workers share out tables of more than {WHOLE_OUTPUTS:,} outputs and at most {WHOLE_ROWS:,} rows. "
+                "Fit this one in a single process, without a strategy."
+            )
+        if not self.is_one_process and validates:
+            raise ValueError("No one worker can predict during a fit. Omit validation.")
+
+    def chunk_edges(self, num_rows: int, num_outputs: int, cpu_chunk_outputs: int) -> np.ndarray:
         """They do not depend on the number of CPU workers, so neither does the fit."""
-        count = -(-num_outputs // int(np.clip(_CPU_CHUNK_CELLS // num_rows, *_CPU_CHUNK_OUTPUTS)))
+        count = -(-num_outputs // cpu_chunk_outputs)
         if self.is_on_gpus:
             per_device = -(-num_outputs * max(num_rows, 1000) // (_GPU_CHUNK_CELLS * self.num_replicas))
             count = min(per_device * self.num_replicas, num_outputs)

@@ -24,7 +24,6 @@ from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg.batched import tensor
 from mogp.posteriors.network import NetworkPosterior, WeightPosterior
 
-BATCH_ROWS = 4096
 _LEVELS_SETTLED = 1e-5  # nats per cell
 
 

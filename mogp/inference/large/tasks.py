@@ -8,6 +8,7 @@ import numpy as np
 
 from mogp.inducing.prior import Features
 from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
+from mogp.inference.plan import BATCH_ROWS
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
 from mogp.inference.sparse.messages import Moments, Sites
@@ -19,7 +20,6 @@ from mogp.linalg.batched import tensor
 from mogp.posteriors.wide import WidePosterior
 from mogp.tables.pivot import pivot
 
-_BATCH_TASKS, _BATCH_CELLS = 64, 4096
 _LEVELS_SETTLED = 1e-4  # nats per cell
 
 
@@ -30,14 +30,15 @@ class Cells:
     X: np.ndarray  # [C, D]
     tasks: np.ndarray  # [C]
     values: np.ndarray  # [C], standardised
+    batch_tasks: int
 
     @cached_property
     def batches(self) -> list[slice]:
         """The cells of a few whole tasks each."""
         edges, task, batches = np.r_[0, np.cumsum(np.bincount(self.tasks))], 0, []
         while task < len(edges) - 1:
-            within = np.searchsorted(edges, edges[task] + _BATCH_CELLS, "right") - 1
-            following = int(np.clip(within, task + 1, task + _BATCH_TASKS))
+            within = np.searchsorted(edges, edges[task] + BATCH_ROWS, "right") - 1
+            following = int(np.clip(within, task + 1, task + self.batch_tasks))
             batches.append(slice(edges[task], edges[following]))
             task = following
         return batches

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from mogp.inducing.basis import Basis
+from mogp.inference import plan
 from mogp.inference.lmc.bound import MixingBound
 from mogp.inference.lmc.dense import Cells, DenseEvidence, cut_cells
 from mogp.inference.lmc.model import Mixing, MixingEvidence
@@ -24,19 +25,12 @@ from mogp.kernels.stationary import centre_and_spread
 from mogp.linalg import ops
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 
-MOST_JOINT = 3600  # values of the nodes that one factorisation takes, once
-_TILE_CELLS = 1000
-_MOST_TILES = 5
 _ROUGH_TILES = 3  # for each tile, while the fit is far from its end
 _FAR = 20  # times the least gain, as the next step promises
 _FEWEST_TILE_ROWS = 40
-_DENSE_ADVANTAGE = 8  # in time for each operation: LAPACK works on triangles, and has no features to differentiate
 _MOST_POINTS = 512
 _FEWEST_POINTS = 32
-# Limits on a step's cost: N M² summed over the nodes, and N R² if it keeps the covariance between them.
-_SEPARATE_COST = 1e9
-_JOINT_COST = 6e9
-_FEW_OUTPUTS = 100  # more tell the nodes apart
+_SEPARATE_COST = 1e9  # limits a step's N M², summed over the nodes
 _STEPS_PER_SWEEP = 12
 _FINAL_LEFT_OUT = 0.1 * LEFT_OUT
 Solved = MixingBound | ProjectedBound
@@ -97,12 +91,12 @@ class MixingFit:
         self._data, self._start, self._classes, self._tolerance = data, start, classes, tolerance
         self._inputs = np.unique(data.X, axis=0)
         N, Q = len(data.X), len(start.turn)
-        self.is_exact = (num_inducing or np.inf) >= len(self._inputs) and Q * len(self._inputs) <= MOST_JOINT
+        self.is_exact = (num_inducing or np.inf) >= len(self._inputs) and Q * len(self._inputs) <= plan.LMC_JOINT_VALUES
         self._separate_points = min(np.sqrt(_SEPARATE_COST / (N * Q)), most_points)
         self._is_unmixed = classes is None and tells_nodes_apart(data, start)
         self._candidates, self._num_inducing = rng.permutation(data.X), num_inducing
         # Many outputs drown the nodes' share of the bound, yet every prediction rests on it.
-        self._enough = tolerance * min(data.num_cells, _FEW_OUTPUTS * N * Q)
+        self._enough = tolerance * min(data.num_cells, plan.LMC_FEW_OUTPUTS * N * Q)
 
     def _cut(self, count: int) -> list[Cells]:
         """The table in at most `count` tiles, none of them too short."""
@@ -113,8 +107,8 @@ class MixingFit:
     @cached_property
     def _tiles(self) -> list[Cells]:
         """None if they would be too many or too large, or if the user has asked for inducing points."""
-        count = -(-self._data.num_cells // _TILE_CELLS)
-        tiles = self._cut(count) if count <= _MOST_TILES and (self.is_exact or not self._num_inducing) else []
+        count = -(-self._data.num_cells // plan.LMC_TILE_CELLS)
+        tiles = self._cut(count) if count <= plan.LMC_MOST_TILES and (self.is_exact or not self._num_inducing) else []
         return tiles if len(tiles) == count else []
 
     def _rule(self, affordable: float) -> InducingRule:
@@ -130,10 +124,10 @@ class MixingFit:
         data = self._data
         mixing = self._with_points(mixing, self._separate_points)
         joint_cost = (len(data.X) + sum(mixing.prior.sizes)) * sum(mixing.prior.sizes) ** 2
-        if self._tiles and sum(len(tile.rows) ** 3 for tile in self._tiles) <= _DENSE_ADVANTAGE * joint_cost:
+        if self._tiles and sum(len(tile.rows) ** 3 for tile in self._tiles) <= plan.LMC_DENSE_ADVANTAGE * joint_cost:
             return DenseEvidence(data, mixing, self._tiles)
         bound, noise = MixingBound(data, mixing), np.exp(mixing.log_node_noise)
-        budget = _JOINT_COST if len(data.order) <= _FEW_OUTPUTS else 0.05 * _JOINT_COST
+        budget = plan.LMC_JOINT_COST if len(data.order) <= plan.LMC_FEW_OUTPUTS else 0.05 * plan.LMC_JOINT_COST
         joint = joint_cost <= budget and needs_joint_covariance(bound.features, bound.sites, noise)
         return bound if joint else MixingBound(data, mixing, joint=False)
 
@@ -159,7 +153,7 @@ class MixingFit:
 
     def _joint_sweeps(self) -> Iterator[MixingEvidence]:
         evidence = self._first_evidence()
-        if len(self._data.order) > _FEW_OUTPUTS:
+        if len(self._data.order) > plan.LMC_FEW_OUTPUTS:
             # The principal components give nearly the right weights and noise; the nodes' priors must catch up first.
             yield (evidence := self._climb(evidence, held=self._start.num_output_parameters)[0])
             evidence = self.cheapest_evidence(evidence.mixing)
@@ -186,9 +180,9 @@ class MixingFit:
             mixing = replace(mixing, prior=replace(mixing.prior, bases=bases))
         elif self._is_unmixed:
             mixing, joint = self._with_points(mixing, self._separate_points, _FINAL_LEFT_OUT), False
-        elif isinstance(evidence, MixingBound) and len(data.order) > _FEW_OUTPUTS:
+        elif isinstance(evidence, MixingBound) and len(data.order) > plan.LMC_FEW_OUTPUTS:
             joint = evidence.joint
         else:
-            mixing = self._with_points(mixing, MOST_JOINT / len(mixing.turn))
-            joint = sum(mixing.prior.sizes) <= MOST_JOINT
+            mixing = self._with_points(mixing, plan.LMC_JOINT_VALUES / len(mixing.turn))
+            joint = sum(mixing.prior.sizes) <= plan.LMC_JOINT_VALUES
         return (ProjectedBound if self._is_unmixed else MixingBound)(data, mixing, joint)

@@ -9,6 +9,7 @@ import numpy as np
 from mogp.inducing.prior import Features
 from mogp.inference.lmc.model import Mixing, MixingEvidence
 from mogp.inference.lmc.start import regress
+from mogp.inference.plan import may_unmix
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.levels import Pool
 from mogp.inference.sparse.messages import Sites
@@ -18,7 +19,6 @@ from mogp.linalg.batched import inverse
 from mogp.linalg.ops import Array
 from mogp.posteriors.network import NodePosterior
 
-_OUTPUTS_PER_NODE = 8
 _MOST_DOUBT = 2.0  # about a node, whose variance is near one, from one row
 
 
@@ -43,8 +43,8 @@ class Projection(NamedTuple):
 
 def tells_nodes_apart(data: Observations, mixing: Mixing) -> bool:
     """Whether every row measures every node well on its own, and the nodes have noise to take up the error."""
-    P, Q = mixing.weights.shape
-    if not (data.patterns.all() and mixing.has_node_noise and _OUTPUTS_PER_NODE * Q <= P and len(data.X) >= 2 * Q):
+    Q = mixing.weights.shape[1]
+    if not (data.patterns.all() and mixing.has_node_noise and may_unmix(data.shape, Q)):
         return False
     return bool(inverse((mixing.weights.T / mixing.noise) @ mixing.weights)[0].diagonal().max() < _MOST_DOUBT)
 

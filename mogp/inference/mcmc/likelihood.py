@@ -13,10 +13,9 @@ import tensorflow as tf
 from scipy.special import gammaln
 
 from mogp.inference.mcmc.seeds import Seeds
+from mogp.inference.plan import SAMPLED_PATTERNS
 from mogp.inference.shared.observations import Observations
 from mogp.linalg.batched import tensor
-
-_MOST_PATTERNS = 16  # of gaps; each costs a factorisation in every sweep
 
 
 def squared_scale(level: tf.Tensor, freedom: float) -> tf.Tensor:
@@ -42,7 +41,7 @@ class Likelihood:
         """Cells `set_aside` [N, P], with the outputs as the caller numbers them, count as gaps."""
         aside = np.zeros(data.Y.shape, bool) if set_aside is None else set_aside[:, data.order]
         seen = tensor((data.patterns[data.groups].T & ~aside) * 1.0)
-        if len(data.sizes) > _MOST_PATTERNS or aside.any():
+        if len(data.sizes) > SAMPLED_PATTERNS or aside.any():
             return cls(data.Y, seen, np.ones((1, len(data.X)), bool), [len(data.order)], freedom)
         return cls(data.Y, seen, data.patterns, data.sizes, freedom)
 

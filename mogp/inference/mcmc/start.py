@@ -20,6 +20,7 @@ from mogp.inference.mcmc.structured import StructuredTarget
 from mogp.inference.mcmc.sweeps import BlockedSweep
 from mogp.inference.mcmc.target import Arrays
 from mogp.inference.mcmc.watched import Watched
+from mogp.inference.plan import collapses_weights
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.levels import NOISE_FLOOR, Levels
@@ -27,15 +28,9 @@ from mogp.linalg.batched import tensor
 
 Starts = tuple[InducingTarget | StructuredTarget, Watched, list[Arrays]]
 
-# A short table's steps factorise a matrix of all rows, and its mass matrix spans all values of the nodes.
-_MOST_SHORT_ROWS = 64
-_MOST_SHORT_VALUES = 400
-_MOST_SHORT_CELLS = 200_000
-
 
 def _is_short(data: Observations, target: InducingTarget) -> bool:
-    N, P = data.Y.shape
-    fits = N <= _MOST_SHORT_ROWS and N * target.num_nodes <= _MOST_SHORT_VALUES and N * P <= _MOST_SHORT_CELLS
+    fits = collapses_weights(data.shape, target.num_nodes)
     return fits and are_quick([basis.kernel for prior in target.priors for basis in prior.bases])
 
 

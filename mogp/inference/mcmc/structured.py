@@ -20,13 +20,13 @@ from mogp.inference.mcmc.structured_weights import WeightConditional, WeightFeat
 from mogp.inference.mcmc.target import BATCH, Advance, Arrays
 from mogp.inference.mcmc.turned import Turned, first_frame
 from mogp.inference.mcmc.watched import Watched
+from mogp.inference.plan import QUICK_DENSE_WORK
 from mogp.inference.shared.observations import Observations
 from mogp.linalg import dense
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.network import WeightPosterior
 
-_QUICK_WORK = 3e7  # P N³ + (Q N)³, up to which a gradient takes milliseconds
-# By whether it does: the time and the most steps of the trajectory before a sweep. Bent ridges need a long one.
+# By whether gradients are quick: the time and most steps of the trajectory before a sweep. Bent ridges need a long one.
 _TRAJECTORIES = {True: {0: (16.0, 50), 3: (2.5, 8), 5: (2.5, 8), 8: (2.5, 8)}, False: {0: (3.0, 10)}}
 _WALK_STEPS = {True: 4, False: 1}  # in a sweep; likewise
 _LATE_WARM_UP = (1.0, 0.8, 0.7)  # rates of tuning, for chains that were saved before they had a mass matrix
@@ -71,7 +71,7 @@ class StructuredSampler:
         self._target, self._X, self._Y, self._watched = target, data.X, data.in_given_order()[0], watched
         self._table, self._weights = SmallTable(self._Y, target.own, target.nodes), WeightPrior(target.weights, data.X)
         kernels = *target.own.kernels, *target.nodes.kernels, *(basis.kernel for basis in target.weights.bases)
-        is_quick = are_quick(kernels) and (len(self._Y) + target.num_nodes**3) * len(data.X) ** 3 <= _QUICK_WORK
+        is_quick = are_quick(kernels) and (len(self._Y) + target.num_nodes**3) * len(data.X) ** 3 <= QUICK_DENSE_WORK
         self._trajectories, self._walk_steps = _TRAJECTORIES[is_quick], _WALK_STEPS[is_quick]
 
     def point(self, chain: Arrays, features: WeightFeatures, rng: np.random.Generator) -> StructuredPoint:

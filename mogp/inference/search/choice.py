@@ -7,8 +7,9 @@ from itertools import islice
 import numpy as np
 import tensorflow as tf
 
-from mogp.inference.dense.fit import MOST_OUTPUTS, StructuredState, is_affordable
+from mogp.inference.dense.fit import StructuredState
 from mogp.inference.lmc.fit import MixingState
+from mogp.inference.plan import FEW_OUTPUTS, SEARCHED_DENSE_NODES
 from mogp.inference.search.calibration import Calibrated, Correction, nested_share, variance_factor
 from mogp.inference.search.candidate import Candidate, earns_its_place
 from mogp.inference.search.holdout import Losses, hold_out
@@ -19,7 +20,6 @@ from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import OWN_KERNELS, Structure
 
 MOST_NODES = 32
-_MOST_STRUCTURED_NODES = 4  # their cost is cubic; beyond, nodes alone do the job
 _FEWEST_ROWS = 6
 # A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
 _MOST_ROWS = 1000
@@ -45,7 +45,7 @@ class Search:
     ) -> None:
         self._base, self._may_vary, self._final, self._report = base, may_vary, final, report
         self._table = X, Y
-        self._structured = is_affordable(final.data, self._with(1, False))
+        self._structured = base.dense_nodes > 0
         most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
         everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
         rows, self._outputs = everything if self._structured else _part_of(Y, most_rows, final.rng)
@@ -108,8 +108,7 @@ class Search:
         if self._structured:
             # One generous fit, which switches off the nodes that it has no use for. Few held-out cells cannot rank
             # nearby counts, and the bound charges more for a node than it costs in prediction.
-            counts = range(1, min(most, _MOST_STRUCTURED_NODES, max(len(data.order) - 1, 1)) + 1)
-            yield max(count for count in counts if is_affordable(data, self._with(count, False)))
+            yield min(most, SEARCHED_DENSE_NODES, max(len(data.order) - 1, 1), self._base.dense_nodes)
             return
         count = 1 if most <= 3 else 2
         while count < most:
@@ -165,13 +164,13 @@ class Search:
         if not base.weight_offset:
             return self._climb_ladder()
         has_few_outputs = (
-            1 < len(self._final.data.order) <= MOST_OUTPUTS
+            1 < len(self._final.data.order) <= FEW_OUTPUTS
             and base.mean_process
             and not (base.shared_noise or base.inducing_only)
         )
         if self._structured:
             best = self._or_varying(self._climb_ladder())
-            if best.used.sum() < _MOST_STRUCTURED_NODES:
+            if best.used.sum() < SEARCHED_DENSE_NODES:
                 return best
         elif has_few_outputs and self.holdout.fills_gaps:
             # As the inducing family converges it hands shared signal to the mean processes, and fills gaps badly.

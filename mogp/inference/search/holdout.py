@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.shared.observations import SPARSE, Observations
+from mogp.inference.plan import MOSTLY_EMPTY
+from mogp.inference.shared.observations import Observations
 from mogp.posteriors.predictive import Posterior, Predictive
 
 _HELD_OUT = 0.2
@@ -106,7 +107,7 @@ def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty
         order = np.argsort(inputs[:, 0], kind="stable") if X.shape[1] == 1 else np.arange(N)
         position, length = np.argsort(order), min(_long_gap(~seen[order]), max(int(_HELD_OUT * N), 1))
         # Where outputs have inputs of their own, the empty cells are no gaps that anyone wants filled.
-        length = 1 if seen.mean() < SPARSE else length
+        length = 1 if seen.mean() < MOSTLY_EMPTY else length
         masks, units = [_hide_blocks(seen, length, rng)[position]], position // max(length // 4, 1)
         description = "scattered cells" if length == 1 else f"runs of {length} cells"
     else:

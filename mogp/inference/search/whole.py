@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.dense.fit import is_affordable
+from mogp.inference.dense.fit import StructuredState
 from mogp.inference.search.calibration import Calibrated, Correction
 from mogp.inference.search.choice import Search
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
@@ -23,7 +23,7 @@ _TOO_SMALL = "The table is too small to hold any of it out, so the simplest mode
 
 
 @dataclass(frozen=True)
-class Plan:
+class NetworkOptions:
     structure: Structure
     searches: bool
     may_vary: bool
@@ -51,6 +51,11 @@ class WholeFit(NamedTuple):
     data: Observations
     structure: Structure
 
+    @property
+    def solver(self) -> str:
+        """The one that the search ended in."""
+        return {State: "sparse", StructuredState: "dense"}.get(type(self.state), "lmc")
+
     def seed(self) -> Seed:
         assert isinstance(self.state, State)
         return Seed(Snapshot.of(self.state), self.correction, self.notes)
@@ -66,41 +71,41 @@ class WholeFit(NamedTuple):
 
 
 def _chosen_sweeps(
-    plan: Plan, table: tuple[np.ndarray, np.ndarray], fitter: Fitter, report: Report
+    options: NetworkOptions, table: tuple[np.ndarray, np.ndarray], fitter: Fitter, report: Report
 ) -> tuple[Iterator[NetworkState], Correction | None, list[str]]:
-    structure = plan.structure
-    search = Search(*table, structure, plan.may_vary, fitter, report) if plan.searches else None
+    structure = options.structure
+    search = Search(*table, structure, options.may_vary, fitter, report) if options.searches else None
     if search is None or not search.is_possible:
-        sweeps = fitter.structured(structure) if is_affordable(fitter.data, structure) else fitter.inducing(structure)
+        sweeps = fitter.structured(structure) if structure.is_dense else fitter.inducing(structure)
         return sweeps, None, [] if search is None else [_TOO_SMALL]
     chosen = search.choose()
-    correction = search.correction(chosen, plan.max_sweeps) if plan.corrects else None
+    correction = search.correction(chosen, options.max_sweeps) if options.corrects else None
     return search.refit(chosen), correction, search.explain(chosen) + (correction.explain() if correction else [])
 
 
 def fit_whole(
-    plan: Plan,
+    options: NetworkOptions,
     table: tuple[np.ndarray, np.ndarray],
     rng: np.random.Generator,
     report: Report,
     earlier: Seed | None = None,
-    keep: Callable[[Seed], None] | None = None,
+    keep: Callable[[Seed], object] | None = None,
 ) -> WholeFit:
     """Goes on from `earlier`, if given. `keep` gets a seed after each final sweep of the inducing family."""
     data = Observations.group(*table)
-    data = data.with_rounded() if plan.rounds else data
+    data = data.with_rounded() if options.rounds else data
     sweeps: Iterator[NetworkState]
-    warm = WarmFit(table[1], data, plan.structure, plan.tolerance, rng)
-    if earlier is None and plan.earlier and (resumed := warm.resume(plan.earlier, report)):
-        (sweeps, correction), notes = resumed, plan.earlier.notes
+    warm = WarmFit(table[1], data, options.structure, options.tolerance, rng)
+    if earlier is None and options.earlier and (resumed := warm.resume(options.earlier, report)):
+        (sweeps, correction), notes = resumed, options.earlier.notes
     elif earlier is None:
-        pilot = survey(data, plan.structure.mean_kernel, rng)
-        sweeps, correction, notes = _chosen_sweeps(plan, table, Fitter(data, pilot, plan.tolerance, rng), report)
-        notes = [*notes, AFRESH] if plan.earlier else notes
+        pilot = survey(data, options.structure.mean_kernel, rng)
+        sweeps, correction, notes = _chosen_sweeps(options, table, Fitter(data, pilot, options.tolerance, rng), report)
+        notes = [*notes, AFRESH] if options.earlier else notes
     else:
-        pilot = survey(data, plan.structure.mean_kernel, rng)
-        fresh = start(data, replace(plan.structure, varying=earlier.snapshot.varying), rng, pilot)
-        sweeps = iter(VariationalFit(data, earlier.snapshot.resumed(fresh, data), plan.tolerance))
+        pilot = survey(data, options.structure.mean_kernel, rng)
+        fresh = start(data, replace(options.structure, varying=earlier.snapshot.varying), rng, pilot)
+        sweeps = iter(VariationalFit(data, earlier.snapshot.resumed(fresh, data), options.tolerance))
         correction, notes = earlier.correction, earlier.notes
 
     def record(state: NetworkState) -> None:
@@ -108,5 +113,5 @@ def fit_whole(
         if keep and isinstance(state, State):
             keep(Seed(Snapshot.of(state), correction, notes))
 
-    state, converged = run(sweeps, plan.max_sweeps, record)
-    return WholeFit(state, correction, notes, converged, data, plan.structure)
+    state, converged = run(sweeps, options.max_sweeps, record)
+    return WholeFit(state, correction, notes, converged, data, options.structure)

@@ -7,16 +7,10 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from mogp.inference.plan import MOST_PATTERNS, MOST_ROWS, NOISE_FOR_FLOAT32, Shape, is_mostly_empty, pools_gaps
 from mogp.inference.sparse.reduction import Patterns
 from mogp.linalg.batched import tensor
 
-MOST_ROWS = 2_000_000
-MOST_PATTERNS = 20_000
-# Patterns are pooled when there are more than this many, and more than this many rows in them all.
-_FEW_PATTERNS, _FEW_PATTERN_ROWS = 32, 40_000
-SPARSE = 0.25  # the share of observed cells below which a pattern's own rows are cheaper than pooling
-# An output's noise is a small difference of two large sums. Below this share of its variance, float32 would blur it.
-NOISE_FOR_FLOAT32 = 1e-3
 _CELLS_FOR_FLOAT32 = 250_000
 
 
@@ -84,12 +78,16 @@ class Observations:
         return tf.constant(self.patterns[self.groups].T.astype(np.float32, order="C"))
 
     @property
+    def shape(self) -> Shape:
+        return Shape(len(self.X), len(self.order), self.X.shape[1], self.num_cells)
+
+    @property
     def is_sparse(self) -> bool:
-        return self.num_cells < SPARSE * len(self.X) * len(self.order)
+        return is_mostly_empty(self.shape)
 
     @property
     def is_scattered(self) -> bool:
-        return len(self.sizes) > _FEW_PATTERNS and self.patterns.size > _FEW_PATTERN_ROWS and not self.is_sparse
+        return pools_gaps(self.shape, len(self.sizes))
 
     @property
     def groups(self) -> np.ndarray:

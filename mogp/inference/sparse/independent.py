@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mogp.inducing.prior import Features, Prior
+from mogp.inference.plan import EXACT_INPUTS
 from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import VariationalFit
@@ -18,7 +19,6 @@ from mogp.inference.sparse.weights import WeightUpdate
 from mogp.posteriors.independent import IndependentPosterior
 from mogp.posteriors.network import NetworkPosterior, WeightPosterior
 
-_EXACT_UP_TO = 512  # distinct inputs; also the most inducing points that a refitted kernel gets unasked
 _REFITTING_COST = 1e9  # limits N M², summed over the kernels
 _FEWEST_KERNELS, _MOST_KERNELS = 32, 1000  # that the limit leaves
 _LEAST_GAIN = 0.1  # nats that a refitting step must promise
@@ -75,7 +75,7 @@ class IndependentFit:
         self, X: np.ndarray, Y: np.ndarray, structure: Structure, tolerance: float, rng: np.random.Generator
     ) -> None:
         self._Y, self._data, self._tolerance = Y, Observations.group(X, Y).with_rounded(), tolerance
-        self._num_inputs, most = len(np.unique(X, axis=0)), structure.num_inducing or _EXACT_UP_TO
+        self._num_inputs, most = len(np.unique(X, axis=0)), structure.num_inducing or EXACT_INPUTS
         self.is_exact = self._num_inputs <= most
         self._start = self._shared_start(self._data, structure, rng)
         self._rule = InducingRule(rng.permutation(X), (most,), structure.num_inducing is not None)

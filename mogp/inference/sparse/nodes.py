@@ -7,13 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mogp.inducing.prior import Features, FeatureValues
+from mogp.inference.plan import ALWAYS_JOINT, NEVER_JOINT
 from mogp.inference.sparse.messages import Moments, Sites
 from mogp.linalg import blocks, ops
 from mogp.linalg.batched import add_diagonal, conjugate_gradients, inverse, quick_inverse
 from mogp.linalg.ops import Array
 
-_ALWAYS_JOINT_UP_TO = 128  # inducing values
-_NEVER_JOINT_ABOVE = 1600
 _COUPLING_ROWS = 500
 _NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
 
@@ -63,8 +62,8 @@ def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) 
     Many outputs tell the nodes apart so well that next to none is left.
     """
     size = sum(features.prior.sizes)
-    if len(noise) == 1 or not _ALWAYS_JOINT_UP_TO < size <= _NEVER_JOINT_ABOVE:
-        return size <= _NEVER_JOINT_ABOVE
+    if len(noise) == 1 or not ALWAYS_JOINT < size <= NEVER_JOINT:
+        return size <= NEVER_JOINT
     # Row by row, since nodes that complete rows tell apart are confounded where outputs are missing.
     rows_per_value = len(features.X) * len(noise) / size
     some = Sites(*(np.asarray(part)[:: 1 + len(features.X) // _COUPLING_ROWS] for part in sites))

@@ -10,6 +10,7 @@ from scipy.cluster.vq import vq
 from scipy.special import chdtri
 
 from mogp.inducing.prior import Features
+from mogp.inference.plan import FACTOR_VALUES
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
 from mogp.inference.sparse.levels import Levels
@@ -21,7 +22,6 @@ from mogp.linalg import blocks
 from mogp.linalg.batched import add_diagonal, conjugate_gradients, tensor
 from mogp.posteriors.predictive import chunks
 
-FACTOR_VALUES = 250_000_000  # in the eigenvectors of all patterns of gaps
 _SOLVED = 1e-5  # nats per cell
 _MOST_STEPS = 50
 _NEIGHBOURHOOD = 25  # rows

@@ -8,12 +8,12 @@ import tensorflow as tf
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features, Prior, Term
+from mogp.inference.plan import most_features
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
 from mogp.inference.sparse.levels import Levels
 from mogp.inference.sparse.messages import Moments
-from mogp.inference.sparse.pooled import FACTOR_VALUES
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import Stationary
@@ -44,10 +44,15 @@ class Structure:
     most_features: float = np.inf  # of one output's weights, likewise
     most_node_points: int = _NODE_POINTS_IN_ALL  # of all the nodes, likewise
     left_out: float = LEFT_OUT
+    dense_nodes: int = 0  # the most that the plan lets the dense solver take on
     inducing_only: bool = False  # as a sample must be fitted, for a larger table to go on from
     mean_kernel: Kernel | None = None
     weight_kernel: Kernel | None = None
     node_kernels: tuple[Kernel | None, ...] = (None,)  # one for all nodes, or one each
+
+    @property
+    def is_dense(self) -> bool:
+        return self.mean_process and 0 < len(self.varying) <= self.dense_nodes
 
 
 class Start(NamedTuple):
@@ -149,7 +154,7 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
 
     weights, limits = weight_prior(structure, pilot, shares, X)
     num_bases = 1 if data.is_scattered else len(data.sizes)
-    room = min(_FEATURE_VALUES / len(X), np.sqrt(FACTOR_VALUES / num_bases), structure.most_features)
+    room = min(_FEATURE_VALUES / len(X), most_features("sparse", data.shape, num_bases), structure.most_features)
     weight_rule = inducing_rule(X, structure, _within(limits, weights, room), rng)
     if structure.mean_process and any(structure.varying):  # with few points, the bound stretches the weights' kernel
         strictness = np.array([1.0, _VARIATION_LEFT_OUT])

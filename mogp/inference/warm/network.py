@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.dense.fit import StructuredFit, is_affordable
+from mogp.inference.dense.fit import StructuredFit
 from mogp.inference.lmc.fit import MixingState
 from mogp.inference.search.calibration import Calibrated, Correction
 from mogp.inference.search.network import NetworkState, mixing_sweeps
@@ -50,9 +50,7 @@ class WarmFit(NamedTuple):
         match earlier.posterior:
             case NetworkPosterior():
                 return iter(VariationalFit(data, inducing_start(earlier, Y, data, structure, rng), tolerance))
-            case StructuredPosterior(mean=nodes) if is_affordable(
-                data, replace(structure, varying=(True,) * len(nodes))
-            ):
+            case StructuredPosterior(mean=nodes) if len(nodes) <= structure.dense_nodes:
                 return iter(StructuredFit(data, structured_start(earlier, data, structure, rng), tolerance))
             case MixingPosterior() if not structure.inducing_only:
                 return self._nodes_alone(earlier)

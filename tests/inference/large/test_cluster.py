@@ -146,7 +146,7 @@ def test_a_strategy_must_be_one():
 def test_the_shards_hold_every_output_once(num_rows, num_outputs, num_replicas, device):
     cluster = Cluster()
     cluster.devices, cluster.replicas, cluster.num_replicas = [device], list(range(num_replicas)), num_replicas
-    edges = cluster.chunk_edges(num_rows, num_outputs)
+    edges = cluster.chunk_edges(num_rows, num_outputs, 512)
     assert (edges[0], edges[-1]) == (0, num_outputs) and (np.diff(edges) > 0).all()
     shards = cluster.shards(len(edges) - 1)
     assert [k for shard in shards for k in shard] == list(range(len(edges) - 1))

@@ -1,22 +1,23 @@
 """Long tables, fitted from a stream of rows."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
-from large_tables import count_as_long
+from large_tables import LONG
 
 import mogp
 from mogp import datasets, metrics
 from mogp.inducing.prior import Features
 from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.messages import Moments
+from mogp.inference.sparse.nodes import NodeUpdate
+from mogp.inference.sparse.weights import WeightUpdate
 
 X, Y, X_TEST, Y_TEST = datasets.simulate(1500, 300, 12, num_latents=2)
-
-
-@pytest.fixture(autouse=True)
-def long(monkeypatch):
-    count_as_long(monkeypatch)
+LongGPRN = partial(mogp.GPRN, solver=LONG)
 
 
 def msll(model):
@@ -32,7 +33,7 @@ def with_gaps(outputs):
 
 @pytest.mark.parametrize("outputs", [Y, with_gaps(Y)], ids=["complete", "gaps"])
 def test_without_nodes_a_pass_gives_each_outputs_dense_regression(outputs):
-    model = mogp.GPRN(0, noise="shared").fit(X, outputs)
+    model = LongGPRN(0, noise="shared").fit(X, outputs)
     weights, noise = model._fitted.posterior.weights, model._fitted.posterior.noise
     features = np.asarray(Features(weights.prior, X).blocks[0])
     for i, y in enumerate(model._fitted.scaling.encode(outputs).T):
@@ -46,7 +47,7 @@ def test_the_stream_reaches_the_full_batch_optimum_in_any_order(order, monkeypat
     seeds = []
     fit = mogp.models.large_sets.LongSet.fit
     monkeypatch.setattr(mogp.models.large_sets.LongSet, "fit", lambda *own: seeds.append(own[1]) or fit(*own))
-    model = mogp.GPRN(2).fit(X[order], Y[order])
+    model = LongGPRN(2).fit(X[order], Y[order])
     assert "of the rows" in model.summary()
 
     snapshot, scaling = seeds[0].snapshot, model._fitted.scaling
@@ -54,10 +55,8 @@ def test_the_stream_reaches_the_full_batch_optimum_in_any_order(order, monkeypat
     weights, nodes = Features(snapshot.weights, X), Features(snapshot.nodes, X)
     moments, levels = model._fitted.posterior.nodes.clean(X), snapshot.levels
     for _ in range(15):
-        update = mogp.inference.sparse.weights.WeightUpdate(data, weights, Moments(*moments), levels, 1e-3)
-        state = mogp.inference.variational.State(
-            update, mogp.inference.nodes.NodeUpdate(nodes, snapshot.log_node_noise, update.sites)
-        )
+        update = WeightUpdate(data, weights, Moments(*moments), levels, 1e-3)
+        state = State(update, NodeUpdate(nodes, snapshot.log_node_noise, update.sites))
         moments, levels = state.moments, update.levels
     assert model.bound_ == pytest.approx(state.bound + scaling.total_log_jacobian(Y), abs=0.004 * Y.size)
 
@@ -67,19 +66,19 @@ def test_files_give_the_same_fit_and_beat_a_fit_on_a_sample(tmp_path):
     table.to_parquet(tmp_path / "table.parquet", row_group_size=500)
     np.save(tmp_path / "table.npy", table.iloc[:, :-1].to_numpy())
     named, plain = (
-        mogp.GPRN(2).fit(mogp.on_disk(tmp_path / name, columns[:2]), mogp.on_disk(tmp_path / name, columns[2:]))
+        LongGPRN(2).fit(mogp.on_disk(tmp_path / name, columns[:2]), mogp.on_disk(tmp_path / name, columns[2:]))
         for name, columns in (("table.parquet", list(table)[:-1]), ("table.npy", range(14)))
     )
     assert list(named.predict(table.iloc[:2])) == list(table)[2:-1]
     np.testing.assert_allclose(named.predict(X_TEST), plain.predict(X_TEST), atol=1e-6)
     assert msll(plain) < msll(mogp.GPRN(2, num_inducing=60).fit(X[:300], Y[:300])) - 0.02
     with pytest.raises(ValueError, match=r"Column 'site' .* not numbers"):
-        mogp.GPRN(2).fit(X, tmp_path / "table.parquet")
+        LongGPRN(2).fit(X, tmp_path / "table.parquet")
 
 
 def test_gaps_are_filled_from_their_rows():
     outputs = with_gaps(Y)
-    filled = mogp.GPRN(2).fit(X, outputs).impute(X, outputs)
+    filled = LongGPRN(2).fit(X, outputs).impute(X, outputs)
     hidden = np.where(np.isnan(outputs) & (np.arange(12) != 9), Y, np.nan)
     assert metrics.coverage(hidden, *filled.interval()) == pytest.approx(0.95, abs=0.03)
 

@@ -10,7 +10,6 @@ from sklearn.metrics import r2_score
 import mogp
 from mogp import metrics
 from mogp.inducing.prior import Features
-from mogp.models import large_sets
 from mogp.tables.pivot import pivot
 
 
@@ -28,9 +27,7 @@ def cells(per_task, seed):
 
 @pytest.fixture(scope="module")
 def models():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(large_sets, "_SAMPLE_TASKS", (30, 30))
-        return [mogp.GPRN(count, weights="constant").fit(X, Y, tasks=TASKS) for count in (0, 2)]
+    return [mogp.GPRN(count, weights="constant", solver={"sample_size": 30}).fit(X, Y, tasks=TASKS) for count in (0, 2)]
 
 
 def test_without_nodes_each_task_is_its_own_dense_regression(models):

@@ -1,6 +1,7 @@
 """Wide tables, fitted in chunks of outputs. The references are the whole-table updates, which dense algebra checks."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,12 +9,14 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from large_tables import count_as_wide
+from large_tables import WIDE
 from small_problems import first_sweep, standard_table
 
 import mogp
 from mogp import datasets, metrics
+from mogp.data.checked_table import Table
 from mogp.inducing.prior import FixedFeatures
+from mogp.inference import plan
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.complete import Chunk, node_half, weight_half
 from mogp.linalg.batched import tensor
@@ -22,18 +25,19 @@ from mogp.posteriors.wide import WidePosterior
 from mogp.prediction.scaling import ColumnMoments
 
 X, Y, X_TEST, Y_TEST = datasets.simulate(150, 40, 120, num_latents=2)
+WideGPRN = partial(mogp.GPRN, solver=WIDE)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def wide():
+def several_parts():
     with pytest.MonkeyPatch.context() as patch:
-        count_as_wide(patch)
+        patch.setattr("mogp.posteriors.wide._PART_OUTPUTS", 45)
         yield
 
 
 @pytest.fixture(scope="module")
-def model(wide):
-    return mogp.GPRN(2).fit(X, Y)
+def model():
+    return WideGPRN(2).fit(X, Y)
 
 
 def msll(model, outputs=Y, truth=Y_TEST):
@@ -60,10 +64,9 @@ def test_a_sweep_over_any_chunks_equals_the_sweep_over_the_whole_table(cuts, pub
         np.testing.assert_allclose(actual, expected, atol=1e-9)
 
 
-def test_it_scores_as_the_whole_table_does(model, monkeypatch):
+def test_it_scores_as_the_whole_table_does(model):
     assert isinstance(model._fitted.posterior, WidePosterior)
     assert "40 of the outputs" in model.summary()
-    monkeypatch.setattr("mogp.models.layout.WHOLE_OUTPUTS", 4096)
     whole = mogp.GPRN(2).fit(X, Y)
     assert msll(model) == pytest.approx(msll(whole), abs=0.02)
     assert model.bound_ == pytest.approx(whole.bound_, abs=0.02 * Y.size)
@@ -71,16 +74,16 @@ def test_it_scores_as_the_whole_table_does(model, monkeypatch):
 
 def test_single_precision_changes_little_and_is_not_chosen_for_noise_free_data(model):
     assert model._fitted.posterior.parts_of_factors[0].dtype == np.float32
-    assert msll(mogp.GPRN(2, precision="float64").fit(X, Y)) == pytest.approx(msll(model), abs=1e-4)
+    assert msll(WideGPRN(2, precision="float64").fit(X, Y)) == pytest.approx(msll(model), abs=1e-4)
     smooth = np.sin(X[:, :1] + np.linspace(0, 1, 60))
-    exact = mogp.GPRN(0).fit(X, smooth)
+    exact = WideGPRN(0).fit(X, smooth)
     assert exact._fitted.posterior.parts_of_factors[0].dtype == np.float64
     np.testing.assert_allclose(exact.predict(X), smooth, atol=1e-3)
 
 
 def test_the_chunks_that_a_gpu_gets_give_the_same_fit(model, monkeypatch):
     monkeypatch.setattr(Cluster, "is_on_gpus", True)
-    np.testing.assert_allclose(mogp.GPRN(2).fit(X, Y).predict(X_TEST), model.predict(X_TEST), atol=1e-3)
+    np.testing.assert_allclose(WideGPRN(2).fit(X, Y).predict(X_TEST), model.predict(X_TEST), atol=1e-3)
 
 
 def test_the_parts_join_into_one_gaussian(model):
@@ -107,15 +110,15 @@ def test_it_survives_saving_and_pickling(model, tmp_path):
 def test_a_file_gives_the_fit_of_its_array(model, suffix, tmp_path, monkeypatch):
     path = tmp_path / f"outputs{suffix}"
     np.save(path, Y) if suffix == ".npy" else pd.DataFrame(Y).rename(columns=str).to_parquet(path)
-    monkeypatch.setattr("mogp.models.gprn_fit.check_memory", lambda job: 0.0)  # so that no chunk is kept
-    np.testing.assert_allclose(mogp.GPRN(2).fit(X, path).predict(X_TEST), model.predict(X_TEST), atol=1e-4)
+    monkeypatch.setattr(Cluster, "room", lambda *_: 0.0)  # so that no chunk is kept
+    np.testing.assert_allclose(WideGPRN(2).fit(X, path).predict(X_TEST), model.predict(X_TEST), atol=1e-4)
 
 
 def test_gaps_constants_logs_the_search_and_tensorboard(tmp_path):
     outputs = Y.copy()
     outputs[:, 30:70], outputs[:, 5] = 7.0, np.exp(Y[:, 5])  # one chunk is constant throughout
     outputs[20:50, 100:110] = np.nan
-    model = mogp.GPRN(log_outputs=[5]).fit(X, outputs, log_dir=tmp_path, validation=(X[:9], outputs[:9]))
+    model = WideGPRN(log_outputs=[5]).fit(X, outputs, log_dir=tmp_path, validation=(X[:9], outputs[:9]))
     assert model.history_["validation_coverage"].iloc[-1] > 0.9
     np.testing.assert_allclose(model.predict(X_TEST)[:, 30:70], 7.0)
     assert np.corrcoef(np.log(model.predict(X_TEST)[:, 5]), Y_TEST[:, 5])[0, 1] > 0.7
@@ -127,7 +130,7 @@ def test_gaps_constants_logs_the_search_and_tensorboard(tmp_path):
 
 def test_the_nested_means_are_blended_in_for_every_output(monkeypatch):
     monkeypatch.setattr("mogp.inference.search.choice.nested_share", lambda *_: 1.0)
-    blended, nested = mogp.GPRN().fit(X, Y), mogp.GPRN(0).fit(X, Y)
+    blended, nested = WideGPRN().fit(X, Y), WideGPRN(0).fit(X, Y)
     assert blended.num_latents_ > 0
     np.testing.assert_allclose(blended.predict(X_TEST), nested.predict(X_TEST), atol=0.05)
 
@@ -136,7 +139,7 @@ def test_a_bad_cell_is_named():
     outputs = Y.copy()
     outputs[7, 90] = np.inf
     with pytest.raises(ValueError, match="Y column 90 is infinite in row 7"):
-        mogp.GPRN(2).fit(X, outputs)
+        WideGPRN(2).fit(X, outputs)
 
 
 @settings(derandomize=True, deadline=None, max_examples=30)
@@ -145,7 +148,7 @@ def test_moments_of_batches_merge_into_those_of_the_table(cut, missing, seed):
     rng = np.random.default_rng(seed)
     values = np.where(rng.random((14, 3)) < missing, np.nan, 1e6 + rng.normal(size=(14, 3)))
     values[-1] = 1e6
-    tables = (mogp.data.checked_table.Table.read(own, "Y") for own in np.split(values, [cut + 1]))
+    tables = (Table.read(own, "Y") for own in np.split(values, [cut + 1]))
     merged = ColumnMoments.merged(*(ColumnMoments.of(table, np.zeros(3, bool)) for table in tables))
     np.testing.assert_allclose(merged.centre, np.nanmean(values, 0))
     np.testing.assert_allclose(merged.squares / merged.counts, np.nanvar(values, 0), atol=1e-8)
@@ -162,10 +165,9 @@ def test_a_job_too_large_is_refused_at_once_with_settings_that_fit(monkeypatch):
 
 
 def test_the_bases_of_a_sparse_table_stay_within_their_memory(monkeypatch):
-    count_as_wide(monkeypatch)
-    monkeypatch.setattr(mogp.models.large_sets, "FACTOR_VALUES", 80 * 20**2)
+    monkeypatch.setattr(plan, "FACTOR_VALUES", 80 * 20**2)
     rng = np.random.default_rng(0)
     x = rng.random(300)
     table = np.sin(60 * x[:, None] + rng.normal(size=80)) + rng.normal(0, 0.1, (300, 80))
-    model = mogp.GPRN(0).fit(x, np.where(rng.random(table.shape) < 0.8, np.nan, table))
+    model = WideGPRN(0).fit(x, np.where(rng.random(table.shape) < 0.8, np.nan, table))
     assert model._fitted.posterior._factors.eigenvectors.size <= 80 * 21**2

@@ -201,7 +201,7 @@ def test_trajectories_through_rotations_keep_a_gaussian_matrix(rows):
     ("sweep", "freedom", "most_patterns"), [("blocked", None, 16), ("blocked", 3.0, 1), ("prior", 3.0, 16)]
 )
 def test_sweeps_keep_the_joint_distribution(sweep, freedom, most_patterns, monkeypatch):
-    monkeypatch.setattr(likelihood, "_MOST_PATTERNS", most_patterns)
+    monkeypatch.setattr(likelihood, "SAMPLED_PATTERNS", most_patterns)
     monkeypatch.setattr("mogp.inference.mcmc.inducing.BATCH", 6)
     assert inducing_drift(sweep, freedom) < LIMIT
 
@@ -290,7 +290,7 @@ def closed_form_error(sweep):
 
 @pytest.mark.parametrize(("sweep", "most_patterns"), [("blocked", 16), ("blocked", 1), ("prior", 16)])
 def test_draws_match_a_gaussian_process_regression(sweep, most_patterns, monkeypatch):
-    monkeypatch.setattr(likelihood, "_MOST_PATTERNS", most_patterns)
+    monkeypatch.setattr(likelihood, "SAMPLED_PATTERNS", most_patterns)
     assert closed_form_error(sweep) < LIMIT
 
 

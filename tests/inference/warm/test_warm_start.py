@@ -3,16 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from large_tables import count_as_long, count_as_wide
+from large_tables import LONG, WIDE
 from saved_models import MODEL_FILES, table, wide_table
 from sklearn.base import clone
 from small_problems import PUBLISHED, waves
 
 import mogp
-from mogp.inference.dense import fit as structured
 from mogp.inference.shared import pilot
 from mogp.inference.warm.earlier import AFRESH, WARM
-from mogp.models import layout
 
 X, Y = waves(48)
 Y[5:9, 1] = np.nan
@@ -64,39 +62,36 @@ def test_the_search_is_skipped_and_its_corrections_are_kept(forbid_pilots):
     assert np.abs(model.predict(x) - before).mean() < 0.05
 
 
-def test_nodes_alone_go_on_as_such(monkeypatch, forbid_pilots):
-    monkeypatch.setattr(structured, "_MOST_WORK", 0)
+def test_nodes_alone_go_on_as_such(forbid_pilots):
     values = Y + np.random.default_rng(0).normal(size=(48, 1))
-    model = mogp.GPRN(warm_start=True).fit(X[::2], values[::2])
+    model = mogp.GPRN(solver="sparse", warm_start=True).fit(X[::2], values[::2])
     afresh = mogp.SLFM(model.num_latents_).fit(X, values)
     forbid_pilots()
     assert model.fit(X, values).mean_kernels_ == []
     assert model.bound_ > afresh.bound_ - 3
 
 
-def test_a_wide_table_goes_on_from_its_sample(monkeypatch, forbid_pilots):
-    count_as_wide(monkeypatch)
-    model, (x, values) = load("large/wide"), wide_table()
+def test_a_wide_table_goes_on_from_its_sample(forbid_pilots):
+    model, (x, values) = load("large/wide").set_params(solver=WIDE), wide_table()
     before = model.bound_
     forbid_pilots()
     assert model.fit(x, values).bound_ == pytest.approx(before, abs=0.03 * values.size)
     assert model.summary().count("The kernels were fitted on") == 1
 
 
-def test_a_table_may_grow_into_a_long_one(monkeypatch, forbid_pilots):
-    count_as_long(monkeypatch)
+def test_a_table_may_grow_into_a_long_one(forbid_pilots):
     x, values = waves(600)
     model = mogp.GPRN(1, num_inducing=10, warm_start=True).fit(x[:450:5], values[:450:5])
     forbid_pilots()
-    assert log_score(model.fit(x, values)) > 0.75  # the true model has 0.88
+    assert log_score(model.set_params(solver=LONG).fit(x, values)) > 0.75  # the true model has 0.88
 
 
-def test_tasks_take_in_more_cells(monkeypatch, forbid_pilots):
-    monkeypatch.setattr(layout, "_PIVOTED_TASKS", 0)
+def test_tasks_take_in_more_cells(forbid_pilots):
     x, tasks = np.random.default_rng(2).random(160), np.arange(160) % 8
     y, names = np.sin(6 * x) * (tasks - 3.5), np.char.add("t", tasks.astype(str))
     forbid_pilots()
-    model = load("large/tasks").fit(x, y + 0.2 * np.cos(np.arange(160) ** 2), tasks=names)
+    model = load("large/tasks").set_params(solver="tasks")
+    model.fit(x, y + 0.2 * np.cos(np.arange(160) ** 2), tasks=names)
     assert np.abs(model.predict(x, tasks=names) - y).mean() < 0.15
 
 
@@ -107,10 +102,10 @@ def test_a_classifier_reaches_the_same_optimum():
 
 
 @pytest.mark.parametrize("cause", ["outgrown", "constant output"])
-def test_a_fit_that_no_longer_suits_is_replaced_and_says_so(cause, monkeypatch):
+def test_a_fit_that_no_longer_suits_is_replaced_and_says_so(cause):
     (inputs, outputs), model = table(), load("structured")
     if cause == "outgrown":
-        monkeypatch.setattr(structured, "_MOST_WORK", 0)
+        model.set_params(solver="sparse")
     else:
         outputs["c"] = 1.0
     model.fit(inputs, outputs)

@@ -1,0 +1,198 @@
+"""The planner: which solver fits a table, and every threshold of size that picks one method over another.
+
+Everything here is a pure function of shapes and settings, so the same call fits the same model on any machine.
+N rows, P outputs, Q nodes, G patterns of gaps, R features of one output's weights.
+"""
+
+from dataclasses import dataclass, replace
+from math import inf, sqrt
+
+SOLVERS = {
+    "dense": "full kernels, with each output's own process integrated out",
+    "sparse": "inducing points",
+    "wide": "inducing points, in chunks of outputs",
+    "long": "inducing points, over a stream of rows",
+    "tasks": "inducing points, a few tasks at a time",
+    "lmc": "constant weights, with the latents integrated out",
+    "exact": "one kernel, on its full covariance matrix",
+    "mcmc": "posterior sampling, from a variational start",
+}
+BATCHED = ("wide", "long", "tasks")  # these fit the kernels on a sample, and never hold the table whole
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the planner knows of a table."""
+
+    rows: int
+    outputs: int
+    inputs: int = 1
+    cells: int | None = None  # that are observed. Counted for tasks and for few outputs, with empty rows left out
+    is_long_form: bool = False  # given a cell a row, with `tasks=`
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.outputs
+
+    @property
+    def has_gaps(self) -> bool:
+        return self.cells is not None and self.cells < self.size
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a model's settings ask of the planner. None leaves a choice to it."""
+
+    solvers: tuple[str, ...]  # that can fit the model; the first serves where no other is better
+    num_nodes: int = 1  # the fewest that the fit needs
+    precision: str = "auto"
+    name: str | None = None
+    sample_size: int | None = None
+    batch_size: int | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    solver: str
+    precision: str = "auto"  # of large products: "float32", "float64", or "auto" for float32 where the noise allows
+    dense_nodes: int = 0  # the most nodes that the dense solver takes on
+    sample_size: int = 0  # the outputs, rows or tasks on which a batched solver fits the kernels
+    batch_size: int = 0  # and those in each of its batches
+
+
+def make_plan(shape: Shape, request: Request) -> Plan:
+    solver = request.name or _solver(shape, request)
+    plan = Plan(solver, request.precision)
+    if solver == "dense":
+        return replace(plan, dense_nodes=max(_dense_nodes(shape), request.num_nodes))
+    if solver in BATCHED:
+        sample, batch = _sample_and_batch(solver, shape)
+        return replace(plan, sample_size=request.sample_size or sample, batch_size=request.batch_size or batch)
+    return plan
+
+
+def _solver(shape: Shape, request: Request) -> str:
+    suits = {
+        "tasks": shape.is_long_form and not makes_a_table(shape),
+        "long": _is_long(shape),
+        "wide": _is_wide(shape),
+        "dense": request.num_nodes <= _dense_nodes(shape),
+    }
+    return next((name for name in suits if suits[name] and name in request.solvers), request.solvers[0])
+
+
+# ---- Whole or in batches ----
+
+# Beyond these, a sample settles the kernels as well as the whole table does, in a fraction of the time and memory.
+WHOLE_OUTPUTS, WHOLE_ROWS, WHOLE_CELLS = 4096, 100_000, 50_000_000
+SAMPLE_OUTPUTS, SAMPLE_ROWS, SAMPLE_TASKS = 1024, 8192, (16, 256)
+BATCH_ROWS, BATCH_TASKS = 4096, 64
+CHUNK_CELLS, CHUNK_OUTPUTS = 4_000_000, (512, 4096)  # a chunk's temporaries then stay in the cache
+FEW_OUTPUTS = 32  # can be correlated in full
+MOST_ROWS, MOST_PATTERNS = 2_000_000, 20_000  # of a table that is held whole
+FEW_TASKS, FEW_TASK_CELLS = 64, 500_000  # within both, tasks make one table however few inputs they share
+MOSTLY_EMPTY = 0.25  # the share of observed cells below which an output's own rows are cheaper than the table's
+
+
+def is_large(shape: Shape) -> bool:
+    """Whether a table should stay where it is, on disk or in its own precision, until the plan is known."""
+    return shape.rows > WHOLE_ROWS or _is_wide(shape)
+
+
+def _is_wide(shape: Shape) -> bool:
+    return shape.outputs > WHOLE_OUTPUTS or (shape.size > WHOLE_CELLS and shape.outputs > SAMPLE_OUTPUTS)
+
+
+def _is_long(shape: Shape) -> bool:
+    """Few outputs fill each other's long gaps better in an LMC, which needs the whole table."""
+    return shape.rows > WHOLE_ROWS and not (shape.outputs <= FEW_OUTPUTS and shape.rows <= MOST_ROWS and shape.has_gaps)
+
+
+def makes_a_table(shape: Shape) -> bool:
+    """Whether tasks are better fitted as the columns of one table than each on its own inputs."""
+    return not is_mostly_empty(shape) or (shape.outputs <= FEW_TASKS and shape.size <= FEW_TASK_CELLS)
+
+
+def is_mostly_empty(shape: Shape) -> bool:
+    return shape.cells is not None and shape.cells < MOSTLY_EMPTY * shape.size
+
+
+def _sample_and_batch(solver: str, shape: Shape) -> tuple[int, int]:
+    if solver == "wide":
+        return SAMPLE_OUTPUTS, _clipped(CHUNK_CELLS // shape.rows, *CHUNK_OUTPUTS)
+    if solver == "tasks":  # as many as have about a sample's rows between them
+        return _clipped(SAMPLE_ROWS * shape.outputs // (shape.cells or shape.size), *SAMPLE_TASKS), BATCH_TASKS
+    return SAMPLE_ROWS, BATCH_ROWS
+
+
+def _clipped(value: int, low: int, high: int) -> int:
+    return min(max(value, low), high)
+
+
+# ---- Dense or sparse ----
+
+DENSE_WORK = 1.2e10  # (P + Q³) N³: about half a second a step on two cores
+SEARCHED_DENSE_NODES = 4  # their cost is cubic; beyond, the search turns to an LMC
+
+
+def _dense_nodes(shape: Shape) -> int:
+    spare = DENSE_WORK / max(shape.rows, 1) ** 3 - shape.outputs
+    return int(spare ** (1 / 3)) if spare > 0 and shape.outputs <= FEW_OUTPUTS else 0
+
+
+# ---- Within the sparse solver ----
+
+FACTOR_VALUES = 250_000_000  # in the eigenvectors of all patterns of gaps: 2 GB
+WIDE_MEANS = 64_000_000  # values in a wide table's weights, or twice as many as Y has
+TASK_FACTOR_VALUES = 100_000_000  # in the eigenvectors of all the tasks
+BATCHED_NODE_POINTS = 2048  # of all the nodes, whose joint covariance is factorised after each batch of rows or tasks
+EXACT_INPUTS = 512  # distinct inputs, up to which independent processes end with all of them as inducing points
+# An output's noise is a small difference of two large sums. Below this share of its variance, float32 would blur it.
+NOISE_FOR_FLOAT32 = 1e-3
+FEW_PATTERNS, FEW_PATTERN_ROWS = 32, 40_000  # within either, a factorisation for each pattern costs little
+# Inducing values of all the nodes. Between these, q(u) is joint only where factorising it would lose much of the ELBO.
+ALWAYS_JOINT, NEVER_JOINT = 128, 1600
+
+
+def pools_gaps(shape: Shape, num_patterns: int) -> bool:
+    """Whether all outputs share one eigenbasis, in place of a factorisation for each pattern of gaps."""
+    are_many = num_patterns > FEW_PATTERNS and num_patterns * shape.rows > FEW_PATTERN_ROWS
+    return are_many and not is_mostly_empty(shape)
+
+
+def most_features(solver: str, shape: Shape, num_bases: int = 1) -> float:
+    """The largest R that is chosen unasked, where the outputs keep `num_bases` eigenbases of R² numbers each."""
+    if solver == "tasks":
+        return sqrt(TASK_FACTOR_VALUES / shape.outputs)
+    copies = 8 if solver == "long" else 1  # a stream keeps the sums of two passes too
+    for_means = max(2 * shape.rows, WIDE_MEANS / shape.outputs) if solver == "wide" else inf
+    return min(sqrt(FACTOR_VALUES / (copies * num_bases)), for_means)
+
+
+# ---- Within the LMC solver ----
+
+LMC_JOINT_VALUES = 3600  # of the latents, that one factorisation takes, once. Within it the posterior is exact
+LMC_TILE_CELLS, LMC_MOST_TILES = 1000, 5  # the exact evidence is taken on so many tiles of the table, or not at all
+LMC_DENSE_ADVANTAGE = 8  # in time for each operation: LAPACK works on triangles, and has no features to differentiate
+LMC_JOINT_COST = 6e9  # N R² of a step that keeps the covariance between latents
+LMC_FEW_OUTPUTS = 100  # more tell the latents apart
+LMC_OUTPUTS_PER_LATENT = 8  # with so many, each complete row measures the latents on its own
+
+
+def may_unmix(shape: Shape, num_latents: int) -> bool:
+    """Whether a complete table is large enough to be projected on its latents, which are then fitted one by one."""
+    return shape.outputs >= LMC_OUTPUTS_PER_LATENT * num_latents and shape.rows >= 2 * num_latents
+
+
+# ---- Within the sampler ----
+
+# The collapsed target factorises a matrix of all rows, and its mass matrix spans all values of the nodes.
+COLLAPSED_ROWS, COLLAPSED_NODE_VALUES, COLLAPSED_CELLS = 64, 400, 200_000
+QUICK_DENSE_WORK = 3e7  # (P + Q³) N³, up to which the dense target's gradient takes milliseconds
+SAMPLED_PATTERNS = 16  # of gaps, each of which costs a factorisation in every sweep. Beyond, the gaps are drawn
+
+
+def collapses_weights(shape: Shape, num_nodes: int) -> bool:
+    """Whether the sampler integrates the weights out."""
+    is_short = shape.rows <= COLLAPSED_ROWS and shape.rows * num_nodes <= COLLAPSED_NODE_VALUES
+    return is_short and shape.size <= COLLAPSED_CELLS

@@ -1,0 +1,69 @@
+"""A GPRN's fit in batches: the kernels on a sample of the table, then sweeps over all of it, on every worker."""
+
+from dataclasses import replace
+from threading import Event
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.inference.large.interruption import deferred_interrupt
+from mogp.inference.large.sweeps import LargeSweep, until_settled
+from mogp.inference.plan import NOISE_FOR_FLOAT32
+from mogp.inference.search.whole import NetworkOptions, Seed, fit_whole
+from mogp.inference.shared.progress import Sweep, Trial, run
+from mogp.models.checkpoints import Checkpoint, Checkpoints, from_chief
+from mogp.models.estimator import Job, Outcome
+from mogp.models.large_sets import LargeSet
+
+
+def fit_large(job: Job, options: NetworkOptions, checkpoints: Checkpoints, spare_bytes: float) -> Outcome:
+    cluster, training = job.cluster, job.training
+    assert isinstance(training, LargeSet)
+    with deferred_interrupt(not cluster.is_one_process) as pressed, cluster.together():
+        start, precision = checkpoints.read(), list(job.plan.precision.encode())
+        cluster.check_agreed("tolerance, max_sweeps or precision", options.tolerance, options.max_sweeps, precision)
+        keeps_checkpoints = cluster.roll_call(checkpoints.are_kept)[0]
+        if cluster.is_chief and (start is None or start.point is None):
+            structure = replace(training.limited(options.structure), inducing_only=True)
+            sample_options = replace(options, structure=structure, corrects=training.corrects)
+            start = checkpoints.keep(_fit_sample(job, sample_options, checkpoints, start, pressed), {})
+        start = from_chief(start, cluster)
+        assert start is not None and start.point is not None
+        job.monitor.after(start.history)
+        seed, point = start.seed, dict(start.point)
+        previous = float(point.pop("bound", -np.inf))
+
+        def record(sweep: LargeSweep) -> None:
+            stops = cluster.roll_call(pressed.is_set()).any()
+            if stops:  # what is left to the user needs every worker's shard
+                whole = sweep.finished()
+                sweep = replace(sweep, posterior=lambda: whole)
+            job.report(sweep)
+            if keeps_checkpoints:
+                checkpoints.keep(seed, sweep.point() | {"bound": np.array(sweep.bound)})
+            if stops:
+                raise KeyboardInterrupt
+
+        sweeps = training.fit(seed, _dtype(job.plan.precision, seed), spare_bytes).sweeps(point)
+        enough = options.tolerance * training.num_cells
+        last, converged = run(until_settled(sweeps, previous, enough), options.max_sweeps, record)
+        note = f"The kernels were fitted on {training.description}, and the weights and nodes on the whole table."
+        return Outcome(last.finished(), converged, [*seed.notes, note])
+
+
+def _fit_sample(
+    job: Job, options: NetworkOptions, checkpoints: Checkpoints, start: Checkpoint | None, pressed: Event
+) -> Seed:
+    def record(sweep: Sweep) -> None:
+        job.report(Trial(sweep))
+        if pressed.is_set():
+            raise KeyboardInterrupt
+
+    keep = checkpoints.keep if checkpoints.are_kept else None
+    return fit_whole(options, job.table, job.rng, record, start.seed if start else None, keep).seed()
+
+
+def _dtype(precision: str, seed: Seed) -> tf.DType:
+    if precision != "auto":
+        return tf.as_dtype(precision)
+    return tf.float32 if seed.snapshot.levels.noise.min() > NOISE_FOR_FLOAT32 else tf.float64

@@ -1,0 +1,83 @@
+"""The planner, on both sides of each threshold, and the setting that overrules it."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from small_problems import waves
+
+import mogp
+from mogp.inference.plan import Request, Shape, make_plan
+
+ANY = ("sparse", "dense", "wide", "long", "tasks")
+X, Y = waves()
+
+
+@pytest.mark.parametrize(
+    ("shape", "solver"),
+    [
+        (Shape(1000, 4), "dense"),
+        (Shape(1001, 4), "sparse"),
+        (Shape(100, 32), "dense"),
+        (Shape(100, 33), "sparse"),
+        (Shape(100, 4096), "sparse"),
+        (Shape(100, 4097), "wide"),
+        (Shape(25_000, 2000), "sparse"),
+        (Shape(25_001, 2000), "wide"),
+        (Shape(100_000, 1024), "sparse"),
+        (Shape(100_001, 5000), "long"),
+        (Shape(200_000, 8, cells=1_600_000), "long"),
+        (Shape(200_000, 8, cells=1_500_000), "sparse"),
+        (Shape(2_000_001, 8, cells=15_000_000), "long"),
+        (Shape(7000, 64, cells=7000, is_long_form=True), "sparse"),
+        (Shape(7000, 65, cells=7000, is_long_form=True), "tasks"),
+        (Shape(400, 65, cells=7000, is_long_form=True), "sparse"),
+    ],
+)
+def test_the_shape_picks_the_solver(shape, solver):
+    assert make_plan(shape, Request(ANY, num_nodes=2)).solver == solver
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 3000), st.integers(1, 32), st.integers(1, 12))
+def test_the_dense_solver_takes_on_what_is_within_its_work(rows, outputs, nodes):
+    plan = make_plan(Shape(rows, outputs), Request(ANY, nodes))
+    assert (plan.solver == "dense") == (plan.dense_nodes >= nodes) == ((outputs + nodes**3) * rows**3 <= 1.2e10)
+
+
+@pytest.mark.parametrize(
+    ("model", "solver"),
+    [
+        (mogp.GPRN(1), "dense"),
+        (mogp.GPRN(1, solver="sparse"), "sparse"),
+        (mogp.GPRN(1, solver="wide"), "wide"),
+        (mogp.GPRN(1, solver="long"), "long"),
+        (mogp.IndependentGP(), "sparse"),
+        (mogp.SLFM(1), "lmc"),
+        (mogp.GP("se"), "exact"),
+    ],
+)
+def test_the_summary_names_the_solver_after_loading_too(model, solver, tmp_path):
+    model.fit(X, Y).save(tmp_path / "fit.mogp")
+    assert mogp.load(tmp_path / "fit.mogp").summary().count(f"Solver: {solver} (") == 1
+
+
+def test_empty_rows_do_not_count():
+    inputs, outputs = np.vstack([X, np.zeros((3000, 1))]), np.vstack([Y, np.full((3000, 3), np.nan)])
+    assert "Solver: dense" in mogp.GPRN(1).fit(inputs, outputs).summary()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"solver": "fast"}, "solver is 'fast'. Give one of 'auto', 'sparse', 'dense'"),
+        ({"solver": "dense", "num_inducing": 5}, "solver is 'dense'"),
+        ({"solver": "wide", "inference": "ess"}, "solver is 'wide'"),
+        ({"solver": "tasks"}, "Give tasks="),
+        ({"solver": {"rows": 5}}, "key of solver is 'rows'"),
+        ({"solver": {"batch_size": 0}}, "batch_size is 0"),
+    ],
+)
+def test_a_solver_that_cannot_fit_the_model_is_refused(settings, message):
+    with pytest.raises(ValueError, match=message):
+        mogp.GPRN(1, **settings).fit(X, Y)
