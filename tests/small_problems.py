@@ -1,6 +1,7 @@
 """Small tables and variational states that several test files share. Sizes differ, so no swapped axis can pass."""
 
 import numpy as np
+import tensorflow as tf
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features, Prior, Term
@@ -56,3 +57,22 @@ def first_sweep(X, Y, published=False, joint=True, kernels=None, on_host=False):
     moments = Moments(tensor(rng.normal(size=(len(X), 2))), tensor(np.tile(0.1 * np.eye(2), (len(X), 1, 1))))
     weights = WeightUpdate(Observations.group(X, Y), weight_features, moments, levels, None)
     return State(weights, NodeUpdate(node_features, np.log([0.05, 0.2]), weights.sites, joint))
+
+
+def assert_traces(kernel, A, B, step=1e-6, columns=None):
+    """A graph for any number of rows gives the kernel's values, and the slopes of central differences."""
+
+    def values(X):
+        return kernel.matrix(X, B)[0] * np.cos(np.arange(len(B))) + kernel.diagonal(X)[0][:, None]
+
+    @tf.function(input_signature=[tf.TensorSpec([None, A.shape[1]], tf.float64)], autograph=False)
+    def traced(X):
+        found = values(X)
+        return found, tf.gradients(found, X, unconnected_gradients="zero")[0]
+
+    found, gradient = traced(A)
+    np.testing.assert_allclose(found, values(A), atol=1e-7)
+    for d in columns or range(A.shape[1]):
+        shift = 100 * step * np.eye(A.shape[1])[d] * A[:, d].std()
+        slopes = (values(A + shift) - values(A - shift)).sum(1) / (2 * shift[d])
+        np.testing.assert_allclose(gradient[:, d], slopes, atol=1e-3 * np.abs(slopes).max() + 1e-9)

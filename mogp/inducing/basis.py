@@ -48,7 +48,7 @@ class Basis:
 
     @cached_property
     def _whitening(self) -> _Whitening:
-        K, pullback = self.kernel.array(self.points)
+        K, pullback = self.kernel.matrix(self.points)
         size = float(K.diagonal().mean())
         added = self.nugget or JITTER * size + 1e-300
         whitener = inverse_root(add_diagonal(K, added))[0] if self.pinned_whitener is None else self.pinned_whitener
@@ -73,7 +73,8 @@ class Basis:
         """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""
         whiten, is_stable, added, square_pullback = self._whitening
         whiten = whiten if on_host else self.whitener
-        cross, cross_pullback = (self.kernel.array if on_host else self.kernel.matrix)(X, self.points)
+        inputs = X if on_host else tensor(X)
+        cross, cross_pullback = self.kernel.matrix(inputs, self.points)
         if self.jitter_is_signal:
             cross = cross + added * (cdist(X, self.points, "chebyshev") == 0)
         diagonal, diagonal_pullback = self.kernel.diagonal(X)
@@ -112,7 +113,7 @@ class Basis:
             centre, spread = centre_and_spread(candidates)
             distances = np.square((candidates - centre) / np.where(spread > 0, spread, 1.0)).sum(1)
             candidates = candidates[np.argsort(-distances, kind="stable")]
-            K, _ = kernel.array(candidates)
+            K, _ = kernel.matrix(candidates)
             floor = JITTER * float(K.diagonal().mean())
             pivots, left = greedy_pivots(K, max(tolerance, floor))
             count = min(1 + np.count_nonzero(left > tolerance), len(pivots), limit)

@@ -10,37 +10,12 @@ from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 
 from mogp.inducing.prior import FixedFeatures, Prior
-from mogp.kernels.matern import DISTANCE_FACTORS
-from mogp.kernels.stationary import ROUNDING, Stationary, profile
+from mogp.kernels.stacks import CrossCovariances
+from mogp.kernels.stationary import Stationary
 
 
 def _spans(sizes: list[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-
-
-class _StationaryColumns:
-    """Several kernels of the Matérn family, with all their distances from one product."""
-
-    def __init__(self, kernels: list[Stationary], points: list[np.ndarray]) -> None:
-        self._centre, self._unit = kernels[0].centre, np.min([kernel.lengthscales for kernel in kernels], 0)
-        rows, families = [], []
-        for kernel, own in zip(kernels, points, strict=True):
-            b = (own - self._centre) / kernel.lengthscales
-            rate = np.divide(self._unit, kernel.lengthscales, out=np.zeros(b.shape[1]), where=kernel.spread > 0)
-            squares = ROUNDING * np.column_stack([np.tile(rate**2, (len(b), 1)), np.square(b).sum(1)])
-            own_rows = DISTANCE_FACTORS[kernel.family] * np.hstack([-2 * rate * b, squares])
-            rows += [np.zeros((1, own_rows.shape[1])), own_rows]  # at distance zero, every family is 1
-            families += [kernel.family] * (1 + len(b))
-        self._right = np.ascontiguousarray(np.vstack(rows).T)
-        runs = [(family, len(list(run))) for family, run in groupby(families)]
-        self._runs = list(zip([family for family, _ in runs], _spans([size for _, size in runs]), strict=True))
-
-    def __call__(self, X: np.ndarray) -> np.ndarray:
-        a = (X - self._centre) / self._unit
-        scaled = np.concatenate([a, a * a], 1) @ self._right[:-1]
-        scaled += self._right[-1]
-        parts = [profile(family, scaled[:, span])[0] for family, span in self._runs]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
 
 
 class Readout:
@@ -52,10 +27,9 @@ class Readout:
         self.exact = [(basis, span) for basis, span in zip(prior.bases, spans, strict=True) if basis.jitter_is_signal]
         kernels = [basis.kernel for basis in prior.bases if isinstance(basis.kernel, Stationary)]
         self._stationary = None
-        if len(kernels) == len(prior.bases) > 0 and not any(
-            kernel.is_wide(basis.points).any() for kernel, basis in zip(kernels, prior.bases, strict=True)
-        ):
-            self._stationary = _StationaryColumns(kernels, [basis.points for basis in prior.bases])
+        if len(kernels) == len(prior.bases) > 0:
+            fused = CrossCovariances(kernels, [basis.points for basis in prior.bases])
+            self._stationary = fused if fused.is_precise else None
 
         positions, self._maps, amplitudes = [], [], np.exp(prior.log_variances / 2)
         for _, run in groupby(zip(prior.terms, amplitudes, strict=True), lambda pair: pair[0].function):

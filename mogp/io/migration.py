@@ -30,13 +30,14 @@ def upgrade_record(tag: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any
     return tag, fields
 
 
-def _whitener(basis: Any) -> np.ndarray | None:
+def _whitener(basis: Any) -> np.ndarray:
     """Format 1 does not hold L⁻¹. Where that depends on rounding, its coefficients go with the one TensorFlow gives."""
-    from mogp.linalg.batched import add_diagonal, inverse_root
+    from mogp.linalg.batched import add_diagonal, inverse_root, tensor
 
+    basis = replace(basis, kernel=_with_expanded_distances(basis.kernel))
     if basis.is_well_conditioned:
-        return None
-    K = _with_expanded_distances(basis.kernel).matrix(basis.points)[0]
+        return np.asarray(basis.whitener)
+    K = basis.kernel.matrix(tensor(basis.points))[0]
     return np.asarray(inverse_root(add_diagonal(K, basis.added_variance))[0])
 
 
@@ -45,7 +46,7 @@ def _with_expanded_distances(kernel: Any) -> Any:
     from mogp.kernels.stationary import Stationary
 
     class Expanded(Stationary):
-        def is_wide(self, points: np.ndarray) -> np.ndarray:
+        def is_wide(self, points: np.ndarray, reach: float = 0.0) -> np.ndarray:
             return np.zeros(points.shape[1], bool)
 
     if isinstance(kernel, Stationary):

@@ -4,21 +4,23 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
 from mogp.kernels.protocol import Kernel, Pullback
-from mogp.linalg.batched import tensor
+from mogp.kernels.stationary import UnitVariance
+from mogp.linalg import ops
+from mogp.linalg.ops import Array
 
 _LOG_WIDTH_PRIOR_SD = 2.0
 
 
-def stack_classes(X: np.ndarray, num_classes: int) -> np.ndarray:
+def stack_classes(X: Array, num_classes: int) -> Array:
     """Each row once for each class, whose number is appended [N C, D + 1]."""
-    return np.column_stack([np.repeat(X, num_classes, 0), np.tile(np.arange(num_classes), len(X))])
+    rows = [ops.concat([X, ops.filled(X[:, :1], float(number))], 1) for number in range(num_classes)]
+    return ops.reshape(ops.concat(rows, 1), [-1, X.shape[1] + 1])
 
 
 @dataclass(frozen=True)
-class Convolved:
+class Convolved(UnitVariance):
     """A kernel on rows (x, c): the latent process, convolved with the Gaussian of class c and scaled to unit variance.
 
     That Gaussian's standard deviation is h_c latent lengthscales. With s_c = 1 + 2 h_c² and m = (s_c + s_d) / 2,
@@ -54,43 +56,33 @@ class Convolved:
     def stretched(self, spreads: float) -> Self:
         return replace(self, latent=self.latent.stretched(spreads))
 
-    def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
+    def matrix(self, A: Array, B: np.ndarray | None = None) -> tuple[Array, Pullback]:
         s = 1 + 2 * np.exp(2 * self.log_widths)
         m = (s[:, None] + s) / 2
-        rows, columns = (part[:, -1].astype(int) for part in (A, A if B is None else B))
+        rows, columns = (ops.cast(ops.at_hand(part)[:, -1], np.int32) for part in (A, A if B is None else B))
 
-        def spread_out(table: np.ndarray) -> tf.Tensor:
-            return tf.gather(tensor(table[:, columns]), rows)
+        def spread_out(table: np.ndarray) -> Array:
+            return ops.gather(ops.like(table[:, columns], A), rows)
 
-        def shrunk(part: np.ndarray) -> np.ndarray:
-            return self.centre + (part[:, :-1] - self.centre) / np.sqrt(s.max())
+        def shrunk(part: Array) -> Array:
+            return (ops.at_hand(part)[:, :-1] - self.centre) / np.sqrt(s.max()) + self.centre
 
         # The others are powers above one of the widest version, so its underflow does no harm.
-        widest, latent_pullback = self.latent.matrix(shrunk(A), None if B is None else shrunk(B))
-        widest = tf.maximum(widest, 1e-300)
+        widest, latent_pullback = self.latent.matrix(ops.like(shrunk(A), A), None if B is None else shrunk(B))
+        widest = ops.maximum(widest, 1e-300)
         power = spread_out(s.max() / m)
-        exponent = power * tf.math.log(widest)
-        K = tf.exp(exponent + spread_out(self.dimensions / 2 * np.log(np.sqrt(np.outer(s, s)) / m)))
+        exponent = power * ops.log(widest)
+        K = ops.exp(exponent + spread_out(self.dimensions / 2 * np.log(np.sqrt(np.outer(s, s)) / m)))
 
-        def pullback(gradient: tf.Tensor) -> np.ndarray:
-            by_log = gradient * K
-            left, right = (tensor(np.eye(len(s))[classes]) for classes in (rows, columns))
-            total, by_distance = (
-                tf.matmul(left, tf.matmul(part, right), transpose_a=True).numpy()
-                for part in (by_log, by_log * exponent)
-            )
+        def pullback(gradient: Array) -> np.ndarray:
+            by_log = K * gradient
+            left, right = np.eye(len(s))[rows], np.eye(len(s))[columns]
+            total, by_distance = (left.T @ np.asarray(ops.matmul(own, right)) for own in (by_log, by_log * exponent))
             by_s = self.dimensions / 4 * (total + total.T) * (1 / s[:, None] - 1 / m)
             by_s -= (by_distance + by_distance.T) / (2 * m)
             return np.concatenate([2 * (s - 1) * by_s.sum(1), latent_pullback(by_log * power / widest)])
 
         return K, pullback
-
-    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
-        K, pullback = self.matrix(A, B)
-        return np.asarray(K), pullback
-
-    def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]:
-        return tensor(np.ones(len(A))), lambda _: np.zeros_like(self.parameters)
 
     def log_prior(self) -> tuple[float, np.ndarray]:
         z, (value, gradient) = self.log_widths / _LOG_WIDTH_PRIOR_SD, self.latent.log_prior()

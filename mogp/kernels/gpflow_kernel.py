@@ -11,15 +11,16 @@ import tensorflow as tf
 
 from mogp.kernels.formulas.compiler import compile_kernel, count_matrices
 from mogp.kernels.formulas.coordinates import Layout, Slot, Values
-from mogp.kernels.formulas.leaves import DIAGONAL, Result
+from mogp.kernels.formulas.leaves import DIAGONAL
 from mogp.kernels.formulas.priors import trace_priors
 from mogp.kernels.formulas.roles import Role, roles
 from mogp.kernels.protocol import Pullback
 from mogp.kernels.stationary import centre_and_spread
+from mogp.linalg import ops
 from mogp.linalg.batched import tensor
+from mogp.linalg.ops import Array
 
 _CHECKED_ROWS = 50
-Arrays = tuple[np.ndarray, Callable[[Any], np.ndarray]]  # values, and their pullback
 
 
 class _Compiled:
@@ -60,7 +61,7 @@ class GPflowKernel:
             raise ValueError(f"{setting} is not float64. Build it with GPflow's default float type, float64.")
         try:
             wrapped = cls(gpflow.utilities.deepcopy(kernel), *centre_and_spread(X))._in_units()
-            K, pullback = wrapped.array(X[:_CHECKED_ROWS])
+            K, pullback = wrapped.matrix(X[:_CHECKED_ROWS])
             pullback(K)
             wrapped.stretched(1.0)  # a single input would broadcast over any number of lengthscales
         except Exception as error:  # GPflow, its shape checker, TensorFlow and NumPy each raise their own
@@ -124,32 +125,20 @@ class GPflowKernel:
                 position[slot.span] = own
         return self.at(position)
 
-    def _with_pullback(self, result: Result) -> Arrays:
-        values, back = result
+    def matrix(self, A: Array, B: Any = None) -> tuple[Array, Pullback]:
+        values, back = self._compiled.formula(self._values, ops.at_hand(A), B)
 
-        def pullback(gradient: Any) -> np.ndarray:
+        def pullback(gradient: Array) -> np.ndarray:
             total = np.zeros(len(self.parameters))
             back(np.asarray(gradient), total)
             return total
 
-        return values, pullback
+        return ops.like(values, A), pullback
 
-    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> Arrays:
-        """`matrix` in NumPy. The pullback reads the array, so copy it before writing."""
-        others = None if B is None else np.asarray(B)
-        return self._with_pullback(self._compiled.formula(self._values, np.asarray(A), others))
+    def diagonal(self, A: Array) -> tuple[Array, Pullback]:
+        return self.matrix(A, DIAGONAL)
 
-    def variances(self, A: np.ndarray) -> Arrays:
-        """`diagonal` in NumPy."""
-        return self._with_pullback(self._compiled.formula(self._values, np.asarray(A), DIAGONAL))
-
-    def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
-        K, pullback = self.array(A, B)
-        return tensor(K), pullback
-
-    def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]:
-        variances, pullback = self.variances(A)
-        return tensor(variances), pullback
+    array, variances = matrix, diagonal
 
     def traced_prior(self, on_coordinates: bool) -> Callable[[tf.Tensor], tuple] | None:
         """`log_prior` as a TensorFlow function of the parameters; None if none of them has a prior."""

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, Protocol, Self
 
 import numpy as np
-import tensorflow as tf
 
 from mogp.linalg.ops import Array
 
@@ -27,12 +26,16 @@ class Kernel(Protocol):
 
     def at(self, parameters: np.ndarray) -> Self: ...
 
-    def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]: ...
+    def matrix(self, A: Array, B: np.ndarray | None = None) -> tuple[Array, Pullback]:
+        """k(A, B) [N, M], or k(A, A), as an array or a tensor as A is. Nobody may write to it.
 
-    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
-        """`matrix` on the host."""
+        A traced A needs B. The result is then differentiable in A, and the pullback is not to be called.
+        """
 
-    def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]: ...
+    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]: ...
+
+    def diagonal(self, A: Array) -> tuple[Array, Pullback]:
+        """k(a, a) [N], likewise."""
 
     def log_prior(self) -> tuple[float, np.ndarray]:
         """The parameters' log prior and its gradient."""

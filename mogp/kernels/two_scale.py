@@ -4,19 +4,31 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 from scipy.special import expit
 
 from mogp.kernels.protocol import Pullback
-from mogp.kernels.stationary import Stationary
+from mogp.kernels.stationary import Stationary, UnitVariance
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
 
 _LOG_ODDS_PRIOR_SD = 3.0
 
 
+def blend(log_odds: Any, long: tuple[Array, Pullback], short: tuple[Array, Pullback]) -> tuple[Array, Pullback]:
+    """Of one pair of matrices; or, for `log_odds` [B, 1], of B pairs that are each a row."""
+    share, difference = expit(log_odds), long[0] - short[0]
+
+    def pullback(gradient: Array) -> np.ndarray:
+        by_share = np.asarray(ops.dot(gradient, difference, 1 if np.ndim(share) else None))[..., None]
+        return np.concatenate(
+            [share * (1 - share) * by_share, share * long[1](gradient), (1 - share) * short[1](gradient)], -1
+        )
+
+    return short[0] + difference * share, pullback
+
+
 @dataclass(frozen=True)
-class TwoScale:
+class TwoScale(UnitVariance):
     """share · long + (1 - share) · short, where `log_odds` is that of the share."""
 
     long: Stationary
@@ -46,23 +58,8 @@ class TwoScale:
     def stretched(self, spreads: float) -> Self:
         return self.around(self.short.stretched(spreads))
 
-    def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[tf.Tensor, Pullback]:
-        return self._blend(*self.long.matrix(A, B), *self.short.matrix(A, B))
-
-    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
-        return self._blend(*self.long.array(A, B), *self.short.array(A, B))
-
-    def _blend(self, long: Array, by_long: Pullback, short: Array, by_short: Pullback) -> tuple[Array, Pullback]:
-        share, difference = expit(self.log_odds), long - short
-
-        def pullback(gradient: Array) -> np.ndarray:
-            by_odds = share * (1 - share) * float(ops.dot(gradient, difference))
-            return np.concatenate([[by_odds], share * by_long(gradient), (1 - share) * by_short(gradient)])
-
-        return short + difference * share, pullback
-
-    def diagonal(self, A: np.ndarray) -> tuple[tf.Tensor, Pullback]:
-        return self.long.diagonal(A)[0], lambda _: np.zeros_like(self.parameters)
+    def matrix(self, A: Array, B: np.ndarray | None = None) -> tuple[Array, Pullback]:
+        return blend(self.log_odds, self.long.matrix(A, B), self.short.matrix(A, B))
 
     def log_prior(self) -> tuple[float, np.ndarray]:
         (long, by_long), (short, by_short) = self.long.log_prior(), self.short.log_prior()

@@ -5,14 +5,16 @@ problems are held "on the host", as NumPy arrays, and large, compiled or distrib
 tensor if any operand is. Never write into an operand: `+=` would change an array, though not a tensor.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
 import numpy as np
+import scipy.linalg
+import scipy.special
 import tensorflow as tf
 
 from mogp.support.blas import one_blas_thread
@@ -34,12 +36,25 @@ def host_work() -> Iterator[None]:
 
 
 def on_host(*arrays: Array) -> bool:
-    return all(map(isinstance, arrays, repeat(_HOST_TYPES)))
+    for A in arrays:  # noqa: SIM110  (a loop takes half the time of all(), and small problems ask at every step)
+        if not isinstance(A, _HOST_TYPES):
+            return False
+    return True
 
 
 def like(values: Array, other: Array) -> Array:
     """`values` where `other` is. From a tensor on the CPU, that is a read-only view."""
     return np.asarray(values) if on_host(other) else tf.convert_to_tensor(values)
+
+
+def at_hand(A: Array) -> Array:
+    """On the host, unless it is being traced and so has no value."""
+    return A if isinstance(A, np.ndarray) or tf.is_symbolic_tensor(A) else np.asarray(A)
+
+
+def filled(A: Array, value: Array) -> Array:
+    """An array of this value with the shape of A."""
+    return np.full(A.shape, value) if on_host(A) else tf.zeros_like(A) + value
 
 
 def cast(A: Array, dtype: Any) -> Array:
@@ -48,6 +63,14 @@ def cast(A: Array, dtype: Any) -> Array:
 
 def transpose(A: Array) -> Array:
     return A.swapaxes(-1, -2) if on_host(A) else tf.linalg.matrix_transpose(A)
+
+
+def permute(A: Array, axes: Sequence[int]) -> Array:
+    return A.transpose(axes) if on_host(A) else tf.transpose(A, axes)
+
+
+def reshape(A: Array, shape: Sequence[int]) -> Array:
+    return A.reshape(shape) if on_host(A) else tf.reshape(A, shape)
 
 
 def matmul(A: Array, B: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
@@ -86,6 +109,13 @@ def matvec(A: Array, x: Array, transpose_a: bool = False) -> Array:
     if on_host(A, x):
         return np.einsum("...ji,...j->...i" if transpose_a else "...ij,...j->...i", A, x)
     return tf.linalg.matvec(A, x, transpose_a=transpose_a)
+
+
+def solve_lower(L: np.ndarray, B: Array) -> Array:
+    """L⁻¹ B, for a lower triangular L."""
+    if on_host(L, B):
+        return scipy.linalg.solve_triangular(L, B, lower=True, check_finite=False)
+    return tf.linalg.triangular_solve(L, B)
 
 
 def total(A: Array, axis: int | None = None) -> Array:
@@ -137,8 +167,8 @@ def unstack(A: Array, axis: int = 0) -> list[Array]:
     return list(np.moveaxis(A, axis, 0)) if on_host(A) else tf.unstack(A, axis=axis)
 
 
-def gather(A: Array, rows: np.ndarray) -> Array:
-    return A[rows] if on_host(A) else tf.gather(A, rows)
+def gather(A: Array, indices: Array, axis: int = 0) -> Array:
+    return A.take(indices, axis) if on_host(A, indices) else tf.gather(A, indices, axis=axis)
 
 
 def pad(A: Array, before: Sequence[int], value: float = 0.0) -> Array:
@@ -155,18 +185,40 @@ def maximum(A: Array, floor: float) -> Array:
     return np.maximum(A, floor) if on_host(A) else tf.maximum(A, floor)
 
 
-def sqrt(A: Array) -> Array:
-    return np.sqrt(A) if on_host(A) else tf.sqrt(A)
+def _elementwise(of_array: Callable[[Array], Array], of_tensor: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda A: of_array(A) if on_host(A) else of_tensor(A)
 
 
-def log(A: Array) -> Array:
-    return np.log(A) if on_host(A) else tf.math.log(A)
+sqrt = _elementwise(np.sqrt, tf.sqrt)
+log = _elementwise(np.log, tf.math.log)
+log1p = _elementwise(np.log1p, tf.math.log1p)
+sin = _elementwise(np.sin, tf.sin)
+cos = _elementwise(np.cos, tf.cos)
+arcsin = _elementwise(np.arcsin, tf.asin)
+sigmoid = _elementwise(scipy.special.expit, tf.sigmoid)
+softplus = _elementwise(lambda A: np.logaddexp(0.0, A), tf.nn.softplus)
 
 
-def exp(A: Array) -> Array:
+def clip(A: Array, low: float, high: float) -> Array:
+    return np.clip(A, low, high) if on_host(A) else tf.clip_by_value(A, low, high)
+
+
+def root_of_square(A: Array, flat_below: float) -> Array:
+    """√A, where rounding may have made A negative. An array is overwritten.
+
+    The slope at zero is infinite, so a graph takes the root of a value under `flat_below` to be a constant zero.
+    """
+    if on_host(A):
+        return np.sqrt(np.maximum(A, 0.0, out=A), out=A)
+    if tf.is_symbolic_tensor(A):
+        return tf.where(flat_below < A, tf.sqrt(tf.maximum(A, flat_below)), tf.zeros((), A.dtype))
+    return tf.sqrt(tf.maximum(A, 0.0))
+
+
+def exp(A: Array, overwrite: bool = False) -> Array:
     if not on_host(A):
         return tf.exp(A)
-    result = np.maximum(A, _LEAST_EXPONENT)
+    result = np.maximum(A, _LEAST_EXPONENT, out=A if overwrite else None)
     return np.exp(result, out=result)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import tensorflow_probability as tfp
 from scipy.special import erf
+from small_problems import assert_traces
 
 import mogp
 from mogp import kernels as k
@@ -57,24 +58,30 @@ def case(name):
 def test_closed_forms_equal_gpflows_values_and_survive_saving(name):
     kernel, a, b = case(name)
     reference = build_kernel(describe_kernel(kernel.fitted()))
-    np.testing.assert_allclose(kernel.array(a, b)[0], reference(a, b), atol=1e-12)
-    np.testing.assert_allclose(kernel.array(a)[0], reference(a), atol=2e-7)  # GPflow's root of a rounding error
-    np.testing.assert_allclose(kernel.variances(a)[0], reference(a, full_cov=False), atol=1e-12)
+    np.testing.assert_allclose(kernel.matrix(a, b)[0], reference(a, b), atol=1e-12)
+    np.testing.assert_allclose(kernel.matrix(a)[0], reference(a), atol=2e-7)  # GPflow's root of a rounding error
+    np.testing.assert_allclose(kernel.diagonal(a)[0], reference(a, full_cov=False), atol=1e-12)
 
 
 @each_kernel
 def test_pullbacks_match_finite_differences(name):
     kernel, a, b = case(name)
-    for evaluate in (lambda own: own.array(a, b), lambda own: own.array(a), lambda own: own.variances(a)):
+    for evaluate in (lambda own: own.matrix(a, b), lambda own: own.matrix(a), lambda own: own.diagonal(a)):
         values, pullback = evaluate(kernel)
         weights, direction = rng.normal(size=values.shape), 1e-6 * rng.normal(size=len(kernel.parameters))
         up, down = (evaluate(kernel.at(kernel.parameters + step))[0] for step in (direction, -direction))
         np.testing.assert_allclose(pullback(weights) @ direction, np.sum(weights * (up - down)) / 2, 1e-5, 1e-13)
 
 
+@each_kernel
+def test_traced_values_are_the_same_and_their_gradients_right_even_at_zero_distance(name):
+    kernel, a, b = case(name)
+    assert_traces(kernel, np.vstack([a, b[:2]]), b)
+
+
 def test_a_moved_kernel_can_be_pickled():
     kernel, a, _ = case("fa")
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(kernel)).array(a)[0], kernel.array(a)[0])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(kernel)).matrix(a)[0], kernel.matrix(a)[0])
 
 
 def test_the_neural_network_kernel_is_the_covariance_of_a_wide_random_network():

@@ -2,11 +2,13 @@ import gpflow
 import numpy as np
 import pytest
 import tensorflow_probability as tfp
-from small_problems import waves
+from small_problems import assert_traces, waves
 
 import mogp
+from mogp.kernels.convolved import Convolved, stack_classes
 from mogp.kernels.gpflow_kernel import GPflowKernel
 from mogp.kernels.stationary import FAMILIES, Stationary
+from mogp.kernels.two_scale import TwoScale
 
 rng = np.random.default_rng(0)
 A, B = rng.normal(size=(7, 3)) * [1, 10, 0.1], rng.normal(size=(4, 3)) * [1, 10, 0.1]
@@ -33,6 +35,19 @@ def test_inputs_that_span_many_lengthscales_keep_their_precision(lengthscale):
     for K, _ in (kernel.array(X), kernel.matrix(X)):
         np.testing.assert_allclose(K, expected, atol=1e-10)
         assert np.linalg.eigvalsh(K)[0] > -1e-13
+
+
+@pytest.mark.parametrize("spreads", [1.0, 0.01])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_traced_default_kernels_are_the_same_and_their_gradients_right_even_at_zero_distance(family, spreads):
+    kernel = Stationary.for_inputs(A, family).stretched(spreads)
+    assert_traces(TwoScale.around(kernel), np.vstack([A, B, B * (1 + spreads)]), B, step=1e-6 * spreads)
+
+
+def test_the_convolved_kernel_traces():
+    latent = Stationary.for_inputs(A, "SquaredExponential")
+    kernel = Convolved(latent, A.mean(0), 3, np.array([-1.0, 0.2]))
+    assert_traces(kernel, stack_classes(np.vstack([A, B]), 2), stack_classes(B, 2), columns=range(3))
 
 
 def test_centring_leaves_a_kernel_that_depends_on_the_origin_unchanged():

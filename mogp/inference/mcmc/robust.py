@@ -76,7 +76,7 @@ def clean(X: np.ndarray, Y: np.ndarray, kernel: Kernel | None, centres: bool, rn
     cleaned = _standardised(np.where(far_out(Y), np.nanmedian(Y, 0), Y), far_out(Y), True)
     for done in range(1, _ROUNDS + 1):
         pilot, Z, replaced = survey(Observations.group(X, cleaned.Y), kernel, rng), np.nan_to_num(cleaned.Y), Y.copy()
-        total = Z @ Z.T + N * (pilot.variance * pilot.kernel.matrix(X)[0].numpy() + pilot.noise * np.eye(N))
+        total = Z @ Z.T + N * (pilot.variance * pilot.kernel.matrix(X)[0] + pilot.noise * np.eye(N))
         for i, (z, own) in enumerate(zip(Z.T, seen.T, strict=True)):
             K, rows = (total - np.outer(z, z)) / (N + P - 1) + 1.0 + _NOISE * np.eye(N), np.flatnonzero(own)
             places, predicted = _judge(Y[rows, i], K[np.ix_(rows, rows)])

@@ -9,7 +9,6 @@ from mogp.inducing.basis import Basis
 from mogp.inference.dense.fit import StructuredState
 from mogp.inference.mcmc import metropolis
 from mogp.inference.mcmc.fits import another_fit, another_small_fit, learned
-from mogp.inference.mcmc.grams import are_quick
 from mogp.inference.mcmc.inducing import COLLAPSED, SIDES, InducingSampler, InducingTarget, to_arrays
 from mogp.inference.mcmc.likelihood import Likelihood
 from mogp.inference.mcmc.robust import Cleaned
@@ -24,6 +23,7 @@ from mogp.inference.plan import collapses_weights
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.levels import NOISE_FLOOR, Levels
+from mogp.kernels.stacks import are_quick
 from mogp.linalg.batched import tensor
 
 Starts = tuple[InducingTarget | StructuredTarget, Watched, list[Arrays]]

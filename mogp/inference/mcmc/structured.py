@@ -14,7 +14,6 @@ from scipy.linalg import solve_triangular
 from mogp.inducing.prior import Prior
 from mogp.inference.dense.processes import Processes
 from mogp.inference.mcmc import hamiltonian, metropolis
-from mogp.inference.mcmc.grams import are_quick
 from mogp.inference.mcmc.structured_density import Factors, SmallTable, StructuredPoint, node_system
 from mogp.inference.mcmc.structured_weights import WeightConditional, WeightFeatures, WeightPrior, Weights
 from mogp.inference.mcmc.target import BATCH, Advance, Arrays
@@ -22,6 +21,7 @@ from mogp.inference.mcmc.turned import Turned, first_frame
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.plan import QUICK_DENSE_WORK
 from mogp.inference.shared.observations import Observations
+from mogp.kernels.stacks import are_quick
 from mogp.linalg import dense
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.network import WeightPosterior

@@ -11,8 +11,8 @@ from scipy.linalg.blas import dtrmm
 
 from mogp.inference.dense.processes import Processes
 from mogp.inference.mcmc import metropolis
-from mogp.inference.mcmc.grams import Grams
 from mogp.inference.mcmc.structured_weights import WeightFeatures, Weights
+from mogp.kernels.stacks import Grams
 from mogp.linalg import dense
 
 

@@ -7,8 +7,8 @@ from scipy.linalg import solve_triangular
 
 from mogp.inducing.basis import JITTER
 from mogp.inducing.prior import Prior
-from mogp.inference.mcmc.grams import Grams
 from mogp.inference.mcmc.turned import Turned
+from mogp.kernels.stacks import Grams
 
 _MOST_COEFFICIENTS = 160  # of varying weights, for them to move along trajectories too
 

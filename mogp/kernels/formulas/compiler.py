@@ -1,17 +1,19 @@
 """From a tree of GPflow kernels to one formula. Parts without a closed form here are left to GPflow."""
 
 from functools import partial, reduce
+from operator import add, mul
 from typing import Any
 
 import numpy as np
 from gpflow import kernels
-from scipy.special import expit
 
 from mogp.kernels import library
 from mogp.kernels.formulas import features, leaves
 from mogp.kernels.formulas.coordinates import Layout, Slot, Values
 from mogp.kernels.formulas.leaves import DIAGONAL, Formula, Result
+from mogp.linalg import ops
 from mogp.linalg.batched import tensor
+from mogp.linalg.ops import Array
 
 _SMOOTH = (kernels.SquaredExponential, kernels.RationalQuadratic)
 SHIFT_INVARIANT = (kernels.Stationary, kernels.Periodic, library.FactorAnalysis)
@@ -74,45 +76,50 @@ def _leaf(kernel: Any, centre: np.ndarray) -> Formula | None:
     return found and partial(leaves.radial, *found)
 
 
-def _sliced(formula: Formula, columns: Any, values: Values, A: np.ndarray, B: Any) -> Result:
-    return formula(values, A[:, columns], B[:, columns] if isinstance(B, np.ndarray) else B)
+def _sliced(formula: Formula, columns: Any, values: Values, A: Array, B: Any) -> Result:
+    return formula(values, features.active(A, columns), B[:, columns] if isinstance(B, np.ndarray) else B)
 
 
-def _taped(kernel: Any, slots: list[Slot], shift: Any, values: Values, A: np.ndarray, B: Any) -> Result:
+def _taped(kernel: Any, slots: list[Slot], shift: Any, values: Values, A: Array, B: Any) -> Result:
     others = tensor(B - shift) if isinstance(B, np.ndarray) else None
-    return values.taped(slots, lambda: kernel(tensor(A - shift), others, full_cov=B is not DIAGONAL))
+    evaluate = partial(
+        kernel if ops.on_host(A) else values.frozen(kernel), tensor(A - shift), others, full_cov=B is not DIAGONAL
+    )
+    return values.taped(slots, evaluate) if ops.on_host(A) else (evaluate(), lambda G, total: None)
 
 
-def _sum(_: Any, parts: list[Formula], values: Values, A: np.ndarray, B: Any) -> Result:
+def _sum(_: Any, parts: list[Formula], values: Values, A: Array, B: Any) -> Result:
     matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
         for own in backs:
             own(G, total)
 
-    return reduce(np.add, matrices), back
+    return reduce(add, matrices), back
 
 
-def _product(_: Any, parts: list[Formula], values: Values, A: np.ndarray, B: Any) -> Result:
+def _product(_: Any, parts: list[Formula], values: Values, A: Array, B: Any) -> Result:
     matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
         for number, own in enumerate(backs):
-            own(reduce(np.multiply, matrices[:number] + matrices[number + 1 :], G), total)
+            own(reduce(mul, matrices[:number] + matrices[number + 1 :], G), total)
 
-    return reduce(np.multiply, matrices), back
+    return reduce(mul, matrices), back
 
 
-def _change_points(kernel: Any, parts: list[Formula], values: Values, A: np.ndarray, B: Any) -> Result:
+def _change_points(kernel: Any, parts: list[Formula], values: Values, A: Array, B: Any) -> Result:
     """Σ_k s_k(x) k_k(x, x') s_k(x'), where the window s_k is the product of a rising and a falling sigmoid."""
     if A.shape[1] != 1:
         raise ValueError("ChangePoints takes a single input.")
     matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
     order, steepness = np.argsort(values[kernel.locations]), values[kernel.steepness]
     offsets = [X - values[kernel.locations][order] for X in (A, B if isinstance(B, np.ndarray) else A)]
-    steps = [expit(steepness * offset) for offset in offsets]
-    left, right = (np.insert(step, 0, 1.0, 1) * np.insert(1 - step, len(order), 1.0, 1) for step in steps)
-    pair: Any = np.multiply if B is DIAGONAL else np.outer
+    steps = [ops.sigmoid(offset * steepness) for offset in offsets]
+    left, right = (ops.pad(step, [1], 1.0) * ops.concat([1 - step, ops.filled(step[:, :1], 1.0)], 1) for step in steps)
+
+    def pair(first: Array, second: Array) -> Array:
+        return first * second if B is DIAGONAL else first[:, None] * second
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
         by_logs = np.empty_like(left), np.empty_like(right)  # of the windows
@@ -125,7 +132,7 @@ def _change_points(kernel: Any, parts: list[Formula], values: Values, A: np.ndar
             values.add(total, kernel.steepness, (by_argument * offset).sum(0))
             values.add(total, kernel.locations, (-steepness * by_argument.sum(0))[np.argsort(order)])
 
-    return reduce(np.add, (K * pair(left[:, k], right[:, k]) for k, K in enumerate(matrices))), back
+    return reduce(add, (K * pair(left[:, k], right[:, k]) for k, K in enumerate(matrices))), back
 
 
 _COMBINATIONS: dict[type, Any] = {kernels.Sum: _sum, kernels.Product: _product, kernels.ChangePoints: _change_points}

@@ -124,6 +124,13 @@ class Values:
             by_value = np.sum(by_value) if np.size(value) == 1 else by_value
             total[self.layout.slots[id(parameter)].span] += np.ravel(by_value * slope)
 
+    def frozen(self, kernel: Any) -> Any:
+        """A copy of a part of the kernel with these parameters as constants, for a graph to call."""
+        with _SCRATCH, tf.init_scope():
+            for slot in self.layout.slots.values():
+                slot.variable.assign(slot.raw(self._position)[0])
+            return gpflow.utilities.freeze(kernel)
+
     def taped(self, slots: list[Slot], compute: Callable[[], tf.Tensor]) -> tuple[np.ndarray, Callable]:
         """For what has no closed form: sets these parameters in GPflow, and differentiates `compute` there."""
         raws, variables = [slot.raw(self._position) for slot in slots], [slot.variable for slot in slots]

@@ -10,12 +10,19 @@ from typing import Any
 import numpy as np
 
 from mogp.kernels.formulas.coordinates import Values
+from mogp.linalg import ops
+from mogp.linalg.ops import Array
 
-Features = tuple[np.ndarray, Callable[[np.ndarray, np.ndarray], Any]]
-FeatureMap = Callable[[Values, np.ndarray], Features]
+Features = tuple[Array, Callable[[np.ndarray, np.ndarray], Any]]
+FeatureMap = Callable[[Values, Array], Features]
 
 
-def scaled(kernel: Any, centre: np.ndarray, values: Values, X: np.ndarray) -> Features:
+def active(X: Array, dims: slice | np.ndarray) -> Array:
+    """The columns that a kernel's `active_dims` name."""
+    return X[:, dims] if isinstance(dims, slice) else ops.gather(X, dims % X.shape[1], 1)
+
+
+def scaled(kernel: Any, centre: np.ndarray, values: Values, X: Array) -> Features:
     lengthscales = values[kernel.lengthscales]
     features = (X - centre) / lengthscales
 
@@ -26,21 +33,21 @@ def scaled(kernel: Any, centre: np.ndarray, values: Values, X: np.ndarray) -> Fe
     return features, back
 
 
-def projected(kernel: Any, centre: np.ndarray, values: Values, X: np.ndarray) -> Features:
+def projected(kernel: Any, centre: np.ndarray, values: Values, X: Array) -> Features:
     (axes, by_axes), directions, D = scaled(kernel, centre, values, X), values[kernel.directions], X.shape[1]
 
     def back(gradient: np.ndarray, total: np.ndarray) -> np.ndarray:
         values.add(total, kernel.directions, (X - centre).T @ gradient[:, D:])
         return by_axes(gradient[:, :D], total) + gradient[:, D:] @ directions.T
 
-    return np.hstack([axes, (X - centre) @ directions]), back
+    return ops.concat([axes, (X - centre) @ directions], 1), back
 
 
-def circular(kernel: Any, centre: np.ndarray, values: Values, X: np.ndarray) -> Features:
+def circular(kernel: Any, centre: np.ndarray, values: Values, X: Array) -> Features:
     """Points on a circle of radius ½ are |sin(π (x - x') / period)| apart."""
     period, lengthscales = values[kernel.period], values[kernel.base_kernel.lengthscales]
     angles = 2 * np.pi * (X - centre) / period
-    cosines, sines = np.cos(angles) / (2 * lengthscales), np.sin(angles) / (2 * lengthscales)
+    cosines, sines = ops.cos(angles) / (2 * lengthscales), ops.sin(angles) / (2 * lengthscales)
 
     def back(gradient: np.ndarray, total: np.ndarray) -> np.ndarray:
         by_cosines, by_sines = np.split(gradient, 2, 1)
@@ -49,16 +56,18 @@ def circular(kernel: Any, centre: np.ndarray, values: Values, X: np.ndarray) -> 
         values.add(total, kernel.period, -(by_angles * angles).sum(0) / period)
         return 2 * np.pi * by_angles / period
 
-    return np.hstack([cosines, sines]), back
+    return ops.concat([cosines, sines], 1), back
 
 
-def warped(kernel: Any, inner: FeatureMap, values: Values, X: np.ndarray) -> Features:
+def warped(kernel: Any, inner: FeatureMap, values: Values, X: Array) -> Features:
     """The warp is linear in its rates: each multiplies the part of the input that lies in its stretch."""
     knots, columns = values[kernel.knots], kernel.base_kernel.active_dims
     width = (knots[:, -1:] - knots[:, :1]) / (4 * (knots.shape[1] - 1))
-    ramps = width * np.logaddexp(0.0, (X[..., None] - knots) / width)
-    stretches = -np.diff(ramps, prepend=(X - knots[:, 0])[..., None], append=0.0)
-    features, by_features = inner(values, (knots[:, 0] + (stretches * values[kernel.rates]).sum(2))[:, columns])
+    ramps = ops.softplus((X[..., None] - knots) / width) * width
+    edges = ops.concat([(X - knots[:, 0])[..., None], ramps, ops.filled(ramps[..., :1], 0.0)], 2)
+    stretches = edges[..., :-1] - edges[..., 1:]
+    warp = ops.total(stretches * values[kernel.rates], 2) + knots[:, 0]
+    features, by_features = inner(values, active(warp, columns))
 
     def back(gradient: np.ndarray, total: np.ndarray) -> None:
         by_inputs = np.zeros_like(X)
@@ -68,7 +77,7 @@ def warped(kernel: Any, inner: FeatureMap, values: Values, X: np.ndarray) -> Fea
     return features, back
 
 
-def weighted(variances: Any, origin: Any, values: Values, X: np.ndarray) -> Features:
+def weighted(variances: Any, origin: Any, values: Values, X: Array) -> Features:
     features = (X if origin is None else X - values[origin]) * np.sqrt(values[variances])
 
     def back(gradient: np.ndarray, total: np.ndarray) -> None:
@@ -77,14 +86,12 @@ def weighted(variances: Any, origin: Any, values: Values, X: np.ndarray) -> Feat
     return features, back
 
 
-def spherical(kernel: Any, values: Values, X: np.ndarray) -> Features:
+def spherical(kernel: Any, values: Values, X: Array) -> Features:
     """Points in the unit ball, whose inner product is the argument of the neural network's arcsine."""
-    (inputs, by_inputs), bias = (
-        weighted(kernel.weight_variances, kernel.origin, values, X),
-        values[kernel.bias_variance],
-    )
-    norms = np.sqrt(0.5 + bias + np.square(inputs).sum(1, keepdims=True))
-    features = np.hstack([np.full((len(X), 1), np.sqrt(bias)), inputs]) / norms
+    inputs, by_inputs = weighted(kernel.weight_variances, kernel.origin, values, X)
+    bias = values[kernel.bias_variance]
+    norms = ops.sqrt(ops.total(inputs * inputs, 1)[:, None] + (0.5 + bias))
+    features = ops.pad(inputs, [1], float(np.sqrt(bias))) / norms
 
     def back(gradient: np.ndarray, total: np.ndarray) -> None:
         gradient = (gradient - features * (gradient * features).sum(1, keepdims=True)) / norms

@@ -10,49 +10,49 @@ from typing import Any
 import numpy as np
 from gpflow import kernels
 from scipy.linalg.blas import dgemm
-from scipy.spatial.distance import cdist
 
 from mogp.kernels import matern
 from mogp.kernels.formulas.coordinates import Values
 from mogp.kernels.formulas.features import FeatureMap
+from mogp.linalg import ops
+from mogp.linalg.ops import Array
 
-Result = tuple[np.ndarray, Callable[[np.ndarray, np.ndarray], None]]
-Formula = Callable[[Values, np.ndarray, Any], Result]
+Result = tuple[Array, Callable[[np.ndarray, np.ndarray], None]]
+Formula = Callable[[Values, Array, Any], Result]
 DIAGONAL = object()
 
 _SUBTRACTED_UP_TO = 6  # features; with more, a matrix product is faster than exact differences
-_ROUNDING = 1.0 - 2e-15  # shortens the norms by their rounding error, so that equal points are at distance zero
 _ANOVA_CHUNK = 200_000  # values
 MATERNS = (kernels.Exponential, kernels.Matern12, kernels.Matern32, kernels.Matern52)
 
 
-def _times(A: np.ndarray, B: np.ndarray, transposed: bool = False) -> np.ndarray:
+def _times(A: Array, B: np.ndarray, transposed: bool = False) -> Array:
     """A B, or Aᵀ B. NumPy's BLAS has threads of its own, which would fight with those of SciPy's LAPACK."""
-    return dgemm(1.0, B.T, A.T, trans_b=transposed).T
+    return dgemm(1.0, B.T, A.T, trans_b=transposed).T if ops.on_host(A) else ops.matmul(A, B, transposed)
 
 
 def _inner(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.einsum("i,i->", first.ravel(), second.ravel()))
 
 
-def _squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    if a.shape[1] <= _SUBTRACTED_UP_TO:
-        return cdist(a, b, "sqeuclidean")
-    left = np.column_stack([-2 * a, _ROUNDING * np.square(a).sum(1), np.ones(len(a))])
-    squares = _times(left, np.vstack([b.T, np.ones(len(b)), _ROUNDING * np.square(b).sum(1)]))
+def _squared_distances(a: Array, b: np.ndarray) -> Array:
+    is_few = b.shape[1] <= _SUBTRACTED_UP_TO
+    squares = matern.squared_distances(a, b, np.full(b.shape[1], is_few), 1.0, a, _times)
+    if is_few:
+        return squares
     if a is b:
         np.fill_diagonal(squares, 0.0)
-    return np.maximum(squares, 0.0, out=squares)
+    return np.maximum(squares, 0.0, out=squares) if ops.on_host(a) else ops.maximum(squares, 0.0)
 
 
-def _profile(shape: Any, values: Values, squares: np.ndarray) -> tuple[np.ndarray, Callable]:
+def _profile(shape: Any, values: Values, squares: Array) -> tuple[Array, Callable]:
     """k at squared distances, which are overwritten; and a map from G to -2 G dk/dr², as a matrix and a factor."""
     kind, variance = type(shape), values[shape.variance]
     if kind is kernels.RationalQuadratic:
         alpha = values[shape.alpha]
         squares *= 0.5 / alpha
-        logs = np.log1p(squares)
-        K = variance * np.exp(-alpha * logs)
+        logs = ops.log1p(squares)
+        K = ops.exp(logs * -alpha, overwrite=True) * variance
 
         def rational(G: np.ndarray, total: np.ndarray) -> tuple[np.ndarray, float]:
             weighted = G * K
@@ -66,17 +66,11 @@ def _profile(shape: Any, values: Values, squares: np.ndarray) -> tuple[np.ndarra
     family, stretch = ("Matern12", 0.25) if kind is kernels.Exponential else (kind.__name__, 1.0)
     family = family if kind in MATERNS else "SquaredExponential"
     squares *= stretch * matern.DISTANCE_FACTORS[family]
-    K, slope, factor = matern.profile(family, squares, lambda x: _decay(x, variance), lambda x: np.sqrt(x, out=x))
+    K, slope, factor = matern.profile(family, squares, variance)
     return K, lambda G, _: (G * slope(), stretch * factor)
 
 
-def _decay(exponents: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """variance · exp, in place."""
-    np.exp(exponents, out=exponents)
-    return np.multiply(exponents, variance, out=exponents)
-
-
-def radial(shape: Any, embed: FeatureMap, values: Values, A: np.ndarray, B: Any) -> Result:
+def radial(shape: Any, embed: FeatureMap, values: Values, A: Array, B: Any) -> Result:
     """The profile and variance of the kernel `shape`, at the distances between features."""
     if B is DIAGONAL:
         return constant(shape, values, A, B)
@@ -94,10 +88,10 @@ def radial(shape: Any, embed: FeatureMap, values: Values, A: np.ndarray, B: Any)
     return K, back
 
 
-def linear(embed: FeatureMap, values: Values, A: np.ndarray, B: Any) -> Result:
+def linear(embed: FeatureMap, values: Values, A: Array, B: Any) -> Result:
     a, by_a = embed(values, A)
     if B is DIAGONAL:
-        return np.square(a).sum(1), lambda G, total: by_a(2 * G[:, None] * a, total)
+        return ops.dot(a, a, 1), lambda G, total: by_a(2 * G[:, None] * a, total)
     b, by_b = (a, by_a) if B is None else embed(values, B)
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
@@ -107,10 +101,10 @@ def linear(embed: FeatureMap, values: Values, A: np.ndarray, B: Any) -> Result:
     return _times(a, b.T), back
 
 
-def arcsine(kernel: Any, embed: FeatureMap, values: Values, A: np.ndarray, B: Any) -> Result:
+def arcsine(kernel: Any, embed: FeatureMap, values: Values, A: Array, B: Any) -> Result:
     (sines, by_sines), variance = linear(embed, values, A, B), values[kernel.variance]
-    np.clip(sines, 1e-15 - 1, 1 - 1e-15, out=sines)
-    K = variance * np.arcsin(sines)
+    sines = ops.clip(sines, 1e-15 - 1, 1 - 1e-15)
+    K = ops.arcsin(sines) * variance
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
         values.add(total, kernel.variance, _inner(G, K) / variance)
@@ -119,21 +113,25 @@ def arcsine(kernel: Any, embed: FeatureMap, values: Values, A: np.ndarray, B: An
     return K, back
 
 
-def constant(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
-    shape = (len(A),) if B is DIAGONAL else (len(A), len(A if B is None else B))
-    return np.full(shape, values[kernel.variance]), lambda G, total: values.add(total, kernel.variance, G.sum())
+def _filled(A: Array, B: Any, value: Any) -> Array:
+    column = ops.filled(A[:, 0], value)
+    return column if B is DIAGONAL else column[:, None] * np.ones(len(A if B is None else B))
 
 
-def white(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
+def constant(kernel: Any, values: Values, A: Array, B: Any) -> Result:
+    return _filled(A, B, values[kernel.variance]), lambda G, total: values.add(total, kernel.variance, G.sum())
+
+
+def white(kernel: Any, values: Values, A: Array, B: Any) -> Result:
     if B is DIAGONAL:
         return constant(kernel, values, A, B)
     if B is not None:
-        return np.zeros((len(A), len(B))), lambda G, total: None
+        return _filled(A, B, 0.0), lambda G, total: None
     K = np.diag(np.full(len(A), values[kernel.variance]))
     return K, lambda G, total: values.add(total, kernel.variance, G.trace())
 
 
-def anova(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
+def anova(kernel: Any, values: Values, A: Array, B: Any) -> Result:
     """In chunks of rows, so that memory does not grow with the number of inputs."""
     singles, lengthscales, D = values[kernel.variances], values[kernel.lengthscales], kernel.num_inputs
     if A.shape[1] != D:
@@ -142,13 +140,14 @@ def anova(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
     pairs[kernel.pairs] = pairs[kernel.pairs[::-1]] = values[kernel.pair_variances]
     B = A if B is None else B
     size = max(_ANOVA_CHUNK // (D * (1 if B is DIAGONAL else len(B))), 1)
-    chunks = [slice(start, start + size) for start in range(0, len(A), size)]
+    chunks = [slice(start, start + size) for start in range(0, len(A), size)] if ops.on_host(A) else [slice(None)]
 
-    def parts(rows: slice) -> tuple[np.ndarray, np.ndarray, Any]:
+    def parts(rows: slice) -> tuple[Array, Array, Any]:
         """Each input's squared distances, its kernel, and the pairs' factor on that kernel [D, cells]."""
-        differences = 0 * A[rows].T if B is DIAGONAL else A[rows].T[:, :, None] - B.T[:, None]
-        squares = np.square(differences.reshape(D, -1) / lengthscales[:, None])
-        own = np.exp(-0.5 * squares)
+        a = ops.transpose(A[rows])
+        differences = 0 * a if B is DIAGONAL else a[:, :, None] - B.T[:, None]
+        squares = (ops.reshape(differences, [D, -1]) / lengthscales[:, None]) ** 2
+        own = ops.exp(-0.5 * squares)
         return squares, own, pairs @ own if kernel.order == 2 else 0.0
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
@@ -161,5 +160,5 @@ def anova(kernel: Any, values: Values, A: np.ndarray, B: Any) -> Result:
             if kernel.order == 2:
                 values.add(total, kernel.pair_variances, (weighted @ own.T)[kernel.pairs])
 
-    K = np.concatenate([(own * (singles[:, None] + 0.5 * paired)).sum(0) for _, own, paired in map(parts, chunks)])
-    return K if B is DIAGONAL else K.reshape(len(A), -1), back
+    K = ops.concat([ops.total(own * (0.5 * paired + singles[:, None]), 0) for _, own, paired in map(parts, chunks)], 0)
+    return K if B is DIAGONAL else ops.reshape(K, [-1, len(B)]), back

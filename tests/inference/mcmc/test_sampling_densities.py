@@ -11,11 +11,11 @@ from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features, Prior, Term
 from mogp.inference.dense.processes import Processes
 from mogp.inference.mcmc import metropolis
-from mogp.inference.mcmc.grams import Grams
 from mogp.inference.mcmc.short_density import Given, ShortModel, ShortPoint
 from mogp.inference.mcmc.structured_density import SmallTable, StructuredPoint
 from mogp.inference.mcmc.structured_weights import WeightPrior, Weights
 from mogp.inference.mcmc.turned import Turned, first_frame
+from mogp.kernels.stacks import Grams
 from mogp.kernels.stationary import FAMILIES, Stationary
 from mogp.kernels.two_scale import TwoScale
 from mogp.linalg import blocks
@@ -29,7 +29,7 @@ QUICK = settings(max_examples=4, derandomize=True, deadline=None)
 
 
 def matrix(kernel):
-    return kernel.matrix(X)[0].numpy()
+    return kernel.matrix(X)[0]
 
 
 def check(point, reference, rng):

@@ -1,26 +1,55 @@
-"""Many kernels' matrices on the same few rows, in NumPy.
+"""Several default kernels in one evaluation, where a call for each would take longer than the arithmetic.
 
-A sampler asks for them a hundred thousand times, and on a few dozen rows TensorFlow's dispatch takes twenty times as
-long as the arithmetic. Other kernels, and longer tables, go through `Kernel.matrix`.
+A sampler asks for the matrices on a few dozen rows a hundred thousand times, and a server for one row at a time.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from mogp.kernels import matern
-from mogp.kernels.protocol import Kernel
+from mogp.kernels.protocol import Kernel, Pullback
 from mogp.kernels.stationary import Stationary
-from mogp.kernels.two_scale import TwoScale
-from mogp.linalg.batched import tensor
+from mogp.kernels.two_scale import TwoScale, blend
+from mogp.linalg import ops
+from mogp.linalg.ops import Array
 
-Pullback = Callable[[np.ndarray], np.ndarray]
 Stack = Callable[[np.ndarray], tuple[np.ndarray, Pullback]]  # from parameters [B, K] to matrices [B, N²]
 
 _MOST_DIFFERENCES = 50_000  # N² D
+_MOST_EXPANDED = 100.0  # lengthscales from the centre; more than for Kuu, since nothing is factorised
+
+
+class CrossCovariances:
+    """For each kernel a 1 and then k(x, Z), side by side, with all the distances from one product."""
+
+    def __init__(self, kernels: Sequence[Stationary], points: Sequence[np.ndarray]) -> None:
+        self._centre, self._unit = kernels[0].centre, np.min([kernel.lengthscales for kernel in kernels], 0)
+        rows, families, self.is_precise = [], [], True
+        for kernel, Z in zip(kernels, points, strict=True):
+            b = (Z - self._centre) / kernel.lengthscales
+            self.is_precise &= not kernel.is_wide(Z, _MOST_EXPANDED).any()
+            rate = np.divide(self._unit, kernel.lengthscales, out=np.zeros(b.shape[1]), where=kernel.spread > 0)
+            squares = matern.ROUNDING * np.column_stack([np.tile(rate**2, (len(b), 1)), np.square(b).sum(1)])
+            factors = matern.DISTANCE_FACTORS[kernel.family] * np.hstack([-2 * rate * b, squares])
+            rows += [np.zeros((1, factors.shape[1])), factors]  # at distance zero, every family is 1
+            families += [kernel.family] * (1 + len(b))
+        right, runs = np.vstack(rows).T, [(family, len(list(run))) for family, run in groupby(families)]
+        parts = ops.split(right, [size for _, size in runs], 1)
+        self._runs = [
+            (family, part[:-1].copy(), part[-1].copy()) for (family, _), part in zip(runs, parts, strict=True)
+        ]
+
+    def __call__(self, X: Array) -> Array:
+        a = (X - self._centre) / self._unit
+        left, parts = ops.concat([a, a * a], 1), []
+        for family, right, constant in self._runs:
+            scaled = left @ right
+            scaled += constant
+            parts.append(matern.profile(family, scaled)[0])
+        return parts[0] if len(parts) == 1 else ops.concat(parts, 1)
 
 
 def _stationary(kernels: Sequence[Stationary], X: np.ndarray) -> Stack:
@@ -37,20 +66,9 @@ def _stationary(kernels: Sequence[Stationary], X: np.ndarray) -> Stack:
 
 
 def _two_scale(kernels: Sequence[TwoScale], X: np.ndarray) -> Stack:
-    parts = _stationary([own.long for own in kernels], X), _stationary([own.short for own in kernels], X)
+    long, short = _stationary([own.long for own in kernels], X), _stationary([own.short for own in kernels], X)
     split = 1 + X.shape[1]
-
-    def stack(parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        (long, by_long), (short, by_short) = parts[0](parameters[:, 1:split]), parts[1](parameters[:, split:])
-        share, difference = expit(parameters[:, :1]), long - short
-
-        def pullback(gradient: np.ndarray) -> np.ndarray:
-            by_odds = share * (1 - share) * (gradient * difference).sum(1, keepdims=True)
-            return np.concatenate([by_odds, share * by_long(gradient), (1 - share) * by_short(gradient)], 1)
-
-        return short + share * difference, pullback
-
-    return stack
+    return lambda parameters: blend(parameters[:, :1], long(parameters[:, 1:split]), short(parameters[:, split:]))
 
 
 def _general(kernels: Sequence[Kernel], X: np.ndarray) -> Stack:
@@ -59,7 +77,7 @@ def _general(kernels: Sequence[Kernel], X: np.ndarray) -> Stack:
 
         def pullback(gradient: np.ndarray) -> np.ndarray:
             parts = zip(found, gradient, strict=True)
-            return np.array([back(tensor(own.reshape(K.shape))) for (K, back), own in parts])
+            return np.array([back(own.reshape(K.shape)) for (K, back), own in parts])
 
         return np.array([np.ravel(K) for K, _ in found]), pullback
 
