@@ -116,7 +116,7 @@ class CheckedTable:
 
     @cached_property
     def _largest(self) -> float:
-        return np.fmax.reduce(np.abs(self.spans), None)
+        return max(np.fmax.reduce(self.values, None), -np.fmin.reduce(self.values, None))
 
     def check_codes(self, fitted_spans: np.ndarray | None = None) -> None:
         """Refuses -999 and its kind. Later rows are also held to the `spans` of the training table."""
