@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from mogp.data.checked_table import Table, check_lengths
+from mogp.data.checked_table import CheckedTable, check_lengths
 from mogp.data.sources import ArraySource, Source, loaded, opened
 from mogp.figures.canvas import spaced
 from mogp.posteriors.mixture import Mixture
@@ -25,7 +25,7 @@ def typical_outputs(fitted: FittedModel, most: int) -> np.ndarray:
     return fitted.scaling.modelled[spaced(len(fitted.scaling.modelled), most)]
 
 
-def read_columns(fitted: FittedModel, inputs: Table, Y: Any, positions: np.ndarray) -> np.ndarray:
+def read_columns(fitted: FittedModel, inputs: CheckedTable, Y: Any, positions: np.ndarray) -> np.ndarray:
     """[N, K] of the user's Y. Of a wide array or a file, no other column is read."""
     schema, source = fitted.schema, opened(Y)
     if type(source) in (np.ndarray, np.memmap) and source.ndim == 2 and source.dtype.kind == "f":

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from mogp.data.checked_table import Table, read_inputs
+from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.data.labels import read_labels
 from mogp.data.schema import Schema
 from mogp.inference.classification import links
@@ -88,7 +88,7 @@ class GPClassifier(Persistent, ClassifierMixin, BaseEstimator):
         inputs = read_inputs(in_fitted_order(X, earlier.schema.given_names if earlier else None))
         (classes, signs), points, level = read_labels(y, inputs), inputs.values.copy(), _TYPICAL_VARIANCE[link]
         kernel = "matern52" if self.kernel is None else self.kernel
-        schema = Schema.of(inputs, Table.read(signs, "y"))
+        schema = Schema.of(inputs, CheckedTable.read(signs, "y"))
         if earlier:
             check_same_columns(earlier.schema, schema)
             signal, search = earlier.posterior.signal.unmoved(), replace(search, num_restarts=0)

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp.data.checked_table import Table, check_lengths, read_inputs, read_outputs, read_tasks
+from mogp.data.checked_table import CheckedTable, check_lengths, read_inputs, read_outputs, read_tasks
 from mogp.data.schema import Schema
 from mogp.data.sources import ArraySource, Source, loaded, opened
 from mogp.inference.plan import BATCH_ROWS, FEW_OUTPUTS, Shape, is_large
 from mogp.tables.pivot import pivot, table_rows
 
 
-def _schema(inputs: Table, names: list[Any] | None, num_outputs: int) -> Schema:
+def _schema(inputs: CheckedTable, names: list[Any] | None, num_outputs: int) -> Schema:
     """For outputs of which only the names are at hand."""
-    return Schema.of(inputs, Table.of_outputs(np.ones((1, num_outputs)), names))
+    return Schema.of(inputs, CheckedTable.of_outputs(np.ones((1, num_outputs)), names))
 
 
 class GivenTable:
@@ -26,7 +26,7 @@ class GivenTable:
         self.inputs, self._Y, self._is_batched = read_inputs(loaded(X)), opened(Y), is_batched
 
     @cached_property
-    def outputs(self) -> Table:
+    def outputs(self) -> CheckedTable:
         """Loaded whole."""
         return read_outputs(loaded(self._Y), "Y", self.inputs)
 
@@ -87,12 +87,12 @@ class GivenTasks(GivenTable):
         return pivot(self.X, self.tasks, self.values.values[:, 0])
 
     @cached_property
-    def inputs(self) -> Table:  # type: ignore[override]
+    def inputs(self) -> CheckedTable:  # type: ignore[override]
         return replace(self._inputs, values=self._pivoted[0])
 
     @cached_property
-    def outputs(self) -> Table:
-        return Table.of_outputs(self._pivoted[1], self._names)
+    def outputs(self) -> CheckedTable:
+        return CheckedTable.of_outputs(self._pivoted[1], self._names)
 
     @property
     def schema(self) -> Schema:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from mogp.data.checked_table import Table, read_tasks
+from mogp.data.checked_table import CheckedTable, read_tasks
 from mogp.data.schema import Schema
 from mogp.posteriors.mixture import Mixture, MixturePredictive
 from mogp.posteriors.one_output_each import OneOutputEach
@@ -58,7 +58,9 @@ class FittedModel:
             known[open_rows] = [numbers.get(key, -1) for key in keys.tolist()]
         return known
 
-    def results(self, inputs: Table, observed: Any = None, noise: bool = True, recognise: bool = False) -> Results:
+    def results(
+        self, inputs: CheckedTable, observed: Any = None, noise: bool = True, recognise: bool = False
+    ) -> Results:
         points, known = inputs.values.copy(), np.full(len(inputs.values), -1)  # the prediction is lazy, so copy
         given = encoded = None
         if observed is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mogp.data.checked_table import Table
+from mogp.data.checked_table import CheckedTable
 from mogp.data.schema import Schema
 from mogp.prediction.results import Results
 
@@ -25,7 +25,7 @@ class Prediction:
     Cells that were given as observed keep their values, have no variance, and add nothing to densities.
     """
 
-    def __init__(self, results: Results, schema: Schema, inputs: Table) -> None:
+    def __init__(self, results: Results, schema: Schema, inputs: CheckedTable) -> None:
         self._results, self._schema, self._inputs = results, schema, inputs
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import digamma, polygamma
 
-from mogp.data.checked_table import Table
+from mogp.data.checked_table import CheckedTable
 from mogp.inference.search.outliers import far_out
 from mogp.linalg.low_rank import LowRank
 
@@ -26,7 +26,7 @@ class ColumnMoments(NamedTuple):
     squares: np.ndarray  # about the centre
 
     @classmethod
-    def of(cls, Y: Table, logged: np.ndarray, robust: bool = False) -> Self:
+    def of(cls, Y: CheckedTable, logged: np.ndarray, robust: bool = False) -> Self:
         """If `robust`, gross outliers have no say."""
         if logged.any():
             Y.reject((Y.values <= 0) & logged, *_NOT_POSITIVE)
@@ -40,7 +40,7 @@ class ColumnMoments(NamedTuple):
         return cls(counts, centre, np.einsum("np,np->p", deviations, deviations))
 
     @classmethod
-    def of_cells(cls, values: Table, tasks: np.ndarray, logged: np.ndarray) -> Self:
+    def of_cells(cls, values: CheckedTable, tasks: np.ndarray, logged: np.ndarray) -> Self:
         """From one column without gaps, and the output that each of its rows belongs to."""
         values.reject((values.values <= 0) & logged[tasks, None], *_NOT_POSITIVE)
         cells, counts = _logs(values.values[:, 0], logged[tasks]), np.bincount(tasks)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from mogp.data.checked_table import Table
+from mogp.data.checked_table import CheckedTable
 from mogp.data.schema import Schema
 from mogp.support import checks
 from mogp.volatility.forecaster import FEWEST_ROWS, Forecaster, State
@@ -33,7 +33,7 @@ def _named(models: Any) -> dict[str, Forecaster]:
     return {str(name): model for name, model in models.items()}
 
 
-def _first_row(start: Any, table: Table) -> int:
+def _first_row(start: Any, table: CheckedTable) -> int:
     T = len(table.values)
     if start is None:
         start = max(T // 2, FEWEST_ROWS)
@@ -92,7 +92,7 @@ def _score_day(
     )
 
 
-def _rows(table: Table, rows: slice) -> Table:
+def _rows(table: CheckedTable, rows: slice) -> CheckedTable:
     return replace(table, values=table.values[rows], index=None if table.index is None else table.index[rows])
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from mogp.data.checked_table import Table
+from mogp.data.checked_table import CheckedTable
 from mogp.data.schema import Schema
 from mogp.io.persistence import Persistent
 from mogp.support import checks
@@ -92,7 +92,7 @@ class Forecaster(Persistent, BaseEstimator):
         """Fit returns [T, P], as fractions or percent, with NaN where there is none. `log_dir` is for TensorBoard."""
         return self._fit(read_returns(returns), log_dir)
 
-    def _fit(self, table: Table, log_dir: FilePath | None, **more: Any) -> Self:
+    def _fit(self, table: CheckedTable, log_dir: FilePath | None, **more: Any) -> Self:
         seen, name = ~np.isnan(table.values), type(self).__name__
         if (most := seen.sum(0).max()) < FEWEST_ROWS:
             raise ValueError(f"No asset has more than {most} returns, and a fit needs {FEWEST_ROWS}. Give more rows.")

@@ -7,7 +7,7 @@ import gpflow
 import numpy as np
 import pandas as pd
 
-from mogp.data.checked_table import Table, read_inputs
+from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.support import checks
 from mogp.support.files import FilePath
 from mogp.volatility.dates import in_time_order
@@ -79,7 +79,7 @@ class WishartProcess(Forecaster):
                 )
         return self._fit(table, log_dir, inputs=inputs)
 
-    def _fit(self, table: Table, log_dir: FilePath | None, **more: Any) -> Self:
+    def _fit(self, table: CheckedTable, log_dir: FilePath | None, **more: Any) -> Self:
         rows = table.values[-self._rows_used(more.get("inputs")) :]
         for position in np.flatnonzero(np.isfinite(rows).sum(0) < 2)[:1]:
             raise ValueError(f"{table.column(position)} has no returns to fit. Drop it, or use GPRNVolatility.")

@@ -14,7 +14,7 @@ from small_problems import first_sweep, standard_table
 
 import mogp
 from mogp import datasets, metrics
-from mogp.data.checked_table import Table
+from mogp.data.checked_table import CheckedTable
 from mogp.inducing.prior import FixedFeatures
 from mogp.inference import plan
 from mogp.inference.large.cluster import Cluster
@@ -148,7 +148,7 @@ def test_moments_of_batches_merge_into_those_of_the_table(cut, missing, seed):
     rng = np.random.default_rng(seed)
     values = np.where(rng.random((14, 3)) < missing, np.nan, 1e6 + rng.normal(size=(14, 3)))
     values[-1] = 1e6
-    tables = (Table.read(own, "Y") for own in np.split(values, [cut + 1]))
+    tables = (CheckedTable.read(own, "Y") for own in np.split(values, [cut + 1]))
     merged = ColumnMoments.merged(*(ColumnMoments.of(table, np.zeros(3, bool)) for table in tables))
     np.testing.assert_allclose(merged.centre, np.nanmean(values, 0))
     np.testing.assert_allclose(merged.squares / merged.counts, np.nanvar(values, 0), atol=1e-8)
