@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-import psutil
 from scipy.linalg import lapack
+
+from mogp.support.memory import free_memory
 
 MOST_EXACT_ROWS = 40_000  # of one matrix
 _NEGLIGIBLE = 1e-60  # added to every entry to keep out subnormal numbers, on which some processors crawl
@@ -15,7 +16,7 @@ def check_memory(sizes: Sequence[int], num_matrices: int, mend: str) -> None:
     """Refuse blocks with these numbers of rows, if working on the largest and keeping each one's factor won't fit."""
     largest = max(sizes)
     needed = 8.0 * ((num_matrices + _WORKING_MATRICES - 1) * largest**2 + sum(size**2 for size in sizes))
-    free = psutil.virtual_memory().available
+    free = free_memory()
     if needed > free or largest > MOST_EXACT_ROWS:
         limit = f"{free / 2**30:,.1f} GiB is free" if needed > free else f"the limit is {MOST_EXACT_ROWS:,} rows"
         raise ValueError(f"Exact algebra on {largest:,} rows needs {needed / 2**30:,.1f} GiB, and {limit}. {mend}")

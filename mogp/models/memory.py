@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import psutil
 
 from mogp.inference.plan import FACTOR_VALUES, SAMPLE_ROWS, Plan, Shape, most_features
 from mogp.inference.shared.observations import Observations
@@ -13,6 +12,7 @@ from mogp.inference.sparse.start import OWN_KERNELS
 from mogp.models import gprn_settings, settings
 from mogp.models.large_sets import LongSet
 from mogp.models.training_set import TrainingSet
+from mogp.support.memory import free_memory
 
 _USUAL_POINTS = 64  # of a kernel whose inducing points are left to the data; it takes more only within set limits
 _USUAL_LATENTS = 4
@@ -83,7 +83,7 @@ class Footprint:
 
     def check(self) -> float:
         """The bytes that will be left over. Raises MemoryError, with the settings that would fit, if there are none."""
-        needed, free = self.bytes(), psutil.virtual_memory().available
+        needed, free = self.bytes(), free_memory()
         if needed <= free:
             return free - needed
         mends = self._mends(free)

@@ -153,7 +153,7 @@ def test_ctrl_c_before_the_first_sweep_saves_nothing(run, monkeypatch, tmp_path)
     ("free", "mend"), [(5e5, r"Set --inducing \d+\.$"), (1, "Lower both --inducing and --latents, or")]
 )
 def test_a_fit_too_large_is_refused_in_the_commands_own_words(run, monkeypatch, free, mend):
-    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: type("Memory", (), {"available": free}))
+    monkeypatch.setattr(memory, "free_memory", lambda: free)
     err = run("fit small.csv --inputs u,v --latents 2 --inducing 80 --quiet --out m", code=1).err
     assert pd.Series(err.strip()).str.match(f"Error: This fit needs about .*{mend}").all(), err
 

@@ -1,7 +1,5 @@
 """The memory check counts the bases that patterns of gaps need."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
@@ -15,7 +13,7 @@ SPARSE = np.where(RNG.random(COMPLETE.shape) < 0.8, np.nan, COMPLETE)
 
 
 def set_free(monkeypatch, free):
-    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=free))
+    monkeypatch.setattr(memory, "free_memory", lambda: free)
 
 
 def num_features(model):

@@ -156,7 +156,7 @@ def test_moments_of_batches_merge_into_those_of_the_table(cut, missing, seed):
 
 def test_a_job_too_large_is_refused_at_once_with_settings_that_fit(monkeypatch):
     huge = np.broadcast_to(np.float32(0), (2000, 5_000_000))
-    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: type("Memory", (), {"available": 2e10}))
+    monkeypatch.setattr(memory, "free_memory", lambda: 2e10)
     with pytest.raises(MemoryError, match=r"20\.0 GB is free\. Set num_inducing=\d+") as refusal:
         mogp.GPRN(4, num_inducing=1000).fit(np.arange(2000.0), huge)
     fitting = int(str(refusal.value).split("num_inducing=")[1].split()[0].rstrip("."))
