@@ -32,7 +32,7 @@ class Shape:
 
     @property
     def size(self) -> int:
-        return self.rows * self.outputs
+        return int(self.rows) * int(self.outputs)  # which cannot overflow, as NumPy's integers can
 
     @property
     def has_gaps(self) -> bool:
@@ -121,7 +121,7 @@ def _sample_and_batch(solver: str, shape: Shape) -> tuple[int, int]:
     if solver == "wide":
         return SAMPLE_OUTPUTS, _clipped(CHUNK_CELLS // shape.rows, *CHUNK_OUTPUTS)
     if solver == "tasks":  # as many as have about a sample's rows between them
-        return _clipped(SAMPLE_ROWS * shape.outputs // (shape.cells or shape.size), *SAMPLE_TASKS), BATCH_TASKS
+        return _clipped(SAMPLE_ROWS * int(shape.outputs) // (shape.cells or shape.size), *SAMPLE_TASKS), BATCH_TASKS
     return SAMPLE_ROWS, BATCH_ROWS
 
 
@@ -136,7 +136,7 @@ SEARCHED_DENSE_NODES = 4  # their cost is cubic; beyond, the search turns to an 
 
 
 def _dense_nodes(shape: Shape) -> int:
-    spare = DENSE_WORK / max(shape.rows, 1) ** 3 - shape.outputs
+    spare = DENSE_WORK / max(float(shape.rows), 1) ** 3 - shape.outputs
     return int(spare ** (1 / 3)) if spare > 0 and shape.outputs <= FEW_OUTPUTS else 0
 
 
@@ -156,7 +156,7 @@ ALWAYS_JOINT, NEVER_JOINT = 128, 1600
 
 def pools_gaps(shape: Shape, num_patterns: int) -> bool:
     """Whether all outputs share one eigenbasis, in place of a factorisation for each pattern of gaps."""
-    are_many = num_patterns > FEW_PATTERNS and num_patterns * shape.rows > FEW_PATTERN_ROWS
+    are_many = num_patterns > FEW_PATTERNS and num_patterns * int(shape.rows) > FEW_PATTERN_ROWS
     return are_many and not is_mostly_empty(shape)
 
 

@@ -44,7 +44,7 @@ class LargeSet(TrainingSet):
         self.scaling = Scaling.from_moments(
             moments, num_rows, logged, lambda k: f"Y column {self.schema.output_label(k)!r}"
         )
-        self._counts, self.num_cells = moments.counts, int(moments.counts.sum())
+        self._counts, self.num_cells = moments.counts, int(moments.counts.sum(dtype=np.int64))
         self._fingerprints = np.zeros(0, np.uint64)
 
     @property

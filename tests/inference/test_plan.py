@@ -1,5 +1,7 @@
 """The planner, on both sides of each threshold, and the setting that overrules it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +9,9 @@ from hypothesis import strategies as st
 from small_problems import waves
 
 import mogp
+from mogp.inference.large.cluster import Cluster
 from mogp.inference.plan import Request, Shape, make_plan
+from mogp.inference.shared.observations import Observations
 
 ANY = ("sparse", "dense", "wide", "long", "tasks")
 X, Y = waves()
@@ -36,6 +40,16 @@ X, Y = waves()
 )
 def test_the_shape_picks_the_solver(shape, solver):
     assert make_plan(shape, Request(ANY, num_nodes=2)).solver == solver
+
+
+def test_sizes_in_32_bits_do_not_overflow():
+    """NumPy's default integers on Windows."""
+    for sizes in ((65_536, 4096 * 16), (2048, 4), (100_000, 25_000), (70_000, 1_000_000)):
+        assert make_plan(Shape(*np.int32(sizes)), Request(ANY)) == make_plan(Shape(*sizes), Request(ANY))
+    edges = Cluster().chunk_edges(2000, 1_000_000, 500_000)
+    assert type(edges[1]) is int and 8 * 2000 * (edges[1] - edges[0]) == 8e9
+    data = replace(Observations.group(X, Y), patterns=np.ones((1, 100_000), bool), sizes=np.int32([40_000]))
+    assert data.num_cells == 4e9
 
 
 @settings(derandomize=True, deadline=None)

@@ -77,13 +77,13 @@ class Cluster:
         if not self.is_one_process and validates:
             raise ValueError("No one worker can predict during a fit. Omit validation.")
 
-    def chunk_edges(self, num_rows: int, num_outputs: int, cpu_chunk_outputs: int) -> np.ndarray:
+    def chunk_edges(self, num_rows: int, num_outputs: int, cpu_chunk_outputs: int) -> list[int]:
         """They do not depend on the number of CPU workers, so neither does the fit."""
         count = -(-num_outputs // cpu_chunk_outputs)
         if self.is_on_gpus:
             per_device = -(-num_outputs * max(num_rows, 1000) // (_GPU_CHUNK_CELLS * self.num_replicas))
             count = min(per_device * self.num_replicas, num_outputs)
-        return np.linspace(0, num_outputs, count + 1).round().astype(int)
+        return np.linspace(0, num_outputs, count + 1).round().astype(np.int64).tolist()
 
     def shards(self, num_chunks: int) -> list[list[int]]:
         """The chunks of each of this process's devices."""
@@ -121,7 +121,7 @@ class Cluster:
 
     def _exchange(self, content: bytes, sizes: np.ndarray) -> list[bytes]:
         """Every worker's bytes, of which all know the sizes."""
-        starts = np.cumsum([0, *sizes.astype(int)])
+        starts = np.cumsum([0, *sizes.astype(np.int64)])
         own = np.zeros(starts[-1] // 8 + 1, np.int64)
         own.view(np.uint8)[starts[self.worker] : starts[self.worker + 1]] = np.frombuffer(content, np.uint8)
         return [part.tobytes() for part in np.split(self._added_over_workers(own).view(np.uint8), starts[1:])[:-1]]

@@ -94,6 +94,11 @@ class Observations:
         """The group of each output [P]."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    @property
+    def group_cells(self) -> np.ndarray:
+        """The observed cells of each group [G]. NumPy's default integers have only 32 bits on Windows."""
+        return self.patterns.sum(1, dtype=np.int64) * self.sizes
+
     @cached_property
     def num_cells(self) -> int:
-        return int(self.patterns.sum(1) @ self.sizes)
+        return int(self.group_cells.sum())

@@ -47,7 +47,7 @@ def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
     """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small."""
     tiles, groups = [], data.groups
     spread = centre_and_spread(data.X)[1]
-    for group in np.argsort(-data.patterns.sum(1) * data.sizes, kind="stable")[:_MOST_GROUPS]:
+    for group in np.argsort(-data.group_cells, kind="stable")[:_MOST_GROUPS]:
         rows = np.flatnonzero(data.patterns[group])
         outputs = rng.permutation(np.flatnonzero(groups == group))[:_TILE_OUTPUTS]
         choices = [rows]
