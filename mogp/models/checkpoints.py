@@ -20,7 +20,7 @@ from mogp.io.archive import ModelFileError, read_archive, write_archive
 from mogp.io.codec import Codec
 from mogp.io.records import RECORDS, Record
 from mogp.models.estimator import Job
-from mogp.support.files import FilePath, check_writable
+from mogp.support.files import FilePath, check_writable, dispensable
 
 _FILE = "checkpoint.npz"
 _NO_BEARING = ("max_sweeps", "progress")
@@ -102,5 +102,6 @@ class Checkpoints:
     def keep(self, seed: Seed, point: Point | None = None) -> Checkpoint:
         checkpoint = Checkpoint(seed, {name: own.to_numpy() for name, own in self._monitor.history().items()}, point)
         if self.are_kept:
-            _write(self._path, checkpoint, self._fit)
+            with dispensable("checkpoints"):
+                _write(self._path, checkpoint, self._fit)
         return checkpoint

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.prediction.fitted import FittedModel
-from mogp.support.files import FilePath, run_folder
+from mogp.support.files import FilePath, dispensable, run_folder
 
 _SECONDS_BETWEEN_IMAGES = 20.0
 _MOST_ENTRIES = 32  # of one hyperparameter
@@ -30,15 +30,19 @@ class Board:
     """One run."""
 
     def __init__(self, log_dir: FilePath, X: np.ndarray, Y: np.ndarray, shown: np.ndarray | None = None) -> None:
-        self._writer, self._X, self._Y = tf.summary.create_file_writer(str(run_folder(log_dir).resolve())), X, Y
-        self._shown, self._drawn_at = shown, time.perf_counter()
+        self._X, self._Y, self._shown, self._drawn_at = X, Y, shown, time.perf_counter()
+        self._writer, folder = tf.summary.create_noop_writer(), run_folder(log_dir).resolve()
+        with dispensable("logs", tf.errors.OpError):
+            self._writer = tf.summary.create_file_writer(str(folder))
 
     def __enter__(self) -> Self:
         return self
 
+    @dispensable("logs", tf.errors.OpError)
     def __exit__(self, *_: object) -> None:
         self._writer.close()
 
+    @dispensable("logs", tf.errors.OpError)
     def write(self, step: int, row: dict[str, float], estimates: dict[str, float], fitted: FittedModel) -> None:
         scalars = {_tag(name): value for name, value in row.items()}
         scalars |= {f"validation/{name}": value for name, value in estimates.items()}
@@ -58,10 +62,12 @@ class Board:
             self.draw(step, fitted)
         self._writer.flush()
 
+    @dispensable("logs", tf.errors.OpError)
     def draw(self, step: int, fitted: FittedModel) -> None:
         from mogp.figures import canvas, correlations, fits  # Matplotlib takes half a second to import
         from mogp.figures.cells import Cells, typical_outputs
 
+        self._drawn_at = time.perf_counter()
         shown = np.arange(self._Y.shape[1]) if self._shown is None else self._shown
         columns, correlated = canvas.spaced(len(shown), 3), typical_outputs(fitted, correlations.TYPICAL_OUTPUTS)
         (of_fit, fit_panels), (of_correlations, correlation_panels) = canvas.cards(len(columns)), canvas.cards(3)
@@ -70,4 +76,3 @@ class Board:
         with self._writer.as_default(step):
             for name, figures in (("fit", of_fit), ("correlations", of_correlations)):
                 tf.summary.image(f"images/{name}", np.stack([canvas.pixels(figure) for figure in figures]))
-        self._drawn_at = time.perf_counter()

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
@@ -35,6 +36,16 @@ def run_folder(log_dir: FilePath) -> Path:
     run = next(own for own in runs if not any(own.glob("events.out.tfevents.*")))
     run.mkdir(exist_ok=True)
     return run
+
+
+@contextmanager
+def dispensable(what: str, *errors: type[Exception]) -> Iterator[None]:
+    """Writing that only accompanies a fit, and so must not end it. `errors` are the writer's, besides OSError."""
+    try:
+        yield
+    except (OSError, *errors):
+        message = f"The {what} could not be written, as when a disk is full. The fit goes on without them."
+        warnings.warn(message, RuntimeWarning, stacklevel=1)  # from one place, so that it shows once
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from mogp.support.files import FilePath, run_folder
+from mogp.support.files import FilePath, dispensable, run_folder
 from mogp.volatility import figures
 from mogp.volatility.forecast import Forecast
 
@@ -27,9 +27,11 @@ class Board:
     def __enter__(self) -> Self:
         return self
 
+    @dispensable("logs")
     def __exit__(self, *_: object) -> None:
         self._writer.close()
 
+    @dispensable("logs")
     def _add(self, step: int, scalars: dict[str, float], *others: Summary.Value) -> None:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items() if np.isfinite(value)]
         event = Event(wall_time=time.time(), step=step, summary=Summary(value=[*values, *others]))

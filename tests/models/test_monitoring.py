@@ -1,4 +1,5 @@
 import io
+from contextlib import contextmanager
 
 import matplotlib.image
 import numpy as np
@@ -10,6 +11,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 import mogp
 from mogp import metrics
+from mogp.volatility import EWMA
 
 X, Y = waves()
 Y[3:8, 1] = np.nan
@@ -72,6 +74,35 @@ def test_watching_does_not_change_the_fit(logged, capsys):
     for other in (model, with_bar):
         np.testing.assert_array_equal(other.history_["bound"], plain.history_["bound"])
         np.testing.assert_array_equal(other.predict(X), plain.predict(X))
+
+
+@contextmanager
+def disk_full_after(num_bytes):
+    """Of each file. The kernel then fails writes as it does on a full disk."""
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (num_bytes, usual[1]))
+    try:
+        with pytest.warns(RuntimeWarning, match="could not be written"):
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+
+@pytest.mark.parametrize(("folder", "num_bytes"), [("log_dir", 0), ("log_dir", 3000), ("checkpoint_dir", 3000)])
+def test_a_full_disk_does_not_lose_the_fit(folder, num_bytes, tmp_path):
+    model = mogp.GPRN(1, num_inducing=12)
+    expected = model.fit(X, Y).predict(X)
+    with disk_full_after(num_bytes):
+        model.fit(X, Y, **{folder: tmp_path})
+    np.testing.assert_array_equal(model.predict(X), expected)
+
+
+def test_nor_a_forecasters(tmp_path):
+    returns = 0.01 * np.random.default_rng(0).normal(size=(200, 3))
+    with disk_full_after(100):
+        model = EWMA().fit(returns, log_dir=tmp_path)
+    pd.testing.assert_series_equal(model.history_["log_score"], EWMA().fit(returns).history_["log_score"])
 
 
 def test_a_second_run_gets_its_own_folder(tmp_path):
