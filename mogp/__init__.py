@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mogp.support.cuda import load_cusolver
 from mogp.support.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ _load, __dir__ = lazy_names(
         ".data.sources": "on_disk",
     },
 )
+load_cusolver()  # before anything asks TensorFlow for its devices
 
 
 def __getattr__(name: str) -> Any:

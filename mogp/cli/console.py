@@ -13,6 +13,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+GPU_MEND = "A GPU needs NVIDIA's driver, and the libraries from: pip install 'mogp-tf[gpu]'"
 _PRELOADED = "keras.src.optimizers"
 _AS_OPTIONS = {
     r"num_inducing(=|\b)": "--inducing ",
@@ -78,11 +79,20 @@ def _import_without_keras() -> Any:
         del sys.modules[_PRELOADED]
 
 
+def why_gpu_is_unusable(log: str) -> str | None:
+    """From TensorFlow's log. None if all it says is that there is no driver (error 303) or no device."""
+    reasons = re.findall(r"\] (Cannot dlopen some GPU libraries|failed call to cuInit.*|Ignoring visible gpu.*)", log)
+    return next((own.rstrip(".") + "." for own in reasons if not re.search(r"\(303\)|NO_DEVICE", own)), None)
+
+
 def import_tensorflow_quietly(first: Callable[[], Any] = lambda: None) -> Any:
-    """Import TensorFlow, showing what it prints only if that fails. Returns what `first` does, before it starts."""
+    """Import TensorFlow, showing what it prints only if that fails or a GPU cannot be used.
+
+    Returns what `first` does, which is called before TensorFlow starts.
+    """
     if "tensorflow" in sys.modules:
         return first()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # Errors, but no notes or warnings.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")  # A warning may say why a GPU is unusable.
     # The first lines come from C++ before that level is read, so only moving the descriptor catches them.
     with tempfile.TemporaryFile() as noise, warnings.catch_warnings(action="ignore"):
         sys.stderr.flush()
@@ -102,5 +112,9 @@ def import_tensorflow_quietly(first: Callable[[], Any] = lambda: None) -> Any:
             sys.stderr.flush()
             os.dup2(original, 2)
             os.close(original)
+        noise.seek(0)
+        reason = why_gpu_is_unusable(noise.read().decode(errors="replace"))
+    if reason and not tf.config.list_logical_devices("GPU"):
+        say(f"Warning: TensorFlow cannot use this machine's GPU. It says: {reason} {GPU_MEND}")
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
     return result

@@ -13,7 +13,7 @@ from typing import Any
 
 from typer import BadParameter
 
-from mogp.cli.console import import_tensorflow_quietly, say
+from mogp.cli.console import GPU_MEND, import_tensorflow_quietly, say
 from mogp.cli.data import Data
 from mogp.cli.recipe import Recipe
 
@@ -88,9 +88,13 @@ class Training:
         import_tensorflow_quietly()
         import tensorflow as tf
 
+        if not self.distribute:
+            return None
+        gpus, cpus = map(tf.config.list_logical_devices, ("GPU", "CPU"))
+        if not gpus and len(cpus) == 1:  # There are more only where a program has asked for them.
+            raise ValueError(f"TensorFlow finds no GPU for --distribute devices. Omit it to fit on the CPU. {GPU_MEND}")
         # Left to itself, it would take its devices from any TF_CONFIG that is set.
-        local = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
-        return tf.distribute.MirroredStrategy([device.name for device in local]) if self.distribute else None
+        return tf.distribute.MirroredStrategy([device.name for device in gpus or cpus])
 
     @contextmanager
     def fitted(self, data: Data, held_out: Data | None, if_interrupted: Path | None = None) -> Iterator[Any]:
