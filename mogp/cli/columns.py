@@ -9,7 +9,7 @@ import pandas as pd
 from mogp.cli.data import Data, StoredData, TaskData, header
 from mogp.cli.names import split_names
 from mogp.cli.stored import StoredTable
-from mogp.data.checked_table import read_inputs
+from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.inference.plan import Shape, makes_a_table
 from mogp.support.wording import listed
 from mogp.tables import LongForm, Table
@@ -72,7 +72,10 @@ def _inputs(table: Table, inputs: str | None, categorical: str | None, all_by_de
 
 def _wide_data(table: Table, X: pd.DataFrame, names: list[str]) -> Data:
     if not isinstance(table, StoredTable):
-        return Data(table, X, select_outputs(table, names))
+        Y = select_outputs(table, names)
+        if names:
+            CheckedTable.read(Y, "Y").check_codes()  # only for a quick answer, before TensorFlow is imported
+        return Data(table, X, Y)
     if len(X) != table.num_rows:
         raise ValueError(
             f"{table.path} has {table.num_rows:,} rows and --inputs-from has {len(X):,}. Give one of each per point."

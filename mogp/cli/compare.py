@@ -7,7 +7,7 @@ import typer
 import mogp
 from mogp.cli import options
 from mogp.cli.destinations import check_destinations
-from mogp.cli.names import USUAL_MODELS, model_names
+from mogp.cli.names import USUAL_MODELS, model_names, split_names
 from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
 
 _FOLDS = "Folds"
@@ -53,6 +53,8 @@ def compare(
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
+    missing: options.Missing = None,
+    real: options.Real = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Cross-validate several models on a table, and print their scores with standard errors."""
@@ -73,7 +75,9 @@ def compare(
     expressions = [str(options.check_kernel(own)) for own in kernel or ()]
     if average and len({*expressions, *(name for name in names if name.lower() == "gp")}) < 2:
         raise typer.BadParameter("It averages exact GPs. Give two or more with --kernel.", param_hint="--average")
-    table = Table(data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
+    table = Table(
+        data, decimal=decimal, day_first=day_first, encoding=encoding, missing=split_names(missing), sheet=sheet
+    )
     groups = groups and table.find([groups])[0]
     labels = comparisons.group_labels(table, groups) if groups else None
     given = columns.training_data(table, inputs, outputs, exclude, categorical, long, groups)

@@ -8,6 +8,7 @@ import typer
 
 from mogp.cli import options
 from mogp.cli.destinations import check_destinations
+from mogp.cli.names import split_names
 
 
 def fit(
@@ -38,6 +39,8 @@ def fit(
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
+    missing: options.Missing = None,
+    real: options.Real = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Fit a model to a table, save it and print its summary."""
@@ -53,13 +56,13 @@ def fit(
         raise typer.BadParameter("A long table holds its own inputs. Omit it.", param_hint="--inputs-from")
     if training.is_chief:
         check_destinations([data, inputs_from, validation], models={"--out": out}, folders=training.folders)
-    read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding)
+    read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding, missing=split_names(missing))
     table: Table
     if inputs_from:
-        table, others = StoredTable(data, read, "y"), read(inputs_from, sheet=sheet)
+        table, others = StoredTable(data, read, split_names(missing), "y"), read(inputs_from, sheet=sheet)
     else:
         streams = recipe.scales and not long and sheet is None and is_large(data)
-        table, others = StoredTable(data, read) if streams else read(data, sheet=sheet), None
+        table, others = StoredTable(data, read, split_names(missing)) if streams else read(data, sheet=sheet), None
     given = columns.training_data(
         table, inputs, outputs, exclude, categorical, long, takes_tasks=recipe.scales, inputs_from=others
     )

@@ -9,6 +9,7 @@ import typer
 from mogp.cli import options
 from mogp.cli.console import say
 from mogp.cli.destinations import check_destinations
+from mogp.cli.names import split_names
 from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
 
 
@@ -44,6 +45,8 @@ def impute(
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
+    missing: options.Missing = None,
+    real: options.Real = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Fill the gaps in a table's outputs, and leave every other cell as it is."""
@@ -64,7 +67,7 @@ def impute(
     if training.is_chief:
         check_destinations([data, fitted, validation], files={"--out": out}, folders=training.folders)
         check_destination(out, out_format)
-    read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding)
+    read = partial(Table, decimal=decimal, day_first=day_first, encoding=encoding, missing=split_names(missing))
     table = read(data, sheet=sheet)
     if fitted:
         saved = SavedModel(fitted)

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
+import mogp
 from mogp.cli.names import ModelName, split_names
 from mogp.kernels.expression import parse
 from mogp.tables.file_names import Format
@@ -12,6 +13,7 @@ from mogp.tables.file_names import Format
 _COLUMNS, _MODEL, _LARGE, _FORMAT = "Columns", "Model", "Large fits", "Table format"
 PRICES, BACKTEST, RISK = "Prices", "Backtest", "Risk"
 USUAL_RISK_LEVEL = 0.99
+TABLE_HELP = "A CSV, TSV, Excel, Parquet, NetCDF, .npy or .npz file."
 
 
 def option(metavar: str | None, text: str, panel: str, *names: str, **more: Any) -> Any:
@@ -51,7 +53,17 @@ def _check_long(long: str | None) -> str | None:
     return long
 
 
-TablePath = Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet, .npy or .npz file.")]
+def _declare_real(context: Context, values: str | None) -> str | None:
+    """For as long as the command runs."""
+    try:
+        if values:
+            context.with_resource(mogp.real_values(*map(float, split_names(values))))
+    except ValueError:
+        raise BadParameter("Give numbers, such as 999,9999.") from None
+    return values
+
+
+TablePath = Annotated[Path, Argument(metavar="TABLE", help=TABLE_HELP)]
 TableOut = Annotated[
     str, Option(metavar="FILE", help="The .csv, .tsv, .parquet or .json file to write, or - for standard output.")
 ]
@@ -168,3 +180,7 @@ DayFirst = Annotated[
     bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.", rich_help_panel=_FORMAT)
 ]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1252, if not UTF-8.", rich_help_panel=_FORMAT)]
+Missing = Annotated[str | None, option("CODES", "Numbers or words that mark a gap, such as -999,n.d.", _FORMAT)]
+Real = Annotated[
+    str | None, option("NUMBERS", "Numbers such as 9999 that are data, not codes.", _FORMAT, callback=_declare_real)
+]

@@ -26,6 +26,8 @@ def predict(
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
+    missing: options.Missing = None,
+    real: options.Real = None,
 ) -> None:
     """Predict every output at a table's inputs: mean, standard deviation and interval."""
     from mogp.cli import columns
@@ -36,7 +38,9 @@ def predict(
     check_destinations([fitted, data], files={"--out": out})
     check_destination(out, out_format)
     saved = SavedModel(fitted)
-    table = Table(data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
+    table = Table(
+        data, decimal=decimal, day_first=day_first, encoding=encoding, missing=split_names(missing), sheet=sheet
+    )
     X = saved.inputs(table, inputs)
     is_unnamed = saved.schema.output_names is None and not (outputs or condition or long)
     names = [f"y{number}" for number in range(saved.schema.num_outputs)] if is_unnamed else saved.output_names(outputs)

@@ -14,14 +14,12 @@ from mogp.cli.options import option
 from mogp.report import is_page
 from mogp.tables.file_names import STANDARD_OUTPUT
 
-_COMMON = "out title quiet sheet decimal day_first encoding"
+_COMMON = "out title quiet sheet decimal day_first encoding missing real"
 
 
 def report(
     context: typer.Context,
-    data: Annotated[
-        Path | None, typer.Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet or .npz file.")
-    ] = None,
+    data: Annotated[Path | None, typer.Argument(metavar="TABLE", help=options.TABLE_HELP)] = None,
     out: Annotated[
         str, typer.Option(metavar="FILE", help="The .html file to write, or - for standard output.")
     ] = "mogp-report.html",
@@ -68,6 +66,8 @@ def report(
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
+    missing: options.Missing = None,
+    real: options.Real = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Write one self-contained HTML page on a fit to a table, a comparison of models, or a backtest."""

@@ -27,7 +27,8 @@ _TABLE = "data long inputs outputs exclude categorical folds"
 
 def _read(given: SimpleNamespace, path: Path) -> Table:
     sheet = None if path is given.validation else given.sheet
-    return Table(path, decimal=given.decimal, day_first=given.day_first, encoding=given.encoding, sheet=sheet)
+    spelling = {"decimal": given.decimal, "day_first": given.day_first, "encoding": given.encoding}
+    return Table(path, sheet=sheet, missing=split_names(given.missing), **spelling)
 
 
 def _training(given: SimpleNamespace) -> columns.Data:

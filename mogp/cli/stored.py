@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from mogp.data.sources import SUFFIXES, Source, on_disk
 from mogp.tables import Table
-from mogp.tables.cells import Column, is_named_as_label, read_column
+from mogp.tables.cells import Column, Conventions, is_named_as_label, read_column
 from mogp.tables.formats import Part
 from mogp.tables.layout import column_names
+from mogp.tables.reading import numeric_codes
 
 LOADED_COLUMNS, LOADED_CELLS = 4096, 10_000_000
 _FIRST_ROWS = 1000  # tell the kind of a column that is not stored as numbers
@@ -31,8 +32,9 @@ def is_large(path: Path) -> bool:
 class StoredTable(Table):
     """Finds columns by name as a `Table` does. Those of a .npy file are named by `prefix` and their position."""
 
-    def __init__(self, path: Path, read: Callable[..., Table], prefix: str = "") -> None:
-        self.path, self._read, source = path, partial(read, path), on_disk(path)
+    def __init__(self, path: Path, read: Callable[..., Table], missing: Sequence[str] = (), prefix: str = "") -> None:
+        self.path, self._read, self._codes = path, partial(read, path), numeric_codes(missing)
+        source = on_disk(path, missing=self._codes)
         (is_numeric, is_doubtful, index), self.num_rows = source.outline(), source.shape[0]
         keys = source.names or range(source.shape[1])
         names = column_names(source.names) if source.names else [f"{prefix}{key}" for key in keys]
@@ -44,7 +46,9 @@ class StoredTable(Table):
         size = _BLOCK_CELLS // self.num_rows + 1
         for block in (doubtful[start : start + size] for start in range(0, len(doubtful), size)):
             for position, values in zip(block, source.columns(block).T, strict=True):
-                self.columns[names[position]] = Column(read_column(names[position], pa.array(values), ".", None).kind)
+                self.columns[names[position]] = Column(
+                    read_column(names[position], pa.array(values), Conventions()).kind
+                )
 
     def select(
         self, wanted: Sequence[str], categorical: Collection[str] = (), numeric: Collection[str] = ()
@@ -60,6 +64,6 @@ class StoredTable(Table):
                 f"Column {name!r} of {self.path} is not stored as a column of numbers, as each output of so large a "
                 "table must be. Convert it, or leave it out with --exclude."
             )
-        source = on_disk(self.path, [self._numeric[name] for name in names])
+        source = on_disk(self.path, [self._numeric[name] for name in names], self._codes)
         source.names = names
         return source

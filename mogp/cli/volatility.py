@@ -5,7 +5,7 @@ from typing import Annotated
 
 from mogp.cli import options
 from mogp.cli.console import say
-from mogp.cli.names import FORECASTERS, USUAL_FORECASTERS, asset_weights, forecaster_names
+from mogp.cli.names import FORECASTERS, USUAL_FORECASTERS, asset_weights, forecaster_names, split_names
 from mogp.cli.options import BACKTEST, RISK, option
 from mogp.support.files import check_writable
 from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
@@ -40,6 +40,8 @@ def volatility(
     decimal: options.Decimal = None,
     day_first: options.DayFirst = None,
     encoding: options.Encoding = None,
+    missing: options.Missing = None,
+    real: options.Real = None,
     quiet: options.Quiet = False,
 ) -> None:
     """Forecast covariance and value at risk from a table of prices, and backtest against the usual rivals."""
@@ -58,7 +60,9 @@ def volatility(
         check_destination(out, out_format, [data])
     if save:
         check_writable(save, [data])
-    table = Table(data, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet)
+    table = Table(
+        data, decimal=decimal, day_first=day_first, encoding=encoding, missing=split_names(missing), sheet=sheet
+    )
     panel = plan.returns(read_panel(table, date, assets, exclude, long, quiet))
     files = volatility_results.destinations(out_dir, out_format or "csv", data) if out_dir else {}
     first = plan.forecasters[names[0]]

@@ -16,9 +16,10 @@ from mogp.data.missing_codes import SMALLEST_CODE, find_code
 from mogp.support.arrays import as_array, as_pandas, is_xarray
 from mogp.support.wording import listed
 from mogp.tables.calendars import is_cftime, ordinary_dates
-from mogp.tables.cells import read_text, without_gaps
+from mogp.tables.cells import Conventions, detect_decimal, read_text, without_gaps
 from mogp.tables.formats import plain_column
 from mogp.tables.layout import row_name
+from mogp.tables.numbers import is_amount
 
 _EPOCH = pd.Timestamp(0).as_unit("s")  # nanoseconds reach back only to 1677
 GAP_MEND = "Use NaN for a value that was not observed."
@@ -178,7 +179,14 @@ def _typed(column: pd.Series, role: str, may_be_categorical: bool) -> pd.Series 
     if held not in ("string", "time"):
         return column
     cells = without_gaps(plain_column(pa.array(column.astype(str).to_numpy(object), pa.string(), from_pandas=True)))
-    text = read_text(cells, ".", None)
+    text = read_text(str(column.name), cells, Conventions(detect_decimal(cells, ",")))
+    if text.unit:
+        return pd.Series(text.values, column.index, name=column.name)
+    if text.fault and text.kind == "number" and any(map(is_amount, cells.drop_null().to_pylist())):
+        row, reason = text.fault
+        raise ValueError(
+            f"{role} column {column.name!r}, {row_name(column.index, row)}: {column.iloc[row]!r} {reason}."
+        )
     if text.kind in ("date", "time"):
         if text.fault:
             row = text.fault[0]

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mogp.support.arrays import without_codes
 from mogp.support.files import FilePath
 from mogp.support.wording import listed
 from mogp.tables.arrays import mapped_table
+from mogp.tables.formats import PARQUET_OPTIONS
 
 SUFFIXES = (".npy", ".parquet", ".pq")
 _READ_BYTES = 2**16  # of each column at a time, however large the file's row groups are
@@ -33,6 +35,7 @@ class Source:
 
     shape: tuple[int, int]
     names: list[Any] | None
+    missing: Collection[float] = ()  # codes, which come as NaN
 
     def columns(self, positions: slice | np.ndarray) -> np.ndarray:
         """All rows of some columns."""
@@ -60,7 +63,8 @@ class ArraySource(Source):
         self.shape = len(values), values.shape[1] if chosen is None else len(chosen)
 
     def _block(self, rows: slice, positions: slice | np.ndarray) -> np.ndarray:
-        return np.asarray(self._values[rows, positions if self._chosen is None else self._chosen[positions]], float)
+        values = self._values[rows, positions if self._chosen is None else self._chosen[positions]]
+        return without_codes(np.asarray(values, float), self.missing)
 
     def columns(self, positions: slice | np.ndarray) -> np.ndarray:
         return self._block(slice(None), positions)
@@ -76,7 +80,7 @@ class ArraySource(Source):
 class ParquetSource(Source):
     def __init__(self, path: Path, names: Sequence[str] | None) -> None:
         # It stays open, since opening takes time in proportion to all its columns.
-        self._path, self._file = path, pq.ParquetFile(path, buffer_size=_READ_BYTES, pre_buffer=False)
+        self._path, self._file = path, pq.ParquetFile(path, buffer_size=_READ_BYTES, **PARQUET_OPTIONS)
         self._lock, schema = threading.Lock(), self._file.schema_arrow
         self._notes, self._types = schema.pandas_metadata or {}, dict(zip(schema.names, schema.types, strict=True))
         index = self._notes.get("index_columns", ())
@@ -86,7 +90,7 @@ class ParquetSource(Source):
             raise ValueError(f"{path} has no column {listed(missing)}. It has {listed(schema.names)}.")
 
     def __reduce__(self) -> tuple:
-        return ParquetSource, (self._path, self._stored), {"names": self.names}
+        return ParquetSource, (self._path, self._stored), {"names": self.names, "missing": self.missing}
 
     def _is_numeric(self, name: str) -> bool:
         return any(kind(self._types[name]) for kind in _NUMERIC)
@@ -98,7 +102,7 @@ class ParquetSource(Source):
                 "Name the outputs, as in on_disk(path, columns=[...])."
             )
         numbers = (column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) for column in table.columns)
-        return np.array(list(numbers)).T
+        return without_codes(np.array(list(numbers)).T, self.missing)
 
     def columns(self, positions: slice | np.ndarray) -> np.ndarray:
         with self._lock:
@@ -126,7 +130,10 @@ class ParquetSource(Source):
 
     def whole(self) -> pd.DataFrame:
         """With dates and categories as such, which inputs may be."""
-        return self._file.read(self._stored).to_pandas(ignore_metadata=True).set_axis(self.names, axis=1)
+        frame = self._file.read(self._stored).to_pandas(ignore_metadata=True).set_axis(self.names, axis=1)
+        for name in frame.select_dtypes("number", exclude="timedelta") if len(self.missing) else ():
+            frame[name] = without_codes(frame[name].to_numpy(float), self.missing)
+        return frame
 
 
 def _array_source(path: Path, columns: Sequence[Any] | None) -> ArraySource:
@@ -136,11 +143,12 @@ def _array_source(path: Path, columns: Sequence[Any] | None) -> ArraySource:
     return ArraySource(values, None, None if columns is None else np.array(columns, int))
 
 
-def on_disk(path: FilePath, columns: Sequence[Any] | None = None) -> Source:
+def on_disk(path: FilePath, columns: Sequence[Any] | None = None, missing: float | Sequence[float] = ()) -> Source:
     """Some or all columns of a .npy or Parquet file, for `fit` to read as it goes.
 
     Args:
         columns: names in a Parquet file, or positions in a .npy file.
+        missing: numbers that mark a gap, such as -999.
     """
     file, chosen = Path(path).expanduser(), [columns] if isinstance(columns, str) else columns
     if file.suffix.lower() not in SUFFIXES:
@@ -151,6 +159,7 @@ def on_disk(path: FilePath, columns: Sequence[Any] | None = None) -> Source:
         raise ValueError(f"Cannot use {path}: {error}") from error
     if 0 in source.shape:
         raise ValueError(f"{path} gives a table of shape {source.shape}. It needs at least one row and one column.")
+    source.missing = np.ravel(missing).tolist()
     return source
 
 

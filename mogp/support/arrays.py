@@ -1,5 +1,6 @@
 """Other libraries' frames as pandas, and masked arrays as plain ones, with their names, units and gaps."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,13 @@ def as_floats(data: Any) -> np.ndarray:
     if hasattr(data, "iloc"):  # NumPy cannot convert pandas' own missing value
         return data.to_numpy(dtype=float, na_value=np.nan)
     return np.asarray(as_array(without_fill_values(data)), float)
+
+
+def without_codes(values: np.ndarray, codes: Collection[float]) -> np.ndarray:
+    """Float64 values with NaN for these codes, also where they were once stored as float32."""
+    if not len(codes):
+        return values
+    return np.where(np.isin(values, [*codes, *np.array(list(codes), np.float32)]), np.nan, values)
 
 
 def is_xarray(data: Any) -> bool:

@@ -58,6 +58,7 @@ class Body:
         if table is None:
             return []
         cells, is_filled = _trimmed(table.columns, table.num_rows)
+        is_filled |= self.width == 1  # where "" is a gap. Arrow has skipped the blank lines.
         if not is_filled.all():
             cells = cells.filter(np.tile(is_filled, self.width))
         count = int(is_filled.sum())

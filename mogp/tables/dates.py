@@ -30,6 +30,9 @@ _CLOCK = re.compile(
     r"(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<hours>[01]\d)(?::?(?P<minutes>[0-5]\d))?)?",
     re.IGNORECASE,
 )
+_DURATION = re.compile(
+    r"(?:(?P<days>-?\d+) days?,? \+?|(?P<sign>-))?(?P<hours>\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)"
+)
 DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:T|,? +)(?P<clock>\d\d?:\d\d.*))?$"  # It matches any text.
 _NOT_A_DATE = "is not a date. Write it like 2024-01-31, 2024-01-31 14:30 or 2024-01-31 14:30+01:00"
 _IMPOSSIBLE = "is not a possible date or time. Correct it, or check the order of day and month"
@@ -51,6 +54,11 @@ def is_date(cell: str) -> bool:
 
 def is_clock(cell: str) -> bool:
     return bool(_CLOCK.fullmatch(cell))
+
+
+def is_time(cell: str) -> bool:
+    """A time of day, or a duration."""
+    return is_clock(cell) or bool(_DURATION.fullmatch(cell))
 
 
 def has_zone(clock: str) -> bool:
@@ -101,3 +109,12 @@ def parse_clock(text: str, zoned: bool) -> np.timedelta64:
     offset = (60 * int(match["hours"] or 0) + int(match["minutes"] or 0)) * (-1 if match["sign"] == "-" else 1)
     seconds = 60 * (60 * hour + minute - offset) + float((match["second"] or "0").replace(",", "."))
     return np.timedelta64(round(1e6 * seconds), "us")
+
+
+def parse_time(text: str, zoned: bool) -> np.timedelta64:
+    """A duration, such as 26:00:00 or 1 day, 2:00:00, or else the time since midnight."""
+    if zoned or not (match := _DURATION.fullmatch(text)):
+        return parse_clock(text, zoned)
+    days, sign, hours, minutes, seconds = match.groups()
+    total = 3600 * (24 * int(days or 0) + int(hours)) + 60 * int(minutes) + float(seconds.replace(",", "."))
+    return np.timedelta64(round(1e6 * (-total if sign else total)), "us")

@@ -37,6 +37,8 @@ def read_delimited(file: IO[bytes], encoding: str, decimal: str | None) -> Sheet
     sample = sample_rows(_rows(head, separator))
     position, names = find_header(sample)
     header_line, first_line = sample[position][0], sample[position + 1][0]
+    if len(names) == 1:  # the first value may be a gap
+        first_line = header_line + 1 + sample[position][1][0].count("\n")
     num_lines = data.count(b"\n") + 2 - first_line
     check_size(num_lines, len(names))
     if b'"' in data and b' "' in data:  # To Arrow, a quote after a space is part of the text.
@@ -78,7 +80,7 @@ def _lines(data: bytes, count: int | None = None) -> list[str]:
     return [line.decode() for line in islice(io.BytesIO(data), count)]
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[Row]:
+def _rows(lines: list[str], separator: str, keeps_gaps: bool = False) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     start = 0
     try:
@@ -86,7 +88,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
             if reader.line_num > start + 1:  # A stray quote must not swallow the rows below it.
                 list(csv.reader(lines[start : reader.line_num], reader.dialect, strict=True))
             cells = list(map(str.strip, raw))
-            if any(cells):
+            if any(cells) or (keeps_gaps and cells):
                 yield start + 1, cells
             start = reader.line_num
     except csv.Error as error:
@@ -95,7 +97,7 @@ def _rows(lines: list[str], separator: str) -> Iterator[Row]:
 
 def _checked_lines(data: bytes, separator: str, header_line: int, width: int) -> Iterator[int]:
     """The line of each row of data, for a file in which lines and rows do not pair up."""
-    for line, cells in _rows(_lines(data), separator):
+    for line, cells in _rows(_lines(data), separator, keeps_gaps=width == 1):
         if line > header_line:
             if len(cells) != width:
                 raise ValueError(

@@ -21,14 +21,13 @@ from mogp.support.files import FilePath
 from mogp.support.wording import listed
 from mogp.tables.arrays import array_columns, mapped_table
 from mogp.tables.delimited import read_delimited
-from mogp.tables.file_names import COMPRESSIONS, PARQUET, WORKBOOKS
+from mogp.tables.file_names import COMPRESSIONS, NETCDF, PARQUET, WORKBOOKS
 from mogp.tables.layout import TEXT, Sheet, check_size, column_names, plain_name
+from mogp.tables.netcdf import netcdf_columns
 from mogp.tables.workbooks import read_workbook
 
-_NOT_TABLES = {
-    ".mogp": "is a model, not a table. Give a file of data here.",
-    ".nc": "is NetCDF, which is read only in Python. Open it with xarray, and give the field to fit.",
-}
+# Old INT96 timestamps are otherwise taken in nanoseconds, which wrap around outside 1677 to 2262.
+PARQUET_OPTIONS = {"pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
 _DAMAGE = (
     EOFError,
     OSError,
@@ -52,16 +51,18 @@ def read_sheet(path: FilePath, encoding: str, decimal: str | None, sheet: str | 
     with open(path, "rb") as file:
         try:
             check_size(num_bytes=0 if part else os.fstat(file.fileno()).st_size)
-            if suffix in _NOT_TABLES:
-                raise ValueError(_NOT_TABLES[suffix])
+            if suffix == ".mogp":
+                raise ValueError("is a model, not a table. Give a file of data here.")
             if suffix in WORKBOOKS:
                 if zipfile.is_zipfile(file):
                     _open_zip(file)  # for its checks
-                return read_workbook(file, sheet)
+                return read_workbook(file, sheet, decimal)
             if sheet is not None:
                 raise ValueError("is not a workbook, so it has no sheets. Omit --sheet.")
             if suffix in PARQUET:
                 return _read_parquet(file, part)
+            if suffix in NETCDF:
+                return _array_sheet(netcdf_columns(file))
             if suffix == ".npy":
                 return _read_npy(path, part)
             if suffix == ".npz":
@@ -102,7 +103,7 @@ def _parquet_part(source: pyarrow.parquet.ParquetFile, part: Part) -> pa.Table:
 
 
 def _read_parquet(file: IO[bytes], part: Part | None) -> Sheet:
-    source = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+    source = pyarrow.parquet.ParquetFile(file, **PARQUET_OPTIONS)
     if part is None:
         groups = map(source.metadata.row_group, range(source.num_row_groups))
         check_size(source.metadata.num_rows, source.metadata.num_columns, sum(own.total_byte_size for own in groups))
@@ -146,7 +147,10 @@ def _read_npz(file: IO[bytes]) -> Sheet:
     count = len(largest) if largest.ndim else 0
     by_row = {name: array for name, array in arrays.items() if array.shape[:1] == (count,)}
     check_size(count, sum(math.prod(array.shape[1:]) for array in by_row.values()))
-    columns = array_columns(by_row, {name: array for name, array in arrays.items() if name not in by_row})
+    return _array_sheet(array_columns(by_row, {name: array for name, array in arrays.items() if name not in by_row}))
+
+
+def _array_sheet(columns: dict[str, np.ndarray]) -> Sheet:
     return _typed_sheet(list(columns), list(map(_numpy_column, columns.values())))
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,14 +13,15 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from mogp.tables.dates import is_date
-from mogp.tables.numbers import is_number
+from mogp.tables.dates import is_date, is_time
+from mogp.tables.numbers import MISSING, is_amount, is_number, stands_for_number
 
 MAX_BYTES = 2_000_000_000
 MAX_COLUMNS = 200_000
 MAX_CELLS = 200_000_000
 SAMPLE_COLUMNS = 100
 _SAMPLE_ROWS, _SAMPLE_WIDE_ROWS = 60, 8
+DAY_ZERO = "1899-12-30"  # of most spreadsheets
 TEXT = pa.large_string()
 FORMULA_START = r"[=+\-@]"
 _GUARD = re.compile(f"^'(?={FORMULA_START})")
@@ -39,6 +41,8 @@ class Sheet:
     # If some of a text file's columns were converted as it was split: by which decimal mark, and all of them as TEXT.
     decimal: str | None = None
     as_text: Callable[[], list[pa.Array]] | None = None
+    is_decimal_final: bool = False  # whether `decimal`, even None, is all that the cells can tell
+    day_zero: str = DAY_ZERO
 
 
 def check_size(num_rows: int = 0, num_columns: int = 0, num_bytes: int = 0) -> None:
@@ -52,7 +56,7 @@ def check_size(num_rows: int = 0, num_columns: int = 0, num_bytes: int = 0) -> N
 
 
 def is_value(cell: str) -> bool:
-    return is_number(cell) or is_date(cell)
+    return is_number(cell) or is_date(cell) or is_amount(cell)
 
 
 def plain_name(text: str) -> str:
@@ -82,7 +86,7 @@ def sample_rows(rows: Iterable[Row]) -> list[Row]:
 
 
 def find_header(sample: list[Row]) -> tuple[int, list[str]]:
-    """The position of the header among a page's first filled rows, and the names of the columns."""
+    """The position among a page's first filled rows of the header, or of units below it, and the columns' names."""
     rows = [cells for _, cells in sample]
     position = _header_position(rows) if rows else 0
     if len(rows) < position + 2:
@@ -93,7 +97,21 @@ def find_header(sample: list[Row]) -> tuple[int, list[str]]:
     length = mode(map(len, below))
     if _extent(names) <= length and max(map(_extent, below)) <= len(names):
         names = (names + [""] * length)[:length]  # The header and the rows differ only in trailing separators.
+    if _holds_units(below[0], below[1:]):
+        position += 1
+        warnings.warn(f"Line {sample[position][0]} holds no numbers, so it is skipped as a row of units.", stacklevel=2)
     return position, column_names(names)
+
+
+def _holds_units(cells: list[str], below: list[list[str]]) -> bool:
+    """Words or dashes above several columns of numbers, which unlike labels and marks for gaps never come again."""
+    if not below or any(is_value(cell) or is_time(cell) or stands_for_number(cell) for cell in cells[:SAMPLE_COLUMNS]):
+        return False
+    columns = list(zip(cells[:SAMPLE_COLUMNS], zip(*below, strict=False), strict=False))
+    measured = [cell for cell, column in columns if 2 * sum(map(is_value, column)) > len(column)]
+    if len(measured) < 2 or any(cell in column for cell, column in columns if cell not in ("", "-")):
+        return False
+    return not MISSING.issuperset(measured) or {"", "-"}.issuperset(cells)
 
 
 def column_names(header: Iterable[str]) -> list[str]:

@@ -10,6 +10,24 @@ MISSING = frozenset(
 
 # 1,234 and 1.234 are each just over one or just over a thousand, depending on who wrote them.
 AMBIGUOUS = r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}"
+_SYMBOLS, _CURRENCY_CODES = "$€£¥₹₩₽₺₪", ("USD", "EUR", "GBP", "JPY", "CHF")
+UNIT_MARKS = ("%", *_SYMBOLS, *_CURRENCY_CODES)
+_CURRENCY = f"[A-Z]{{0,2}}[{_SYMBOLS}]|{'|'.join(_CURRENCY_CODES)}"
+_SPACES = " \u00a0\u202f"
+# 9.96%, -$1,205.74, $-5, 1.205,74 €, and an accountant's negative ($5) or $(5)
+AMOUNT = (
+    rf"(?P<before>[+\-−(]?)(?P<prefix>{_CURRENCY})?[{_SPACES}]*(?P<inside>[+\-−(]?)"
+    rf"(?P<digits>[.,]?\d(?:[\d.,'’{_SPACES}]*\d)?(?:[eE][+\-]?\d+)?)"
+    rf"[{_SPACES}]*(?P<suffix>%|{_CURRENCY})?(?P<after>\)?)"
+)
+_AMOUNT = re.compile(AMOUNT)
+# What a laboratory writes beyond the range that it can measure, and a spreadsheet where a formula failed.
+_CENSORED = re.compile(
+    r"[<>≤≥]=? ?(?:-?[.,]?\d[\d.,]*(?:e-?\d+)?%?|[a-z]?(?:lod|loq|dl|rl))|n[./]? ?d\.?|b\.?d\.?l?\.?|(?:below )?lo[dq]|"
+    r"not detected|non-?detect|below detection(?: limit)?|trace",
+    re.IGNORECASE,
+)
+_FORMULA_ERROR = re.compile(r"#(?:DIV/0|VALUE|REF|NUM|NULL)!|#NAME\?")
 _GROUPING = {".": ", '’\u00a0\u202f", ",": ". '’\u00a0\u202f"}
 
 
@@ -31,6 +49,17 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern, _ in _SPELLINGS.values())
 
 
+def is_amount(cell: str) -> bool:
+    """Whether `cell` is a number with a percent sign or a currency."""
+    match = _AMOUNT.fullmatch(cell)
+    return bool(match and (match["prefix"] or match["suffix"]) and is_number(match["digits"]))
+
+
+def stands_for_number(cell: str) -> bool:
+    """Whether `cell` takes the place of a number that is not known, as <0.05, n.d. and #DIV/0! do."""
+    return bool(_CENSORED.fullmatch(cell) or _FORMULA_ERROR.fullmatch(cell))
+
+
 def parse_number(cell: str, decimal: str | None) -> float:
     """Read `cell` with the given decimal mark, or with whichever fits if None. A ValueError says why not."""
     readings = {
@@ -44,4 +73,9 @@ def parse_number(cell: str, decimal: str | None) -> float:
         raise ValueError(f"could be {min(readings):g} or {max(readings):g}. Give the decimal mark with --decimal")
     if is_number(cell):
         raise ValueError(f"does not have the decimal mark {decimal!r}. Correct it, or give the mark with --decimal")
-    raise ValueError("is not a number. Correct it, empty the cell to mark a gap, or leave the column out")
+    if _CENSORED.fullmatch(cell):
+        raise ValueError(
+            "is not a number, but a bound on one. Put a value in its place, such as half the detection limit, make it "
+            "a gap with --missing, or leave the column out"
+        )
+    raise ValueError("is not a number. Correct it, make it a gap with --missing, or leave the column out")

@@ -1,6 +1,7 @@
 """A table's columns, found by name."""
 
 import difflib
+import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -13,17 +14,19 @@ import pyarrow as pa
 
 from mogp.support.files import FilePath
 from mogp.support.wording import listed
-from mogp.tables.cells import Column, Kind, detect_decimal, read_column, without_gaps
+from mogp.tables.cells import Column, Conventions, Kind, detect_decimal, read_column, without_gaps
 from mogp.tables.delimited import DEFAULT_ENCODING
 from mogp.tables.formats import Part, read_sheet
-from mogp.tables.layout import TEXT, folded, is_value, plain_name, row_name
+from mogp.tables.layout import TEXT, folded, plain_name, row_name
+from mogp.tables.numbers import number_pattern, parse_number
 
 
 class Table:
-    """A CSV, TSV, Excel, Parquet, .npy or .npz file. It keeps each cell, so what is not modelled can be written back.
+    """A CSV, TSV, Excel, Parquet, NetCDF, .npy or .npz file. It keeps each cell, so that it can be written back.
 
     `decimal` ("." or ",") and `day_first` are worked out from the cells when they are None. `encoding` defaults to
-    UTF-8, and `sheet` to a workbook's first. Of a Parquet or .npy file, only `part` is read, if given.
+    UTF-8, and `sheet` to a workbook's first. `missing` are numbers or words that mark a gap, such as -999.
+    Of a Parquet or .npy file, only `part` is read, if given.
     """
 
     def __init__(
@@ -34,6 +37,7 @@ class Table:
         day_first: bool | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
+        missing: Collection[float | str] = (),
         part: Part | None = None,
     ) -> None:
         if decimal not in (None, ".", ","):
@@ -42,18 +46,22 @@ class Table:
         self.path, self.separator, self.header, self.index = path, found.separator, found.names, found.index
         self.labels = [name or self._spare_name(position) for position, name in enumerate(self.header)]
         self._as_read, self._as_text = dict(zip(self.labels, found.columns, strict=True)), found.as_text
-        text = _all_text(found.columns)
-        self.decimal = decimal or detect_decimal(text, self.separator, found.decimal)
+        missing = [missing] if isinstance(missing, str | float | int) else missing
+        words = [str(code) for code in missing]
+        text = _all_text(found.columns, words)
+        self.decimal = (
+            found.decimal if found.is_decimal_final else decimal or detect_decimal(text, self.separator, found.decimal)
+        )
         if found.decimal not in (None, self.decimal):  # A later row has put the converted columns in doubt.
             self._as_read = self.cells
-            text = _all_text(self.cells.values())
+            text = _all_text(self.cells.values(), words)
+        conventions = Conventions(self.decimal, day_first, found.day_zero, numeric_codes(missing))
         pieces = (text.slice(start, len(self.index)) for start in range(0, len(text), len(self.index)))
         self.columns: dict[str, Column] = {}
         for name, (label, cells) in zip(self.header, self._as_read.items(), strict=True):
-            column = read_column(name, next(pieces) if cells.type == TEXT else cells, self.decimal, day_first)
+            column = read_column(name, next(pieces) if cells.type == TEXT else cells, conventions)
             if name or column.kind != "empty":
                 self.columns[label] = column
-        self._check_no_units()
 
     @cached_property
     def cells(self) -> dict[str, pa.Array]:
@@ -157,16 +165,6 @@ class Table:
             )
         return column.values
 
-    def _check_no_units(self) -> None:
-        measured = {name: column for name, column in self.columns.items() if column.kind in ("number", "date")}
-        worded = {name for name, column in measured.items() if column.fault and column.fault[0] == 0}
-        firsts = (str(self.cells[name][0].as_py()) for name in measured)
-        if worded and len(measured) > 1 and not any(map(is_value, firsts)):
-            raise ValueError(
-                f"{self.path} {row_name(self.index, 0)} holds no numbers, and looks like units or a second row of "
-                "names. Delete it, or join it to the header."
-            )
-
     def _spare_name(self, position: int) -> str:
         name = f"column {position + 1}"
         while name in self.header:
@@ -174,9 +172,16 @@ class Table:
         return name
 
 
-def _all_text(columns: Iterable[pa.Array]) -> pa.Array:
+def _all_text(columns: Iterable[pa.Array], gaps: Collection[str]) -> pa.Array:
     """In one array, since a call for each column would take most of a wide table's time."""
-    return without_gaps(pa.concat_arrays([pa.array([], TEXT), *(cells for cells in columns if cells.type == TEXT)]))
+    return without_gaps(
+        pa.concat_arrays([pa.array([], TEXT), *(cells for cells in columns if cells.type == TEXT)]), gaps
+    )
+
+
+def numeric_codes(missing: Iterable[float | str]) -> list[float]:
+    """Those that are numbers, and so match however a cell spells them."""
+    return [parse_number(str(code), ".") for code in missing if re.fullmatch(number_pattern("."), str(code))]
 
 
 def as_labels(values: pd.Series) -> pd.Categorical:
@@ -199,6 +204,7 @@ def read_table(
     day_first: bool | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
+    missing: Collection[float | str] = (),
 ) -> pd.DataFrame:
     """Read a whole file, indexed by line or row. To use only some columns, and ignore faults in others, see `Table`."""
-    return Table(path, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet).to_frame()
+    return Table(path, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet, missing=missing).to_frame()

@@ -27,6 +27,7 @@ from mogp.tables.numbers import number_pattern
 from mogp.tables.reading import Table
 
 _CELLS_AT_ONCE = 1_000_000
+_SIGNED_AMOUNT = r"[+-]\p{Sc}?[\d.,]+(?:e-?\d+)?\p{Zs}?[%\p{Sc}]?"
 
 
 def write_frame(
@@ -68,7 +69,7 @@ def write_table(
         if not is_text and cells.type == TEXT and column and not column.fault:
             cells = pa.array(column.values, from_pandas=True) if label in fills else _typed(cells, column)
         names.append(name if is_text else label)
-        columns.append(_filled(cells, fills[label], decimal) if label in fills else cells)
+        columns.append(_filled(cells, column, fills[label], decimal) if column and label in fills else cells)
     if append is not None:
         names, columns = names + list(append.columns), columns + _frame_columns(append)
     _write(destination, format, names, columns, source.separator, decimal)
@@ -101,13 +102,15 @@ def _spelled(numbers: pa.Array, decimal: str) -> pa.Array:
     return text if decimal == "." else pc.replace_substring(text, ".", decimal)
 
 
-def _filled(cells: pa.Array, numbers: pa.Array, decimal: str) -> pa.Array:
-    if cells.type == TEXT:
-        known = without_gaps(cells)
-        return pc.coalesce(known, _spelled(numbers, decimal), cells) if known.null_count else cells
-    gaps = cells.is_null(nan_is_null=True)
+def _filled(cells: pa.Array, column: Column, numbers: pa.Array, decimal: str) -> pa.Array:
+    gaps = pc.and_(pa.array(pd.isna(column.values)), numbers.is_valid())
     if not gaps.true_count:
         return cells
+    if cells.type == TEXT:
+        text = _spelled(pc.multiply(numbers, 100) if column.is_share else numbers, decimal)
+        if column.unit == "%":
+            text = pc.binary_join_element_wise(text, *pa.array(["%", ""], TEXT))
+        return pc.if_else(gaps, text, cells)
     kind = cells.type if pa.types.is_floating(cells.type) else pa.float64()
     return pc.if_else(gaps, numbers.cast(kind), cells.cast(kind, safe=False))
 
@@ -184,9 +187,7 @@ def _write_json(file: IO[bytes], names: list[str], columns: list[pa.Array]) -> N
 
 
 def _write_delimited(file: IO[bytes], names: list[str], columns: list[pa.Array], separator: str, decimal: str) -> None:
-    header = io.StringIO()
-    csv.writer(header, delimiter=separator).writerow(_guarded(pa.array(names, TEXT)).to_pylist())
-    file.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    file.write(_csv_lines([_guarded(pa.array(names, TEXT)).to_pylist()], separator))
     columns = list(map(_briefly, columns))
     if decimal != ".":
         columns = [_spelled(column, decimal) if pa.types.is_floating(column.type) else column for column in columns]
@@ -194,10 +195,20 @@ def _write_delimited(file: IO[bytes], names: list[str], columns: list[pa.Array],
     text = _guarded(pa.concat_arrays([pa.array([], TEXT), *(columns[position] for position in positions)]))
     for number, position in enumerate(positions):
         columns[position] = text.slice(number * len(columns[position]), len(columns[position]))
+    if len(columns) == 1 and (columns[0].null_count or (positions and "" in columns[0].to_pylist())):
+        # Arrow would write a gap as a blank line, which readers skip. `csv` writes "".
+        file.write(_csv_lines(([cell] for cell in columns[0].cast(TEXT).to_pylist()), separator))
+        return
     # Arrow quotes all text or none.
     quoting = "needed" if any(map(all_bytes(text).__contains__, f'{separator}"\r\n'.encode())) else "none"
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=quoting)
     pyarrow.csv.write_csv(pa.table(columns, names), file, options)
+
+
+def _csv_lines(rows: Iterable[list[str]], separator: str) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
 
 
 def _guarded(text: pa.Array) -> pa.Array:
@@ -205,5 +216,6 @@ def _guarded(text: pa.Array) -> pa.Array:
     suspects = pc.match_substring_regex(text, rf"^\s*{FORMULA_START}")
     if not suspects.true_count:
         return text
-    formulas = pc.and_not(suspects, matching(text, f"{number_pattern('.')}|{number_pattern(',')}|--?|-inf"))
+    numbers = f"{number_pattern('.')}|{number_pattern(',')}|{_SIGNED_AMOUNT}|--?|-inf"
+    formulas = pc.and_not(suspects, matching(text, numbers))
     return pc.if_else(formulas, pc.utf8_replace_slice(text, 0, 0, "'"), text) if formulas.true_count else text

@@ -8,9 +8,12 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mogp import on_disk
+from mogp.data.checked_table import read_inputs, read_outputs
 from mogp.tables import LongForm, Table, layout, read_table, write_frame, write_table
 
 FRAME = pd.DataFrame(
@@ -99,6 +102,90 @@ def test_a_workbook_names_its_sheets_and_rows(tmp_path):
         table.select(["b"])
     with pytest.raises(ValueError, match=r"no sheet 'Data'\. It has 'notes', 'data'"):
         Table(path, sheet="Data")
+
+
+@pytest.mark.parametrize(("text", "number"), [("2,5", 2.5), ("2.5", 2.5), ("1.250,5", 1250.5), ("7", 7)])
+def test_a_workbooks_numbers_are_never_guessed_at(tmp_path, text, number):
+    table = Table(workbook(tmp_path / "book.xlsx", data=[["a", "b"], [1.234, 1.234], [text, 1], [0.5, 1]]))
+    write_table(tmp_path / "back.csv", table)
+    for frame in (table.to_frame(), read_table(tmp_path / "back.csv")):
+        assert frame.to_numpy().T.tolist() == [[1.234, number, 0.5], [1.234, 1, 1]]
+
+
+def test_a_workbooks_numbers_do_not_settle_its_text(tmp_path):
+    path = workbook(tmp_path / "book.xlsx", data=[["a"], [1.234], [0.5], ["1,234"]])
+    with pytest.raises(ValueError, match=r"row 4.*could be 1\.234 or 1234"):
+        read_table(path)
+    assert read_table(path, decimal=",")["a"].tolist() == [1.234, 0.5, 1.234]
+
+
+@pytest.mark.parametrize("spelling", ["[h]:mm:ss", "h:mm"])
+def test_a_workbooks_durations_may_pass_a_day(tmp_path, spelling):
+    book = openpyxl.Workbook()
+    book.active.append(["t"])
+    for row, days in enumerate([0.25, 1, 1.5, 40.125], 2):
+        book.active.cell(row, 1, days).number_format = spelling
+    book.save(tmp_path / "book.xlsx")
+    assert (read_table(tmp_path / "book.xlsx")["t"] / pd.Timedelta(days=1)).tolist() == [0.25, 1, 1.5, 40.125]
+
+
+@pytest.mark.parametrize("epoch", [datetime.datetime(1899, 12, 30), datetime.datetime(1904, 1, 1)])
+def test_bare_serial_dates_count_from_the_workbooks_own_first_day(tmp_path, epoch):
+    book = openpyxl.Workbook()
+    book.epoch = epoch
+    for cell in ("date", (datetime.datetime(2024, 1, 31) - epoch).days):
+        book.active.append([cell])
+    book.save(tmp_path / "book.xlsx")
+    with pytest.warns(UserWarning, match="is read as the date"):
+        assert read_table(tmp_path / "book.xlsx")["date"].tolist() == [pd.Timestamp("2024-01-31")]
+
+
+def test_int96_dates_do_not_wrap(tmp_path):
+    frame = pd.DataFrame({"when": np.array(["1500-01-01", "2024-01-31T06:30", "2500-01-01"], "datetime64[us]")})
+    frame.to_parquet(path := tmp_path / "spark.parquet", use_deprecated_int96_timestamps=True)
+    for back in (read_table(path), on_disk(path).whole()):
+        assert back["when"].tolist() == frame["when"].tolist()
+
+
+@pytest.mark.parametrize("engine", ["scipy", "h5netcdf"])
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+def test_netcdf_is_unpacked_into_the_columns_that_its_field_has_in_python(tmp_path, engine, calendar):
+    time = xr.date_range("2023-01-01", periods=4, calendar=calendar, use_cftime=True)
+    field = xr.DataArray(
+        np.arange(24.0).reshape(2, 4, 3) / 4, {"lat": np.float32([0.1, 0.7]), "time": time, "lon": [7, 8, 9]}
+    )
+    field[0, :, 0] = field[1, 2, 1] = np.nan
+    dataset = xr.Dataset(
+        {"sst": field, "depth": field[:, 0].drop_vars("time"), "edges": (("time", "side"), np.ones((4, 2)))}
+    )
+    dataset.time.attrs["bounds"] = "edges"
+    packed = {"sst": {"dtype": "int16", "scale_factor": 0.25, "_FillValue": -32768}}
+    dataset.to_netcdf(tmp_path / "sst.nc", engine=engine, encoding=packed)
+    table, expected = Table(tmp_path / "sst.nc"), read_outputs(dataset.sst, "Y", read_inputs(field.time))
+    assert [name for name, kind in table.kinds.items() if kind == "number"] == expected.names
+    np.testing.assert_array_equal(table.select(expected.names), expected.values)
+    assert table.select(["time"])["time"].tolist() == list(pd.date_range("2023-01-01", periods=4))
+
+
+@pytest.mark.parametrize("content", [b"", b"CDF\x01", b"x,y\n1,2\n"])
+def test_a_file_that_is_not_netcdf_is_refused_by_name(tmp_path, content):
+    (tmp_path / "bad.nc").write_bytes(content)
+    with pytest.raises(ValueError, match=r"bad\.nc is damaged"):
+        Table(tmp_path / "bad.nc")
+
+
+@pytest.mark.parametrize("suffix", ["npy", "parquet"])
+def test_stated_codes_are_gaps_loaded_or_streamed(tmp_path, suffix):
+    values, path = np.float32([[1.5, -999.9], [-9999, 2.5]]), tmp_path / f"codes.{suffix}"
+    np.save(path, values) if suffix == "npy" else pd.DataFrame(values, columns=["a", "b"]).to_parquet(path)
+    source = on_disk(path, missing=[-999.9, -9999])
+    for got in (
+        read_table(path, missing=["-999.9", -9999]),
+        source.whole(),
+        source.columns(slice(2)),
+        *source.batches(2),
+    ):
+        np.testing.assert_array_equal(got, [[1.5, np.nan], [np.nan, 2.5]])
 
 
 def test_parquet_keeps_its_index_and_zones(tmp_path):

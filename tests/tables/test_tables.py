@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.tables import Table, layout, read_table, write_frame, write_table
 from mogp.tables.body import Body, plain_columns
 
@@ -82,7 +83,14 @@ def test_other_spellings_give_the_clean_result(saved, text):
         ('x,a\n1,"1,234"\n', "--decimal"),
         ("x;a\n1,5;1.234\n2.5;3\n", "--decimal"),
         ("x,a\n1,2\n\n2,<0.5\n3,4\n", r"line 4, column 'a': '<0\.5' is not a number"),
-        ("x,a\n,mg/kg\n1,2\n3,4\n", "line 2 holds no numbers, and looks like units"),
+        ("x,a\n1,<0.05\n2,n.d.\n3,<0.05\n4,0.3\n", r"line 2, column 'a': '<0\.05' is not a number, but a bound"),
+        ("x,a\n1,n.d.\n2,ND\n3,<LOD\n", "a bound on one.*--missing"),
+        ("x,a\n1,#DIV/0!\n2,#DIV/0!\n3,4\n", "line 2.*is not a number"),
+        ("x,a\n1,5%\n2,6\n3,7%\n", "line 3.*has no percent sign"),
+        ("x,a\n1,$5\n2,€6\n", r"line 3.*is not in \$"),
+        ("x,a\n1,$5\n2,($6\n", "line 3.*signs and brackets"),
+        ('x,a\n1,"$1,205"\n', "--decimal"),
+        ("site,x,a\nA,oops,oops\nA,1,2\nB,3,4\n", "line 2.*'oops' is not a number"),
         ("x,a,a\n1,2,3\n", "2 columns 'a'"),
         ("x,a,b\n1,2,3\n1,2\n4,5,6\n", "line 3 has 2 cells"),
         ("x,a,b\n1,2,3\n1,2,5,\n4,5,6\n", "line 3 has 4 cells"),
@@ -122,6 +130,65 @@ def test_any_moment_is_read_exactly(saved, moments, spelling):
     moments = [datetime(2024, 1, 31), *moments]
     frame = read_table(saved("when,x\n" + "".join(f"{moment:{spelling}},1\n" for moment in moments)))
     assert frame["when"].tolist() == moments
+
+
+@pytest.mark.parametrize("units", [",,-,-", "name,yyyy-mm-dd,m,mg/kg", ",,,%"])
+def test_a_row_of_units_is_skipped(saved, units):
+    with pytest.warns(UserWarning, match="Line 2 .* units"):
+        frame = read_table(saved(CLEAN.replace("\n", f"\n{units}\n", 1).replace("-2.125,", "-2.125,7")))
+    pd.testing.assert_frame_equal(frame.reset_index(drop=True), EXPECTED.fillna(7))
+
+
+def test_a_first_row_of_gaps_is_no_row_of_units(saved):
+    assert len(read_table(saved("site,a,b\nA,-,-\nB,1,2\nC,3,4\n"))) == 3
+    assert len(read_table(saved("a,b\nNA,NA\n1,2\n3,4\n"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "expected"),
+    [
+        ("a", ["9.96%", "-1.5 %", "0", "NA"], [0.0996, -0.015, 0, np.nan]),
+        ("a", ["9,96 %", "−1,5\u00a0%"], [0.0996, -0.015]),
+        ("humidity (%)", ["9.96%", "12"], [9.96, 12]),
+        ("a", ["$1,205.74", "-$3", "$-4", "($5.50)", "$ (6)", "7", "$1,000"], [1205.74, -3, -4, -5.5, -6, 7, 1000]),
+        ("a", ["1.205,74 €", "-3 €", "1.000 €"], [1205.74, -3, 1000]),
+        ("a", ["CHF 1'205.74", "CHF 3"], [1205.74, 3]),
+    ],
+)
+def test_percentages_and_money_are_numbers(saved, name, cells, expected):
+    table = Table(saved(f"x;{name}\n" + "".join(f"1;{cell}\n" for cell in cells)))
+    assert table.kinds[name] == "number"
+    np.testing.assert_allclose(table.select([name])[name], expected, rtol=1e-15)
+    np.testing.assert_allclose(CheckedTable.read(pd.DataFrame({name: cells}), "Y").values[:, 0], expected, rtol=1e-15)
+
+
+def test_gaps_are_filled_in_their_columns_own_units(saved, capsys):
+    table = Table(saved("a,b,c,d\n-1.5%,-$2,-999.0,n.d.\n,,4,1\n"), missing=[-999, "n.d."])
+    write_table("-", table, fill=pd.DataFrame(0.25, [0, 1], list("abcd")))
+    assert capsys.readouterr().out == "a,b,c,d\n-1.5%,-$2,0.25,0.25\n25%,0.25,4,1\n"
+
+
+@pytest.mark.parametrize("cells", [["<18", ">65", "<18"], ["ND", "ND", "SD"], ["<18", "18-65", "<18"]])
+def test_classes_that_look_like_bounds_are_text(saved, cells):
+    assert Table(saved("x,a\n" + "".join(f"1,{cell}\n" for cell in cells))).kinds["a"] == "text"
+
+
+def test_a_column_of_bounds_is_no_category():
+    with pytest.raises(ValueError, match=r"'<0\.05' in row 0, which is not a real number"):
+        read_inputs(pd.DataFrame({"a": ["<0.05", "<0.05", "n.d.", "0.3"]}))
+
+
+def test_durations_may_pass_a_day(saved):
+    frame = read_table(saved('x,t\n1,2:00:00\n2,26:30:00\n3,"1 day, 0:00:01.5"\n4,-0:30:00\n'))
+    assert frame["t"].dt.total_seconds().tolist() == [7200, 95400, 86401.5, -1800]
+
+
+@pytest.mark.parametrize("values", [[np.nan, 1.5, np.nan, 2.0, np.nan], [1.5, np.nan, 2.25], ["a, b", "", "c"]])
+def test_one_column_keeps_its_gaps(tmp_path, values):
+    frame, path = pd.DataFrame({"a": values}), tmp_path / "one.csv"
+    for write in (lambda: write_frame(path, frame), lambda: frame.to_csv(path, index=False)):
+        write()
+        pd.testing.assert_frame_equal(read_table(path).reset_index(drop=True), frame)
 
 
 def test_a_column_that_counts_the_rows_is_no_output(saved):
