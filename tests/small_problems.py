@@ -8,11 +8,11 @@ from mogp.inducing.prior import Features, Prior, Term
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.levels import Levels, Pool
-from mogp.inference.sparse.messages import Moments
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.stationary import Stationary
 from mogp.linalg.batched import tensor
+from mogp.posteriors.moments import Moments
 
 # "auto" lets the model use exact kernels on a small table; a number always means inducing points.
 INDUCING = ["auto", 12]

@@ -49,7 +49,7 @@ class Readout:
             columns = self._stationary(X)
         else:
             ones = np.ones((len(X), 1))
-            parts = [part for basis in self._prior.bases for part in (ones, basis.kernel.array(X, basis.points)[0])]
+            parts = [part for basis in self._prior.bases for part in (ones, basis.kernel.matrix(X, basis.points)[0])]
             columns = np.concatenate(parts or [ones], 1)
         for basis, span in self.exact:
             columns[:, span][:, 1:][cdist(X, basis.points, "chebyshev") == 0] += basis.added_variance

@@ -59,9 +59,7 @@ _PRIORS = {
     ),
     "term": Record("mogp.inducing.prior:Term", "function basis learned"),
     "prior": Record("mogp.inducing.prior:Prior", "bases terms log_variances"),
-    "processes": Record(
-        "mogp.inference.dense.processes:Processes", "X seen kernels log_variances log_noise offset pooled"
-    ),
+    "processes": Record("mogp.inducing.processes:Processes", "X seen kernels log_variances log_noise offset pooled"),
 }
 _POSTERIORS = {
     "weights": Record("mogp.posteriors.network:WeightPosterior", "prior means variances eigenvectors groups scales"),
@@ -74,7 +72,7 @@ _POSTERIORS = {
         "mogp.posteriors.dense:StructuredPosterior", "weights own nodes mean covariance own_coefficients"
     ),
     "calibrated": Record(
-        "mogp.inference.search.calibration:Calibrated",
+        "mogp.posteriors.calibrated:Calibrated",
         "posterior new_rows gaps nested_share nested_prior nested_means",
     ),
     "independent": Record("mogp.posteriors.independent:IndependentPosterior", "parts owners"),

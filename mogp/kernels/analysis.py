@@ -22,7 +22,7 @@ def _matrix(kernel: Any, X: Any) -> np.ndarray:
     inputs = read_inputs(X)
     wrapped = GPflowKernel.for_inputs(inputs.values, as_gpflow(kernel, inputs.values, names=inputs.names), "kernel")
     check_memory([len(inputs.values)], wrapped.num_matrices, "Pass fewer rows.")
-    return wrapped.array(inputs.values)[0]
+    return wrapped.matrix(inputs.values)[0]
 
 
 def sample_prior(kernel: Any, X: Any, num_samples: int = 3, seed: int = 0) -> np.ndarray:

@@ -105,7 +105,7 @@ class GPClassifier(Persistent, ClassifierMixin, BaseEstimator):
         else:
             optima = search.optima(*search.choose([problem]))
         signal = signal.at(optima[0].position)
-        q, log_evidence, settled = objective.solve(signal.array(points)[0])
+        q, log_evidence, settled = objective.solve(signal.matrix(points)[0])
         self._model = FittedClassifier(
             schema,
             classes,

@@ -9,9 +9,9 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import brentq
 from scipy.special import ndtr, rel_entr
 
-from mogp.inference.classification.sites import Approximation, Sites
 from mogp.linalg.dense import check_memory
 from mogp.posteriors.predictive import chunks
+from mogp.posteriors.sites import Approximation, Sites
 
 if TYPE_CHECKING:
     from mogp.kernels.gpflow_kernel import GPflowKernel
@@ -40,15 +40,15 @@ class ClassPosterior:
     @cached_property
     def approximation(self) -> Approximation:
         check_memory([len(self.X)], self.signal.num_matrices + SITE_MATRICES, "Use a machine with more memory.")
-        return Approximation(self.signal.array(self.X)[0], Sites(self.precision, self.shift))
+        return Approximation(self.signal.matrix(self.X)[0], Sites(self.precision, self.shift))
 
     def moments(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of f [N]."""
         q, (mean, variance) = self.approximation, np.empty((2, len(X)))
         for rows in chunks(len(X), len(self.X)):
-            cross = self.signal.array(X[rows], self.X)[0]
+            cross = self.signal.matrix(X[rows], self.X)[0]
             explained = solve_triangular(q.factor, (cross * q.root).T, lower=True, check_finite=False)
-            mean[rows], variance[rows] = cross @ q.alpha, self.signal.variances(X[rows])[0] - (explained**2).sum(0)
+            mean[rows], variance[rows] = cross @ q.alpha, self.signal.diagonal(X[rows])[0] - (explained**2).sum(0)
         return mean, np.maximum(variance, 0.0)
 
     def pac_bayes(self, delta: float) -> PacBayes:

@@ -11,8 +11,7 @@ import numpy as np
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features
-from mogp.inference.dense.processes import Processes
-from mogp.inference.dense.weights import WeightCovariance, pairs
+from mogp.inducing.processes import Processes
 from mogp.linalg import dense, ops
 from mogp.linalg.low_rank import LowRank
 from mogp.posteriors.cells import Cells
@@ -20,6 +19,7 @@ from mogp.posteriors.draws import Process, Streams
 from mogp.posteriors.network import WeightPosterior, describe
 from mogp.posteriors.nodes import row_roots
 from mogp.posteriors.predictive import Component, Sampler
+from mogp.posteriors.weight_covariance import WeightCovariance, pairs
 
 
 def _regressions(bases: list[Basis], seen: np.ndarray, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +86,7 @@ class StructuredPosterior:
 
     def _own_means(self, X: np.ndarray) -> np.ndarray:
         parts = zip(self.bases[0], self.own_coefficients, self.own.seen, strict=True)
-        return np.stack([basis.kernel.array(X, basis.points)[0] @ own[rows] for basis, own, rows in parts], 1)
+        return np.stack([basis.kernel.matrix(X, basis.points)[0] @ own[rows] for basis, own, rows in parts], 1)
 
     def node_regressions(self, X: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """As `_regressions`, and the node noise [T, Q]. A remembered row has the nodes of its training row."""

@@ -56,7 +56,7 @@ class Process(NamedTuple):
             factors[0][rows], left[rows], _ = basis.features(X[rows], on_host=True)
 
         def unexplained(rows: np.ndarray | slice, anchors: np.ndarray) -> np.ndarray:
-            return basis.kernel.array(X[rows], X[anchors])[0] - sum(own[rows] @ own[anchors].T for own in factors)
+            return basis.kernel.matrix(X[rows], X[anchors])[0] - sum(own[rows] @ own[anchors].T for own in factors)
 
         def add_columns(result: np.ndarray, anchors: np.ndarray, whitener: np.ndarray, rows: slice) -> None:
             result[rows] = unexplained(rows, anchors) @ whitener.T

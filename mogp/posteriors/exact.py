@@ -67,7 +67,7 @@ class Regression:
 
     def moments(self, X: np.ndarray, part: "GPflowKernel") -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance [N, P] of a summand of the signal."""
-        (mean, variance), prior = np.empty((2, len(X), self.shape[1])), part.variances(X)[0]
+        (mean, variance), prior = np.empty((2, len(X), self.shape[1])), part.diagonal(X)[0]
         for outputs, own, explained, doubt in self._project(X, part):
             left = prior - np.square(explained).sum(0) + np.square(doubt).sum(0)
             mean[:, outputs], variance[:, outputs] = own, np.maximum(left, 1e-16 * prior)[:, None]
@@ -82,7 +82,7 @@ class Regression:
         return _independent(0 * variances, variances)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
-        return self._diagonal(self.signal.variances(X)[0])
+        return self._diagonal(self.signal.diagonal(X)[0])
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
         return self._diagonal(np.full(len(X), self.noise_variance))
@@ -91,7 +91,7 @@ class Regression:
         self, X: np.ndarray, known: np.ndarray, streams: Streams
     ) -> Callable[[int], tuple[tf.Tensor, tf.Tensor]]:
         dense.check_memory([len(X)], self.signal.num_matrices, "Draw joint samples at fewer rows.")
-        K, P = self.signal.array(X)[0], self.shape[1]
+        K, P = self.signal.matrix(X)[0], self.shape[1]
         parts = [
             (outputs, mean, dense.semidefinite_root(K - explained.T @ explained + doubt.T @ doubt))
             for outputs, mean, explained, doubt in self._project(X, self.signal)
@@ -128,12 +128,12 @@ class ExactPosterior(Regression):
         blocks = split_blocks(self.X, self.Y)
         mend = "Use a machine with more memory, or fit the model with num_inducing=500."
         dense.check_memory([len(block.X) for block in blocks], self.signal.num_matrices, mend)
-        factors = [dense.cholesky(self.signal.array(block.X)[0], self.noise_variance) for block in blocks]
+        factors = [dense.cholesky(self.signal.matrix(block.X)[0], self.noise_variance) for block in blocks]
         return [(block, own, dense.solve(own, block.Y)) for block, own in zip(blocks, factors, strict=True)]
 
     def _project(self, X: np.ndarray, part: "GPflowKernel") -> Iterator[_Projection]:
         for block, factor, alpha in self.solved:
-            cross = part.array(X, block.X)[0]
+            cross = part.matrix(X, block.X)[0]
             explained = solve_triangular(factor, cross.T, lower=True, check_finite=False)
             yield _Projection(block.outputs, cross @ alpha, explained, explained[:0])
 
@@ -167,6 +167,6 @@ class SparsePosterior(Regression):
         return Basis(self.signal, self.points, pinned_whitener=self.pinned_whitener)
 
     def _project(self, X: np.ndarray, part: "GPflowKernel") -> Iterator[_Projection]:
-        features = np.asarray(self.basis.whitener) @ part.array(self.points, X)[0]
+        features = np.asarray(self.basis.whitener) @ part.matrix(self.points, X)[0]
         for outputs, mean, factor in zip(self.outputs, self.means, self.factors, strict=True):
             yield _Projection(outputs, features.T @ mean, features, solve_triangular(factor, features, lower=True))

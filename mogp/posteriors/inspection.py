@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mogp.inference.mcmc.target import Arrays
-from mogp.inference.search.calibration import Calibrated
 from mogp.kernels.convolved import stack_classes
+from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 from mogp.posteriors.mixture import Mixture

@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from mogp.inference.sparse.messages import Moments
 from mogp.kernels.convolved import stack_classes
 from mogp.linalg import ops
 from mogp.linalg.low_rank import LowRank
 from mogp.posteriors.cells import Cells
 from mogp.posteriors.draws import Streams, output_noise
 from mogp.posteriors.marginals import shared_variance
+from mogp.posteriors.moments import Moments
 from mogp.posteriors.nodes import NodePosterior, row_roots
 from mogp.posteriors.predictive import Component, Sampler
 
@@ -116,7 +116,9 @@ class ConvolvedPosterior(MixingPosterior):
     def _prior_covariances(self, X: np.ndarray) -> np.ndarray:
         """Each node's between classes [1, Q, C, C], without its constant. It is the same at every input."""
         prior, rows = self.nodes.prior, stack_classes(X[:1], self._num_classes)
-        return np.array([[basis.kernel.array(rows)[0] * prior.loadings()[q, q] for q, basis in enumerate(prior.bases)]])
+        return np.array(
+            [[basis.kernel.matrix(rows)[0] * prior.loadings()[q, q] for q, basis in enumerate(prior.bases)]]
+        )
 
     def _moments(self, X: np.ndarray, known: np.ndarray, noise: bool, only_means: bool) -> tuple[Moments, bool]:
         N, C, nodes = len(X), self._num_classes, self.nodes

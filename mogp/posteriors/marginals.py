@@ -12,8 +12,8 @@ import numpy as np
 
 from mogp.inducing.readout import Readout
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.messages import Moments
 from mogp.posteriors.cells import Cells
+from mogp.posteriors.moments import Moments
 from mogp.posteriors.weight_tensors import WeightTensors, along
 
 _TILE_BYTES = 1_600_000  # of the weights at once, which then stay in the cache

@@ -10,12 +10,12 @@ from scipy.special import softmax
 
 from mogp.inducing.basis import Basis
 from mogp.inference.mcmc.run import Run
-from mogp.inference.mcmc.student import StudentNoise
 from mogp.inference.mcmc.target import Arrays
 from mogp.linalg.low_rank import Evidence, LowRank
 from mogp.posteriors.cells import Cells
 from mogp.posteriors.draws import Streams
 from mogp.posteriors.predictive import Component, Posterior, chunks, marginal_cost, sample_batches, write_marginals
+from mogp.posteriors.student import StudentNoise
 
 _FEW = 8
 _STUDENT_COST = 10  # values per cell in its quadrature, beyond those of a Gaussian row

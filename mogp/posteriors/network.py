@@ -9,15 +9,13 @@ import numpy as np
 
 from mogp.inducing.prior import Prior
 from mogp.inducing.readout import Readout
-from mogp.inference.sparse.messages import Moments
-from mogp.inference.sparse.nodes import NodeUpdate
-from mogp.inference.sparse.regressions import Factors
-from mogp.inference.sparse.weights import WeightUpdate
 from mogp.linalg import ops
 from mogp.linalg.low_rank import LowRank
 from mogp.posteriors.cells import Cells
 from mogp.posteriors.draws import FunctionDraws, Streams, output_noise
+from mogp.posteriors.factors import Factors
 from mogp.posteriors.marginals import NetworkMarginals
+from mogp.posteriors.moments import Moments
 from mogp.posteriors.nodes import NodePosterior
 from mogp.posteriors.predictive import Component, Sampler
 from mogp.posteriors.weight_tensors import WeightTensors
@@ -126,11 +124,6 @@ class NetworkPosterior:
     weights: WeightPosterior
     nodes: NodePosterior | None
     noise: np.ndarray  # σ_y² [P]
-
-    @classmethod
-    def of(cls, weights: WeightUpdate, nodes: NodeUpdate | None, remembered: np.ndarray) -> Self:
-        factors, own = weights.factors(), NodePosterior.of(nodes, remembered) if nodes else None
-        return cls(WeightPosterior.of(weights.features.prior, factors), own, factors.noise)
 
     def columns(self, outputs: np.ndarray) -> Self:
         return replace(self, weights=self.weights.columns(outputs), noise=self.noise[outputs])

@@ -3,18 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 from scipy.linalg import lapack
 
 from mogp.inducing.prior import Prior
 from mogp.inducing.readout import Readout
-from mogp.inference.sparse.messages import Moments
-from mogp.inference.sparse.nodes import NodeUpdate, NoisyNodes
 from mogp.linalg import blocks, dense
 from mogp.linalg.batched import symmetric_root
 from mogp.posteriors.draws import FunctionDraws, Streams
+from mogp.posteriors.moments import Moments, NoisyNodes
 
 _UNTOUCHED = 1e-9  # a direction of which the data explain a smaller share keeps its prior variance
 
@@ -50,13 +48,6 @@ class NodePosterior:
     offsets: np.ndarray  # [K, Q]
     gains: np.ndarray  # [K, Q, Q]
     noise_covariances: np.ndarray  # [K, Q, Q]
-
-    @classmethod
-    def of(cls, update: NodeUpdate, remembered: np.ndarray) -> Self:
-        covariances = tuple(map(np.asarray, update.covariances))
-        offsets, gains, noise_covariances = (np.asarray(part)[remembered] for part in update.noisy)
-        prior, noise = update.features.prior, np.exp(update.log_noise)
-        return cls(prior, np.asarray(update.mean), covariances, noise, offsets, gains, noise_covariances)
 
     @property
     def are_independent(self) -> bool:

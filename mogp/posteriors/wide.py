@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from mogp.inducing.prior import Prior
-from mogp.inference.search.calibration import Calibrated
-from mogp.inference.sparse.regressions import Factors
 from mogp.linalg.low_rank import LowRank
+from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.draws import Streams
+from mogp.posteriors.factors import Factors
 from mogp.posteriors.network import NetworkPosterior, NodePosterior, WeightPosterior
 from mogp.posteriors.predictive import Component, Divisible, Posterior, Sampler
 

@@ -8,13 +8,12 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import log_softmax, logsumexp, ndtr, ndtri
 
-from mogp.inference.mcmc.likelihood import gaussian_log_density
-from mogp.inference.mcmc.student import StudentNoise
 from mogp.linalg.batched import tensor
 from mogp.linalg.threads import for_each
 from mogp.posteriors.cells import Cells
 from mogp.posteriors.mixture import Atom, MixturePredictive
 from mogp.posteriors.predictive import PASSES, Tile, chunks
+from mogp.posteriors.student import StudentNoise, gaussian_log_density
 from mogp.prediction.covariances import matrices, zero_matrices
 from mogp.prediction.results import Results, Standardised
 from mogp.support.quantiles import solve_quantile

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import digamma, polygamma
 
 from mogp.data.checked_table import CheckedTable
-from mogp.inference.search.outliers import far_out
+from mogp.data.outliers import far_out
 from mogp.linalg.low_rank import LowRank
 
 _CONSTANT_SPREAD = 1e-9  # relative to its value: not zero, so that a constant output's densities stay finite

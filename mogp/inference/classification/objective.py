@@ -3,11 +3,12 @@
 import numpy as np
 
 from mogp.inference.classification import links
-from mogp.inference.classification.sites import METHODS, Sites, Solution
+from mogp.inference.classification.sites import METHODS, Solution
 from mogp.inference.exact.objectives import information
 from mogp.inference.exact.tasks import sample_rows
 from mogp.inference.tuning.problem import Score
 from mogp.inference.tuning.space import Kernels
+from mogp.posteriors.sites import Sites
 
 _SITE_VARIANCE = {"probit": 3.0, "logistic": 8.0}  # typical, for the guess at the curvature
 
@@ -27,7 +28,7 @@ class ClassObjective:
 
     def __call__(self, kernels: Kernels, with_gradient: bool) -> Score:
         """G = ½ (α αᵀ - S B⁻¹ S). Under Laplace's method the mode moves too, which changes log|B|."""
-        K, pullback = kernels[0].array(self._X)
+        K, pullback = kernels[0].matrix(self._X)
         q, log_evidence, converged = self.solve(K)
         if not converged:
             raise np.linalg.LinAlgError("The sites have not settled.")

@@ -5,11 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from mogp.inducing.prior import Features
-from mogp.inference.dense.processes import Factorised, Processes
-from mogp.inference.dense.weights import Coupling, WeightCovariance, WeightUpdate, assemble, pairs
+from mogp.inducing.processes import Processes
+from mogp.inference.dense.processes import Factorised
+from mogp.inference.dense.weights import Coupling, WeightUpdate, assemble
 from mogp.linalg import blocks, ops
 from mogp.linalg.batched import inverse
 from mogp.linalg.ops import Array
+from mogp.posteriors.weight_covariance import WeightCovariance, pairs
 
 
 class Weights:

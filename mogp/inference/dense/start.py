@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mogp.inducing.prior import Features
+from mogp.inducing.processes import Processes
 from mogp.inference.dense.nodes import NodeUpdate, Weights
-from mogp.inference.dense.processes import Factorised, Processes
+from mogp.inference.dense.processes import Factorised
 from mogp.inference.dense.weights import Coupling, WeightUpdate
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot

@@ -1,7 +1,6 @@
 """The weights' half of a sweep on a small table, where each output's errors are correlated across rows."""
 
 from functools import cached_property
-from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from mogp.inducing.prior import Features
 from mogp.linalg import blocks, ops
 from mogp.linalg.batched import add_diagonal, inverse
-from mogp.linalg.ops import Array
+from mogp.posteriors.weight_covariance import pairs, varying_terms
 
 
 class Coupling(NamedTuple):
@@ -26,41 +25,10 @@ class Coupling(NamedTuple):
         return np.array([np.mean(diagonals * ops.diagonal(row[j])) for j, row in enumerate(self.second)])
 
 
-def pairs(count: int) -> list[tuple[int, int]]:
-    return list(combinations_with_replacement(range(count), 2))
-
-
 def assemble(upper: dict[tuple[int, int], np.ndarray], count: int) -> np.ndarray:
     """A symmetric matrix, or a batch of them, from the blocks on and above the diagonal."""
     rows = [[upper[j, k] if j <= k else ops.transpose(upper[k, j]) for k in range(count)] for j in range(count)]
     return np.block(rows)
-
-
-def varying_terms(features: Features) -> dict[int, int]:
-    """The term of each node whose weights vary. They all share the one basis."""
-    return {term.function: t for t, term in enumerate(features.prior.terms) if term.basis is not None}
-
-
-class WeightCovariance:
-    """Cov(w_ij(a), w_ik(b)) between two sets of inputs, from the coefficients' covariances [P, R, R]."""
-
-    def __init__(self, covariances: Array, A: Features, B: Features) -> None:
-        self._parts = [blocks.split_like(row, A.blocks) for row in blocks.split_like(covariances, A.blocks, 1)]
-        self._varying, self._variances = varying_terms(A), np.exp(A.prior.log_variances)
-        self.left, self._right = (
-            [block if j in self._varying else block[:1] for j, block in enumerate(side.blocks)] for side in (A, B)
-        )
-        if self._varying:
-            explained = ops.matmul(A.per_basis[0].values, B.per_basis[0].values, transpose_b=True)
-            kernel = A.prior.bases[0].kernel
-            self._left_out = kernel.matrix(A.placed(A.X), None if A is B else B.X)[0] - explained
-
-    def __call__(self, j: int, k: int) -> Array:
-        """[P, A, B], with an axis of length one for a constant weight."""
-        covariance = ops.matmul(ops.matmul(self.left[j], self._parts[j][k]), self._right[k], transpose_b=True)
-        if j == k in self._varying:
-            return covariance + self._left_out * self._variances[self._varying[j]]
-        return covariance
 
 
 class WeightUpdate:
@@ -92,7 +60,7 @@ class WeightUpdate:
         self.value = 0.5 * float(ops.total(self.means * target) - ops.total(self.log_determinants))
         self.value += features.prior.log_prior()[0]
         if self._varying:
-            self._K, self._pullback = features.prior.bases[0].kernel.array(features.X)
+            self._K, self._pullback = features.prior.bases[0].kernel.matrix(features.X)
             values = features.per_basis[0].values
             left_out = self._K - ops.matmul(values, values, transpose_b=True)
             self._cost = sum(self._totals[j] * variances[t] for j, t in self._varying.items())

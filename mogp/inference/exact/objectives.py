@@ -23,13 +23,13 @@ _PROBES = 8
 
 def noise_variance(noise: GPflowKernel) -> tuple[float, np.ndarray]:
     """σ², and its gradient by the parameters of the white kernel that holds it."""
-    variances, pullback = noise.variances(noise.centre[None])
+    variances, pullback = noise.diagonal(noise.centre[None])
     return float(variances[0]), pullback(np.ones(1))
 
 
 def information(signal: GPflowKernel, variance: float, X: np.ndarray) -> tuple[np.ndarray, float]:
     """The diagonal of Fisher's information, ½ E (uᵀ dC v)² for u, v ~ N(0, C⁻¹), by the kernel's parameters and σ²."""
-    K, pullback = signal.array(X)
+    K, pullback = signal.matrix(X)
     normal = np.random.default_rng(0).standard_normal((len(X), 2 * _PROBES))
     us, vs = np.split(solve_triangular(dense.cholesky(K, variance), normal, lower=True, trans=1).T, 2)
     by_signal = [pullback(np.outer(u, v)) for u, v in zip(us, vs, strict=True)]
@@ -80,7 +80,7 @@ class ExactObjective:
         (signal, noise), value, log_evidence = kernels, 0.0, 0.0
         (variance, by_variance), gradient = noise_variance(noise), np.zeros(sum(len(k.parameters) for k in kernels))
         for X, Y, _, _ in self.blocks:
-            K, pullback = signal.array(X)
+            K, pullback = signal.matrix(X)
             factor = dense.cholesky(K, variance)
             alpha = dense.solve(factor, Y)
             own = -0.5 * (np.sum(Y * alpha) + Y.shape[1] * dense.log_determinant(factor) + Y.size * np.log(2 * np.pi))
@@ -122,7 +122,7 @@ class ExactObjective:
         signal, noise = kernels
         total = 0.0
         for X, Y, _, _ in self.blocks:
-            factor = dense.cholesky(signal.array(X)[0], noise_variance(noise)[0])
+            factor = dense.cholesky(signal.matrix(X)[0], noise_variance(noise)[0])
             alpha = dense.solve(factor, Y)
             total += np.sum(alpha**2 / dense.lower_inverse(factor).diagonal()[:, None])
         return total / sum(block.Y.size for block in self.blocks)

@@ -15,10 +15,11 @@ import tensorflow as tf
 from mogp.inducing.prior import FeatureValues, FixedFeatures
 from mogp.inference.sparse import reduction
 from mogp.inference.sparse.levels import LevelFit, Levels, Pool, Spectrum, assess, bold_step, column, expected_noise
-from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import node_moments, solve_nodes
-from mogp.inference.sparse.regressions import Factors
 from mogp.linalg import blocks
+from mogp.posteriors.factors import Factors
+from mogp.posteriors.moments import Moments
 
 Pools = tuple[Pool, Pool] | None
 Eigenbasis = tuple[tf.Tensor, list[tf.Tensor]]

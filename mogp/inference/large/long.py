@@ -17,11 +17,12 @@ from mogp.inducing.prior import Features
 from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
 from mogp.inference.sparse import reduction
 from mogp.inference.sparse.levels import Levels, Pool
-from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
 from mogp.inference.sparse.regressions import Bases, OutputSums, Regressions
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg.batched import tensor
+from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior, WeightPosterior
 
 _LEVELS_SETTLED = 1e-5  # nats per cell

@@ -11,12 +11,13 @@ from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
 from mogp.inference.plan import BATCH_ROWS
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
 from mogp.inference.sparse.pooled import weight_update
-from mogp.inference.sparse.regressions import Factors
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg.batched import tensor
+from mogp.posteriors.factors import Factors
+from mogp.posteriors.moments import Moments
 from mogp.posteriors.wide import WidePosterior
 from mogp.tables.pivot import pivot
 

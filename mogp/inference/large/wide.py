@@ -15,14 +15,14 @@ from mogp.inference.search.calibration import Correction
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.pooled import PooledWeightUpdate, weight_update
-from mogp.inference.sparse.regressions import Factors
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.linalg.batched import tensor
-from mogp.posteriors.network import NodePosterior
+from mogp.posteriors.factors import Factors
+from mogp.posteriors.moments import Moments
 from mogp.posteriors.wide import WidePosterior
 
 ROUNDS = 1  # steps of the levels in a sweep
@@ -157,7 +157,7 @@ class WideFit:
         snapshot, correction, nodes = self._snapshot, self._correction, None
         if features:
             update = NodeUpdate(features, snapshot.log_node_noise, sites, snapshot.joint)
-            nodes = NodePosterior.of(update, self._table.rows_with_gaps)
+            nodes = update.posterior(self._table.rows_with_gaps)
         posterior = WidePosterior(snapshot.weights, tuple(self._factors(moments, levels, 0, finished)), nodes)
         if correction is None or not finished:
             return posterior

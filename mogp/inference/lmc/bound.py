@@ -48,7 +48,7 @@ class MixingBound(MixingEvidence):
         return NodeUpdate(self.features, self.mixing.log_node_noise, self.sites, self.joint)
 
     def node_posterior(self, remembered: np.ndarray) -> NodePosterior:
-        return NodePosterior.of(self.nodes, remembered)
+        return self.nodes.posterior(remembered)
 
     @cached_property
     @ops.host_work()

@@ -62,7 +62,7 @@ class _Tile:
     def __init__(self, cells: Cells, mixing: Mixing) -> None:
         self._cells, self._mixing, self._weights = cells, mixing, mixing.weights[cells.outputs]
         rows, loadings, n, Q = cells.rows, mixing.prior.loadings(), len(cells.X), len(mixing.turn)
-        self._kernels = [basis.kernel.array(cells.X) for basis in mixing.prior.bases]
+        self._kernels = [basis.kernel.matrix(cells.X) for basis in mixing.prior.bases]
         self._owners = np.array([term.basis for term in mixing.prior.terms if term.basis is not None])
         self._variances = np.stack([loadings[-1], loadings[:-1].sum(0), np.exp(mixing.log_node_noise)])
         self._units = np.stack([self._kernels[b][0] for b in self._owners], 1)  # [n, Q, n]

@@ -79,7 +79,7 @@ class Survey:
         """The mean squared difference between each component's scores at rows that the pilot's kernel finds closest."""
         scores = self._principal_components(count)[0]
         rows = self.rng.permutation(len(scores))[:_ROUGHNESS_ROWS]
-        similarity = pilot.kernel.array(self.data.X[rows], self.data.X)[0].copy()
+        similarity = pilot.kernel.matrix(self.data.X[rows], self.data.X)[0].copy()
         similarity[np.arange(len(rows)), rows] = -np.inf
         return np.square(scores[rows] - scores[similarity.argmax(1)]).mean(0)
 

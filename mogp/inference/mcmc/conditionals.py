@@ -9,9 +9,10 @@ from mogp.inference.mcmc.likelihood import Likelihood
 from mogp.inference.mcmc.seeds import Seeds
 from mogp.inference.mcmc.state import LogLevels, Position, Side
 from mogp.inference.sparse.messages import Sites
-from mogp.inference.sparse.nodes import NoisyNodes, integrate_noise
+from mogp.inference.sparse.nodes import integrate_noise
 from mogp.linalg import blocks
 from mogp.linalg.batched import add_diagonal, tensor
+from mogp.posteriors.moments import NoisyNodes
 from mogp.posteriors.predictive import chunks
 
 

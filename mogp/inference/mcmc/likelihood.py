@@ -16,14 +16,11 @@ from mogp.inference.mcmc.seeds import Seeds
 from mogp.inference.plan import SAMPLED_PATTERNS
 from mogp.inference.shared.observations import Observations
 from mogp.linalg.batched import tensor
+from mogp.posteriors.student import gaussian_log_density
 
 
 def squared_scale(level: tf.Tensor, freedom: float) -> tf.Tensor:
     return level * ((freedom + 1) / (freedom + 3))
-
-
-def gaussian_log_density(squares: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
-    return -0.5 * (squares / variance + tf.math.log(2 * np.pi * variance))
 
 
 @dataclass(frozen=True)

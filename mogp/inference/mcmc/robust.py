@@ -14,9 +14,9 @@ import numpy as np
 from scipy.linalg import cho_solve, solve_triangular
 from scipy.special import gammaln
 
+from mogp.data.outliers import far_out
 from mogp.inference.mcmc.target import Advance, Arrays, Sampler
 from mogp.inference.mcmc.watched import Watched
-from mogp.inference.search.outliers import far_out
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.start import survey
 from mogp.kernels.protocol import Kernel

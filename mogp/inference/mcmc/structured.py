@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from mogp.inducing.prior import Prior
-from mogp.inference.dense.processes import Processes
+from mogp.inducing.processes import Processes
 from mogp.inference.mcmc import hamiltonian, metropolis
 from mogp.inference.mcmc.structured_density import Factors, SmallTable, StructuredPoint, node_system
 from mogp.inference.mcmc.structured_weights import WeightConditional, WeightFeatures, WeightPrior, Weights

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg.blas import dtrmm
 
-from mogp.inference.dense.processes import Processes
+from mogp.inducing.processes import Processes
 from mogp.inference.mcmc import metropolis
 from mogp.inference.mcmc.structured_weights import WeightFeatures, Weights
 from mogp.kernels.stacks import Grams

@@ -9,10 +9,11 @@ import tensorflow as tf
 from mogp.inference.mcmc.conditionals import NodeConditional, WeightConditional, node_sites
 from mogp.inference.mcmc.elliptical import elliptical_slice
 from mogp.inference.mcmc.levels import LevelMoves
-from mogp.inference.mcmc.likelihood import Likelihood, gaussian_log_density
+from mogp.inference.mcmc.likelihood import Likelihood
 from mogp.inference.mcmc.seeds import Seeds
 from mogp.inference.mcmc.state import LogLevels, Position, Side
 from mogp.linalg.batched import tensor
+from mogp.posteriors.student import gaussian_log_density
 
 Sides = tuple[Side, ...]  # the weights', then the nodes' if there are any
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from mogp.inference.dense.fit import StructuredState
 from mogp.inference.lmc.fit import MixingState
 from mogp.inference.plan import FEW_OUTPUTS, SEARCHED_DENSE_NODES
-from mogp.inference.search.calibration import Calibrated, Correction, nested_share, variance_factor
+from mogp.inference.search.calibration import Correction, nested_share, variance_factor
 from mogp.inference.search.candidate import Candidate, earns_its_place
 from mogp.inference.search.holdout import Losses, hold_out
 from mogp.inference.search.network import Fitter, NetworkState, usage
@@ -18,6 +18,7 @@ from mogp.inference.shared.progress import Report, Trial, run
 from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import OWN_KERNELS, Structure
+from mogp.posteriors.calibrated import Calibrated
 
 MOST_NODES = 32
 _FEWEST_ROWS = 6

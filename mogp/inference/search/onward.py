@@ -7,9 +7,9 @@ import numpy as np
 from mogp.inducing.prior import Prior
 from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Moments
 from mogp.inference.sparse.start import Start
 from mogp.inference.warm.families import conditioned_nodes
+from mogp.posteriors.moments import Moments
 
 
 def _as_learned(fresh: Prior, learned: Prior, functions: np.ndarray) -> Prior:

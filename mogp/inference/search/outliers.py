@@ -6,21 +6,13 @@ from itertools import islice
 import numpy as np
 import tensorflow as tf
 
+from mogp.data.outliers import far_out
 from mogp.inference.search.network import Fitter
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.start import Structure, survey
 
-_TRIMMED = 0.15  # at each end
-_FENCE = 1.5  # widths of the trimmed range beyond it: about four standard deviations from a Gaussian's centre
 _ROUNDS = 2
 _SWEEPS = 10
-
-
-def far_out(Y: np.ndarray) -> np.ndarray:
-    """Where a value is far from most of its column. No value is, if most of the column is constant."""
-    low, high = np.nanquantile(Y, [_TRIMMED, 1 - _TRIMMED], 0)
-    width = high - low
-    return (np.maximum(low - Y, Y - high) > _FENCE * width) & (width > 0)
 
 
 def without_outliers(

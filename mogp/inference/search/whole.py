@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mogp.inference.dense.fit import StructuredState
-from mogp.inference.search.calibration import Calibrated, Correction
+from mogp.inference.search.calibration import Correction
 from mogp.inference.search.choice import Search
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
 from mogp.inference.shared.observations import Observations
@@ -17,6 +17,7 @@ from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import Structure, start, survey
 from mogp.inference.warm.earlier import AFRESH, Earlier
 from mogp.inference.warm.network import WarmFit
+from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.predictive import Posterior
 
 _TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."

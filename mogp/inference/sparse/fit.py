@@ -11,13 +11,13 @@ from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import bound_terms
 from mogp.inference.sparse.levels import Levels, repooled
-from mogp.inference.sparse.messages import Moments
 from mogp.inference.sparse.nodes import NodeUpdate, needs_joint_covariance
 from mogp.inference.sparse.pooled import weight_update
 from mogp.inference.sparse.start import Start
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.linalg import ops
-from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.moments import Moments
+from mogp.posteriors.network import NetworkPosterior, WeightPosterior
 
 _NODE_STEPS = 2
 _WEIGHT_STEPS = 2
@@ -46,7 +46,11 @@ class State:
         return len(self.nodes.log_noise) if self.nodes else 0
 
     def posterior(self) -> NetworkPosterior:
-        return NetworkPosterior.of(self.weights, self.nodes, ~self.weights.data.patterns.all(0))
+        factors, nodes = (
+            self.weights.factors(),
+            self.nodes.posterior(~self.weights.data.patterns.all(0)) if self.nodes else None,
+        )
+        return NetworkPosterior(WeightPosterior.of(self.weights.features.prior, factors), nodes, factors.noise)
 
     def training_scores(self) -> dict[str, float]:
         return self.weights.leave_one_out()

@@ -1,31 +1,10 @@
 """What the weights and the nodes tell each other about each row."""
 
-from typing import NamedTuple, Self
-
-import numpy as np
+from typing import NamedTuple
 
 from mogp.linalg import ops
-from mogp.linalg.batched import tensor
 from mogp.linalg.ops import Array
-
-
-class Moments(NamedTuple):
-    """Mean [N, J] and covariance [N, J, J] of the nodes at each row."""
-
-    mean: Array
-    covariance: Array
-
-    @classmethod
-    def of_nothing(cls, num_rows: int) -> Self:
-        return cls(tensor(np.zeros((num_rows, 0))), tensor(np.zeros((num_rows, 0, 0))))
-
-    def second(self) -> Array:
-        return self.covariance + self.mean[:, :, None] * self.mean[:, None]
-
-    def padded(self, size: int) -> "Moments":
-        """With the mean process's node, which is fixed at 1, put first if `size` leaves room for it."""
-        extra = size - self.mean.shape[1]
-        return Moments(ops.pad(self.mean, [extra], 1.0), ops.pad(self.covariance, [extra, extra]))
+from mogp.posteriors.moments import Moments
 
 
 class Sites(NamedTuple):

@@ -8,25 +8,15 @@ import numpy as np
 
 from mogp.inducing.prior import Features, FeatureValues
 from mogp.inference.plan import ALWAYS_JOINT, NEVER_JOINT
-from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.messages import Sites
 from mogp.linalg import blocks, ops
 from mogp.linalg.batched import add_diagonal, conjugate_gradients, inverse, quick_inverse
 from mogp.linalg.ops import Array
+from mogp.posteriors.moments import Moments, NoisyNodes
+from mogp.posteriors.nodes import NodePosterior
 
 _COUPLING_ROWS = 500
 _NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
-
-
-class NoisyNodes(NamedTuple):
-    """f̂_n | f_n ~ N(offset + gainᵀ f_n, covariance)."""
-
-    offset: Array  # C h [N, Q]
-    gain: Array  # T = (I + P D)⁻¹ [N, Q, Q]
-    covariance: Array  # C = D T [N, Q, Q]
-
-    def moments(self, clean: Moments) -> Moments:
-        spread = ops.matmul(self.gain, ops.matmul(clean.covariance, self.gain), transpose_a=True)
-        return Moments(self.offset + ops.matvec(self.gain, clean.mean, transpose_a=True), self.covariance + spread)
 
 
 def integrate_noise(sites: Sites, noise: Array) -> tuple[NoisyNodes, Sites, Array]:
@@ -158,6 +148,14 @@ class NodeUpdate:
     def moved(self, parameters: np.ndarray) -> "NodeUpdate":
         log_noise, rest = np.split(parameters, [len(self.log_noise)])
         return NodeUpdate(self.features.at(rest), log_noise, self.sites, self.joint)
+
+    def posterior(self, remembered: np.ndarray) -> NodePosterior:
+        """It keeps q(f̂ | f) at the `remembered` rows [N]."""
+        covariances, noisy = (
+            tuple(map(np.asarray, self.covariances)),
+            (np.asarray(part)[remembered] for part in self.noisy),
+        )
+        return NodePosterior(self.features.prior, np.asarray(self.mean), covariances, np.exp(self.log_noise), *noisy)
 
     @cached_property
     def _projection(self) -> tuple[Moments, list[Array]]:

@@ -14,12 +14,14 @@ from mogp.inference.plan import FACTOR_VALUES
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Moments, Sites
-from mogp.inference.sparse.regressions import Bases, Factors
+from mogp.inference.sparse.messages import Sites
+from mogp.inference.sparse.regressions import Bases
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.stationary import centre_and_spread
 from mogp.linalg import blocks
 from mogp.linalg.batched import add_diagonal, conjugate_gradients, tensor
+from mogp.posteriors.factors import Factors
+from mogp.posteriors.moments import Moments
 from mogp.posteriors.predictive import chunks
 
 _SOLVED = 1e-5  # nats per cell

@@ -12,10 +12,11 @@ import tensorflow as tf
 
 from mogp.inducing.prior import FeatureValues
 from mogp.inference.sparse.levels import LevelFit, Levels, column
-from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.messages import Sites
 from mogp.linalg import blocks, ops
 from mogp.linalg.batched import add_diagonal, eigh
 from mogp.linalg.ops import Array
+from mogp.posteriors.moments import Moments
 
 _STACKED_ROWS = 4096
 _EIGENVALUE_ERROR = 1e-15  # as a share of the largest

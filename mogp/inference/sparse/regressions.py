@@ -1,6 +1,6 @@
 """Every output's linear regression on the features, solved from its sums in the eigenbasis of its Gram matrix."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,39 +10,7 @@ from mogp.inference.sparse import reduction
 from mogp.inference.sparse.levels import Levels, Spectrum, expected_noise, improve
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
-
-
-class Factors(NamedTuple):
-    """q(v_i) = N(means_i, U diag(scales_i / (1 + ratios_i λ)) Uᵀ), with the U and λ of output i's group."""
-
-    means: np.ndarray  # [P, R]
-    groups: np.ndarray  # [P]
-    ratios: np.ndarray  # [P]
-    scales: np.ndarray  # [P]
-    noise: np.ndarray  # E σ² [P]
-    eigenvalues: np.ndarray  # [G, R]
-    eigenvectors: np.ndarray  # [G, R, R]
-
-    def columns(self, outputs: np.ndarray | slice) -> "Factors":
-        used, groups = np.unique(self.groups[outputs], return_inverse=True)
-        levels = self.ratios[outputs], self.scales[outputs], self.noise[outputs]
-        return Factors(self.means[outputs], groups, *levels, self.eigenvalues[used], self.eigenvectors[used])
-
-    @classmethod
-    def joined(cls, parts: Iterable["Factors"], num_outputs: int) -> "Factors":
-        """The means are never held twice."""
-        rest: list[tuple] = []
-        done, num_groups = 0, 0
-        for part in parts:
-            if not rest:
-                means = np.empty((num_outputs, part.means.shape[1]), part.means.dtype)
-            means[done : done + len(part.means)] = part.means
-            rest.append((part.groups + num_groups, *part[2:]))
-            done, num_groups = done + len(part.means), num_groups + len(part.eigenvalues)
-        return cls(means, *map(np.concatenate, zip(*rest, strict=True)))
-
-    def variances(self) -> np.ndarray:
-        return self.scales[:, None] / (1 + self.ratios[:, None] * self.eigenvalues[self.groups])
+from mogp.posteriors.factors import Factors
 
 
 class Bases(NamedTuple):

@@ -9,11 +9,11 @@ from mogp.inducing.prior import Features, Prior
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Moments
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.pooled import weight_update
 from mogp.inference.sparse.start import Start
 from mogp.linalg.batched import tensor
+from mogp.posteriors.moments import Moments
 
 
 def varying_nodes(weights: Prior, num_nodes: int) -> tuple[bool, ...]:

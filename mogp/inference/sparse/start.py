@@ -13,11 +13,11 @@ from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Moments
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import Stationary
 from mogp.linalg.batched import tensor
+from mogp.posteriors.moments import Moments
 
 # Limits on inducing points that keep a sweep's cost in hand; `num_inducing` overrides them.
 _MOST_POINTS = 512

@@ -14,10 +14,12 @@ from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import leave_one_out_scores
 from mogp.inference.sparse import reduction
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Moments, Sites
-from mogp.inference.sparse.regressions import Bases, Factors, OutputSums, Regressions
+from mogp.inference.sparse.messages import Sites
+from mogp.inference.sparse.regressions import Bases, OutputSums, Regressions
 from mogp.linalg import blocks, ops
 from mogp.linalg.ops import Array
+from mogp.posteriors.factors import Factors
+from mogp.posteriors.moments import Moments
 
 _SCORED_ROWS = 250
 

@@ -11,12 +11,13 @@ from mogp.inference.lmc.model import Mixing
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Moments, Sites
+from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import integrate_noise
 from mogp.inference.sparse.snapshot import Snapshot, varying_nodes
 from mogp.inference.sparse.start import Start, Structure, inducing_rule, start, weight_prior
 from mogp.inference.warm.earlier import Earlier, levels_of, pool_of
 from mogp.linalg.batched import tensor
+from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
 from mogp.posteriors.predictive import chunks
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mogp.inference.dense.fit import StructuredFit
 from mogp.inference.lmc.fit import MixingState
-from mogp.inference.search.calibration import Calibrated, Correction
+from mogp.inference.search.calibration import Correction
 from mogp.inference.search.network import NetworkState, mixing_sweeps
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import Report, Trial
@@ -19,6 +19,7 @@ from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import Structure
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.families import inducing_start, mixing_start, nodeless_start, structured_start
+from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.lmc import MixingPosterior
 from mogp.posteriors.network import NetworkPosterior

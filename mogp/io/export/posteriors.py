@@ -9,9 +9,9 @@ from scipy.linalg import solve_triangular
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
-from mogp.inference.search.calibration import Calibrated
 from mogp.io.export.network import Coefficients, Marginals, Nodes, Store, network, whitened
 from mogp.io.export.structured import structured
+from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.exact import ExactPosterior, Regression, SparsePosterior
 from mogp.posteriors.independent import IndependentPosterior

@@ -8,9 +8,9 @@ import scipy.linalg
 import tensorflow as tf
 
 from mogp.inducing.prior import Prior, Term
-from mogp.inference.dense.weights import varying_terms
 from mogp.io.export.network import Coefficients, GraphBasis, Marginals, Nodes, Store, Weights, times_transpose, whitened
 from mogp.posteriors.dense import StructuredPosterior
+from mogp.posteriors.weight_covariance import varying_terms
 
 
 def structured(posterior: StructuredPosterior, noise: bool, store: Store) -> Marginals:

@@ -12,9 +12,9 @@ from mogp import datasets, metrics
 from mogp.inducing.prior import Features
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import State
-from mogp.inference.sparse.messages import Moments
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.weights import WeightUpdate
+from mogp.posteriors.moments import Moments
 
 X, Y, X_TEST, Y_TEST = datasets.simulate(1500, 300, 12, num_latents=2)
 LongGPRN = partial(mogp.GPRN, solver=LONG)

@@ -67,7 +67,7 @@ def test_a_smoother_has_the_collapsed_bound_and_its_gradient(seed, family, floor
     scores -= scores.mean(0)
     kernel = Stationary.for_inputs(X, family)
     smoother = Smoother(Eigenfeatures(Basis(kernel, X[:7]), X), scores, np.full(2, floor))
-    K, centring = kernel.array(X)[0], np.eye(30) - 1 / 30
+    K, centring = kernel.matrix(X)[0], np.eye(30) - 1 / 30
     kept = K[:, :7] @ np.linalg.solve(K[:7, :7], K[:7])
     expected = sum(
         scipy.stats.multivariate_normal(cov=noise * (np.eye(30) + ratio * centring @ kept @ centring)).logpdf(z)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features, Prior, Term
-from mogp.inference.dense.processes import Processes
+from mogp.inducing.processes import Processes
 from mogp.inference.mcmc import conditionals, hamiltonian, likelihood, metropolis, short, structured, sweeps
 from mogp.inference.mcmc.diagnostics import import_arviz
 from mogp.inference.mcmc.inducing import COLLAPSED, InducingTarget

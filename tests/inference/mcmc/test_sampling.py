@@ -20,9 +20,9 @@ import mogp
 from mogp.cli import main
 from mogp.inference.mcmc import likelihood, robust, run
 from mogp.inference.mcmc.store import Store
-from mogp.inference.mcmc.student import StudentNoise
 from mogp.linalg.batched import tensor
 from mogp.linalg.low_rank import LowRank
+from mogp.posteriors.student import StudentNoise
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -9,7 +9,7 @@ from scipy.stats import invgamma, multivariate_normal
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features, Prior, Term
-from mogp.inference.dense.processes import Processes
+from mogp.inducing.processes import Processes
 from mogp.inference.mcmc import metropolis
 from mogp.inference.mcmc.short_density import Given, ShortModel, ShortPoint
 from mogp.inference.mcmc.structured_density import SmallTable, StructuredPoint

@@ -6,7 +6,6 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import gammainccinv, gammaincinv, softmax
 
-from mogp.inference.mcmc.likelihood import gaussian_log_density
 from mogp.linalg.batched import add_diagonal, inverse_root, tensor
 from mogp.linalg.low_rank import LowRank
 
@@ -14,6 +13,10 @@ _NEGLECTED = 1e-6  # of λ's distribution, at each end
 _PARTICLES = 16
 _FROM_PRIOR = 4  # of the particles, for when the cells disagree about which of them is the outlier
 _REWEIGHTINGS = 6
+
+
+def gaussian_log_density(squares: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+    return -0.5 * (squares / variance + tf.math.log(2 * np.pi * variance))
 
 
 class StudentNoise(NamedTuple):
