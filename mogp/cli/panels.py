@@ -39,6 +39,12 @@ def read_panel(
         panel = given.Y.set_axis(pd.DatetimeIndex(stamps, name="date"))
     if panel.empty:
         raise ValueError(f"{table.path} has no number column to model. Name the assets with --assets.")
+    shares = [name for name in panel if not long and table.columns[name].is_share]
+    if 0 < len(shares) < panel.shape[1]:
+        raise ValueError(
+            f"The cells of {listed(shares)} have percent signs, and the other assets' do not, so their units may "
+            "differ. Write all alike, or leave some out with --exclude."
+        )
     if not assets and len(_ONE_ASSETS_FIELDS & {name.lower() for name in panel}) > 2:
         raise ValueError(
             f"The columns {listed(panel)} look like one asset's fields. Choose one, as with --assets Close, "

@@ -21,6 +21,7 @@ from mogp.tables.numbers import (
     AMOUNT,
     MISSING,
     UNIT_MARKS,
+    are_quantities,
     is_amount,
     is_number,
     number_pattern,
@@ -168,7 +169,9 @@ def _kind_of(sample: list[str]) -> Kind:
         return "number"
     if 2 * count(dates.starts_as_date) >= len(sample):
         return "date"
-    return "time" if 2 * count(dates.is_time) >= len(sample) else "text"
+    if 2 * count(dates.is_time) >= len(sample):
+        return "time"
+    return "number" if are_quantities(counts) else "text"
 
 
 def _read_numbers(cells: pa.Array, decimal: str | None) -> np.ndarray:

@@ -28,7 +28,7 @@ def netcdf_columns(file: IO[bytes]) -> dict[str, np.ndarray]:
         check_size(dataset.sizes[rows], sum(array.size for array in along.values()) // dataset.sizes[rows])
         columns: dict[str, np.ndarray] = {}
         for name, array in along.items():
-            array = array.transpose(rows, ...)
+            array = array.load().transpose(rows, ...)
             names = cell_names(str(name), [_labels(array, dimension) for dimension in array.dims[1:]])
             values = _plain(array.to_numpy()).reshape(len(array), len(names))
             columns |= zip(names, np.ascontiguousarray(values.T), strict=True)

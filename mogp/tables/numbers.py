@@ -1,6 +1,7 @@
 """How numbers and missing values are spelled in a cell."""
 
 import re
+from collections.abc import Collection
 
 _MISSING_WORDS = ("na", "n/a", "n.a.", "nan", "null", "none", "missing", "#n/a", "#na", "<na>")
 MISSING = frozenset(
@@ -27,6 +28,9 @@ _CENSORED = re.compile(
     r"not detected|non-?detect|below detection(?: limit)?|trace",
     re.IGNORECASE,
 )
+_OTHER_NEGATIVE = re.compile(r"\([\d.,]+\)|[\d.,]+-")  # to an accountant; a laboratory's (0.4) is an estimate
+_QUANTITY = re.compile(r"[+\-−]?\d[\d.,]* ?(?P<unit>[^\d\s.,:+\-]\S{0,7})")
+_MOST_CLASSES = 12  # 5 mg, 10 mg and 20 mg name classes
 _FORMULA_ERROR = re.compile(r"#(?:DIV/0|VALUE|REF|NUM|NULL)!|#NAME\?")
 _GROUPING = {".": ", '’\u00a0\u202f", ",": ". '’\u00a0\u202f"}
 
@@ -57,7 +61,13 @@ def is_amount(cell: str) -> bool:
 
 def stands_for_number(cell: str) -> bool:
     """Whether `cell` takes the place of a number that is not known, as <0.05, n.d. and #DIV/0! do."""
-    return bool(_CENSORED.fullmatch(cell) or _FORMULA_ERROR.fullmatch(cell))
+    return any(pattern.fullmatch(cell) for pattern in (_CENSORED, _FORMULA_ERROR, _OTHER_NEGATIVE))
+
+
+def are_quantities(distinct: Collection[str]) -> bool:
+    """Whether these cells are many numbers with one unit typed beside them, such as 12.5 kg."""
+    units = {match["unit"] if match else None for match in map(_QUANTITY.fullmatch, distinct)}
+    return len(distinct) > _MOST_CLASSES and len(units) == 1 and None not in units
 
 
 def parse_number(cell: str, decimal: str | None) -> float:

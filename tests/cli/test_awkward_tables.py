@@ -44,3 +44,18 @@ def test_a_netcdf_field_is_filled(run):
     field.to_dataset(name="t").to_netcdf("field.nc")
     filled = pd.read_csv(io.StringIO(run(f"impute field.nc --inputs time {QUICK}").out))
     np.testing.assert_allclose(filled[["t[lat=1]", "t[lat=2]"]], TRUTH[["warm", "cold"]], atol=0.01)
+
+
+def test_no_asset_is_left_out_of_the_risk_for_its_spelling(run):
+    returns = pd.DataFrame(np.random.default_rng(0).normal(0, 0.01, (60, 2)).round(4), columns=["A", "B"])
+    prices, days = (1000 * np.exp(returns.cumsum())).round(2), pd.bdate_range("2024", periods=60, name="date")
+
+    def risk(table, flags="", code=0):
+        table.set_axis(days).to_csv("panel.csv")
+        return run(f"volatility panel.csv --models ewma --no-backtest --out - --quiet {flags}", code=code)
+
+    assert risk(prices.assign(B=prices["B"].map("${:,.2f}".format))).out == risk(prices).out
+    percent = returns.map("{:.2%}".format)
+    spelled, plain = (pd.read_csv(io.StringIO(risk(table, "--returns").out)) for table in (percent, returns))
+    pd.testing.assert_frame_equal(spelled, plain)
+    assert "'B' have percent signs" in risk(returns.assign(B=percent["B"]), "--returns", code=1).err

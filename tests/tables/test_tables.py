@@ -86,6 +86,8 @@ def test_other_spellings_give_the_clean_result(saved, text):
         ("x,a\n1,<0.05\n2,n.d.\n3,<0.05\n4,0.3\n", r"line 2, column 'a': '<0\.05' is not a number, but a bound"),
         ("x,a\n1,n.d.\n2,ND\n3,<LOD\n", "a bound on one.*--missing"),
         ("x,a\n1,#DIV/0!\n2,#DIV/0!\n3,4\n", "line 2.*is not a number"),
+        ("x,a\n1,(0.5)\n2,(1.5)\n3,4\n", r"line 2.*'\(0.5\)' is not a number"),
+        ("x,a\n" + "".join(f"1,{k / 4} kg\n" for k in range(20)), "line 2.*'0.0 kg' is not a number"),
         ("x,a\n1,5%\n2,6\n3,7%\n", "line 3.*has no percent sign"),
         ("x,a\n1,$5\n2,€6\n", r"line 3.*is not in \$"),
         ("x,a\n1,$5\n2,($6\n", "line 3.*signs and brackets"),
@@ -168,7 +170,9 @@ def test_gaps_are_filled_in_their_columns_own_units(saved, capsys):
     assert capsys.readouterr().out == "a,b,c,d\n-1.5%,-$2,0.25,0.25\n25%,0.25,4,1\n"
 
 
-@pytest.mark.parametrize("cells", [["<18", ">65", "<18"], ["ND", "ND", "SD"], ["<18", "18-65", "<18"]])
+@pytest.mark.parametrize(
+    "cells", [["<18", ">65", "<18"], ["ND", "ND", "SD"], ["5 mg", "10 mg"], ["<18", "18-65", "<18"]]
+)
 def test_classes_that_look_like_bounds_are_text(saved, cells):
     assert Table(saved("x,a\n" + "".join(f"1,{cell}\n" for cell in cells))).kinds["a"] == "text"
 
