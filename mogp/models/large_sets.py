@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from mogp.data.checked_table import Table
+from mogp.data.checked_table import CheckedTable
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.long import LongFit, LongTable
 from mogp.inference.large.sweeps import LargeFit
@@ -44,6 +44,7 @@ class LargeSet(TrainingSet):
         self.scaling = Scaling.from_moments(
             moments, num_rows, logged, lambda k: f"Y column {self.schema.output_label(k)!r}"
         )
+        self.schema = replace(self.schema, output_spans=self.scaling.decode(np.array([[-3.0], [3.0]])))
         self._counts, self.num_cells = moments.counts, int(moments.counts.sum(dtype=np.int64))
         self._fingerprints = np.zeros(0, np.uint64)
 
@@ -61,9 +62,9 @@ class LargeSet(TrainingSet):
         self.X, self.shown = X, positions[:_SHOWN_OUTPUTS]
         self.Y = self.scaling.columns(self.shown).decode(Y[:, :_SHOWN_OUTPUTS])
 
-    def _block(self, values: np.ndarray, positions: slice = slice(None), first_row: int = 0) -> Table:
+    def _block(self, values: np.ndarray, positions: slice = slice(None), first_row: int = 0) -> CheckedTable:
         names = (self.schema.output_names or range(self.schema.num_outputs))[positions]
-        table = Table.of_outputs(values, list(names), pd.RangeIndex(first_row, first_row + len(values)))
+        table = CheckedTable.of_outputs(values, list(names), pd.RangeIndex(first_row, first_row + len(values)))
         table.check_range("Use NaN for a value that was not observed.")
         return table
 
