@@ -122,7 +122,7 @@ def export_case(folder: Path, rows: int, outputs: int, latents: int, dtype: tf.D
     Y = _standardised(
         design @ network._weights.T + network._noise * network.rng.normal(size=(rows, len(network._noise)))
     )
-    start, plan = time.perf_counter(), replace(network_options(model, X, Plan("wide")), rounds=False)
+    start, plan = time.perf_counter(), network_options(model, X, Plan("wide", "float64"))
     plan = replace(plan, structure=replace(plan.structure, inducing_only=True))
     snapshot = fit_whole(plan, (X, Y), np.random.default_rng(0), lambda _: None).seed().snapshot
     groups: Groups = {"moments": snapshot.moments}

@@ -11,6 +11,7 @@ from mogp.inference.sparse.levels import Levels, Pool
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.stationary import Stationary
+from mogp.linalg.backend import TENSORFLOW
 from mogp.linalg.batched import tensor
 from mogp.posteriors.moments import Moments
 
@@ -38,7 +39,7 @@ def standard_table(gaps, seed=0):
     return X, Y
 
 
-def first_sweep(X, Y, published=False, joint=True, kernels=None, on_host=False):
+def first_sweep(X, Y, published=False, joint=True, kernels=None, backend=TENSORFLOW):
     """One update of the weights and two nodes, at arbitrary hyperparameters that are far from any optimum."""
     rng = np.random.default_rng(1)
     families = ("Matern32", "SquaredExponential", "Matern52", "Matern12")
@@ -52,8 +53,8 @@ def first_sweep(X, Y, published=False, joint=True, kernels=None, on_host=False):
         bases, terms = (mean, weight), (Term(0, None), Term(0, 0), Term(1, None), Term(1, 1), Term(2, None), Term(2, 1))
         pools = Pool(0.2, 2.0), Pool(1.0, 10.0)
         levels = Levels(rng.uniform(0.1, 0.4, num_outputs), rng.uniform(0.5, 2, num_outputs), pools)
-    weight_features = Features(Prior(bases, terms, rng.normal(-1, 0.3, len(terms))), X, on_host)
-    node_features = Features(Prior(tuple(node), (Term(0, 0), Term(1, 1)), np.log([0.8, 1.3])), X, on_host)
+    weight_features = Features(Prior(bases, terms, rng.normal(-1, 0.3, len(terms))), X, backend)
+    node_features = Features(Prior(tuple(node), (Term(0, 0), Term(1, 1)), np.log([0.8, 1.3])), X, backend)
     moments = Moments(tensor(rng.normal(size=(len(X), 2))), tensor(np.tile(0.1 * np.eye(2), (len(X), 1, 1))))
     weights = WeightUpdate(Observations.group(X, Y), weight_features, moments, levels, None)
     return State(weights, NodeUpdate(node_features, np.log([0.05, 0.2]), weights.sites, joint))

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from mogp.kernels.protocol import Kernel, Pullback
 from mogp.kernels.stationary import centre_and_spread
 from mogp.linalg import ops
+from mogp.linalg.backend import TENSORFLOW, Backend
 from mogp.linalg.batched import add_diagonal, greedy_pivots, inverse_root, tensor
 from mogp.linalg.ops import Array
 
@@ -69,12 +70,11 @@ class Basis:
         """The nugget, or else the jitter."""
         return self._whitening.added
 
-    def features(self, X: np.ndarray, on_host: bool = False) -> BasisFeatures:
+    def features(self, X: np.ndarray, backend: Backend = TENSORFLOW) -> BasisFeatures:
         """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""
         whiten, is_stable, added, square_pullback = self._whitening
-        whiten = whiten if on_host else self.whitener
-        inputs = X if on_host else tensor(X)
-        cross, cross_pullback = self.kernel.matrix(inputs, self.points)
+        whiten, dtype = whiten if backend.name == "numpy" else self.whitener, backend.dtype
+        cross, cross_pullback = self.kernel.matrix(backend.array(X), self.points)
         if self.jitter_is_signal:
             cross = cross + added * (cdist(X, self.points, "chebyshev") == 0)
         diagonal, diagonal_pullback = self.kernel.diagonal(X)
@@ -84,8 +84,8 @@ class Basis:
         def pullback(by_values: Array, by_residual: Array) -> np.ndarray:
             by_values = by_values - values * (2.0 * by_residual[:, None])
             # Whitened last, or rounding in the long sum would be magnified twice.
-            inner = ops.matmul(ops.rough_matmul(values, by_values, transpose_a=True), whiten)
-            by_cross = (ops.rough_matmul if is_stable else ops.matmul)(by_values, whiten)
+            inner = ops.matmul(ops.matmul_in(dtype, values, by_values, transpose_a=True), whiten)
+            by_cross = ops.matmul_in(dtype if is_stable else np.float64, by_values, whiten)
             by_square = ops.matmul(whiten, inner, transpose_a=True)
             by_diagonal = diagonal_pullback(by_residual)
             return cross_pullback(by_cross) - 0.5 * square_pullback(np.asarray(by_square)) + by_diagonal

@@ -13,11 +13,10 @@ import tensorflow as tf
 
 from mogp.inducing.basis import Basis, BasisFeatures
 from mogp.linalg import ops
+from mogp.linalg.backend import TENSORFLOW, Backend
 from mogp.linalg.batched import tensor
 from mogp.linalg.blocks import Blocks
 from mogp.linalg.ops import Array
-
-MOST_HOST_VALUES = 2_000_000  # rows times features
 
 
 @dataclass(frozen=True)
@@ -105,35 +104,36 @@ class Features:
 
     prior: Prior
     X: np.ndarray
-    on_host: bool = False
+    backend: Backend = TENSORFLOW  # of all the algebra of an update
 
-    @classmethod
-    def to_fit(cls, prior: Prior, X: np.ndarray) -> Self:
-        """On the host if they are few, and with them all the algebra of an update."""
-        return cls(prior, X, len(X) * sum(prior.sizes) <= MOST_HOST_VALUES)
+    def on(self, backend: Backend) -> Self:
+        return self if backend == self.backend else replace(self, backend=backend)
 
     def at(self, parameters: np.ndarray) -> Self:
         return replace(self, prior=self.prior.at(parameters))
 
-    def placed(self, values: Array) -> Array:
-        return np.asarray(values) if self.on_host else tensor(values)
-
     @cached_property
     def per_basis(self) -> list[BasisFeatures]:
-        return [basis.features(self.X, self.on_host) for basis in self.prior.bases]
+        return [basis.features(self.X, self.backend) for basis in self.prior.bases]
 
     @cached_property
     def blocks(self) -> list[Array]:
         parts: list[list[Array]] = [[] for _ in range(self.prior.num_functions)]
         for term, amplitude in zip(self.prior.terms, np.exp(self.prior.log_variances / 2), strict=True):
-            unit = self.placed(np.ones((len(self.X), 1))) if term.basis is None else self.per_basis[term.basis].values
+            unit = (
+                self.backend.array(np.ones((len(self.X), 1)))
+                if term.basis is None
+                else self.per_basis[term.basis].values
+            )
             parts[term.function].append(unit * amplitude)
         return [ops.concat(own, 1) if len(own) > 1 else own[0] for own in parts]
 
     @cached_property
     def residual(self) -> Array:
         """The variance ρ [N, J] that the features leave out."""
-        return self.prior.sum_terms([basis.residual for basis in self.per_basis], self.placed(np.zeros(len(self.X))))
+        return self.prior.sum_terms(
+            [basis.residual for basis in self.per_basis], self.backend.array(np.zeros(len(self.X)))
+        )
 
     def gradient(
         self, by_blocks: Blocks, by_residual: Array, mean_squares: np.ndarray, direct: np.ndarray | None = None

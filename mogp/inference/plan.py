@@ -47,6 +47,7 @@ class Request:
     num_nodes: int = 1  # the fewest that the fit needs
     precision: str = "auto"
     name: str | None = None
+    backend: str = "auto"
     sample_size: int | None = None
     batch_size: int | None = None
 
@@ -55,6 +56,7 @@ class Request:
 class Plan:
     solver: str
     precision: str = "auto"  # of large products: "float32", "float64", or "auto" for float32 where the noise allows
+    backend: str = "auto"  # "numpy", "tensorflow", or "auto" for `choose_backend`
     dense_nodes: int = 0  # the most nodes that the dense solver takes on
     sample_size: int = 0  # the outputs, rows or tasks on which a batched solver fits the kernels
     batch_size: int = 0  # and those in each of its batches
@@ -62,7 +64,7 @@ class Plan:
 
 def make_plan(shape: Shape, request: Request) -> Plan:
     solver = request.name or _solver(shape, request)
-    plan = Plan(solver, request.precision)
+    plan = Plan(solver, request.precision, request.backend)
     if solver == "dense":
         return replace(plan, dense_nodes=max(_dense_nodes(shape), request.num_nodes))
     if solver in BATCHED:
@@ -79,6 +81,23 @@ def _solver(shape: Shape, request: Request) -> str:
         "dense": request.num_nodes <= _dense_nodes(shape),
     }
     return next((name for name in suits if suits[name] and name in request.solvers), request.solvers[0])
+
+
+# ---- NumPy or TensorFlow, and in which precision ----
+
+# An eager TensorFlow operation costs tens of microseconds before any arithmetic, which would be most of a small fit.
+# Its threads and its GPU repay that beyond so many features at all the rows, or multiplications in the largest product.
+NUMPY_FEATURE_VALUES, NUMPY_WORK = 2_000_000, 4e8
+FLOAT64_WORK = 2e7  # below, single precision saves less than the casts cost
+
+
+def choose_backend(plan: Plan, shape: Shape, num_features: int) -> tuple[str, str]:
+    """The backend and the precision of all the algebra on a table, once its inducing points have been counted."""
+    values = int(shape.rows) * num_features
+    work = values * (shape.outputs + num_features / 4)  # the features' products with each other go block by block
+    name = "numpy" if values <= NUMPY_FEATURE_VALUES and work <= NUMPY_WORK else "tensorflow"
+    is_single = plan.precision == "float32" or (plan.precision == "auto" and work > FLOAT64_WORK)
+    return name if plan.backend == "auto" else plan.backend, "float32" if is_single else "float64"
 
 
 # ---- Whole or in batches ----
@@ -147,8 +166,6 @@ WIDE_MEANS = 64_000_000  # values in a wide table's weights, or twice as many as
 TASK_FACTOR_VALUES = 100_000_000  # in the eigenvectors of all the tasks
 BATCHED_NODE_POINTS = 2048  # of all the nodes, whose joint covariance is factorised after each batch of rows or tasks
 EXACT_INPUTS = 512  # distinct inputs, up to which independent processes end with all of them as inducing points
-# An output's noise is a small difference of two large sums. Below this share of its variance, float32 would blur it.
-NOISE_FOR_FLOAT32 = 1e-3
 FEW_PATTERNS, FEW_PATTERN_ROWS = 32, 40_000  # within either, a factorisation for each pattern costs little
 # Inducing values of all the nodes. Between these, q(u) is joint only where factorising it would lose much of the ELBO.
 ALWAYS_JOINT, NEVER_JOINT = 128, 1600

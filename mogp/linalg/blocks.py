@@ -1,6 +1,7 @@
 """Products with the block-diagonal feature matrices Φ_n [J, R], held as J blocks of shape [N, M_j]."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def gram(blocks: Blocks, S: Array) -> Array:
     return half + ops.transpose(half)
 
 
-def project(blocks: Blocks, G: Array, S: Array | None = None) -> tuple[Array, list[Array]]:
+def project(blocks: Blocks, G: Array, S: Array | None = None, dtype: Any = np.float64) -> tuple[Array, list[Array]]:
     """Φ_n G Φ_nᵀ [N, J, J], for symmetric G [R, R].
 
     Given S [N, J, J], also the gradient of ½ Σ_n tr(S_n Φ_n G Φ_nᵀ) by each block, which shares its products.
@@ -72,7 +73,7 @@ def project(blocks: Blocks, G: Array, S: Array | None = None) -> tuple[Array, li
     weights = [] if S is None else ops.unstack(S, -2)
     rows, gradient = [], 0.0
     for j, part in enumerate(split_like(G, blocks, -2)):
-        product = ops.rough_matmul(blocks[j], part)
+        product = ops.matmul_in(dtype, blocks[j], part)
         rows.append(ops.matmul(product * flat, membership, transpose_b=True))
         if weights:
             gradient += product * ops.matmul(weights[j], membership)

@@ -1,15 +1,13 @@
 """Array operations for NumPy and TensorFlow alike, so that the algebra is written once for both.
 
-An eager TensorFlow operation costs tens of microseconds before any arithmetic, which is most of a small fit. So small
-problems are held "on the host", as NumPy arrays, and large, compiled or distributed ones as tensors. A result is a
-tensor if any operand is. Never write into an operand: `+=` would change an array, though not a tensor.
+The planner holds small problems "on the host", as NumPy arrays, and large, compiled or distributed ones as tensors.
+A result is a tensor if any operand is.
+Never write into an operand: `+=` would change an array, though not a tensor.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from itertools import accumulate, pairwise
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -21,10 +19,6 @@ from mogp.support.blas import one_blas_thread
 
 Array = Any  # np.ndarray or tf.Tensor
 _HOST_TYPES = np.ndarray, np.generic, float
-_LARGE_PRODUCT = 5e7  # multiplications; beyond, TensorFlow's threads repay the copies
-_WORTH_ROUNDING = 2e7  # likewise
-_LARGE_ARRAY = 100_000
-_ROUNDS = ContextVar("rounds", default=False)
 _LEAST_EXPONENT = -230.0  # keeps products clear of subnormal numbers, on which some processors crawl
 
 
@@ -57,8 +51,14 @@ def filled(A: Array, value: Array) -> Array:
     return np.full(A.shape, value) if on_host(A) else tf.zeros_like(A) + value
 
 
+def dtype(A: Array) -> Any:
+    return A.dtype.type if on_host(A) else A.dtype.as_numpy_dtype
+
+
 def cast(A: Array, dtype: Any) -> Array:
-    return np.asarray(A, dtype) if on_host(A) else tf.cast(A, dtype)
+    if on_host(A):
+        return np.asarray(A, dtype)
+    return A if A.dtype == dtype else tf.cast(A, dtype)
 
 
 def transpose(A: Array) -> Array:
@@ -76,33 +76,12 @@ def reshape(A: Array, shape: Sequence[int]) -> Array:
 def matmul(A: Array, B: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     if not on_host(A, B):
         return tf.matmul(A, B, transpose_a=transpose_a, transpose_b=transpose_b)
-    left, right = transpose(A) if transpose_a else A, transpose(B) if transpose_b else B
-    if left.size * right.shape[-1] < _LARGE_PRODUCT:
-        return left @ right
-    return np.asarray(tf.matmul(A, B, transpose_a=transpose_a, transpose_b=transpose_b))
+    return (transpose(A) if transpose_a else A) @ (transpose(B) if transpose_b else B)
 
 
-@contextmanager
-def rounding(allowed: bool) -> Iterator[None]:
-    """Lets `rough` and `rough_matmul` work in single precision."""
-    token = _ROUNDS.set(allowed)
-    try:
-        yield
-    finally:
-        _ROUNDS.reset(token)
-
-
-def rough(A: Array) -> Array:
-    """In single precision, if that is allowed and it is large enough to gain."""
-    return cast(A, np.float32) if _ROUNDS.get() and prod(A.shape) >= _LARGE_ARRAY else A
-
-
-def rough_matmul(A: Array, B: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
-    """A product of which six digits will do, as in a gradient. Single precision takes a quarter of the time."""
-    if not _ROUNDS.get() or prod(A.shape) * B.shape[-1 - transpose_b] < _WORTH_ROUNDING:
-        return matmul(A, B, transpose_a, transpose_b)
-    product = tf.matmul(cast(A, np.float32), cast(B, np.float32), transpose_a=transpose_a, transpose_b=transpose_b)
-    return cast(np.asarray(product) if on_host(A, B) else product, np.float64)
+def matmul_in(dtype: Any, A: Array, B: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    """Multiplied in `dtype`, and returned in double precision. Single precision takes a quarter of the time."""
+    return cast(matmul(cast(A, dtype), cast(B, dtype), transpose_a, transpose_b), np.float64)
 
 
 def matvec(A: Array, x: Array, transpose_a: bool = False) -> Array:

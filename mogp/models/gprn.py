@@ -48,8 +48,8 @@ class GPRN(TaskEstimator):
         tolerance: the fit ends when sweeps raise the bound by less than this many nats per observed cell.
         max_sweeps: the fit ends here at the latest, with a warning.
         precision: of a fit's large products: "float32", "float64", or "auto" for float32 where the noise allows.
-        solver: "auto" picks one from the table's shape; or "dense", "sparse", "wide", "long" or "tasks". For the last
-            three, a dict may give sizes too: `{"name": "wide", "sample_size": 2000, "batch_size": 1000}`.
+        solver: "auto" picks one from the table's shape; or "dense", "sparse", "wide", "long" or "tasks". A dict may
+            give its "name", a "backend" ("numpy" or "tensorflow"), and the last three's "sample_size" and "batch_size".
         progress: whether to show a progress bar; None shows one on a terminal.
         seed: fixes every random choice.
         warm_start: whether `fit` sets out from the present fit, and keeps its structure. Give it old and new rows.
@@ -179,7 +179,9 @@ class GPRN(TaskEstimator):
     def _sample(self, job: Job) -> Outcome:
         """Sampling takes only its start from the variational fit."""
         X = job.table[0]
-        options = replace(gprn_settings.network_options(self, X, job.plan), corrects=False, rounds=False)
+        options = replace(
+            gprn_settings.network_options(self, X, replace(job.plan, precision="float64")), corrects=False
+        )
 
         def start(outputs: np.ndarray) -> tuple[NetworkState, list[str]]:
             whole = fit_whole(options, (X, outputs), job.rng, job.report)

@@ -54,5 +54,5 @@ def _structure(model: Any, X: np.ndarray, plan: Plan) -> Structure:
 
 def network_options(model: Any, X: np.ndarray, plan: Plan, earlier: Earlier | None = None) -> NetworkOptions:
     structure, (_, tolerance, max_sweeps) = _structure(model, X, plan), settings.effort(model)
-    may_vary, rounds = model.weights == "varying", plan.precision != "float64"
-    return NetworkOptions(structure, searches(model), may_vary, tolerance, max_sweeps, earlier=earlier, rounds=rounds)
+    may_vary = model.weights == "varying"
+    return NetworkOptions(plan, structure, searches(model), may_vary, tolerance, max_sweeps, earlier=earlier)

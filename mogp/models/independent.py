@@ -64,7 +64,8 @@ class IndependentGP(ExactBaseline):
         shared_kernel = settings.one_of("shared_kernel", self.shared_kernel, True, False)
         shared_noise = settings.one_of("noise", self.noise, "per_output", "shared") == "shared"
         kernel = settings.kernel("kernel", self.kernel, X)
-        given = X, Y, Structure((), shared_noise=shared_noise, num_inducing=num_inducing, mean_kernel=kernel)
+        structure = Structure((), shared_noise=shared_noise, num_inducing=num_inducing, mean_kernel=kernel)
+        given = X, Y, job.plan, structure
         fit = WarmIndependentFit(*given, tolerance, rng, earlier) if earlier else IndependentFit(*given, tolerance, rng)
         shared, converged = run(fit.shared(), max_sweeps, report)
         state = fit.finished(shared) if shared_kernel else fit.separated(shared, max_sweeps)

@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from mogp.inference.large.interruption import deferred_interrupt
 from mogp.inference.large.sweeps import LargeSweep, until_settled
-from mogp.inference.plan import NOISE_FOR_FLOAT32
 from mogp.inference.search.whole import NetworkOptions, Seed, fit_whole
 from mogp.inference.shared.progress import Sweep, Trial, run
+from mogp.linalg.backend import NOISE_FOR_FLOAT32
 from mogp.models.checkpoints import Checkpoint, Checkpoints, from_chief
 from mogp.models.estimator import Job, Outcome
 from mogp.models.large_sets import LargeSet

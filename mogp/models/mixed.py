@@ -55,7 +55,7 @@ class MixedEstimator(ExactBaseline):
         if job.earlier:
             data, start, notes, classes = self._warm_setup(X, Y, job.earlier)
         else:
-            data, start, notes, classes = self._setup(Survey(Observations.group(X, Y).with_rounded(), rng), Y)
+            data, start, notes, classes = self._setup(Survey(Observations.group(X, Y, job.plan), rng), Y)
         fit = MixingFit(data, start, num_inducing, tolerance, rng, classes)
         last, converged = run(fit, max_sweeps, report)
         state = last.finished()

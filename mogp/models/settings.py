@@ -17,12 +17,13 @@ MOST_INDUCING = 8000
 
 
 def with_solver(request: Request, solver: Any) -> Request:
-    """With the choices in the setting `solver`: a name, or a dict of that and of sizes."""
+    """With the choices in the setting `solver`: a name, or a dict of that, a backend and sizes."""
     choices = dict(solver) if isinstance(solver, Mapping) else {"name": solver}
     name = one_of("solver", choices.pop("name", "auto"), "auto", *request.solvers)
+    backend = one_of("backend", choices.pop("backend", "auto"), "auto", "numpy", "tensorflow")
     for key, value in choices.items():
         choices[key] = whole_number(one_of("A key of solver", key, "sample_size", "batch_size"), value, 1)
-    return replace(request, name=None if name == "auto" else name, **choices)
+    return replace(request, name=None if name == "auto" else name, backend=backend, **choices)
 
 
 def kernel(name: str, value: Any, X: np.ndarray) -> Kernel | None:

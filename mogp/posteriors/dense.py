@@ -13,6 +13,7 @@ from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features
 from mogp.inducing.processes import Processes
 from mogp.linalg import dense, ops
+from mogp.linalg.backend import NUMPY
 from mogp.linalg.low_rank import LowRank
 from mogp.posteriors.cells import Cells
 from mogp.posteriors.draws import Process, Streams
@@ -26,7 +27,7 @@ def _regressions(bases: list[Basis], seen: np.ndarray, X: np.ndarray) -> tuple[n
     """Each process at X as a regression [J, T, N] on its noisy training values, and the variance left [T, J]."""
     coefficients, left = np.zeros((len(bases), len(X), seen.shape[1])), []
     for own, basis, rows in zip(coefficients, bases, seen, strict=True):
-        values, residual, _ = basis.features(X, on_host=True)
+        values, residual, _ = basis.features(X, NUMPY)
         own[:, rows] = values @ np.asarray(basis.whitener)
         left.append(residual)
     return coefficients, np.stack(left, 1)
@@ -72,7 +73,7 @@ class StructuredPosterior:
     def at_training_rows(self) -> tuple[Features, np.ndarray, np.ndarray, list[list[np.ndarray]], np.ndarray]:
         """The weights' features, means [P, Q, N] and coefficient covariances; E f̂_j f̂_kᵀ; and Cov(δw_i f̂) [P, N, N]."""
         weights, Q = self.weights, len(self.mean)
-        features, U = Features(weights.prior, self.own.X, on_host=True), weights.eigenvectors[weights.groups]
+        features, U = Features(weights.prior, self.own.X, NUMPY), weights.eigenvectors[weights.groups]
         covariances = (U * weights.variances[:, None]) @ U.swapaxes(1, 2)
         second = [np.split(row, Q, 1) for row in np.split(self.covariance + np.outer(self.mean, self.mean), Q)]
         between = WeightCovariance(covariances, features, features)
@@ -105,7 +106,7 @@ class StructuredPosterior:
         training, trained, covariances, second, spread = self.at_training_rows
         a, own_left = _regressions(self.bases[0], self.own.seen, X)
         kappa, node_left, node_noise = self.node_regressions(X, known)
-        features = Features(self.weights.prior, X, on_host=True)
+        features = Features(self.weights.prior, X, NUMPY)
         w = self.weights.tensors.mean(features)  # [T, Q, P]
         fresh = [node_left, node_noise] if noise else [node_left]
         loadings = np.concatenate([w * np.sqrt(variance)[..., None] for variance in fresh], 1)
@@ -134,7 +135,7 @@ class StructuredPosterior:
 
     def write_marginals(self, X: np.ndarray, known: np.ndarray, noise: bool, out: Cells) -> None:
         if out.variance is None:
-            w = self.weights.tensors.mean(Features(self.weights.prior, X, on_host=True))
+            w = self.weights.tensors.mean(Features(self.weights.prior, X, NUMPY))
             out.put(self._means(X, w, self.node_regressions(X, known)[0]))
         else:
             rows, through = self._moments(X, known, noise)

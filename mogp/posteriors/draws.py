@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior
+from mogp.linalg.backend import NUMPY
 from mogp.linalg.threads import for_each
 
 MOST_ANCHORS = 2000
@@ -53,7 +54,7 @@ class Process(NamedTuple):
         factors, left = [np.empty((len(X), len(basis.points)))], np.empty(len(X))
 
         def add_features(rows: slice) -> None:
-            factors[0][rows], left[rows], _ = basis.features(X[rows], on_host=True)
+            factors[0][rows], left[rows], _ = basis.features(X[rows], NUMPY)
 
         def unexplained(rows: np.ndarray | slice, anchors: np.ndarray) -> np.ndarray:
             return basis.kernel.matrix(X[rows], X[anchors])[0] - sum(own[rows] @ own[anchors].T for own in factors)

@@ -41,9 +41,10 @@ def run_folder(log_dir: FilePath) -> Path:
 @contextmanager
 def dispensable(what: str, *errors: type[Exception]) -> Iterator[None]:
     """Writing that only accompanies a fit, and so must not end it. `errors` are the writer's, besides OSError."""
+    caught: tuple[type[Exception], ...] = OSError, *errors
     try:
         yield
-    except (OSError, *errors):
+    except caught:
         message = f"The {what} could not be written, as when a disk is full. The fit goes on without them."
         warnings.warn(message, RuntimeWarning, stacklevel=1)  # from one place, so that it shows once
 

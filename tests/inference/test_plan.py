@@ -10,7 +10,7 @@ from small_problems import waves
 
 import mogp
 from mogp.inference.large.cluster import Cluster
-from mogp.inference.plan import Request, Shape, make_plan
+from mogp.inference.plan import Plan, Request, Shape, choose_backend, make_plan
 from mogp.inference.shared.observations import Observations
 
 ANY = ("sparse", "dense", "wide", "long", "tasks")
@@ -40,6 +40,20 @@ X, Y = waves()
 )
 def test_the_shape_picks_the_solver(shape, solver):
     assert make_plan(shape, Request(ANY, num_nodes=2)).solver == solver
+
+
+@pytest.mark.parametrize(
+    ("shape", "num_features", "precision", "expected"),
+    [
+        (Shape(1000, 100), 60, "auto", ("numpy", "float64")),
+        (Shape(1000, 100), 60, "float32", ("numpy", "float32")),
+        (Shape(1000, 2000), 60, "auto", ("numpy", "float32")),
+        (Shape(4000, 2000), 60, "auto", ("tensorflow", "float32")),
+        (Shape(40_000, 5), 60, "float64", ("tensorflow", "float64")),
+    ],
+)
+def test_only_small_fits_are_left_to_numpy(shape, num_features, precision, expected):
+    assert choose_backend(Plan("sparse", precision), shape, num_features) == expected
 
 
 def test_sizes_in_32_bits_do_not_overflow():

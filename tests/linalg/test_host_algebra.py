@@ -17,6 +17,7 @@ from mogp.inducing.prior import Features, Prior, Term
 from mogp.inference.sparse.inducing import InducingRule
 from mogp.kernels.stationary import Stationary
 from mogp.linalg import blocks, ops
+from mogp.linalg.backend import NUMPY, TENSORFLOW
 from mogp.linalg.batched import inverse, tensor
 
 quickly = settings(max_examples=25, deadline=None, derandomize=True)
@@ -26,7 +27,7 @@ quickly = settings(max_examples=25, deadline=None, derandomize=True)
 @pytest.mark.parametrize("joint", [False, True])
 @pytest.mark.parametrize("gaps", [False, True])
 def test_a_sweep_on_the_host_equals_one_on_tensors(published, joint, gaps):
-    host, device = (first_sweep(*standard_table(gaps), published, joint, on_host=own) for own in (True, False))
+    host, device = (first_sweep(*standard_table(gaps), published, joint, backend=own) for own in (NUMPY, TENSORFLOW))
     assert isinstance(host.moments.mean, np.ndarray) and tf.is_tensor(device.moments.mean)
     assert host.terms() == pytest.approx(device.terms(), rel=1e-9)
     for name in ("weights", "nodes"):
@@ -66,14 +67,13 @@ def test_blas_gets_its_threads_back_after_overlapping_work():
 
 
 @pytest.mark.parametrize("noise", [0.3, 1e-4], ids=["noisy", "nearly noise-free"])
-def test_automatic_precision_predicts_as_double_does(noise, monkeypatch):
-    monkeypatch.setattr("mogp.inference.shared.observations._CELLS_FOR_FLOAT32", 0)
-    monkeypatch.setattr(ops, "_WORTH_ROUNDING", 0)
-    monkeypatch.setattr(ops, "_LARGE_ARRAY", 0)
+@pytest.mark.parametrize("backend", ["numpy", "tensorflow"])
+def test_single_precision_predicts_as_double_does(noise, backend):
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (200, 2))
     Y = np.sin(X @ rng.normal(size=(2, 2))) @ rng.normal(size=(2, 40)) + noise * rng.normal(size=(200, 40))
-    auto, double = (mogp.GPRN(2, precision=own).fit(X[:170], Y[:170]) for own in ("auto", "float64"))
+    auto = mogp.GPRN(2, precision="float32", solver={"backend": backend}).fit(X[:170], Y[:170])
+    double = mogp.GPRN(2, precision="float64").fit(X[:170], Y[:170])
     ours, exact = (model.predict_distribution(X[170:]) for model in (auto, double))
     assert np.abs((ours.mean - exact.mean) / np.sqrt(exact.variance)).max() < 0.01
     np.testing.assert_allclose(ours.variance, exact.variance, rtol=0.01)
@@ -87,7 +87,7 @@ def test_points_are_kept_added_or_shed_as_the_kernel_changes():
 
     def renewed(stretch):
         moved = replace(prior, bases=(Basis(kernel.stretched(stretch), prior.bases[0].points),))
-        return rule.renewed(Features.to_fit(moved, X), precision)
+        return rule.renewed(Features(moved, X, NUMPY), precision)
 
     shorter, same, longer = map(renewed, (0.3, 0.5, 2.0))
     assert shorter.prior.sizes > same.prior.sizes == prior.sizes > longer.prior.sizes

@@ -215,7 +215,7 @@ def test_coregionalised_models_equal_gpflow(name):
 def starting_evidence(name, num_inducing=None):
     """At a start made generic, so that no gradient is zero by symmetry."""
     rng, standardised = np.random.default_rng(0), (Y - np.nanmean(Y, 0)) / np.nanstd(Y, 0)
-    plan = MODELS[name]._plan(Survey(Observations.group(X, standardised), rng), standardised)
+    plan = MODELS[name]._setup(Survey(Observations.group(X, standardised), rng), standardised)
     start = plan.start.at(plan.start.parameters + 0.1 * rng.normal(size=len(plan.start.parameters)))
     return MixingFit(plan.data, start, num_inducing, 1e-3, rng).cheapest_evidence(start)
 

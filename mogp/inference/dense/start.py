@@ -14,6 +14,7 @@ from mogp.inference.shared.pilot import Pilot
 from mogp.inference.sparse.inducing import InducingRule
 from mogp.inference.sparse.start import Structure, inducing_rule, start, weight_prior
 from mogp.linalg import ops
+from mogp.linalg.backend import NUMPY
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def from_components(
     # Likewise, variation starts as large as the constant that it is added to.
     largest = np.log(begin.weights.loadings().max(0))[[term.function for term in begin.weights.terms]]
     prior = begin.weights if structure.weight_kernel else replace(begin.weights, log_variances=largest)
-    weights = Weights.of(WeightUpdate(Features(prior, data.X, on_host=True), coupling))
+    weights = Weights.of(WeightUpdate(Features(prior, data.X, NUMPY), coupling))
     return StructuredStart(weights, begin.weight_rule, own, nodes)
 
 
@@ -67,7 +68,7 @@ def from_fit(
         log_variances = np.array([learned.get((kept[term.function], term.basis), fresh) for term, fresh in values])
         prior = replace(prior, bases=known.bases, log_variances=log_variances)
     coupling = old._replace(mean=old.mean[kept], second=[[old.second[j][k] for k in kept] for j in kept])
-    update = WeightUpdate(Features(rule.place(prior, coupling.weight_precision()), X, on_host=True), coupling)
+    update = WeightUpdate(Features(rule.place(prior, coupling.weight_precision()), X, NUMPY), coupling)
     nodes = replace(
         nodes,
         seen=nodes.seen[kept],

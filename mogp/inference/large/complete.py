@@ -92,7 +92,7 @@ def weight_half(
             updated.append((noise, scale))
             precisions = column(1 / noise, means)
             H = tf.cast(tf.matmul(chunk.Y, means * precisions), tf.float64)
-            G = reduction.second_moment(means, variances, precisions)
+            G = reduction.second_moment(means, variances, precisions, dtype.as_numpy_dtype)
             yield H, G, tf.reduce_sum(scale / noise, keepdims=True), tf.reduce_sum(fit.objective)
 
     H, G, residual_precision, value = reduction.added(sums())

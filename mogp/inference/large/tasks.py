@@ -15,7 +15,7 @@ from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
 from mogp.inference.sparse.pooled import weight_update
 from mogp.inference.sparse.snapshot import Snapshot
-from mogp.linalg.batched import tensor
+from mogp.linalg import ops
 from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.wide import WidePosterior
@@ -63,29 +63,32 @@ class TaskFit:
         point = {"noise": levels.noise, "scale": levels.scale}
         point |= {"linear": np.zeros(shape), "precision": np.zeros((*shape, shape[1]))}
         if nodes:
-            point |= {"mean": nodes.mean.numpy()} | {
-                f"covariance {j}": c.numpy() for j, c in enumerate(nodes.covariances)
+            point |= {"mean": np.asarray(nodes.mean)} | {
+                f"covariance {j}": np.asarray(c) for j, c in enumerate(nodes.covariances)
             }
         return point
 
+    @ops.host_work()
     def _update(self, number: int, point: Point, values: NodeValues | None) -> tuple:
         """Updates a batch's weights, levels and sites. Returns its share of the bound, and of the nodes' sums."""
         snapshot, cells = self._snapshot, self._cells.batches[number]
         data = Observations.group(*self._cells.table(cells))
         rows, tasks = slice(cells.start, cells.start + len(data.X)), self._cells.tasks[cells.start] + data.order
-        moments, features = Moments.of_nothing(len(data.X)), snapshot.nodes and Features(snapshot.nodes, data.X)
+        backend = data.backend(point["noise"][tasks], snapshot.weights, snapshot.nodes)
+        moments, features = (
+            Moments.of_nothing(len(data.X)),
+            snapshot.nodes and Features(snapshot.nodes, data.X, backend),
+        )
         if features and values:
-            noisy = integrate_noise(
-                Sites(tensor(point["linear"][rows]), tensor(point["precision"][rows])), self._noise
-            )[0]
+            noisy = integrate_noise(Sites(*(backend.array(point[own][rows]) for own in Sites._fields)), self._noise)[0]
             moments = noisy.moments(node_moments(features, values.mean, values.covariances)[0])
         levels = replace(snapshot.levels, noise=point["noise"], scale=point["scale"]).columns(tasks)
         tolerance = levels.pools and _LEVELS_SETTLED * data.num_cells
-        update = weight_update(data, Features(snapshot.weights, data.X), moments, levels, tolerance)
+        update = weight_update(data, Features(snapshot.weights, data.X, backend), moments, levels, tolerance)
         point["noise"][tasks], point["scale"][tasks] = update.levels.noise, update.levels.scale
         factors = update.factors()
         self._factors[number] = factors._replace(eigenvectors=factors.eigenvectors.astype(np.float32))
-        value = tensor(update.fit.objective.sum())
+        value = update.fit.objective.sum()
         if not features:
             return (value,)
         point["linear"][rows], point["precision"][rows] = update.sites
@@ -96,13 +99,13 @@ class TaskFit:
     def sweeps(self, point: Point) -> Iterator[LargeSweep]:
         snapshot, point, values = self._snapshot, dict(point or self._first_point()), None
         if snapshot.nodes:
-            covariances = [tensor(point.pop(name)) for name in list(point) if name.startswith("covariance")]
-            values = NodeValues(tensor(point["mean"]), covariances, tensor(0.0))
+            covariances = [point.pop(name) for name in list(point) if name.startswith("covariance")]
+            values = NodeValues(point["mean"], covariances, 0.0)
         while True:
             value, *sums = reduction.added(self._update(k, point, values) for k in range(len(self._cells.batches)))
             if sums:
                 values = sums[0].solved()
-                point |= {"mean": values.mean.numpy(), "covariance 0": values.covariances[0].numpy()}
+                point |= {"mean": np.asarray(values.mean), "covariance 0": np.asarray(values.covariances[0])}
                 value += values.value
             posterior = partial(self._posterior, values)
             yield LargeSweep(float(value) + snapshot.log_prior, snapshot.num_latents, point.copy, posterior, posterior)

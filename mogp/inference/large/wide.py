@@ -20,6 +20,7 @@ from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.pooled import PooledWeightUpdate, weight_update
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.weights import WeightUpdate
+from mogp.linalg.backend import Backend
 from mogp.linalg.batched import tensor
 from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
@@ -59,7 +60,7 @@ class WideFit:
     def __init__(self, shards: Shards, snapshot: Snapshot, correction: Correction | None = None) -> None:
         self._shards, self._table, self._cluster = shards, shards.table, shards.cluster
         self._snapshot, self._correction = snapshot, correction
-        self._features = Features(snapshot.weights, self._table.X)
+        self._features = Features(snapshot.weights, self._table.X, Backend("tensorflow", shards.dtype.as_numpy_dtype))
         fixed = FixedFeatures.of(self._features)
         self._fixed = self._cluster.on_each_device(lambda _: FixedFeatures.of(fixed))
 
@@ -72,7 +73,8 @@ class WideFit:
     def _with_gaps(self, number: int, moments: Moments, levels: Levels) -> WeightUpdate:
         data = Observations.group(self._table.X, self._table.read(number))
         levels = Levels(np.asarray(levels.noise), np.asarray(levels.scale), levels.pools).reordered(data.order)
-        return weight_update(data, self._features, moments, levels, levels.pools and _LEVELS_SETTLED * data.num_cells)
+        features = self._features.on(self._features.backend.for_noise(levels.noise))
+        return weight_update(data, features, moments, levels, levels.pools and _LEVELS_SETTLED * data.num_cells)
 
     def _shard_parts(self, device: int, moments: Moments, levels: ChunkLevels) -> Iterator[tuple]:
         """The sites and the bound, in parts. The chunks' entries of `levels` are replaced."""

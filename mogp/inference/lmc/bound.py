@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from mogp.inducing.prior import Features
 from mogp.inference.lmc.model import Mixing, MixingEvidence, Slopes
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.linalg import ops
+from mogp.linalg.backend import Backend
 from mogp.linalg.ops import Array
 from mogp.posteriors.network import NodePosterior
 
@@ -24,10 +24,11 @@ class MixingBound(MixingEvidence):
 
     def __init__(self, data: Observations, mixing: Mixing, joint: bool = True) -> None:
         super().__init__(data, mixing)
-        self.joint, self.features = joint, Features.to_fit(mixing.prior, data.X)
+        self.joint, self.features = joint, data.features(mixing.prior, mixing.noise)
         self._weights = np.column_stack([mixing.offsets, mixing.weights])
         self._weighted = self._weights / mixing.noise[:, None]
-        self._patterns = self.features.placed(data.patterns.astype(float))
+        self._Y = data.Y_on(Backend(self.features.backend.name))
+        self._patterns = self.features.backend.array(data.patterns.astype(float))
 
     def of(self, mixing: Mixing) -> Self:
         return type(self)(self.data, mixing, self.joint)
@@ -37,7 +38,7 @@ class MixingBound(MixingEvidence):
         J, firsts = self._weights.shape[1], np.cumsum([0, *self.data.sizes[:-1]])
         per_group = np.add.reduceat(self._weighted[:, :, None] * self._weights[:, None], firsts).reshape(-1, J * J)
         precision = np.reshape(ops.matmul(self._patterns, per_group, transpose_a=True), (-1, J, J))
-        return Sites(*map(self.features.placed, (ops.matmul(self.data.Y, self._weighted), precision)))
+        return Sites(ops.matmul(self._Y, self._weighted), self.features.backend.array(precision))
 
     @property
     def sites(self) -> Sites:
@@ -54,7 +55,7 @@ class MixingBound(MixingEvidence):
     @ops.host_work()
     def log_evidence(self) -> float:
         data, noise, sites = self.data, self.mixing.noise, self._padded_sites
-        cells = np.sum(data.counts.numpy() * np.log(2 * np.pi * noise) + data.squares.numpy() / noise)
+        cells = np.sum(data.counts * np.log(2 * np.pi * noise) + data.squares / noise)
         offsets = ops.total(sites.linear[:, 0] - 0.5 * sites.precision[:, 0, 0])
         # Zero at the optimal mean. It charges for a mean that rounding has spoilt, which could pass for a gain.
         nodes = self.nodes
@@ -71,13 +72,13 @@ class MixingBound(MixingEvidence):
     def _slopes(self) -> Slopes:
         data, nodes, noise = self.data, self.nodes, self.mixing.noise
         mean, covariance = nodes.moments.padded(self._weights.shape[1])
-        targets = np.asarray(ops.matmul(data.Y, mean, transpose_a=True))
+        targets = np.asarray(ops.matmul(self._Y, mean, transpose_a=True))
         fitted, doubt = map(self._summed_times_weights, (mean[:, :, None] * mean[:, None], covariance))
-        squares = data.squares.numpy() / noise + ops.dot(self._weighted, fitted - 2 * targets, 1)
+        squares = data.squares / noise + ops.dot(self._weighted, fitted - 2 * targets, 1)
         return Slopes(
             (targets - fitted - doubt) / noise[:, None],
             np.maximum(squares, 0.0),
-            data.counts.numpy() - ops.dot(self._weighted, doubt, 1),
+            data.counts - ops.dot(self._weighted, doubt, 1),
             np.asarray(ops.dot(nodes.errors, nodes.errors, 0)),
             *nodes.slope,
         )

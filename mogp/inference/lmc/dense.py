@@ -34,7 +34,7 @@ def cut_cells(data: Observations, coordinates: np.ndarray, count: int) -> list[C
         low, high = np.split(rows[np.argsort(own[:, own.var(0).argmax()])], [len(rows) * (count // 2) // count])
         return cut(low, count // 2) + cut(high, count - count // 2)
 
-    seen, Y, tiles = data.patterns[data.groups].T, data.Y.numpy(), []
+    seen, Y, tiles = data.patterns[data.groups].T, data.Y, []
     for rows in cut(np.flatnonzero(seen.any(1)), count):
         within, outputs = np.nonzero(seen[rows])
         tiles.append(Cells(data.X[rows], within, outputs, Y[rows[within], outputs]))

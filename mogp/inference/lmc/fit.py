@@ -22,7 +22,6 @@ from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
 from mogp.inference.sparse.nodes import needs_joint_covariance
 from mogp.kernels.stationary import centre_and_spread
-from mogp.linalg import ops
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 
 _ROUGH_TILES = 3  # for each tile, while the fit is far from its end
@@ -140,8 +139,7 @@ class MixingFit:
         return (MixingState(evidence, self._classes, self.solved) for evidence in sweeps)
 
     def _climb(self, evidence: MixingEvidence, held: int = 0) -> tuple[MixingEvidence, bool]:
-        with ops.rounding(self._data.allows_rounding(evidence.mixing.noise)):
-            return climb_in_box(MixingEvidence.moved, evidence, _STEPS_PER_SWEEP, self._enough, held)
+        return climb_in_box(MixingEvidence.moved, evidence, _STEPS_PER_SWEEP, self._enough, held)
 
     def _first_evidence(self) -> MixingEvidence:
         """What too few points miss of the pilot's kernel may start as noise, which spares dozens of steps."""
@@ -174,7 +172,7 @@ class MixingFit:
     def solved(self, evidence: MixingEvidence) -> Solved:
         """The parameters to predict with, and the best q that one solve can afford: the exact one, on small data."""
         data = self._data
-        mixing, joint = evidence.mixing.widened(data.counts.numpy()), True
+        mixing, joint = evidence.mixing.widened(data.counts), True
         if self.is_exact:
             bases = tuple(Basis.exact(basis.kernel, self._inputs) for basis in mixing.prior.bases)
             mixing = replace(mixing, prior=replace(mixing.prior, bases=bases))

@@ -104,7 +104,7 @@ class Mixing:
 
     def node_precision(self, data: Observations) -> np.ndarray:
         """Roughly, the precision with which one row measures each f [Q]."""
-        information = (data.counts.numpy() / len(data.X) / self.noise) @ np.square(self.weights)
+        information = (data.counts / len(data.X) / self.noise) @ np.square(self.weights)
         return information / (1 + information * np.exp(self.log_node_noise))
 
 
@@ -139,7 +139,7 @@ class MixingEvidence:
         """
         noise, spent = self.mixing.noise, self.mixing.spent
         pool = Pool(1.0, self.mixing.pooling).recentred(noise)
-        signal_to_noise = self.data.counts.numpy() / (len(self.mixing.turn) + 1) / noise
+        signal_to_noise = self.data.counts / (len(self.mixing.turn) + 1) / noise
         value = pool.log_prior(noise) - 0.5 * spent * np.log1p(signal_to_noise)
         gradient = pool.strength * (pool.centre / noise - 1) + spent * signal_to_noise / (1 + signal_to_noise)
         return float(value.sum()), 0.5 * gradient
@@ -154,7 +154,7 @@ class MixingEvidence:
 
     @cached_property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        mixing, slopes, counts = self.mixing, self._slopes(), self.data.counts.numpy()
+        mixing, slopes, counts = self.mixing, self._slopes(), self.data.counts
         left_over, by_weights = np.maximum(np.abs(slopes.left_over), 0.1 * counts), slopes.by_weights[:, 1:]
         by_noise = 0.5 * (slopes.squares - slopes.left_over) + self._noise_prior[1]
         per_weight = left_over / mixing.noise + np.sqrt(counts)  # EM's, for nodes of unit variance

@@ -15,6 +15,7 @@ from mogp.inference.sparse.levels import Pool
 from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeSums, NodeValues
 from mogp.linalg import blocks, ops
+from mogp.linalg.backend import NUMPY
 from mogp.linalg.batched import inverse
 from mogp.linalg.ops import Array
 from mogp.posteriors.network import NodePosterior
@@ -31,12 +32,12 @@ class Projection(NamedTuple):
 
     @classmethod
     def of(cls, data: Observations, mixing: Mixing) -> Self:
-        Y, offsets, noise = np.asarray(data.Y), mixing.offsets, mixing.noise
+        Y, offsets, noise = data.Y, mixing.offsets, mixing.noise
         weighted = mixing.weights / noise[:, None]
         doubt, log_determinant = inverse(mixing.weights.T @ weighted)
         linear = Y @ weighted - offsets @ weighted
         (N, Q), scores = linear.shape, linear @ doubt
-        squares = data.squares.numpy() + offsets * (N * offsets - 2 * (Y.sum(0) if offsets.any() else 0.0))
+        squares = data.squares + offsets * (N * offsets - 2 * (Y.sum(0) if offsets.any() else 0.0))
         constant = np.log(2 * np.pi * noise).sum() + log_determinant - Q * np.log(2 * np.pi)
         return cls(scores, doubt, -0.5 * float((squares / noise).sum() - np.vdot(linear, scores) + N * constant))
 
@@ -71,7 +72,7 @@ class ProjectedBound(MixingEvidence):
     @ops.host_work()
     def _nodes(self) -> NodeValues:
         scores, doubt, rest = Projection.of(self.data, self.mixing)
-        features, (N, Q) = Features(self.mixing.prior, self.data.X, on_host=True), scores.shape
+        features, (N, Q) = Features(self.mixing.prior, self.data.X, NUMPY), scores.shape
         precision, log_determinant = inverse(doubt + np.diag(np.exp(self.mixing.log_node_noise)))
         sites = Sites(scores @ precision, np.broadcast_to(precision, (N, Q, Q)))
         constant = rest - 0.5 * (np.vdot(sites.linear, scores) + N * (log_determinant + Q * np.log(2 * np.pi)))

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from mogp.inducing.basis import Basis
+from mogp.linalg.backend import NUMPY
 from mogp.linalg.batched import eigh
 
 _RATIOS = np.exp(np.arange(-7, 24, 0.15))  # of a node's variance to its noise
@@ -15,7 +16,7 @@ class Eigenfeatures:
     """A basis at the rows X. Its features are centred, as if each node's constant were free."""
 
     def __init__(self, basis: Basis, X: np.ndarray) -> None:
-        self.basis, self.X, features = basis, X, basis.features(X, on_host=True)
+        self.basis, self.X, features = basis, X, basis.features(X, NUMPY)
         self.values, self.pullback = features.values - features.values.mean(0), features.pullback
         self.left_out = float(features.residual.sum())
         eigenvalues, self.eigenvectors = eigh(self.values.T @ self.values)

@@ -141,11 +141,11 @@ def _tamed(pilot: Pilot, X: np.ndarray) -> Pilot:
 def regress(data: Observations, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each output on 1 and the scores: coefficients [P, 1 + Q], squared error [P], and degrees of freedom left [P]."""
     design = np.column_stack([np.ones(len(scores)), scores])
-    targets = (design.T @ np.asarray(data.Y)).T
+    targets = (design.T @ data.Y).T
     parts = []
     for pattern, own in zip(data.patterns, np.split(targets, np.cumsum(data.sizes)[:-1]), strict=True):
         ridge = _RIDGE if pattern.all() else 1.0  # on some of the rows, the scores can be collinear
         parts.append(np.linalg.solve(design[pattern].T @ design[pattern] + ridge * np.eye(design.shape[1]), own.T).T)
     coefficients = np.vstack(parts)
-    errors = np.maximum(data.squares.numpy() - (coefficients * targets).sum(1), 0.0)
-    return coefficients, errors, np.maximum(data.counts.numpy() - design.shape[1], 1.0)
+    errors = np.maximum(data.squares - (coefficients * targets).sum(1), 0.0)
+    return coefficients, errors, np.maximum(data.counts - design.shape[1], 1.0)

@@ -39,8 +39,8 @@ class Likelihood:
         aside = np.zeros(data.Y.shape, bool) if set_aside is None else set_aside[:, data.order]
         seen = tensor((data.patterns[data.groups].T & ~aside) * 1.0)
         if len(data.sizes) > SAMPLED_PATTERNS or aside.any():
-            return cls(data.Y, seen, np.ones((1, len(data.X)), bool), [len(data.order)], freedom)
-        return cls(data.Y, seen, data.patterns, data.sizes, freedom)
+            return cls(tensor(data.Y), seen, np.ones((1, len(data.X)), bool), [len(data.order)], freedom)
+        return cls(tensor(data.Y), seen, data.patterns, data.sizes, freedom)
 
     @property
     def groups(self) -> np.ndarray:

@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 
 def digest(data: Observations) -> str:
     """Recognises the training table without holding it. Rounding hides the last digits, which vary by machine."""
-    parts = data.X, np.round(data.Y.numpy(), 6) + 0.0, data.patterns, data.order
+    parts = data.X, np.round(data.Y, 6) + 0.0, data.patterns, data.order
     return hashlib.sha256(b"".join(np.ascontiguousarray(part).tobytes() for part in parts)).hexdigest()
 
 

@@ -101,7 +101,7 @@ def _inducing(state: State, data: Observations, plan: Plan, rng: np.random.Gener
         position = Position(weights.means, levels, nodes.mean if nodes else tensor(np.zeros((1, 0))), _nodes(fit, rng))
         # The fit's coefficients belong to its own kernels, so draw ones that suit this chain's.
         sides = sampler.sides(chain)
-        position = settle(position, sides, (), weights.data.Y, Seeds(seed_from(rng))).position
+        position = settle(position, sides, (), tensor(weights.data.Y), Seeds(seed_from(rng))).position
         if plan.freedom is not None:
             chain |= {"reference": position.signal(sides[0]).numpy(), "reference_noise": fit.weights.levels.noise}
         return chain | to_arrays(position)
@@ -152,6 +152,6 @@ def begin(
     assert isinstance(target, InducingTarget) and plan.freedom is not None
     aside = cleaned.set_aside(plan.freedom)
     groups = Likelihood.of(data, None, aside).groups[np.argsort(data.order)]
-    bound = state.bound - float(data.counts.numpy() @ np.log(cleaned.units[1, data.order]))
+    bound = state.bound - float(data.counts @ np.log(cleaned.units[1, data.order]))
     target = replace(target, units=cleaned.units, set_aside=aside, groups=groups)
     return Run.of(target, watched, chains, data, bound, rng)

@@ -52,7 +52,7 @@ class Search:
         rows, self._outputs = everything if self._structured else _part_of(Y, most_rows, final.rng)
         self.holdout = hold_out(X[rows], Y[np.ix_(rows, self._outputs)], final.rng, keeps_empty_rows=self._structured)
         tolerance = _LOOSER[self._structured] * final.tolerance
-        tables = (replace(fold.data, may_round=final.data.may_round) for fold in self.holdout.folds)
+        tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
         self.tried: list[Candidate] = []
         self._unthinned: MixingState | None = None  # the chosen structure again, on all the rows

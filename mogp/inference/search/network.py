@@ -6,7 +6,6 @@ from itertools import islice
 
 import numpy as np
 
-from mogp.inducing.prior import Features
 from mogp.inference.dense.fit import StructuredFit, StructuredState
 from mogp.inference.dense.start import from_components, from_fit
 from mogp.inference.lmc.fit import MixingFit, MixingState
@@ -45,7 +44,7 @@ def final_posterior(state: NetworkState, structure: Structure) -> Posterior:
     elif len(data.sizes) == 1:
         rule = inducing_rule(data.X, structure, [structure.most_points], np.random.default_rng(0)).finer()
         prior = rule.place(prior, np.mean(levels.scale / levels.noise, keepdims=True))
-        weights = WeightUpdate(data, Features.to_fit(prior, data.X), weights.nodes, levels, None)
+        weights = WeightUpdate(data, data.features(prior, levels.noise), weights.nodes, levels, None)
     return State(weights, None).posterior()
 
 

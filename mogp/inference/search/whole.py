@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mogp.inference.dense.fit import StructuredState
+from mogp.inference.plan import Plan
 from mogp.inference.search.calibration import Correction
 from mogp.inference.search.choice import Search
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
@@ -25,6 +26,7 @@ _TOO_SMALL = "The table is too small to hold any of it out, so the simplest mode
 
 @dataclass(frozen=True)
 class NetworkOptions:
+    plan: Plan
     structure: Structure
     searches: bool
     may_vary: bool
@@ -32,7 +34,6 @@ class NetworkOptions:
     max_sweeps: int
     corrects: bool = True  # whether held-out errors may correct the predictions, after a search
     earlier: Earlier | None = None  # a fit to fewer rows, for a warm start
-    rounds: bool = False  # whether products with a large table may be in single precision
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,7 @@ def fit_whole(
     keep: Callable[[Seed], object] | None = None,
 ) -> WholeFit:
     """Goes on from `earlier`, if given. `keep` gets a seed after each final sweep of the inducing family."""
-    data = Observations.group(*table)
-    data = data.with_rounded() if options.rounds else data
+    data = Observations.group(*table, options.plan)
     sweeps: Iterator[NetworkState]
     warm = WarmFit(table[1], data, options.structure, options.tolerance, rng)
     if earlier is None and options.earlier and (resumed := warm.resume(options.earlier, report)):

@@ -1,17 +1,19 @@
 """The training table, with outputs grouped by their pattern of gaps."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.inference.plan import MOST_PATTERNS, MOST_ROWS, NOISE_FOR_FLOAT32, Shape, is_mostly_empty, pools_gaps
+from mogp.inducing.prior import Features, Prior
+from mogp.inference.plan import MOST_PATTERNS, MOST_ROWS, Plan, Shape, choose_backend, is_mostly_empty, pools_gaps
 from mogp.inference.sparse.reduction import Patterns
-from mogp.linalg.batched import tensor
+from mogp.linalg.backend import Backend
+from mogp.linalg.ops import Array
 
-_CELLS_FOR_FLOAT32 = 250_000
+_DOUBLE = Plan("sparse", "float64")
 
 
 @dataclass(frozen=True)
@@ -19,16 +21,16 @@ class Observations:
     """Outputs with the same gaps share one factorisation, so they are stored side by side."""
 
     X: np.ndarray  # [N, D]
-    Y: tf.Tensor  # [N, P] in group order, zero in the gaps
+    Y: np.ndarray  # [N, P] in group order, zero in the gaps
     order: np.ndarray  # [P], the caller's column at each position
     patterns: np.ndarray  # [G, N], true where the group is observed
     sizes: list[int]  # [G], outputs in each group
-    counts: tf.Tensor  # [P], observed cells
-    squares: tf.Tensor  # [P], their sum of squares
-    may_round: bool = False  # whether large products may be in single precision
+    counts: np.ndarray  # [P], observed cells
+    squares: np.ndarray  # [P], their sum of squares
+    plan: Plan
 
     @classmethod
-    def group(cls, X: np.ndarray, Y: np.ndarray) -> Self:
+    def group(cls, X: np.ndarray, Y: np.ndarray, plan: Plan = _DOUBLE) -> Self:
         if len(Y) > MOST_ROWS:
             raise ValueError(f"The table has {len(Y):,} rows, and the limit is {MOST_ROWS:,}. Fit a sample of them.")
         seen = ~np.isnan(Y)
@@ -46,36 +48,38 @@ class Observations:
             order, patterns = np.argsort(groups, kind="stable"), seen[:, first].T
             Y = np.where(seen, Y, 0.0)[:, order]
         counts = np.repeat(patterns.sum(1), sizes).astype(float)
-        return cls(X, tensor(Y), order, patterns, sizes.tolist(), tensor(counts), tensor(np.einsum("np,np->p", Y, Y)))
+        return cls(X, Y, order, patterns, sizes.tolist(), counts, np.einsum("np,np->p", Y, Y), plan)
 
-    def with_rounded(self) -> Self:
-        return replace(self, may_round=True)
+    def backend(self, noise: np.ndarray, *priors: Prior | None) -> Backend:
+        """The planner's, for algebra with these noise variances and the features of these priors."""
+        name, precision = choose_backend(self.plan, self.shape, max(sum(own.sizes) for own in priors if own))
+        return Backend(name, np.dtype(precision).type).for_noise(noise)
 
-    def allows_rounding(self, noise: np.ndarray) -> bool:
-        return self.may_round and noise.min() > NOISE_FOR_FLOAT32
+    def features(self, prior: Prior, noise: np.ndarray) -> Features:
+        return Features(prior, self.X, self.backend(noise, prior))
 
     @cached_property
-    def _rounded(self) -> tf.Tensor:
-        return tf.cast(self.Y, tf.float32)
+    def Y_on(self) -> Callable[[Backend], Array]:
+        """Y where a backend keeps its arrays, in the precision of its products."""
+        return cache(partial(Backend.rounded, values=self.Y))
 
-    def Y_for(self, noise: np.ndarray) -> tf.Tensor:
-        """In single precision if these noise variances allow it, and the table is complete and large."""
-        gains = len(self.sizes) == 1 and self.num_cells >= _CELLS_FOR_FLOAT32
-        return self._rounded if gains and self.allows_rounding(noise) else self.Y
+    @cached_property
+    def mask_on(self) -> Callable[[Backend], Array]:
+        return cache(partial(Backend.rounded, values=self.mask))
 
     def in_given_order(self) -> tuple[np.ndarray, np.ndarray]:
         """Yᵀ and where it is observed [P, N], with the outputs as the caller had them."""
         back = np.argsort(self.order)
-        return np.asarray(self.Y).T[back], self.patterns[self.groups[back]]
+        return self.Y.T[back], self.patterns[self.groups[back]]
 
     @cached_property
     def pattern_rows(self) -> Patterns | None:
         return Patterns.of(self.patterns)
 
     @cached_property
-    def mask(self) -> tf.Tensor:
-        """[N, P], one in the observed cells."""
-        return tf.constant(self.patterns[self.groups].T.astype(np.float32, order="C"))
+    def mask(self) -> np.ndarray:
+        """[N, P], true in the observed cells."""
+        return np.ascontiguousarray(self.patterns[self.groups].T)
 
     @property
     def shape(self) -> Shape:

@@ -55,7 +55,7 @@ def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
             distances = np.square((data.X[rows] - data.X[rng.choice(rows)]) / np.where(spread > 0, spread, 1)).sum(1)
             choices = [rng.choice(rows, _TILE_ROWS, replace=False), rows[np.argsort(distances)[: _TILE_ROWS // 2]]]
         for chosen in choices:
-            part = np.asarray(data.Y)[chosen][:, outputs]
+            part = data.Y[chosen][:, outputs]
             root = part if part.shape[1] <= len(part) else semidefinite_root(part @ part.T)
             tiles.append(Tile(data.X[chosen], root, part.shape[1]))
     return tiles

@@ -88,19 +88,19 @@ class VariationalFit:
         self._enough_for_nodes = tolerance * min(data.num_cells, 10 * len(data.X) * len(start.log_node_noise))
         self._weight_ascent, self._node_ascent = Ascent(), Ascent()
 
+    @ops.host_work()
     def _sweep(self, point: _Point) -> State:
-        with ops.host_work(), ops.rounding(self._data.allows_rounding(point.levels.noise)):
-            return self._updated(point)
-
-    def _updated(self, point: _Point) -> State:
-        weights = weight_update(self._data, point.weights, point.moments, point.levels, 0.5 * self._enough)
+        backend = self._data.backend(
+            point.levels.noise, point.weights.prior, point.nodes.prior if point.nodes else None
+        )
+        weights = weight_update(self._data, point.weights.on(backend), point.moments, point.levels, 0.5 * self._enough)
         weights = self._weight_ascent.climb(WeightUpdate.moved, weights, _WEIGHT_STEPS, 0.5 * self._enough)
         if point.nodes is None:
             return State(weights, None)
-        joint = point.joint
+        features, joint = point.nodes.on(backend), point.joint
         if joint is None:
-            joint = needs_joint_covariance(point.nodes, weights.sites, np.exp(point.log_node_noise))
-        nodes = NodeUpdate(point.nodes, point.log_node_noise, weights.sites, joint)
+            joint = needs_joint_covariance(features, weights.sites, np.exp(point.log_node_noise))
+        nodes = NodeUpdate(features, point.log_node_noise, weights.sites, joint)
         return State(
             weights,
             self._node_ascent.climb(NodeUpdate.moved, nodes, _NODE_STEPS, 0.5 * self._enough_for_nodes),
@@ -126,9 +126,9 @@ class VariationalFit:
 
     def __iter__(self) -> Iterator[State]:
         start, X = self._start, self._data.X
-        nodes = Features.to_fit(start.nodes, X) if start.nodes else None
+        nodes = Features(start.nodes, X) if start.nodes else None
         state = self._sweep(
-            _Point(Features.to_fit(start.weights, X), start.levels, start.moments, nodes, start.log_node_noise)
+            _Point(Features(start.weights, X), start.levels, start.moments, nodes, start.log_node_noise)
         )
         yield state
         done, quiet, streak, restructured, earlier = 1, 0, 0, 0, state.moments

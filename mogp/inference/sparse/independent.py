@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mogp.inducing.prior import Features, Prior
-from mogp.inference.plan import EXACT_INPUTS
+from mogp.inducing.prior import Prior
+from mogp.inference.plan import EXACT_INPUTS, Plan
 from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import VariationalFit
@@ -72,9 +72,9 @@ class IndependentState:
 
 class IndependentFit:
     def __init__(
-        self, X: np.ndarray, Y: np.ndarray, structure: Structure, tolerance: float, rng: np.random.Generator
+        self, X: np.ndarray, Y: np.ndarray, plan: Plan, structure: Structure, tolerance: float, rng: np.random.Generator
     ) -> None:
-        self._Y, self._data, self._tolerance = Y, Observations.group(X, Y).with_rounded(), tolerance
+        self._Y, self._data, self._tolerance = Y, Observations.group(X, Y, plan), tolerance
         self._num_inputs, most = len(np.unique(X, axis=0)), structure.num_inducing or EXACT_INPUTS
         self.is_exact = self._num_inputs <= most
         self._start = self._shared_start(self._data, structure, rng)
@@ -96,7 +96,7 @@ class IndependentFit:
         if self.is_exact:
             return Part.of(update.exact(levels))
         prior = self._rule.finer().place(update.features.prior, _precision(levels))
-        features = Features.to_fit(prior, update.data.X) if len(update.data.sizes) == 1 else update.features
+        features = update.data.features(prior, levels.noise) if len(update.data.sizes) == 1 else update.features
         return Part.of(weight_update(update.data, features, update.nodes, levels, None))
 
     def finished(self, state: IndependentState) -> IndependentState:
@@ -104,13 +104,13 @@ class IndependentFit:
 
     def _refitted(self, shared: WeightUpdate, outputs: np.ndarray, max_steps: int) -> tuple[Part, bool]:
         """The fit of these outputs alone, and whether it settled."""
-        data = Observations.group(self._data.X, self._Y[:, outputs])
+        data = Observations.group(self._data.X, self._Y[:, outputs], self._data.plan)
         prior, levels = self._own_start(shared, outputs, self._rule)
         levels = levels.columns(np.argsort(self._data.order)[outputs[data.order]])
         enough = max(self._tolerance * data.num_cells, _LEAST_GAIN)
 
         def climbed(prior: Prior, levels: Levels) -> WeightUpdate:
-            update = weight_update(data, Features.to_fit(prior, data.X), shared.nodes, levels, enough)
+            update = weight_update(data, data.features(prior, levels.noise), shared.nodes, levels, enough)
             return ascent.climb(WeightUpdate.moved, update, max_steps, enough)
 
         ascent = Ascent()

@@ -56,9 +56,7 @@ class InducingRule:
         bases = tuple(
             map(self._renewed, prior.bases, features.per_basis, self._tolerances(prior, precision), self.limits)
         )
-        return (
-            features if all(map(is_, bases, prior.bases)) else Features.to_fit(replace(prior, bases=bases), features.X)
-        )
+        return features if all(map(is_, bases, prior.bases)) else replace(features, prior=replace(prior, bases=bases))
 
     def is_short(self, features: Features, precision: np.ndarray) -> bool:
         """Whether a kernel misses far too much, and may still have more points."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,14 +33,18 @@ def integrate_noise(sites: Sites, noise: Array) -> tuple[NoisyNodes, Sites, Arra
 
 
 def node_moments(
-    features: FeatureValues, mean: Array, covariances: list[Array], precision: Array | None = None
+    features: FeatureValues,
+    mean: Array,
+    covariances: list[Array],
+    precision: Array | None = None,
+    dtype: Any = np.float64,
 ) -> tuple[Moments, list[Array]]:
     """Moments of f from E u [1, R] and Cov u, which is one matrix or one for each node; and `project`'s gradient."""
     own = features.blocks
     if len(covariances) == 1:
-        projected, gradients = blocks.project(own, covariances[0], precision)
+        projected, gradients = blocks.project(own, covariances[0], precision, dtype)
     else:
-        products = [ops.rough_matmul(block, covariance) for block, covariance in zip(own, covariances, strict=True)]
+        products = [ops.matmul_in(dtype, block, covariance) for block, covariance in zip(own, covariances, strict=True)]
         projected = ops.diagonal_matrix(blocks.contract(own, products))
         gradients = [] if precision is None else blocks.scale(products, ops.diagonal(precision))
     return Moments(ops.concat(blocks.apply(own, mean), 1), add_diagonal(projected, features.residual)), gradients
@@ -132,7 +136,7 @@ class NodeUpdate:
 
     @ops.host_work()
     def __init__(self, features: Features, log_noise: np.ndarray, sites: Sites, joint: bool = True) -> None:
-        sites = Sites(*map(features.placed, sites))
+        sites = Sites(*map(features.backend.array, sites))
         self.features, self.log_noise, self.sites, self.joint = features, log_noise, sites, joint
         self.noisy, self._clean, (self.mean, self.covariances, value) = solve_nodes(
             features, np.exp(log_noise), sites, joint
@@ -159,7 +163,9 @@ class NodeUpdate:
 
     @cached_property
     def _projection(self) -> tuple[Moments, list[Array]]:
-        return node_moments(self.features, self.mean, self.covariances, self._clean.precision)
+        return node_moments(
+            self.features, self.mean, self.covariances, self._clean.precision, self.features.backend.dtype
+        )
 
     @cached_property
     def latent_mean(self) -> Array:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import tensorflow as tf
 from scipy.cluster.vq import vq
 from scipy.special import chdtri
 
@@ -18,8 +17,9 @@ from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.regressions import Bases
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.stationary import centre_and_spread
-from mogp.linalg import blocks
-from mogp.linalg.batched import add_diagonal, conjugate_gradients, tensor
+from mogp.linalg import blocks, ops
+from mogp.linalg.batched import add_diagonal, conjugate_gradients
+from mogp.linalg.ops import Array
 from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.predictive import chunks
@@ -37,10 +37,7 @@ _FEWEST_EXPECTED = 12  # cells in a neighbourhood; with fewer, chance looks like
 def weight_update(
     data: Observations, features: Features, nodes: Moments, levels: Levels, tolerance: float | None
 ) -> WeightUpdate:
-    if not data.is_scattered:
-        return WeightUpdate(data, features, nodes, levels, tolerance)
-    features = replace(features, on_host=False) if features.on_host else features  # its work is on arrays as large as Y
-    return PooledWeightUpdate(data, features, nodes, levels, tolerance)
+    return (PooledWeightUpdate if data.is_scattered else WeightUpdate)(data, features, nodes, levels, tolerance)
 
 
 def _seen_nearby(data: Observations, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -49,13 +46,14 @@ def _seen_nearby(data: Observations, rows: int) -> tuple[np.ndarray, np.ndarray]
     points = (X - X.mean(0)) / np.where(spread > 0, spread, 1.0)
     count = int(np.clip(len(X) // rows, 1, _MOST_NEIGHBOURHOODS))
     owners = vq(points, points[np.random.default_rng(0).permutation(len(X))[:count]])[0]
-    return tf.math.unsorted_segment_sum(data.mask, owners, count).numpy(), np.bincount(owners, minlength=count)
+    seen = np.stack([np.count_nonzero(data.mask[owners == own], 0) for own in range(count)])
+    return seen, np.bincount(owners, minlength=count)
 
 
 def _clumping(data: Observations) -> np.ndarray:
     """[P]: Pearson's χ² of each output's cells against the pooled pattern, over the most that chance would give."""
     seen, sizes = _seen_nearby(data, _SMALL_NEIGHBOURHOOD)
-    expected = np.outer(seen.sum(1) / data.num_cells, data.counts.numpy())
+    expected = np.outer(seen.sum(1) / data.num_cells, data.counts)
     variances = expected * (1 - expected / np.maximum(sizes, 1)[:, None])
     return (np.square(seen - expected) / np.maximum(variances, 1.0)).sum(0) / chdtri(len(sizes), _BY_CHANCE)
 
@@ -63,7 +61,7 @@ def _clumping(data: Observations) -> np.ndarray:
 def long_gaps(data: Observations) -> np.ndarray:
     """The positions of the outputs that are all but unseen in some region, or whose gaps clump; the worst first."""
     seen, sizes = _seen_nearby(data, _NEIGHBOURHOOD)
-    expected, clumping = np.outer(sizes, data.counts.numpy() / len(data.X)), _clumping(data)
+    expected, clumping = np.outer(sizes, data.counts / len(data.X)), _clumping(data)
     missed = np.where((expected >= _FEWEST_EXPECTED) & (seen < _LONG_GAP * expected), expected - seen, 0.0).sum(0)
     badness = missed + np.where(clumping > 1, clumping, 0.0)
     return np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]
@@ -76,52 +74,51 @@ class PooledWeightUpdate(WeightUpdate):
     responses r_n c_i ŷ + (y - ŷ), with the second term in the observed cells only. Costs O(N P R) for each step.
     """
 
-    def _problem(self, levels: Levels) -> tuple[Bases, tf.Tensor, tf.Tensor]:
-        data, mask = self.data, self.data.mask
-        coverage, density = data.counts.numpy() / len(data.X), np.einsum("gn,g->n", data.patterns, data.sizes)
-        self._density = tensor(density / density.mean())[:, None]
+    def _problem(self, levels: Levels) -> tuple[Bases, Array, Array]:
+        data, backend = self.data, self.features.backend
+        coverage, density = data.counts / len(data.X), np.einsum("gn,g->n", data.patterns, data.sizes)
+        self._density = backend.array(density / density.mean())[:, None]
         self._weighted_second = self._second * self._density[:, None]
         gram = reduction.grams(self.features, self._weighted_second)
         bases = Bases(*reduction.eigenbases(gram), [len(coverage)], coverage)
         design = self._design @ bases.eigenvectors[0]
 
-        # The steps only correct for the difference from the pooled pattern, so single precision is ample.
-        pooled = tf.matmul(self._density, tensor(coverage[None]))
-        quick, difference = tf.cast(design, tf.float32), mask - tf.cast(pooled, tf.float32)
-        precisions = tensor(1 / levels.noise[:, None])
+        # The steps only correct for the difference from the pooled pattern.
+        Y, mask, dtype = data.Y_on(replace(backend, dtype=np.float64)), data.mask_on(backend), backend.dtype
+        pooled, rounded = self._density * coverage[None], ops.cast(design, dtype)
+        difference, precisions = mask - ops.cast(pooled, dtype), backend.array(1 / levels.noise[:, None])
         diagonal = bases.own_eigenvalues() * precisions + 1 / levels.scale[:, None]
 
-        def multiply(V: tf.Tensor) -> tf.Tensor:
-            cells = tf.matmul(quick, tf.cast(V, tf.float32), transpose_b=True) * difference
-            return diagonal * V + precisions * tf.cast(tf.matmul(cells, quick, transpose_a=True), tf.float64)
+        def multiply(V: Array) -> Array:
+            cells = ops.matmul(rounded, ops.cast(V, dtype), transpose_b=True) * difference
+            return diagonal * V + precisions * ops.matmul_in(dtype, cells, rounded, transpose_a=True)
 
-        targets = precisions * tf.matmul(data.Y, design, transpose_a=True)
+        targets = precisions * ops.matmul(Y, design, transpose_a=True)
         means = conjugate_gradients(multiply, lambda V: V / diagonal, targets, _SOLVED * data.num_cells, _MOST_STEPS)
-        fitted = tf.matmul(design, means, transpose_b=True)
-        errors = data.Y - fitted * tf.cast(mask, tf.float64)
+        fitted = ops.matmul(design, means, transpose_b=True)
+        errors = Y - fitted * ops.cast(mask, np.float64)
         responses = pooled * fitted + errors
-        return bases, responses, tf.reduce_sum(errors * data.Y + fitted * responses, 0)
+        return bases, responses, ops.dot(errors, Y, 0) + ops.dot(fitted, responses, 0)
 
-    def _project(self, seconds: Iterator[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-        return blocks.project(self.features.blocks, next(seconds), self._weighted_second)
+    def _project(self, seconds: Iterator[Array]) -> tuple[Array, list[Array]]:
+        return blocks.project(self.features.blocks, next(seconds), self._weighted_second, self.features.backend.dtype)
 
     @cached_property
-    def sites(self) -> Sites:  # type: ignore[override]
+    def padded_sites(self) -> Sites:  # type: ignore[override]
         """The weights' means reach the nodes through each row's own cells, since gaps may hide just what tells them."""
-        own, root = self.features.blocks, self.levels.noise**-0.5
-        quick, means = [tf.cast(block, tf.float32) for block in own], tf.cast(self.means * root[:, None], tf.float32)
+        own, root, backend = self.features.blocks, self.levels.noise**-0.5, self.features.backend
+        *rounded, means = (ops.cast(A, backend.dtype) for A in (*own, self.means * root[:, None]))
         parts = []
         for rows in chunks(len(self.data.X), len(own) * len(root)):
-            mask = self.data.mask[rows]
-            W = tf.stack([w * mask for w in blocks.apply([block[rows] for block in quick], means)], 1)
-            Y = tf.cast(self.data.Y[rows] * root, tf.float32)
-            parts.append((tf.linalg.matvec(W, Y), tf.matmul(W, W, transpose_b=True)))
-        linear, precision = (tf.cast(tf.concat(part, 0), tf.float64) for part in zip(*parts, strict=True))
-        spread = tf.reduce_sum(self.variances * (self._coverage / self.levels.noise)[:, None], 0)
-        G = reduction.turned_back(tf.linalg.diag(spread), self.eigenvectors[0])
-        precision += blocks.project(own, G)[0] * self._density[:, None]
+            mask = self.data.mask_on(backend)[rows]
+            W = ops.stack([w * mask for w in blocks.apply([block[rows] for block in rounded], means)], 1)
+            parts.append((ops.matvec(W, backend.rounded(self.data.Y[rows] * root)), ops.matmul(W, W, transpose_b=True)))
+        linear, precision = (ops.cast(ops.concat(part, 0), np.float64) for part in zip(*parts, strict=True))
+        spread = ops.total(self.variances * (self._coverage / self.levels.noise)[:, None], 0)
+        G = reduction.turned_back(ops.diagonal_matrix(spread), self.eigenvectors[0])
+        precision += blocks.project(own, G, None, backend.dtype)[0] * self._density[:, None]
         precision = add_diagonal(precision, self.features.residual * self.residual_precision[:, None])
-        return Sites(linear, precision).unpadded(self.nodes.mean.shape[1])
+        return Sites(linear, precision)
 
     def factors(self, share: float = 1.0) -> Factors:
         """Outputs with long gaps get their own exact covariance, as many as `share` of the memory for that holds."""
@@ -129,7 +126,7 @@ class PooledWeightUpdate(WeightUpdate):
         own = long_gaps(self.data)[: int(share * FACTOR_VALUES / pooled.eigenvectors.size)]
         if not len(own):
             return pooled
-        Y = np.where(self.data.mask.numpy()[:, own], self.data.Y.numpy()[:, own], np.nan)
+        Y = np.where(self.data.mask[:, own], self.data.Y[:, own], np.nan)
         data = Observations.group(self.data.X, Y)
         levels = self.levels.columns(own[data.order])
         exact = WeightUpdate(

@@ -4,13 +4,14 @@ A and b add over rows, and G and H over outputs. So one table, chunks of it, a s
 workers are all fitted by these same functions.
 """
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from mogp.inducing.prior import FeatureValues
+from mogp.inducing.prior import Features, FeatureValues
 from mogp.inference.sparse.levels import LevelFit, Levels, column
 from mogp.inference.sparse.messages import Sites
 from mogp.linalg import blocks, ops
@@ -88,8 +89,7 @@ def eigenbases(A: Array) -> tuple[Array, list[Array]]:
 
 def by_group(values: Array, sizes: list[int], bases: Sequence[Array], back: bool = False) -> Array:
     """Each output's row of `values` [P, R], turned into its group's eigenbasis or back."""
-    parts = zip(ops.split(values, sizes), bases, strict=True)
-    turned = [ops.rough_matmul(part, U, transpose_b=True) if back else ops.matmul(part, U) for part, U in parts]
+    turned = [ops.matmul(part, U, transpose_b=back) for part, U in zip(ops.split(values, sizes), bases, strict=True)]
     return ops.concat(turned, 0) if len(turned) > 1 else turned[0]
 
 
@@ -99,10 +99,10 @@ def coefficients(rotated: Array, fit: LevelFit) -> tuple[Array, Array]:
     return variances * rotated * column(1 / fit.levels.noise, rotated), variances
 
 
-def second_moment(means: Array, variances: Array, precisions: Array) -> Array:
+def second_moment(means: Array, variances: Array, precisions: Array, dtype: Any) -> Array:
     """G = Σ_i τ_i E v_i v_iᵀ [R, R] in the eigenbasis, for τ [P, 1]."""
     spread = ops.matmul(precisions, variances, transpose_a=True)[0]
-    return ops.cast(add_diagonal(ops.rough_matmul(means, means * precisions, transpose_a=True), spread), np.float64)
+    return add_diagonal(ops.matmul_in(dtype, means, means * precisions, transpose_a=True), ops.cast(spread, np.float64))
 
 
 def turned_back(G: Array, U: Array) -> Array:
@@ -110,23 +110,24 @@ def turned_back(G: Array, U: Array) -> Array:
 
 
 def projected(
-    features: FeatureValues, G: Iterator[Array], patterns: Patterns | None, second: Array | None = None
+    features: Features, G: Iterator[Array], patterns: Patterns | None, second: Array | None = None
 ) -> tuple[Array, list[Array]]:
     """Σ_g Φ_n G_g Φ_nᵀ [N, J, J] over the patterns that see each row; and, given E_n, `blocks.project`'s gradient."""
+    dtype = features.backend.dtype
     if patterns is None:
-        return blocks.project(features.blocks, next(G), second)
+        return blocks.project(features.blocks, next(G), second, dtype)
     N, J = features.residual.shape
     totals = [np.zeros((N, J, J)), *(np.zeros(block.shape) for block in features.blocks if second is not None)]
     of_all = 0.0
     for stack in patterns.stacks:
         (own, weights), stacked = stack.at(features, second), ops.stack([next(G) for _ in stack.counts])
-        projection, gradient = blocks.project(own, stacked, weights)
+        projection, gradient = blocks.project(own, stacked, weights, dtype)
         of_all = of_all + ops.total(stacked, 0)
         for total, parts in zip(totals, [projection, *gradient], strict=True):
             for rows, count, part in zip(*stack, np.asarray(parts), strict=True):
                 total[rows[:count]] += part[:count]
     if patterns.by_missed:
-        projection, gradient = blocks.project(features.blocks, of_all, second)
+        projection, gradient = blocks.project(features.blocks, of_all, second, dtype)
         totals = [whole - missed for whole, missed in zip([projection, *gradient], totals, strict=True)]
     projection, *gradient = (ops.like(total, features.residual) for total in totals)
     return projection, gradient
@@ -144,9 +145,9 @@ def sites(features: FeatureValues, H: Array, projection: Array, residual_precisi
 
 
 def added(parts: Iterable[T]) -> T:
-    """The sum of tuples of tensors, holding only two at a time."""
+    """The sum of tuples of arrays, holding only two at a time."""
     remaining = iter(parts)
     total = next(remaining)
     for part in remaining:
-        total = tf.nest.map_structure(tf.add, total, part)
+        total = tf.nest.map_structure(operator.add, total, part)
     return total

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,11 +50,14 @@ class Regressions:
     `tolerance`; None leaves them as given.
     """
 
-    def __init__(self, bases: Bases, sums: OutputSums, levels: Levels, tolerance: float | None) -> None:
+    def __init__(
+        self, bases: Bases, sums: OutputSums, levels: Levels, tolerance: float | None, dtype: Any = np.float64
+    ) -> None:
+        self._dtype = dtype if len(bases.sizes) == 1 else np.float64  # the products of many groups are small
         self.bases, self.eigenvectors, self.tolerance = bases, bases.eigenvectors, tolerance
         self._coverage = 1.0 if bases.coverage is None else bases.coverage
-        self._rotated, squares = sums.targets, ops.rough(sums.targets * sums.targets)
-        self.spectrum = Spectrum(ops.cast(bases.own_eigenvalues(), squares.dtype), squares, *map(np.asarray, sums[1:]))
+        self._rotated, squares = sums.targets, ops.cast(sums.targets * sums.targets, self._dtype)
+        self.spectrum = Spectrum(ops.cast(bases.own_eigenvalues(), self._dtype), squares, *map(np.asarray, sums[1:]))
         self.fit = improve(self.spectrum, levels, tolerance or 0.0, rounds=0 if tolerance is None else 6)
         self.levels = self.fit.levels
 
@@ -70,6 +73,8 @@ class Regressions:
     @cached_property
     def means(self) -> Array:
         """E v [P, R]."""
+        if len(self.eigenvectors) == 1:
+            return ops.matmul_in(self._dtype, self._coefficients[0], self.eigenvectors[0], transpose_b=True)
         return reduction.by_group(self._coefficients[0], self.bases.sizes, self.eigenvectors, back=True)
 
     def weighted_means(self) -> Array:
@@ -81,7 +86,7 @@ class Regressions:
         precisions = ops.like((self._coverage / self.levels.noise)[:, None], self._rotated)
         groups = (ops.split(rows, self.bases.sizes) for rows in (*self._coefficients, precisions))
         parts = zip(self.eigenvectors, *groups, strict=True)
-        return (reduction.turned_back(reduction.second_moment(*own), U) for U, *own in parts)
+        return (reduction.turned_back(reduction.second_moment(V, d, tau, self._dtype), U) for U, V, d, tau in parts)
 
     def factors(self) -> Factors:
         levels, bases = self.levels, self.bases

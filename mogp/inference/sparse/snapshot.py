@@ -64,11 +64,12 @@ class Snapshot:
 
     def state(self, data: Observations) -> State:
         """After one more update of each side, on the table that it came from."""
-        features, levels = Features(self.weights, data.X), self.levels.reordered(data.order)
-        weights = weight_update(data, features, self.moments, levels, None)
+        levels, backend = self.levels.reordered(data.order), data.backend(self.levels.noise, self.weights, self.nodes)
+        weights = weight_update(data, Features(self.weights, data.X, backend), self.moments, levels, None)
         if self.nodes is None:
             return State(weights, None)
-        return State(weights, NodeUpdate(Features(self.nodes, data.X), self.log_node_noise, weights.sites, self.joint))
+        features = Features(self.nodes, data.X, backend)
+        return State(weights, NodeUpdate(features, self.log_node_noise, weights.sites, self.joint))
 
     def resumed(self, start: Start, data: Observations) -> Start:
         """`start` supplies the rules for inducing points."""

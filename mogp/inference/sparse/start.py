@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.inducing.basis import Basis
-from mogp.inducing.prior import Features, Prior, Term
+from mogp.inducing.prior import Prior, Term
 from mogp.inference.plan import most_features
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
@@ -73,13 +73,14 @@ def principal_components(data: Observations, count: int, rng: np.random.Generato
     N, P = data.Y.shape
     rank, has_gaps = min(count, N, P), not data.patterns.all()
     gaps = tensor(~data.patterns.T[:, data.groups] * 1.0) if has_gaps else None
-    Y, directions = data.Y, tensor(rng.standard_normal((P, min(count + 6, N, P))))
+    Y = table = tensor(data.Y)
+    directions = tensor(rng.standard_normal((P, min(count + 6, N, P))))
     for _ in range(_FILL_ROUNDS if has_gaps else 3):
         span = tf.linalg.qr(tf.matmul(Y, directions)).q
         singular, directions, turn = tf.linalg.svd(tf.matmul(Y, span, transpose_a=True))
         left = tf.matmul(span, turn[:, :rank])
         if gaps is not None:
-            Y = data.Y + gaps * tf.matmul(left * singular[:rank], directions[:, :rank], transpose_b=True)
+            Y = table + gaps * tf.matmul(left * singular[:rank], directions[:, :rank], transpose_b=True)
     scores = np.hstack([np.sqrt(N) * left.numpy(), rng.standard_normal((N, count - rank))])
     return scores, np.pad(singular.numpy()[:rank] ** 2 / (N * P), (0, count - rank))
 
@@ -133,9 +134,9 @@ def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) 
 def _smoothed(data: Observations, pilot: Pilot, rng: np.random.Generator) -> Observations:
     """The table filled by each output's own regression. Outputs that share few rows show no components otherwise."""
     begin = start(data, Structure((), most_points=_SMOOTHING_POINTS), rng, pilot)
-    features = Features(begin.weights, data.X)
+    features = data.features(begin.weights, begin.levels.noise)
     means = WeightUpdate(data, features, begin.moments, begin.levels, None).means
-    return Observations.group(data.X, tf.matmul(features.blocks[0], means, transpose_b=True).numpy())
+    return Observations.group(data.X, np.asarray(features.blocks[0]) @ np.asarray(means).T)
 
 
 def start(data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None) -> Start:

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features
@@ -34,29 +33,36 @@ class WeightUpdate(Regressions):
     def __init__(
         self, data: Observations, features: Features, nodes: Moments, levels: Levels, tolerance: float | None
     ) -> None:
-        self.data, self.features, self.nodes = data, features, Moments(*map(features.placed, nodes))
+        self.data, self.features, self.nodes = data, features, Moments(*map(features.backend.array, nodes))
         self._moments = self.nodes.padded(features.prior.num_functions)
         self._second = self._moments.second()
         self._design = reduction.design(features, self._moments)
         bases, self._responses, squares = self._problem(levels)
         left_out = np.einsum("gn,n->g", data.patterns, reduction.left_out(features, self._second))[data.groups]
-        super().__init__(bases, OutputSums(self._targets(bases), squares, left_out, data.counts), levels, tolerance)
+        super().__init__(
+            bases,
+            OutputSums(self._targets(bases), squares, left_out, data.counts),
+            levels,
+            tolerance,
+            features.backend.dtype,
+        )
         self.log_prior = features.prior.log_prior()[0] + self.levels.log_prior().sum()
         self.value = float(self.fit.bound.sum() + self.log_prior)  # the bound, less the nodes' own terms
 
     def _problem(self, levels: Levels) -> tuple[Bases, Array, Array]:
         """The bases, the responses [N, P] and their squares [P]."""
         grams = reduction.grams(self.features, self._second, self.data.pattern_rows)
-        return Bases(*reduction.eigenbases(grams), self.data.sizes), self.data.Y_for(levels.noise), self.data.squares
+        backend = self.features.backend
+        backend = backend if len(self.data.sizes) == 1 else replace(backend, dtype=np.float64)  # see `_targets`
+        return Bases(*reduction.eigenbases(grams), self.data.sizes), self.data.Y_on(backend), self.data.squares
 
     def _times_responses(self, A: Array, transpose: bool = False) -> Array:
         """Y A or Yᵀ A, in the responses' precision."""
-        product = tf.matmul(self._responses, ops.cast(A, self._responses.dtype.as_numpy_dtype), transpose_a=transpose)
-        return ops.cast(ops.like(product, A), np.float64)
+        return ops.matmul_in(ops.dtype(self._responses), self._responses, A, transpose_a=transpose)
 
     def _targets(self, bases: Bases) -> Array:
         """b [P, R] in the eigenbasis."""
-        if self._responses.dtype == tf.float64:
+        if ops.dtype(self._responses) is np.float64:
             return bases.turned(self._times_responses(self._design, transpose=True))
         # Turned first, or rounding in the strong directions would leak into the weak ones.
         (U,) = bases.eigenvectors
@@ -73,7 +79,7 @@ class WeightUpdate(Regressions):
         """With every distinct input for an inducing point."""
         prior, inputs = self.features.prior, np.unique(self.data.X, axis=0)
         prior = replace(prior, bases=tuple(Basis.exact(basis.kernel, inputs) for basis in prior.bases))
-        return type(self)(self.data, Features.to_fit(prior, self.data.X), self.nodes, levels, None)
+        return type(self)(self.data, self.data.features(prior, levels.noise), self.nodes, levels, None)
 
     def factors(self) -> Factors:
         """With the outputs in the caller's order."""
@@ -97,8 +103,13 @@ class WeightUpdate(Regressions):
         return sites, [push - pull for push, pull in zip(pushes, pulls, strict=True)]
 
     @property
+    def padded_sites(self) -> Sites:
+        """On the mean process's node too."""
+        return self._sums[0]
+
+    @property
     def sites(self) -> Sites:
-        return self._sums[0].unpadded(self.nodes.mean.shape[1])
+        return self.padded_sites.unpadded(self.nodes.mean.shape[1])
 
     @cached_property
     def by_residual(self) -> Array:
@@ -116,6 +127,6 @@ class WeightUpdate(Regressions):
         parts = zip(self.eigenvectors, ops.split(self.variances, self.bases.sizes), strict=True)
         spread = np.hstack([ops.matmul(ops.matmul(design, U) ** 2, d, transpose_b=True) for U, d in parts])
         kept = np.maximum(1 - spread / self.levels.noise, 1e-12)
-        Y, seen = ops.gather(self.data.Y, rows).numpy(), self.data.patterns[:, rows][self.data.groups].T
+        Y, seen = self.data.Y[rows], self.data.patterns[:, rows][self.data.groups].T
         errors = (Y - np.asarray(ops.matmul(design, self.means, transpose_b=True))) / kept
         return leave_one_out_scores(Y[seen], errors[seen], (self.levels.noise / kept)[seen])

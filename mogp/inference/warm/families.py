@@ -16,6 +16,7 @@ from mogp.inference.sparse.nodes import integrate_noise
 from mogp.inference.sparse.snapshot import Snapshot, varying_nodes
 from mogp.inference.sparse.start import Start, Structure, inducing_rule, start, weight_prior
 from mogp.inference.warm.earlier import Earlier, levels_of, pool_of
+from mogp.linalg.backend import NUMPY
 from mogp.linalg.batched import tensor
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
@@ -24,7 +25,7 @@ from mogp.posteriors.predictive import chunks
 
 def cell_counts(data: Observations) -> np.ndarray:
     """[P], in the caller's order."""
-    return np.asarray(data.counts)[np.argsort(data.order)]
+    return data.counts[np.argsort(data.order)]
 
 
 def conditioned_nodes(posterior: NetworkPosterior, outputs: np.ndarray, X: np.ndarray, Y: np.ndarray) -> Moments:
@@ -95,7 +96,7 @@ def structured_start(
     variances = np.maximum(q.variances / ratio[:, None] ** 2, 1e-300)
     covariances = q.eigenvectors * variances[:, None] @ q.eigenvectors.swapaxes(1, 2)
     means, logs = q.means / ratio[:, None], 2 * np.log(ratio)
-    weights = Weights(Features(q.prior, X, on_host=True), means, covariances, -np.log(variances).sum(1))
+    weights = Weights(Features(q.prior, X, NUMPY), means, covariances, -np.log(variances).sum(1))
     own = replace(own, log_variances=own.log_variances - logs, log_noise=own.log_noise - logs)
     return StructuredStart(
         weights,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mogp.inducing.prior import Prior
+from mogp.inference.plan import Plan
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.independent import IndependentFit
 from mogp.inference.sparse.inducing import InducingRule
@@ -22,6 +23,7 @@ class WarmIndependentFit(IndependentFit):
         self,
         X: np.ndarray,
         Y: np.ndarray,
+        plan: Plan,
         structure: Structure,
         tolerance: float,
         rng: np.random.Generator,
@@ -30,7 +32,7 @@ class WarmIndependentFit(IndependentFit):
         self._earlier = earlier.posterior
         scales = self._earlier.prior_variances()[1]  # the constants' variances are 1 times these
         self._noise, self._scales = self._earlier.noise / earlier.ratio**2, scales / earlier.ratio**2
-        super().__init__(X, Y, structure, tolerance, rng)
+        super().__init__(X, Y, plan, structure, tolerance, rng)
 
     def _shared_start(self, data: Observations, structure: Structure, rng: np.random.Generator) -> Start:
         priors = [part.weights.prior for part in self._earlier.parts]

@@ -7,12 +7,14 @@ import pytest
 from scipy.ndimage import gaussian_filter1d
 
 from mogp import datasets
+from mogp.inference.plan import Plan
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import State, VariationalFit
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.pooled import PooledWeightUpdate, long_gaps
 from mogp.inference.sparse.start import Structure, start
 from mogp.inference.sparse.weights import WeightUpdate
+from mogp.linalg import blocks
 
 X, Y, X_TEST, Y_TEST = datasets.simulate(600, 200, 80, num_latents=2)
 Y, Y_TEST = ((own - Y.mean(0)) / Y.std(0) for own in (Y, Y_TEST))
@@ -64,3 +66,14 @@ def test_clouds_count_as_long_gaps_however_much_they_hide(share):
     field[:, :50] = gaussian_filter1d(field[:, :50], 8, axis=0)
     data = Observations.group(x[:, None], np.where(field < np.quantile(field, share, axis=0), np.nan, 1.0))
     assert sorted(data.order[long_gaps(data)]) == list(range(50))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "tensorflow"])
+def test_double_precision_is_double_throughout(states, backend):
+    """h_n = Σ_i τ_i y_ni E w_i(x_n), of which single precision gets seven digits."""
+    weights, data = states[0].weights, replace(states[0].weights.data, plan=Plan("sparse", "float64", backend))
+    features = data.features(weights.features.prior, weights.levels.noise)
+    update = PooledWeightUpdate(data, features, weights.nodes, weights.levels, None)
+    W = np.stack(blocks.apply(features.blocks, update.means), 1) * data.mask[:, None] / np.sqrt(update.levels.noise)
+    linear = np.einsum("njp,np->nj", W, data.Y / np.sqrt(update.levels.noise))
+    np.testing.assert_allclose(update.padded_sites.linear, linear, rtol=0, atol=1e-12 * np.abs(linear).max())
