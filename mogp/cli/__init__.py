@@ -11,6 +11,7 @@ from mogp.cli.console import plain_messages
 from mogp.cli.demo import demo
 from mogp.cli.fit import fit
 from mogp.cli.impute import impute
+from mogp.cli.option_groups import with_option_groups
 from mogp.cli.predict import predict
 from mogp.cli.report import report
 from mogp.cli.volatility import volatility
@@ -23,7 +24,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (demo, fit, predict, impute, compare, volatility, report):
-    app.command()(command)
+    app.command()(with_option_groups(command))
 
 
 def main(arguments: list[str] | None = None) -> None:

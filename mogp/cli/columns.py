@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from mogp.cli.data import Data, StoredData, TaskData, header
 from mogp.cli.names import split_names
+from mogp.cli.options import ColumnChoice, Reading
 from mogp.cli.stored import StoredTable
 from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.inference.plan import Shape, makes_a_table
@@ -17,37 +19,37 @@ from mogp.tables import LongForm, Table
 
 def training_data(
     table: Table,
-    inputs: str | None,
-    outputs: str | None = None,
-    exclude: str | None = None,
-    categorical: str | None = None,
-    long: str | None = None,
+    chosen: ColumnChoice,
     groups: str | None = None,
     *,
     takes_tasks: bool = False,
     inputs_from: Table | None = None,
 ) -> Data:
     """X and Y under the table's own names. The column `groups` is no output, and a pivot keeps its groups apart."""
-    X = _inputs(inputs_from or table, inputs, categorical, inputs_from is not None)
-    if long:
+    X = _inputs(inputs_from or table, chosen.inputs, chosen.categorical, inputs_from is not None)
+    if chosen.long:
         X_and_groups = X.assign(**{groups: table.categories(groups)}) if groups and groups not in X else X
-        form = long_form(table, X_and_groups, long)
-        known, chosen, excluded = pd.Index(form.labels.unique()), split_names(outputs), split_names(exclude)
-        for name in {*chosen, *excluded} - set(known):
+        form = long_form(table, X_and_groups, chosen.long)
+        known, wanted, excluded = (
+            pd.Index(form.labels.unique()),
+            split_names(chosen.outputs),
+            split_names(chosen.exclude),
+        )
+        for name in {*wanted, *excluded} - set(known):
             raise ValueError(
                 f"Column {form.tasks.name!r} of {table.path} never holds {name!r}. It has {listed(known)}."
             )
         with_values = known[known.isin(form.labels[form.values.notna()])]
-        cells = TaskData(table, X, header([name for name in chosen or with_values if name not in excluded]), form)
+        cells = TaskData(table, X, header([name for name in wanted or with_values if name not in excluded]), form)
         data: Data = (
             cells if takes_tasks and not makes_a_table(Shape(*form.shape, cells=len(form.X))) else cells.pivoted()
         )
     else:
-        chosen, excluded = table.expand(split_names(outputs)), table.expand(split_names(exclude))
-        for name in set(X) & {*chosen, *excluded}:
+        wanted, excluded = table.expand(split_names(chosen.outputs)), table.expand(split_names(chosen.exclude))
+        for name in set(X) & {*wanted, *excluded}:
             raise ValueError(f"Column {name!r} is in --inputs and in --outputs or --exclude. Keep it in one of them.")
         taken = {*X, *excluded, groups}
-        candidates = chosen or [name for name, kind in table.kinds.items() if kind == "number"]
+        candidates = wanted or [name for name, kind in table.kinds.items() if kind == "number"]
         data = _wide_data(table, X, [name for name in candidates if name not in taken])
         _warn_if_long(data, groups)
     if data.Y.columns.empty:
@@ -83,7 +85,10 @@ def _wide_data(table: Table, X: pd.DataFrame, names: list[str]) -> Data:
     return StoredData(table, X, header(names), source=table.source(names)) if names else Data(table, X, header([]))
 
 
-def held_out_data(table: Table, training: Data, long: str | None) -> Data:
+def held_out_data(path: Path | None, reading: Reading, training: Data, long: str | None) -> Data | None:
+    if path is None:
+        return None
+    table = reading.other_table(path)
     kinds = (training.X.select_dtypes(kind).columns for kind in ("category", "number"))
     return matching_data(table, table.select(list(training.X), *kinds), list(training.Y), long)
 

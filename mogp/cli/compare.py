@@ -7,19 +7,16 @@ import typer
 import mogp
 from mogp.cli import options
 from mogp.cli.destinations import check_destinations
-from mogp.cli.names import USUAL_MODELS, model_names, split_names
+from mogp.cli.names import USUAL_MODELS, model_names
 from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
 
 _FOLDS = "Folds"
 
 
 def compare(
+    *,
     data: options.TablePath,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    exclude: options.Exclude = None,
-    categorical: options.Categorical = None,
-    long: options.Long = None,
+    chosen: options.ColumnChoice,
     models: Annotated[
         str | None,
         typer.Option(metavar="NAMES", help=f"The models to compare. Default: {USUAL_MODELS}, or none with --kernel."),
@@ -49,18 +46,13 @@ def compare(
     ] = None,
     out_format: options.OutFormat = None,
     seed: options.Seed = None,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    day_first: options.DayFirst = None,
-    encoding: options.Encoding = None,
-    missing: options.Missing = None,
-    real: options.Real = None,
+    reading: options.Reading,
     quiet: options.Quiet = False,
 ) -> None:
     """Cross-validate several models on a table, and print their scores with standard errors."""
     from mogp.cli import columns, comparisons
     from mogp.data.folds import SCHEMES
-    from mogp.tables import Table, write_frame
+    from mogp.tables import write_frame
 
     folds = folds or ("grouped" if groups else "random")
     if folds not in SCHEMES and not (evidence and folds == "none"):
@@ -75,12 +67,10 @@ def compare(
     expressions = [str(options.check_kernel(own)) for own in kernel or ()]
     if average and len({*expressions, *(name for name in names if name.lower() == "gp")}) < 2:
         raise typer.BadParameter("It averages exact GPs. Give two or more with --kernel.", param_hint="--average")
-    table = Table(
-        data, decimal=decimal, day_first=day_first, encoding=encoding, missing=split_names(missing), sheet=sheet
-    )
+    table = reading.table(data)
     groups = groups and table.find([groups])[0]
     labels = comparisons.group_labels(table, groups) if groups else None
-    given = columns.training_data(table, inputs, outputs, exclude, categorical, long, groups)
+    given = columns.training_data(table, chosen, groups)
     estimators = comparisons.estimators(names, expressions, given, seed or 0, quiet)
     labels = None if labels is None else labels.loc[given.X.index]
     scheme = None if folds == "none" else folds

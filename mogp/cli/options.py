@@ -1,16 +1,20 @@
 """Arguments and options that several commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Context, Option
 
 import mogp
-from mogp.cli.names import ModelName, split_names
+from mogp.cli.names import split_names
 from mogp.kernels.expression import parse
 from mogp.tables.file_names import Format
 
-_COLUMNS, _MODEL, _LARGE, _FORMAT = "Columns", "Model", "Large fits", "Table format"
+if TYPE_CHECKING:
+    from mogp.tables import Table
+
+COLUMNS, MODEL, LARGE, _FORMAT = "Columns", "Model", "Large fits", "Table format"
 PRICES, BACKTEST, RISK = "Prices", "Backtest", "Risk"
 USUAL_RISK_LEVEL = 0.99
 TABLE_HELP = "A CSV, TSV, Excel, Parquet, NetCDF, .npy or .npz file."
@@ -41,12 +45,6 @@ def check_kernel(expression: str | None) -> str | None:
     return expression
 
 
-def _check_latents(latents: str | None) -> str | None:
-    if latents not in (None, "auto") and not str(latents).isdecimal():
-        raise BadParameter(f"{latents!r} is neither a whole number nor auto.")
-    return latents
-
-
 def _check_long(long: str | None) -> str | None:
     if long is not None and len(split_names(long)) != 2:
         raise BadParameter("Name two columns: that of the outputs' names, then that of the values.")
@@ -71,96 +69,14 @@ OutFormat = Annotated[Format | None, Option("--format", help="The format to writ
 Level = Annotated[float, Option(callback=_check_level, help="The probability that each interval holds.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show only results, warnings and errors.")]
 
-Inputs = Annotated[str | None, Option(metavar="NAMES", help="Input columns, such as x,y.", rich_help_panel=_COLUMNS)]
-Outputs = Annotated[
-    str | None,
-    Option(
-        metavar="NAMES", help="Output columns. A fit defaults to the other number columns.", rich_help_panel=_COLUMNS
-    ),
-]
-Exclude = Annotated[str | None, Option(metavar="NAMES", help="Columns not to model.", rich_help_panel=_COLUMNS)]
-Categorical = Annotated[
-    str | None, Option(metavar="NAMES", help="Inputs whose numbers are codes for categories.", rich_help_panel=_COLUMNS)
-]
-Long = Annotated[
-    str | None,
-    Option(
-        metavar="NAME,VALUE",
-        callback=_check_long,
-        help="For a table with one value in each row: the columns of the output's name and of its value.",
-        rich_help_panel=_COLUMNS,
-    ),
-]
-
-Model = Annotated[
-    ModelName | None,
-    Option(help="The model to fit. Default: gprn.", rich_help_panel=_MODEL),
-]
-Inference = Annotated[
-    Literal["vb", "ess", "mcmc"] | None,
-    Option(help="For gprn: vb (the default) or ess. For gp: mcmc over hyperparameters.", rich_help_panel=_MODEL),
-]
-Kernel = Annotated[
-    str | None,
-    Option(
-        metavar="EXPRESSION",
-        callback=check_kernel,
-        help="Such as 'se + periodic(period=1) * se'.",
-        rich_help_panel=_MODEL,
-    ),
-]
-Objective = Annotated[
-    Literal["evidence", "map", "loo", "loo_squared"] | None,
-    Option(help="For gp: what its hyperparameters maximise. Default: evidence.", rich_help_panel=_MODEL),
-]
-Restarts = Annotated[
-    int | None, Option(min=0, help="For gp: further climbs from random hyperparameters.", rich_help_panel=_MODEL)
-]
-Latents = Annotated[
-    str | None,
-    Option(metavar="N|auto", callback=_check_latents, help="The number of latent functions.", rich_help_panel=_MODEL),
-]
-LogOutputs = Annotated[
-    str | None, Option(metavar="NAMES", help="Outputs to model on the log scale.", rich_help_panel=_MODEL)
-]
-Inducing = Annotated[int | None, Option(min=1, help="The number of inducing points.", rich_help_panel=_MODEL)]
-Seed = Annotated[int | None, Option(min=0, help="Fixes every random choice.", rich_help_panel=_MODEL)]
-Published = Annotated[
-    bool,
-    Option("--published", help="No mean process, zero-mean weights and one noise level.", rich_help_panel=_MODEL),
-]
-LogDir = Annotated[
-    Path | None, Option(metavar="DIR", file_okay=False, help="Write TensorBoard logs here.", rich_help_panel=_MODEL)
-]
-Validation = Annotated[
-    Path | None, Option(metavar="FILE", help="A held-out table to score while fitting.", rich_help_panel=_MODEL)
-]
-
-InputsFrom = Annotated[
-    Path | None,
-    Option(metavar="FILE", help="A table of the inputs, if TABLE holds only outputs.", rich_help_panel=_COLUMNS),
-]
-CheckpointDir = Annotated[
-    Path | None,
-    Option(
-        metavar="DIR",
-        file_okay=False,
-        help="Record each sweep here. The same command goes on from the last.",
-        rich_help_panel=_LARGE,
-    ),
-]
-Precision = Annotated[
-    Literal["auto", "float32", "float64"] | None,
-    Option(help="Of a fit's large products. Default: auto.", rich_help_panel=_LARGE),
-]
-Distribute = Annotated[
-    Literal["devices", "workers"] | None,
-    Option(
-        help="Share a wide table among this machine's GPUs, or among the workers in TF_CONFIG, which each open a "
-        "port with no authentication.",
-        rich_help_panel=_LARGE,
-    ),
-]
+Inputs = Annotated[str | None, option("NAMES", "Input columns, such as x,y.", COLUMNS)]
+Outputs = Annotated[str | None, option("NAMES", "Output columns. A fit defaults to the other number columns.", COLUMNS)]
+Exclude = Annotated[str | None, option("NAMES", "Columns not to model.", COLUMNS)]
+_LONG = "For a table with one value in each row: the columns of the output's name and of its value."
+Long = Annotated[str | None, option("NAME,VALUE", _LONG, COLUMNS, callback=_check_long)]
+Seed = Annotated[int | None, option(None, "Fixes every random choice.", MODEL, min=0)]
+LogDir = Annotated[Path | None, option("DIR", "Write TensorBoard logs here.", MODEL, file_okay=False)]
+Validation = Annotated[Path | None, option("FILE", "A held-out table to score while fitting.", MODEL)]
 
 Returns = Annotated[bool, option(None, "The table holds returns, not prices.", PRICES, "--returns")]
 Date = Annotated[str | None, option("COLUMN", "Default: the first that holds dates.", PRICES)]
@@ -172,15 +88,43 @@ Window = Annotated[int | None, option("N", "Fit on only the latest rows.", BACKT
 Weights = Annotated[str | None, option("A=0.6,B=0.4", "The portfolio. Default: equal weights.", RISK)]
 RiskLevel = Annotated[float, option(None, "Of the value at risk.", RISK, callback=_check_risk_level)]
 
-Sheet = Annotated[
-    str | None, Option(metavar="NAME", help="A workbook's sheet, if not the first.", rich_help_panel=_FORMAT)
-]
-Decimal = Annotated[str | None, Option(metavar="MARK", help="The decimal mark: . or ,", rich_help_panel=_FORMAT)]
-DayFirst = Annotated[
-    bool | None, Option("--day-first/--month-first", help="How to read 01/02/2024.", rich_help_panel=_FORMAT)
-]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="Such as cp1252, if not UTF-8.", rich_help_panel=_FORMAT)]
-Missing = Annotated[str | None, option("CODES", "Numbers or words that mark a gap, such as -999,n.d.", _FORMAT)]
-Real = Annotated[
-    str | None, option("NUMBERS", "Numbers such as 9999 that are data, not codes.", _FORMAT, callback=_declare_real)
-]
+
+@dataclass(frozen=True)
+class ColumnChoice:
+    """Which columns of a table are modelled, and as what."""
+
+    inputs: Inputs = None
+    outputs: Outputs = None
+    exclude: Exclude = None
+    categorical: Annotated[str | None, option("NAMES", "Inputs whose numbers are codes for categories.", COLUMNS)] = (
+        None
+    )
+    long: Long = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a command's tables are read."""
+
+    sheet: Annotated[str | None, option("NAME", "A workbook's sheet, if not the first.", _FORMAT)] = None
+    decimal: Annotated[str | None, option("MARK", "The decimal mark: . or ,", _FORMAT)] = None
+    day_first: Annotated[bool | None, option(None, "How to read 01/02/2024.", _FORMAT, "--day-first/--month-first")] = (
+        None
+    )
+    encoding: Annotated[str | None, option("NAME", "Such as cp1252, if not UTF-8.", _FORMAT)] = None
+    missing: Annotated[str | None, option("CODES", "Numbers or words that mark a gap, such as -999.", _FORMAT)] = None
+    real: Annotated[
+        str | None, option("NUMBERS", "Numbers such as 9999 that are data, not codes.", _FORMAT, callback=_declare_real)
+    ] = None
+
+    def table(self, path: Path) -> "Table":
+        return self.other_table(path, sheet=self.sheet)
+
+    def other_table(self, path: Path, **more: Any) -> "Table":
+        """One that --sheet does not apply to."""
+        from mogp.tables import Table
+
+        missing = split_names(self.missing)
+        return Table(
+            path, decimal=self.decimal, day_first=self.day_first, encoding=self.encoding, missing=missing, **more
+        )

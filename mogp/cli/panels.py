@@ -8,6 +8,7 @@ import pandas as pd
 from mogp.cli import columns
 from mogp.cli.console import say
 from mogp.cli.names import split_names
+from mogp.cli.options import ColumnChoice
 from mogp.support.wording import listed
 from mogp.tables import Table
 
@@ -34,7 +35,7 @@ def read_panel(
             raise ValueError(f"{table.place(row, date)} is empty. Give the row a date, or delete it.")
         clocks = [name for name, kind in kinds.items() if kind == "time"][:1]
         inputs = ",".join('"' + name.replace('"', '""') + '"' for name in (date, *clocks))
-        given = columns.training_data(table, inputs, assets, exclude, long=long)
+        given = columns.training_data(table, ColumnChoice(inputs, assets, exclude, long=long))
         stamps = given.X[date] + given.X[clocks[0]] if clocks else given.X[date]
         panel = given.Y.set_axis(pd.DatetimeIndex(stamps, name="date"))
     if panel.empty:

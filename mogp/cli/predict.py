@@ -12,6 +12,7 @@ from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
 
 
 def predict(
+    *,
     fitted: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `mogp fit` or `model.save`.")],
     data: options.TablePath,
     out: options.TableOut = STANDARD_OUTPUT,
@@ -22,25 +23,18 @@ def predict(
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     long: options.Long = None,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    day_first: options.DayFirst = None,
-    encoding: options.Encoding = None,
-    missing: options.Missing = None,
-    real: options.Real = None,
+    reading: options.Reading,
 ) -> None:
     """Predict every output at a table's inputs: mean, standard deviation and interval."""
     from mogp.cli import columns
     from mogp.cli.data import TaskData, TaskPrediction, suited
     from mogp.cli.saved import SavedModel
-    from mogp.tables import Table, write_table
+    from mogp.tables import write_table
 
     check_destinations([fitted, data], files={"--out": out})
     check_destination(out, out_format)
     saved = SavedModel(fitted)
-    table = Table(
-        data, decimal=decimal, day_first=day_first, encoding=encoding, missing=split_names(missing), sheet=sheet
-    )
+    table = reading.table(data)
     X = saved.inputs(table, inputs)
     is_unnamed = saved.schema.output_names is None and not (outputs or condition or long)
     names = [f"y{number}" for number in range(saved.schema.num_outputs)] if is_unnamed else saved.output_names(outputs)

@@ -1,21 +1,24 @@
 """From the model options on the command line to an estimator. They are checked before TensorFlow is imported."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import BadParameter
 
-from mogp.cli.data import Data
-from mogp.cli.names import split_names
-from mogp.data.checked_table import read_inputs
+from mogp.cli.names import ModelName, split_names
+from mogp.cli.options import MODEL, Seed, check_kernel, option
 from mogp.kernels.expression import parse
-from mogp.support.wording import listed
+
+if TYPE_CHECKING:
+    from mogp.cli.data import Data
 
 _PUBLISHED = {"mean_process": False, "weight_offset": False, "noise": "shared"}
 
 
-def by_position(expression: str, data: Data) -> str:
+def by_position(expression: str, data: "Data") -> str:
     """The kernel expression, checked against the inputs, with their positions in place of their names."""
+    from mogp.data.checked_table import read_inputs
+
     inputs = read_inputs(data.X)
     return str(parse(expression).located(inputs.values.shape[1], inputs.names))
 
@@ -24,16 +27,26 @@ def by_position(expression: str, data: Data) -> str:
 class Recipe:
     """Omitted options are left to the library's defaults."""
 
-    model: str | None = None
-    latents: str | None = None
-    inducing: int | None = None
-    log_outputs: str | None = None
-    seed: int | None = None
-    published: bool = False
-    inference: str | None = None
-    kernel: str | None = None
-    objective: str | None = None
-    restarts: int | None = None
+    model: Annotated[ModelName | None, option(None, "The model to fit. Default: gprn.", MODEL)] = None
+    kernel: Annotated[
+        str | None, option("EXPRESSION", "Such as 'se + periodic(period=1) * se'.", MODEL, callback=check_kernel)
+    ] = None
+    inference: Annotated[
+        Literal["vb", "ess", "mcmc"] | None,
+        option(None, "For gprn: vb (the default) or ess. For gp: mcmc over hyperparameters.", MODEL),
+    ] = None
+    objective: Annotated[
+        Literal["evidence", "map", "loo", "loo_squared"] | None,
+        option(None, "For gp: what its hyperparameters maximise. Default: evidence.", MODEL),
+    ] = None
+    restarts: Annotated[int | None, option(None, "For gp: random restarts of the optimiser.", MODEL, min=0)] = None
+    latents: Annotated[str | None, option("N|auto", "The number of latent functions.", MODEL)] = None
+    inducing: Annotated[int | None, option(None, "The number of inducing points.", MODEL, min=1)] = None
+    log_outputs: Annotated[str | None, option("NAMES", "Outputs to model on the log scale.", MODEL)] = None
+    seed: Seed = None
+    published: Annotated[
+        bool, option(None, "No mean process, zero-mean weights and one noise level.", MODEL, "--published")
+    ] = False
 
     @property
     def scales(self) -> bool:
@@ -42,25 +55,29 @@ class Recipe:
 
     def __post_init__(self) -> None:
         model = self.model or "gprn"
-        for option, given, owner in (
+        for flag, given, owner in (
             ("--published", self.published, "gprn"),
             ("--inference", self.inference, "gp" if self.inference == "mcmc" else "gprn"),
             ("--objective", self.objective, "gp"),
             ("--restarts", self.restarts is not None, "gp"),
         ):
             if given and model != owner:
-                raise BadParameter(f"It is for --model {owner}, not {model}. Omit it.", param_hint=option)
+                raise BadParameter(f"It is for --model {owner}, not {model}. Omit it.", param_hint=flag)
+        if self.latents not in (None, "auto") and not str(self.latents).isdecimal():
+            raise BadParameter(f"{self.latents!r} is neither a whole number nor auto.", param_hint="--latents")
         if self.latents is not None and model in ("independent", "gp"):
             raise BadParameter(f"--model {model} has no latents. Omit it.", param_hint="--latents")
 
-    def _kernel_settings(self, data: Data) -> dict[str, Any]:
+    def _kernel_settings(self, data: "Data") -> dict[str, Any]:
         if self.kernel is None:
             return {}
         for_network = ["node_kernel"] if self.published else ["node_kernel", "mean_kernel"]
         names = {"gprn": for_network, "lmc": ["kernels"]}.get(self.model or "gprn", ["kernel"])
         return dict.fromkeys(names, by_position(self.kernel, data))
 
-    def settings(self, data: Data) -> dict[str, Any]:
+    def settings(self, data: "Data") -> dict[str, Any]:
+        from mogp.support.wording import listed  # NumPy loads only once a command runs
+
         names, Y = split_names(self.log_outputs), data.Y
         logged = names if data.long else data.table.expand(names)
         for name in set(logged) - set(Y):

@@ -11,6 +11,7 @@ from mogp.cli import options
 from mogp.cli.console import say
 from mogp.cli.destinations import check_destinations
 from mogp.cli.options import option
+from mogp.cli.recipe import Recipe
 from mogp.report import is_page
 from mogp.tables.file_names import STANDARD_OUTPUT
 
@@ -18,6 +19,7 @@ _COMMON = "out title quiet sheet decimal day_first encoding missing real"
 
 
 def report(
+    *,
     context: typer.Context,
     data: Annotated[Path | None, typer.Argument(metavar="TABLE", help=options.TABLE_HELP)] = None,
     out: Annotated[
@@ -36,21 +38,8 @@ def report(
     num_folds: Annotated[int | None, option("N", "For --compare. Default: 5.", "Page", min=2)] = None,
     show: Annotated[str | None, option("NAMES", "The outputs to draw. Default: a few.", "Page")] = None,
     save: Annotated[Path | None, option("FILE", "Also save the fitted model.", "Page")] = None,
-    inputs: options.Inputs = None,
-    outputs: options.Outputs = None,
-    exclude: options.Exclude = None,
-    categorical: options.Categorical = None,
-    long: options.Long = None,
-    model: options.Model = None,
-    kernel: options.Kernel = None,
-    inference: options.Inference = None,
-    objective: options.Objective = None,
-    restarts: options.Restarts = None,
-    latents: options.Latents = None,
-    inducing: options.Inducing = None,
-    log_outputs: options.LogOutputs = None,
-    seed: options.Seed = None,
-    published: options.Published = False,
+    chosen: options.ColumnChoice,
+    recipe: Recipe,
     log_dir: options.LogDir = None,
     validation: options.Validation = None,
     returns: options.Returns = False,
@@ -62,12 +51,7 @@ def report(
     window: options.Window = None,
     weights: options.Weights = None,
     level: options.RiskLevel = options.USUAL_RISK_LEVEL,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    day_first: options.DayFirst = None,
-    encoding: options.Encoding = None,
-    missing: options.Missing = None,
-    real: options.Real = None,
+    reading: options.Reading,
     quiet: options.Quiet = False,
 ) -> None:
     """Write one self-contained HTML page on a fit to a table, a comparison of models, or a backtest."""
@@ -94,9 +78,9 @@ def report(
 
 def _check_options(context: typer.Context, kind: str, taken: str, given: SimpleNamespace) -> None:
     allowed = f"{_COMMON} {taken}".split()
-    for own in context.command.params:
-        if own.name not in allowed and getattr(given, str(own.name)) != own.default:
-            hint = "TABLE" if own.name == "data" else own.opts[0]
+    for parameter in context.command.params:
+        if parameter.name not in allowed and context.params[str(parameter.name)] != parameter.default:
+            hint = "TABLE" if parameter.name == "data" else parameter.opts[0]
             raise typer.BadParameter(f"It does not go with {kind}. Omit it.", param_hint=hint)
     for is_wrong, hint, message in (
         (not (given.data or given.fitted or given.scores), "TABLE", "Give a table, or a model with --fitted."),

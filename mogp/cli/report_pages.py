@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
-from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -25,15 +24,8 @@ _RECIPE = [field.name for field in fields(Recipe)]
 _TABLE = "data long inputs outputs exclude categorical folds"
 
 
-def _read(given: SimpleNamespace, path: Path) -> Table:
-    sheet = None if path is given.validation else given.sheet
-    spelling = {"decimal": given.decimal, "day_first": given.day_first, "encoding": given.encoding}
-    return Table(path, sheet=sheet, missing=split_names(given.missing), **spelling)
-
-
 def _training(given: SimpleNamespace) -> columns.Data:
-    chosen = given.inputs, given.outputs, given.exclude, given.categorical, given.long
-    return columns.training_data(_read(given, given.data), *chosen)
+    return columns.training_data(given.reading.table(given.data), given.chosen)
 
 
 def _shown(option: str | None, names: Sequence[str]) -> list[int]:
@@ -49,10 +41,10 @@ def _shown(option: str | None, names: Sequence[str]) -> list[int]:
 
 
 def of_new_fit(given: SimpleNamespace) -> "Report":
-    recipe, data = Recipe(**{name: getattr(given, name) for name in _RECIPE}), _training(given)
-    held_out = columns.held_out_data(_read(given, given.validation), data, given.long) if given.validation else None
+    data = _training(given)
+    held_out = columns.held_out_data(given.validation, given.reading, data, given.chosen.long)
     shown = list(data.Y.columns[_shown(given.show, list(data.Y))]) or None
-    with Training(recipe, given.log_dir, given.quiet).fitted(data, held_out) as model:
+    with Training(given.recipe, given.log_dir, quiet=given.quiet).fitted(data, held_out) as model:
         if given.save:
             model.save(given.save)
     validation = (held_out.X, held_out.Y) if held_out else None if given.folds == "none" else given.folds or "random"
@@ -64,18 +56,18 @@ def of_new_fit(given: SimpleNamespace) -> "Report":
 
 
 def of_saved_fit(given: SimpleNamespace) -> "Report":
-    saved = SavedModel(given.fitted)
-    is_unnamed = saved.schema.output_names is None and not (given.outputs or given.data or given.validation)
-    names = list(map(str, range(saved.schema.num_outputs))) if is_unnamed else saved.output_names(given.outputs)
+    saved, chosen = SavedModel(given.fitted), given.chosen
+    is_unnamed = saved.schema.output_names is None and not (chosen.outputs or given.data or given.validation)
+    names = list(map(str, range(saved.schema.num_outputs))) if is_unnamed else saved.output_names(chosen.outputs)
 
-    def pair(path: Path) -> tuple[Any, Any]:
-        table = _read(given, path)
-        present = table.match(split_names(given.long)[1:] or names)
-        data = columns.matching_data(table, saved.inputs(table, given.inputs), names, given.long, read=present)
+    def pair(table: Table) -> tuple[Any, Any]:
+        present = table.match(split_names(chosen.long)[1:] or names)
+        data = columns.matching_data(table, saved.inputs(table, chosen.inputs), names, chosen.long, read=present)
         return saved.as_inputs(data.X), saved.as_outputs(data.Y) if present else None
 
-    X, Y = pair(given.data) if given.data else (None, None)
-    validation = pair(given.validation) if given.validation else None if given.folds == "none" else given.folds
+    X, Y = pair(given.reading.table(given.data)) if given.data else (None, None)
+    folds = None if given.folds == "none" else given.folds
+    validation = pair(given.reading.other_table(given.validation)) if given.validation else folds
     shown = [saved.schema.output_label(position) for position in _shown(given.show, names)] or None
     model = saved.load().set_params(**{"progress": False} if given.quiet and isinstance(validation, str) else {})
     return mogp.report.of_fit(model, X, Y, validation, outputs=shown, title=given.title)
@@ -83,7 +75,7 @@ def of_saved_fit(given: SimpleNamespace) -> "Report":
 
 def of_comparison(given: SimpleNamespace) -> "Report":
     names, data = model_names(given.models or USUAL_MODELS), _training(given)
-    folds, count, seed = given.folds or "random", given.num_folds or 5, given.seed or 0
+    folds, count, seed = given.folds or "random", given.num_folds or 5, given.recipe.seed or 0
     models = comparisons.estimators(names, [], data, seed, given.quiet)
     scores = mogp.compare(models, data.X, data.Y, folds, count, seed=seed)
     notes = [f"Rows: {len(data.X):,}, in {count} {folds} folds", *data.describe()]
@@ -91,7 +83,7 @@ def of_comparison(given: SimpleNamespace) -> "Report":
 
 
 def of_scores(given: SimpleNamespace) -> "Report":
-    table = _read(given, given.scores)
+    table = given.reading.table(given.scores)
     (name,) = table.find(["model"])
     numbers = [own for own, kind in table.kinds.items() if kind == "number" and own != name]
     scores = table.select(numbers).set_axis(list(table.categories(name)))
@@ -103,8 +95,8 @@ def of_backtest(given: SimpleNamespace) -> "Report":
     plan = Backtesting(
         names, held, given.returns, given.stale_after, given.start, given.refit_every, given.window, given.level
     )
-    table = _read(given, given.data)
-    panel = plan.returns(read_panel(table, given.date, given.assets, given.exclude, given.long, given.quiet))
+    table, chosen = given.reading.table(given.data), given.chosen
+    panel = plan.returns(read_panel(table, given.date, given.assets, chosen.exclude, chosen.long, given.quiet))
     if not given.quiet:
         say(f"Backtesting {', '.join(names)}.")
     notes = [

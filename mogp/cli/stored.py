@@ -1,6 +1,6 @@
 """A Parquet or .npy table too large to load. Only its inputs are read here, and `fit` reads the outputs in parts."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from mogp.cli.names import split_names
+from mogp.cli.options import Reading
 from mogp.data.sources import SUFFIXES, Source, on_disk
 from mogp.tables import Table
 from mogp.tables.cells import Column, Conventions, is_named_as_label, read_column
@@ -32,14 +34,15 @@ def is_large(path: Path) -> bool:
 class StoredTable(Table):
     """Finds columns by name as a `Table` does. Those of a .npy file are named by `prefix` and their position."""
 
-    def __init__(self, path: Path, read: Callable[..., Table], missing: Sequence[str] = (), prefix: str = "") -> None:
-        self.path, self._read, self._codes = path, partial(read, path), numeric_codes(missing)
+    def __init__(self, path: Path, reading: Reading, prefix: str = "") -> None:
+        self.path, self._read = path, partial(reading.other_table, path)
+        self._codes = numeric_codes(split_names(reading.missing))
         source = on_disk(path, missing=self._codes)
         (is_numeric, is_doubtful, index), self.num_rows = source.outline(), source.shape[0]
         keys = source.names or range(source.shape[1])
         names = column_names(source.names) if source.names else [f"{prefix}{key}" for key in keys]
         self._numeric = {name: key for name, key, own in zip(names, keys, is_numeric, strict=True) if own}
-        others = [*index, *(name for name in names if name not in self._numeric)]
+        others = [*column_names(index), *(name for name in names if name not in self._numeric)]
         first = self._read(part=Part(others, _FIRST_ROWS)).columns if others else {}
         self.columns = first | dict.fromkeys(self._numeric, Column("number"))
         doubtful = np.flatnonzero(is_numeric & (is_doubtful | np.fromiter(map(is_named_as_label, names), bool)))

@@ -9,14 +9,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import BadParameter
 
 from mogp.cli.console import GPU_MEND, import_tensorflow_quietly, say
-from mogp.cli.data import Data
+from mogp.cli.options import LARGE, LogDir, Quiet, Validation, option
 from mogp.cli.recipe import Recipe
 
+if TYPE_CHECKING:
+    from mogp.cli.data import Data
+
+_DISTRIBUTE = (
+    "Share a wide table among this machine's GPUs, or among the workers in TF_CONFIG, which each open a port with no "
+    "authentication."
+)
 _TF_CONFIG = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
@@ -49,26 +56,32 @@ def _start_worker() -> Any:
 @dataclass(frozen=True)
 class Training:
     recipe: Recipe
-    log_dir: Path | None
-    quiet: bool
-    checkpoint_dir: Path | None = None
-    precision: str | None = None
-    distribute: str | None = None
-    validates: bool = False
-
-    @property
-    def large_options(self) -> dict[str, Any]:
-        return {"--checkpoint-dir": self.checkpoint_dir, "--precision": self.precision, "--distribute": self.distribute}
+    log_dir: LogDir = None
+    validation: Validation = None
+    quiet: Quiet = False
+    checkpoint_dir: Annotated[
+        Path | None,
+        option("DIR", "Record each sweep here. The same command goes on from the last.", LARGE, file_okay=False),
+    ] = None
+    precision: Annotated[
+        Literal["auto", "float32", "float64"] | None, option(None, "Of a fit's large products. Default: auto.", LARGE)
+    ] = None
+    distribute: Annotated[Literal["devices", "workers"] | None, option(None, _DISTRIBUTE, LARGE)] = None
 
     @property
     def folders(self) -> dict[str, Path | None]:
         return {"--log-dir": self.log_dir, "--checkpoint-dir": self.checkpoint_dir}
 
     def __post_init__(self) -> None:
-        for option, given in self.large_options.items():
+        large = {
+            "--checkpoint-dir": self.checkpoint_dir,
+            "--precision": self.precision,
+            "--distribute": self.distribute,
+        }
+        for flag, given in large.items():
             if given and not self.recipe.scales:
-                raise BadParameter("It is for --model gprn with --inference vb. Omit it.", param_hint=option)
-        if self.validates and self._place[1] > 1:
+                raise BadParameter("It is for --model gprn with --inference vb. Omit it.", param_hint=flag)
+        if self.validation and self._place[1] > 1:
             raise BadParameter("No one worker can predict during a fit. Omit it.", param_hint="--validation")
 
     @cached_property
@@ -97,7 +110,7 @@ class Training:
         return tf.distribute.MirroredStrategy([device.name for device in gpus or cpus])
 
     @contextmanager
-    def fitted(self, data: Data, held_out: Data | None, if_interrupted: Path | None = None) -> Iterator[Any]:
+    def fitted(self, data: "Data", held_out: "Data | None", if_interrupted: Path | None = None) -> Iterator[Any]:
         """The model. An error in the block, such as the chief's failing to write, ends the other workers too."""
         settings = self.recipe.settings(data) | ({"precision": self.precision} if self.precision else {})
         for line in data.describe() if self.is_chief and not self.quiet else ():

@@ -5,13 +5,14 @@ from typing import Annotated
 
 from mogp.cli import options
 from mogp.cli.console import say
-from mogp.cli.names import FORECASTERS, USUAL_FORECASTERS, asset_weights, forecaster_names, split_names
+from mogp.cli.names import FORECASTERS, USUAL_FORECASTERS, asset_weights, forecaster_names
 from mogp.cli.options import BACKTEST, RISK, option
 from mogp.support.files import check_writable
 from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
 
 
 def volatility(
+    *,
     data: options.TablePath,
     returns: options.Returns = False,
     date: options.Date = None,
@@ -36,12 +37,7 @@ def volatility(
     out_format: options.OutFormat = None,
     save: Annotated[Path | None, option("FILE", "Save the first model, fitted on all rows.", "Results")] = None,
     log_dir: options.LogDir = None,
-    sheet: options.Sheet = None,
-    decimal: options.Decimal = None,
-    day_first: options.DayFirst = None,
-    encoding: options.Encoding = None,
-    missing: options.Missing = None,
-    real: options.Real = None,
+    reading: options.Reading,
     quiet: options.Quiet = False,
 ) -> None:
     """Forecast covariance and value at risk from a table of prices, and backtest against the usual rivals."""
@@ -51,7 +47,7 @@ def volatility(
     from mogp.cli import volatility_results
     from mogp.cli.backtests import Backtesting
     from mogp.cli.panels import read_panel
-    from mogp.tables import Table, write_frame
+    from mogp.tables import write_frame
 
     names, held = forecaster_names(models), asset_weights(weights)
     plan = Backtesting(names, held, returns, stale_after, start, refit_every, window, level)
@@ -60,9 +56,7 @@ def volatility(
         check_destination(out, out_format, [data])
     if save:
         check_writable(save, [data])
-    table = Table(
-        data, decimal=decimal, day_first=day_first, encoding=encoding, missing=split_names(missing), sheet=sheet
-    )
+    table = reading.table(data)
     panel = plan.returns(read_panel(table, date, assets, exclude, long, quiet))
     files = volatility_results.destinations(out_dir, out_format or "csv", data) if out_dir else {}
     first = plan.forecasters[names[0]]

@@ -14,6 +14,7 @@ import mogp
 from mogp.cli.columns import training_data
 from mogp.cli.console import plain_messages
 from mogp.cli.names import split_names
+from mogp.cli.options import ColumnChoice
 from mogp.tables import Table
 
 
@@ -275,12 +276,12 @@ def test_a_long_table_asks_for_one_prediction_in_each_row(run, folder, model):
 
 def test_a_long_table_read_as_a_wide_one_gets_a_warning(folder, long_rows):
     with pytest.warns(UserWarning, match="add --long metal,ppm"):
-        training_data(Table(folder / "long.csv"), "x")
+        training_data(Table(folder / "long.csv"), ColumnChoice("x"))
 
 
 def test_a_pivot_keeps_groups_apart(folder):
     (folder / "plots.csv").write_text("plot,x,metal,ppm\np,1,a,1\nq,1,a,2\nq,1,b,3\n")
-    data = training_data(Table(folder / "plots.csv"), "x", long="metal,ppm", groups="plot")
+    data = training_data(Table(folder / "plots.csv"), ColumnChoice("x", long="metal,ppm"), groups="plot")
     np.testing.assert_array_equal(data.Y, [[1, np.nan], [2, 3]])
 
 

@@ -16,6 +16,7 @@ from large_tables import count_as_long, count_as_wide
 
 import mogp
 from mogp.cli import stored
+from mogp.cli.options import Reading
 from mogp.data.sources import ParquetSource
 from mogp.inference import plan
 from mogp.models import memory
@@ -91,7 +92,7 @@ COLUMNS = {
 def test_a_stored_table_finds_the_kinds_that_a_loaded_one_does(tmp_path_factory, order, indexed, statistics):
     path, frame = tmp_path_factory.mktemp("kinds") / "table.parquet", pd.DataFrame(COLUMNS)[order]
     (frame.set_index(order[0]) if indexed else frame).to_parquet(path, write_statistics=statistics, row_group_size=10)
-    table, loaded = stored.StoredTable(path, Table), Table(path)
+    table, loaded = stored.StoredTable(path, Reading()), Table(path)
     assert table.kinds == loaded.kinds
     pd.testing.assert_frame_equal(table.select(["when", "SPACED", "step"]), loaded.select(["when", "SPACED", "step"]))
 
