@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from experiments.tasks import read_table
+from mogp.volatility import returns_from_prices
 
+MARKETS = ("etfs", "global", "sp100")
 PANELS = ("first20", "sp20", "sp100", "sp471", "exchange", "exchange_rate8", "equity")
 _CURRENCIES = ["CAD", "EUR", "JPY", "GBP", "CHF", "AUD", "NZD", "KRW", "MXN"]
 
@@ -20,6 +22,8 @@ def _read(name: str) -> pd.DataFrame:
 def load(name: str) -> tuple[pd.DataFrame, int]:
     if name == "equity":
         return 100 * _read("equity/returns.csv").iloc[:400], 200
+    if name in ("etfs", "global"):
+        return returns_from_prices(_read(f"markets/{name}.csv.gz"), percent=True), 1250
     if name == "exchange":
         prices, fitting = _read("exchange/rates_2003_2013.csv")[_CURRENCIES], 1000
     elif name == "exchange_rate8":
@@ -29,7 +33,7 @@ def load(name: str) -> tuple[pd.DataFrame, int]:
     else:
         columns = np.linspace(0, 470, int(name.removeprefix("sp"))).round(6).astype(int)
         prices, fitting = _read("sp500/prices.csv.gz").iloc[:, columns], 750
-    return 100 * np.log(prices).diff().iloc[1:], fitting
+    return returns_from_prices(prices, percent=True, stale_after=0, accept=True), fitting
 
 
 def equity_truth() -> np.ndarray:

@@ -13,7 +13,7 @@ from experiments.harness import fit_and_score
 from experiments.reproduce.page import Page
 from experiments.reproduce.runs import Effort, Runs, repeat
 from mogp.datasets import Split
-from mogp.volatility.forecast import correlations
+from mogp.volatility.matrices import correlations
 
 VB, ESS, DEFAULT = "Published GPRN, variational", "Published GPRN, sampled", "Default GPRN"
 _published_gprn = partial(mogp.GPRN, mean_process=False, weight_offset=False, noise="shared")

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, GREY
-from mogp.volatility.forecast import correlations
 from mogp.volatility.forecaster import Forecaster
+from mogp.volatility.matrices import correlations
 from mogp.volatility.panel import read_rows
 
 

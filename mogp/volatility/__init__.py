@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from mogp.volatility.forecaster import Forecaster
     from mogp.volatility.garch import BEKK, DCC
     from mogp.volatility.gprn import GPRNVolatility
-    from mogp.volatility.panel import PanelWarning, returns_from_prices
+    from mogp.volatility.panel import PanelWarning
+    from mogp.volatility.prices import returns_from_prices
     from mogp.volatility.results import Backtest
     from mogp.volatility.rivals import EWMA, IteratedEWMA, RollingWindow
     from mogp.volatility.simulation import simulate
-    from mogp.volatility.statistics import christoffersen, diebold_mariano, kupiec
+    from mogp.volatility.statistics import christoffersen, diebold_mariano, kupiec, traffic_light
     from mogp.volatility.wishart import WishartProcess
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "kupiec",
     "returns_from_prices",
     "simulate",
+    "traffic_light",
 ]
 _CONTENTS = {
     ".backtesting": "backtest",
@@ -42,11 +44,12 @@ _CONTENTS = {
     ".forecaster": "Forecaster",
     ".garch": "BEKK DCC",
     ".gprn": "GPRNVolatility",
-    ".panel": "PanelWarning returns_from_prices",
+    ".panel": "PanelWarning",
+    ".prices": "returns_from_prices",
     ".results": "Backtest",
     ".rivals": "EWMA IteratedEWMA RollingWindow",
     ".simulation": "simulate",
-    ".statistics": "christoffersen diebold_mariano kupiec",
+    ".statistics": "christoffersen diebold_mariano kupiec traffic_light",
     ".wishart": "WishartProcess",
 }
 __getattr__, __dir__ = lazy_names(__name__, _CONTENTS)  # only `WishartProcess` needs TensorFlow

@@ -1,4 +1,4 @@
-"""One-step forecasts over history, each made before its day was seen."""
+"""Forecasts over history, each made before its days were seen."""
 
 import time
 from collections import Counter
@@ -14,9 +14,13 @@ from sklearn.base import clone
 from mogp.data.checked_table import CheckedTable
 from mogp.data.schema import Schema
 from mogp.support import checks
-from mogp.volatility.forecaster import FEWEST_ROWS, Forecaster, State
-from mogp.volatility.panel import read_returns, read_weights
-from mogp.volatility.results import COLUMNS, Backtest
+from mogp.volatility.dates import is_weekend
+from mogp.volatility.forecaster import FEWEST_ROWS, MOST_STEPS, Forecaster
+from mogp.volatility.outlook import Outlook, checked_simulation
+from mogp.volatility.panel import read_returns, some_rows
+from mogp.volatility.portfolios import EQUAL, in_money, read_portfolios
+from mogp.volatility.results import PORTFOLIO_COLUMNS, SCORE_COLUMNS, Backtest
+from mogp.volatility.units import Convention
 
 _SEASONING = 20  # returns that an asset needs before it is scored or held
 
@@ -62,11 +66,9 @@ def _read_truth(truth: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     return None if truth is None else np.asarray(truth, float)
 
 
-def _score_day(
-    state: State, returns: np.ndarray, used: np.ndarray, held: np.ndarray | None, level: float, truth: np.ndarray | None
-) -> tuple[float, ...]:
-    """The values of `COLUMNS`, over the `used` assets."""
-    covariance, y, count = state.ahead(1)[0].columns(used), returns[used], int(used.sum())
+def _scores(outlook: Outlook, returns: np.ndarray, used: np.ndarray, truth: np.ndarray | None) -> tuple[float, ...]:
+    """The values of `SCORE_COLUMNS` for the outlook's last row, over the `used` assets."""
+    covariance, y, count = outlook.covariance(len(outlook.steps) - 1).columns(used), returns[used], int(used.sum())
     core, scale, _ = covariance
     z, log_determinant = covariance.whiten(y), covariance.log_determinant()
     if truth is None:  # the proxy y yᵀ, which is never formed
@@ -76,24 +78,25 @@ def _score_day(
         truth = truth[np.ix_(used, used)]
         misfit = np.trace(core.solve(truth / np.outer(scale, scale)))
         error = np.square(covariance.matrix() - truth).sum()
-    weights = np.full((1, count), 1 / count) if held is None else held[None, used]
-    risk: list[Any] = [np.nan] * 4
-    if weights.any():
-        losses = np.ravel(state.tails.marginals(covariance, weights).risk(level))
-        risk = [weights[0] @ y, np.linalg.norm(covariance.exposures(weights)), *losses]
     return (
         count,
-        state.tails.log_density(covariance, y),
+        outlook.tails.log_density(covariance, y),
         -0.5 * (z @ z + log_determinant + count * np.log(2 * np.pi)),
         (log_determinant + misfit) / count,
         max(error, 0.0) / count**2,
         covariance.minimum_variance_weights() @ y,
-        *risk,
     )
 
 
-def _rows(table: CheckedTable, rows: slice) -> CheckedTable:
-    return replace(table, values=table.values[rows], index=None if table.index is None else table.index[rows])
+def _risks(outlook: Outlook, returns: np.ndarray, weights: np.ndarray, level: float) -> np.ndarray:
+    """The values of `PORTFOLIO_COLUMNS` [K, 4]; NaN for a portfolio that holds nothing."""
+    found, rows = np.full((len(weights), len(PORTFOLIO_COLUMNS)), np.nan), range(len(outlook.steps))[-1:]
+    if (is_held := weights.any(1)).any():
+        held = weights[is_held]
+        volatilities = np.linalg.norm(outlook.covariance(rows[0]).exposures(held), axis=1)
+        gains = held @ outlook.convention.simple(returns)
+        found[is_held] = np.transpose([gains, volatilities, *outlook.losses(held, level, rows)[0]])
+    return found
 
 
 def backtest(
@@ -101,25 +104,33 @@ def backtest(
     returns: Any,
     start: Any = None,
     *,
+    horizon: int = 1,
+    every: int | None = None,
     refit_every: int | None = None,
     window: int | None = None,
     weights: Any = None,
+    money: bool = False,
     level: float = 0.99,
+    num_paths: int | None = 5000,
     truth: Any = None,
     log_dir: Any = None,
     progress: Callable[[str, int, int], None] | None = None,
 ) -> Backtest:
     """Clones each model, fits it on the rows before `start`, and then forecasts, scores and updates day by day.
 
-    A day is scored on the assets that have a return on it and 20 earlier ones.
+    A forecast is scored on the assets that have a return in its days, and 20 earlier ones.
 
     Args:
         models: a forecaster, a list of them, or a dict by name.
         start: the number of rows to fit on, or the first date to score; by default half the rows.
+        horizon: the days over which returns are summed.
+        every: the days between forecasts; by default `horizon`, so that they do not overlap.
         refit_every: fit afresh after this many days; None never does.
         window: fit on only this many of the latest rows (rolling); None takes them all (expanding).
-        weights: the portfolio whose value at risk is tested, as a list or by name; by default equal each day.
+        weights: the portfolio, or several, whose value at risk is tested, as for a `Forecast`; by default equal.
+        money: whether the weights are money held, so that gains and losses are money too.
         level: of the value at risk and the expected shortfall.
+        num_paths: the simulated paths behind each value at risk of a sum.
         truth: true or realised covariances [T, P, P] for QLIKE and the error; by default each day's y yᵀ.
         log_dir: a folder for TensorBoard logs of each model's fits.
         progress: called after each day with the model's name, the days done and their total.
@@ -127,29 +138,58 @@ def backtest(
     named, table = _named(models), read_returns(returns)
     values, first, level = table.values, _first_row(start, table), checks.between("level", level, 0.5, 1, 0.99)
     T, P = values.shape
-    every = T if refit_every is None else checks.whole_number("refit_every", refit_every, 1)
+    horizon = checks.whole_number("horizon", horizon, 1, min(MOST_STEPS, T - first))
+    every = horizon if every is None else checks.whole_number("every", every, 1)
+    refit_every = T if refit_every is None else checks.whole_number("refit_every", refit_every, 1)
     span = T if window is None else checks.whole_number("window", window, FEWEST_ROWS)
-    held = None if weights is None else read_weights(weights, Schema(None, table.names, [], P, False))
+    convention, weekends = Convention.of(returns, table), is_weekend(table.index, T)
+    checked_simulation(num_paths, 0, P)
+    held = None if weights is None and not money else read_portfolios(weights, Schema(None, table.names, [], P, False))
+    if held and money:
+        held = held._replace(weights=in_money(held.weights, convention))
     truth, seen = _read_truth(truth, values.shape), ~np.isnan(values)
-    used = seen & (seen.cumsum(0, dtype=np.int32) > _SEASONING)
-    if not used[first:].any():
+    is_seasoned = seen.cumsum(0, dtype=np.int32) - seen >= _SEASONING
+    used = {day: is_seasoned[day] & seen[day : day + horizon].any(0) for day in range(first, T - horizon + 1, every)}
+    if not (rows := {day: row for row, day in enumerate(day for day in used if used[day].any())}):
         raise ValueError("No row after the start has a return to score. Move the start earlier.")
-    labels = (pd.RangeIndex(T, name="row") if table.index is None else table.index)[first:]
-    days, fitted, seconds = {}, {}, {}
+    index, portfolios = (
+        pd.RangeIndex(T, name="row") if table.index is None else table.index,
+        held.names if held else [EQUAL],
+    )
+    labels = index[np.array(list(rows)) + horizon - 1]
+    daily, risks, fitted, seconds = {}, {}, {}, {}
     for number, (name, template) in enumerate(named.items(), 1):
-        scores, clock = np.full((T - first, len(COLUMNS)), np.nan), time.perf_counter()
+        scores, clock = np.empty((len(rows), len(SCORE_COLUMNS))), time.perf_counter()
+        found = np.empty((len(rows), len(portfolios), len(PORTFOLIO_COLUMNS)))
         for day in range(first, T):
-            if (day - first) % every == 0:
+            if (day - first) % refit_every == 0:
                 model = clone(template)
                 folder = log_dir and f"{log_dir}/{number}-{type(model).__name__}"
-                state = model._fit(_rows(table, slice(max(day - span, 0), day)), folder)._fitted
-            if used[day].any():
-                known = None if truth is None else truth[day]
-                scores[day - first] = _score_day(state, values[day], used[day], held, level, known)
-            state.step(values[day])
+                state = model._fit(some_rows(table, slice(max(day - span, 0), day)), convention, folder)._fitted
+            if day in rows:
+                days, chosen = slice(day, day + horizon), used[day]
+                outlook = state.outlook(horizon, True, chosen, num_paths=num_paths, seed=day)
+                outcome = np.nansum(values[days], 0)
+                scores[rows[day]] = _scores(outlook, outcome, chosen, None if truth is None else truth[days].sum(0))
+                found[rows[day]] = _risks(
+                    outlook, outcome, chosen * (held.weights if held else [[1 / chosen.sum()]]), level
+                )
+            state.step(values[day], weekends[day])
             if progress:
                 progress(name, day + 1 - first, T - first)
-        state.calendar = state.calendar and replace(state.calendar, last=labels[-1])
-        days[name], fitted[name] = pd.DataFrame(scores, labels, COLUMNS).dropna(how="all"), model
-        seconds[name] = time.perf_counter() - clock
-    return Backtest(pd.concat(days, axis=1, names=["model", "quantity"]), fitted, seconds, level)
+        state.calendar = state.calendar and replace(state.calendar, last=index[-1])
+        daily[name] = pd.DataFrame(np.hstack([scores, found[:, 0]]), labels, [*SCORE_COLUMNS, *PORTFOLIO_COLUMNS])
+        columns = pd.MultiIndex.from_product([portfolios, PORTFOLIO_COLUMNS])
+        risks[name] = pd.DataFrame(found.reshape(len(rows), -1), labels, columns)
+        fitted[name], seconds[name] = model, time.perf_counter() - clock
+    return Backtest(
+        pd.concat(daily, axis=1, names=["model", "quantity"]),
+        fitted,
+        seconds,
+        level,
+        pd.concat(risks, axis=1, names=["model", "portfolio", "quantity"]),
+        horizon,
+        every,
+        weights,
+        bool(money),
+    )

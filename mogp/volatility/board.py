@@ -16,7 +16,7 @@ from mogp.volatility.forecast import Forecast
 _TAGS = {"log_score": "score/log_score", "seconds": "time/seconds_per_pass"}
 
 
-class Board:
+class ForecasterLog:
     """One run."""
 
     def __init__(self, log_dir: FilePath) -> None:

@@ -1,17 +1,22 @@
 """Rows in time order, and the dates that follow them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from mogp.support.arrays import as_pandas
+
 _LOOKS_LIKE_A_DATE = (
     r"\s*(\d{1,4}[-/.]\d{1,2}([-/.]\d{1,4}|$)|.*(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d)"
 )
 _COMPACT_DATE = r"(19|20)\d{6}"
 _RECENT = 60
+_DAY = pd.Timedelta(days=1)
+_CLOSURES = (7.0, 14.0)  # days between two rows: any market may close for the first, and none for more than the second
 
 
 def _as_dates(labels: pd.Index, role: str) -> pd.DatetimeIndex | None:
@@ -36,7 +41,7 @@ def _as_dates(labels: pd.Index, role: str) -> pd.DatetimeIndex | None:
 
 def in_time_order(data: Any, role: str) -> Any:
     """A table with dates, in its index or its first column, gets them as a sorted index. Others stay as they are."""
-    if not isinstance(data, pd.DataFrame | pd.Series) or 0 in data.shape:
+    if not isinstance(data := as_pandas(data), pd.DataFrame | pd.Series) or 0 in data.shape:
         return data
     dates = _as_dates(data.index, role)
     if dates is None and data.ndim == 2 and data.shape[1] > 1 and not types.is_float_dtype(data.iloc[:, 0]):
@@ -56,55 +61,84 @@ def in_time_order(data: Any, role: str) -> Any:
     return data.set_axis(dates).sort_index()
 
 
-def is_weekend(index: pd.Index | None, count: int) -> np.ndarray:
-    """Which of `count` rows are the Saturdays and Sundays of a table that has every day."""
-    if not isinstance(index, pd.DatetimeIndex):
-        return np.zeros(count, bool)
-    follows_closely = np.append(False, index[1:] - index[:-1] < pd.Timedelta(days=1.5))
-    return follows_closely & (index.dayofweek > 4)
-
-
 def shown(label: Any) -> str:
     return str(label.date() if isinstance(label, pd.Timestamp) and label == label.normalize() else label)
+
+
+def _weekday_shift(recent: pd.DatetimeIndex) -> float | None:
+    """Hours that bring daily stamps to about noon on Monday to Friday, or None if the week has more than five days.
+
+    Tokyo's midnights fall on Sunday to Thursday in UTC, and London's do so in summer.
+    """
+    to_noon = 12 - recent[-1].hour
+    shifts = (to_noon, to_noon + 24, to_noon - 24)
+    return next((float(hours) for hours in shifts if (recent + pd.Timedelta(hours=hours)).dayofweek.max() < 5), None)
 
 
 @dataclass(frozen=True)
 class Calendar:
     last: pd.Timestamp
     step: str  # a pandas frequency
+    shift: float = 0.0  # hours to add to a stamp before taking a step
+    longest_closure: float = _CLOSURES[0]  # days between rows; a longer gap that is over a step means lost rows
 
     @classmethod
     def of(cls, index: pd.Index | None) -> Self | None:
         """The step is the recent dates' own if they are regular. Trading days with holidays go on as business days."""
         if not isinstance(index, pd.DatetimeIndex):
             return None
-        recent = index[-_RECENT:]
-        gap = (recent[1:] - recent[:-1]).median()
-        days = round(gap / pd.Timedelta(days=1))
+        gaps, recent = index[1:] - index[:-1], index[-_RECENT:]
+        gap = gaps[-_RECENT:].median()
+        days, closes = round(gap / _DAY), gaps.max() > 1.5 * gap
+        longest = float(np.clip(gaps.max() / _DAY + 1, *_CLOSURES)) if closes and days <= 1 else 0.0
         if days == 1:
-            guess = "B" if recent.dayofweek.max() < 5 else "D"
-        elif 28 <= days <= 31 and recent.day.min() > 24:
+            shift = _weekday_shift(recent)
+            return cls(index[-1], "D" if shift is None else "B", shift or 0.0, longest)
+        if 28 <= days <= 31 and recent.day.min() > 24:
             guess = "BME"
         else:
             guess = f"{days}D" if days else pd.tseries.frequencies.to_offset(gap).freqstr
-        return cls(index[-1], pd.infer_freq(recent) or guess)
+        return cls(index[-1], pd.infer_freq(recent) or guess, 0.0, longest)
 
     def following(self, count: int) -> pd.DatetimeIndex:
-        step = pd.tseries.frequencies.to_offset(self.step)
-        first = self.last + step
+        step, shift = pd.tseries.frequencies.to_offset(self.step), pd.Timedelta(hours=self.shift)
+        first = self.last + shift + step
         if self.step.endswith("ME") and first.month == self.last.month:  # the month's last day was a holiday
             first += step
-        return pd.date_range(first, periods=count, freq=step, name="date")
+        return pd.date_range(first, periods=count, freq=step, name="date") - shift
+
+    def check_zone(self, index: pd.DatetimeIndex) -> None:
+        if (index.tz is None) != (self.last.tz is None):
+            raise ValueError("Only one of the new and the fitted dates has a time zone. Give both one, or neither.")
 
     def after(self, index: pd.Index | None, count: int) -> "Calendar":
         """Once `count` more rows have come, with these labels or none."""
         if not isinstance(index, pd.DatetimeIndex):
-            return Calendar(self.following(count)[-1], self.step)
-        if (index.tz is None) != (self.last.tz is None):
-            raise ValueError("Only one of the new and the fitted dates has a time zone. Give both one, or neither.")
+            return replace(self, last=self.following(count)[-1])
+        self.check_zone(index)
         if index[0] <= self.last:
             raise ValueError(
                 f"The new returns start on {shown(index[0])}, but the model has seen returns up to {shown(self.last)}. "
                 "Give only later rows: returns[returns.index > model.last_date_]."
             )
-        return Calendar(index[-1], self.step)
+        return replace(self, last=index[-1])
+
+    def check_unbroken(self, index: pd.DatetimeIndex) -> None:
+        """Refuses later dates that leave out more than a closure would."""
+        step = pd.tseries.frequencies.to_offset(self.step)
+        one_step = (self.last + 13 * step - (self.last + step)) / 12
+        for before, date in pairwise([self.last, *index]):
+            if date - before > max(1.6 * one_step, self.longest_closure * _DAY):
+                raise ValueError(
+                    f"There is no row between {shown(before)} and {shown(date)}, so the model would miss those days' "
+                    "moves. Give every row since its last date. If the market was closed, set accept=True "
+                    "(--accept all)."
+                )
+
+
+def is_weekend(index: pd.Index | None, count: int, before: pd.Timestamp | None = None) -> np.ndarray:
+    """Which of `count` rows are the Saturdays and Sundays of a table that has every day. `before` precedes them."""
+    if not isinstance(index, pd.DatetimeIndex):
+        return np.zeros(count, bool)
+    first = before is not None and index[0] - before < 1.5 * _DAY
+    return np.append(first, index[1:] - index[:-1] < 1.5 * _DAY) & (index.dayofweek > 4)

@@ -1,7 +1,7 @@
-"""The Markov GPRN: y_t = size_t ∘ (W_tᵀ σ_f,t ε + σ_y,t z), filtered one day at a time in O(P Q²).
+"""The score-driven factor model: y_t = size_t ∘ (W_tᵀ σ_f,t ε + σ_y,t z), filtered one day at a time in O(P Q²).
 
-A step is one variational sweep on the new row: the nodes' posterior given the weights, then a Kalman step of the
-weights given the nodes, then bounded scores for the log levels. Leading axes are a batch of hyperparameters.
+A step takes the nodes' posterior given the weights, moves the weights along the new row's score at a Kalman gain, and
+then moves the log levels by bounded scores. Leading axes are a batch of hyperparameters.
 """
 
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import softmax
 
 from mogp.volatility.dynamics import Dynamics
 from mogp.volatility.matrices import Covariance, Factored, diagonal_of, times_matrix
-from mogp.volatility.start import Start
+from mogp.volatility.start import InitialFactors
+from mogp.volatility.tails import Tails
 
 _LOG_SIZES, _LOG_NOISES = (-7.0, 14.0), (-9.0, 20.0)  # a peg would sink for ever
 CLIP = 8.0  # standard deviations, beyond which a return says no more about the others
@@ -31,6 +33,10 @@ def _score(squares: np.ndarray, bound: Any) -> np.ndarray:
     return (bound + 2) - (bound + 3) * bound / (bound + squares)
 
 
+def _bounded(values: np.ndarray, squares: np.ndarray, bound: Any) -> np.ndarray:
+    return values * np.sqrt((bound + 3) / (bound + squares))
+
+
 @dataclass(eq=False)
 class Filter:
     dynamics: Dynamics
@@ -45,7 +51,7 @@ class Filter:
     counts: np.ndarray  # [P]: the returns seen so far
 
     @classmethod
-    def at(cls, start: Start, dynamics: Dynamics) -> Self:
+    def at(cls, start: InitialFactors, dynamics: Dynamics) -> Self:
         (Q, P), batch = start.weights.shape, np.shape(dynamics.size_gain)[:-1]
 
         def zeros(*shape: int) -> np.ndarray:
@@ -99,8 +105,7 @@ class Filter:
         surprise = x * x / variance
         if surprise.max() > CLIP**2:
             x *= CLIP / np.sqrt(np.maximum(surprise, CLIP**2))
-        gain = covariance @ U
-        free = np.maximum(1 - np.einsum("...qp,...qp->...p", gain, U), 1e-9)  # what the asset leaves to its own noise
+        gain, free = core.gain
         residual = x - times_matrix(times_matrix(x, gain.swapaxes(-1, -2)), U)
         left_out = residual / free  # the error of predicting each asset from the others
         squares, say = residual * left_out, np.sqrt(free) if seen is None else np.sqrt(free) * seen
@@ -115,7 +120,7 @@ class Filter:
         known = np.maximum(1 - diagonal_of(covariance), 1e-9)
         node_squares = mean * mean / known
         node_scores = _score(node_squares, h.node_bound) * known
-        bounded = mean * np.sqrt((h.node_bound + 3) / (h.node_bound + node_squares))
+        bounded = _bounded(mean, node_squares, h.node_bound)
 
         size_gain, noise_drift, size_scores = h.size_gain, h.noise_drift, _score(surprise, h.noise_bound)
         if self.counts.min() < _NEWCOMER_DAYS:  # little is known of a new listing, so it learns faster
@@ -184,3 +189,51 @@ class Filter:
             weights = self.weights * np.array([1.0, (1 - h.weight_decay) ** k])[:, None, None]
             later = replace(self, weights=weights, **levels)
             yield Covariance(later.core, later.scale)
+
+    def feedback(self) -> "LevelFeedback":
+        return LevelFeedback(self.dynamics)
+
+    def add_assets(self, count: int) -> None:
+        """Each starts as a typical asset that follows only the first node."""
+
+        variance = np.median(self.core.variance() * self.scale**2)
+        self.weights = np.pad(self.weights, [(0, 0), (0, 0), (0, count)])
+        loading = np.median(self.core.loadings[0] / np.sqrt(self.core.variance())) * np.sqrt(variance)
+        self.weights[0, 0, -count:] = loading / self._node_deviations[0]
+        self.slow_noise = np.append(self.slow_noise, np.full(count, np.log(variance - loading**2) - self.common))
+        for name in ("size", "fast_noise", "alarm", "counts"):
+            setattr(self, name, np.pad(getattr(self, name), (0, count)))
+        self._settle()
+
+
+@dataclass(frozen=True)
+class LevelFeedback:
+    """The filter's recursions on simulated paths, for the levels that many assets share.
+
+    Those are the mean size, the common noise, and the market's level and weights. A fall or a wild day raises them,
+    which gives a sum its skew and tails. A path's variances are relative to their mean over paths, so each step keeps
+    its covariance.
+    """
+
+    dynamics: Dynamics
+
+    def draws(
+        self, steps: list[Covariance], tails: Tails, count: int, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        h, (size, common, market, market_weights) = self.dynamics, np.zeros((4, count))
+        for step in steps:
+            assert isinstance(step.core, Factored)
+            y, direction = tails.sample(step, count, rng), step.core.leading_direction()
+            z = step.whiten(y)
+            along = z @ direction
+            others, first = (np.sqrt(count * softmax(size + level)) for level in (common, market + market_weights))
+            yield others[:, None] * y + np.outer((first - others) * along, step.core.colour(direction) * step.scale)
+
+            own = _score(z * z, h.noise_bound).sum(1) / (len(direction) + _DOUBTFUL_ASSETS)
+            node, bounded = _score(along**2, h.node_bound), _bounded(along, along**2, h.node_bound)
+            sizes = _score(y * y / step.variance(), h.noise_bound).mean(1)
+            size = size * (1 - h.size_decay) + np.log1p(h.size_gain * sizes)
+            common = common * (1 - h.common_decay) + h.common_gain * own + h.common_from_market * node
+            news = h.market_gain * node + h.node_from_common * own - h.leverage * bounded
+            market = market * (1 - h.node_decay) + news
+            market_weights = market_weights * (1 - h.weight_decay) + (h.slow_mixing + h.weight_mixing) * node

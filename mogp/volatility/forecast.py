@@ -2,7 +2,6 @@
 
 import warnings
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,16 +12,12 @@ from mogp.support import checks
 from mogp.support.wording import listed
 from mogp.volatility.dates import Calendar
 from mogp.volatility.marginals import Marginals
-from mogp.volatility.matrices import Covariance
-from mogp.volatility.panel import PanelWarning, read_rows, read_weights
-from mogp.volatility.tails import Tails
+from mogp.volatility.matrices import Covariance, correlations
+from mogp.volatility.outlook import Outlook
+from mogp.volatility.panel import PanelWarning, read_rows
+from mogp.volatility.portfolios import EQUAL, MEASURES, Portfolios, in_money, read_portfolios, volatility_shares
 
 _ASSETS_AT_ONCE = 256
-
-
-def correlations(covariances: np.ndarray) -> np.ndarray:
-    deviations = np.sqrt(np.diagonal(covariances, 0, -2, -1))
-    return covariances / deviations[..., None] / deviations[..., None, :]
 
 
 class Forecast:
@@ -30,37 +25,54 @@ class Forecast:
 
     Row k is the return that ends k steps after the last row that the model saw. Each quantity is computed when asked
     for, and later updates of the model leave it as it is.
+
+    Weights are a list or a mapping by name; by default equal over the assets that still trade. Several portfolios are
+    a table's rows or a mapping by name, and add a last axis to a result. If the returns were made from prices, losses
+    are in simple returns.
     """
 
     def __init__(
-        self,
-        steps: list[Covariance],
-        tails: Tails,
-        schema: Schema,
-        labels: Calendar | pd.Index | None,
-        active: np.ndarray,
-        cumulative: bool = False,
+        self, outlook: Outlook, schema: Schema, labels: Calendar | pd.Index | None, active: np.ndarray, steps: range
     ) -> None:
-        self._steps, self._tails, self._schema, self._labels = steps, tails, schema, labels
-        self._active, self._cumulative = active, cumulative
-        self._rows = list(accumulate(steps, Covariance.plus)) if cumulative else steps
+        self._outlook, self._schema, self._labels, self._active, self._steps = outlook, schema, labels, active, steps
 
     def __repr__(self) -> str:
-        return f"<Forecast of {self._schema.num_outputs:,} assets at {len(self._rows):,} steps>"
+        return f"<Forecast of {self._schema.num_outputs:,} assets at {len(self._steps):,} steps>"
+
+    @cached_property
+    def _rows(self) -> list[Covariance]:
+        return [self._outlook.covariance(step) for step in self._steps]
 
     @cached_property
     def index(self) -> pd.Index | None:
         """The rows' dates, or steps from 1; None if the returns had no labels."""
         if isinstance(self._labels, Calendar):
-            return self._labels.following(len(self._rows))
-        if self._labels is None and self._schema.output_names is not None:
-            return pd.RangeIndex(1, len(self._rows) + 1, name="step")
-        return self._labels
+            return self._labels.following(self._steps.stop)[self._steps.start :]
+        if self._labels is None:
+            return None if self._schema.output_names is None else self._numbered
+        return self._labels[self._steps.start :]
+
+    @property
+    def _numbered(self) -> pd.Index:
+        return pd.RangeIndex(self._steps.start + 1, self._steps.stop + 1, name="step")
+
+    @property
+    def _row_labels(self) -> pd.Index:
+        return self._numbered if self.index is None else self.index
+
+    @property
+    def as_of(self) -> pd.Timestamp | None:
+        """The date of the last row that the model had seen, if the rows had dates."""
+        return self._labels.last if isinstance(self._labels, Calendar) else None
+
+    @property
+    def units(self) -> str:
+        """In words: "fractions", "percent", or "the returns' units" where those are not known."""
+        return self._outlook.convention.name
 
     def last_step(self) -> "Forecast":
         """The last row alone: for a cumulative forecast, the return over the whole horizon."""
-        index = None if self.index is None else self.index[-1:]
-        return Forecast(self._rows[-1:], self._tails, self._schema, index, self._active)
+        return Forecast(self._outlook, self._schema, self._labels, self._active, self._steps[-1:])
 
     def _by_asset(self, rows: Any) -> Any:
         return self._schema.label(np.array(rows), self.index)
@@ -97,16 +109,34 @@ class Forecast:
         """[H, K, K], as `covariance`."""
         return correlations(self.covariance(outputs))
 
+    def _matrices(self, values: np.ndarray, outputs: Any) -> pd.DataFrame:
+        names = pd.Index([self._schema.output_label(own) for own in self._schema.positions(outputs)], name="asset")
+        rows = pd.MultiIndex.from_product([self._row_labels, names])
+        return pd.DataFrame(values.reshape(-1, len(names)), rows, names.rename(None))
+
+    def covariance_table(self, outputs: Any = None) -> pd.DataFrame:
+        """`covariance` with labels: rows by date and asset, and columns by asset."""
+        return self._matrices(self.covariance(outputs), outputs)
+
+    def correlation_table(self, outputs: Any = None) -> pd.DataFrame:
+        """`correlation` with labels, as `covariance_table`."""
+        return self._matrices(self.correlation(outputs), outputs)
+
     def _assets(self, row: Covariance) -> list[Marginals]:
         P = self._schema.num_outputs
         blocks = (np.eye(min(_ASSETS_AT_ONCE, P - first), P, first) for first in range(0, P, _ASSETS_AT_ONCE))
-        return [self._tails.marginals(row, block) for block in blocks]
+        return [self._outlook.tails.marginals(row, block) for block in blocks]
 
     def quantile(self, probability: float) -> Any:
         """[H, P]: the return that each asset falls below with this probability."""
         probability = checks.between("probability", probability, 0, 1, 0.01)
         return self._by_asset(
-            [np.concatenate([part.quantile(probability) for part in self._assets(row)]) for row in self._rows]
+            [
+                np.concatenate([part.quantile(probability) for part in self._assets(own)])
+                if isinstance(own, Covariance)
+                else np.quantile(own, probability, 0)
+                for own in self._outlook.distributions(self._steps)
+            ]
         )
 
     @property
@@ -120,14 +150,18 @@ class Forecast:
         return self.quantile((1 - level) / 2), self.quantile((1 + level) / 2)
 
     def log_density(self, returns: Any, joint: bool = True) -> Any:
-        """[H]: the joint log density of each row's returns that are not NaN. With joint=False, each cell's [H, P]."""
+        """[H]: the joint log density of each row's returns that are not NaN. With joint=False, each cell's [H, P].
+
+        A sum has its own covariance here, but the shape of one step.
+        """
         values = read_rows(returns, self._schema)[0]
         if len(values) != len(self._rows):
             raise ValueError(f"returns has {len(values):,} rows. Give one for each of {len(self._rows):,} steps.")
         pairs = zip(self._rows, values, ~np.isnan(values), strict=True)
         if joint:
             each = [
-                self._tails.log_density(row.columns(seen), y[seen]) if seen.any() else 0.0 for row, y, seen in pairs
+                self._outlook.tails.log_density(row.columns(seen), y[seen]) if seen.any() else 0.0
+                for row, y, seen in pairs
             ]
             return self._by_step(each, "log_density")
         cuts = range(_ASSETS_AT_ONCE, values.shape[1], _ASSETS_AT_ONCE)
@@ -136,37 +170,76 @@ class Forecast:
         )
 
     def sample(self, num_samples: int = 1, seed: int = 0) -> np.ndarray:
-        """[S, H, P]. Steps are drawn independently, so their sums have thinner tails than `value_at_risk` assumes."""
-        count = checks.whole_number("num_samples", num_samples, 1)
-        checks.fits_memory("The samples", count * len(self._steps) * self._schema.num_outputs, "Draw fewer at a time.")
-        rng = np.random.default_rng(checks.whole_number("seed", seed, 0))
-        draws = np.stack([self._tails.sample(step, count, rng) for step in self._steps], 1)
-        draws = draws.cumsum(1) if self._cumulative else draws
+        """[S, H, P]: paths on which each step's returns move the volatility of later ones."""
+        count, outlook = checks.whole_number("num_samples", num_samples, 1), self._outlook
+        checks.fits_memory("The samples", count * len(outlook.steps) * len(self._active), "Draw fewer at a time.")
+        draws = np.stack(list(outlook.paths(count, checks.whole_number("seed", seed, 0))), 1)
+        draws = (draws.cumsum(1) if outlook.cumulative else draws)[:, self._steps.start :]
         return draws[..., 0] if self._schema.is_vector else draws
 
-    def _weights(self, weights: Any) -> np.ndarray:
-        held = self._active / self._active.sum() if weights is None else read_weights(weights, self._schema)
-        if idle := [self._schema.output_label(own) for own in np.flatnonzero((held != 0) & ~self._active)]:
+    def _portfolios(self, weights: Any, money: bool = False) -> Portfolios:
+        if weights is None:
+            if money:
+                raise ValueError("Risk in money needs positions. Give the money that is held in each asset.")
+            return Portfolios(self._active[None] / self._active.sum(), [EQUAL], True)
+        held = read_portfolios(weights, self._schema)
+        if idle := [self._schema.output_label(own) for own in np.flatnonzero(held.weights.any(0) & ~self._active)]:
             message = f"The portfolio holds assets with no recent returns, whose risk is a guess: {listed(idle)}."
-            warnings.warn(f"{message} Give their returns, or leave them out.", PanelWarning, stacklevel=2)
-        return held[None]
+            warnings.warn(f"{message} Give their returns, or leave them out.", PanelWarning, stacklevel=3)
+        return held._replace(weights=in_money(held.weights, self._outlook.convention)) if money else held
 
-    def _risk(self, weights: Any, level: float) -> np.ndarray:
-        held, level = self._weights(weights), checks.between("level", level, 0.5, 1, 0.99)
-        return np.hstack([self._tails.marginals(row, held).risk(level) for row in self._rows])
+    def _by_portfolio(self, values: np.ndarray, held: Portfolios, name: str) -> Any:
+        if held.is_single:
+            return self._by_step(values[:, 0], name)
+        return pd.DataFrame(values, self._row_labels, pd.Index(held.names, name="portfolio"))
+
+    def _volatilities(self, held: Portfolios) -> np.ndarray:
+        return np.array([np.linalg.norm(row.exposures(held.weights), axis=1) for row in self._rows])
+
+    def _losses(self, held: Portfolios, level: float, by_asset: bool = False) -> np.ndarray:
+        return self._outlook.losses(held.weights, checks.between("level", level, 0.5, 1, 0.99), self._steps, by_asset)
 
     def portfolio_volatility(self, weights: Any = None) -> Any:
-        """[H]. Weights are a list or a mapping by name; by default equal over the assets that still trade."""
-        held = self._weights(weights)
-        return self._by_step([np.linalg.norm(row.exposures(held)) for row in self._rows], "volatility")
+        """[H]: the standard deviation of the weighted sum of returns."""
+        held = self._portfolios(weights)
+        return self._by_portfolio(self._volatilities(held), held, "volatility")
 
     def value_at_risk(self, weights: Any = None, level: float = 0.99) -> Any:
         """[H]: the loss that the portfolio exceeds with probability 1 - `level`, as a positive return."""
-        return self._by_step(self._risk(weights, level)[0], "value_at_risk")
+        held = self._portfolios(weights)
+        return self._by_portfolio(self._losses(held, level)[:, 0], held, "value_at_risk")
 
     def expected_shortfall(self, weights: Any = None, level: float = 0.99) -> Any:
         """[H]: the portfolio's mean loss when that exceeds the value at risk."""
-        return self._by_step(self._risk(weights, level)[1], "expected_shortfall")
+        held = self._portfolios(weights)
+        return self._by_portfolio(self._losses(held, level)[:, 1], held, "expected_shortfall")
+
+    def _stated(self, table: pd.DataFrame, steps: np.ndarray, level: float, money: bool) -> pd.DataFrame:
+        horizon = steps + 1 if self._outlook.cumulative else 1
+        table = table.assign(horizon=horizon, level=level, units="money" if money else self.units)
+        return table if self.as_of is None else table.assign(as_of=self.as_of)
+
+    def risk(self, weights: Any = None, level: float = 0.99, *, money: bool = False) -> pd.DataFrame:
+        """Volatility, value at risk and expected shortfall by date and portfolio, with their horizon and units.
+
+        With `money`, the weights are the money held in each asset, and the results are in money.
+        """
+        held = self._portfolios(weights, money)
+        values = np.concatenate([self._volatilities(held)[:, None], self._losses(held, level)], 1)  # [H, 3, K]
+        rows = pd.MultiIndex.from_product([self._row_labels, pd.Index(held.names, name="portfolio")])
+        table = pd.DataFrame(values.swapaxes(1, 2).reshape(-1, 3), rows, MEASURES)
+        return self._stated(table, np.repeat(self._steps, len(held.names)), level, money)
+
+    def contributions(self, weights: Any = None, level: float = 0.99, *, money: bool = False) -> pd.DataFrame:
+        """Each held asset's share of the last row of `risk`, by portfolio and asset. A hedge's is negative."""
+        last, held = self.last_step(), self._portfolios(weights, money)
+        sizes = held.weights * (self._outlook.convention.scale if money else 1.0)
+        values = np.array([sizes, volatility_shares(last._rows[0], held.weights), *last._losses(held, level, True)[0]])
+        portfolios, assets = np.nonzero(sizes)
+        labels = [[held.names[own] for own in portfolios], [self._schema.output_label(own) for own in assets]]
+        rows = pd.MultiIndex.from_arrays(labels, names=["portfolio", "asset"])
+        table = pd.DataFrame(values[:, portfolios, assets].T, rows, ["position" if money else "weight", *MEASURES])
+        return self._stated(table, np.array(self._steps[-1]), level, money)
 
     def minimum_variance_weights(self) -> Any:
         """[H, P]: they sum to 1, may be negative, and are zero for assets that have stopped trading."""

@@ -1,10 +1,11 @@
 """What every volatility model offers: fitting, updating, forecasting and saving, on tables in the user's units."""
 
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -16,31 +17,26 @@ from mogp.data.schema import Schema
 from mogp.io.persistence import Persistent
 from mogp.support import checks
 from mogp.support.files import FilePath
-from mogp.volatility.dates import Calendar, shown
+from mogp.support.wording import listed
+from mogp.volatility.dates import Calendar, is_weekend, shown
+from mogp.volatility.feeds import read_feed
 from mogp.volatility.forecast import Forecast
-from mogp.volatility.matrices import Covariance
-from mogp.volatility.panel import check_sizes, read_returns, read_rows, typical_sizes
+from mogp.volatility.lags import LaggedMoments
+from mogp.volatility.outlook import checked_simulation
+from mogp.volatility.panel import PanelWarning, read_panel, read_returns, read_rows, typical_sizes
+from mogp.volatility.prices import convert
 from mogp.volatility.saving import FORECASTER_RECORDS
+from mogp.volatility.state import IDLE_ROWS, Engine, ForecasterState, per_day
 from mogp.volatility.tails import Tails
+from mogp.volatility.units import Convention
 
 FEWEST_ROWS = 30
 MOST_STEPS = 2520
-_IDLE_ROWS = 20  # without a return, after which an asset counts as delisted
 
 Record = Callable[[dict[str, float]], None]
 
 
-class Engine(Protocol):
-    """A model's recursion, on standardised returns."""
-
-    def step(self, returns: np.ndarray) -> None:
-        """Take in one row [P], with NaN in its gaps."""
-
-    def ahead(self, horizon: int) -> Iterator[Covariance]:
-        """The covariance at each step, in arrays that later steps do not change."""
-
-
-class Outcome(NamedTuple):
+class FittedEngine(NamedTuple):
     engine: Engine  # having seen all the rows
     tails: Tails
     parameters: dict[str, float]
@@ -48,51 +44,45 @@ class Outcome(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-@dataclass
-class State:
-    """All that a fitted forecaster holds. Its size does not grow with the rows that it sees."""
-
-    engine: Engine
-    tails: Tails
-    parameters: dict[str, float]
-    converged: bool
-    notes: tuple[str, ...]
-    schema: Schema
-    units: np.ndarray  # [P]: each asset's typical return in the fitting rows
-    calendar: Calendar | None
-    num_rows: int = 0
-    last_seen: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [P]: row numbers from 1; -inf for never
-    history: dict[str, np.ndarray] = field(default_factory=dict)
-
-    def ahead(self, horizon: int) -> list[Covariance]:
-        return [own._replace(scale=own.scale * self.units) for own in self.engine.ahead(horizon)]
-
-    def step(self, returns: np.ndarray) -> None:
-        self.engine.step(returns / self.units)
-        self.num_rows += 1
-        self.last_seen[returns == returns] = self.num_rows
-
-    @property
-    def active(self) -> np.ndarray:
-        return self.last_seen > self.last_seen.max() - _IDLE_ROWS
-
-
 class Forecaster(Persistent, BaseEstimator):
     """Settings go to the constructor and stay untouched; learned values end in `_`."""
 
     _most_assets = 2000
     _records = FORECASTER_RECORDS
-    _state: State
+    _state: ForecasterState
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
         """Fit returns X [T, P], which have been divided by `units` [P], with NaN in the gaps."""
         raise NotImplementedError
 
     def fit(self, returns: Any, log_dir: FilePath | None = None) -> Self:
         """Fit returns [T, P], as fractions or percent, with NaN where there is none. `log_dir` is for TensorBoard."""
-        return self._fit(read_returns(returns), log_dir)
+        table = read_returns(returns)
+        return self._fit(table, Convention.of(returns, table), log_dir)
 
-    def _fit(self, table: CheckedTable, log_dir: FilePath | None, **more: Any) -> Self:
+    def fit_prices(
+        self,
+        prices: Any,
+        percent: bool = False,
+        stale_after: int | None = None,
+        *,
+        differences: Any = None,
+        accept: Any = False,
+        log_dir: FilePath | None = None,
+    ) -> Self:
+        """Fit what `returns_from_prices` gives with these arguments, and remember the last prices for `update_prices`.
+
+        A named column with no price yet is left out until it has one.
+        """
+        table = read_panel(prices, "prices")
+        if table.names and (has_price := np.isfinite(table.values).any(0)).any():
+            kept = [name for name, own in zip(table.names, has_price, strict=True) if own]
+            table = replace(table, values=table.values[:, has_price], names=kept)
+        returns, convention, last = convert(table, percent, stale_after, differences, accept)
+        self._fit(returns, convention, log_dir)._fitted.prices = last
+        return self
+
+    def _fit(self, table: CheckedTable, convention: Convention, log_dir: FilePath | None, **more: Any) -> Self:
         seen, name = ~np.isnan(table.values), type(self).__name__
         if (most := seen.sum(0).max()) < FEWEST_ROWS:
             raise ValueError(f"No asset has more than {most} returns, and a fit needs {FEWEST_ROWS}. Give more rows.")
@@ -101,14 +91,18 @@ class Forecaster(Persistent, BaseEstimator):
                 f"returns has {seen.shape[1]:,} assets, and {name} takes at most {self._most_assets:,}. "
                 "Check that rows are days and columns are assets, or give fewer."
             )
-        units, rows, clock = typical_sizes(table.values), [], time.perf_counter()
+        daily, pending = table.values, None
+        if convention.scale:
+            pending, weekends = np.full(seen.shape[1], np.nan), is_weekend(table.index, len(seen))
+            daily = np.array([per_day(row, pending, own) for row, own in zip(daily, weekends, strict=True)])
+        units, rows, clock = typical_sizes(daily), [], time.perf_counter()
         to_user_units = -float(seen.sum(0) @ np.log(units) / seen.sum())
         with ExitStack() as stack:
             board = None
             if log_dir is not None:
-                from mogp.volatility.board import Board
+                from mogp.volatility.board import ForecasterLog
 
-                board = stack.enter_context(Board(log_dir))
+                board = stack.enter_context(ForecasterLog(log_dir))
 
             def record(row: dict[str, float]) -> None:
                 nonlocal clock
@@ -119,17 +113,20 @@ class Forecaster(Persistent, BaseEstimator):
                     board.write(len(rows), rows[-1])
                 clock = time.perf_counter()
 
-            outcome = self._learn(table.values / units, units, record, **more)
+            outcome = self._learn(daily / units, units, record, **more)
             schema = Schema(None, table.names, [], seen.shape[1], table.is_vector)
             last_seen = np.where(seen.any(0), len(seen) - np.argmax(seen[::-1], 0), -np.inf)
             history = {key: column.to_numpy() for key, column in pd.DataFrame(rows).items()}
-            self._state = State(*outcome, schema, units, Calendar.of(table.index), len(seen), last_seen, history)
+            calendar, lags = Calendar.of(table.index), LaggedMoments.of(daily / units)
+            self._state = ForecasterState(
+                *outcome, schema, units, calendar, len(seen), last_seen, history, convention, pending, lags
+            )
             if board:
                 board.finish(len(rows), outcome.parameters, self._first_forecast())
         return self
 
     @property
-    def _fitted(self) -> State:
+    def _fitted(self) -> ForecasterState:
         if "_state" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} has not been fitted. Call fit(returns) first.")
         return self._state
@@ -137,24 +134,81 @@ class Forecaster(Persistent, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in self.__dict__
 
-    def update(self, returns: Any) -> Self:
-        """Take in the next rows [k, P], or one row, in place. The parameters stay as they were fitted."""
+    def update(self, returns: Any, accept: bool = False) -> Self:
+        """Take in the next rows [k, P], or one row, in place. The parameters stay as they were fitted.
+
+        Rows that seem to be in other units, or to skip days, are refused unless `accept` is true.
+        """
         state = self._fitted
         if getattr(returns, "shape", ())[:1] == (0,):
             return self
         values, index = read_rows(returns, state.schema)
-        check_sizes(values / state.units)
         calendar = state.calendar and state.calendar.after(index, len(values))
-        for row in values:
-            state.step(row)
-        state.calendar = calendar
+        if not accept:
+            state.convention.check(returns, values, state.sizes, lambda: state.ahead(1)[0])
+            self._check_unbroken(index)
+        for row, weekend in zip(values, self._weekends(index, len(values)), strict=True):
+            state.step(row, weekend)
+        if state.prices and state.convention.scale:
+            state.prices = state.prices.moved(values / state.convention.scale)
+        return self._reached(calendar, index)
+
+    def update_prices(self, prices: Any, *, differences: Any = None, accept: Any = False) -> Self:
+        """Take in the rows of `prices` that are after `last_date_`, in place. Earlier rows may be there too.
+
+        An asset that is new to the model joins it, and is modelled by differences if it is named in `differences`.
+        `accept` is as for `returns_from_prices`; True also lets days be skipped.
+        """
+        state = self._fitted
+        if (feed := read_feed(state, prices, differences, accept)) is None:
+            return self
+        values, index = feed.returns.values, feed.returns.index
+        calendar = state.calendar and state.calendar.after(index, len(values))
+        if accept is not True:
+            self._check_unbroken(index)
+        if feed.listings:
+            self._check_room(feed.listings)
+            message = f"New assets join the model, as typical ones until they have a history: {listed(feed.listings)}."
+            warnings.warn(message, PanelWarning, stacklevel=2)
+        for day, (row, weekend) in enumerate(zip(values, self._weekends(index, len(values)), strict=True)):
+            if len(joining := np.flatnonzero(feed.first_rows == day)):
+                state.add_assets([feed.listings[own] for own in joining], feed.differenced[joining])
+            state.step(row[: len(state.sizes)], weekend)
+        state.prices = feed.prices
+        return self._reached(calendar, index)
+
+    def _check_unbroken(self, index: pd.Index | None) -> None:
+        if (calendar := self._fitted.calendar) and isinstance(index, pd.DatetimeIndex):
+            calendar.check_unbroken(index)
+
+    def _check_room(self, listings: list[Any]) -> None:
+        if len(self._fitted.sizes) + len(listings) > self._most_assets:
+            raise ValueError(
+                f"{type(self).__name__} takes at most {self._most_assets:,} assets. Drop {listed(listings)}."
+            )
+
+    def _weekends(self, index: pd.Index | None, count: int) -> np.ndarray:
+        state = self._fitted
+        return is_weekend(None if state.pending is None else index, count, state.calendar and state.calendar.last)
+
+    def _reached(self, calendar: Calendar | None, index: pd.Index | None) -> Self:
+        """Once the rows with these labels have been taken in."""
+        self._fitted.calendar = calendar
         return self
 
-    def forecast(self, horizon: int = 1, cumulative: bool = False) -> Forecast:
-        """The returns at each of the next `horizon` steps; if `cumulative`, their sums up to each step."""
+    def forecast(
+        self, horizon: int = 1, cumulative: bool = False, *, num_paths: int | None = None, seed: int = 0
+    ) -> Forecast:
+        """The returns at each of the next `horizon` steps; if `cumulative`, their sums up to each step.
+
+        The quantiles and risk of sums come from `num_paths` simulated paths: by default 20,000, or down to 2,000 for a
+        wide panel or a long horizon.
+        """
         state, horizon = self._fitted, checks.whole_number("horizon", horizon, 1, MOST_STEPS)
         checks.fits_memory("The forecast", horizon * self._values_per_step(), "Give a shorter horizon.")
-        return Forecast(state.ahead(horizon), state.tails, state.schema, state.calendar, state.active, bool(cumulative))
+        simulation = checked_simulation(num_paths, seed, len(state.sizes))
+        outlook = state.outlook(horizon, bool(cumulative), **simulation)
+        return Forecast(outlook, state.schema, state.calendar, state.active, range(horizon))
 
     def _values_per_step(self) -> int:
         return 3 * self._fitted.schema.num_outputs**2
@@ -184,13 +238,20 @@ class Forecaster(Persistent, BaseEstimator):
         """The date of the last row seen, if the returns had dates."""
         return self._fitted.calendar.last if self._fitted.calendar else None
 
+    @property
+    def units_(self) -> str | None:
+        """Either "fractions" or "percent" if the returns were made from prices, and otherwise None."""
+        return self._fitted.convention.name if self._fitted.convention.scale else None
+
     def summary(self) -> str:
         """What was fitted and chosen, as text."""
         state = self._fitted
         until = f" up to {shown(state.calendar.last)}" if state.calendar else ""
-        lines = [f"{type(self).__name__} of {len(state.units):,} assets, after {state.num_rows:,} rows{until}."]
+        lines = [f"{type(self).__name__} of {len(state.sizes):,} assets, after {state.num_rows:,} rows{until}."]
+        if state.convention.scale:
+            lines.append(f"Returns are made from prices, in {state.convention.name}.")
         if idle := int((~state.active).sum()):
-            lines.append(f"Assets with no return in the last {_IDLE_ROWS} rows: {idle:,}.")
+            lines.append(f"Assets with no return in the last {IDLE_ROWS} rows: {idle:,}.")
         if not state.converged:
             lines.append("The fit stopped at its limit, before it had converged.")
         return "\n".join(
@@ -200,7 +261,7 @@ class Forecaster(Persistent, BaseEstimator):
     def _content(self) -> dict[str, Any]:
         return {"settings": self.get_params(deep=False), "state": self._fitted}
 
-    def _restore(self, state: State) -> None:
+    def _restore(self, state: ForecasterState) -> None:
         self._state = state
         if not np.isfinite(np.asarray(self._first_forecast().value_at_risk())).all():
             raise ValueError("its forecast is not a number")

@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from mogp.support import checks
-from mogp.volatility.forecast import correlations
-from mogp.volatility.forecaster import Forecaster, Outcome, Record
+from mogp.volatility.forecaster import FittedEngine, Forecaster, Record
 from mogp.volatility.garch_likelihood import NARROW, likelihood, maximise
-from mogp.volatility.matrices import diagonal_of
-from mogp.volatility.recursions import LEAST_SHRINKAGE, Margins, Recursion
+from mogp.volatility.matrices import correlations, diagonal_of
+from mogp.volatility.recursions import LEAST_SHRINKAGE, PLAIN_GARCH, Margins, Recursion
 from mogp.volatility.rivals import outcome, run, second_moments
 from mogp.volatility.shrinkage import nonlinear_shrinkage
 
 _FEWEST_FOR_GARCH = 30
-_PLAIN_GARCH = (0.02, 0.06, 0.0, 0.92)  # for an asset with too short a history, or one on which `arch` fails
 _FEWEST_DEGREES = 2.5  # of freedom. A t with fewer has latched on to a peg's zeros, and its variance means nothing
 _MOST_CUTS = 3
 _NO_LIMIT = 1e6
@@ -50,7 +48,7 @@ def _garch(returns: np.ndarray, asymmetric: bool, errors: str) -> tuple[float, .
 
     returns = returns[np.isfinite(returns)]
     if np.count_nonzero(returns) < _FEWEST_FOR_GARCH:
-        return _PLAIN_GARCH
+        return PLAIN_GARCH
     model = arch_model(returns, mean="zero", o=int(asymmetric), dist="t" if errors == "t" else "normal", rescale=False)
     with warnings.catch_warnings(action="ignore"):
         found = model.fit(disp="off", show_warning=False).params
@@ -59,7 +57,7 @@ def _garch(returns: np.ndarray, asymmetric: bool, errors: str) -> tuple[float, .
     constant, news, memory = found["omega"], found["alpha[1]"], found["beta[1]"]
     bad_news = max(found.get("gamma[1]", 0.0), -news)
     is_sound = 0 <= constant < 100 and news + bad_news / 2 + memory < 1.001
-    return (constant, news, bad_news, memory) if is_sound else _PLAIN_GARCH
+    return (constant, news, bad_news, memory) if is_sound else PLAIN_GARCH
 
 
 def _finish(
@@ -70,7 +68,7 @@ def _finish(
     X: np.ndarray,
     distribution: str,
     is_given: bool,
-) -> Outcome:
+) -> FittedEngine:
     """Runs the recursion through X. Pairs ask for more news than a wide matrix can take, so less is tried there."""
     best = -np.inf
     for _ in range(1 if is_given or X.shape[1] <= NARROW else _MOST_CUTS):
@@ -114,7 +112,7 @@ class DCC(Forecaster):
     def _fit_margins(self, X: np.ndarray, asymmetric: bool, errors: str) -> np.ndarray:
         return np.array([_garch(column, asymmetric, errors) for column in X.T]).T
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
         distribution = checks.one_of("distribution", self.distribution, "t", "gaussian")
         errors = checks.one_of("margins", self.margins, None, "t", "gaussian") or distribution
         asymmetric = checks.one_of("asymmetric", self.asymmetric, True, False)
@@ -155,7 +153,7 @@ class BEKK(Forecaster):
         self.shrinkage = shrinkage
         self.coefficients = coefficients
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
         distribution, P = checks.one_of("distribution", self.distribution, "t", "gaussian"), X.shape[1]
         if checks.one_of("diagonal", self.diagonal, True, False) and P > _MOST_DIAGONAL_ASSETS:
             raise ValueError(f"Diagonal BEKK takes up to {_MOST_DIAGONAL_ASSETS} assets, not {P}. Set diagonal=False.")

@@ -8,9 +8,8 @@ from scipy.optimize import minimize
 from scipy.signal import lfilter
 from scipy.special import expit, logit
 
-from mogp.volatility.forecast import correlations
 from mogp.volatility.forecaster import Record
-from mogp.volatility.matrices import diagonal_of
+from mogp.volatility.matrices import correlations, diagonal_of
 from mogp.volatility.recursions import LEAST_VARIANCE
 from mogp.volatility.tails import student_log_densities
 

@@ -7,7 +7,7 @@ import numpy as np
 from mogp.support import checks
 from mogp.support.blas import one_blas_thread
 from mogp.volatility.filtering import Filter
-from mogp.volatility.forecaster import Forecaster, Outcome, Record
+from mogp.volatility.forecaster import FittedEngine, Forecaster, Record
 from mogp.volatility.learning import choose_nodes, learn_dynamics, ordinary_returns
 from mogp.volatility.rare import Floored
 from mogp.volatility.start import factor_analysis
@@ -30,11 +30,11 @@ class GPRNVolatility(Forecaster):
     def __init__(self, num_latents: int | str = "auto") -> None:
         self.num_latents = num_latents
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
         with one_blas_thread():  # its products are too small to share out
             return self._filter(X, units, record)
 
-    def _filter(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+    def _filter(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
         X = X[np.flatnonzero(np.isfinite(X).any(1))[-_MOST_ROWS:][0] :]
         most = min(_MOST_NODES, X.shape[1], int(np.isfinite(X).any(1).sum()) // 3)
         wanted = checks.whole_number("num_latents", self.num_latents, 1, most, auto=True)
@@ -45,7 +45,7 @@ class GPRNVolatility(Forecaster):
         for row in X:
             engine.step(row)
         notes = (f"Nodes: {count}. Of the two priors on the dynamics, {prior!r} had more evidence.",)
-        return Outcome(engine, tails, {"num_latents": count} | asdict(dynamics) | asdict(tails), converged, notes)
+        return FittedEngine(engine, tails, {"num_latents": count} | asdict(dynamics) | asdict(tails), converged, notes)
 
     def _values_per_step(self) -> int:
         return 4 * (self.num_latents_ + 2) * self._fitted.schema.num_outputs

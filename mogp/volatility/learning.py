@@ -18,7 +18,7 @@ from mogp.volatility.dynamics import PRIOR_DEVIATIONS, PRIOR_MEANS, Dynamics
 from mogp.volatility.filtering import Filter
 from mogp.volatility.forecaster import FEWEST_ROWS, Record
 from mogp.volatility.rare import LARGEST_JUMP
-from mogp.volatility.start import Start, factor_analysis
+from mogp.volatility.start import InitialFactors, factor_analysis
 from mogp.volatility.tails import Jumps, jumpy_log_densities
 
 _NODE_COUNTS = (1, 2, 3, 5, 8, 12, 18, 27, 40)
@@ -51,7 +51,7 @@ class _Day(NamedTuple):
     market: tuple[float, float] | None  # the whitened return along the market, and that direction's Σ u⁴
 
 
-def _days(start: Start, dynamics: Dynamics, X: np.ndarray, with_market: bool = False) -> Iterator[_Day]:
+def _days(start: InitialFactors, dynamics: Dynamics, X: np.ndarray, with_market: bool = False) -> Iterator[_Day]:
     state = Filter.at(start, dynamics)
     for row, seen in zip(X, np.isfinite(X), strict=True):
         if seen.any():
@@ -64,7 +64,7 @@ def _days(start: Start, dynamics: Dynamics, X: np.ndarray, with_market: bool = F
         state.step(row)
 
 
-class _Point(NamedTuple):
+class _Laplace(NamedTuple):
     """The log posterior near hyperparameters that lie `offsets` prior deviations from their prior's mean."""
 
     prior: str
@@ -84,14 +84,14 @@ class _Point(NamedTuple):
         return self.value + 0.5 * (rise - np.linalg.slogdet(self.curvature)[1])
 
 
-def _evaluate(prior: str, offsets: np.ndarray, start: Start, X: np.ndarray) -> _Point:
+def _evaluate(prior: str, offsets: np.ndarray, start: InitialFactors, X: np.ndarray) -> _Laplace:
     K = len(offsets)
     batch = PRIOR_MEANS[prior] + PRIOR_DEVIATIONS * (offsets + _DIFFERENCE * np.eye(K + 1, K, -1))
     scores = np.array([day.log_density for day in _days(start, Dynamics.at(batch), X)])
     slopes = (scores[:, 1:] - scores[:, :1]) / _DIFFERENCE
     gradient, centred = slopes.sum(0) - offsets, slopes - slopes.mean(0)
     value = scores[:, 0].sum() - 0.5 * offsets @ offsets
-    return _Point(prior, offsets, value, gradient, centred.T @ centred + np.eye(K))
+    return _Laplace(prior, offsets, value, gradient, centred.T @ centred + np.eye(K))
 
 
 def _rung(num_assets: int, num_rows: int) -> tuple[list[int], int]:
@@ -119,7 +119,7 @@ def learn_dynamics(X: np.ndarray, num_nodes: int | None, record: Record) -> tupl
     count = min(num_nodes or counts[rung], counts[min(rung + 1, len(counts) - 1)])
     start, cells = factor_analysis(first, count), np.isfinite(rest).sum()
 
-    def evaluate(prior: str, offsets: np.ndarray) -> _Point:
+    def evaluate(prior: str, offsets: np.ndarray) -> _Laplace:
         point = _evaluate(prior, offsets, start, rest)
         record({"num_latents": count, "is_trial": False, "log_score": point.value / cells})
         return point

@@ -47,7 +47,8 @@ class Marginals(NamedTuple):
 
     def quantile(self, probability: float) -> np.ndarray:
         scales = self._scales
-        own = self.means + scales * stdtrit(self.freedom, probability)
+        freedoms, positions = np.unique(self.freedom, return_inverse=True)  # few differ, and the inverse is slow
+        own = self.means + scales * stdtrit(freedoms, probability)[positions].reshape(self.freedom.shape)
         if len(self.shares) == 1:
             return own[:, 0]
 

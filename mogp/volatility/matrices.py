@@ -19,6 +19,19 @@ def diagonal_of(matrices: np.ndarray) -> np.ndarray:
     return matrices.diagonal(0, -2, -1)
 
 
+def correlations(covariances: np.ndarray) -> np.ndarray:
+    deviations = np.sqrt(diagonal_of(covariances))
+    return covariances / deviations[..., None] / deviations[..., None, :]
+
+
+def leading_components(Z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest eigenvalues of Zᵀ Z and their eigenvectors [count, P], by the smaller Gram matrix."""
+    is_wide = len(Z) < Z.shape[1]
+    values, vectors = np.linalg.eigh(Z @ Z.T if is_wide else Z.T @ Z)
+    values, vectors = np.maximum(values[::-1][:count], 1e-12), vectors.T[::-1][:count]
+    return values, vectors @ Z / np.sqrt(values)[:, None] if is_wide else vectors
+
+
 @dataclass(eq=False)
 class Factored:
     """Σ = loadingsᵀ loadings + diag(noise). Leading axes are a batch. Only `matrix` forms a [P, P] array.
@@ -49,6 +62,13 @@ class Factored:
     @cached_property
     def _variance(self) -> np.ndarray:
         return np.einsum("...qp,...qp->...p", self.loadings, self.loadings) + self.noise
+
+    @cached_property
+    def gain(self) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes' Kalman gain [..., Q, P], and each asset's noise over its variance given the other assets."""
+        _, U, _, covariance = self.parts
+        gain = covariance @ U
+        return gain, np.maximum(1 - np.einsum("...qp,...qp->...p", gain, U), 1e-9)
 
     def variance(self) -> np.ndarray:
         return self._variance
@@ -106,6 +126,20 @@ class Factored:
         kept, dropped = np.split(turn.T @ loadings, [min(_MOST_SUMMED_RANK, len(noise))])
         return Factored(kept, noise + np.square(dropped).sum(0))
 
+    def mapped(self, left: np.ndarray, right: np.ndarray) -> "Factored":
+        """The covariance of y + y left right, for left [P, K] and right [K, P].
+
+        Past 128 assets the noise is left as it is: a few broad portfolios y left hold almost none of it.
+        """
+        loadings, deviation = self.loadings + self.loadings @ left @ right, np.sqrt(self.noise)
+        if len(deviation) > _MOST_SUMMED_RANK:
+            return Factored(loadings, self.noise)
+        root = np.vstack([loadings, np.diag(deviation) + deviation[:, None] * left @ right]) / deviation
+        values, vectors = np.linalg.eigh(root.T @ root)
+        least = min(values[0], 1.0)
+        turned = (vectors * np.sqrt(values - least)).T[::-1]
+        return Factored(turned * np.where(turned @ root[0] < 0, -1, 1)[:, None] * deviation, least * self.noise)
+
 
 @dataclass(eq=False)
 class Dense:
@@ -147,6 +181,10 @@ class Dense:
     def plus(self, other: Self, scale: np.ndarray) -> "Dense":
         return Dense(self.values + other.values * np.outer(scale, scale))
 
+    def mapped(self, left: np.ndarray, right: np.ndarray) -> "Dense":
+        half = self.values + self.values @ left @ right
+        return Dense(half + right.T @ (left.T @ half))
+
 
 class Covariance(NamedTuple):
     """diag(scale) core diag(scale). Units go into `scale`, so a filter and its forecast share one factorisation."""
@@ -177,6 +215,10 @@ class Covariance(NamedTuple):
     def exposures(self, weights: np.ndarray) -> np.ndarray:
         return self.core.exposures(weights * self.scale)
 
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """w Σ: each asset's covariance with each portfolio."""
+        return self.core.colour(self.exposures(weights)) * self.scale
+
     def minimum_variance_weights(self) -> np.ndarray:
         weights = self.core.solve(1 / self.scale) / self.scale
         return weights / weights.sum()
@@ -186,3 +228,10 @@ class Covariance(NamedTuple):
         rare = [own * factor for own, factor in ((self.rare, 1.0), (other.rare, ratio**2)) if own is not None]
         core = self.core.plus(other.core, ratio)  # type: ignore[arg-type]
         return Covariance(core, self.scale, np.sum(rare, 0) if rare else None)
+
+    def mapped(self, left: np.ndarray, right: np.ndarray) -> "Covariance":
+        """The covariance of y + y left right."""
+        core, rare = self.core.mapped(left * self.scale[:, None], right / self.scale), self.rare
+        if rare is not None:
+            rare = rare * core.noise / self.core.noise  # type: ignore[union-attr]
+        return Covariance(core, self.scale, rare)

@@ -1,22 +1,29 @@
 """The risk of rare jumps, which the filter's bounded scores leave out: a devaluation, a peg's end, a bad tick.
 
-An asset's variance has a floor, from its own past jumps. What the filter's variance lacks of it is `rare`: it belongs
+An asset's variance has a floor, from its own past jumps. Its variance given the other assets has one too, from its
+usual level, for an asset that has been tied to another. What the filter's variances lack of these is `rare`: it belongs
 to one day in hundreds, and leaves the other days' distribution as it was. For most assets, that is nothing.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from mogp.volatility.filtering import CLIP, Filter
+from mogp.volatility.filtering import CLIP, Filter, LevelFeedback
 from mogp.volatility.matrices import Covariance, Factored
 
 LARGEST_JUMP = 20.0  # typical moves of the asset or of the panel; more would let one tick outweigh years
 _MEMORY = (1000, 2500)  # the fewest and the most returns over which a jump is spread
 _LEAST_FLOOR = 0.01  # of the asset's typical variance
+_LEAST_CONDITIONAL = 0.4  # of its usual variance given the others
 _AFTERSHOCK = 0.05  # of a jump's square, on the next day, which may undo it
+
+
+def _conditional_variances(filter: Filter) -> np.ndarray:
+    """1 / diag(Σ⁻¹)."""
+    return filter.core.noise / filter.core.gain[1] * filter.scale**2
 
 
 @dataclass(eq=False)
@@ -25,6 +32,11 @@ class Floored:
     limits: np.ndarray  # [P]: the most that a jump's square counts for
     floors: np.ndarray  # [P]: the mean of those squares over all days
     latest: np.ndarray  # [P]: that of the last return, or zero if it was no jump
+    usual: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [P]: its mean log variance given the others
+
+    def __post_init__(self) -> None:
+        if not len(self.usual):
+            self.usual = np.log(_conditional_variances(self.filter))
 
     @classmethod
     def around(cls, filter: Filter, units: np.ndarray) -> Self:
@@ -37,13 +49,25 @@ class Floored:
         fresh = np.maximum(jumps - self.latest, 0.0)  # a tick and its undoing are one jump
         self.floors = self.floors + seen * (fresh - self.floors) / own.counts.clip(*_MEMORY)
         self.latest = np.where(seen, fresh, self.latest)
+        change = np.log(_conditional_variances(own)) - self.usual
+        self.usual = self.usual + seen * change / np.minimum(own.counts + 1, _MEMORY[1])
         own.step(returns)
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:
         lasting = np.maximum(self.floors, _LEAST_FLOOR)
+        least, free = _LEAST_CONDITIONAL * np.exp(self.usual), self.filter.core.gain[1]
         for step, covariance in enumerate(self.filter.ahead(horizon)):
             core, scale = covariance.core, covariance.scale
             assert isinstance(core, Factored)
             floors = lasting if step else np.maximum(lasting, _AFTERSHOCK * self.latest)
-            rare = np.maximum(floors / scale**2 - core.variance(), 0.0)
+            rare = np.maximum(floors / scale**2 - core.variance(), least / scale**2 - core.noise / free).clip(0.0)
             yield Covariance(Factored(core.loadings, core.noise + rare), scale, rare) if rare.any() else covariance
+
+    def feedback(self) -> LevelFeedback:
+        return self.filter.feedback()
+
+    def add_assets(self, count: int) -> None:
+        self.filter.add_assets(count)
+        self.limits = np.append(self.limits, np.full(count, LARGEST_JUMP**2))
+        self.floors, self.latest = np.pad(self.floors, (0, count)), np.pad(self.latest, (0, count))
+        self.usual = np.append(self.usual, np.log(_conditional_variances(self.filter))[-count:])

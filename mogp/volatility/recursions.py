@@ -1,15 +1,18 @@
 """The rivals' recursions. EWMA, iterated EWMA, DCC and BEKK are all one pair of GARCH equations."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 from scipy.linalg.blas import dger
 
 from mogp.volatility.matrices import Covariance, Dense, Factored
+from mogp.volatility.tails import Tails
 
 LEAST_VARIANCE = 1e-7  # of an asset's typical one: a peg would otherwise sink to zero
+PLAIN_GARCH = (0.02, 0.06, 0.0, 0.92)  # for an asset with too short a history, or one on which `arch` fails
 LEAST_SHRINKAGE = 1e-8  # keeps repeated assets positive definite
 
 
@@ -39,6 +42,25 @@ class Margins:
     def step(self, y: np.ndarray) -> None:
         moved = self.constant + (self.news + self.bad_news * (y < 0)) * y * y + self.memory * self.variances
         self.variances = np.where(np.isnan(y), self.expected(self.variances), np.maximum(moved, LEAST_VARIANCE))
+
+    def draws(
+        self, steps: list[Covariance], tails: Tails, count: int, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Each path has variances of its own, and the expected correlations."""
+        paths, expected = replace(self), self.variances
+        for step in steps:
+            y = tails.sample(step, count, rng) * np.sqrt(paths.variances / expected)
+            yield y
+            paths.step(y * np.sqrt(expected / step.variance()))
+            expected = self.expected(expected)
+
+    def add_assets(self, count: int) -> None:
+        self.variances = np.append(self.variances, np.ones(count))
+        for name, plain in zip(("constant", "news", "bad_news", "memory"), PLAIN_GARCH, strict=True):
+            if np.ndim(own := getattr(self, name)):
+                setattr(self, name, np.append(own, np.full(count, plain)))
+        if np.ndim(self.constant):
+            self.constant[-count:] = np.broadcast_to(1 - self.news - self.memory, len(self.variances))[-count:]
 
 
 @dataclass
@@ -77,6 +99,19 @@ class Recursion:
             products, variances = self.constant + (self.news + self.memory) * products, self.margins.expected(variances)
             yield _covariance(products, variances, self.shrinkage)
 
+    def feedback(self) -> Margins:
+        return replace(self.margins)
+
+    def add_assets(self, count: int) -> None:
+        """Each starts with a typical variance, and no correlations."""
+        self.margins.add_assets(count)
+        self.products = block_diag(self.products, np.eye(count))
+        if np.ndim(self.news):  # diagonal BEKK
+            self.news, self.memory = (np.sqrt(np.outer(own, own)) for own in (self.margins.news, self.margins.memory))
+        if np.ndim(self.constant):
+            rate = np.atleast_2d(1 - self.news - self.memory)[-1, -1]
+            self.constant = block_diag(self.constant, rate * np.eye(count))
+
 
 @dataclass
 class Window:
@@ -93,3 +128,9 @@ class Window:
         products = rows.T @ rows
         variances = np.where(counts > 1, np.maximum(products.diagonal() / np.maximum(counts, 1), LEAST_VARIANCE), 1.0)
         return iter([_covariance(products, variances, self.shrinkage)] * horizon)
+
+    def feedback(self) -> None:
+        return None
+
+    def add_assets(self, count: int) -> None:
+        self.rows = np.pad(self.rows, [(0, 0), (0, count)], constant_values=np.nan)

@@ -1,31 +1,21 @@
 """What a backtest found: a table by day, a summary, tests and plots."""
 
 from dataclasses import dataclass
-from itertools import combinations
-from typing import TYPE_CHECKING
+from itertools import combinations, product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from mogp.volatility.dates import shown
 from mogp.volatility.forecaster import Forecaster
-from mogp.volatility.statistics import christoffersen, diebold_mariano, kupiec
+from mogp.volatility.statistics import BASEL_DAYS, christoffersen, diebold_mariano, kupiec, traffic_light
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-COLUMNS = [
-    "assets",
-    "log_density",
-    "gaussian_log_density",
-    "qlike",
-    "squared_error",
-    "minimum_variance_return",
-    "portfolio_return",
-    "portfolio_volatility",
-    "value_at_risk",
-    "expected_shortfall",
-]
+SCORE_COLUMNS = ["assets", "log_density", "gaussian_log_density", "qlike", "squared_error", "minimum_variance_return"]
+PORTFOLIO_COLUMNS = ["portfolio_return", "portfolio_volatility", "value_at_risk", "expected_shortfall"]
 TRADING_DAYS = 252
 
 
@@ -43,59 +33,105 @@ class Backtest:
     """The result of `backtest`.
 
     Attributes:
-        daily: a row for each scored day, labelled by the date of the return; columns by model and quantity.
+        daily: a row for each forecast, labelled by the date on which its return ends; columns by model and quantity.
+            Those of a portfolio are the first portfolio's.
         models: each model by name, updated to the last row, and so ready to forecast.
         seconds: the time that each took.
-        level: of the value at risk.
+        portfolios: rows as in `daily`; columns by model, portfolio and quantity.
+        level, horizon, every, weights, money: as given to `backtest`.
     """
 
     daily: pd.DataFrame
     models: dict[str, Forecaster]
     seconds: dict[str, float]
     level: float
+    portfolios: pd.DataFrame
+    horizon: int
+    every: int
+    weights: Any
+    money: bool
+
+    @property
+    def units(self) -> str:
+        """Of the portfolios' returns and risk, in words."""
+        return "money" if self.money else next(iter(self.models.values()))._fitted.convention.name
+
+    @property
+    def portfolio_names(self) -> list[Any]:
+        """In the order given."""
+        return list(self.portfolios.columns.unique("portfolio"))
 
     @property
     def periods_per_year(self) -> float:
-        """252 for trading days and for rows with no dates; otherwise the dates' own rate."""
-        dates = self.daily.index
-        if not isinstance(dates, pd.DatetimeIndex) or len(dates) < 2:
-            return TRADING_DAYS
-        rate = (len(dates) - 1) / ((dates[-1] - dates[0]) / pd.Timedelta(days=365.25))
-        is_daily = round((dates[1:] - dates[:-1]).median() / pd.Timedelta(days=1)) == 1
-        return TRADING_DAYS if is_daily and dates.dayofweek.max() < 5 else rate
+        """Horizons in a year of 252 trading days, or for other dates at their own rate."""
+        dates, calendar = self.daily.index, next(iter(self.models.values()))._fitted.calendar
+        if calendar is None or calendar.step == "B" or len(dates) < 2:
+            return TRADING_DAYS / self.horizon
+        return (len(dates) - 1) / ((dates[-1] - dates[0]) / pd.Timedelta(days=365.25)) * self.every / self.horizon
 
-    def exceeded(self, model: str) -> pd.Series:
-        """For each day on which the portfolio had a return, whether its loss was beyond the value at risk."""
-        days = self.daily[model].dropna(subset="value_at_risk")
+    def _apart(self, rows: Any) -> Any:
+        """The forecasts whose days do not overlap, which is what every test assumes."""
+        return rows.iloc[:: -(-self.horizon // self.every)]
+
+    def _held(self, model: str, portfolio: Any) -> pd.DataFrame:
+        own = self.portfolio_names[0] if portfolio is None else portfolio
+        return self.portfolios[model][own].dropna(subset="value_at_risk")
+
+    def exceeded(self, model: str, portfolio: Any = None) -> pd.Series:
+        """For each return that the portfolio had, whether its loss was beyond the value at risk. None is the first."""
+        days = self._held(model, portfolio)
         return (-days["portfolio_return"] > days["value_at_risk"]).rename("exceeded")
 
+    def _coverage(self, model: str, portfolio: Any = None) -> dict[str, Any]:
+        exceeded = self.exceeded(model, portfolio)
+        bad, apart = self._held(model, portfolio)[exceeded.to_numpy()], self._apart(exceeded)
+        return {
+            "exceedances": int(exceeded.sum()),
+            "expected_exceedances": len(exceeded) * (1 - self.level),
+            "kupiec_p": kupiec(apart, self.level).p_value,
+            "independence_p": christoffersen(apart).p_value,
+            "conditional_coverage_p": christoffersen(apart, self.level).p_value,
+            "shortfall_ratio": (-bad["portfolio_return"] / bad["expected_shortfall"]).mean(),
+        }
+
+    @property
+    def coverage(self) -> pd.DataFrame:
+        """The tests of value at risk by model and portfolio, with the Basel traffic light of the last 250 forecasts."""
+        rows = {}
+        for key in product(self.models, self.portfolio_names):
+            recent = self._apart(self.exceeded(*key))[-BASEL_DAYS:]
+            light = {"recent_exceedances": int(recent.sum()), "traffic_light": traffic_light(recent, self.level)}
+            rows[key] = self._coverage(*key) | light
+        return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["model", "portfolio"]))
+
+    @property
+    def breaches(self) -> pd.DataFrame:
+        """Each loss beyond a value at risk, by the date on which it ended, model and portfolio."""
+        days = self.portfolios.stack(["model", "portfolio"]).rename_axis(columns=None)
+        days = days.assign(loss=-days["portfolio_return"])[["loss", "value_at_risk", "expected_shortfall"]]
+        return days[days["loss"] > days["value_at_risk"]]
+
     def _summarise(self, model: str) -> dict[str, float]:
-        days, exceeded = self.daily[model], self.exceeded(model)
-        bad = days.dropna(subset="value_at_risk")[exceeded.to_numpy()]
+        days = self.daily[model]
         return {
             "log_score": days["log_density"].sum() / days["assets"].sum(),
             "gaussian_log_score": days["gaussian_log_density"].sum() / days["assets"].sum(),
             "qlike": days["qlike"].mean(),
             "covariance_rmse": np.sqrt(days["squared_error"].mean()),
             "minimum_variance_volatility": days["minimum_variance_return"].std() * np.sqrt(self.periods_per_year),
-            "exceedances": int(exceeded.sum()),
-            "expected_exceedances": len(exceeded) * (1 - self.level),
-            "kupiec_p": kupiec(exceeded, self.level).p_value,
-            "independence_p": christoffersen(exceeded).p_value,
-            "conditional_coverage_p": christoffersen(exceeded, self.level).p_value,
-            "shortfall_ratio": (-bad["portfolio_return"] / bad["expected_shortfall"]).mean(),
+            **self._coverage(model),
             "seconds": self.seconds[model],
         }
 
     @property
     def summary(self) -> pd.DataFrame:
-        """A row for each model."""
+        """A row for each model. Its value at risk is the first portfolio's."""
         return pd.DataFrame([self._summarise(model) for model in self.models], pd.Index(self.models, name="model"))
 
     @property
     def comparisons(self) -> pd.DataFrame:
         """Diebold-Mariano tests of each pair of models on each loss. A negative statistic favours `model`."""
-        losses, rows = {model: _losses(self.daily[model]) for model in self.models}, []
+        losses, rows = {model: _losses(self._apart(self.daily[model])) for model in self.models}, []
         for model, rival in combinations(self.models, 2):
             for loss, own in losses[model].items():
                 difference = (own - losses[rival][loss]).mean()

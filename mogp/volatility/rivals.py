@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from mogp.support import checks
-from mogp.volatility.forecaster import Engine, Forecaster, Outcome, Record
+from mogp.volatility.forecaster import FittedEngine, Forecaster, Record
 from mogp.volatility.recursions import LEAST_VARIANCE, Margins, Recursion, Window
+from mogp.volatility.state import Engine
 from mogp.volatility.tails import Student, student_log_densities
 
 _DECAYS = (0.8, 0.88, 0.92, 0.94, 0.96, 0.97, 0.98, 0.99, 0.995, 0.998)
@@ -40,13 +41,13 @@ def run(engine: Engine, X: np.ndarray, skipped: int, distribution: str) -> tuple
     return (student_log_densities(squares, counts, tails.freedom) - 0.5 * log_determinants).sum() / counts.sum(), tails
 
 
-def outcome(engine: Engine, tails: Student, parameters: dict[str, float], converged: bool = True) -> Outcome:
-    return Outcome(engine, tails, parameters | ({"freedom": tails.freedom} if tails.freedom else {}), converged)
+def outcome(engine: Engine, tails: Student, parameters: dict[str, float], converged: bool = True) -> FittedEngine:
+    return FittedEngine(engine, tails, parameters | ({"freedom": tails.freedom} if tails.freedom else {}), converged)
 
 
 def _search(
     build: Callable[..., Engine], grids: dict[str, tuple[float, ...]], X: np.ndarray, distribution: Any, record: Record
-) -> Outcome:
+) -> FittedEngine:
     """Steps from the grids' middle to better neighbours while there are any. Engines start from the first rows."""
     distribution = checks.one_of("distribution", distribution, "t", "gaussian")
     days = np.flatnonzero(np.isfinite(X).any(1))
@@ -93,7 +94,7 @@ class RollingWindow(Forecaster):
         self.shrinkage = shrinkage
         self.distribution = distribution
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
         def build(first: np.ndarray, window: int, shrinkage: float) -> Window:
             return Window(np.full((window, X.shape[1]), np.nan), shrinkage)
 
@@ -123,7 +124,7 @@ class EWMA(Forecaster):
         self.shrinkage = shrinkage
         self.distribution = distribution
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
         def build(first: np.ndarray, decay: float, shrinkage: float) -> Recursion:
             moments = second_moments(first)
             margins = Margins(moments.diagonal().copy(), 0.0, 1 - decay, 0.0, decay)
@@ -153,7 +154,7 @@ class IteratedEWMA(Forecaster):
         self.shrinkage = shrinkage
         self.distribution = distribution
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
         def build(first: np.ndarray, volatility_decay: float, correlation_decay: float, shrinkage: float) -> Recursion:
             variances = second_moments(first).diagonal().copy()
             margins = Margins(variances, 0.0, 1 - volatility_decay, 0.0, volatility_decay)

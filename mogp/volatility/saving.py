@@ -4,11 +4,16 @@ from mogp.io.records import RECORDS, Record
 
 FORECASTER_RECORDS = RECORDS | {
     "forecaster": Record(
-        "mogp.volatility.forecaster:State",
-        "engine tails parameters converged notes schema units calendar num_rows last_seen history",
+        "mogp.volatility.state:ForecasterState",
+        "engine tails parameters converged notes schema calendar num_rows last_seen history convention pending lags "
+        "prices",
+        units="sizes",
     ),
-    "calendar": Record("mogp.volatility.dates:Calendar", "last step"),
-    "floored": Record("mogp.volatility.rare:Floored", "filter limits floors latest"),
+    "convention": Record("mogp.volatility.units:Convention", "scale differenced noted_scale"),
+    "lagged moments": Record("mogp.volatility.lags:LaggedMoments", "basis variances previous products num_rows"),
+    "last prices": Record("mogp.volatility.prices:LastPrices", "stale_after levels dates moves run repeats changes"),
+    "calendar": Record("mogp.volatility.dates:Calendar", "last step shift longest_closure"),
+    "floored": Record("mogp.volatility.rare:Floored", "filter limits floors latest usual"),
     "filter": Record(
         "mogp.volatility.filtering:Filter",
         "dynamics weights information size fast_noise slow_noise common nodes alarm counts",

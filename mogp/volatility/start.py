@@ -4,27 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mogp.volatility.matrices import leading_components
+
 _ROUNDS = 4
 _CLIP = 5.0
 _LEAST_NOISE_SHARE = 0.03
 _FEWEST_RETURNS = 10  # an asset with fewer starts as a typical one
 
 
-class Start(NamedTuple):
+class InitialFactors(NamedTuple):
     weights: np.ndarray  # [Q, P]
     noise: np.ndarray  # [P]
     counts: np.ndarray  # [P]: the returns that it rests on
 
 
-def _leading(Z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The largest eigenvalues of Zᵀ Z and their eigenvectors [count, P], by the smaller Gram matrix."""
-    is_wide = len(Z) < Z.shape[1]
-    values, vectors = np.linalg.eigh(Z @ Z.T if is_wide else Z.T @ Z)
-    values, vectors = np.maximum(values[::-1][:count], 1e-12), vectors.T[::-1][:count]
-    return values, vectors @ Z / np.sqrt(values)[:, None] if is_wide else vectors
-
-
-def factor_analysis(X: np.ndarray, num_nodes: int) -> Start:
+def factor_analysis(X: np.ndarray, num_nodes: int) -> InitialFactors:
     """For standardised returns X [T, P] with NaN in the gaps, and at most min(T, P) nodes."""
     counts = np.isfinite(X).sum(0)
     known, divisors = counts >= _FEWEST_RETURNS, np.maximum(counts, 1)
@@ -34,7 +28,7 @@ def factor_analysis(X: np.ndarray, num_nodes: int) -> Start:
     X /= np.maximum(np.linalg.norm(X, axis=0), 1e-12)
     noise = np.full(X.shape[1], 0.5)
     for _ in range(_ROUNDS):
-        values, vectors = _leading(X / np.sqrt(noise), num_nodes)
+        values, vectors = leading_components(X / np.sqrt(noise), num_nodes)
         weights = vectors * np.sqrt(np.maximum(values - 1, 0.05))[:, None] * np.sqrt(noise)
         noise = np.maximum(1 - np.square(weights).sum(0), _LEAST_NOISE_SHARE)
     weights *= np.where(weights.sum(1, keepdims=True) < 0, -1, 1)
@@ -44,4 +38,4 @@ def factor_analysis(X: np.ndarray, num_nodes: int) -> Start:
     weights *= np.sqrt(restored / explained) * known
     weights[0, ~known] = np.median(weights[0, known]) if known.any() else 0.5
     noise = np.maximum(1 - np.square(weights).sum(0), _LEAST_NOISE_SHARE) / np.maximum(1 - num_nodes / divisors, 0.5)
-    return Start(weights * np.sqrt(variances), noise * variances, np.where(known, counts, 0))
+    return InitialFactors(weights * np.sqrt(variances), noise * variances, np.where(known, counts, 0))

@@ -3,9 +3,13 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, stdtr, xlogy
+from scipy.special import bdtr, chdtrc, stdtr, xlogy
 
 from mogp.support import checks
+from mogp.support.arrays import as_floats
+
+BASEL_DAYS = 250
+_BASEL_ZONES = {"green": 0.95, "yellow": 0.9999}
 
 
 class Verdict(NamedTuple):
@@ -51,6 +55,16 @@ def christoffersen(exceeded: Any, level: float | None = None) -> Verdict:
     return _ratio_test(gain, 1) if level is None else _ratio_test(gain + 0.5 * kupiec(days, level).statistic, 2)
 
 
+def traffic_light(exceeded: Any, level: float = 0.99) -> str:
+    """The Basel Committee's zone (1996) for the last 250 days: "green", "yellow" or "red".
+
+    At 99%, those are up to 4 exceedances, up to 9, and more. Other levels and fewer days keep the zones' probabilities.
+    """
+    days, rate = _days(exceeded)[-BASEL_DAYS:], 1 - checks.between("level", level, 0.5, 1, 0.99)
+    chance = bdtr(days.sum(), len(days), rate) if days.any() else 0.0
+    return next((zone for zone, limit in _BASEL_ZONES.items() if chance < limit), "red")
+
+
 def diebold_mariano(losses: Any, other_losses: Any) -> Verdict:
     """Whether two series of losses have the same mean. The statistic is negative if the first has the smaller.
 
@@ -59,7 +73,7 @@ def diebold_mariano(losses: Any, other_losses: Any) -> Verdict:
     """
     if np.ndim(losses) != 1 or np.shape(losses) != np.shape(other_losses):
         raise ValueError(f"The losses have shapes {np.shape(losses)} and {np.shape(other_losses)}. Give two series.")
-    differences = np.ma.filled(np.ma.asarray(losses, float) - np.ma.asarray(other_losses, float), np.nan)
+    differences = as_floats(losses) - as_floats(other_losses)
     differences = differences[~np.isnan(differences)]
     T = len(differences)
     if T < 2 or not differences.any():

@@ -71,6 +71,13 @@ def jumpy_log_densities(Z: np.ndarray, counts: Any, excess: Any, spread: Any) ->
     return log_mix(counts * constant - (excess + 3) / 2 * np.log(terms, out=terms).sum(-1), _DAY_SHARES)
 
 
+def _student_shocks(freedom: float, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Of variance 1, by Bailey's polar formula (1994). In single precision, it is several times as fast as NumPy's."""
+    radial, angular = rng.random((2, *shape), np.float32)
+    radii = np.sqrt((freedom - 2) * (np.exp(-2 / freedom * np.log(1 - radial)) - 1))
+    return (radii * np.cos(2 * np.pi * angular)).astype(float)
+
+
 def _kinds_of_day(covariance: Covariance) -> list[tuple[float, Covariance]]:
     """Ordinary and rare days' shares and covariances, whose mean is the one given."""
     core, scale, rare = covariance
@@ -155,13 +162,16 @@ class Jumps:
         return self.mixture(deviations, exposures @ self._direction(covariance), np.square(exposures**2).sum(1))
 
     def sample(self, covariance: Covariance, count: int, rng: np.random.Generator) -> np.ndarray:
-        shares, kinds = zip(*_kinds_of_day(covariance), strict=True)
-        parts = zip(kinds, rng.multinomial(count, shares), strict=True)
-        return rng.permutation(np.vstack([self._sample(own, number, rng) for own, number in parts]))
+        (_, ordinary), *others = _kinds_of_day(covariance)
+        draws = self._sample(ordinary, count, rng)
+        for share, rare in others:
+            chosen = rng.random(count) < share
+            draws[chosen] = self._sample(rare, chosen.sum(), rng)
+        return draws
 
     def _sample(self, covariance: Covariance, count: int, rng: np.random.Generator) -> np.ndarray:
         u, (roots, means) = self._direction(covariance), self._market
-        e = rng.standard_t(self.freedom, (count, len(u))) * np.sqrt(1 - 2 / self.freedom)
+        e = _student_shocks(self.freedom, (count, len(u)), rng)
         market = rng.choice(len(roots), count, p=_MARKET_SHARES)
         e += np.outer((roots[market] - 1) * (e @ u) + means[market], u)
         return covariance.core.colour(e * rng.choice(self._days, (count, 1), p=_DAY_SHARES)) * covariance.scale

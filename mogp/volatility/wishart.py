@@ -10,12 +10,14 @@ import pandas as pd
 from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.support import checks
 from mogp.support.files import FilePath
-from mogp.volatility.dates import in_time_order
-from mogp.volatility.forecast import Forecast, correlations
-from mogp.volatility.forecaster import FEWEST_ROWS, Forecaster, Outcome, Record
-from mogp.volatility.matrices import Factored
-from mogp.volatility.panel import read_returns, read_rows
+from mogp.volatility.dates import Calendar, in_time_order
+from mogp.volatility.forecast import Forecast
+from mogp.volatility.forecaster import FEWEST_ROWS, FittedEngine, Forecaster, Record
+from mogp.volatility.matrices import Factored, correlations
+from mogp.volatility.outlook import Outlook
+from mogp.volatility.panel import read_returns
 from mogp.volatility.tails import Student
+from mogp.volatility.units import Convention
 from mogp.volatility.wishart_paths import NO_DATE, NUM_PATHS, Reweighed, fit_network, mean_covariance
 
 _LENGTHSCALE = 30.0  # steps
@@ -77,13 +79,13 @@ class WishartProcess(Forecaster):
                 inputs = (
                     inputs.iloc[order] if isinstance(inputs, pd.Series | pd.DataFrame) else np.asarray(inputs)[order]
                 )
-        return self._fit(table, log_dir, inputs=inputs)
+        return self._fit(table, Convention.of(returns, table), log_dir, inputs=inputs)
 
-    def _fit(self, table: CheckedTable, log_dir: FilePath | None, **more: Any) -> Self:
+    def _fit(self, table: CheckedTable, convention: Convention, log_dir: FilePath | None, **more: Any) -> Self:
         rows = table.values[-self._rows_used(more.get("inputs")) :]
         for position in np.flatnonzero(np.isfinite(rows).sum(0) < 2)[:1]:
             raise ValueError(f"{table.column(position)} has no returns to fit. Drop it, or use GPRNVolatility.")
-        return super()._fit(table, log_dir, **more)._dated(table.index)
+        return super()._fit(table, convention, log_dir, **more)._dated(table.index)
 
     def _dated(self, index: pd.Index | None) -> Self:
         if isinstance(index, pd.DatetimeIndex):
@@ -94,7 +96,7 @@ class WishartProcess(Forecaster):
     def _rows_used(self, inputs: Any) -> int:
         return checks.whole_number("window", self.window, FEWEST_ROWS) if inputs is None else len(inputs)
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record, inputs: Any = None) -> Outcome:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record, inputs: Any = None) -> FittedEngine:
         rows = X[-self._rows_used(inputs) :]
         scales = _LENGTHSCALE if inputs is None else np.maximum(read_inputs(inputs).values.std(0), 1e-9)
         settings = {
@@ -115,7 +117,7 @@ class WishartProcess(Forecaster):
             record({"log_score": bound / np.isfinite(rows).sum()})
         engine = Reweighed(settings, self.window, model._fitted, rows, np.full(len(rows), NO_DATE), 0, len(X))
         parameters = {"num_latents": self.num_latents, "over_time": float(inputs is None)}
-        return Outcome(engine, Student(None), parameters, model.converged_, (model.summary(),))
+        return FittedEngine(engine, Student(None), parameters, model.converged_, (model.summary(),))
 
     @property
     def _engine(self) -> Reweighed:
@@ -127,18 +129,28 @@ class WishartProcess(Forecaster):
         if not self._fitted.parameters["over_time"]:
             raise ValueError(f"This model was fitted on inputs, so {method} does not apply. Use forecast_at(inputs).")
 
-    def update(self, returns: Any) -> Self:
+    def update(self, returns: Any, accept: bool = False) -> Self:
         self._require_time("update")
-        before = self._fitted.num_rows
-        super().update(returns)
-        return self._dated(read_rows(returns, self._fitted.schema)[1]) if self._fitted.num_rows > before else self
+        return super().update(returns, accept)
 
-    def forecast(self, horizon: int = 1, cumulative: bool = False) -> Forecast:
+    def update_prices(self, prices: Any, **options: Any) -> Self:
+        self._require_time("update_prices")
+        return super().update_prices(prices, **options)
+
+    def _check_room(self, listings: list[Any]) -> None:
+        raise ValueError(
+            f"A WishartProcess cannot take in new assets, such as {listings[0]!r}. Drop them, or fit again."
+        )
+
+    def _reached(self, calendar: Calendar | None, index: pd.Index | None) -> Self:
+        return super()._reached(calendar, index)._dated(index)
+
+    def forecast(self, horizon: int = 1, cumulative: bool = False, **simulation: Any) -> Forecast:
         self._require_time("forecast")
-        return super().forecast(horizon, cumulative)
+        return super().forecast(horizon, cumulative, **simulation)
 
     def _values_per_step(self) -> int:
-        return 3 * NUM_PATHS * self.num_latents * len(self._fitted.units)
+        return 3 * NUM_PATHS * self.num_latents * len(self._fitted.sizes)
 
     def _paths(self, inputs: Any) -> tuple[Factored, pd.Index | None]:
         engine, calendar = self._engine, self._fitted.calendar
@@ -158,9 +170,11 @@ class WishartProcess(Forecaster):
         (paths, index), state = self._paths(inputs), self._fitted
         weights = np.full(len(paths.noise), 1 / len(paths.noise))
         steps = [
-            mean_covariance(paths, row, weights)._replace(scale=state.units) for row in range(paths.noise.shape[1])
+            mean_covariance(paths, row, weights)._replace(scale=state.sizes) for row in range(paths.noise.shape[1])
         ]
-        return Forecast(steps, state.tails, state.schema, index, state.active)
+        return Forecast(
+            Outlook(steps, state.tails, state.convention), state.schema, index, state.active, range(len(steps))
+        )
 
     def covariance_path(
         self, inputs: Any = None, level: float = 0.95, outputs: Any = None, correlation: bool = False
@@ -168,7 +182,7 @@ class WishartProcess(Forecaster):
         """Covariances, or correlations, between the assets in `outputs`; by default over the rows of the last fit."""
         level, state = checks.between("level", level, 0, 1, 0.95), self._fitted
         (paths, index), chosen = self._paths(inputs), state.schema.positions(outputs)
-        N, units = paths.noise.shape[1], state.units[chosen]
+        N, units = paths.noise.shape[1], state.sizes[chosen]
         result = np.empty((3, N, len(chosen), len(chosen)))
         for row in range(N):
             loadings, noise = paths.loadings[:, row][..., chosen] * units, paths.noise[:, row, chosen] * units**2

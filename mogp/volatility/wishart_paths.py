@@ -102,6 +102,12 @@ class Reweighed:
         for step in range(self.num_later, self.num_later + horizon):
             yield mean_covariance(paths, step, weights)
 
+    def feedback(self) -> None:
+        return None
+
+    def add_assets(self, count: int) -> None:
+        raise NotImplementedError
+
 
 def mean_covariance(paths: Factored, row: int, weights: np.ndarray) -> Covariance:
     loadings = (paths.loadings[:, row] * np.sqrt(weights)[:, None, None]).reshape(-1, paths.noise.shape[-1])

@@ -45,7 +45,10 @@ def test_returns_long_tables_and_undated_ones_give_the_same_risk(run):
     sources = ("prices.csv", "returns.parquet --returns", "long.csv --long ticker,close", "undated.csv")
     outputs = [run(f"{source} --models ewma --no-backtest --format json") for source in sources]
     risks = [json.loads(out)[0]["value_at_risk"] for out, _ in outputs]
-    np.testing.assert_allclose(risks, EWMA().fit(RETURNS[1:]).forecast().value_at_risk().item(), rtol=1e-5)
+    simple, given = (
+        own.forecast().value_at_risk().item() for own in (EWMA().fit_prices(PRICES, True), EWMA().fit(RETURNS[1:]))
+    )
+    np.testing.assert_allclose(risks, [simple, given, simple, simple], rtol=1e-5)
     assert "taken as oldest first" in outputs[-1].err
 
 

@@ -64,7 +64,7 @@ def test_later_rows_never_change_an_earlier_forecast(name, options):
 
 def test_fitting_then_updating_is_filtering_straight_through():
     model = fitted("gprn").update(RETURNS[120:])
-    units, values = model._fitted.units, model.parameters_
+    units, values = model._fitted.sizes, model.parameters_
     dynamics = Dynamics(**{name: values[name] for name in Dynamics.__dataclass_fields__})
     X = RETURNS.to_numpy() / units
     straight = Filter.at(factor_analysis(X[:120], model.num_latents_), dynamics)

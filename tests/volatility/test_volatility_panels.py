@@ -67,6 +67,15 @@ def test_a_fit_orders_its_returns_too():
     ("dates", "following"),
     [
         (pd.bdate_range(end="2024-03-08", periods=61).delete(50), ["2024-03-11", "2024-03-12"]),
+        (
+            pd.bdate_range(end="2024-03-08", periods=60, tz="Asia/Tokyo").tz_convert("UTC"),
+            ["2024-03-10 15:00", "2024-03-11 15:00"],  # Monday and Tuesday there
+        ),
+        (
+            pd.bdate_range(end="2024-04-12", periods=60, tz="Europe/London").tz_convert("UTC"),
+            ["2024-04-14 23:00", "2024-04-15 23:00"],
+        ),
+        (pd.bdate_range(end="2024-03-08", periods=60) - pd.Timedelta(days=1), ["2024-03-10", "2024-03-11"]),
         (pd.date_range(end="2024-03-08", periods=60), ["2024-03-09", "2024-03-10"]),
         (pd.date_range(end="2024-03-08", periods=60, freq="W-FRI"), ["2024-03-15", "2024-03-22"]),
         (pd.date_range(end="2024-01-31", periods=60, freq="ME"), ["2024-02-29", "2024-03-31"]),
@@ -84,9 +93,9 @@ def test_forecasts_are_dated_by_the_tables_own_step(dates, following):
 def test_gaps_and_stale_prices():
     prices = np.exp([0.0, 1, np.nan, np.nan, np.nan, 3, 3, 3, 3, 5])
     nan = np.nan
-    np.testing.assert_allclose(returns_from_prices(prices), [1, nan, nan, nan, 1, 0, 0, 0, 2])
-    np.testing.assert_allclose(returns_from_prices(prices, stale_after=1), [1, nan, nan, nan, 1, nan, nan, nan, 1])
-    np.testing.assert_allclose(returns_from_prices(prices, stale_after=3)[-4:], [0, 0, nan, 2**0.5])
+    np.testing.assert_allclose(returns_from_prices(prices), [1, nan, nan, nan, 2, 0, 0, 0, 2])
+    np.testing.assert_allclose(returns_from_prices(prices, stale_after=1), [1, nan, nan, nan, 2, nan, nan, nan, 2])
+    np.testing.assert_allclose(returns_from_prices(prices, stale_after=3)[-4:], [0, 0, nan, 2])
 
 
 @settings(derandomize=True, max_examples=15, deadline=None)
@@ -100,7 +109,7 @@ def test_stale_runs_and_bad_ticks_are_pointed_out():
     stale, ticked = PRICES.copy(), PRICES.copy()
     stale.iloc[100:115, 1] = stale.iloc[100, 1]
     ticked.iloc[200, 3] *= 10
-    with pytest.warns(PanelWarning, match="'asset 2' has 10 or more unchanged"):
+    with pytest.warns(PanelWarning, match="'asset 2' has a run of unchanged prices"):
         returns_from_prices(stale)
     with pytest.warns(PanelWarning, match=f"'asset 4' has a huge move .* {PRICES.index[200]:%Y-%m-%d}"):
         returns_from_prices(ticked)
@@ -211,12 +220,6 @@ def test_assets_that_close_together_keep_their_correlation_in_a_rival():
     daily = RETURNS.asfreq("D").assign(coin=lambda table: np.sin(np.arange(len(table))))
     whole, found = (EWMA(0.99, shrinkage=0).fit(own).forecast().correlation()[0, :5, :5] for own in (RETURNS, daily))
     np.testing.assert_allclose(found, whole, atol=0.03)
-
-
-@pytest.mark.parametrize("factor", [100, 0.01])
-def test_an_update_in_other_units_is_pointed_out(factor):
-    with pytest.warns(PanelWarning, match="both are fractions, or both percent"):
-        EWMA(0.9).fit(RETURNS[:250]).update(factor * RETURNS[250:])
 
 
 def test_holding_an_asset_with_no_recent_returns_is_pointed_out():

@@ -45,7 +45,7 @@ def test_the_forecast_is_the_networks_noise_covariance(model):
     state = model._fitted
     fitted, steps = state.engine.fitted, np.arange(140.0, 143.0)
     expected = fitted.covariance(fitted.posterior.noise_covariance, steps, np.arange(3))
-    np.testing.assert_allclose(model.forecast(3).covariance(), expected * np.outer(state.units, state.units), rtol=0.05)
+    np.testing.assert_allclose(model.forecast(3).covariance(), expected * np.outer(state.sizes, state.sizes), rtol=0.05)
 
 
 def test_updates_move_it_and_survive_saving(model, tmp_path):
