@@ -10,7 +10,7 @@ from mogp.support.wording import listed
 from mogp.volatility.dates import is_weekend, shown
 from mogp.volatility.panel import PanelWarning
 
-# Surprises are moves over the asset's typical one, and over the day's typical surprise if that is above 1.
+# Surprises are moves over the asset's typical one, and over how wild the day was for the whole panel.
 _WILDEST_DAY = 8.0
 _TICK = 15.0  # a surprise that the next day undoes
 _SPLITS = {1.5: 30.0, 2.0: 10.0, 3.0: 10.0}  # price ratios, and the surprise from which each is suspect
@@ -73,7 +73,7 @@ def refuse_yields(prices: CheckedTable) -> None:
 def _surprises(moves: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each move over the size to expect of it that day, and that size."""
     ratios = np.ma.masked_invalid(np.abs(moves) / sizes)
-    days = np.where(ratios.count(1) > 2, np.ma.median(ratios, 1).filled(1.0), 1.0).clip(1.0, _WILDEST_DAY)
+    days = np.where(ratios.count(1) > 2, np.ma.median(ratios, 1).filled(0.0) - 1, 1.0).clip(1.0, _WILDEST_DAY)
     return ratios.filled(0.0) / days[:, None], sizes * days[:, None]
 
 
