@@ -64,7 +64,7 @@ def compare(
         check_destinations([data], files={"--out": out})
         check_destination(out, out_format)
     names = [] if kernel and models is None else model_names(USUAL_MODELS if models is None else models)
-    expressions = [str(options.check_kernel(own)) for own in kernel or ()]
+    expressions = [str(options.check_kernel(expression)) for expression in kernel or ()]
     if average and len({*expressions, *(name for name in names if name.lower() == "gp")}) < 2:
         raise typer.BadParameter("It averages exact GPs. Give two or more with --kernel.", param_hint="--average")
     table = reading.table(data)

@@ -15,7 +15,7 @@ from mogp.tables.numbers import MISSING
 
 def estimators(names: list[str], expressions: list[str], data: Data, seed: int, quiet: bool) -> dict[str, Any]:
     """The named models, and an exact GP for each kernel expression."""
-    kernels = {own: by_position(own, data) for own in expressions}
+    kernels = {kernel: by_position(kernel, data) for kernel in expressions}
     for line in () if quiet else data.describe():
         say(line)
     import_tensorflow_quietly()
@@ -23,7 +23,7 @@ def estimators(names: list[str], expressions: list[str], data: Data, seed: int, 
 
     common = {"seed": seed, "progress": False if quiet else None}
     named = {name: MODELS[name.lower()](**common) for name in names}
-    return named | {name: MODELS["gp"](own, **common) for name, own in kernels.items()}
+    return named | {name: MODELS["gp"](kernel, **common) for name, kernel in kernels.items()}
 
 
 def group_labels(table: Table, name: str) -> pd.Series:

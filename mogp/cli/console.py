@@ -82,7 +82,7 @@ def _import_without_keras() -> Any:
 def why_gpu_is_unusable(log: str) -> str | None:
     """From TensorFlow's log. None if all it says is that there is no driver (error 303) or no device."""
     reasons = re.findall(r"\] (Cannot dlopen some GPU libraries|failed call to cuInit.*|Ignoring visible gpu.*)", log)
-    return next((own.rstrip(".") + "." for own in reasons if not re.search(r"\(303\)|NO_DEVICE", own)), None)
+    return next((reason.rstrip(".") + "." for reason in reasons if not re.search(r"\(303\)|NO_DEVICE", reason)), None)
 
 
 def import_tensorflow_quietly(first: Callable[[], Any] = lambda: None) -> Any:

@@ -117,8 +117,8 @@ class TaskPrediction:
         names = pd.Index(model.output_names_ or range(model.n_outputs_))
         positions = (names.map(str) if model.output_names_ else data.Y.columns).get_indexer(data.long.labels)
         is_logged = model._fitted.scaling.logged[positions]
-        for own in (is_logged, ~is_logged):  # one prediction is on one scale
-            if len(rows := np.flatnonzero(own & (positions >= 0) & np.isnan(self._given))):
+        for on_scale in (is_logged, ~is_logged):  # one prediction is on one scale
+            if len(rows := np.flatnonzero(on_scale & (positions >= 0) & np.isnan(self._given))):
                 tasks = names[positions[rows]]
                 self._parts.append((rows, model.predict_distribution(X.iloc[rows], noise=noise, tasks=tasks)))
 

@@ -85,7 +85,7 @@ def of_comparison(given: SimpleNamespace) -> "Report":
 def of_scores(given: SimpleNamespace) -> "Report":
     table = given.reading.table(given.scores)
     (name,) = table.find(["model"])
-    numbers = [own for own, kind in table.kinds.items() if kind == "number" and own != name]
+    numbers = [column for column, kind in table.kinds.items() if kind == "number" and column != name]
     scores = table.select(numbers).set_axis(list(table.categories(name)))
     return mogp.report.of_comparison(scores, title=given.title)
 

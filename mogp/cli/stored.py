@@ -14,7 +14,7 @@ from mogp.cli.options import Reading
 from mogp.data.sources import SUFFIXES, Source, on_disk
 from mogp.tables import Table
 from mogp.tables.cells import Column, Conventions, is_named_as_label, read_column
-from mogp.tables.formats import Part
+from mogp.tables.formats import Excerpt
 from mogp.tables.layout import column_names
 from mogp.tables.reading import numeric_codes
 
@@ -38,16 +38,16 @@ class StoredTable(Table):
         self.path, self._read = path, partial(reading.other_table, path)
         self._codes = numeric_codes(split_names(reading.missing))
         source = on_disk(path, missing=self._codes)
-        (is_numeric, is_doubtful, index), self.num_rows = source.outline(), source.shape[0]
+        (is_numeric, needs_reading, index), self.num_rows = source.survey(), source.shape[0]
         keys = source.names or range(source.shape[1])
         names = column_names(source.names) if source.names else [f"{prefix}{key}" for key in keys]
-        self._numeric = {name: key for name, key, own in zip(names, keys, is_numeric, strict=True) if own}
+        self._numeric = {name: key for name, key, is_number in zip(names, keys, is_numeric, strict=True) if is_number}
         others = [*column_names(index), *(name for name in names if name not in self._numeric)]
-        first = self._read(part=Part(others, _FIRST_ROWS)).columns if others else {}
+        first = self._read(part=Excerpt(others, _FIRST_ROWS)).columns if others else {}
         self.columns = first | dict.fromkeys(self._numeric, Column("number"))
-        doubtful = np.flatnonzero(is_numeric & (is_doubtful | np.fromiter(map(is_named_as_label, names), bool)))
+        unsettled = np.flatnonzero(is_numeric & (needs_reading | np.fromiter(map(is_named_as_label, names), bool)))
         size = _BLOCK_CELLS // self.num_rows + 1
-        for block in (doubtful[start : start + size] for start in range(0, len(doubtful), size)):
+        for block in (unsettled[start : start + size] for start in range(0, len(unsettled), size)):
             for position, values in zip(block, source.columns(block).T, strict=True):
                 self.columns[names[position]] = Column(
                     read_column(names[position], pa.array(values), Conventions()).kind
@@ -56,10 +56,10 @@ class StoredTable(Table):
     def select(
         self, wanted: Sequence[str], categorical: Collection[str] = (), numeric: Collection[str] = ()
     ) -> pd.DataFrame:
-        return self._read(part=Part(self.find(wanted))).select(wanted, categorical, numeric)
+        return self._read(part=Excerpt(self.find(wanted))).select(wanted, categorical, numeric)
 
     def categories(self, name: str) -> pd.Categorical:
-        return self._read(part=Part([name])).categories(name)
+        return self._read(part=Excerpt([name])).categories(name)
 
     def source(self, names: list[str]) -> Source:
         for name in (name for name in names if name not in self._numeric):

@@ -32,12 +32,12 @@ def _place_in_cluster() -> tuple[int, int]:
     try:
         config = json.loads(os.environ["TF_CONFIG"])
         jobs, task = config["cluster"], config["task"]
-        workers = [(job, k, own) for job in ("chief", "worker") for k, own in enumerate(jobs.get(job, ()))]
-        if len(jobs.get("chief", ())) > 1 or len({own for *_, own in workers}) < len(workers):
+        workers = [(job, k, address) for job in ("chief", "worker") for k, address in enumerate(jobs.get(job, ()))]
+        if len(jobs.get("chief", ())) > 1 or len({address for *_, address in workers}) < len(workers):
             raise ValueError("more than one chief, or one address twice")
-        if not all(0 < int(own.rpartition(":")[2]) < 2**16 and ":" in own for *_, own in workers):
+        if not all(0 < int(address.rpartition(":")[2]) < 2**16 and ":" in address for *_, address in workers):
             raise ValueError("an address without a port")
-        return [own[:2] for own in workers].index((task["type"], int(task["index"]))), len(workers)
+        return [worker[:2] for worker in workers].index((task["type"], int(task["index"]))), len(workers)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise BadParameter(
             f"TF_CONFIG must give each worker's own host and port, and say which this is, as in {_TF_CONFIG}",
@@ -138,6 +138,6 @@ class Training:
             return f"No sweep had covered all the outputs yet, so no model was saved.{resuming}"
         # An unfinished model never replaces an earlier one.
         others = (path.with_stem(f"{path.stem}.interrupted-{number}") for number in count(1))
-        free = next(own for own in others if not own.exists()) if path.exists() else path
+        free = next(other for other in others if not other.exists()) if path.exists() else path
         model.save(free)
         return f"The unfinished model, after {len(model.history_):,} sweeps, is in {free}.{resuming}"

@@ -6,22 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import scipy.sparse
 from pandas.api import types
 
 from mogp.data.categories import Categories, find_labels, indicator_names, indicators
 from mogp.data.fields import Field, inputs_as_pandas
+from mogp.data.frame_columns import as_numbers, typed_column
 from mogp.data.missing_codes import SMALLEST_CODE, find_code
 from mogp.support.arrays import as_array, as_pandas, is_xarray
 from mogp.support.wording import listed
-from mogp.tables.calendars import is_cftime, ordinary_dates
-from mogp.tables.cells import Conventions, detect_decimal, read_text, without_gaps
-from mogp.tables.formats import plain_column
 from mogp.tables.layout import row_name
-from mogp.tables.numbers import is_amount
 
-_EPOCH = pd.Timestamp(0).as_unit("s")  # nanoseconds reach back only to 1677
 GAP_MEND = "Use NaN for a value that was not observed."
 _LARGEST = 1e150  # squares of anything larger overflow
 _NARROW = 16  # NumPy is slow to reduce along the rows of fewer columns
@@ -84,14 +79,14 @@ class CheckedTable:
 
         known, found, parts, names, is_time, is_zoned = dict(categories or ()), [], [], [], [], []
         for name, column in frame.items():
-            typed = None if name in known else _typed(column, role, categories is None and is_named)
+            typed = None if name in known else typed_column(column, role, categories is None and is_named)
             if typed is None:
                 labels = known.get(name) or find_labels(column)
                 found.append((name, labels))
                 parts.append(indicators(column, labels))
                 names += indicator_names(name, labels)
             else:
-                parts.append(_as_numbers(typed, role)[:, None])
+                parts.append(as_numbers(typed, role)[:, None])
                 names.append(name)
             dtype = None if typed is None else typed.dtype
             is_time += [types.is_datetime64_any_dtype(dtype)] * parts[-1].shape[1]
@@ -157,62 +152,6 @@ def _check_distinct(names: pd.Index, role: str) -> None:
         raise ValueError(
             f"{role} has more than one column named {listed(list(names[names.duplicated()]))}. Rename them."
         )
-
-
-def _typed(column: pd.Series, role: str, may_be_categorical: bool) -> pd.Series | None:
-    """The column with dates and times as such, however they were given; None if it holds categories."""
-    if isinstance(column.dtype, pd.ArrowDtype):
-        column = pa.array(column).to_pandas().set_axis(column.index).rename(column.name)
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        if may_be_categorical:
-            return None
-        column = column.astype(object)
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return column.dt.to_timestamp()
-    if not (types.is_object_dtype(column) or isinstance(column.dtype, pd.StringDtype)):
-        return column
-    if is_cftime(column.iloc[0]):
-        return pd.Series(ordinary_dates(column), column.index, name=column.name)
-    held = types.infer_dtype(column)
-    if held in ("date", "datetime"):
-        return pd.to_datetime(column, utc=any(getattr(cell, "tzinfo", None) for cell in column))
-    if held not in ("string", "time"):
-        return column
-    cells = without_gaps(plain_column(pa.array(column.astype(str).to_numpy(object), pa.string(), from_pandas=True)))
-    text = read_text(str(column.name), cells, Conventions(detect_decimal(cells, ",")))
-    if text.unit:
-        return pd.Series(text.values, column.index, name=column.name)
-    if text.fault and text.kind == "number" and any(map(is_amount, cells.drop_null().to_pylist())):
-        row, reason = text.fault
-        raise ValueError(
-            f"{role} column {column.name!r}, {row_name(column.index, row)}: {column.iloc[row]!r} {reason}."
-        )
-    if text.kind in ("date", "time"):
-        if text.fault:
-            row = text.fault[0]
-            raise ValueError(
-                f"{role} column {column.name!r} holds {column.iloc[row]!r} in {row_name(column.index, row)}, which "
-                "is not clearly a date. Correct it, or convert the column with pd.to_datetime and a format."
-            )
-        return pd.Series(text.values, column.index, name=column.name)
-    return None if text.kind == "text" and may_be_categorical else column.mask(np.asarray(cells.is_null()))
-
-
-def _as_numbers(column: pd.Series, role: str) -> np.ndarray:
-    if types.is_datetime64_any_dtype(column):
-        column = pd.to_datetime(column, utc=True).dt.tz_localize(None) - _EPOCH
-    if types.is_timedelta64_dtype(column):
-        column = column.dt.total_seconds()
-    numbers = pd.to_numeric(column, errors="coerce")
-    unreadable = (numbers.isna() & column.notna()).to_numpy() | types.is_complex_dtype(numbers)
-    for row in np.flatnonzero(unreadable)[:1]:
-        hint = ' For categories, fit on a DataFrame column of dtype "category".' * (role == "X")
-        hint = " Complex data not supported." if types.is_complex_dtype(numbers) else hint
-        raise ValueError(
-            f"{role} column {column.name!r} holds {column.iloc[row]!r} in {row_name(column.index, row)}, which is not "
-            f"a real number. Correct the cell, or leave the column out.{hint}"
-        )
-    return numbers.to_numpy(np.float64, na_value=np.nan)
 
 
 def as_dates(seconds: np.ndarray) -> np.ndarray:

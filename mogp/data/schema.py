@@ -51,7 +51,7 @@ class Schema:
     @property
     def given_names(self) -> list[Any] | None:
         """The names of the columns that X had."""
-        sources = {own: name for name, labels in self.categories for own in indicator_names(name, labels)}
+        sources = {indicator: name for name, labels in self.categories for indicator in indicator_names(name, labels)}
         return self.input_names and list(dict.fromkeys(sources.get(name, name) for name in self.input_names))
 
     @property
@@ -106,7 +106,7 @@ class Schema:
                 zone = "UTC" if self.zoned_inputs and self.zoned_inputs[position] else None
                 columns[name] = pd.DatetimeIndex(as_dates(columns[name]), tz=zone)
         for name, labels in self.categories:
-            codes = np.argmax([columns[own] for own in indicator_names(name, labels)], 0)
+            codes = np.argmax([columns[indicator] for indicator in indicator_names(name, labels)], 0)
             columns[name] = pd.Categorical.from_codes(codes, labels)
         return pd.DataFrame({name: columns[name] for name in self.given_names or columns})
 

@@ -22,11 +22,11 @@ _READ_BYTES = 2**16  # of each column at a time, however large the file's row gr
 _NUMERIC = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
 
 
-class Outline(NamedTuple):
-    """What a glance at a file tells of each column [P]."""
+class ColumnSurvey(NamedTuple):
+    """What a file's metadata or first rows tell of each column [P]."""
 
     is_numeric: np.ndarray
-    is_doubtful: np.ndarray  # it may be empty, or count the rows
+    needs_reading: np.ndarray  # it may be empty, or count the rows
     index_columns: list[str]  # further columns, which pandas wrote as the index
 
 
@@ -45,7 +45,7 @@ class Source:
         """In order, with at most this many rows each."""
         raise NotImplementedError
 
-    def outline(self) -> Outline:
+    def survey(self) -> ColumnSurvey:
         """What each column holds, as far as that shows without reading the table."""
         raise NotImplementedError
 
@@ -72,9 +72,11 @@ class ArraySource(Source):
     def batches(self, num_rows: int) -> Iterator[np.ndarray]:
         return (self._block(slice(start, start + num_rows), slice(None)) for start in range(0, self.shape[0], num_rows))
 
-    def outline(self) -> Outline:
+    def survey(self) -> ColumnSurvey:
         first = self._block(slice(10), slice(None))
-        return Outline(np.ones(self.shape[1], bool), np.isnan(first).all(0) | (np.diff(first, axis=0) == 1).all(0), [])
+        return ColumnSurvey(
+            np.ones(self.shape[1], bool), np.isnan(first).all(0) | (np.diff(first, axis=0) == 1).all(0), []
+        )
 
 
 class ParquetSource(Source):
@@ -112,21 +114,21 @@ class ParquetSource(Source):
     def batches(self, num_rows: int) -> Iterator[np.ndarray]:
         return map(self._numbers, self._file.iter_batches(num_rows, columns=self._stored))
 
-    def outline(self) -> Outline:
+    def survey(self) -> ColumnSurvey:
         """From the statistics of the first group of rows."""
         group = self._file.metadata.row_group(0)
         chunks = (group.column(k) for k in range(group.num_columns))
         statistics = {chunk.path_in_schema: chunk.statistics for chunk in chunks}
-        periods = {own["field_name"] for own in self._notes.get("columns", ()) if own["numpy_type"][:6] == "period"}
+        periods = {note["field_name"] for note in self._notes.get("columns", ()) if note["numpy_type"][:6] == "period"}
         rows = []
         for name in self._stored:
-            is_numeric, own = self._is_numeric(name) and name not in periods, statistics.get(name)
+            is_numeric, summary = self._is_numeric(name) and name not in periods, statistics.get(name)
             is_numeric &= not pa.types.is_boolean(self._types[name])
-            span = own.max - own.min if is_numeric and own is not None and own.has_min_max else None
+            span = summary.max - summary.min if is_numeric and summary is not None and summary.has_min_max else None
             rows.append((is_numeric, span is None or span == group.num_rows - 1))
-        index = (own["name"] if isinstance(own, dict) else own for own in self._notes.get("index_columns", ()))
-        is_numeric, is_doubtful = np.array(rows, bool).T
-        return Outline(is_numeric, is_doubtful, [str(name) for name in index if name])
+        index = (note["name"] if isinstance(note, dict) else note for note in self._notes.get("index_columns", ()))
+        is_numeric, needs_reading = np.array(rows, bool).T
+        return ColumnSurvey(is_numeric, needs_reading, [str(name) for name in index if name])
 
     def whole(self) -> pd.DataFrame:
         """With dates and categories as such, which inputs may be."""

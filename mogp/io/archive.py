@@ -1,7 +1,6 @@
 """The model file: an uncompressed .npz of plain arrays with a JSON header. Reading it runs no code."""
 
 import json
-import math
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -11,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from mogp.support.files import FilePath, atomic_write
+from mogp.support.npz import PLAIN_KINDS, read_array
 
 FORMAT_VERSION = 2
 _MANIFEST = "mogp.json"
-_LARGEST_EMPTY = 10**9  # An array with an axis of length zero takes no bytes, whatever its other axes.
-_PLAIN_KINDS = "biufcmMSU"  # Booleans, numbers, times and fixed-width text: nothing that needs pickle.
 
 
 class ModelFileError(ValueError):
@@ -30,7 +28,7 @@ def write_archive(path: FilePath, header: Mapping[str, Any], arrays: Mapping[str
         archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, default=_python_scalar))
         for name, values in arrays.items():
             array = np.asarray(values)
-            if array.dtype.kind not in _PLAIN_KINDS:
+            if array.dtype.kind not in PLAIN_KINDS:
                 raise ValueError(f"Cannot save array {name!r} of type {array.dtype}. Convert it to numbers or str.")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
@@ -83,21 +81,3 @@ def _check_members_fit(archive: zipfile.ZipFile, file_size: int) -> None:
         raise ValueError("it is compressed")
     if sum(member.file_size for member in members) > file_size:
         raise ValueError("it declares more data than it holds")
-
-
-def read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    """One array of an .npz file. It is allocated only if the file holds all that it declares."""
-    info = archive.getinfo(f"{name}.npy")
-    with archive.open(info) as member:
-        if np.lib.format.read_magic(member) != (1, 0):
-            raise ValueError(f"array {name!r} has an unknown layout")
-        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
-        if dtype.kind not in _PLAIN_KINDS or dtype.itemsize == 0:
-            raise ValueError(f"array {name!r} has type {dtype}")
-        declared, held = math.prod(shape) * dtype.itemsize, info.file_size - member.tell()
-        if declared != held:
-            raise ValueError(f"array {name!r} declares {declared} bytes and holds {held}")
-        if math.prod(filter(None, shape)) > max(held, _LARGEST_EMPTY):
-            raise ValueError(f"array {name!r} is empty, yet declares the shape {shape}")
-        member.seek(0)
-        return np.lib.format.read_array(member, allow_pickle=False)

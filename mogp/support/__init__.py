@@ -1,1 +1,1 @@
-"""Checks on settings, safe writing, late imports and wording. Nothing here needs TensorFlow."""
+"""Checks on settings, safe writing, late imports, others' arrays and wording. Nothing here needs TensorFlow."""

@@ -33,7 +33,7 @@ def run_folder(log_dir: FilePath) -> Path:
     if not os.access(folder, os.W_OK):
         raise PermissionError(f"Cannot write logs in {folder}. Choose another log_dir.")
     runs = chain([folder], (folder / f"run-{number}" for number in count(2)))
-    run = next(own for own in runs if not any(own.glob("events.out.tfevents.*")))
+    run = next(candidate for candidate in runs if not any(candidate.glob("events.out.tfevents.*")))
     run.mkdir(exist_ok=True)
     return run
 

@@ -17,13 +17,13 @@ _BLOCK_BYTES, _LEAST_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**26, 2**20, 2**12
 _MOMENT = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
 
 
-class Plain(NamedTuple):
+class Conversion(NamedTuple):
     types: list[pa.DataType]
     decimal: str
     gaps: list[str]  # their likely spellings: Arrow indexes them anew for each column
 
 
-def plain_columns(rows: list[list[str]], decimal: str | None) -> Plain | None:
+def plain_columns(rows: list[list[str]], decimal: str | None) -> Conversion | None:
     """What these first rows suggest of the others; None if they leave the decimal mark open.
 
     Whole numbers stay text, since a leading zero in any row would make them identifiers.
@@ -42,7 +42,9 @@ def plain_columns(rows: list[list[str]], decimal: str | None) -> Plain | None:
     is_number = has_fraction & spelled_as(rf"-?\d*[{mark}]?\d+(?:[eE][+-]?\d+)?", True).all(0)
     is_date = spelled_as(_MOMENT, False).all(0)
     types = TEXT, pa.float64(), pa.timestamp("us")
-    return Plain([types[own] for own in is_number + 2 * is_date], mark, ["", "NA", *MISSING.intersection(texts)])
+    return Conversion(
+        [types[choice] for choice in is_number + 2 * is_date], mark, ["", "NA", *MISSING.intersection(texts)]
+    )
 
 
 @dataclass(frozen=True)
@@ -64,18 +66,17 @@ class Body:
         count = int(is_filled.sum())
         return [cells.slice(position * count, count) for position in range(self.width)]
 
-    def converted(self, plain: Plain) -> list[pa.Array]:
+    def converted(self, plain: Conversion) -> list[pa.Array]:
         """Columns of the plain types, which spares making and searching their text; none if anything is amiss."""
         block = int(np.clip(_BLOCK_BYTES_PER_COLUMN * self.width, _LEAST_BLOCK_BYTES, _BLOCK_BYTES))
-        is_text = [kind is TEXT for kind in plain.types]
         conversion = {"null_values": plain.gaps, "decimal_point": plain.decimal}
-        if all(is_text) or (table := self._read(plain.types, block, False, **conversion)) is None:
+        if set(plain.types) == {TEXT} or (table := self._read(plain.types, block, False, **conversion)) is None:
             return []
         count, columns = table.num_rows, table.columns
-        text, is_filled = _trimmed([own for own, wanted in zip(columns, is_text, strict=True) if wanted], count)
+        text, is_filled = _trimmed([column for column in columns if column.type == TEXT], count)
         pieces = (text.slice(start, count) for start in range(0, len(text), max(count, 1)))
-        columns = [next(pieces) if own else _joined(column) for column, own in zip(columns, is_text, strict=True)]
-        for column in (column for column, own in zip(columns, is_text, strict=True) if not own):
+        columns = [next(pieces) if column.type == TEXT else _joined(column) for column in columns]
+        for column in (column for column in columns if column.type != TEXT):
             if is_filled.all():
                 break
             is_filled |= column.is_valid().to_numpy(zero_copy_only=False)

@@ -101,7 +101,7 @@ def detect_decimal(cells: pa.Array, separator: str, known: str | None = None) ->
     """The one mark that is proven to be decimal; None if both are, or if it is open."""
     text = all_bytes(cells)
     if amounts := [_amounts(_holding(cells, mark)) for mark in UNIT_MARKS if mark.encode() in text]:
-        cells = pa.concat_arrays([cells, *(pc.struct_field(own, "digits") for own in amounts)])
+        cells = pa.concat_arrays([cells, *(pc.struct_field(parts, "digits") for parts in amounts)])
     if proven := proven_marks(cells, known):
         return proven.pop() if len(proven) == 1 else None
     # Between commas 1.234 has its usual meaning, unless quoted numbers hold commas too.

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 import python_calamine as calamine
 
-from mogp.io.archive import read_array
 from mogp.support.files import FilePath
+from mogp.support.npz import read_array
 from mogp.support.wording import listed
 from mogp.tables.arrays import array_columns, mapped_table
 from mogp.tables.delimited import read_delimited
@@ -41,12 +41,12 @@ _DAMAGE = (
 )
 
 
-class Part(NamedTuple):
+class Excerpt(NamedTuple):
     names: Collection[str]
     num_rows: int | None = None  # the first so many, or all
 
 
-def read_sheet(path: FilePath, encoding: str, decimal: str | None, sheet: str | None, part: Part | None) -> Sheet:
+def read_sheet(path: FilePath, encoding: str, decimal: str | None, sheet: str | None, part: Excerpt | None) -> Sheet:
     suffix = Path(path).suffix.lower()
     with open(path, "rb") as file:
         try:
@@ -94,7 +94,7 @@ def _only_member(file: IO[bytes]) -> IO[bytes]:
     return archive.open(names[0])
 
 
-def _parquet_part(source: pyarrow.parquet.ParquetFile, part: Part) -> pa.Table:
+def _parquet_part(source: pyarrow.parquet.ParquetFile, part: Excerpt) -> pa.Table:
     names = [name for name in source.schema_arrow.names if plain_name(name) in part.names]
     check_size(part.num_rows or source.metadata.num_rows, len(names))
     if part.num_rows and names:
@@ -102,11 +102,13 @@ def _parquet_part(source: pyarrow.parquet.ParquetFile, part: Part) -> pa.Table:
     return source.read(names, use_threads=False)
 
 
-def _read_parquet(file: IO[bytes], part: Part | None) -> Sheet:
+def _read_parquet(file: IO[bytes], part: Excerpt | None) -> Sheet:
     source = pyarrow.parquet.ParquetFile(file, **PARQUET_OPTIONS)
     if part is None:
         groups = map(source.metadata.row_group, range(source.num_row_groups))
-        check_size(source.metadata.num_rows, source.metadata.num_columns, sum(own.total_byte_size for own in groups))
+        check_size(
+            source.metadata.num_rows, source.metadata.num_columns, sum(group.total_byte_size for group in groups)
+        )
     table = _parquet_part(source, part._replace(names=set(part.names))) if part else source.read(use_threads=False)
     names, columns = table.column_names, [column.combine_chunks() for column in table.columns]
     notes = source.schema_arrow.pandas_metadata or {}
@@ -123,7 +125,7 @@ def _read_parquet(file: IO[bytes], part: Part | None) -> Sheet:
     return _typed_sheet(names, columns)
 
 
-def _read_npy(path: FilePath, part: Part | None) -> Sheet:
+def _read_npy(path: FilePath, part: Excerpt | None) -> Sheet:
     """Its columns are named by their positions."""
     try:
         values = mapped_table(path)

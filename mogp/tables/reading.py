@@ -16,7 +16,7 @@ from mogp.support.files import FilePath
 from mogp.support.wording import listed
 from mogp.tables.cells import Column, Conventions, Kind, detect_decimal, read_column, without_gaps
 from mogp.tables.delimited import DEFAULT_ENCODING
-from mogp.tables.formats import Part, read_sheet
+from mogp.tables.formats import Excerpt, read_sheet
 from mogp.tables.layout import TEXT, folded, plain_name, row_name
 from mogp.tables.numbers import number_pattern, parse_number
 
@@ -38,7 +38,7 @@ class Table:
         encoding: str | None = None,
         sheet: str | None = None,
         missing: Collection[float | str] = (),
-        part: Part | None = None,
+        part: Excerpt | None = None,
     ) -> None:
         if decimal not in (None, ".", ","):
             raise ValueError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
@@ -89,7 +89,9 @@ class Table:
         exact = self.columns.keys() & set(wanted)
         found = {}
         for name in wanted:
-            candidates = [name] if name in exact else [own for own in self._by_folded[folded(name)] if own not in exact]
+            candidates = (
+                [name] if name in exact else [label for label in self._by_folded[folded(name)] if label not in exact]
+            )
             if len(candidates) > 1:
                 raise ValueError(f"In {self.path}, {name!r} could be any of {candidates}. Use its exact spelling.")
             if candidates:
@@ -113,8 +115,8 @@ class Table:
         """As `find`, but the name of an array stands for all its columns that are not empty: Y for Y[0], Y[1], ..."""
         found, names = self.match(wanted), []
         for name in wanted:
-            parts = () if name in found else (own for own in self.columns if own.startswith(name + "["))
-            names += [own for own in parts if self.columns[own].kind != "empty"] or [name]
+            parts = () if name in found else (label for label in self.columns if label.startswith(name + "["))
+            names += [label for label in parts if self.columns[label].kind != "empty"] or [name]
         return self.find(names)
 
     def select(
@@ -125,8 +127,8 @@ class Table:
         Those in `categorical` come as categories, whatever they hold, and those in `numeric` are not taken for dates.
         """
         values = {
-            name: self.categories(own) if name in categorical else self._values(own, name in numeric)
-            for name, own in zip(wanted, self.find(wanted), strict=True)
+            name: self.categories(label) if name in categorical else self._values(label, name in numeric)
+            for name, label in zip(wanted, self.find(wanted), strict=True)
         }
         if values and all(column.dtype == np.float64 for column in values.values()):
             return pd.DataFrame(np.stack(list(values.values())).T, self.index, list(values), copy=False)
@@ -186,10 +188,10 @@ def numeric_codes(missing: Iterable[float | str]) -> list[float]:
 
 def as_labels(values: pd.Series) -> pd.Categorical:
     """Values as text, in one spelling whatever their type: 3, 3.0 and " 3" are all "3". Empty text is missing."""
-    own = pd.Categorical(values)
-    texts = [_label(str(value)) for value in own.categories]
+    given = pd.Categorical(values)
+    texts = [_label(str(value)) for value in given.categories]
     codes, labels = pd.factorize(np.array([text or None for text in texts], object))
-    return pd.Categorical.from_codes(np.append(codes, -1)[own.codes], pd.Index(labels, dtype=str))
+    return pd.Categorical.from_codes(np.append(codes, -1)[given.codes], pd.Index(labels, dtype=str))
 
 
 def _label(text: str) -> str:
