@@ -12,25 +12,22 @@ import pytest
 from cluster_runs import at_sweep
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from large_tables import count_as_long, count_as_wide
 
 import mogp
 from mogp.cli import stored
 from mogp.cli.options import Reading
 from mogp.data.sources import ParquetSource
-from mogp.inference import plan
 from mogp.models import memory
 from mogp.tables import LongForm, Table
 
-X, Y, X_NEW, _ = mogp.datasets.simulate(600, 4, 60, num_latents=1)
-NAMES = [f"s{number}" for number in range(60)]
+X, Y, X_NEW, _ = mogp.datasets.simulate(80, 4, 4200, num_latents=1)
+NAMES = [f"s{number}" for number in range(4200)]
 SMALL = "--latents 1 --inducing 10"
 
 
 @pytest.fixture
 def run(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(stored, "LOADED_COLUMNS", 50)
     pd.DataFrame(np.c_[X, Y[:, :3]][:80], columns=list("uvabc")).to_csv("small.csv", index=False)
     return run
 
@@ -39,34 +36,49 @@ def small_fit(*arguments, **options):
     return mogp.GPRN(1, num_inducing=10, **options).fit(*arguments)
 
 
-@pytest.mark.parametrize("count_as_large", [count_as_wide, count_as_long])
-def test_a_large_parquet_table_is_never_loaded_whole(run, monkeypatch, count_as_large):
-    count_as_large(monkeypatch)
+def test_a_wide_parquet_table_is_never_loaded_whole(run, monkeypatch):
     inputs = pd.DataFrame(X, columns=["u", "v"])
-    others = {"site_id": 7 * np.arange(600), "note": "dry", "land": np.nan}
-    pd.concat([inputs, pd.DataFrame(Y, columns=NAMES)], axis=1).assign(**others).to_parquet("large.parquet")
-    with monkeypatch.context() as patch:
-        patch.setattr("mogp.tables.layout.MAX_CELLS", 3000)  # more than this cannot be read as a Table
-        patch.setattr(ParquetSource, "whole", None)
-        err = run(f"fit large.parquet --inputs U,v --exclude s9 {SMALL} --precision float64 --out m.mogp").err
+    others = {"site_id": 7 * np.arange(len(X)), "note": "dry", "land": np.nan}
+    coded = np.where(np.arange(Y.size).reshape(Y.shape) == 5, -999, Y)
+    pd.concat([inputs, pd.DataFrame(coded, columns=NAMES)], axis=1).assign(**others).to_parquet("large.parquet")
+    monkeypatch.setattr(Reading, "table", None)
+    monkeypatch.setattr(ParquetSource, "whole", None)
+    err = run(
+        f"fit large.parquet --inputs U,v --exclude s9 --missing -999 {SMALL} --precision float64 --out m.mogp"
+    ).err
     assert all(f"Skipped {part}" in err for part in ("(identifier): 'site_id'", "(text): 'note'", "(empty): 'land'"))
-    model, expected = mogp.load("m.mogp"), small_fit(X, np.delete(Y, 9, 1), precision="float64")
+    expected = small_fit(X, np.delete(np.where(coded == -999, np.nan, Y), 9, 1), precision="float64")
+    model = mogp.load("m.mogp")
     assert model.output_names_ == NAMES[:9] + NAMES[10:] and model.precision == "float64"
     np.testing.assert_allclose(model.predict(X_NEW), expected.predict(X_NEW), atol=1e-6)
 
 
-def test_a_large_npy_table_holds_its_inputs_or_takes_them_from_another(run, monkeypatch):
-    count_as_wide(monkeypatch)
+def test_a_long_parquet_table_is_never_loaded_whole(run, monkeypatch):
+    inputs, outputs, _, _ = mogp.datasets.simulate(100_100, 4, 3, num_latents=1)
+    np.save("X.npy", inputs)
+    pd.DataFrame(outputs, columns=list("abc")).to_parquet("long.parquet")
+    monkeypatch.setattr(ParquetSource, "whole", None)
+    run(f"fit long.parquet --inputs-from X.npy {SMALL} --precision float64 --out m.mogp")
+    expected = small_fit(inputs, outputs, precision="float64").predict(X_NEW)
+    np.testing.assert_allclose(mogp.load("m.mogp").predict(X_NEW), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("shape", "expected"), [((2, 4097), True), ((10**6 + 1, 10), True), ((2000, 4096), False)])
+def test_many_columns_or_many_cells_make_a_table_large(tmp_path, shape, expected):
+    np.lib.format.open_memmap(tmp_path / "Y.npy", "w+", "int8", shape)
+    assert stored.is_large(tmp_path / "Y.npy") == expected
+
+
+def test_a_large_npy_table_holds_its_inputs_or_takes_them_from_another(run):
     for name, values in {"both": np.c_[X, Y], "X": X, "Y": Y, "new": X_NEW}.items():
         np.save(name, values)
-    monkeypatch.setattr("mogp.tables.layout.MAX_CELLS", 3000)
     expected = small_fit(X, Y).predict(X_NEW)[:, 5]
     for table, column in (("both.npy --inputs 0,1", "7_mean"), ("Y.npy --inputs-from X.npy", "y5_mean")):
         run(f"fit {table} {SMALL} --out m.mogp")
         np.testing.assert_allclose(
             pd.read_csv(io.StringIO(run("predict m.mogp new.npy").out))[column], expected, atol=1e-5
         )
-    assert "Y.npy has 600 rows and --inputs-from has 4" in run("fit Y.npy --inputs-from new.npy --out m", code=1).err
+    assert "Y.npy has 80 rows and --inputs-from has 4" in run("fit Y.npy --inputs-from new.npy --out m", code=1).err
 
 
 COLUMNS = {
@@ -100,7 +112,6 @@ def test_a_stored_table_finds_the_kinds_that_a_loaded_one_does(tmp_path_factory,
 @pytest.fixture
 def cells(run, monkeypatch):
     """70 tasks, each at inputs of its own, with a gap in every seventh row."""
-    monkeypatch.setattr(plan, "SAMPLE_TASKS", (16, 16))
     monkeypatch.setattr(LongForm, "pivot", None)
     rng, tasks = np.random.default_rng(0), np.arange(840) % 70
     x = rng.random(840).round(6)
@@ -115,7 +126,7 @@ def test_tasks_with_their_own_inputs_are_fitted_predicted_and_filled_unpivoted(r
     flags = f"--inputs x --long task,y --exclude t69 --log-outputs t3 {SMALL}"
     run(f"fit cells.csv {flags} --out m.mogp")
     model, kept = mogp.load("m.mogp"), cells.query("task != 't69'")
-    assert "16 of the tasks" in model.summary() and model.n_outputs_ == 69
+    assert "of the tasks" in model.summary() and model.n_outputs_ == 69
     kept.to_csv("kept.csv", index=False)
     whole, own = model.predict_distribution(kept), (np.arange(len(kept)), kept["task"].str[1:].astype(int))
     mean, upper = whole.mean.to_numpy()[own], whole.interval()[1].to_numpy()[own]

@@ -1,12 +1,15 @@
 """Every format gives the same table, and results come back from every format as they were written."""
 
 import datetime
+import gzip
 import json
 import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 from hypothesis import given, settings
@@ -73,20 +76,37 @@ def test_a_damaged_file_is_read_or_refused_by_name(folder, suffix, cut, data):
         assert "damaged." in str(error)
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_COLUMNS", "MAX_CELLS"])
-@pytest.mark.parametrize("suffix", ["csv.gz", "xlsx", "parquet", "npz"])
-def test_the_limits_hold_for_every_format(folder, monkeypatch, suffix, limit):
-    monkeypatch.setattr(layout, limit, 3)
-    with pytest.raises(ValueError, match="over the limit"):
-        Table(folder / f"data.{suffix}")
+@pytest.mark.parametrize("suffix", [*SAVERS, "nc"])
+def test_a_file_over_the_limit_is_not_opened(tmp_path, suffix):
+    with (path := tmp_path / f"huge.{suffix}").open("wb") as file:
+        file.truncate(layout.MAX_BYTES + 1)  # a hole, which takes no space
+    with pytest.raises(ValueError, match="over the limit of 2 GB"):
+        Table(path)
 
 
-@pytest.mark.parametrize("suffix", ["csv.gz", "zip", "npz"])
-def test_the_size_that_counts_is_uncompressed(tmp_path, monkeypatch, suffix):
-    path, zeros = tmp_path / f"zeros.{suffix}", np.zeros(10_000)
-    np.savez_compressed(path, x=zeros) if suffix == "npz" else pd.DataFrame({"x": zeros}).to_csv(path, index=False)
-    monkeypatch.setattr(layout, "MAX_BYTES", 5_000)
-    with pytest.raises(ValueError, match="over the limit"):
+def test_the_limits_on_columns_and_cells_hold_for_every_format(tmp_path):
+    wide = np.zeros((1, layout.MAX_COLUMNS + 1))
+    np.save(tmp_path / "wide.npy", wide)
+    np.savez(tmp_path / "wide.npz", Y=wide)
+    xr.Dataset({"Y": (("time", "site"), wide)}).to_netcdf(tmp_path / "wide.nc")
+    with pq.ParquetWriter(tmp_path / "tall.parquet", (block := pa.table({"x": pa.nulls(10**7)})).schema) as writer:
+        for _ in range(layout.MAX_CELLS // 10**7 + 1):
+            writer.write(block)
+    for path in tmp_path.iterdir():
+        with pytest.raises(ValueError, match="over the limit of 200,000 columns or 200,000,000 cells"):
+            Table(path)
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "zip", "npz", "xlsx"])
+def test_the_size_that_counts_is_uncompressed(tmp_path, suffix):
+    path = tmp_path / f"zeros.{suffix}"
+    if suffix == "csv.gz":
+        path.write_bytes(gzip.compress(b"0\n" * 500_000) * (layout.MAX_BYTES // 10**6 + 1))
+    else:
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("x.npy", "")
+            archive.getinfo("x.npy").file_size = layout.MAX_BYTES + 1
+    with pytest.raises(ValueError, match="over the limit of 2 GB"):
         Table(path)
 
 

@@ -3,7 +3,6 @@ import io
 import json
 import sys
 from datetime import datetime
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -236,11 +235,14 @@ def test_case_is_ignored_only_where_unambiguous(saved):
             table.find(names)
 
 
-@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_COLUMNS", "MAX_CELLS"])
-def test_size_limits(saved, monkeypatch, limit):
-    monkeypatch.setattr(layout, limit, 3)
-    with pytest.raises(ValueError, match="over the limit"):
-        Table(saved(CLEAN))
+def test_size_limits(saved):
+    wide = ",".join(f"c{k}" for k in range(layout.MAX_COLUMNS + 1)) + "\n" + "1," * layout.MAX_COLUMNS + "1\n"
+    tall = (
+        ",".join(f"c{k}" for k in range(1000)) + "\n" + ("1," * 999 + "1\n") * 10 + "1\n" * (layout.MAX_CELLS // 1000)
+    )
+    for text in (wide, tall):
+        with pytest.raises(ValueError, match="over the limit of 200,000 columns or 200,000,000 cells"):
+            Table(saved(text))
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -290,7 +292,7 @@ def outcome_of(path):
     try:
         table = Table(path)
         cells = {name: own.to_pylist() for name, own in table.cells.items()}
-        return table.kinds, table.decimal, list(table.index), cells, table.to_frame().to_csv()
+        return table.kinds, table.decimal, list(table.index[1:]), cells, table.to_frame().to_csv(index=False)
     except ValueError as error:
         return str(error)
 
@@ -307,10 +309,10 @@ ODD_CELLS = ["", "NA", " NA", " 2.5 ", "1.234", "1,234", "2,5", "007", "+3", "in
 def test_columns_converted_while_splitting_read_as_their_text_would(saved, late, changed, decimal):
     usual = ["2024-02-03 04:05", f"1{decimal}50", "12", "a"]
     rows = [usual] * 70 + [[row[k] if k in changed else usual[k] for k in range(4)] for row in late]
-    path = saved("when;x;count;note\n" + "".join(";".join(row) + "\n" for row in rows) + ";;;\n" * (len(changed) == 1))
-    with mock.patch("mogp.tables.delimited.plain_columns", return_value=None):
-        expected = outcome_of(path)
-    assert outcome_of(path) == expected
+    body = "".join(";".join(row) + "\n" for row in rows) + ";;;\n" * (len(changed) == 1)
+    # A blank line has the whole file read as text. It takes the place of a title, so that the rows keep their lines.
+    expected = outcome_of(saved("when;x;count;note\n" + body.replace("\n", "\n\n", 1)))
+    assert outcome_of(saved("Title\nwhen;x;count;note\n" + body)) == expected
 
 
 @pytest.mark.parametrize("step", ["D", "h", "ms", "us", "ns"])
@@ -324,10 +326,15 @@ def test_dates_are_written_as_briefly_as_pandas_does(tmp_path, step):
 @given(st.lists(st.tuples(st.floats(), st.text('a"\\\n\té{', max_size=4).map(str.strip), st.booleans()), max_size=5))
 def test_json_holds_each_value_exactly(saved, rows):
     path, names = saved("").with_suffix(".json"), ['x "1"', "note", "flag"]
-    with mock.patch("mogp.tables.writing._CELLS_AT_ONCE", 6):
-        write_frame(path, pd.DataFrame(rows, columns=names))
+    write_frame(path, pd.DataFrame(rows, columns=names))
     expected = [dict(zip(names, (x if np.isfinite(x) else None, *rest), strict=True)) for x, *rest in rows]
     assert json.loads(path.read_text("utf-8"), parse_int=float) == expected
+
+
+def test_a_large_table_is_one_json_array(tmp_path):
+    frame = pd.DataFrame(np.arange(1_100_000).reshape(-1, 100)).add_prefix("c")  # it is written in pieces
+    write_frame(tmp_path / "out.json", frame)
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads((tmp_path / "out.json").read_text())), frame)
 
 
 def test_arrow_keeps_none_of_pythons_bytes_after_a_read():
