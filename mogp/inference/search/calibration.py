@@ -6,12 +6,14 @@ import numpy as np
 
 from mogp.inference.search.holdout import Losses
 from mogp.inference.sparse.snapshot import Snapshot
+from mogp.posteriors.predictive import Posterior, Predictive
 
 # How far off the log variances are expected to be, before any evidence: the structured family is close to exact.
 _EXPECTED_ERROR = {True: 0.15, False: 0.5}
 _NARROWEST = 0.5  # held-out rows are easier than some that will come, and too narrow is the worse mistake
 _SHARE_SPREAD = 0.25  # of the nested model's best share around a half, before any evidence
 _WORTH_BLENDING = 0.005  # the expected fall in squared error, as a share of it
+_CHECKED_ROWS = 40
 
 
 def nested_share(own: Losses, halfway: Losses, nested: Losses, relevance: float) -> float:
@@ -27,6 +29,20 @@ def nested_share(own: Losses, halfway: Losses, nested: Losses, relevance: float)
     doubt = np.square(lead - shift * curvature).sum() / curvature.sum() ** 2 + 1 / len(lead) ** 2
     share = float(np.clip(0.5 + relevance * shift / (1 + doubt / _SHARE_SPREAD**2), 0.0, 1.0))
     return share if share**2 * curvature.sum() > _WORTH_BLENDING * own.squares.sum() else 0.0
+
+
+def consistent_share(share: float, full: Posterior, nested: Posterior, X: np.ndarray) -> float:
+    """`share`, lowered until no output's means at the training inputs X move by more than its standard deviation.
+
+    The blend leaves the variances as they are. An output that only the full model fits closely would otherwise miss
+    its own training values by many times their spread.
+    """
+    rows = X[:: 1 + len(X) // _CHECKED_ROWS]
+    new, squares = np.full(len(rows), -1), 0.0
+    for chunk, gaussian in Predictive(full, rows, new, None, True):
+        shifts = np.asarray(nested.rows(rows[chunk], new[chunk], True).mean) - gaussian.mean
+        squares += (np.square(shifts) / gaussian.variance()).sum(0)
+    return min(share, float(np.max(squares) / len(rows) + 1e-12) ** -0.5)
 
 
 def variance_factor(losses: Losses, is_structured: bool, in_gaps: bool = False) -> float:
@@ -61,4 +77,4 @@ class Correction:
     def explain(self) -> list[str]:
         where = "in gaps" if self.in_gaps else "at new rows"
         notes = [f"Variances {where} are multiplied by {self.factor:.3g} to match the held-out errors."]
-        return notes + [f"Means {where} are {self.share:.0%} those of a fit without nodes."] * bool(self.share)
+        return notes + [f"Means {where} are up to {self.share:.0%} those of a fit without nodes."] * bool(self.share)

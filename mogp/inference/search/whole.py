@@ -8,7 +8,7 @@ import numpy as np
 
 from mogp.inference.dense.fit import StructuredState
 from mogp.inference.plan import Plan
-from mogp.inference.search.calibration import Correction
+from mogp.inference.search.calibration import Correction, consistent_share
 from mogp.inference.search.choice import Search
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
 from mogp.inference.shared.observations import Observations
@@ -69,7 +69,8 @@ class WholeFit(NamedTuple):
         if correction.nested is None:
             return Calibrated(posterior, *correction.factors)
         nested = final_posterior(correction.nested.state(self.data), self.structure)
-        return Calibrated.blended(posterior, correction.factors, correction.share, nested)
+        share = consistent_share(correction.share, posterior, nested, self.data.X)
+        return Calibrated.blended(posterior, correction.factors, share, nested)
 
 
 def _chosen_sweeps(
