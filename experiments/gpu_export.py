@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from mogp.posteriors.weight_tensors import WeightTensors
 
 import mogp
 from experiments.gpu import TEST_ROWS, size_options
@@ -31,7 +32,6 @@ from mogp.inference.sparse.nodes import node_moments, solve_nodes
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg.batched import add_diagonal, tensor
 from mogp.models.gprn_settings import network_options
-from mogp.posteriors.weight_tensors import WeightTensors
 
 _CHECKED_SWEEPS = 3
 Groups = dict[str, Any]  # named structures of tensors

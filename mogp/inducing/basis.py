@@ -13,13 +13,21 @@ from mogp.kernels.protocol import Kernel, Pullback
 from mogp.kernels.stationary import centre_and_spread
 from mogp.linalg import ops
 from mogp.linalg.backend import TENSORFLOW, Backend
-from mogp.linalg.batched import add_diagonal, greedy_pivots, inverse_root, tensor
+from mogp.linalg.batched import add_diagonal, greedy_pivots, inverse_root
 from mogp.linalg.ops import Array
+from mogp.linalg.tracing import stored
 
 JITTER = 1e-12  # relative to the kernel's variance; more would act as noise on noise-free data
 _WELL_CONDITIONED = 1e8
 _FEWEST_CANDIDATES = 400
 _CANDIDATES_PER_POINT = 3
+
+
+def coincide(X: Array, Z: np.ndarray) -> Array:
+    """[N, M]: one where a row of X equals a row of Z, and zero elsewhere."""
+    if ops.on_host(X):
+        return cdist(X, Z, "chebyshev") == 0
+    return tf.cast(tf.reduce_all(tf.equal(X[:, None], Z), 2), tf.float64)
 
 
 class BasisFeatures(NamedTuple):
@@ -47,6 +55,10 @@ class Basis:
         """Near singularity L depends on rounding, so whitened coefficients are kept together with their L⁻¹."""
         return self if self.is_well_conditioned else replace(self, pinned_whitener=self._whitening.inverse_root)
 
+    def __getstate__(self) -> dict:
+        """Without the cached pullback, which cannot be pickled."""
+        return {name: value for name, value in vars(self).items() if name != "_whitening"}
+
     @cached_property
     def _whitening(self) -> _Whitening:
         K, pullback = self.kernel.matrix(self.points)
@@ -56,10 +68,10 @@ class Basis:
         is_stable = bool(np.abs(whitener).max() ** 2 * size < _WELL_CONDITIONED)
         return _Whitening(whitener, is_stable, added, pullback)
 
-    @cached_property
-    def whitener(self) -> tf.Tensor:
+    @property
+    def whitener(self) -> np.ndarray:
         """L⁻¹"""
-        return tensor(self._whitening.inverse_root)
+        return self._whitening.inverse_root
 
     @property
     def is_well_conditioned(self) -> bool:
@@ -70,15 +82,15 @@ class Basis:
         """The nugget, or else the jitter."""
         return self._whitening.added
 
-    def features(self, X: np.ndarray, backend: Backend = TENSORFLOW) -> BasisFeatures:
+    def features(self, X: Array, backend: Backend = TENSORFLOW) -> BasisFeatures:
         """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""
         whiten, is_stable, added, square_pullback = self._whitening
-        whiten, dtype = whiten if backend.name == "numpy" else self.whitener, backend.dtype
+        dtype = backend.dtype
         cross, cross_pullback = self.kernel.matrix(backend.array(X), self.points)
         if self.jitter_is_signal:
-            cross = cross + added * (cdist(X, self.points, "chebyshev") == 0)
+            cross = cross + added * coincide(ops.at_hand(X), self.points)
         diagonal, diagonal_pullback = self.kernel.diagonal(X)
-        values = ops.matmul(cross, whiten, transpose_b=True)
+        values = ops.matmul(cross, stored(whiten, cross), transpose_b=True)
         residual = ops.maximum(ops.like(diagonal, values) - ops.dot(values, values, 1), 0.0)
 
         def pullback(by_values: Array, by_residual: Array) -> np.ndarray:

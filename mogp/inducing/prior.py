@@ -14,7 +14,6 @@ import tensorflow as tf
 from mogp.inducing.basis import Basis, BasisFeatures
 from mogp.linalg import ops
 from mogp.linalg.backend import TENSORFLOW, Backend
-from mogp.linalg.batched import tensor
 from mogp.linalg.blocks import Blocks
 from mogp.linalg.ops import Array
 
@@ -63,9 +62,9 @@ class Prior:
     def terms_of(self, basis: int) -> list[int]:
         return [t for t, term in enumerate(self.terms) if term.basis == basis]
 
-    def variance(self, X: np.ndarray) -> Array:
+    def variance(self, X: Array) -> Array:
         """The prior variance of each function [N, J]."""
-        return self.sum_terms([basis.kernel.diagonal(X)[0] for basis in self.bases], tensor(np.ones(len(X))))
+        return self.sum_terms([basis.kernel.diagonal(X)[0] for basis in self.bases], ops.filled(X[:, 0], 1.0))
 
     def loadings(self) -> np.ndarray:
         """The variance that each basis, and last the constant, gives each function [B + 1, J]."""
@@ -103,7 +102,7 @@ class Features:
     """A prior at inputs X: function j is blocks[j] times standard normal coefficients, plus a residual."""
 
     prior: Prior
-    X: np.ndarray
+    X: Array  # an array, or a traced tensor
     backend: Backend = TENSORFLOW  # of all the algebra of an update
 
     def on(self, backend: Backend) -> Self:
@@ -111,6 +110,9 @@ class Features:
 
     def at(self, parameters: np.ndarray) -> Self:
         return replace(self, prior=self.prior.at(parameters))
+
+    def _filled(self, value: float) -> Array:
+        return self.backend.array(ops.filled(self.X[:, 0], value))
 
     @cached_property
     def per_basis(self) -> list[BasisFeatures]:
@@ -120,20 +122,14 @@ class Features:
     def blocks(self) -> list[Array]:
         parts: list[list[Array]] = [[] for _ in range(self.prior.num_functions)]
         for term, amplitude in zip(self.prior.terms, np.exp(self.prior.log_variances / 2), strict=True):
-            unit = (
-                self.backend.array(np.ones((len(self.X), 1)))
-                if term.basis is None
-                else self.per_basis[term.basis].values
-            )
+            unit = self._filled(1.0)[:, None] if term.basis is None else self.per_basis[term.basis].values
             parts[term.function].append(unit * amplitude)
         return [ops.concat(own, 1) if len(own) > 1 else own[0] for own in parts]
 
     @cached_property
     def residual(self) -> Array:
         """The variance ρ [N, J] that the features leave out."""
-        return self.prior.sum_terms(
-            [basis.residual for basis in self.per_basis], self.backend.array(np.zeros(len(self.X)))
-        )
+        return self.prior.sum_terms([basis.residual for basis in self.per_basis], self._filled(0.0))
 
     def gradient(
         self, by_blocks: Blocks, by_residual: Array, mean_squares: np.ndarray, direct: np.ndarray | None = None

@@ -1,1 +1,1 @@
-"""Model files and SavedModels."""
+"""Model files and pickles."""

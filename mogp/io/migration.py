@@ -25,6 +25,8 @@ def upgrade_record(tag: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any
             fields["pinned_whitener"] = _whitener(RECORDS[tag].build(fields))
         case "sparse":
             fields["pinned_whitener"] = _whitener(RECORDS[tag].build(fields).basis)
+        case "average":
+            del fields["run"]
         case "mixture":
             fields["pinned_whiteners"] = RECORDS[tag].build(fields).whiteners(_whitener)
     return tag, fields
@@ -36,7 +38,7 @@ def _whitener(basis: Any) -> np.ndarray:
 
     basis = replace(basis, kernel=_with_expanded_distances(basis.kernel))
     if basis.is_well_conditioned:
-        return np.asarray(basis.whitener)
+        return basis.whitener
     K = basis.kernel.matrix(tensor(basis.points))[0]
     return np.asarray(inverse_root(add_diagonal(K, basis.added_variance))[0])
 

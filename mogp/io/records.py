@@ -62,7 +62,7 @@ _PRIORS = {
     "processes": Record("mogp.inducing.processes:Processes", "X seen kernels log_variances log_noise offset pooled"),
 }
 _POSTERIORS = {
-    "weights": Record("mogp.posteriors.network:WeightPosterior", "prior means variances eigenvectors groups scales"),
+    "weights": Record("mogp.posteriors.weights:WeightPosterior", "prior means variances eigenvectors groups scales"),
     "nodes": Record(
         "mogp.posteriors.nodes:NodePosterior", "prior mean covariances noise offsets gains noise_covariances"
     ),
@@ -84,8 +84,8 @@ _POSTERIORS = {
         "signal white scale optima points outputs means factors pinned_whitener",
         prepare="pinned",
     ),
-    "mixture": Record("mogp.posteriors.mixture:Mixture", "run pinned_whiteners", prepare="pinned"),
-    "average": Record("mogp.posteriors.average:Average", "run members positions tables pinned_whiteners"),
+    "mixture": Record("mogp.inference.mcmc.posterior:SampledPosterior", "run pinned_whiteners", prepare="pinned"),
+    "average": Record("mogp.posteriors.average:Average", "members positions tables"),
     "sites": Record("mogp.posteriors.classifier:ClassPosterior", "signal link X y precision shift"),
 }
 # The keys of a run's chains, traces and draws are part of the format too.

@@ -7,6 +7,7 @@ import numpy as np
 
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
+from mogp.linalg.tracing import times
 
 Blocks = Sequence[Array]
 
@@ -39,6 +40,16 @@ def apply(blocks: Blocks, V: Array) -> list[Array]:
     """Φ_n v for each row v of V [P, R]: J arrays [N, P]."""
     parts = zip(blocks, split_like(V, blocks), strict=True)
     return [ops.matmul(block, part, transpose_b=True) for block, part in parts]
+
+
+def products(blocks: Blocks, fitted: Sequence[np.ndarray]) -> Array:
+    """Each block times its matrix [..., M_j, K], stacked [..., N, J, K]."""
+    if not ops.on_host(blocks[0]):
+        return ops.stack(list(map(times, blocks, fitted)), -2)
+    result = np.empty((*fitted[0].shape[:-2], len(blocks[0]), len(blocks), fitted[0].shape[-1]), fitted[0].dtype)
+    for j, (block, right) in enumerate(zip(blocks, fitted, strict=True)):
+        (np.matmul if block.shape[1] > 1 else np.multiply)(block, right, out=result[..., j, :])
+    return result
 
 
 def gather_back(blocks: Blocks, a: Array) -> Array:

@@ -84,6 +84,11 @@ def matmul_in(dtype: Any, A: Array, B: Array, transpose_a: bool = False, transpo
     return cast(matmul(cast(A, dtype), cast(B, dtype), transpose_a, transpose_b), np.float64)
 
 
+def thin_matmul(A: Array, B: Array) -> Array:
+    """A B for matrices whose inner size may be one, at which NumPy's `@` leaves BLAS."""
+    return np.dot(A, B) if on_host(A, B) else tf.matmul(A, B)
+
+
 def matvec(A: Array, x: Array, transpose_a: bool = False) -> Array:
     if on_host(A, x):
         return np.einsum("...ji,...j->...i" if transpose_a else "...ij,...j->...i", A, x)
@@ -109,6 +114,11 @@ def dot(A: Array, B: Array, axis: int | None = None) -> Array:
         return np.vdot(A, B)
     axes = list(range(A.ndim))
     return np.einsum(A, axes, B, axes, [k for k in axes if k != axes[axis]])
+
+
+def einsum(subscripts: str, A: Array, B: Array) -> Array:
+    """For products that are no matrix products; on the host it does not call BLAS."""
+    return np.einsum(subscripts, A, B) if on_host(A, B) else tf.einsum(subscripts, A, B)
 
 
 def diagonal(A: Array) -> Array:
@@ -148,6 +158,10 @@ def unstack(A: Array, axis: int = 0) -> list[Array]:
 
 def gather(A: Array, indices: Array, axis: int = 0) -> Array:
     return A.take(indices, axis) if on_host(A, indices) else tf.gather(A, indices, axis=axis)
+
+
+def take_columns(A: Array, columns: slice | np.ndarray) -> Array:
+    return A[:, columns] if isinstance(columns, slice) else gather(A, columns % A.shape[1], 1)
 
 
 def pad(A: Array, before: Sequence[int], value: float = 0.0) -> Array:

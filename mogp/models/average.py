@@ -113,7 +113,7 @@ class ModelAverage(Estimator):
         drawn = [
             (own, integral.draws(n, rng)) for own, integral, n in zip(posteriors, integrals, counts, strict=True) if n
         ]
-        average = Average(None, [own for own, _ in drawn], [positions for _, positions in drawn], table)
+        average = Average([own for own, _ in drawn], [positions for _, positions in drawn], table)
         whole = float(logsumexp(standard) - np.log(len(members)))
         report(Step(whole, whole + jacobian, lambda: average))
         return Outcome(

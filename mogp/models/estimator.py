@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from tensorflow.python import pywrap_tfe
@@ -25,6 +26,7 @@ from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Posterior
 from mogp.prediction.fitted import FittedModel
+from mogp.prediction.module import traced_module, write_saved_model
 from mogp.prediction.prediction import Prediction
 from mogp.support.files import FilePath
 
@@ -219,17 +221,19 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         self._adopt(fitted, pd.DataFrame(history, sweeps), converged, notes)
         np.asarray(self.predict(fitted.schema.as_given(np.zeros((1, len(fitted.schema.time_inputs))))))
 
-    def export(self, path: FilePath, noise: bool = True, num_draws: int | None = None) -> None:
-        """Write a TensorFlow SavedModel to a new folder. Its `predict(X)` gives each output's mean and variance.
+    def to_tensorflow(self, noise: bool = True, num_draws: int | None = None) -> tf.Module:
+        """A module whose `predict(X)` gives each output's "mean" and "variance" [N, P], differentiably in X.
 
         Args:
             noise: False gives those of the signal alone.
             num_draws: for a sampled model, average only this many of the stored draws.
         """
-        from mogp.io.export.saved_model import write_saved_model  # imports GPflow
-
         count = None if num_draws is None else settings.whole_number("num_draws", num_draws, 1)
-        write_saved_model(path, self._fitted, settings.one_of("noise", noise, True, False), count)
+        return traced_module(self._fitted, settings.one_of("noise", noise, True, False), count)
+
+    def export(self, path: FilePath, noise: bool = True, num_draws: int | None = None) -> None:
+        """Write `to_tensorflow(noise, num_draws)` as a SavedModel, to a new folder."""
+        write_saved_model(path, lambda: self.to_tensorflow(noise, num_draws))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -152,7 +152,7 @@ def _sampled(posterior: ExactPosterior, search: Any, sizes: tuple[int, int, int]
     r_hat, size = np.array([(arviz.rhat(own), arviz.ess(own)) for own in folded.transpose(2, 0, 1)]).T
     mixing = f"R-hat is at most {r_hat.max():.3f}, and the least effective size is {size.min():,.0f}"
     notes = [*notes, f"Predictions average {len(stored)} draws of them by MCMC. {mixing}."]
-    average = Average(None, [posterior], [stored], tables)
+    average = Average([posterior], [stored], tables)
     return Outcome(
         average, bool(r_hat.max() < _MOST_R_HAT), notes, f"The chains have not mixed: {mixing}. Raise num_draws."
     )

@@ -12,6 +12,7 @@ from mogp.inference.lmc.fit import MixingState
 from mogp.inference.mcmc import robust
 from mogp.inference.mcmc.diagnostics import LEAST_SHARE_MIXED, import_arviz
 from mogp.inference.mcmc.inducing import SWEEPS
+from mogp.inference.mcmc.posterior import SampledPosterior
 from mogp.inference.mcmc.run import Plan, Run, Runner
 from mogp.inference.mcmc.start import begin
 from mogp.inference.mcmc.target import BATCH, Arrays
@@ -23,7 +24,6 @@ from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.start import Structure, survey
 from mogp.models import settings
 from mogp.models.estimator import Outcome
-from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Posterior
 from mogp.prediction.fitted import FittedModel
 
@@ -60,7 +60,7 @@ class _Progress(NamedTuple):
 
     run: Run
     latest: Arrays  # [chain, quantity]
-    start: Posterior | Mixture  # predicts until there are draws
+    start: Posterior  # predicts until there are draws
 
     @property
     def bound(self) -> float:
@@ -80,17 +80,17 @@ class _Progress(NamedTuple):
     def training_scores(self) -> dict[str, float]:
         return {}
 
-    def posterior(self) -> Posterior | Mixture:
-        return Mixture(self.run) if len(self.run.draws) else self.start
+    def posterior(self) -> Posterior:
+        return SampledPosterior(self.run) if len(self.run.draws) else self.start
 
 
-def _runner(run: Run, data: Observations, plan: Plan, report: Report, start: Posterior | Mixture) -> Runner:
+def _runner(run: Run, data: Observations, plan: Plan, report: Report, start: Posterior) -> Runner:
     return Runner(run, data, plan, lambda run, latest: report(_Progress(run, latest, start)))
 
 
 def _outcome(run: Run, plan: Plan, notes: list[str]) -> Outcome:
     assert run.diagnostics is not None
-    mixture, state = Mixture(run), f"{len(run.chains)} chains of {run.num_draws:,} draws: {run.diagnostics}."
+    mixture, state = SampledPosterior(run), f"{len(run.chains)} chains of {run.num_draws:,} draws: {run.diagnostics}."
     capped = f" {run.share_capped:.2%} of slice steps ran into the cap on shrinking." if run.capped else ""
     warning = (
         f"The chains have not mixed. After {state} The target is {LEAST_SHARE_MIXED:.0%} and {plan.target_ess:,.0f}. "
@@ -135,7 +135,7 @@ def sample(
 
 
 def run_of(fitted: FittedModel, method: str) -> Run:
-    if not isinstance(fitted.posterior, Mixture):
+    if not isinstance(fitted.posterior, SampledPosterior):
         raise ValueError(f"{method} needs posterior draws, and this model has none. Fit it with inference='ess'.")
     return fitted.posterior.run
 
@@ -143,7 +143,7 @@ def run_of(fitted: FittedModel, method: str) -> Run:
 def resume(
     run: Run, plan: Plan, table: tuple[np.ndarray, np.ndarray], count: int, notes: list[str], report: Report
 ) -> Outcome:
-    longer = _runner(run, Observations.group(*table), plan, report, Mixture(run)).extend(count)
+    longer = _runner(run, Observations.group(*table), plan, report, SampledPosterior(run)).extend(count)
     return _outcome(longer, plan, [note for note in notes if not note.startswith(NOTE)])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from mogp.posteriors.predictive import Component
+from mogp.posteriors.base import Component
 from mogp.prediction.fitted import FittedModel
 from mogp.support.wording import MOST_LISTED, counted, first_numbers
 

@@ -8,15 +8,17 @@ import numpy as np
 
 from mogp.inducing.prior import Prior
 from mogp.inducing.readout import Readout
+from mogp.linalg import ops
 from mogp.linalg.low_rank import LowRank
-from mogp.posteriors.cells import Cells
+from mogp.linalg.ops import Array
+from mogp.linalg.tracing import times
+from mogp.posteriors.base import Component, Marginals, Posterior, Sampler, chunks
 from mogp.posteriors.draws import Streams
 from mogp.posteriors.network import NetworkPosterior
-from mogp.posteriors.predictive import Component, Posterior, Sampler, chunks, marginal_cost, of_outputs, write_marginals
 
 
 @dataclass(frozen=True)
-class Calibrated:
+class Calibrated(Posterior):
     """Covariances are multiplied by one factor at new rows, and by another in the training table's gaps.
 
     At new rows, `nested_share` of each mean is that of a fit without nodes.
@@ -46,10 +48,10 @@ class Calibrated:
         return self.posterior.components()
 
     def columns(self, outputs: np.ndarray) -> Self | None:
-        if (own := of_outputs(self.posterior, outputs)) is None:
+        if (part := self.posterior.columns(outputs)) is None:
             return None
         return replace(
-            self, posterior=own, nested_means=None if self.nested_means is None else self.nested_means[outputs]
+            self, posterior=part, nested_means=None if self.nested_means is None else self.nested_means[outputs]
         )
 
     @cached_property
@@ -61,27 +63,28 @@ class Calibrated:
     def _factors(self, known: np.ndarray) -> np.ndarray:
         return np.where(known < 0, self.new_rows, self.gaps)
 
-    def _blend(self, X: np.ndarray, known: np.ndarray, out: Cells) -> None:
-        """Moves the means, which are there already."""
-        if self.nested_prior is not None:
-            (readout, means), nested = self._nested, out._replace(mean=np.empty(out.mean.shape))
-            nested.put_means(readout.columns(X)[:, readout.reads[0]], means)
-            out.mean[:] += (nested.mean - out.mean) * (self.nested_share * (known < 0)[:, None])
+    def _blended(self, X: Array, mean: Array, is_new: np.ndarray | float = 1.0) -> Array:
+        """An array `mean` is overwritten."""
+        if self.nested_prior is None:
+            return mean
+        (readout, coefficients), share = self._nested, self.nested_share * is_new
+        mean *= 1 - share
+        mean += times(ops.take_columns(readout.columns(X), readout.reads[0]) * share, coefficients)
+        return mean
+
+    def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
+        mean, variance = self.posterior.marginals(X, noise, with_variance)
+        if with_variance:
+            variance *= self.new_rows
+        return Marginals(self._blended(X, mean), variance)
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         rows = self.posterior.rows(X, known, noise).widened(self._factors(known))
-        self._blend(X, known, Cells(mean := np.array(rows.mean), None))
-        return rows._replace(mean=mean)
-
-    def write_marginals(self, X: np.ndarray, known: np.ndarray, noise: bool, out: Cells) -> None:
-        write_marginals(self.posterior, X, known, noise, Cells(*out[:-1], out.variance_scale * self.new_rows))
-        self._blend(X, known, out)
-        if out.variance is not None and known.max() >= 0:
-            out.variance[known >= 0] *= self.gaps / self.new_rows
+        return rows._replace(mean=self._blended(X, np.array(rows.mean), (known < 0)[:, None]))
 
     @property
     def marginal_cost(self) -> int:
-        return marginal_cost(self.posterior)
+        return self.posterior.marginal_cost
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         return self.posterior.signal_covariance(X)
@@ -94,14 +97,15 @@ class Calibrated:
         if self.new_rows == self.gaps == 1 and self.nested_prior is None:
             return draw
         stretch, shift = np.sqrt(self._factors(known))[:, None], np.empty((len(X), len(self.noise)))
-        for rows in chunks(len(X), self.marginal_cost):
-            write_marginals(self.posterior, X[rows], known[rows], True, out := Cells(shift[rows], None))
-            stretched_mean = stretch[rows] * out.mean
-            self._blend(X[rows], known[rows], out)
-            shift[rows] -= stretched_mean
+        for rows in chunks(len(X), self.row_cost):
+            is_new, inner = known[rows] < 0, self.posterior
+            mean = (
+                inner.marginals(X[rows], True, False) if is_new.all() else inner.rows(X[rows], known[rows], True)
+            ).mean
+            shift[rows] = self._blended(X[rows], np.array(mean), is_new[:, None]) - stretch[rows] * mean
 
         def stretched(count: int) -> tuple[np.ndarray, np.ndarray]:
-            signal, noisy = (np.asarray(own) * stretch[:, None] + shift[:, None] for own in draw(count))
+            signal, noisy = (np.asarray(drawn) * stretch[:, None] + shift[:, None] for drawn in draw(count))
             return signal, noisy
 
         return stretched

@@ -1,47 +1,42 @@
 """A fitted regression with one kernel. It works in the user's units, and answers in those units over `scale`."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
-import tensorflow as tf
-from scipy.linalg import solve_triangular
 
 from mogp.inducing.basis import Basis
-from mogp.inference.exact.tasks import Block, split_blocks
-from mogp.linalg import dense
-from mogp.linalg.batched import tensor
+from mogp.linalg import dense, ops
 from mogp.linalg.low_rank import LowRank
+from mogp.linalg.ops import Array
+from mogp.linalg.tracing import stored, times
+from mogp.posteriors.base import Component, Marginals, Posterior, Sampler
 from mogp.posteriors.draws import Streams
-from mogp.posteriors.predictive import Component
 
 if TYPE_CHECKING:  # loading a model of another kind need not import GPflow
     from mogp.kernels.gpflow_kernel import GPflowKernel
 
 
-def _independent(mean: np.ndarray, variance: np.ndarray) -> LowRank:
-    return LowRank(tensor(mean), tensor(np.zeros((len(mean), 0, mean.shape[1]))), tensor(variance))
-
-
 class _Projection(NamedTuple):
-    """For some outputs: their means [N, p], and their covariance k - explainedᵀ explained + doubtᵀ doubt."""
+    """For some outputs: their means [N, p], and their covariance k - explainedᵀ explained + uncertainᵀ uncertain."""
 
     outputs: np.ndarray
-    mean: np.ndarray
-    explained: np.ndarray  # [M, N]
-    doubt: np.ndarray  # [M or 0, N]
+    mean: Array
+    explained: Array  # [M, N]; neither is to be read if only means were asked for
+    uncertain: Array  # [M or 0, N]
 
 
 @dataclass(frozen=True)
-class Regression:
+class Regression(Posterior):
     signal: "GPflowKernel"
     white: "GPflowKernel"  # the noise
     scale: float
     optima: dict[str, np.ndarray]  # a table of the distinct optima, best first
 
-    def _project(self, X: np.ndarray, part: "GPflowKernel") -> Iterator[_Projection]:
+    def _project(self, X: Array, part: "GPflowKernel", with_variance: bool = True) -> Iterator[_Projection]:
         """For the summand of the signal that has the kernel `part`."""
         raise NotImplementedError
 
@@ -63,47 +58,45 @@ class Regression:
         return np.full(self.shape[1], self.noise_variance / self.scale**2)
 
     def components(self) -> list[Component]:
-        return [Component("process", self.signal, self.shape[0], {"noise": self.noise_variance})]
+        return [Component("process", None, self.signal, self.shape[0], {"noise": self.noise_variance})]
 
-    def moments(self, X: np.ndarray, part: "GPflowKernel") -> tuple[np.ndarray, np.ndarray]:
-        """The mean and variance [N, P] of a summand of the signal."""
-        (mean, variance), prior = np.empty((2, len(X), self.shape[1])), part.diagonal(X)[0]
-        for outputs, own, explained, doubt in self._project(X, part):
-            left = prior - np.square(explained).sum(0) + np.square(doubt).sum(0)
-            mean[:, outputs], variance[:, outputs] = own, np.maximum(left, 1e-16 * prior)[:, None]
-        return mean / self.scale, variance / self.scale**2
+    def moments(self, X: Array, part: "GPflowKernel", with_variance: bool = True) -> Marginals:
+        """Of a summand of the signal."""
+        prior, found, outputs = part.diagonal(X)[0], [], []
+        for block in self._project(X, part, with_variance):
+            variance = None
+            if with_variance:
+                left = (
+                    prior - ops.dot(block.explained, block.explained, 0) + ops.dot(block.uncertain, block.uncertain, 0)
+                )
+                variance = ops.maximum(left, 1e-16 * prior)[:, None] * np.full(len(block.outputs), self.scale**-2)
+            found.append(Marginals(block.mean / self.scale, variance))
+            outputs.append(block.outputs)
+        return Marginals.joined(found, 1, np.argsort(np.concatenate(outputs)))
 
-    def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        mean, variance = self.moments(X, self.signal)
-        return _independent(mean, variance + noise * self.noise)
-
-    def _diagonal(self, variances: np.ndarray) -> LowRank:
-        variances = np.outer(variances / self.scale**2, np.ones(self.shape[1]))
-        return _independent(0 * variances, variances)
+    def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
+        mean, variance = self.moments(X, self.signal, with_variance)
+        return Marginals(mean, variance + noise * self.noise if with_variance else None)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
-        return self._diagonal(self.signal.diagonal(X)[0])
+        variances = np.outer(self.signal.diagonal(X)[0] / self.scale**2, np.ones(self.shape[1]))
+        return LowRank.uncorrelated(0 * variances, variances)
 
-    def noise_covariance(self, X: np.ndarray) -> LowRank:
-        return self._diagonal(np.full(len(X), self.noise_variance))
-
-    def sampler(
-        self, X: np.ndarray, known: np.ndarray, streams: Streams
-    ) -> Callable[[int], tuple[tf.Tensor, tf.Tensor]]:
+    def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         dense.check_memory([len(X)], self.signal.num_matrices, "Draw joint samples at fewer rows.")
         K, P = self.signal.matrix(X)[0], self.shape[1]
         parts = [
-            (outputs, mean, dense.semidefinite_root(K - explained.T @ explained + doubt.T @ doubt))
-            for outputs, mean, explained, doubt in self._project(X, self.signal)
+            (outputs, mean, dense.semidefinite_root(K - explained.T @ explained + uncertain.T @ uncertain))
+            for outputs, mean, explained, uncertain in self._project(X, self.signal)
         ]
 
-        def draw(count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
             signal = np.empty((len(X), count, P))
             for number, (outputs, mean, root) in enumerate(parts):
                 z = streams.normal(number, count, root.shape[1], len(outputs))
                 signal[:, :, outputs] = (mean[:, None] + np.tensordot(root, z, (1, 1))) / self.scale
             noise = streams.normal("noise", count, len(X), P).transpose(1, 0, 2) * np.sqrt(self.noise)
-            return tensor(signal), tensor(signal + noise)
+            return signal, signal + noise
 
         return draw
 
@@ -124,26 +117,29 @@ class ExactPosterior(Regression):
         return replace(self, signal=self.signal.at(signal), white=self.white.at(white))
 
     @cached_property
-    def solved(self) -> list[tuple[Block, np.ndarray, np.ndarray]]:
-        blocks = split_blocks(self.X, self.Y)
+    def solved(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+        """For each set of outputs that were seen at the same rows: those rows, the outputs, L, and α = (L Lᵀ)⁻¹ Y."""
+        seen, members = ~np.isnan(self.Y), defaultdict(list)
+        for output, column in enumerate(seen.T):
+            members[column.tobytes()].append(output)
+        blocks = [(np.flatnonzero(seen[:, outputs[0]]), np.array(outputs)) for outputs in members.values()]
         mend = "Use a machine with more memory, or fit the model with num_inducing=500."
-        dense.check_memory([len(block.X) for block in blocks], self.signal.num_matrices, mend)
-        factors = [dense.cholesky(self.signal.matrix(block.X)[0], self.noise_variance) for block in blocks]
-        return [(block, own, dense.solve(own, block.Y)) for block, own in zip(blocks, factors, strict=True)]
+        dense.check_memory([len(rows) for rows, _ in blocks], self.signal.num_matrices, mend)
+        factors = [dense.cholesky(self.signal.matrix(self.X[rows])[0], self.noise_variance) for rows, _ in blocks]
+        return [(*cells, L, dense.solve(L, self.Y[np.ix_(*cells)])) for cells, L in zip(blocks, factors, strict=True)]
 
-    def _project(self, X: np.ndarray, part: "GPflowKernel") -> Iterator[_Projection]:
-        for block, factor, alpha in self.solved:
-            cross = part.matrix(X, block.X)[0]
-            explained = solve_triangular(factor, cross.T, lower=True, check_finite=False)
-            yield _Projection(block.outputs, cross @ alpha, explained, explained[:0])
+    def _project(self, X: Array, part: "GPflowKernel", with_variance: bool = True) -> Iterator[_Projection]:
+        for rows, outputs, L, alpha in self.solved:
+            cross = part.matrix(X, self.X[rows])[0]
+            explained = ops.solve_lower(stored(L, X), ops.transpose(cross)) if with_variance else cross
+            yield _Projection(outputs, times(cross, alpha), explained, explained[:0])
 
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Each observed cell's mean and variance [N, P] given all the others."""
         mean, variance = np.full((2, *self.Y.shape), np.nan)
-        for block, factor, alpha in self.solved:
-            variances = 1 / dense.lower_inverse(factor.copy("F")).diagonal()[:, None]
-            cells = np.ix_(block.rows, block.outputs)
-            mean[cells], variance[cells] = block.Y - alpha * variances, variances
+        for rows, outputs, L, alpha in self.solved:
+            variances, cells = 1 / dense.lower_inverse(L.copy("F")).diagonal()[:, None], np.ix_(rows, outputs)
+            mean[cells], variance[cells] = self.Y[cells] - alpha * variances, variances
         return mean / self.scale, variance / self.scale**2
 
 
@@ -166,7 +162,9 @@ class SparsePosterior(Regression):
     def basis(self) -> Basis:
         return Basis(self.signal, self.points, pinned_whitener=self.pinned_whitener)
 
-    def _project(self, X: np.ndarray, part: "GPflowKernel") -> Iterator[_Projection]:
-        features = np.asarray(self.basis.whitener) @ part.matrix(self.points, X)[0]
+    def _project(self, X: Array, part: "GPflowKernel", with_variance: bool = True) -> Iterator[_Projection]:
+        features = times(part.matrix(X, self.points)[0], self.basis.whitener.T)
         for outputs, mean, factor in zip(self.outputs, self.means, self.factors, strict=True):
-            yield _Projection(outputs, features.T @ mean, features, solve_triangular(factor, features, lower=True))
+            explained = ops.transpose(features)
+            uncertain = ops.solve_lower(stored(factor, X), explained) if with_variance else None
+            yield _Projection(outputs, times(features, mean), explained, uncertain)

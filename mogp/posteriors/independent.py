@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from mogp.linalg.low_rank import LowRank
-from mogp.posteriors.cells import Cells
+from mogp.linalg.ops import Array
+from mogp.posteriors.base import Component, Marginals, Posterior, Sampler
 from mogp.posteriors.draws import Streams
 from mogp.posteriors.network import NetworkPosterior
-from mogp.posteriors.predictive import Component, Sampler
 
 
 @dataclass(frozen=True)
-class IndependentPosterior:
+class IndependentPosterior(Posterior):
     parts: tuple[NetworkPosterior, ...]  # one for each kernel, without nodes
     owners: np.ndarray  # the part that holds each output [P]; within a part they keep their order
 
@@ -29,7 +29,7 @@ class IndependentPosterior:
         firsts = np.cumsum(np.bincount(1 + self.owners))[used]
         places = (self._back[outputs[owners == k]] - first for k, first in enumerate(firsts))
         return IndependentPosterior(
-            tuple(self.parts[k].columns(own) for k, own in zip(used, places, strict=True)), owners
+            tuple(self.parts[k].columns(place) for k, place in zip(used, places, strict=True)), owners
         )
 
     @property
@@ -42,34 +42,19 @@ class IndependentPosterior:
 
     def components(self) -> list[Component]:
         found = [part.components()[0] for part in self.parts]
-        return [own._replace(name=f"kernel {number}") for number, own in enumerate(found, 1)]
+        return [component._replace(kind="kernel", number=number) for number, component in enumerate(found, 1)]
 
     def prior_variances(self) -> np.ndarray:
         """The factor on each output's kernel, and the variance of its constant [2, P]."""
         return self._join([part.weights.prior.loadings() * part.weights.scales for part in self.parts])
 
-    def write_marginals(self, X: np.ndarray, known: np.ndarray, noise: bool, out: Cells) -> None:
-        if len(self.parts) == 1:
-            self.parts[0].write_marginals(X, known, noise, out)
-            return
-        found = [Cells.empty(len(X), len(part.noise), out.variance is not None) for part in self.parts]
-        for part, own in zip(self.parts, found, strict=True):
-            part.write_marginals(X, known, noise, own)
-        variances = [own.variance for own in found if own.variance is not None]
-        out.put(self._join([own.mean for own in found]), self._join(variances) if variances else None)
-
-    def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        self.write_marginals(X, known, noise, out := Cells.empty(len(X), len(self.owners)))
-        return LowRank.uncorrelated(out.mean, out.variance)
+    def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
+        return Marginals.joined([part.marginals(X, noise, with_variance) for part in self.parts], 1, self._back)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         """The prior variance of each output, without its constant."""
         diagonals = np.stack([part.weights.prior.bases[0].kernel.diagonal(X)[0] for part in self.parts], 1)
         variance = diagonals[:, self.owners] * self.prior_variances()[0]
-        return LowRank.uncorrelated(np.zeros_like(variance), variance)
-
-    def noise_covariance(self, X: np.ndarray) -> LowRank:
-        variance = np.tile(self.noise, (len(X), 1))
         return LowRank.uncorrelated(np.zeros_like(variance), variance)
 
     def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:

@@ -1,18 +1,17 @@
 """Looks inside a posterior of any kind: its nodes and weights at given inputs."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mogp.inference.mcmc.target import Arrays
 from mogp.kernels.convolved import stack_classes
+from mogp.posteriors.average import Average
+from mogp.posteriors.base import Posterior, chunks
 from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.network import NetworkPosterior
-from mogp.posteriors.predictive import Divisible, Posterior, chunks
 
 _FEWEST_DRAWS = 8
 _ROW_COST = 20_000  # beyond it a mixture takes so few rows at a time that it does little but factorise kernels
@@ -24,52 +23,41 @@ class Network(NamedTuple):
     weights: np.ndarray  # means [N, Q, K], of standardised outputs
 
 
-@dataclass(frozen=True)
-class _Thinned(Mixture):
-    kept: list[Arrays]
-
-    @property
-    def draws(self) -> list[Arrays]:
-        return self.kept
-
-
-def thinned(posterior: Posterior | Mixture) -> Posterior | Mixture:
+def thinned(posterior: Posterior) -> Posterior:
     """A sampled network of many outputs with fewer of its draws; anything else as it is."""
-    if type(posterior) is not Mixture or posterior.row_cost <= _ROW_COST:
+    if not isinstance(posterior, Mixture) or isinstance(posterior, Average) or posterior.row_cost <= _ROW_COST:
         return posterior
-    draws = posterior.draws
-    step = min(posterior.row_cost // _ROW_COST, len(draws) // _FEWEST_DRAWS)
-    kept, pinned = slice(None, None, max(step, 1)), posterior.pinned_whiteners
-    return _Thinned(posterior.run, draws[kept], pinned_whiteners=pinned and pinned[kept])
+    step = min(posterior.row_cost // _ROW_COST, len(posterior.draws) // _FEWEST_DRAWS)
+    return posterior.of_draws(range(0, len(posterior.draws), max(step, 1)))
 
 
 def _core(posterior: Any, outputs: np.ndarray) -> tuple[Any, np.ndarray]:
     """Draws differ by rotations and flips of the nodes, so one of them stands for a mixture."""
     if isinstance(posterior, Mixture):
         posterior = next(posterior.parts())[0]
-    if isinstance(posterior, Divisible):
+    if posterior.is_compact:
         posterior, outputs = posterior.columns(outputs), np.arange(len(outputs))
     return posterior.posterior if isinstance(posterior, Calibrated) else posterior, outputs
 
 
-def num_nodes(posterior: Posterior | Mixture) -> int:
-    return sum(part.name.startswith("node") for part in posterior.components())
+def num_nodes(posterior: Posterior) -> int:
+    return sum(part.kind == "node" for part in posterior.components())
 
 
 def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(posterior, StructuredPosterior):
-        kappa, left, _ = posterior.node_regressions(X, np.full(len(X), -1))
+        kappa, left, _ = posterior.node_regressions(X)
         Q, N = posterior.mean.shape
         own = np.einsum("qnqm->qnm", posterior.covariance.reshape(Q, N, Q, N))
         return np.einsum("qtn,qn->tq", kappa, posterior.mean), left + ((kappa @ own) * kappa).sum(2).T
     if isinstance(posterior, ConvolvedPosterior):  # as the first output sees them, through its own blur
         count = int(posterior.classes.max()) + 1
-        X = np.asarray(stack_classes(X, count))[posterior.classes[0] :: count]
+        X = stack_classes(X, count)[posterior.classes[0] :: count]
     mean, covariance = posterior.nodes.clean(X)
     return mean, np.einsum("nqq->nq", covariance)
 
 
-def network(posterior: Posterior | Mixture, X: np.ndarray, outputs: np.ndarray) -> Network:
+def network(posterior: Posterior, X: np.ndarray, outputs: np.ndarray) -> Network:
     """The nodes at X, and their weights in K of the modelled outputs. The posterior must have nodes."""
     core, outputs = _core(posterior, outputs)
     assert isinstance(core, NetworkPosterior | StructuredPosterior | MixingPosterior)

@@ -9,16 +9,17 @@ import numpy as np
 from mogp.kernels.convolved import stack_classes
 from mogp.linalg import ops
 from mogp.linalg.low_rank import LowRank
-from mogp.posteriors.cells import Cells
+from mogp.linalg.ops import Array
+from mogp.linalg.tracing import stored
+from mogp.posteriors.base import Component, Marginals, Posterior, Sampler
 from mogp.posteriors.draws import Streams, output_noise
-from mogp.posteriors.marginals import shared_variance
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.nodes import NodePosterior, row_roots
-from mogp.posteriors.predictive import Component, Sampler
+from mogp.posteriors.variance_terms import shared_variance
 
 
 @dataclass(frozen=True)
-class MixingPosterior:
+class MixingPosterior(Posterior):
     """y = offsets + W f̂(x) + noise, under q."""
 
     nodes: NodePosterior
@@ -44,7 +45,7 @@ class MixingPosterior:
             if term.basis is not None:
                 basis, noise = prior.bases[term.basis], self.nodes.noise[term.function]
                 variances = {"variance": variance} | ({"noise": noise} if noise > 1e-99 else {})
-                found.append(Component(f"node {term.function + 1}", basis.kernel, len(basis.points), variances))
+                found.append(Component("node", term.function + 1, basis.kernel, len(basis.points), variances))
         return found
 
     def _mix(self, mean: np.ndarray | None, roots: np.ndarray, noise: bool) -> LowRank:
@@ -53,13 +54,20 @@ class MixingPosterior:
         centre = zeros if mean is None else mean @ self._mixer + self.offsets
         return LowRank(centre, np.tensordot(roots, self._mixer, 1), zeros + self.noise * noise)
 
-    def _moments(self, X: np.ndarray, known: np.ndarray, noise: bool, only_means: bool) -> tuple[Moments, bool]:
-        return self.nodes.moments(X, known, noise, only_means)
+    def _moments(self, X: Array, noise: bool, with_covariance: bool) -> tuple[Moments, bool]:
+        """Of the functions that the outputs read, and whether their covariances are diagonal."""
+        return self.nodes.moments(X, noise, with_covariance), self.nodes.are_independent
 
-    def write_marginals(self, X: np.ndarray, known: np.ndarray, noise: bool, out: Cells) -> None:
-        (mean, covariance), is_diagonal = self._moments(X, known, noise, out.variance is None)
-        shared = None if out.variance is None else shared_variance(covariance, is_diagonal, self._mixer)
-        out.put(np.dot(mean, self._mixer) + self.offsets, None if shared is None else shared + self.noise * noise)
+    def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
+        (functions, covariance), is_diagonal = self._moments(X, noise, with_variance)
+        mixer = stored(self._mixer, X)
+        mean = ops.thin_matmul(functions, mixer)
+        mean += self.offsets
+        if not with_variance:
+            return Marginals(mean)
+        variance = shared_variance(covariance, is_diagonal, mixer)
+        variance += self.noise * noise
+        return Marginals(mean, variance)
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         return self._mix(*self.nodes.rooted(X, known, noise), noise)
@@ -67,7 +75,7 @@ class MixingPosterior:
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         """W diag(k(x, x)) Wᵀ, without the nodes' constants, which do not vary."""
         prior = self.nodes.prior
-        variances = np.maximum(np.asarray(prior.variance(X)) - prior.loadings()[-1], 0.0)
+        variances = np.maximum(prior.variance(X) - prior.loadings()[-1], 0.0)
         return self._mix(None, ops.diagonal_matrix(np.sqrt(variances)), False)
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
@@ -108,43 +116,44 @@ class ConvolvedPosterior(MixingPosterior):
     def row_cost(self) -> int:
         return self._num_classes * super().row_cost
 
-    def _across_nodes(self, per_node: np.ndarray) -> np.ndarray:
+    def _across_nodes(self, per_node: Array) -> Array:
         """[N, F, F] for independent nodes, from each one's covariance between classes [N, Q, C, C]."""
-        N, Q, C, _ = per_node.shape
-        return np.einsum("nqcd,qr->ncqdr", per_node, np.eye(Q)).reshape(N, C * Q, -1)
+        _, Q, C, _ = per_node.shape
+        return ops.reshape(ops.permute(per_node, (0, 2, 1, 3))[..., None] * np.eye(Q)[:, None], [-1, C * Q, C * Q])
 
-    def _prior_covariances(self, X: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _prior_covariances(self) -> np.ndarray:
         """Each node's between classes [1, Q, C, C], without its constant. It is the same at every input."""
-        prior, rows = self.nodes.prior, stack_classes(X[:1], self._num_classes)
-        return np.array(
-            [[basis.kernel.matrix(rows)[0] * prior.loadings()[q, q] for q, basis in enumerate(prior.bases)]]
-        )
+        prior = self.nodes.prior
+        rows = stack_classes(prior.bases[0].points[:1, :-1], self._num_classes)
+        variances = prior.loadings().diagonal()
+        return np.array([[basis.kernel.matrix(rows)[0] * variances[q] for q, basis in enumerate(prior.bases)]])
 
-    def _moments(self, X: np.ndarray, known: np.ndarray, noise: bool, only_means: bool) -> tuple[Moments, bool]:
-        N, C, nodes = len(X), self._num_classes, self.nodes
+    def _moments(self, X: Array, noise: bool, with_covariance: bool) -> tuple[Moments, bool]:
+        C, F, nodes = self._num_classes, len(self._mixer), self.nodes
         columns = nodes.readout.columns(stack_classes(X, C))
-        mean = nodes.means(columns).reshape(N, -1)
-        if only_means:
+        mean = ops.reshape(nodes.means(columns), [-1, F])
+        if not with_covariance:
             return Moments(mean, None), False
-        prior = self._prior_covariances(X) + nodes.prior.loadings()[-1][:, None, None]
-        explained = [own.reshape(N, C, own.shape[1]) for own in nodes.explained(columns)]
+        prior = self._prior_covariances + nodes.prior.loadings()[-1][:, None, None]
+        # A column of zeros leaves the products as they are, and the shape known if the data explain nothing.
+        explained = [ops.reshape(ops.pad(A, [1]), [-1, C, A.shape[1] + 1]) for A in nodes.explained(columns)]
         if nodes.are_independent:
-            covariance = self._across_nodes(prior - np.stack([own @ own.swapaxes(1, 2) for own in explained], 1))
-        else:
-            stacked = np.stack(explained, 2).reshape(*mean.shape, explained[0].shape[2])
-            covariance = self._across_nodes(prior) - stacked @ stacked.swapaxes(1, 2)
-        return Moments(mean, covariance), False
+            return Moments(
+                mean, self._across_nodes(prior - ops.stack([A @ ops.transpose(A) for A in explained], 1))
+            ), False
+        stacked = ops.reshape(ops.stack(explained, 2), [-1, F, explained[0].shape[2]])
+        return Moments(mean, self._across_nodes(prior) - stacked @ ops.transpose(stacked)), False
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        (mean, covariance), _ = self._moments(X, known, noise, False)
+        (mean, covariance), _ = self._moments(X, noise, True)
         return self._mix(mean, row_roots(covariance), noise)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
-        roots = row_roots(self._across_nodes(self._prior_covariances(X)))
+        roots = row_roots(self._across_nodes(self._prior_covariances))
         return self._mix(None, np.tile(roots, (len(X), 1, 1)), False)
 
-    def noise_covariance(self, X: np.ndarray) -> LowRank:
-        return self._mix(None, np.zeros((len(X), 1, len(self._mixer))), True)
+    noise_covariance = Posterior.noise_covariance
 
     def _function_sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         rows = stack_classes(X, self._num_classes)

@@ -9,8 +9,10 @@ from scipy.linalg import lapack
 
 from mogp.inducing.prior import Prior
 from mogp.inducing.readout import Readout
-from mogp.linalg import blocks, dense
+from mogp.linalg import blocks, dense, ops
 from mogp.linalg.batched import symmetric_root
+from mogp.linalg.ops import Array
+from mogp.linalg.tracing import times
 from mogp.posteriors.draws import FunctionDraws, Streams
 from mogp.posteriors.moments import Moments, NoisyNodes
 
@@ -20,11 +22,6 @@ _UNTOUCHED = 1e-9  # a direction of which the data explain a smaller share keeps
 def row_roots(covariance: np.ndarray) -> np.ndarray:
     """B [N, Q, Q] with Bᵀ B = covariance, which may be singular."""
     return np.asarray(symmetric_root(covariance)).swapaxes(1, 2)
-
-
-def _diagonal(matrices: np.ndarray) -> np.ndarray:
-    """A view that can be written to."""
-    return matrices.reshape(len(matrices), -1)[:, :: matrices.shape[1] + 1]
 
 
 def _explained_root(covariance: np.ndarray) -> np.ndarray:
@@ -73,46 +70,43 @@ class NodePosterior:
     def _explained_maps(self) -> list[np.ndarray]:
         return [self.readout.folded(q, root) for q, root in enumerate(self._explained_roots)]
 
-    def means(self, columns: np.ndarray) -> np.ndarray:
+    def means(self, columns: Array) -> Array:
         """E f [N, Q], from the readout's columns."""
         return columns[:, : len(self._mean_map)] @ self._mean_map
 
-    def explained(self, columns: np.ndarray) -> list[np.ndarray]:
+    def explained(self, columns: Array) -> list[Array]:
         """For each node an A_q [N, K]. Cov(f_q, f_r) is the prior's less A_q · A_r, or zero for independent nodes."""
-        return [columns[:, read] @ own for read, own in zip(self.readout.reads, self._explained_maps, strict=True)]
+        return self.readout.mapped(columns, self._explained_maps)
 
-    def _prior_and_explained(self, X: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        if not self.readout.exact:
+    def _prior_and_explained(self, X: Array, columns: Array) -> tuple[Array, list[Array]]:
+        if not self.readout.is_exact:
             return self.readout.variance(X), self.explained(columns)
         # Such a basis is nearly singular, and its features can overshoot the prior by more than is left of it.
-        own, residual = self.readout.features(X, columns)
-        explained = [block @ root for block, root in zip(own, self._explained_roots, strict=True)]
-        return residual + blocks.contract(own, own), explained
+        features, residual = self.readout.features(X, columns)
+        return residual + blocks.contract(features, features), list(map(times, features, self._explained_roots))
 
-    def clean(self, X: np.ndarray) -> Moments:
-        columns, Q = self.readout.columns(X), len(self.noise)
+    @cached_property
+    def _identity(self) -> np.ndarray:
+        return np.eye(len(self.noise))
+
+    def moments(self, X: Array, noise: bool = False, with_covariance: bool = True) -> Moments:
+        """Of f at new rows, or with noise of f̂."""
+        columns = self.readout.columns(X)
+        if not with_covariance:
+            return Moments(self.means(columns), None)
         prior, explained = self._prior_and_explained(X, columns)
         if self.are_independent:
-            covariance = np.zeros((len(X), Q, Q))
-            for q, own in enumerate(explained):
-                np.matmul(own[:, None], own[:, :, None], out=covariance[:, q : q + 1, q : q + 1])
+            lost, between = ops.concat([part[:, None] @ part[:, :, None] for part in explained], 1)[..., 0], 0.0
         else:
-            stacked = np.stack(explained, 1)
-            covariance = stacked @ stacked.swapaxes(1, 2)
-        diagonal = _diagonal(np.negative(covariance, out=covariance))
-        np.maximum(diagonal + prior, 0.0, out=diagonal)
-        return Moments(self.means(columns), covariance)
+            stacked = ops.stack(explained, 1)
+            products = stacked @ ops.transpose(stacked)
+            lost, between = ops.diagonal(products), products * (self._identity - 1)
+        variances = ops.maximum(prior - lost, 0.0) + self.noise * noise
+        return Moments(self.means(columns), variances[..., None] * self._identity + between)
 
-    def moments(self, X: np.ndarray, known: np.ndarray, noise: bool, only_means: bool) -> tuple[Moments, bool]:
-        """Of f̂, or without noise of f; and whether the covariances are diagonal."""
-        if noise and known.max() >= 0:
-            return self.noisy(known).moments(self.clean(X)), False
-        if only_means:
-            return Moments(self.means(self.readout.columns(X)), None), True
-        mean, covariance = self.clean(X)
-        if noise:
-            _diagonal(covariance)[:] += self.noise
-        return Moments(mean, covariance), self.are_independent
+    def clean(self, X: np.ndarray) -> Moments:
+        """Of f, without the node noise."""
+        return self.moments(X)
 
     def rooted(self, X: np.ndarray, known: np.ndarray, noise: bool) -> tuple[np.ndarray, np.ndarray]:
         """The mean of f̂, or of f, and a root [N, K, Q] of its covariance. That of f is the first part of f̂'s."""

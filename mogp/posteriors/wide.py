@@ -8,11 +8,12 @@ import numpy as np
 
 from mogp.inducing.prior import Prior
 from mogp.linalg.low_rank import LowRank
+from mogp.linalg.ops import Array
+from mogp.posteriors.base import Component, Marginals, Posterior, Sampler
 from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.draws import Streams
 from mogp.posteriors.factors import Factors
 from mogp.posteriors.network import NetworkPosterior, NodePosterior, WeightPosterior
-from mogp.posteriors.predictive import Component, Divisible, Posterior, Sampler
 
 _PART_OUTPUTS, _PART_GROUPS = 4096, 64
 _KEPT_UNPACKED = 10_000_000  # values of the means and eigenvectors
@@ -20,12 +21,13 @@ _ROWS_PER_UNPACKING = 25  # times as many as an ordinary chunk of rows holds
 
 
 @dataclass(frozen=True)
-class WidePosterior(Divisible):
+class WidePosterior(Posterior):
     prior: Prior
     parts_of_factors: tuple[np.ndarray, ...]
     nodes: NodePosterior | None
     variance_factors: tuple[float, float] = (1.0, 1.0)  # as in `Calibrated`
     nested: tuple[float, Prior, np.ndarray] | None = None  # likewise: the share, prior and means
+    is_compact = True
 
     @property
     def _factors(self) -> Factors:
@@ -44,6 +46,10 @@ class WidePosterior(Divisible):
         loadings = 2 * len(self.nodes.noise) if self.nodes else 0
         return len(self._factors.noise) * (loadings + 3) // (1 if self._is_small else _ROWS_PER_UNPACKING)
 
+    @property
+    def marginal_cost(self) -> int:
+        return max(len(self.noise), next(self.column_blocks())[1].marginal_cost)
+
     def columns(self, outputs: np.ndarray | slice) -> Posterior:
         """The posterior of some outputs. Those of different outputs load on the same latent values."""
         factors = self._factors.columns(outputs)
@@ -56,20 +62,27 @@ class WidePosterior(Divisible):
     def _unpacked(self) -> Iterator[tuple[slice, Posterior]]:
         P, G = len(self._factors.noise), len(self._factors.eigenvalues)
         size = min(_PART_OUTPUTS, _PART_GROUPS * P // G)
-        return ((own, self.columns(own)) for own in (slice(start, min(start + size, P)) for start in range(0, P, size)))
+        return (
+            (part, self.columns(part)) for part in (slice(start, min(start + size, P)) for start in range(0, P, size))
+        )
 
     @cached_property
     def _kept(self) -> list[tuple[slice, Posterior]]:
         return list(self._unpacked())
 
-    def parts(self) -> Iterator[tuple[slice, Posterior]]:
+    def column_blocks(self) -> Iterator[tuple[slice, Posterior]]:
         return iter(self._kept) if self._is_small else self._unpacked()
 
     def _joined(self, ask: Callable[[Posterior], LowRank]) -> LowRank:
-        return LowRank(*(np.concatenate(own, -1) for own in zip(*(ask(part) for _, part in self.parts()), strict=True)))
+        return LowRank(
+            *(np.concatenate(parts, -1) for parts in zip(*(ask(part) for _, part in self.column_blocks()), strict=True))
+        )
 
     def components(self) -> list[Component]:
         return self.columns(slice(1)).components()
+
+    def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
+        return Marginals.joined([part.marginals(X, noise, with_variance) for _, part in self.column_blocks()], 1)
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         return self._joined(lambda part: part.rows(X, known, noise))

@@ -1,18 +1,16 @@
 """Covariance matrices between chosen outputs, in their units, at a cost that the other outputs hardly raise."""
 
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.threads import for_each
+from mogp.posteriors.base import Posterior, chunks
 from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.predictive import Divisible, Posterior, chunks, of_outputs
 from mogp.prediction.scaling import Scaling
 from mogp.support.checks import fits_memory
-
-P = TypeVar("P")
 
 
 def allocate(shape: tuple[int, ...], what: str, mend: str) -> np.ndarray:
@@ -26,11 +24,11 @@ def zero_matrices(num_rows: int, num_outputs: int) -> np.ndarray:
     return allocate((num_rows, num_outputs, num_outputs), "Covariances", mend)
 
 
-def restricted(posterior: P, scaling: Scaling, positions: np.ndarray) -> tuple[P | Posterior, Scaling, np.ndarray]:
+def restricted(posterior: Posterior, scaling: Scaling, positions: np.ndarray) -> tuple[Posterior, Scaling, np.ndarray]:
     """A model cut down to little more than the outputs at `positions`, if it can be, and where they are in it."""
     kept = np.union1d(positions, scaling.modelled[:1])  # a posterior needs an output that is modelled
     own = scaling.columns(kept)
-    smaller = of_outputs(posterior, scaling.places(kept[own.modelled])) if len(kept) < len(scaling.scale) else None
+    smaller = posterior.columns(scaling.places(kept[own.modelled])) if len(kept) < len(scaling.scale) else None
     return (posterior, scaling, positions) if smaller is None else (smaller, own, np.searchsorted(kept, positions))
 
 
@@ -44,7 +42,7 @@ def matrices(gaussian: LowRank, scaling: Scaling, positions: np.ndarray) -> np.n
 
 def part_matrices(
     part: Literal["signal", "noise"],
-    posterior: Posterior | Mixture,
+    posterior: Posterior,
     scaling: Scaling,
     X: np.ndarray,
     positions: np.ndarray,
@@ -59,7 +57,7 @@ def part_matrices(
     for draw in (own for own, _ in posterior.parts()) if isinstance(posterior, Mixture) else [posterior]:
         own = restricted(draw, scaling, positions)
         parts = chunks(len(X), max(own[0].row_cost, len(positions) ** 2))
-        for_each(partial(add, *own), parts, threaded=not isinstance(own[0], Divisible))
+        for_each(partial(add, *own), parts, threaded=not own[0].is_compact)
     if isinstance(posterior, Mixture):
         result /= len(posterior.draws)
         if part == "noise" and posterior.has_tails:

@@ -8,8 +8,8 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from mogp.linalg.low_rank import LowRank
-from mogp.posteriors.mixture import Atom, MixturePredictive
 from mogp.prediction.covariances import allocate
+from mogp.prediction.mixture_predictive import Atom, MixturePredictive
 from mogp.prediction.results import Results
 from mogp.prediction.scaling import Scaling
 

@@ -8,11 +8,13 @@ import pandas as pd
 
 from mogp.data.checked_table import CheckedTable, read_tasks
 from mogp.data.schema import Schema
-from mogp.posteriors.mixture import Mixture, MixturePredictive
-from mogp.posteriors.one_output_each import OneOutputEach
-from mogp.posteriors.predictive import PASSES, Posterior, Predictive, chunks
+from mogp.posteriors.base import PASSES, Posterior, chunks
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.predictive import Predictive
 from mogp.prediction.covariances import part_matrices, restricted
+from mogp.prediction.mixture_predictive import MixturePredictive
 from mogp.prediction.mixture_results import MixtureResults
+from mogp.prediction.one_output_each import OneOutputEach
 from mogp.prediction.prediction import Prediction
 from mogp.prediction.results import Results
 from mogp.prediction.scaling import Scaling
@@ -34,7 +36,7 @@ def fingerprint(X: np.ndarray, Y: np.ndarray, first: int = 0) -> np.ndarray:
 class FittedModel:
     schema: Schema
     scaling: Scaling
-    posterior: Posterior | Mixture
+    posterior: Posterior
     fingerprints: np.ndarray  # of the training rows that the posterior remembers
     typical_inputs: np.ndarray  # some training inputs, in random order
 

@@ -1,7 +1,7 @@
 """Results after sampling, where the predictive is a mixture over the stored draws."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,11 @@ from scipy.special import log_softmax, logsumexp, ndtr, ndtri
 
 from mogp.linalg.batched import tensor
 from mogp.linalg.threads import for_each
-from mogp.posteriors.cells import Cells
-from mogp.posteriors.mixture import Atom, MixturePredictive
-from mogp.posteriors.predictive import PASSES, Tile, chunks
+from mogp.posteriors.base import PASSES, Marginals, chunks
+from mogp.posteriors.predictive import Tile
 from mogp.posteriors.student import StudentNoise, gaussian_log_density
 from mogp.prediction.covariances import matrices, zero_matrices
+from mogp.prediction.mixture_predictive import Atom, MixturePredictive
 from mogp.prediction.results import Results, Standardised
 from mogp.support.quantiles import solve_quantile
 
@@ -37,14 +37,11 @@ class _Draws(NamedTuple):
         cost = PASSES * self.means[:, 0].size * (len(self.tails.grid()[0]) if self.tails else 1)
         return (self.of_rows(rows) for rows in chunks(self.means.shape[1], cost))
 
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, with_variance: bool = True) -> Marginals:
         weights = np.exp(self.log_weights)[..., None]
         mean = (weights * self.means).sum(0)
         variances = self.variances + np.square(self.means - mean) + (self.tails.variance if self.tails else 0.0)
-        return mean, (weights * variances).sum(0)
-
-    def write_moments(self, out: Cells) -> None:
-        out.put(*self.moments())
+        return Marginals(mean, (weights * variances).sum(0))
 
     def log_density(self, Z: np.ndarray) -> np.ndarray:
         errors, variances = tensor(np.nan_to_num(Z) - self.means), tensor(np.where(np.isnan(Z), 1.0, self.variances))
@@ -107,8 +104,9 @@ class MixtureResults(Results):
 
     def _tiles(self, with_variance: bool) -> Iterable[Tile]:
         if with_variance or self.predictive.observed is not None:
-            return (Tile(rows, slice(None), draws.write_moments) for rows, draws in self._parts())
-        return [Tile(slice(None), slice(None), self.predictive.write_means)]
+            return (Tile(rows, slice(None), draws.moments) for rows, draws in self._parts())
+        mixture, X, noise = self.predictive.posterior, self.predictive.X, self.predictive.noise
+        return (Tile(rows, slice(None), partial(mixture.marginals, X[rows], noise)) for rows in chunks(*self.shape))
 
     def quantiles(self, *probabilities: float) -> list[np.ndarray]:
         results, scaling = [np.empty(self.shape) for _ in probabilities], self.scaling

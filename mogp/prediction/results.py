@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from mogp.linalg.low_rank import only
 from mogp.linalg.threads import for_each
-from mogp.posteriors.cells import Cells
-from mogp.posteriors.predictive import PASSES, Divisible, Predictive, Tile, chunks
+from mogp.posteriors.base import PASSES, chunks
+from mogp.posteriors.predictive import Predictive, Tile
 from mogp.prediction.covariances import allocate, matrices, restricted, zero_matrices
 from mogp.prediction.scaling import Scaling
 
@@ -25,7 +25,7 @@ class Results:
         """`predictive` is a `Predictive`, or stands in for one."""
         self.predictive, self.scaling, self.shape = predictive, scaling, (len(predictive.X), len(scaling.scale))
         self.given = observed if predictive.noise else None  # the signal stays uncertain where y was seen
-        self._are_chunks_small = not isinstance(predictive.posterior, Divisible)  # enough to hold one on each thread
+        self._are_chunks_small = not predictive.posterior.is_compact  # enough to hold one on each thread
         self._is_conditioned = observed is not None
         self._kept: list[np.ndarray] = []
 
@@ -47,7 +47,11 @@ class Results:
         def fill(tile: Tile) -> None:
             outputs = scaling.modelled[tile.outputs] if has_constants else tile.outputs
             own, scale = [result[tile.rows, outputs] for result in results], scaling.scale[outputs]
-            tile.write(Cells(own[0], own[1] if with_variance else None, scaling.centre[outputs], scale, scale * scale))
+            mean, variance = tile.marginals(with_variance)
+            mean = np.multiply(mean, scale, out=mean if mean.flags.writeable else None)
+            np.add(mean, scaling.centre[outputs], out=own[0])
+            if with_variance:
+                np.multiply(variance, scale * scale, out=own[1])
             if has_constants:  # those were copies
                 for result, values in zip(results, own, strict=True):
                     result[tile.rows, outputs] = values

@@ -4,26 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mogp.posteriors.base import Posterior
 from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.predictive import Divisible, Posterior, Predictive
 
 _TYPICAL_OUTPUTS = 256
 
 
-def mean_function(posterior: Posterior | Mixture) -> Callable[[np.ndarray], np.ndarray]:
+def mean_function(posterior: Posterior) -> Callable[[np.ndarray], np.ndarray]:
     """From inputs [N, D] to the standardised means [N, K]: of a sample of many outputs, and of a few of many draws."""
-    if isinstance(posterior, Divisible):
-        posterior = posterior.columns(slice(None, None, 1 + len(posterior.noise) // _TYPICAL_OUTPUTS))
-    posteriors = posterior.few() if isinstance(posterior, Mixture) else [posterior]
-
-    def means(X: np.ndarray) -> np.ndarray:
-        each = (Predictive(own, X, np.full(len(X), -1), None, False) for own in posteriors)
-        return np.mean([np.concatenate([rows.mean for _, rows in own]) for own in each], 0)
-
-    return means
+    if posterior.is_compact:
+        posterior = posterior.columns(np.arange(0, P := len(posterior.noise), 1 + P // _TYPICAL_OUTPUTS)) or posterior
+    parts = posterior.few() if isinstance(posterior, Mixture) else [posterior]
+    return lambda X: np.mean([part.chunked_marginals(X, False, False).mean for part in parts], 0)
 
 
-def total_effects(posterior: Posterior | Mixture, X: np.ndarray) -> np.ndarray:
+def total_effects(posterior: Posterior, X: np.ndarray) -> np.ndarray:
     """[D]: the share of the outputs' variance that is lost without each input, from rows X in random order.
 
     Each is measured against shuffling all the inputs, whose effect is known: it is the means' whole variance. That

@@ -16,12 +16,9 @@ from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
 from mogp.kernels.stationary import FAMILIES, Stationary
 from mogp.linalg import threads
-from mogp.posteriors import marginals, predictive
-from mogp.posteriors.cells import Cells
 from mogp.posteriors.draws import Process
-from mogp.posteriors.network import NetworkPosterior, WeightPosterior
+from mogp.posteriors.network import MANY_OUTPUTS, NetworkPosterior, WeightPosterior
 from mogp.posteriors.nodes import NodePosterior
-from mogp.prediction import results
 
 X, Y, X_NEW, Y_NEW = mogp.datasets.simulate(150, 400, 300, 2, seed=3)
 UNITS, OFFSETS = 10.0 ** np.linspace(-100, 100, 300), 1e6 * (np.arange(300) % 2)
@@ -73,8 +70,8 @@ def test_moments_equal_those_of_dense_algebra(families, is_varying, sizes, is_jo
     covariances = (S,) if is_joint else (S[:10, :10], S[10:, 10:])
     none = np.zeros((0, 2)), np.zeros((0, 2, 2)), np.zeros((0, 2, 2))
     nodes = NodePosterior(node_prior, rng.normal(size=(1, 20)), covariances, np.array([0.1, 0.02]) / precision, *none)
-    rows, out = rng.normal(size=(3, 2)) + 1e3, Cells.empty(3, P)
-    NetworkPosterior(weights, nodes, noise).write_marginals(rows, np.full(3, -1), True, out)
+    rows = rng.normal(size=(3, 2)) + 1e3
+    out = NetworkPosterior(weights, nodes, noise).marginals(rows, True)
     for x, mean, variance in zip(rows, out.mean, out.variance, strict=True):
         (A, left), (B, node_left) = dense_features(prior, x), dense_features(node_prior, x)
         f, W = np.r_[1.0, B @ nodes.mean[0]], A @ weights.means.T
@@ -85,12 +82,12 @@ def test_moments_equal_those_of_dense_algebra(families, is_varying, sizes, is_jo
         own = (np.einsum("grk,rs,gsk->gk", U, A.T @ E @ A, U)[weights.groups] * variances).sum(1)
         expected = (C @ W * W).sum(0) + own + scales * (left @ E.diagonal()) + noise
         np.testing.assert_allclose(mean, f @ W, atol=1e-6)
-        np.testing.assert_allclose(variance, expected, rtol=1e-5 if P >= marginals.MANY_OUTPUTS else 1e-6)
+        np.testing.assert_allclose(variance, expected, rtol=1e-5 if P >= MANY_OUTPUTS else 1e-6)
 
 
 def test_many_outputs_in_any_units_keep_the_stated_accuracy(model):
     prediction, some = model.predict_distribution(X_NEW), np.arange(0, 300, 5)
-    assert len(model._fitted.posterior._marginals._own_factors[1]) < 20
+    assert len(model._fitted.posterior._quick_terms._one_group[2]) < 20
     exact = np.einsum("npp->np", prediction.covariance(some))
     np.testing.assert_allclose(prediction.variance[:, some], exact, rtol=1e-5)
     conditioned = model.predict_distribution(X_NEW, np.full(Y_NEW.shape, np.nan))
@@ -99,14 +96,13 @@ def test_many_outputs_in_any_units_keep_the_stated_accuracy(model):
     np.testing.assert_array_equal(prediction.mean[:, 5], 7.0)
 
 
-def test_a_row_gets_the_same_answer_alone_and_on_any_thread(model, monkeypatch):
+def test_a_row_gets_the_same_answer_alone_and_on_any_thread(model):
     whole, alone = model.predict_distribution(X_NEW), model.predict_distribution(X_NEW[7:8])
     np.testing.assert_allclose(alone.variance[0], whole.variance[7], rtol=2e-6)
     np.testing.assert_allclose((alone.mean[0] - whole.mean[7]) / UNITS, 0, atol=1e-8)
-    monkeypatch.setattr(predictive, "CHUNK_VALUES", 20_000)
     with threadpool_limits(3, "blas"):
-        shared = model.predict_distribution(X_NEW)
-        np.testing.assert_allclose(shared.variance, whole.variance, rtol=2e-6)
+        shared = model.predict_distribution(np.tile(X_NEW, (12, 1)))
+        np.testing.assert_allclose(shared.variance, np.tile(whole.variance, (12, 1)), rtol=2e-6)
         assert {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"} == {3}
 
 
@@ -115,16 +111,15 @@ def test_an_error_on_a_thread_reaches_the_caller():
         threads.for_each(lambda number: 1 / number, [2, 1, 0, 3])
 
 
-def test_means_alone_need_no_variances(model, monkeypatch):
-    expected = model.predict_distribution(X_NEW).mean
-    monkeypatch.delattr(NodePosterior, "explained")
-    monkeypatch.delattr(marginals.NetworkMarginals, "_own")
-    np.testing.assert_array_equal(model.predict(X_NEW), expected)
+def test_means_alone_need_no_variances(model):
+    posterior = model._fitted.posterior
+    weights = replace(posterior.weights, variances=None, eigenvectors=None)
+    bare = replace(posterior, weights=weights, nodes=replace(posterior.nodes, covariances=None))
+    np.testing.assert_array_equal(bare.marginals(X_NEW, True, False).mean, posterior.marginals(X_NEW, True).mean)
+    np.testing.assert_array_equal(model.predict(X_NEW), model.predict_distribution(X_NEW).mean)
 
 
-@pytest.mark.parametrize("kept", [0, 2**24])
-def test_writing_into_one_result_leaves_the_others(model, monkeypatch, kept):
-    monkeypatch.setattr(results, "_KEPT_CELLS", kept)
+def test_writing_into_one_result_leaves_the_others(model):
     prediction = model.predict_distribution(X_NEW[:5])
     expected = np.array(prediction.interval())
     for own in (prediction.mean, prediction.variance, *prediction.interval()):
@@ -132,15 +127,16 @@ def test_writing_into_one_result_leaves_the_others(model, monkeypatch, kept):
     np.testing.assert_array_equal(prediction.interval(), expected)
 
 
-@pytest.mark.parametrize("ask", [lambda own: (own.mean, own.variance), lambda own: own.interval()])
-def test_memory_is_little_more_than_the_result(model, monkeypatch, ask):
-    monkeypatch.setattr(results, "_KEPT_CELLS", 0)
-    prediction = model.predict_distribution(np.tile(X_NEW, (50, 1)))
-    tracemalloc.start()
-    size = sum(own.nbytes for own in ask(prediction))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1.3 * size
+def test_a_large_result_takes_little_more_memory_than_itself_and_is_the_callers_own(model):
+    prediction, last = model.predict_distribution(np.tile(X_NEW, (140, 1))), model.predict_distribution(X_NEW[-1:])
+    for ask in (lambda own: (own.mean, own.variance), lambda own: own.interval()):
+        tracemalloc.start()
+        results, peak = ask(prediction), tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 1.3 * sum(result.nbytes for result in results)
+        for result, expected in zip(results, ask(last), strict=True):
+            np.testing.assert_allclose(result[-1:], expected, rtol=1e-4)
+            result[:] = 0.0
 
 
 def test_the_score_equals_that_of_scikit_learn(model):

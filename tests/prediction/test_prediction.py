@@ -7,7 +7,7 @@ from scipy.stats import multivariate_normal, norm
 from small_problems import INDUCING, PUBLISHED, waves
 
 import mogp
-from mogp.posteriors import draws, predictive
+from mogp.posteriors import base, draws
 
 NUM_SAMPLES = 20_000
 X, Y = waves(50, 4, noise=0.15)
@@ -165,7 +165,7 @@ def test_results_do_not_depend_on_chunk_sizes(model, monkeypatch):
         return results
 
     whole = everything()
-    monkeypatch.setattr(predictive, "CHUNK_VALUES", 1)
+    monkeypatch.setattr(base, "CHUNK_VALUES", 1)
     for chunked, expected in zip(everything(), whole, strict=True):
         np.testing.assert_allclose(chunked, expected, rtol=1e-7, atol=1e-10)
 

@@ -14,7 +14,7 @@ from mogp.inference.tuning.space import Kernels
 from mogp.kernels.gpflow_kernel import GPflowKernel
 from mogp.linalg import dense
 from mogp.linalg.batched import tensor
-from mogp.posteriors.predictive import CHUNK_VALUES
+from mogp.posteriors.base import CHUNK_VALUES
 
 _FEWEST_ROWS_PER_POINT = 4  # in a chunk, or the M³ of its pullback would dominate
 

@@ -77,7 +77,7 @@ def _leaf(kernel: Any, centre: np.ndarray) -> Formula | None:
 
 
 def _sliced(formula: Formula, columns: Any, values: Values, A: Array, B: Any) -> Result:
-    return formula(values, features.active(A, columns), B[:, columns] if isinstance(B, np.ndarray) else B)
+    return formula(values, ops.take_columns(A, columns), B[:, columns] if isinstance(B, np.ndarray) else B)
 
 
 def _taped(kernel: Any, slots: list[Slot], shift: Any, values: Values, A: Array, B: Any) -> Result:

@@ -17,11 +17,6 @@ Features = tuple[Array, Callable[[np.ndarray, np.ndarray], Any]]
 FeatureMap = Callable[[Values, Array], Features]
 
 
-def active(X: Array, dims: slice | np.ndarray) -> Array:
-    """The columns that a kernel's `active_dims` name."""
-    return X[:, dims] if isinstance(dims, slice) else ops.gather(X, dims % X.shape[1], 1)
-
-
 def scaled(kernel: Any, centre: np.ndarray, values: Values, X: Array) -> Features:
     lengthscales = values[kernel.lengthscales]
     features = (X - centre) / lengthscales
@@ -67,7 +62,7 @@ def warped(kernel: Any, inner: FeatureMap, values: Values, X: Array) -> Features
     edges = ops.concat([(X - knots[:, 0])[..., None], ramps, ops.filled(ramps[..., :1], 0.0)], 2)
     stretches = edges[..., :-1] - edges[..., 1:]
     warp = ops.total(stretches * values[kernel.rates], 2) + knots[:, 0]
-    features, by_features = inner(values, active(warp, columns))
+    features, by_features = inner(values, ops.take_columns(warp, columns))
 
     def back(gradient: np.ndarray, total: np.ndarray) -> None:
         by_inputs = np.zeros_like(X)

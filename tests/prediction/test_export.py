@@ -13,7 +13,7 @@ import tensorflow as tf
 from small_problems import waves
 
 import mogp
-from mogp.io.export import network, saved_model
+from mogp.linalg import tracing
 
 FOLDER = Path(__file__).parents[1]
 FILES = sorted([*FOLDER.glob("model_files/format-1/**/*.mogp"), *FOLDER.glob("sampled_files/*.mogp")])
@@ -85,9 +85,7 @@ def test_every_kind_predicts_without_mogp_or_gpflow(served):
             raise AssertionError(name) from error
 
 
-def test_categories_are_given_as_text_and_rows_go_in_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr(saved_model, "CHUNK_VALUES", 1)
-    monkeypatch.setattr(network, "_LARGEST_CONSTANT", 0)
+def test_categories_are_given_as_text(tmp_path):
     model = mogp.load(FOLDER / "model_files/format-1/labelled/categories.mogp")
     model.export(tmp_path / "rocks" / "1")
     loaded, new = (
@@ -103,6 +101,19 @@ def test_categories_are_given_as_text_and_rows_go_in_chunks(tmp_path, monkeypatc
         loaded.predict(x, [["sand"], ["slate"], ["sand"]])
     with pytest.raises(tf.errors.InvalidArgumentError, match="X must be finite"):
         loaded.predict(x * np.nan, rocks)
+
+
+def test_a_loaded_export_with_large_arrays_takes_many_chunks_of_rows_and_has_gradients(tmp_path):
+    model, x = mogp.GP("matern32", objective=None, noise=0.1).fit(*waves(200)), np.linspace(0, 6, 25_000)[:, None]
+    model.export(tmp_path)
+    loaded = tf.saved_model.load(tmp_path)
+    with tf.GradientTape() as tape:
+        tape.watch(inputs := tf.constant(x))
+        found = loaded.predict(inputs)
+    assert_agree(found, prediction := model.predict_distribution(x))
+    slopes = np.gradient(prediction.mean.sum(1), x[:, 0], edge_order=2)
+    np.testing.assert_allclose(tape.gradient(found["mean"], inputs)[:, 0], slopes, atol=1e-4)
+    assert [variable.shape for variable in loaded.arrays] == [(200, 200)]
 
 
 def test_fewer_draws_are_evenly_spaced(tmp_path):
@@ -132,12 +143,12 @@ def test_a_kernel_that_needs_python_is_refused(wrapped, tmp_path):
 
 
 def test_nothing_is_overwritten_and_the_size_is_limited(tmp_path, monkeypatch):
-    model = mogp.load(FOLDER / "model_files/format-1/slfm.mogp")
+    model = mogp.GP("se", objective=None, noise=0.1).fit(*waves(70))
     (tmp_path / "notes.txt").write_text("mine")
     for path in (tmp_path, tmp_path / "notes.txt"):
         with pytest.raises(FileExistsError, match="new or empty folder"):
             model.export(path)
-    monkeypatch.setattr(network, "MOST_BYTES", 100)
+    monkeypatch.setattr(tracing, "MOST_BYTES", 100)
     with pytest.raises(ValueError, match="which is the limit"):
         model.export(tmp_path / "large")
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

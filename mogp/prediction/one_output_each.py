@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mogp.linalg.low_rank import LowRank
-from mogp.posteriors.cells import Cells
-from mogp.posteriors.predictive import Posterior, Predictive, Tile, chunks, of_outputs
+from mogp.posteriors.base import Marginals, Posterior, chunks
+from mogp.posteriors.predictive import Predictive, Tile
 
 _TASKS_AT_ONCE = 16
 MOST_SAMPLED = 20_000_000
@@ -31,32 +31,30 @@ class OneOutputEach:
         """The predictive at some rows, and the column of it that each is about."""
         posterior, columns = self.posterior, self.outputs[rows]
         distinct, places = np.unique(columns, return_inverse=True)
-        if (own := of_outputs(posterior, distinct)) is not None:
+        if (own := posterior.columns(distinct)) is not None:
             posterior, columns = own, places
         return Predictive(posterior, self.X[rows], np.full(len(rows), -1), None, self.noise), columns
 
-    def _write(self, out: Cells) -> None:
+    def _marginals(self, with_variance: bool = True) -> Marginals:
         order = np.argsort(self.outputs, kind="stable")[np.count_nonzero(self.outputs < 0) :]
         firsts = np.unique(self.outputs[order], return_index=True)[1]
         moments = np.tile([[0.0], [1.0]], len(self.X))
         for rows in np.split(order, firsts[_TASKS_AT_ONCE::_TASKS_AT_ONCE]) if len(order) else ():
             predictive, columns = self._asked(rows)
-            for own, _, write in predictive.tiles():
-                found = np.ones((2, own.stop - own.start, len(predictive.posterior.noise)))
-                write(Cells(found[0], None if out.variance is None else found[1]))
-                moments[:, rows[own]] = found[:, np.arange(found.shape[1]), columns[own]]
-        out.put((self.centre + self.scale * moments[0])[:, None], (self.scale**2 * moments[1])[:, None])
+            for tile in predictive.tiles():
+                for result, found in zip(moments[: 1 + with_variance], tile.marginals(with_variance), strict=False):
+                    result[rows[tile.rows]] = found[np.arange(len(found)), columns[tile.rows]]
+        return Marginals((self.centre + self.scale * moments[0])[:, None], (self.scale**2 * moments[1])[:, None])
 
     def tiles(self) -> Iterator[Tile]:
-        yield Tile(next(self.chunks()), slice(None), self._write)
+        yield Tile(next(self.chunks()), slice(None), self._marginals)
 
     def chunks(self, least_cost: int = 0) -> Iterator[slice]:
         yield slice(0, len(self.X))
 
     def at(self, rows: slice) -> LowRank:
         """`rows` is the one chunk."""
-        self._write(out := Cells.empty(len(self.X), 1))
-        return LowRank.uncorrelated(out.mean, out.variance)
+        return LowRank.uncorrelated(*self._marginals())
 
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
         rows = np.flatnonzero(self.outputs >= 0)

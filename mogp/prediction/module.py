@@ -1,8 +1,9 @@
-"""The SavedModel around a posterior's graph: the user's columns and units, and any number of rows."""
+"""A posterior's `marginals`, traced into a tf.Module: in the user's columns and units, for any number of rows."""
 
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,18 @@ import tensorflow as tf
 
 from mogp.data.categories import indicator_names
 from mogp.data.schema import Schema
-from mogp.io.export.network import Marginals
-from mogp.io.export.posteriors import Reduction
 from mogp.linalg import ops
+from mogp.linalg.tracing import VARIABLES, GraphSizeError
+from mogp.posteriors.base import CHUNK_VALUES, Marginals
 from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.predictive import CHUNK_VALUES
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.scaling import Scaling
 from mogp.support.files import FilePath
 
 _CALLS_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _NOT_A_GRAPH = (
-    "A kernel of this model cannot be exported, since it does not compute with TensorFlow operations alone, on any "
-    "number of rows. Rewrite its K and K_diag with those, or use pickle."
+    "A kernel of this model cannot be traced or exported, since it does not compute with TensorFlow operations alone, "
+    "on any number of rows. Rewrite its K and K_diag with those, or use pickle."
 )
 
 
@@ -47,7 +47,7 @@ def _encoded(schema: Schema, X: tf.Tensor, categories: tf.Tensor | None) -> tf.T
     return tf.gather(tf.concat(parts, 1), [names.index(name) for name in schema.input_names], axis=1)
 
 
-def _in_chunks(marginals: Marginals, X: tf.Tensor, size: int, width: int) -> list[tf.Tensor]:
+def _in_chunks(marginals: Callable[[tf.Tensor], Marginals], X: tf.Tensor, size: int, width: int) -> list[tf.Tensor]:
     """So that memory grows with the result alone."""
     count = tf.maximum((tf.shape(X)[0] + size - 1) // size, 1)
 
@@ -64,8 +64,10 @@ def _in_user_units(scaling: Scaling, mean: tf.Tensor, variance: tf.Tensor) -> di
         mean, variance = (tf.gather(ops.pad(*own), places, axis=1) for own in ((mean, [1]), (variance, [1], 1.0)))
     mean, variance = mean * scaling.scale + scaling.centre, variance * scaling.scale**2
     if scaling.logged.any():
-        mean = tf.where(scaling.logged, tf.exp(mean + 0.5 * variance), mean)
-        variance = tf.where(scaling.logged, tf.math.expm1(variance) * tf.square(mean), variance)
+        # The other outputs must not overflow in the branch not taken, or their gradients would be NaN.
+        log_mean, log_variance = mean * scaling.logged.astype(float), variance * scaling.logged.astype(float)
+        mean = tf.where(scaling.logged, tf.exp(log_mean + 0.5 * log_variance), mean)
+        variance = tf.where(scaling.logged, tf.math.expm1(log_variance) * tf.square(mean), variance)
     return {"mean": mean, "variance": variance}
 
 
@@ -76,6 +78,8 @@ def _traced(predict: Callable[..., Any], schema: Schema) -> Any:
     function = tf.function(predict if schema.categories else lambda X: predict(X, None), columns, autograph=False)
     try:
         graph = function.get_concrete_function().graph.as_graph_def()
+    except GraphSizeError:
+        raise
     except Exception as error:  # a user's kernel can raise anything
         raise ValueError(_NOT_A_GRAPH) from error
     if any(node.op in _CALLS_PYTHON for own in graph.library.function for node in own.node_def):
@@ -83,21 +87,20 @@ def _traced(predict: Callable[..., Any], schema: Schema) -> Any:
     return function
 
 
-def _module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf.Module:
-    schema, posterior, reduction = fitted.schema, fitted.posterior, Reduction(noise)
-    if isinstance(posterior, Mixture):
-        count = len(posterior.draws)
-        marginals = reduction.mixture(posterior, np.linspace(0, count - 1, min(num_draws or count, count)).round())
-    else:
-        marginals = reduction(posterior)
-    size = max(CHUNK_VALUES // reduction.store.row_cost, 1)
+def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf.Module:
+    schema, posterior = fitted.schema, fitted.posterior
+    if isinstance(posterior, Mixture) and num_draws and num_draws < len(posterior.draws):
+        posterior = posterior.of_draws(np.linspace(0, len(posterior.draws) - 1, num_draws).round().astype(int))
+    posterior.marginals(fitted.typical_inputs[:1], noise)  # what it works out once is no part of the graph
+    marginals, size = partial(posterior.marginals, noise=noise), max(CHUNK_VALUES // posterior.marginal_cost, 1)
 
     def predict(X: tf.Tensor, categories: tf.Tensor | None) -> dict[str, tf.Tensor]:
         moments = _in_chunks(marginals, _encoded(schema, X, categories), size, len(fitted.scaling.modelled))
         return _in_user_units(fitted.scaling, *moments)
 
     module = tf.Module()
-    module.arrays, module.predict = reduction.store.variables, _traced(predict, schema)
+    module.predict = _traced(predict, schema)
+    module.arrays = module.predict.get_concrete_function().graph.get_collection(VARIABLES)
     lists = {
         "input_names": _numeric_names(schema),
         "category_names": [name for name, _ in schema.categories],
@@ -108,14 +111,14 @@ def _module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf.Modul
     return module
 
 
-def write_saved_model(path: FilePath, fitted: FittedModel, noise: bool, num_draws: int | None) -> None:
+def write_saved_model(path: FilePath, build: Callable[[], tf.Module]) -> None:
     """The folder appears whole or not at all."""
     target = Path(os.path.realpath(path))
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise FileExistsError(f"Cannot export to {path}: it exists, and would be lost. Give a new or empty folder.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".mogp-", dir=target.parent) as scratch:
-        module, written = _module(fitted, noise, num_draws), Path(scratch, "model")
+        module, written = build(), Path(scratch, "model")
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(written), module.predict.get_concrete_function(), options)
         written.replace(target)
