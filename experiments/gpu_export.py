@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from mogp.posteriors.weight_tensors import WeightTensors
 
 import mogp
 from experiments.gpu import TEST_ROWS, size_options
@@ -26,12 +25,16 @@ from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.wide import ROUNDS, Shards, WideFit, WideTable
 from mogp.inference.plan import SAMPLE_OUTPUTS, Plan
 from mogp.inference.search.whole import fit_whole
+from mogp.inference.sparse import reduction
 from mogp.inference.sparse.levels import Levels
 from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import node_moments, solve_nodes
 from mogp.inference.sparse.snapshot import Snapshot
+from mogp.linalg import blocks
 from mogp.linalg.batched import add_diagonal, tensor
 from mogp.models.gprn_settings import network_options
+from mogp.posteriors.moments import Moments
+from mogp.posteriors.variance_terms import along, shared_variance
 
 _CHECKED_SWEEPS = 3
 Groups = dict[str, Any]  # named structures of tensors
@@ -69,10 +72,13 @@ def _programs(snapshot: Snapshot, dtype: tf.DType) -> list[Callable[..., Groups]
 
     def predict(new_features: Any, new_node_features: Any, nodes: Any, basis: Any, weights: Any) -> Groups:
         (means, variances, scales, output_noise), clean = weights, node_moments(new_node_features, *nodes)[0]
-        roots = tf.linalg.matrix_transpose(tf.linalg.cholesky(add_diagonal(clean.covariance, noise)))
-        tensors = WeightTensors(means, [(tf.transpose(basis[1][0]), variances)], None, scales)
-        rows = tensors.mix(new_features, clean.mean, roots)
-        return {"prediction": (rows.mean, rows.variance() + output_noise)}
+        own = new_features.blocks
+        noisy = Moments(clean.mean, add_diagonal(clean.covariance, noise)).padded(len(own))
+        W, second = tf.stack(blocks.apply(own, means), 1), noisy.second()
+        sums = along(own, second, blocks.split_like(basis[1][0], own, 0))
+        from_weights = sums @ tf.transpose(variances) + reduction.left_out(new_features, second)[:, None] * scales
+        variance = shared_variance(noisy.covariance, False, W) + from_weights + output_noise
+        return {"prediction": ((noisy.mean[:, None] @ W)[:, 0], variance)}
 
     return [gram, weight_half, node_half, weights, predict]
 

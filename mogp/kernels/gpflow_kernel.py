@@ -138,8 +138,6 @@ class GPflowKernel:
     def diagonal(self, A: Array) -> tuple[Array, Pullback]:
         return self.matrix(A, DIAGONAL)
 
-    array = matrix
-
     def traced_prior(self, on_coordinates: bool) -> Callable[[tf.Tensor], tuple] | None:
         """`log_prior` as a TensorFlow function of the parameters; None if none of them has a prior."""
         return self._compiled.priors(on_coordinates) if self._compiled.with_priors else None

@@ -32,8 +32,6 @@ class Kernel(Protocol):
         A traced A needs B. The result is then differentiable in A, and the pullback is not to be called.
         """
 
-    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]: ...
-
     def diagonal(self, A: Array) -> tuple[Array, Pullback]:
         """k(a, a) [N], likewise."""
 

@@ -27,9 +27,6 @@ class UnitVariance:
     def diagonal(self, A: Array) -> tuple[Array, Pullback]:
         return ops.filled(A[:, 0], 1.0), lambda _: np.zeros_like(self.parameters)  # type: ignore[attr-defined]
 
-    def array(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, Pullback]:
-        return self.matrix(A, B)  # type: ignore[attr-defined]
-
 
 @dataclass(frozen=True)
 class Stationary(UnitVariance):

@@ -17,7 +17,12 @@ class GraphSizeError(ValueError):
 
 def stored(values: np.ndarray, beside: Array) -> Array:
     """A fitted array, to be used together with `beside`. In a graph, a large one becomes a variable."""
-    if isinstance(beside, np.ndarray) or values.size <= _LARGEST_CONSTANT or not tf.is_symbolic_tensor(beside):
+    if (
+        isinstance(beside, np.ndarray)
+        or tf.is_tensor(values)
+        or values.size <= _LARGEST_CONSTANT
+        or tf.executing_eagerly()
+    ):
         return values
     variables = beside.graph.get_collection_ref(VARIABLES)
     if 8 * (values.size + sum(variable.shape.num_elements() for variable in variables)) > MOST_BYTES:

@@ -20,6 +20,7 @@ from mogp.models.large_sets import LARGE_SETS
 from mogp.models.memory import Footprint
 from mogp.models.summary import SOLVER_NOTE
 from mogp.models.training_set import TrainingSet
+from mogp.posteriors.base import Kind
 from mogp.posteriors.inspection import num_nodes
 from mogp.support.files import FilePath
 
@@ -222,9 +223,9 @@ class GPRN(TaskEstimator):
         """The number of nodes in the fitted model."""
         return num_nodes(self._fitted.posterior)
 
-    def _kernels(self, kind: str) -> list[Any]:
+    def _kernels(self, kind: Kind) -> list[Any]:
         """As GPflow kernels on the user's inputs, for standardised outputs; None for a constant."""
-        found = [part for part in self._fitted.posterior.components() if part.name.startswith(kind)]
+        found = [part for part in self._fitted.posterior.components() if part.kind == kind]
         return [part.kernel and part.kernel.to_gpflow(part.variances["variance"]) for part in found]
 
     @property

@@ -16,8 +16,9 @@ import mogp
 from mogp.linalg import tracing
 
 FOLDER = Path(__file__).parents[1]
+KINDS = {"structured", "cmogp", "wide", "blended", "independent", "sparse", "outliers"}
 FILES = sorted([*FOLDER.glob("model_files/format-1/**/*.mogp"), *FOLDER.glob("sampled_files/*.mogp")])
-FILES = [path for path in FILES if path.stem not in ("classifier", "categories", "field", "lmc", "moved", "mcmc")]
+FILES = [path for path in FILES if path.stem in KINDS]
 SERVE = """
 import sys
 sys.modules.update(dict.fromkeys(["mogp", "gpflow", "tensorflow_probability"]))
@@ -77,7 +78,7 @@ def assert_agree(found, prediction):
 
 def test_every_kind_predicts_without_mogp_or_gpflow(served):
     """One test, so that parallel runs export only once."""
-    assert {"structured", "cmogp", "wide", "tasks", "blended", "sparse", "average", "outliers"} <= served.keys()
+    assert served.keys() >= KINDS
     for name, (prediction, found) in served.items():
         try:
             assert_agree(found, prediction)

@@ -90,7 +90,7 @@ class Pilot:
     def _solved(self) -> list[_Solved]:
         solved = []
         for tile in self.tiles:
-            K, pullback = self.kernel.array(tile.X)
+            K, pullback = self.kernel.matrix(tile.X)
             covariance = add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)
             precision, log_determinant = inverse(covariance)
             solved.append(_Solved(K, pullback, precision, precision @ tile.root, log_determinant))
