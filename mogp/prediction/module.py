@@ -71,20 +71,23 @@ def _in_user_units(scaling: Scaling, mean: tf.Tensor, variance: tf.Tensor) -> di
     return {"mean": mean, "variance": variance}
 
 
-def _traced(predict: Callable[..., Any], schema: Schema) -> Any:
+def _traced(predict: Callable[..., Any], schema: Schema) -> tf.Module:
     columns = [tf.TensorSpec([None, len(_numeric_names(schema))], tf.float64, "X")]
     if schema.categories:
         columns.append(tf.TensorSpec([None, len(schema.categories)], tf.string, "categories"))
-    function = tf.function(predict if schema.categories else lambda X: predict(X, None), columns, autograph=False)
     try:
-        graph = function.get_concrete_function().graph.as_graph_def()
+        traced = tf.function(predict, autograph=False).get_concrete_function(*columns)
     except GraphSizeError:
         raise
     except Exception as error:  # a user's kernel can raise anything
         raise ValueError(_NOT_A_GRAPH) from error
-    if any(node.op in _CALLS_PYTHON for own in graph.library.function for node in own.node_def):
+    if any(node.op in _CALLS_PYTHON for body in traced.graph.as_graph_def().library.function for node in body.node_def):
         raise ValueError(_NOT_A_GRAPH)
-    return function
+    # Saving traces a function again, so it gets one that only calls this graph, whose variables exist already.
+    call = (lambda X, categories: traced(X, categories)) if schema.categories else lambda X: traced(X)
+    module = tf.Module()
+    module.arrays, module.predict = traced.graph.get_collection(VARIABLES), tf.function(call, columns, autograph=False)
+    return module
 
 
 def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf.Module:
@@ -94,13 +97,11 @@ def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf
     posterior.marginals(fitted.typical_inputs[:1], noise)  # what it works out once is no part of the graph
     marginals, size = partial(posterior.marginals, noise=noise), max(CHUNK_VALUES // posterior.marginal_cost, 1)
 
-    def predict(X: tf.Tensor, categories: tf.Tensor | None) -> dict[str, tf.Tensor]:
+    def predict(X: tf.Tensor, categories: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         moments = _in_chunks(marginals, _encoded(schema, X, categories), size, len(fitted.scaling.modelled))
         return _in_user_units(fitted.scaling, *moments)
 
-    module = tf.Module()
-    module.predict = _traced(predict, schema)
-    module.arrays = module.predict.get_concrete_function().graph.get_collection(VARIABLES)
+    module = _traced(predict, schema)
     lists = {
         "input_names": _numeric_names(schema),
         "category_names": [name for name, _ in schema.categories],

@@ -48,8 +48,11 @@ def test_gradients_match_finite_differences_at_new_and_training_rows(number, nam
         np.testing.assert_allclose((found[key] - expected[k]) / units[k], 0, atol=1e-5)
         gradient = tape.gradient(found[key], watched, tf.constant(weights[k])).numpy()
         for d, step in enumerate(np.diag(1e-4 * spreads)):
-            change = moments(model, inputs + step, noise) - moments(model, inputs - step, noise)
-            slopes = (weights * change)[k].sum(1) / 2e-4
+            whole, half = (
+                moments(model, inputs + h, noise) - moments(model, inputs - h, noise) for h in (step, step / 2)
+            )
+            # Extrapolated to a step of zero, since at a rough kernel's kink the error is of first order.
+            slopes = (weights * (4 * half - whole))[k].sum(1) / 2e-4
             np.testing.assert_allclose(gradient[:, d] * spreads[d], slopes, atol=1e-3 * max(np.abs(slopes).max(), 1.0))
 
 
