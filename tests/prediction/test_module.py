@@ -39,7 +39,7 @@ def test_gradients_match_finite_differences_at_new_and_training_rows(number, nam
     inputs, spreads = np.vstack([seen, seen + 0.13 * seen.std(0)]), seen.std(0)
     expected = moments(model, inputs, noise)
     units = np.stack([np.sqrt(expected[1]), expected[1]])
-    weights = np.random.default_rng(0).normal(size=expected.shape) / units
+    weights = np.random.default_rng(0).normal(size=expected.shape) / units.mean(1, keepdims=True)
     module = model.to_tensorflow(noise)
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(watched := tf.constant(inputs))
