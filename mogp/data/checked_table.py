@@ -116,9 +116,11 @@ class CheckedTable:
 
     def check_codes(self, fitted_spans: np.ndarray | None = None) -> None:
         """Refuses -999 and its kind. Later rows are also held to the `spans` of the training table."""
+        if fitted_spans is not None and fitted_spans.shape != (2, self.values.shape[1]):
+            fitted_spans = None  # The caller will say that these are not the fitted columns.
         if self._largest >= SMALLEST_CODE and (found := find_code(self.values, self.spans, fitted_spans)):
             position, code = found
-            shown = f"{code:.7g}" if code % 1 or abs(code) > 1e19 else f"{code:.0f}"
+            shown = str(np.float32(code)) if code % 1 or abs(code) > 1e19 else f"{code:.0f}"
             gap = "drop those rows" if self.role == "X" else f"make it NaN (on the command line, --missing {shown})"
             self.reject(
                 (self.values == code) & (np.arange(self.values.shape[1]) == position),
@@ -144,9 +146,6 @@ class CheckedTable:
                 )
 
 
-Table = CheckedTable
-
-
 def _check_distinct(names: pd.Index, role: str) -> None:
     if names.has_duplicates:
         raise ValueError(
@@ -163,7 +162,7 @@ def read_inputs(X: Any, categories: Categories | None = None, fitted_spans: np.n
     table = CheckedTable.read(inputs_as_pandas(X) if is_xarray(X) else X, "X", categories)
     mend = "Inputs must be finite: correct the cell, or drop the row."
     table.reject(np.isnan(table.values), "NaN", mend)
-    table.check_range(mend, fitted_spans if np.shape(fitted_spans)[1:] == table.values.shape[1:] else None)
+    table.check_range(mend, fitted_spans)
     return table
 
 

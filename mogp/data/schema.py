@@ -113,8 +113,7 @@ class Schema:
     def outputs(self, Y: Any, role: str, inputs: CheckedTable) -> np.ndarray:
         """Y [N, P] with its columns in the fitted order. Labelled columns may be any subset; the rest are NaN."""
         table = paired_outputs(Y, role, inputs, self._field)
-        positions = self._output_positions(table)
-        spans = self.output_spans if np.shape(self.output_spans) == (2, self.num_outputs) else None
+        positions, spans = self._output_positions(table), self.output_spans
         table.check_range(GAP_MEND, spans if spans is None or positions is None else spans[:, positions])
         if positions is None:
             return table.values

@@ -125,7 +125,7 @@ class ParquetSource(Source):
             is_numeric, summary = self._is_numeric(name) and name not in periods, statistics.get(name)
             is_numeric &= not pa.types.is_boolean(self._types[name])
             span = summary.max - summary.min if is_numeric and summary is not None and summary.has_min_max else None
-            rows.append((is_numeric, span is None or span == group.num_rows - 1))
+            rows.append((is_numeric, span in (None, group.num_rows - 1) or (span == 0 and bool(self.missing))))
         index = (note["name"] if isinstance(note, dict) else note for note in self._notes.get("index_columns", ()))
         is_numeric, needs_reading = np.array(rows, bool).T
         return ColumnSurvey(is_numeric, needs_reading, [str(name) for name in index if name])

@@ -23,7 +23,6 @@ from mogp.tables.arrays import array_columns, mapped_table
 from mogp.tables.delimited import read_delimited
 from mogp.tables.file_names import COMPRESSIONS, NETCDF, PARQUET, WORKBOOKS
 from mogp.tables.layout import TEXT, Sheet, check_size, column_names, plain_name
-from mogp.tables.netcdf import netcdf_columns
 from mogp.tables.workbooks import read_workbook
 
 # Old INT96 timestamps are otherwise taken in nanoseconds, which wrap around outside 1677 to 2262.
@@ -62,6 +61,8 @@ def read_sheet(path: FilePath, encoding: str, decimal: str | None, sheet: str | 
             if suffix in PARQUET:
                 return _read_parquet(file, part)
             if suffix in NETCDF:
+                from mogp.tables.netcdf import netcdf_columns  # only such files wait for xarray
+
                 return _array_sheet(netcdf_columns(file))
             if suffix == ".npy":
                 return _read_npy(path, part)

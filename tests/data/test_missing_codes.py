@@ -1,6 +1,7 @@
 """Codes such as -999 are never fitted as data, and data is never taken for them."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import mogp
 from mogp.data.checked_table import CheckedTable
+from mogp.support.arrays import without_codes
 
 x = np.linspace(0, 1, 40)
 X = pd.DataFrame({"x": x})
@@ -30,16 +32,20 @@ def model(tmp_path_factory):
 
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(
-    code=st.sampled_from([-99, -99.99, -999, 999, -999.9, 999.9, -999.25, -9999, 9999, -32768, 1e20, 9.96921e36]),
+    code=st.sampled_from(
+        [-99, -99.99, -999, 999, -999.9, 999.9, -999.25, -9999, 9999, -32768, 1e20, 9.96921e36, -3.4028235e38]
+    ),
     rows=st.sets(st.integers(0, 39), min_size=1, max_size=38),
     dtype=st.sampled_from(["float32", "float64"]),
 )
 def test_a_code_is_refused_with_its_cell(code, rows, dtype):
     spoilt = Y.copy()
     spoilt.loc[list(rows), "cold"] = code
-    with pytest.raises(ValueError, match=f"'cold' is .* in row {min(rows)}.* code for a missing value"):
+    with pytest.raises(ValueError, match=f"'cold' is .* in row {min(rows)}.* code for a missing value") as refusal:
         check(spoilt.astype(dtype))
-    with mogp.real_values(code):
+    advised = float(re.search(r"--missing (.*?)\)", str(refusal.value))[1])
+    assert np.isnan(without_codes(spoilt["cold"].to_numpy(dtype).astype(float), [advised])).sum() == len(rows)
+    with mogp.real_values(advised):
         check(spoilt.astype(dtype))
 
 

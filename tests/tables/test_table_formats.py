@@ -187,6 +187,13 @@ def test_netcdf_is_unpacked_into_the_columns_that_its_field_has_in_python(tmp_pa
     assert table.select(["time"])["time"].tolist() == list(pd.date_range("2023-01-01", periods=4))
 
 
+def test_netcdf_may_leave_its_fill_value_undeclared_and_count_months(tmp_path):
+    time = xr.Variable("time", [0, 1, 3], {"units": "months since 1960-01-01"})
+    dataset = xr.Dataset({"a": ("time", np.float32([1.5, 9.96921e36, 2]))}, {"time": time})
+    dataset.to_netcdf(tmp_path / "a.nc", encoding={"a": {"_FillValue": None}})
+    np.testing.assert_array_equal(read_table(tmp_path / "a.nc"), [[0, 1.5], [1, np.nan], [3, 2]])
+
+
 @pytest.mark.parametrize("content", [b"", b"CDF\x01", b"x,y\n1,2\n"])
 def test_a_file_that_is_not_netcdf_is_refused_by_name(tmp_path, content):
     (tmp_path / "bad.nc").write_bytes(content)
