@@ -16,6 +16,7 @@ from mogp.models.left_out import EXACT_NOTE
 from mogp.models.one_kernel import candidate_kernels, search_settings, shows_nothing
 from mogp.posteriors.average import Average
 from mogp.posteriors.exact import ExactPosterior, Regression
+from mogp.support.arrays import as_pandas
 from mogp.support.wording import listed
 
 if TYPE_CHECKING:
@@ -45,8 +46,9 @@ def stack_tasks(tasks: Any) -> tuple[Any, pd.DataFrame]:
     pairs = list(tasks.values()) if isinstance(tasks, Mapping) else []
     if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise ValueError("tasks must map each task's name to its inputs and values, as in {'a': (X, y)}.")
+    pairs = [(as_pandas(X), y) for X, y in pairs]
     frames, columns = [pd.DataFrame(X) for X, _ in pairs], []
-    for number, (name, (X, y)) in enumerate(tasks.items()):
+    for number, (name, (X, y)) in enumerate(zip(tasks, pairs, strict=True)):
         try:
             wanted, own = frames[0].columns, frames[number]
             if own.shape[1] != len(wanted) or (isinstance(X, pd.DataFrame) and set(own.columns) != set(wanted)):

@@ -11,6 +11,7 @@ from mogp.models import settings
 from mogp.models.summary import SOLVER_NOTE
 from mogp.models.training_set import TrainingSet
 from mogp.prediction.fitted import FittedModel
+from mogp.support.arrays import as_pandas
 from mogp.support.wording import listed
 
 _MEND = "or set warm_start=False to fit afresh."
@@ -31,8 +32,9 @@ def is_warm(model: Any) -> bool:
 
 
 def in_fitted_order(table: Any, names: list[Any] | None) -> Any:
-    is_reordered = names and isinstance(table, pd.DataFrame) and set(table.columns) == set(names)
-    return table[names] if is_reordered and table.columns.is_unique else table
+    frame = as_pandas(table)
+    has_names = names and isinstance(frame, pd.DataFrame) and set(frame.columns) == set(names)
+    return frame[names] if has_names and frame.columns.is_unique and list(frame.columns) != names else table
 
 
 def check_same_columns(old: Schema, new: Schema) -> None:

@@ -47,6 +47,15 @@ def test_dates_are_read_in_their_own_unit(kind):
         assert inputs.is_time == [True] and inputs.values[:, 0].tolist() == DAYS.tolist()
 
 
+def test_tasks_and_warm_starts_match_other_frames_by_name():
+    points = pl.DataFrame(np.random.default_rng(0).random((20, 2)), ["x", "z"])
+    turned, y = points.select("z", "x"), np.sin(4 * points["x"].to_numpy())
+    by_task = mogp.GP().fit_tasks({"p": (points, y), "q": (turned, y)})
+    np.testing.assert_allclose(by_task.predict(points), np.c_[y, y], atol=0.01)
+    again = mogp.IndependentGP(warm_start=True).fit(points, y).fit(turned, y)
+    np.testing.assert_allclose(again.predict(points), y, atol=0.01)
+
+
 def test_rows_without_labels_go_with_any_labels():
     later = Y.set_axis([2, 3, 4, 5])
     for inputs in (read_inputs(pl.from_pandas(X)), SCHEMA.inputs(pa.table(X)), read_inputs(X.set_axis(X["t"]))):
