@@ -43,12 +43,12 @@ def forecaster_names(option: str) -> list[str]:
     return [name.lower() for name in _chosen(option, FORECASTERS)]
 
 
-def asset_weights(option: str | None) -> dict[str, float] | None:
+def asset_weights(option: str | None, name_of_option: str) -> dict[str, float] | None:
     pairs = [item.rpartition("=") for item in split_names(option)]
     try:
         weights = {name.strip(): float(value) for name, _, value in pairs}
     except ValueError:
         weights = {}
     if len(weights) < len(pairs) or "" in weights:
-        raise BadParameter("Name each asset once, as in AAA=0.6,BBB=0.4.", param_hint="--weights")
+        raise BadParameter("Name each asset once, as in AAA=0.6,BBB=0.4.", param_hint=name_of_option)
     return weights or None

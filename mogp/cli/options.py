@@ -81,11 +81,19 @@ Validation = Annotated[Path | None, option("FILE", "A held-out table to score wh
 Returns = Annotated[bool, option(None, "The table holds returns, not prices.", PRICES, "--returns")]
 Date = Annotated[str | None, option("COLUMN", "Default: the first that holds dates.", PRICES)]
 Assets = Annotated[str | None, option("NAMES", "Default: all number columns.", PRICES)]
-StaleAfter = Annotated[int | None, option("N", "Take a price as missing from its Nth repeat on.", PRICES, min=1)]
+StaleAfter = Annotated[
+    int | None, option("N", "Take a price as missing from its Nth repeat on; 0 never does.", PRICES, min=0)
+]
+Differences = Annotated[str | None, option("NAMES|all|none", "Yields and spreads: model their changes.", PRICES)]
+Accept = Annotated[str | None, option("NAMES|all", "Their huge moves are real, not splits or bad ticks.", PRICES)]
+BacktestHorizon = Annotated[int, option("N", "Days over which each scored return is summed.", BACKTEST, min=1)]
 Start = Annotated[str | None, option("N|DATE", "Rows to fit on, or the first day to score. Default: half.", BACKTEST)]
 RefitEvery = Annotated[int | None, option("N", "Fit afresh after this many days.", BACKTEST, min=1)]
 Window = Annotated[int | None, option("N", "Fit on only the latest rows.", BACKTEST, min=30)]
-Weights = Annotated[str | None, option("A=0.6,B=0.4", "The portfolio. Default: equal weights.", RISK)]
+Weights = Annotated[
+    str | None, option("A=0.6,B=0.4|FILE", "The portfolio, or a table with a column for each. Default: equal.", RISK)
+]
+Positions = Annotated[str | None, option("A=5e6,B=-2e6|FILE", "As --weights, but in money; so is the risk.", RISK)]
 RiskLevel = Annotated[float, option(None, "Of the value at risk.", RISK, callback=_check_risk_level)]
 
 

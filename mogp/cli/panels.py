@@ -1,6 +1,7 @@
 """From a table in a file to a panel of prices or returns."""
 
 import warnings
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,15 @@ _ONE_ASSETS_FIELDS = {"open", "high", "low", "close", "volume"}
 
 
 def read_panel(
-    table: Table, date: str | None, assets: str | None, exclude: str | None, long: str | None, quiet: bool
+    table: Table,
+    date: str | None,
+    assets: str | None,
+    exclude: str | None,
+    long: str | None,
+    quiet: bool,
+    unwanted: Collection[str] = (),
 ) -> pd.DataFrame:
-    """A column for each asset, indexed by date if the table has dates."""
+    """A column for each asset, indexed by date if the table has dates. Only `assets` can bring back the `unwanted`."""
     kinds = table.kinds
     date = table.find([date])[0] if date else next((name for name, kind in kinds.items() if kind == "date"), None)
     if date is None:
@@ -38,6 +45,7 @@ def read_panel(
         given = columns.training_data(table, ColumnChoice(inputs, assets, exclude, long=long))
         stamps = given.X[date] + given.X[clocks[0]] if clocks else given.X[date]
         panel = given.Y.set_axis(pd.DatetimeIndex(stamps, name="date"))
+    panel = panel.drop(columns=[] if assets else list(unwanted), errors="ignore")
     if panel.empty:
         raise ValueError(f"{table.path} has no number column to model. Name the assets with --assets.")
     shares = [name for name in panel if not long and table.columns[name].is_share]
@@ -56,3 +64,9 @@ def read_panel(
         if skipped := [] if long or assets else [name for name in kinds if name not in {*panel, date}]:
             say(f"Skipped: {listed(skipped)}")
     return panel
+
+
+def left_out(table: Table, panel: pd.DataFrame, long: str | None) -> tuple[str, ...]:
+    """The table's assets that were not chosen, so that a later table does not bring them in as new listings."""
+    names = table.categories(table.find(split_names(long)[:1])[0]).categories if long else table.kinds
+    return tuple(str(name) for name in names if name not in panel)

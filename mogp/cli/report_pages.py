@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import mogp
 from mogp.cli import columns, comparisons
-from mogp.cli.backtests import Backtesting
+from mogp.cli.backtests import Backtesting, Pricing
 from mogp.cli.console import say
-from mogp.cli.names import USUAL_FORECASTERS, USUAL_MODELS, asset_weights, forecaster_names, model_names, split_names
+from mogp.cli.holdings import Holdings
+from mogp.cli.names import USUAL_FORECASTERS, USUAL_MODELS, forecaster_names, model_names, split_names
 from mogp.cli.panels import read_panel
 from mogp.cli.recipe import Recipe
 from mogp.cli.saved import SavedModel
@@ -91,18 +92,19 @@ def of_scores(given: SimpleNamespace) -> "Report":
 
 
 def of_backtest(given: SimpleNamespace) -> "Report":
-    names, held = forecaster_names(given.models or USUAL_FORECASTERS), asset_weights(given.weights)
-    plan = Backtesting(
-        names, held, given.returns, given.stale_after, given.start, given.refit_every, given.window, given.level
+    names, holdings = (
+        forecaster_names(given.models or USUAL_FORECASTERS),
+        Holdings(given.weights, given.positions, given.level),
     )
+    pricing = Pricing(given.returns, given.stale_after, given.differences, given.accept)
+    plan = Backtesting(names, holdings, given.start, given.refit_every, given.window, given.backtest_horizon)
     table, chosen = given.reading.table(given.data), given.chosen
-    panel = plan.returns(read_panel(table, given.date, given.assets, chosen.exclude, chosen.long, given.quiet))
+    panel = pricing.returns(read_panel(table, given.date, given.assets, chosen.exclude, chosen.long, given.quiet))
     if not given.quiet:
         say(f"Backtesting {', '.join(names)}.")
     notes = [
         f"Assets ({panel.shape[1]:,}): {listed(panel)}",
         "Returns: " + ("as in the table" if given.returns else "from the table's prices, in percent"),
-        f"Portfolio: {given.weights or 'equal weights'}",
     ]
     return mogp.report.of_backtest(plan.run(panel), title=given.title, notes=notes)
 
@@ -115,6 +117,7 @@ PAGES = {
     "--scores": (of_scores, "scores"),
     "--backtest": (
         of_backtest,
-        "is_backtest data long models exclude returns date assets stale_after start refit_every window weights level",
+        "is_backtest data long models exclude returns date assets stale_after differences accept start refit_every "
+        "window backtest_horizon weights positions level",
     ),
 }

@@ -37,24 +37,24 @@ def volatility(model: Forecaster, returns: Any, outputs: Any = None) -> Figure:
 
 def forecast(model: Forecaster) -> Figure:
     """The next step's correlations and volatilities."""
-    return figures.forecast(_forecaster(model).forecast(), type(model).__name__)
+    return figures.forecast(_forecaster(model).forecast())
 
 
 def portfolio_volatility(result: Backtest) -> Figure:
     """Each model's forecasts of the portfolio's volatility, beside the sizes of its returns."""
-    return paths.portfolio(_checked(result).daily)
+    return figures.portfolio_volatility(_checked(result))
 
 
 def value_at_risk(result: Backtest) -> Figure:
     """The portfolio's returns against each model's value at risk."""
-    return figures.value_at_risk(_checked(result).daily, result.level)
+    return figures.value_at_risk(_checked(result))
 
 
 def log_score(result: Backtest) -> Figure:
     """The first model's running lead over each of the others."""
-    return figures.log_score(_checked(result).daily)
+    return figures.log_score(_checked(result).daily, result._span)
 
 
 def minimum_variance(result: Backtest) -> Figure:
     """The realised volatility of each model's minimum-variance portfolio."""
-    return figures.minimum_variance(_checked(result).daily, result.periods_per_year)
+    return figures.minimum_variance(_checked(result))

@@ -1,6 +1,6 @@
-"""One self-contained HTML page for a fit, a comparison or a backtest. Each function returns a `Report` to `save`.
+"""One self-contained HTML page for a fit, a comparison, a forecast or a backtest.
 
-Names load on first use, because only the report of a fit needs TensorFlow.
+Each function returns a `Report` to `save`. Names load on first use, because only the report of a fit needs TensorFlow.
 """
 
 from pathlib import Path
@@ -13,11 +13,19 @@ if TYPE_CHECKING:
     from mogp.report.backtests import of_backtest
     from mogp.report.comparisons import of_comparison
     from mogp.report.fits import of_fit
+    from mogp.report.forecasts import of_forecast
     from mogp.report.page import Report
 
-__all__ = ["Report", "of_backtest", "of_comparison", "of_fit"]
+__all__ = ["Report", "of_backtest", "of_comparison", "of_fit", "of_forecast"]
 __getattr__, __dir__ = lazy_names(
-    __name__, {".page": "Report", ".backtests": "of_backtest", ".comparisons": "of_comparison", ".fits": "of_fit"}
+    __name__,
+    {
+        ".page": "Report",
+        ".backtests": "of_backtest",
+        ".comparisons": "of_comparison",
+        ".fits": "of_fit",
+        ".forecasts": "of_forecast",
+    },
 )
 
 

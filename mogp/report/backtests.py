@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 
+import pandas as pd
+
 from mogp.figures.scores import Score
 from mogp.plot import risk
 from mogp.report.comparisons import score_grid
+from mogp.report.forecasts import amount, risk_parts
 from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, notes_section, number
 from mogp.support.wording import counted
-from mogp.volatility import Backtest, figures
+from mogp.volatility import Backtest, Forecast
 from mogp.volatility.dates import shown
 
 _SCORES = {
@@ -35,6 +38,7 @@ _LOSSES = {
     "minimum_variance": "Minimum variance",
 }
 _SIGNIFICANT = 0.05
+_MOST_BREACHES = 500
 
 
 def _tests(result: Backtest, first: str) -> Grid:
@@ -46,54 +50,77 @@ def _tests(result: Backtest, first: str) -> Grid:
         return f"{word} (p < 0.001)" if p < 0.001 else f"{word} (p {number(p, '.3f')})"
 
     rows = [[name, *(verdict(rival, loss) for rival in rivals)] for loss, name in _LOSSES.items()]
-    return Grid([f"{first} against", *rivals], rows, "Diebold-Mariano tests at the 5% level.")
+    return Grid([f"{first} against", *rivals], rows, f"Diebold-Mariano tests at the 5% level, over {result._span}.")
 
 
-def of_backtest(result: Backtest, *, title: str = "Volatility backtest", notes: Iterable[str] = ()) -> Report:
-    """What `mogp.volatility.backtest` returned: scores and tests, volatility paths, value at risk and the forecast."""
-    paths = Picture.of(risk.portfolio_volatility(result), "Each forecast was made before its day was seen.")
-    summary, days, (first, *rivals) = result.summary, result.daily.index, result.models
-    own, level, model = summary.loc[first], f"{100 * result.level:g}%", result.models[first]
-    tiles = [Tile(str(summary["log_score"].idxmax()), "best log score")] if rivals else []
-    tiles += [
-        Tile(number(own["log_score"], ".3f"), f"log score of {first}, per asset and day"),
-        Tile(
-            f"{own['exceedances']:,.0f}",
-            f"losses beyond its {level} value at risk; {own['expected_exceedances']:,.1f} expected",
-        ),
-        Tile(number(own["minimum_variance_volatility"], "#.3g"), "annual volatility of its minimum-variance portfolio"),
+def _breaches(result: Backtest, first: str) -> Grid:
+    found = result.breaches
+    found = found[found.index.get_level_values("model") == first].iloc[::-1]
+    rows = [
+        [shown(date), str(name), *(amount(own, result.units) for own in row)]
+        for (date, _, name), *row in found[:_MOST_BREACHES].itertuples()
     ]
+    caption = f"Losses over {result._span} to each date, in {result.units}; the latest {len(rows):,}, newest first."
+    fold = f"The dates of {counted(len(found), 'exceedance')} of {first}"
+    return Grid(["Date", "Portfolio", "Loss", "Value at risk", "Expected shortfall"], rows, caption, fold=fold)
+
+
+def _lights(coverage: pd.DataFrame, terms: str) -> Grid:
+    cells = coverage["traffic_light"] + coverage["recent_exceedances"].map(" ({})".format)
+    models, names = (cells.index.unique(level) for level in ("model", "portfolio"))
+    rows = [[str(name), *(cells[model, name] for model in models)] for name in names]
+    return Grid(["Basel traffic light", *models], rows, f"With the exceedances in the last 250 forecasts, of {terms}.")
+
+
+def of_backtest(
+    result: Backtest, *, forecast: Forecast | None = None, title: str = "Volatility backtest", notes: Iterable[str] = ()
+) -> Report:
+    """What `mogp.volatility.backtest` returned: tomorrow's risk, then value at risk's record, scores and tests.
+
+    The risk is that of `forecast`, by default the first model's over the backtest's horizon.
+    """
+    paths = Picture.of(risk.portfolio_volatility(result), "Each forecast was made before its days were seen.")
+    summary, coverage, days, (first, *rivals) = result.summary, result.coverage, result.daily.index, result.models
+    own, model, portfolio = coverage.iloc[0], result.models[first], result.portfolio_names[0]
+    forecast = forecast or model.forecast(result.horizon, cumulative=True)
+    tiles, ahead = risk_parts(forecast, result.weights, result.level, result.money)
+    terms = f"{100 * result.level:g}% value at risk over {result._span}"
+    record = (
+        f"{own['exceedances']:,} losses beyond it in the whole backtest, {own['expected_exceedances']:,.1f} expected"
+    )
+    tiles.append(Tile(own["traffic_light"], f"Basel traffic light of the {terms}; {record}"))
     cautions = [
-        f"The value at risk of {first} fails {test} (p {number(own[name], '.2g')})."
+        f"For {portfolio}, the value at risk of {first} fails {test} (p {number(own[name], '.2g')})."
         for name, test in (
             ("kupiec_p", "the test of how often it is exceeded"),
             ("independence_p", "the test that its misses do not cluster"),
         )
         if own[name] < _SIGNIFICANT
     ]
+    dates = f"from {shown(days[0])} to {shown(days[-1])}"
+    exceedances: list[Grid | Picture] = [
+        _lights(coverage, terms),
+        score_grid(summary, _RISK, f"The {terms} of {portfolio}, {dates}. A p below 0.05 speaks against it.", _STYLES),
+        Picture.of(risk.value_at_risk(result), "Crosses mark the losses beyond the value at risk."),
+        _breaches(result, first),
+    ]
+    units = f"Volatilities are annualised, in {model._fitted.convention.name}."
     scores: list[Grid | Picture] = [
         score_grid(
-            summary, _SCORES, "Log scores are per asset and day. Volatilities are in the returns' units.", _STYLES
+            summary, _SCORES, f"Returns over {result._span}, {dates}. Log scores are per asset. {units}", _STYLES
         ),
         *([_tests(result, first)] if rivals else []),
         Picture.of(risk.log_score(result), "The log score through time."),
     ]
-    exceedances: list[Grid | Picture] = [
-        score_grid(summary, _RISK, "A p below 0.05 speaks against the model.", _STYLES),
-        Picture.of(risk.value_at_risk(result), "Crosses mark the losses beyond the value at risk."),
-    ]
     portfolios = Picture.of(risk.minimum_variance(result), "A better covariance forecast gives a calmer portfolio.")
-    forecast = Picture.of(
-        figures.forecast(model.forecast(), first), "The next day. Of a large panel, a sample of the assets."
-    )
     sections = [
+        *ahead,
+        Section("Value at risk in the backtest", exceedances),
         Section("Scores", scores),
         Section("Volatility", [paths, portfolios]),
-        Section("Value at risk", exceedances),
-        Section("Forecast", [forecast]),
         *notes_section(notes),
         Section("Models", [Text(f"{name}: {own.summary()}", "lines") for name, own in result.models.items()]),
     ]
     assets = counted(model._fitted.schema.num_outputs, "asset")
-    subtitle = f"{counted(len(days), 'one-step forecast')} of {assets}, from {shown(days[0])} to {shown(days[-1])}"
+    subtitle = f"The risk of {assets}{forecast._since} by {first}, and {counted(len(days), 'forecast')} {dates}"
     return Report(title, subtitle, tiles, sections, cautions)

@@ -42,7 +42,7 @@ class ForecasterLog:
         self._add(step, {_TAGS.get(name, f"model/{name}"): float(value) for name, value in row.items()})
 
     def finish(self, step: int, parameters: dict[str, float], forecast: Forecast) -> None:
-        figure, picture = figures.forecast(forecast, "After the fit"), io.BytesIO()
+        figure, picture = figures.forecast(forecast), io.BytesIO()
         figure.savefig(picture, format="png")
         width, height = map(int, figure.bbox.size)
         image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=picture.getvalue())

@@ -9,6 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from mogp.support.arrays import as_pandas
+from mogp.support.wording import counted
 
 _LOOKS_LIKE_A_DATE = (
     r"\s*(\d{1,4}[-/.]\d{1,2}([-/.]\d{1,4}|$)|.*(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*\d)"
@@ -142,3 +143,8 @@ def is_weekend(index: pd.Index | None, count: int, before: pd.Timestamp | None =
         return np.zeros(count, bool)
     first = before is not None and index[0] - before < 1.5 * _DAY
     return np.append(first, index[1:] - index[:-1] < 1.5 * _DAY) & (index.dayofweek > 4)
+
+
+def span(num_steps: int, calendar: Calendar | None) -> str:
+    """Such as "10 days". Rows with no dates are taken as days."""
+    return counted(num_steps, "day" if calendar is None or calendar.step in ("B", "D") else "step")

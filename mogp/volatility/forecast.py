@@ -10,7 +10,7 @@ import pandas as pd
 from mogp.data.schema import Schema
 from mogp.support import checks
 from mogp.support.wording import listed
-from mogp.volatility.dates import Calendar
+from mogp.volatility.dates import Calendar, shown, span
 from mogp.volatility.marginals import Marginals
 from mogp.volatility.matrices import Covariance, correlations
 from mogp.volatility.outlook import Outlook
@@ -69,6 +69,21 @@ class Forecast:
     def units(self) -> str:
         """In words: "fractions", "percent", or "the returns' units" where those are not known."""
         return self._outlook.convention.name
+
+    @property
+    def _since(self) -> str:
+        """For titles: " after 2020-03-13", or nothing if the rows had no dates."""
+        return "" if self.as_of is None else f" after {shown(self.as_of)}"
+
+    def _span(self, num_steps: int) -> str:
+        """For titles: such as "10 days"."""
+        return span(num_steps, self._labels if isinstance(self._labels, Calendar) else None)
+
+    @property
+    def _title(self) -> str:
+        """What the first row is, such as "returns over 10 days to 2020-03-27"."""
+        label, steps = self._row_labels[0], self._steps[0] + 1 if self._outlook.cumulative else 1
+        return f"returns over {self._span(steps)} to {shown(label) if self.as_of else f'step {label}'}"
 
     def last_step(self) -> "Forecast":
         """The last row alone: for a cumulative forecast, the return over the whole horizon."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from mogp.support import checks
 from mogp.support.blas import one_blas_thread
+from mogp.volatility.dispersion import Recalibrated
 from mogp.volatility.filtering import Filter
 from mogp.volatility.forecaster import FittedEngine, Forecaster, Record
 from mogp.volatility.learning import choose_nodes, learn_dynamics, ordinary_returns
@@ -41,7 +42,7 @@ class GPRNVolatility(Forecaster):
         ordinary = ordinary_returns(X)
         dynamics, prior, converged = learn_dynamics(ordinary, wanted, record)
         count, dynamics, tails = choose_nodes(ordinary, dynamics, wanted, record)
-        engine = Floored.around(Filter.at(factor_analysis(X, count), dynamics), units)
+        engine = Recalibrated(Floored.around(Filter.at(factor_analysis(X, count), dynamics), units))
         for row in X:
             engine.step(row)
         notes = (f"Nodes: {count}. Of the two priors on the dynamics, {prior!r} had more evidence.",)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from mogp.volatility.dates import shown
+from mogp.volatility.dates import shown, span
+from mogp.volatility.forecast import Forecast
 from mogp.volatility.forecaster import Forecaster
 from mogp.volatility.statistics import BASEL_DAYS, christoffersen, diebold_mariano, kupiec, traffic_light
 
@@ -52,9 +53,17 @@ class Backtest:
     money: bool
 
     @property
+    def _first(self) -> Forecaster:
+        return next(iter(self.models.values()))
+
+    @property
+    def _span(self) -> str:
+        return span(self.horizon, self._first._fitted.calendar)
+
+    @property
     def units(self) -> str:
         """Of the portfolios' returns and risk, in words."""
-        return "money" if self.money else next(iter(self.models.values()))._fitted.convention.name
+        return "money" if self.money else self._first._fitted.convention.name
 
     @property
     def portfolio_names(self) -> list[Any]:
@@ -64,7 +73,7 @@ class Backtest:
     @property
     def periods_per_year(self) -> float:
         """Horizons in a year of 252 trading days, or for other dates at their own rate."""
-        dates, calendar = self.daily.index, next(iter(self.models.values()))._fitted.calendar
+        dates, calendar = self.daily.index, self._first._fitted.calendar
         if calendar is None or calendar.step == "B" or len(dates) < 2:
             return TRADING_DAYS / self.horizon
         return (len(dates) - 1) / ((dates[-1] - dates[0]) / pd.Timedelta(days=365.25)) * self.every / self.horizon
@@ -138,19 +147,24 @@ class Backtest:
                 rows.append((model, rival, loss, difference, *diebold_mariano(own, losses[rival][loss])))
         return pd.DataFrame(rows, columns=["model", "rival", "loss", "difference", "statistic", "p_value"])
 
-    def figures(self) -> "dict[str, Figure]":
-        """Matplotlib figures by name: log_score, value_at_risk, minimum_variance and correlations."""
+    def figures(self, forecast: Forecast | None = None) -> "dict[str, Figure]":
+        """Matplotlib figures by name: log_score, value_at_risk, minimum_variance and correlations.
+
+        The last is of `forecast`, by default the first model's for the next step.
+        """
         from mogp.volatility import figures  # Matplotlib takes half a second to import
 
-        first = next(iter(self.models))
         return {
-            "log_score": figures.log_score(self.daily),
-            "value_at_risk": figures.value_at_risk(self.daily, self.level),
-            "minimum_variance": figures.minimum_variance(self.daily, self.periods_per_year),
-            "correlations": figures.forecast(self.models[first].forecast(), first),
+            "log_score": figures.log_score(self.daily, self._span),
+            "value_at_risk": figures.value_at_risk(self),
+            "minimum_variance": figures.minimum_variance(self),
+            "correlations": figures.forecast((forecast or self._first.forecast()).last_step()),
         }
 
     def __repr__(self) -> str:
-        span = f"{shown(self.daily.index[0])} to {shown(self.daily.index[-1])}"
+        dates = f"{shown(self.daily.index[0])} to {shown(self.daily.index[-1])}"
         table = self.summary.T.rename_axis(columns=None).to_string(float_format="{:.4g}".format)
-        return f"Backtest of {len(self.daily):,} days, {span}\n{table}"
+        return (
+            f"Backtest of {len(self.daily):,} forecasts over {self._span}, {dates}; "
+            f"{100 * self.level:g}% value at risk of {self.portfolio_names[0]}\n{table}"
+        )

@@ -6,13 +6,14 @@ FORECASTER_RECORDS = RECORDS | {
     "forecaster": Record(
         "mogp.volatility.state:ForecasterState",
         "engine tails parameters converged notes schema calendar num_rows last_seen history convention pending lags "
-        "prices",
+        "prices left_out",
         units="sizes",
     ),
     "convention": Record("mogp.volatility.units:Convention", "scale differenced noted_scale"),
     "lagged moments": Record("mogp.volatility.lags:LaggedMoments", "basis variances previous products num_rows"),
     "last prices": Record("mogp.volatility.prices:LastPrices", "stale_after levels dates moves run repeats changes"),
     "calendar": Record("mogp.volatility.dates:Calendar", "last step shift longest_closure"),
+    "recalibrated": Record("mogp.volatility.dispersion:Recalibrated", "floored realised expected num_days"),
     "floored": Record("mogp.volatility.rare:Floored", "filter limits floors latest usual"),
     "filter": Record(
         "mogp.volatility.filtering:Filter",

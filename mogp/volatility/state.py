@@ -66,6 +66,7 @@ class ForecasterState:
     pending: np.ndarray | None = None  # as for `per_day`, if the returns were made from prices
     lags: LaggedMoments | None = None
     prices: LastPrices | None = None
+    left_out: tuple[str, ...] = ()  # the columns of its table that the command was told not to model
 
     @property
     def active(self) -> np.ndarray:

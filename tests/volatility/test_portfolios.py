@@ -70,3 +70,15 @@ def test_covariances_bear_their_dates_and_names(model):
     date = forecast.index[1]
     assert forecast.covariance_table(["C", "A"]).loc[(date, "C"), "A"] == pytest.approx(forecast.covariance()[1, 2, 0])
     np.testing.assert_allclose(forecast.correlation_table().loc[date], forecast.correlation()[1])
+
+
+def test_hedged_portfolios_have_the_variance_that_was_forecast_though_the_tails_have_changed():
+    """The filter is fitted on heavy tails, so on Gaussian returns its bounded scores settle too high."""
+    rng, hedges = np.random.default_rng(0), np.eye(8) - 1 / 8
+    returns = np.vstack([rng.standard_t(4, (150, 8)) / 2**0.5, rng.normal(size=(1500, 8))]) + rng.normal(size=(1650, 1))
+    model, squares = GPRNVolatility(1).fit(returns[:150]).update(returns[150:1150]), []
+    for row in returns[1150:]:
+        squares.append(np.square(hedges @ row / model.forecast().portfolio_volatility(hedges).to_numpy()))
+        model.update(row)
+    assert np.mean(squares) == pytest.approx(1, abs=0.1)
+    assert model._fitted.engine.realised < 0.8 * model._fitted.engine.expected

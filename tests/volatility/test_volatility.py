@@ -71,7 +71,8 @@ def test_fitting_then_updating_is_filtering_straight_through():
     for row in X:
         straight.step(row)
     expected = next(straight.ahead(1)).matrix() * np.outer(units, units)
-    np.testing.assert_allclose(model.forecast().covariance()[0], expected, rtol=1e-10)
+    found = next(model._fitted.engine.floored.filter.ahead(1)).matrix() * np.outer(units, units)
+    np.testing.assert_allclose(found, expected, rtol=1e-10)
 
 
 @each_model
