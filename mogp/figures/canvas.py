@@ -28,7 +28,7 @@ def spaced(count: int, most: int) -> np.ndarray:
 
 def literal(name: Any, longest: int = _LONGEST_NAME) -> str:
     """On one line, without its middle if it is long, and never read as mathematics."""
-    text = "".join(own if own.isprintable() else " " for own in str(name))
+    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
     if len(text) > longest:
         text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     return text.replace("$", r"\$")

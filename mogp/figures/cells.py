@@ -49,12 +49,12 @@ def _r2(Y: np.ndarray, errors: np.ndarray) -> np.ndarray:
 
 def narrowed(fitted: FittedModel, positions: np.ndarray) -> tuple[FittedModel, np.ndarray]:
     """A model that answers with plain arrays of little more than these outputs, and where they are in it."""
-    posterior, scaling, own = restricted(fitted.posterior, fitted.scaling, positions)
+    posterior, scaling, places = restricted(fitted.posterior, fitted.scaling, positions)
     schema = replace(fitted.schema, output_names=None, num_outputs=len(scaling.scale), is_vector=False, grid=None)
-    return replace(fitted, schema=schema, scaling=scaling, posterior=posterior), own
+    return replace(fitted, schema=schema, scaling=scaling, posterior=posterior), places
 
 
-class Cells(NamedTuple):
+class Excerpt(NamedTuple):
     X: np.ndarray  # [N, D]
     Y: np.ndarray  # [N, K]
     positions: np.ndarray  # [K], of the outputs
@@ -75,36 +75,36 @@ class Cells(NamedTuple):
     def has_values(self) -> bool:
         return not np.isnan(self.Y).all()
 
-    def some_rows(self, most: int) -> "Cells":
+    def some_rows(self, most: int) -> "Excerpt":
         """Of those with a value. They are drawn at random, since even steps may fall in with a cycle."""
         rows = np.flatnonzero(~np.isnan(self.Y).all(1))
         rows = np.sort(np.random.default_rng(0).permutation(rows)[:most])
-        return Cells(self.X[rows], self.Y[rows], self.positions)
+        return Excerpt(self.X[rows], self.Y[rows], self.positions)
 
 
 @dataclass(frozen=True)
 class Scored:
     fitted: FittedModel
-    cells: Cells
+    cells: Excerpt
     by_output: pd.DataFrame  # indexed by position
     coverage: np.ndarray  # of the central intervals at LEVELS
     tenths: np.ndarray  # the share of cells in each tenth of its predictive distribution
 
     @classmethod
-    def of(cls, fitted: FittedModel, cells: Cells) -> Self:
+    def of(cls, fitted: FittedModel, cells: Excerpt) -> Self:
         budget = _MOST_MIXTURE_CELLS if isinstance(fitted.posterior, Mixture) else _MOST_CELLS
         cells = cells.some_rows(int(np.clip(budget // len(cells.positions), _FEWEST_ROWS, _MOST_ROWS)))
         Y, seen = cells.Y, ~np.isnan(cells.Y)
         if not seen.any():
             raise ValueError("Y has no value to compare with a prediction. Give X and Y with some observed cells.")
-        narrow, own = narrowed(fitted, cells.positions)
+        narrow, places = narrowed(fitted, cells.positions)
         prediction = narrow.predict_distribution(fitted.schema.as_given(cells.X))
 
         def below(probability: float) -> np.ndarray:
-            return np.asarray(prediction.quantile(probability))[:, own] > Y
+            return np.asarray(prediction.quantile(probability))[:, places] > Y
 
         lower, upper = (np.array([below(0.5 + side * level / 2) for level in LEVELS]) for side in (-1, 1))
-        inside, errors = upper & ~lower, Y - np.asarray(prediction.mean)[:, own]
+        inside, errors = upper & ~lower, Y - np.asarray(prediction.mean)[:, places]
         tenths = [0, *lower[3::-1].sum((1, 2)), below(0.5).sum(), *upper[:4].sum((1, 2)), seen.sum()]
         by_output = {
             "cells": seen.sum(0),
@@ -122,12 +122,12 @@ class Scored:
 
     def r2_given_others(self) -> pd.Series:
         """When the row's other outputs are known. Of more than five outputs, every fifth is hidden at once."""
-        (narrow, own), (X, Y, positions) = narrowed(self.fitted, self.cells.positions), self.cells
+        (narrow, places), (X, Y, positions) = narrowed(self.fitted, self.cells.positions), self.cells
         known, errors = np.full((len(X), narrow.schema.num_outputs), np.nan), np.empty_like(Y)
-        known[:, own] = np.where((Y <= 0) & narrow.scaling.logged[own], np.nan, Y)
-        for first in range(min(len(own), HIDDEN_GROUPS)):
+        known[:, places] = np.where((Y <= 0) & narrow.scaling.logged[places], np.nan, Y)
+        for first in range(min(len(places), HIDDEN_GROUPS)):
             hidden, observed = slice(first, None, HIDDEN_GROUPS), known.copy()
-            observed[:, own[hidden]] = np.nan
+            observed[:, places[hidden]] = np.nan
             prediction = narrow.predict_distribution(narrow.schema.as_given(X), observed)
-            errors[:, hidden] = Y[:, hidden] - np.asarray(prediction.mean)[:, own[hidden]]
+            errors[:, hidden] = Y[:, hidden] - np.asarray(prediction.mean)[:, places[hidden]]
         return pd.Series(_r2(Y, errors), positions)[self.by_output.index]

@@ -11,8 +11,8 @@ from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, RED, SIGNED, output_name
 from mogp.figures.places import Places
 from mogp.figures.slices import Slice
+from mogp.posteriors.base import chunks
 from mogp.posteriors.inspection import thinned
-from mogp.posteriors.predictive import chunks
 from mogp.prediction.covariances import restricted
 from mogp.prediction.fitted import FittedModel
 
@@ -69,7 +69,7 @@ def _draw_pair(axes: Axes, fitted: FittedModel, cut: Slice, pair: np.ndarray, pa
         cut.map(axes, values[0], **_COLOURS)
         return
     axes.axhline(0, color=canvas.LIGHT, lw=0.8)
-    lines = [cut.curve(axes, own, color=colour) for own, colour in zip(values, (BLUE, RED), strict=False)]
+    lines = [cut.curve(axes, curve, color=colour) for curve, colour in zip(values, (BLUE, RED), strict=False)]
     axes.legend(lines, parts, fontsize="small", frameon=False)
     axes.set_ylim(-1.05, 1.05)
 
@@ -112,10 +112,10 @@ def over_inputs(fitted: FittedModel, X: np.ndarray, pair: np.ndarray, over: Any 
 
 def with_one_output(fitted: FittedModel, part: Part, X: np.ndarray, output: int, positions: np.ndarray) -> np.ndarray:
     """Its mean correlation with K others, without their [K, K] matrix."""
-    posterior, scaling, own = restricted(thinned(fitted.posterior), fitted.scaling, np.append(positions, output))
-    at, total = posterior.signal_covariance if part == "signal" else posterior.noise_covariance, np.zeros(len(own))
+    posterior, scaling, places = restricted(thinned(fitted.posterior), fitted.scaling, np.append(positions, output))
+    at, total = posterior.signal_covariance if part == "signal" else posterior.noise_covariance, np.zeros(len(places))
     for rows in chunks(len(X), posterior.row_cost):
-        gaussian = scaling.widen_rows(at(X[rows])).columns(own)
+        gaussian = scaling.widen_rows(at(X[rows])).columns(places)
         loadings = gaussian.loadings / np.sqrt(np.maximum(gaussian.variance(), 1e-300))[:, None]
         total += np.einsum("nkp,nk->p", loadings, loadings[..., -1])
     return np.where(positions == output, 1.0, total[:-1] / len(X))
@@ -140,12 +140,12 @@ def noise(fitted: FittedModel, X: np.ndarray, positions: np.ndarray, over: Any =
     cut = Slice.of(fitted.schema, X, over, fitted.relevances)
     figure = canvas.canvas(0.6 + 2.8 * canvas.num_rows(len(positions), 3))
     levels = noise_levels(fitted, cut.points, positions).T
-    for axes, position, own in zip(canvas.panels(figure, len(positions), 3), positions, levels, strict=True):
+    for axes, position, level in zip(canvas.panels(figure, len(positions), 3), positions, levels, strict=True):
         if cut.is_map:
-            cut.map(axes, own, cmap="Oranges", vmin=0.9 * own.min(), vmax=1.1 * own.max())
+            cut.map(axes, level, cmap="Oranges", vmin=0.9 * level.min(), vmax=1.1 * level.max())
         else:
-            cut.curve(axes, own)
-            axes.set_ylim(0, 1.1 * own.max())
+            cut.curve(axes, level)
+            axes.set_ylim(0, 1.1 * level.max())
         name = output_name(fitted.schema, position)
         canvas.title(axes, f"log {name}" if fitted.scaling.logged[position] else name)
     figure.suptitle("Standard deviation of the noise")

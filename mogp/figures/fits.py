@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, GREY, output_name
-from mogp.figures.cells import Cells, narrowed
+from mogp.figures.cells import Excerpt, narrowed
 from mogp.figures.places import Places
 from mogp.figures.slices import MOST_CURVE_POINTS, Slice, describe_row, varying_inputs
 from mogp.posteriors.inspection import thinned
@@ -24,9 +24,9 @@ _LONG_SERIES = 150  # distinct inputs, from which a curve needs more than a thir
 
 def _marginals(fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, ...]:
     """The means and the ends of the 95% intervals [N, K] of some outputs."""
-    narrow, own = narrowed(replace(fitted, posterior=thinned(fitted.posterior)), positions)
+    narrow, places = narrowed(replace(fitted, posterior=thinned(fitted.posterior)), positions)
     prediction = narrow.predict_distribution(fitted.schema.as_given(X))
-    return tuple(np.asarray(part)[:, own] for part in (prediction.mean, *prediction.interval()))
+    return tuple(np.asarray(part)[:, places] for part in (prediction.mean, *prediction.interval()))
 
 
 def has_curves(fitted: FittedModel, X: np.ndarray) -> bool:
@@ -39,7 +39,7 @@ def _key(with_data: bool, colour: str = BLUE) -> dict[str, Any]:
     return key | ({"observed": Line2D([], [], color=GREY, marker=".", ls="")} if with_data else {})
 
 
-def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Cells) -> list[tuple[str, Any]]:
+def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Excerpt) -> list[tuple[str, Any]]:
     numeric, categorical = varying_inputs(fitted.schema, cells.X)
     groups: list[tuple[Any, str]] = [(slice(None), BLUE)]
     key = list(_key(cells.has_values, GREY if numeric and categorical else BLUE).items())
@@ -49,9 +49,9 @@ def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Cells) -> list[
         names = [f"{by.title}: {canvas.literal((by.labels or [])[code], 16)}" for code in codes]
         key += [(name, Patch(color=colour)) for name, (_, colour) in zip(names, groups, strict=True)]
     for rows, colour in groups:
-        own = Cells(cells.X[rows], cells.Y[rows], cells.positions)
-        line = Slice.of(fitted.schema, own.X, numeric[0].name if numeric else None)
-        seen = own.some_rows(MOST_CURVE_POINTS)
+        group = Excerpt(cells.X[rows], cells.Y[rows], cells.positions)
+        line = Slice.of(fitted.schema, group.X, numeric[0].name if numeric else None)
+        seen = group.some_rows(MOST_CURVE_POINTS)
         mean, lower, upper = _marginals(fitted, line.points, cells.positions)
         for k, axes in enumerate(panels):
             line.curve(axes, mean[:, k], (lower[:, k], upper[:, k]), colour)
@@ -60,10 +60,10 @@ def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Cells) -> list[
     return key
 
 
-def _draw_against_observed(panels: list[Axes], fitted: FittedModel, cells: Cells) -> list[tuple[str, Any]]:
+def _draw_against_observed(panels: list[Axes], fitted: FittedModel, cells: Excerpt) -> list[tuple[str, Any]]:
     rows = canvas.spaced(len(cells.X), _MOST_INTERVALS)
     cells = (
-        cells.some_rows(_MOST_INTERVALS) if cells.has_values else Cells(cells.X[rows], cells.Y[rows], cells.positions)
+        cells.some_rows(_MOST_INTERVALS) if cells.has_values else Excerpt(cells.X[rows], cells.Y[rows], cells.positions)
     )
     mean, lower, upper = _marginals(fitted, cells.X, cells.positions)
     for k, axes in enumerate(panels):
@@ -75,7 +75,7 @@ def _draw_against_observed(panels: list[Axes], fitted: FittedModel, cells: Cells
     return list(_key(True).items())
 
 
-def _finish(panels: list[Axes], fitted: FittedModel, cells: Cells, key: list) -> None:
+def _finish(panels: list[Axes], fitted: FittedModel, cells: Excerpt, key: list) -> None:
     for axes, position in zip(panels, cells.positions, strict=True):
         canvas.title(axes, output_name(fitted.schema, position))
         axes.locator_params(axis="y", nbins=5)
@@ -86,13 +86,13 @@ def _finish(panels: list[Axes], fitted: FittedModel, cells: Cells, key: list) ->
         target.legend(handles, names, loc="outside upper right", ncols=columns, **options)
 
 
-def draw_fit(panels: list[Axes], fitted: FittedModel, cells: Cells) -> None:
+def draw_fit(panels: list[Axes], fitted: FittedModel, cells: Excerpt) -> None:
     """Curves with bands over a single input; with more inputs, observed against predicted."""
     draw = _draw_curves if has_curves(fitted, cells.X) else _draw_against_observed
     _finish(panels, fitted, cells, draw(panels, fitted, cells))
 
 
-def fit(fitted: FittedModel, cells: Cells) -> Figure:
+def fit(fitted: FittedModel, cells: Excerpt) -> Figure:
     count, per_row, height = len(cells.positions), 2 if len(cells.positions) == 4 else 3, 3.1
     if has_curves(fitted, cells.X) and len(np.unique(cells.X, axis=0)) >= _LONG_SERIES:
         per_row, height = 1 if count <= 3 else 2, 2.3
@@ -101,14 +101,14 @@ def fit(fitted: FittedModel, cells: Cells) -> Figure:
     return figure
 
 
-def against_observed(fitted: FittedModel, cells: Cells) -> Figure:
+def against_observed(fitted: FittedModel, cells: Excerpt) -> Figure:
     figure = canvas.canvas(3.6)
     panels = canvas.panels(figure, len(cells.positions), 3)
     _finish(panels, fitted, cells, _draw_against_observed(panels, fitted, cells))
     return figure
 
 
-def response(fitted: FittedModel, cells: Cells, over: Any = None) -> Figure:
+def response(fitted: FittedModel, cells: Excerpt, over: Any = None) -> Figure:
     """Along one input, or as maps of the mean and of its uncertainty over two."""
     cut, count = Slice.of(fitted.schema, cells.X, over, fitted.relevances), len(cells.positions)
     mean, lower, upper = _marginals(fitted, cut.points, cells.positions)
@@ -133,7 +133,7 @@ def response(fitted: FittedModel, cells: Cells, over: Any = None) -> Figure:
     return figure
 
 
-def field(fitted: FittedModel, places: Places, cells: Cells) -> Figure:
+def field(fitted: FittedModel, places: Places, cells: Excerpt) -> Figure:
     """Maps at the one row of `cells`, whose outputs are those of `places`."""
     (mean,), (lower,), (upper,) = _marginals(fitted, cells.X, places.positions)
     observed, both = cells.Y[0], np.concatenate([mean, cells.Y[0]])

@@ -66,7 +66,7 @@ def nodes_and_weights(
             places.map(axes, means, **canvas.around_zero(means))
         elif varies[node]:
             axes.axhline(0, color=canvas.LIGHT, lw=0.8)
-            lines = [cut.curve(axes, own, color=f"C{k}") for k, own in enumerate(weights.T)]
+            lines = [cut.curve(axes, weight, color=f"C{k}") for k, weight in enumerate(weights.T)]
         else:
             canvas.by_output(axes, schema, many, means, "weight")
     if lines:

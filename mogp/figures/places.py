@@ -35,11 +35,11 @@ class Places:
         if not (first := _CELL.fullmatch(str(names[output]))):
             return None
         cells = ((k, _CELL.fullmatch(str(name))) for k, name in enumerate(names))
-        table = np.array([(k, float(own[5]), float(own[3])) for k, own in cells if own and own[1] == first[1]]).T
+        table = np.array([(k, float(cell[5]), float(cell[3])) for k, cell in cells if cell and cell[1] == first[1]]).T
         positions, coordinates, titles = table[0].astype(int), table[1:], (first[4] or "", first[2] or "")
         if _ACROSS.match(titles[1]):
             coordinates, titles = coordinates[::-1], titles[::-1]
-        steps = np.array([np.unique(own, return_inverse=True)[1] for own in coordinates])
+        steps = np.array([np.unique(axis, return_inverse=True)[1] for axis in coordinates])
         sides = steps.max(1) + 1
         if sides.min() < 2:
             return None
@@ -68,7 +68,7 @@ class Places:
     def map(self, axes: Axes, values: np.ndarray, extend: str = "neither", **colours: Any) -> None:
         """Values [K]. Grey shows where there are none."""
         if self.is_grid:
-            (x, across), (y, up) = (np.unique(own, return_inverse=True) for own in self.coordinates)
+            (x, across), (y, up) = (np.unique(axis, return_inverse=True) for axis in self.coordinates)
             image = np.full((len(y), len(x)), np.nan)
             image[up, across] = values
             drawn: Any = axes.pcolormesh(x, y, image, rasterized=True, **colours)

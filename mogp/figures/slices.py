@@ -49,7 +49,7 @@ def inputs_of(schema: Schema) -> list[Input]:
     encoded, categories, found = schema.input_names or range(len(schema.time_inputs)), dict(schema.categories), []
     for name in schema.given_names or encoded:
         labels = categories.get(name)
-        columns = [list(encoded).index(own) for own in (indicator_names(name, labels) if labels else [name])]
+        columns = [list(encoded).index(key) for key in (indicator_names(name, labels) if labels else [name])]
         title = canvas.literal(name) if schema.input_names else f"input {name}"
         zone = " (UTC)" if schema.zoned_inputs and schema.zoned_inputs[columns[0]] else ""
         found.append(Input(name, title + zone, columns, schema.time_inputs[columns[0]], labels))
@@ -58,19 +58,19 @@ def inputs_of(schema: Schema) -> list[Input]:
 
 def varying_inputs(schema: Schema, X: np.ndarray) -> tuple[list[Input], list[Input]]:
     """The numeric and the categorical inputs that have more than one value in X."""
-    varying = [own for own in inputs_of(schema) if np.ptp(own.values(X)) > 0]
-    return [own for own in varying if not own.labels], [own for own in varying if own.labels]
+    varying = [column for column in inputs_of(schema) if np.ptp(column.values(X)) > 0]
+    return [column for column in varying if not column.labels], [column for column in varying if column.labels]
 
 
 def _named(schema: Schema, X: np.ndarray, over: Any) -> list[Input]:
-    known = {own.name: own for own in inputs_of(schema)}
+    known = {column.name: column for column in inputs_of(schema)}
     names = list(over) if isinstance(over, list | tuple) else [over]
     if len(names) not in (1, 2) or len(set(names)) < len(names) or not set(names) <= known.keys():
         raise ValueError(f"over is {over!r}. Give one or two of the inputs {listed(known)}.")
-    for own in (known[name] for name in names if len(names) == 2):
-        if own.labels or not np.ptp(own.values(X)) > 0:
+    for column in (known[name] for name in names if len(names) == 2):
+        if column.labels or not np.ptp(column.values(X)) > 0:
             raise ValueError(
-                f"A map needs two numbers or dates that vary in X, and {own.name!r} is not. Give one input."
+                f"A map needs two numbers or dates that vary in X, and {column.name!r} is not. Give one input."
             )
     return [known[name] for name in names]
 
@@ -102,7 +102,7 @@ class Slice:
         numeric, categorical = varying_inputs(schema, X)
         if over is None and len(numeric) > 2 and relevances:
             shares = relevances()
-            best = np.argsort([-shares[own.columns[0]] for own in numeric], kind="stable")[:2]
+            best = np.argsort([-shares[column.columns[0]] for column in numeric], kind="stable")[:2]
             along = [numeric[k] for k in np.sort(best)]
         else:
             along = (numeric[:2] or (categorical or inputs_of(schema))[:1]) if over is None else _named(schema, X, over)
@@ -110,16 +110,16 @@ class Slice:
             ticks = [_ticks(along[0], X)]
             places, near = ticks, np.ones(len(ticks[0]), bool)
         else:
-            ticks = [np.linspace(own.values(X).min(), own.values(X).max(), _MAP_SIDE) for own in along]
-            near = _near_data(np.column_stack([own.values(X) for own in along]))
+            ticks = [np.linspace(column.values(X).min(), column.values(X).max(), _MAP_SIDE) for column in along]
+            near = _near_data(np.column_stack([column.values(X) for column in along]))
             places = [part[near] for part in np.meshgrid(*ticks)]
         points = np.tile(np.median(X, 0), (near.sum(), 1))
-        for own in inputs_of(schema):
-            if own.labels:
-                own.put(points, own.commonest(X, 1))
-        for own, values in zip(along, places, strict=True):
-            own.put(points, values)
-        held = [f"{own.title} = {_held(own, points)}" for own in numeric + categorical if own not in along]
+        for column in inputs_of(schema):
+            if column.labels:
+                column.put(points, column.commonest(X, 1))
+        for column, values in zip(along, places, strict=True):
+            column.put(points, values)
+        held = [f"{column.title} = {_held(column, points)}" for column in numeric + categorical if column not in along]
         note = "other inputs at their medians or commonest values" if len(held) > 3 else ", ".join(held)
         return cls(along, ticks, points, near, note and f"with {note}")
 
@@ -136,12 +136,12 @@ class Slice:
         return along.shown(values)
 
     def label(self, axes: Axes) -> None:
-        for own, axis in zip(self.along, (axes.xaxis, axes.yaxis), strict=False):
-            axis.set_label_text(own.title)
-            if own.is_time:
+        for column, axis in zip(self.along, (axes.xaxis, axes.yaxis), strict=False):
+            axis.set_label_text(column.title)
+            if column.is_time:
                 canvas.as_date_axis(axis)
-            if own.labels:
-                names = [canvas.literal(own.labels[k], 16) for k in self.ticks[0]]
+            if column.labels:
+                names = [canvas.literal(column.labels[k], 16) for k in self.ticks[0]]
                 axes.set_xticks(self.x(), names, rotation=40, ha="right", rotation_mode="anchor")
                 axes.set_xlim(-0.5, len(names) - 0.5)
 
@@ -159,29 +159,29 @@ class Slice:
     def map(self, axes: Axes, values: np.ndarray, **colours: Any) -> None:
         image = np.full(self.near.shape, np.nan)
         image[self.near] = values
-        sides = (own.shown(ticks) for own, ticks in zip(self.along, self.ticks, strict=True))
+        sides = (column.shown(ticks) for column, ticks in zip(self.along, self.ticks, strict=True))
         canvas.colour_bar(axes, axes.pcolormesh(*sides, image, rasterized=True, **colours))
         self.label(axes)
 
     def dots(self, axes: Axes, X: np.ndarray, **style: Any) -> Any:
         """Rows of data on a map."""
-        return axes.scatter(*(own.shown(own.values(X)) for own in self.along), **style)
+        return axes.scatter(*(column.shown(column.values(X)) for column in self.along), **style)
 
     def caption(self, target: Any) -> None:
         if self.note:
             target.supxlabel(self.note, fontsize="small", color=canvas.GREY)
 
 
-def _held(own: Input, points: np.ndarray) -> str:
-    value = own.values(points[:1])
-    if own.labels:
-        return canvas.literal(own.labels[value[0]])
-    return str(np.datetime_as_string(as_dates(value.round())[0], "auto")) if own.is_time else f"{value[0]:.4g}"
+def _held(column: Input, points: np.ndarray) -> str:
+    value = column.values(points[:1])
+    if column.labels:
+        return canvas.literal(column.labels[value[0]])
+    return str(np.datetime_as_string(as_dates(value.round())[0], "auto")) if column.is_time else f"{value[0]:.4g}"
 
 
 def describe_row(schema: Schema, X: np.ndarray) -> str:
     """The first row's inputs, as text."""
-    parts = [f"{own.title} = {_held(own, X)}" for own in inputs_of(schema)]
+    parts = [f"{column.title} = {_held(column, X)}" for column in inputs_of(schema)]
     return ", ".join(parts[:3]) + ", …" * (len(parts) > 3)
 
 
@@ -190,4 +190,4 @@ def _near_data(places: np.ndarray) -> np.ndarray:
     unit, angles = (places - places.min(0)) / np.ptp(places, axis=0), np.linspace(0, 2 * np.pi, 32, endpoint=False)
     directions = np.stack([np.cos(angles), np.sin(angles)])
     cells = np.stack(np.meshgrid(*[np.linspace(0, 1, _MAP_SIDE)] * 2), -1)
-    return (cells @ directions <= [(unit @ own).max() + _REACH for own in directions.T]).all(-1)
+    return (cells @ directions <= [(unit @ direction).max() + _REACH for direction in directions.T]).all(-1)

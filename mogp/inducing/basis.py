@@ -127,8 +127,8 @@ class Basis:
             candidates = candidates[np.argsort(-distances, kind="stable")]
             K, _ = kernel.matrix(candidates)
             floor = JITTER * float(K.diagonal().mean())
-            pivots, left = greedy_pivots(K, max(tolerance, floor))
-            count = min(1 + np.count_nonzero(left > tolerance), len(pivots), limit)
+            pivots, residuals = greedy_pivots(K, max(tolerance, floor))
+            count = min(1 + np.count_nonzero(residuals > tolerance), len(pivots), limit)
             if len(candidates) == len(X) or 2 * count <= len(candidates):
                 return cls(kernel, candidates[pivots[:count]])
             expected = 2 * count

@@ -56,7 +56,7 @@ class Processes:
     def at(self, parameters: np.ndarray) -> Self:
         counts = [len(self.kernels)] * 2 + [len(kernel.parameters) for kernel in self.kernels]
         log_noise, log_variances, *rest = np.split(parameters, np.cumsum(counts)[:-1])
-        kernels = tuple(kernel.at(own) for kernel, own in zip(self.kernels, rest, strict=True))
+        kernels = tuple(kernel.at(values) for kernel, values in zip(self.kernels, rest, strict=True))
         return replace(self, kernels=kernels, log_variances=log_variances, log_noise=log_noise)
 
     def log_prior(self) -> tuple[float, np.ndarray]:
@@ -66,7 +66,11 @@ class Processes:
         if not self.pooled:
             return value, np.concatenate([np.zeros(2 * J), *gradients])
         value, slopes = value / J, [np.zeros((J, 1)), np.zeros((J, 1)), np.array(gradients) / J]
-        kinds = self.log_noise[:, None], self.log_variances[:, None], np.array([own.parameters for own in self.kernels])
+        kinds = (
+            self.log_noise[:, None],
+            self.log_variances[:, None],
+            np.array([kernel.parameters for kernel in self.kernels]),
+        )
         for kind, slope, expected in zip(kinds, slopes, _EXPECTED_SPREADS, strict=True):
             deviations, count = kind - kind.mean(0), (J - 1) * kind.shape[1] + _SPREAD_STRENGTH
             total = _SPREAD_STRENGTH * expected**2 + np.square(deviations).sum()

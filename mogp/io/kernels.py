@@ -117,25 +117,25 @@ def _build(node: dict[str, Any], parameters: list[gpflow.Parameter], depth: int)
     _check_depth(depth)
     kind = _KERNELS[node["class"]]
     children = [_build(child, parameters, depth + 1) for child in node["kernels"]]
-    own = {name: parameters[node["parameters"][name]] for name in _PARAMETER_NAMES[kind]}
+    named = {name: parameters[node["parameters"][name]] for name in _PARAMETER_NAMES[kind]}
     if kind is kernels.Periodic:
         kernel = kind(*children)
     elif kind is kernels.ChangePoints:
-        kernel = kind(children, own["locations"].numpy())
+        kernel = kind(children, named["locations"].numpy())
     elif kind is library.Warped:
-        kernel = kind(children[0], own["knots"].numpy())
+        kernel = kind(children[0], named["knots"].numpy())
     elif kind is library.FactorAnalysis:
-        kernel = kind(own["directions"].numpy())
+        kernel = kind(named["directions"].numpy())
     elif kind is library.FunctionalANOVA:
-        kernel = kind(own["variances"].shape[0], node["settings"]["order"])
+        kernel = kind(named["variances"].shape[0], node["settings"]["order"])
     elif kind is kernels.Coregion:
-        kernel = kind(*own["W"].shape)
+        kernel = kind(*named["W"].shape)
     elif kind in (kernels.Sum, kernels.Product):
         kernel = kind(children)
     else:
         kernel = kind(**{name: _build_value(node["settings"][name]) for name in _SETTING_NAMES.get(kind, ())})
     # Constructors copy their parameters and impose their own transforms, so these are put in afterwards.
-    for name, parameter in own.items():
+    for name, parameter in named.items():
         setattr(kernel, name, parameter)
     dims = node["active_dims"]
     kernel.active_dims = slice(*dims["slice"]) if isinstance(dims, dict) else dims

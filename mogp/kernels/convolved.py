@@ -77,7 +77,7 @@ class Convolved(UnitVariance):
         def pullback(gradient: Array) -> np.ndarray:
             by_log = K * gradient
             left, right = np.eye(len(s))[rows], np.eye(len(s))[columns]
-            total, by_distance = (left.T @ np.asarray(ops.matmul(own, right)) for own in (by_log, by_log * exponent))
+            total, by_distance = (left.T @ np.asarray(ops.matmul(part, right)) for part in (by_log, by_log * exponent))
             by_s = self.dimensions / 4 * (total + total.T) * (1 / s[:, None] - 1 / m)
             by_s -= (by_distance + by_distance.T) / (2 * m)
             return np.concatenate([2 * (s - 1) * by_s.sum(1), latent_pullback(by_log * power / widest)])

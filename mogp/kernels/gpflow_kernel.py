@@ -35,7 +35,7 @@ class _Compiled:
 
     @cached_property
     def paths(self) -> dict[str, gpflow.Parameter]:
-        return {path.lstrip("."): own for path, own in gpflow.utilities.parameter_dict(self.kernel).items()}
+        return {path.lstrip("."): parameter for path, parameter in gpflow.utilities.parameter_dict(self.kernel).items()}
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class GPflowKernel:
             ) from error
         if not np.isfinite(K).all() or np.linalg.eigvalsh(K)[0] < -1e-6 * np.trace(K):
             raise ValueError(f"{setting} is not finite and positive definite on X. Check its formula and parameters.")
-        for path, own in wrapped._compiled.paths.items():
-            if own.prior is not None and own.prior.dtype != tf.float64:
+        for path, parameter in wrapped._compiled.paths.items():
+            if parameter.prior is not None and parameter.prior.dtype != tf.float64:
                 raise ValueError(f"The prior on {setting}.{path} is not float64. Build it from np.float64 values.")
         return wrapped
 
@@ -121,8 +121,8 @@ class GPflowKernel:
     def stretched(self, spreads: float) -> Self:
         position = self.parameters.copy()
         for slot, role in self.roles():
-            if role.power and np.isfinite(own := slot.coordinates(role.typical * float(spreads) ** role.power)).all():
-                position[slot.span] = own
+            if role.power and np.isfinite(moved := slot.coordinates(role.typical * float(spreads) ** role.power)).all():
+                position[slot.span] = moved
         return self.at(position)
 
     def matrix(self, A: Array, B: Any = None) -> tuple[Array, Pullback]:
@@ -150,12 +150,14 @@ class GPflowKernel:
         return float(value), gradient.numpy()
 
     def hyperparameters(self) -> dict[str, np.ndarray]:
-        return {path: self._values[own] for path, own in self._compiled.paths.items()}
+        return {path: self._values[parameter] for path, parameter in self._compiled.paths.items()}
 
     def named_slots(self) -> dict[str, Slot]:
         """Of the trainable parameters."""
         slots = self._compiled.layout.slots
-        return {path: slots[id(own)] for path, own in self._compiled.paths.items() if id(own) in slots}
+        return {
+            path: slots[id(parameter)] for path, parameter in self._compiled.paths.items() if id(parameter) in slots
+        }
 
     @property
     def name(self) -> str:

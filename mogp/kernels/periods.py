@@ -1,4 +1,4 @@
-"""Starting values for periods. The evidence has a narrow peak at each, which a climb from afar never finds."""
+"""Starting values for periods. The evidence has a narrow peak at each, which a distant start never finds."""
 
 import numpy as np
 from scipy import fft

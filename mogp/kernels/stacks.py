@@ -66,18 +66,21 @@ def _stationary(kernels: Sequence[Stationary], X: np.ndarray) -> Stack:
 
 
 def _two_scale(kernels: Sequence[TwoScale], X: np.ndarray) -> Stack:
-    long, short = _stationary([own.long for own in kernels], X), _stationary([own.short for own in kernels], X)
+    long, short = (
+        _stationary([kernel.long for kernel in kernels], X),
+        _stationary([kernel.short for kernel in kernels], X),
+    )
     split = 1 + X.shape[1]
     return lambda parameters: blend(parameters[:, :1], long(parameters[:, 1:split]), short(parameters[:, split:]))
 
 
 def _general(kernels: Sequence[Kernel], X: np.ndarray) -> Stack:
     def stack(parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        found = [kernel.at(own).matrix(X) for kernel, own in zip(kernels, parameters, strict=True)]
+        found = [kernel.at(row).matrix(X) for kernel, row in zip(kernels, parameters, strict=True)]
 
         def pullback(gradient: np.ndarray) -> np.ndarray:
             parts = zip(found, gradient, strict=True)
-            return np.array([back(own.reshape(K.shape)) for (K, back), own in parts])
+            return np.array([back(row.reshape(K.shape)) for (K, back), row in parts])
 
         return np.array([np.ravel(K) for K, _ in found]), pullback
 
@@ -105,11 +108,11 @@ class Grams:
         quick = _QUICK if len(X) * X.size <= _MOST_DIFFERENCES else {}
         self._stacks = [
             (
-                np.array(own),
-                np.array([self._places[b] for b in own]),
-                quick.get(kind, _general)([kernels[b] for b in own], X),
+                np.array(members),
+                np.array([self._places[b] for b in members]),
+                quick.get(kind, _general)([kernels[b] for b in members], X),
             )
-            for (kind, *_), own in kinds.items()
+            for (kind, *_), members in kinds.items()
         ]
         # The default kernels' priors are Gaussian, so two gradients give them in full.
         self._gaussian: tuple[np.ndarray, np.ndarray] | None = None
@@ -120,13 +123,13 @@ class Grams:
     def __call__(self, parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
         matrices, pullbacks = np.empty((self._shape[0], self._shape[1] ** 2)), []
         for members, places, stack in self._stacks:
-            matrices[members], own = stack(parameters[places])
-            pullbacks.append(own)
+            matrices[members], back = stack(parameters[places])
+            pullbacks.append(back)
 
         def pullback(gradient: np.ndarray) -> np.ndarray:
             result, flat = np.empty(len(parameters)), gradient.reshape(matrices.shape)
-            for (members, places, _), own in zip(self._stacks, pullbacks, strict=True):
-                result[places] = own(flat[members])
+            for (members, places, _), back in zip(self._stacks, pullbacks, strict=True):
+                result[places] = back(flat[members])
             return result
 
         return matrices.reshape(self._shape), pullback
@@ -138,6 +141,7 @@ class Grams:
             gradient = self._gaussian[1] * offsets
             return -0.5 * float(offsets @ gradient), gradient
         priors = [
-            kernel.at(parameters[own]).log_prior() for kernel, own in zip(self._kernels, self._places, strict=True)
+            kernel.at(parameters[places]).log_prior()
+            for kernel, places in zip(self._kernels, self._places, strict=True)
         ]
         return sum(value for value, _ in priors), np.concatenate([np.zeros(0), *(slope for _, slope in priors)])

@@ -185,6 +185,7 @@ def _elementwise(of_array: Callable[[Array], Array], of_tensor: Callable[[Array]
 sqrt = _elementwise(np.sqrt, tf.sqrt)
 log = _elementwise(np.log, tf.math.log)
 log1p = _elementwise(np.log1p, tf.math.log1p)
+expm1 = _elementwise(np.expm1, tf.math.expm1)
 sin = _elementwise(np.sin, tf.sin)
 cos = _elementwise(np.cos, tf.cos)
 arcsin = _elementwise(np.arcsin, tf.asin)

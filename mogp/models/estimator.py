@@ -23,8 +23,7 @@ from mogp.models.monitor import Monitor
 from mogp.models.summary import SOLVER_NOTE, summarise
 from mogp.models.training_set import TrainingSet
 from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
-from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.predictive import Posterior
+from mogp.posteriors.base import Posterior
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.module import traced_module, write_saved_model
 from mogp.prediction.prediction import Prediction
@@ -32,7 +31,7 @@ from mogp.support.files import FilePath
 
 
 class Outcome(NamedTuple):
-    posterior: Posterior | Mixture  # remembers the rows that have gaps
+    posterior: Posterior  # remembers the rows that have gaps
     converged: bool
     notes: list[str]  # what was chosen, and why
     warning: str | None = None  # if it has not converged, and the bound is not the reason

@@ -15,8 +15,8 @@ from mogp.models.left_out import LeaveOneOut, training_table
 from mogp.models.one_kernel import SharedUnits, describe_kernel, summands
 from mogp.models.summary import ending, heading, relevance_line
 from mogp.posteriors.average import Average
+from mogp.posteriors.base import chunks
 from mogp.posteriors.exact import ExactPosterior, Regression
-from mogp.posteriors.predictive import chunks
 
 if TYPE_CHECKING:
     import arviz

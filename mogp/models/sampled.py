@@ -24,7 +24,7 @@ from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.start import Structure, survey
 from mogp.models import settings
 from mogp.models.estimator import Outcome
-from mogp.posteriors.predictive import Posterior
+from mogp.posteriors.base import Posterior
 from mogp.prediction.fitted import FittedModel
 
 NOTE = "Sampled"  # opens the line of the summary that a longer run replaces

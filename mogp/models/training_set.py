@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from mogp.models.given import GivenTable
-from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.predictive import Posterior
+from mogp.posteriors.base import Posterior
 from mogp.prediction.fitted import FittedModel, fingerprint
 from mogp.prediction.scaling import ColumnMoments, Scaling
 
@@ -45,5 +44,5 @@ class TrainingSet:
     def _typical(X: np.ndarray) -> np.ndarray:
         return X[np.random.default_rng(0).permutation(len(X))[:_TYPICAL_INPUTS]]
 
-    def fitted(self, posterior: Posterior | Mixture) -> FittedModel:
+    def fitted(self, posterior: Posterior) -> FittedModel:
         return FittedModel(self.schema, self.scaling, posterior, self._fingerprints, self._typical_inputs)

@@ -35,17 +35,17 @@ def predictions(model: GPClassifier, X: Any, y: Any) -> tuple[np.ndarray, np.nda
 def probabilities(model: GPClassifier, X: Any, y: Any, over: Any = None) -> Figure:
     schema, (points, is_second) = model._fitted.schema, read_rows(model, X, y)
     cut, rows = Slice.of(schema, points, over), canvas.spaced(len(points), _MOST_DOTS)
-    figure, names = canvas.canvas(5.0 if cut.is_map else 3.4), [canvas.literal(own) for own in model.classes_]
+    figure, names = canvas.canvas(5.0 if cut.is_map else 3.4), [canvas.literal(label) for label in model.classes_]
     (axes,) = canvas.panels(figure, 1, 1)
     values, groups = model.predict_proba(schema.as_given(cut.points))[:, 1], (~is_second[rows], is_second[rows])
     if cut.is_map:
         cut.map(axes, values, cmap=canvas.SIGNED, vmin=0, vmax=1)
         axes.set_box_aspect(0.7)
         styles = {"color": BLUE, "marker": "o"}, {"color": RED, "marker": "^"}
-        dots = [cut.dots(axes, points[rows[own]], edgecolors="w", **styles[k]) for k, own in enumerate(groups)]
+        dots = [cut.dots(axes, points[rows[group]], edgecolors="w", **styles[k]) for k, group in enumerate(groups)]
     else:
         cut.curve(axes, values, color=GREY)
-        places = [cut.x(points[rows[own]]) for own in groups]
+        places = [cut.x(points[rows[group]]) for group in groups]
         dots = [axes.scatter(x, np.full(len(x), k), marker="|", color=(BLUE, RED)[k]) for k, x in enumerate(places)]
     figure.legend(dots, names, loc="outside upper right", ncols=2, fontsize="small", frameon=False)
     canvas.title(axes, f"Probability of {names[1]}")

@@ -19,9 +19,10 @@ from mogp.linalg.ops import Array
 from mogp.linalg.tracing import times
 from mogp.posteriors.base import Component, Kind, Marginals, Posterior, Sampler
 from mogp.posteriors.draws import Process, Streams
-from mogp.posteriors.network import WeightPosterior, describe
+from mogp.posteriors.network import describe
 from mogp.posteriors.nodes import row_roots
 from mogp.posteriors.weight_covariance import WeightCovariance, pairs
+from mogp.posteriors.weights import WeightPosterior
 
 
 def _backend(X: Array) -> Backend:

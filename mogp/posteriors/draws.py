@@ -51,23 +51,25 @@ class Process(NamedTuple):
     @classmethod
     def of(cls, basis: Basis, X: np.ndarray) -> Self:
         """By pivoted Cholesky, on a few of the unexplained rows at a time."""
-        factors, left = [np.empty((len(X), len(basis.points)))], np.empty(len(X))
+        factors, residual = [np.empty((len(X), len(basis.points)))], np.empty(len(X))
 
         def add_features(rows: slice) -> None:
-            factors[0][rows], left[rows], _ = basis.features(X[rows], NUMPY)
+            factors[0][rows], residual[rows], _ = basis.features(X[rows], NUMPY)
 
         def unexplained(rows: np.ndarray | slice, anchors: np.ndarray) -> np.ndarray:
-            return basis.kernel.matrix(X[rows], X[anchors])[0] - sum(own[rows] @ own[anchors].T for own in factors)
+            return basis.kernel.matrix(X[rows], X[anchors])[0] - sum(
+                factor[rows] @ factor[anchors].T for factor in factors
+            )
 
         def add_columns(result: np.ndarray, anchors: np.ndarray, whitener: np.ndarray, rows: slice) -> None:
             result[rows] = unexplained(rows, anchors) @ whitener.T
-            left[rows] -= np.square(result[rows]).sum(1)
+            residual[rows] -= np.square(result[rows]).sum(1)
 
         parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(X), _ROWS_AT_ONCE)]
         for_each(add_features, parts)
         floor = _NEGLIGIBLE * float(np.max(basis.kernel.diagonal(X)[0])) + 1e-300
         waiting, tried = np.random.default_rng(0).permutation(len(X)), 0
-        while len(waiting := waiting[left[waiting] > floor]) and tried < MOST_ANCHORS:
+        while len(waiting := waiting[residual[waiting] > floor]) and tried < MOST_ANCHORS:
             anchors, waiting = np.split(waiting, [min(_ANCHORS_AT_ONCE, MOST_ANCHORS - tried)])
             tried += len(anchors)
             triangle, pivots, rank, _ = lapack.dpstrf(unexplained(anchors, anchors), tol=floor, lower=True)
@@ -79,7 +81,7 @@ class Process(NamedTuple):
                 for_each(partial(add_columns, columns, anchors[pivots[:rank] - 1], whitener), parts)
                 factors.append(columns)
         rows = np.sort(waiting)
-        return cls(np.hstack(factors), sum(own.shape[1] for own in factors[1:]), rows, np.sqrt(left[rows]))
+        return cls(np.hstack(factors), sum(factor.shape[1] for factor in factors[1:]), rows, np.sqrt(residual[rows]))
 
     def draws(
         self, streams: Streams, use: object, variances: np.ndarray, coefficients: np.ndarray | None = None
@@ -90,8 +92,8 @@ class Process(NamedTuple):
         right = right if coefficients is None else np.hstack([coefficients, right])
         draws = self.factor[:, self.factor.shape[1] - right.shape[1] :] @ right.T
         if len(self.rows):
-            own = streams.normal((use, "own"), len(variances), len(self.rows))
-            draws[self.rows] += (own * amplitudes * self.deviations).T
+            z = streams.normal((use, "independent"), len(variances), len(self.rows))
+            draws[self.rows] += (z * amplitudes * self.deviations).T
         return draws
 
 
@@ -110,9 +112,9 @@ class FunctionDraws:
             parts, constant = [], np.zeros(len(coefficients))
             for t, term in terms:
                 variance = np.exp(prior.log_variances[t])
-                own = per_term[t] * np.sqrt(variance)
+                scaled = per_term[t] * np.sqrt(variance)
                 if term.basis is None:
-                    constant += own[:, 0]
+                    constant += scaled[:, 0]
                 else:
-                    parts.append(self._processes[term.basis].draws(self._streams, (self, t), variance * scales, own))
+                    parts.append(self._processes[term.basis].draws(self._streams, (self, t), variance * scales, scaled))
             yield reduce(iadd, [*parts, constant]) if parts else np.tile(constant, (self._num_rows, 1))

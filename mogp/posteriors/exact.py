@@ -66,10 +66,10 @@ class Regression(Posterior):
         for block in self._project(X, part, with_variance):
             variance = None
             if with_variance:
-                left = (
+                residual = (
                     prior - ops.dot(block.explained, block.explained, 0) + ops.dot(block.uncertain, block.uncertain, 0)
                 )
-                variance = ops.maximum(left, 1e-16 * prior)[:, None] * np.full(len(block.outputs), self.scale**-2)
+                variance = ops.maximum(residual, 1e-16 * prior)[:, None] * np.full(len(block.outputs), self.scale**-2)
             found.append(Marginals(block.mean / self.scale, variance))
             outputs.append(block.outputs)
         return Marginals.joined(found, 1, np.argsort(np.concatenate(outputs)))

@@ -46,10 +46,10 @@ def num_nodes(posterior: Posterior) -> int:
 
 def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(posterior, StructuredPosterior):
-        kappa, left, _ = posterior.node_regressions(X)
+        kappa, residual, _ = posterior.node_regressions(X)
         Q, N = posterior.mean.shape
-        own = np.einsum("qnqm->qnm", posterior.covariance.reshape(Q, N, Q, N))
-        return np.einsum("qtn,qn->tq", kappa, posterior.mean), left + ((kappa @ own) * kappa).sum(2).T
+        covariances = np.einsum("qnqm->qnm", posterior.covariance.reshape(Q, N, Q, N))
+        return np.einsum("qtn,qn->tq", kappa, posterior.mean), residual + ((kappa @ covariances) * kappa).sum(2).T
     if isinstance(posterior, ConvolvedPosterior):  # as the first output sees them, through its own blur
         count = int(posterior.classes.max()) + 1
         X = stack_classes(X, count)[posterior.classes[0] :: count]

@@ -8,7 +8,7 @@ so this takes O(N P Q²).
 import numpy as np
 
 from mogp.linalg.low_rank import LowRank
-from mogp.posteriors.predictive import Posterior, chunks
+from mogp.posteriors.base import Posterior, chunks
 
 
 def leave_out(posterior: Posterior, X: np.ndarray, Y: np.ndarray, whole_rows: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -16,13 +16,13 @@ def leave_out(posterior: Posterior, X: np.ndarray, Y: np.ndarray, whole_rows: bo
     mean, variance = np.empty((2, *Y.shape))
     for rows in chunks(len(X), posterior.row_cost):
         signal = posterior.rows(X[rows], np.full(len(X[rows]), -1), False)
-        mean[rows], variance[rows] = _left_out(signal, posterior.noise_covariance(X[rows]), Y[rows], whole_rows)
+        mean[rows], variance[rows] = _cavity(signal, posterior.noise_covariance(X[rows]), Y[rows], whole_rows)
     return np.where(np.isnan(Y), np.nan, mean), np.where(np.isnan(Y), np.nan, variance)
 
 
-def _left_out(signal: LowRank, noise: LowRank, Y: np.ndarray, whole_rows: bool) -> tuple[np.ndarray, np.ndarray]:
-    (m, L, s), (_, shared, own) = map(np.asarray, signal), map(np.asarray, noise)
-    precision = ~np.isnan(Y) / own
+def _cavity(signal: LowRank, noise: LowRank, Y: np.ndarray, whole_rows: bool) -> tuple[np.ndarray, np.ndarray]:
+    (m, L, s), (_, shared, independent) = map(np.asarray, signal), map(np.asarray, noise)
+    precision = ~np.isnan(Y) / independent
     weighted = shared * precision[:, None]
     information = np.eye(shared.shape[1]) + weighted @ shared.swapaxes(1, 2)
     explained = np.linalg.solve(np.linalg.cholesky(information), weighted)

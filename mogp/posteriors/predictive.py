@@ -15,7 +15,7 @@ from mogp.posteriors.draws import Streams
 _KEPT_CHUNKS = 8  # whose evidence serves every batch of samples; more would be worked out again for each
 
 
-class Tile(NamedTuple):
+class CellBlock(NamedTuple):
     """Some cells, and what gives their marginals, with or without the variances."""
 
     rows: slice
@@ -66,13 +66,13 @@ class Predictive:
             mean[is_open], variance[is_open] = gaussian.mean, gaussian.variance()
         return Marginals(mean, variance)
 
-    def tiles(self) -> Iterator[Tile]:
+    def tiles(self) -> Iterator[CellBlock]:
         if self.observed is not None:
-            yield from (Tile(rows, slice(None), partial(self._conditioned, rows)) for rows in self.chunks())
+            yield from (CellBlock(rows, slice(None), partial(self._conditioned, rows)) for rows in self.chunks())
             return
         for outputs, part in self.posterior.column_blocks():
             for rows in chunks(len(self.X), part.marginal_cost):
-                yield Tile(rows, outputs, partial(part.marginals, self.X[rows], self.noise))
+                yield CellBlock(rows, outputs, partial(part.marginals, self.X[rows], self.noise))
 
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Batches [S, N, P]. Conditioning moves each draw by the regression on its own misses (Matheron's rule)."""

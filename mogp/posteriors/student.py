@@ -50,14 +50,14 @@ class StudentNoise(NamedTuple):
         N, K, _ = gaussian.loadings.shape
         if not K:
             return tensor(np.zeros((N, 1, 0))), 0.0
-        left, nu = errors, self.freedom
+        residuals, nu = errors, self.freedom
         for _ in range(_REWEIGHTINGS):
-            variances = gaussian.diagonal + (nu * self.squared_scale + tf.square(left)) / (nu + 1)
+            variances = gaussian.diagonal + (nu * self.squared_scale + tf.square(residuals)) / (nu + 1)
             weighted = gaussian.loadings * (seen / variances)[:, None]
             information = tf.matmul(weighted, gaussian.loadings, transpose_b=True)
             root, _ = inverse_root(add_diagonal(information, 1.0))
             centre = tf.matmul(errors[:, None], tf.matmul(root, weighted), transpose_b=True) @ root
-            left = errors - (centre @ gaussian.loadings)[:, 0]
+            residuals = errors - (centre @ gaussian.loadings)[:, 0]
         precision = add_diagonal(information * ((nu + 1) / (nu + 3)), 1.0)  # reweighting overstates the curvature
         root, log_determinant = inverse_root(precision)
         broad, near = np.split(rng.standard_normal((N, _PARTICLES, K)), [_FROM_PRIOR], 1)
@@ -75,11 +75,11 @@ class StudentNoise(NamedTuple):
         seen = ~np.isnan(Y)
         errors = tf.where(seen, tensor(Y) - gaussian.mean, 0.0)
         z, log_ratios = self._particles(gaussian, errors, seen * 1.0, rng)
-        left = (errors[:, None] - z @ gaussian.loadings) * (seen[:, None] * 1.0)
-        by_cell = [self.log_density(own, gaussian.diagonal).numpy() for own in tf.unstack(left, axis=1)]
-        log_weights = np.stack([(own * seen).sum(1) for own in by_cell], 1) + log_ratios
+        residuals = (errors[:, None] - z @ gaussian.loadings) * (seen[:, None] * 1.0)
+        by_cell = [self.log_density(particle, gaussian.diagonal).numpy() for particle in tf.unstack(residuals, axis=1)]
+        log_weights = np.stack([(particle * seen).sum(1) for particle in by_cell], 1) + log_ratios
         chosen = np.argmax(log_weights + rng.gumbel(size=log_weights.shape), 1)
-        factors, terms = self._terms(tf.gather(left, chosen, batch_dims=1), gaussian.diagonal)
+        factors, terms = self._terms(tf.gather(residuals, chosen, batch_dims=1), gaussian.diagonal)
         variances = self.squared_scale * factors[np.argmax(terms.numpy() + rng.gumbel(size=terms.shape), 2)]
         log_density = np.logaddexp.reduce(log_weights, 1) - np.log(log_weights.shape[1])
         return np.where(seen.any(1), log_density, 0.0), variances

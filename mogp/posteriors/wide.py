@@ -13,7 +13,9 @@ from mogp.posteriors.base import Component, Marginals, Posterior, Sampler
 from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.draws import Streams
 from mogp.posteriors.factors import Factors
-from mogp.posteriors.network import NetworkPosterior, NodePosterior, WeightPosterior
+from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.nodes import NodePosterior
+from mogp.posteriors.weights import WeightPosterior
 
 _PART_OUTPUTS, _PART_GROUPS = 4096, 64
 _KEPT_UNPACKED = 10_000_000  # values of the means and eigenvectors

@@ -27,9 +27,9 @@ def zero_matrices(num_rows: int, num_outputs: int) -> np.ndarray:
 def restricted(posterior: Posterior, scaling: Scaling, positions: np.ndarray) -> tuple[Posterior, Scaling, np.ndarray]:
     """A model cut down to little more than the outputs at `positions`, if it can be, and where they are in it."""
     kept = np.union1d(positions, scaling.modelled[:1])  # a posterior needs an output that is modelled
-    own = scaling.columns(kept)
-    smaller = posterior.columns(scaling.places(kept[own.modelled])) if len(kept) < len(scaling.scale) else None
-    return (posterior, scaling, positions) if smaller is None else (smaller, own, np.searchsorted(kept, positions))
+    units = scaling.columns(kept)
+    smaller = posterior.columns(scaling.places(kept[units.modelled])) if len(kept) < len(scaling.scale) else None
+    return (posterior, scaling, positions) if smaller is None else (smaller, units, np.searchsorted(kept, positions))
 
 
 def matrices(gaussian: LowRank, scaling: Scaling, positions: np.ndarray) -> np.ndarray:
@@ -50,14 +50,14 @@ def part_matrices(
     """Those of the signal or of the noise, averaged over the draws of a sampled model."""
     result = zero_matrices(len(X), len(positions))
 
-    def add(own: Posterior, own_scaling: Scaling, places: np.ndarray, rows: slice) -> None:
-        at = own.signal_covariance if part == "signal" else own.noise_covariance
-        result[rows] += matrices(at(X[rows]), own_scaling, places)
+    def add(narrow: Posterior, units: Scaling, places: np.ndarray, rows: slice) -> None:
+        at = narrow.signal_covariance if part == "signal" else narrow.noise_covariance
+        result[rows] += matrices(at(X[rows]), units, places)
 
-    for draw in (own for own, _ in posterior.parts()) if isinstance(posterior, Mixture) else [posterior]:
-        own = restricted(draw, scaling, positions)
-        parts = chunks(len(X), max(own[0].row_cost, len(positions) ** 2))
-        for_each(partial(add, *own), parts, threaded=not own[0].is_compact)
+    for draw in map(posterior.part, posterior.draws) if isinstance(posterior, Mixture) else [posterior]:
+        narrow, units, places = restricted(draw, scaling, positions)
+        batches = chunks(len(X), max(narrow.row_cost, len(positions) ** 2))
+        for_each(partial(add, narrow, units, places), batches, threaded=not narrow.is_compact)
     if isinstance(posterior, Mixture):
         result /= len(posterior.draws)
         if part == "noise" and posterior.has_tails:

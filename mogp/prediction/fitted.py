@@ -11,7 +11,7 @@ from mogp.data.schema import Schema
 from mogp.posteriors.base import PASSES, Posterior, chunks
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Predictive
-from mogp.prediction.covariances import part_matrices, restricted
+from mogp.prediction.covariances import part_matrices
 from mogp.prediction.mixture_predictive import MixturePredictive
 from mogp.prediction.mixture_results import MixtureResults
 from mogp.prediction.one_output_each import OneOutputEach
@@ -53,7 +53,7 @@ class FittedModel:
         """Only rows with gaps are remembered."""
         known, open_rows = np.full(len(X), -1), np.flatnonzero(np.isnan(Y).any(1))
         if len(self.fingerprints) and len(open_rows):
-            parts = (open_rows[own] for own in chunks(len(open_rows), PASSES * Y.shape[1]))
+            parts = (open_rows[batch] for batch in chunks(len(open_rows), PASSES * Y.shape[1]))
             keys = np.concatenate([fingerprint(X[rows], Y[rows]) for rows in parts])
             found = np.flatnonzero(pd.Index(self.fingerprints).isin(keys))
             numbers = dict(zip(self.fingerprints[found].tolist(), found.tolist(), strict=True))
@@ -98,18 +98,11 @@ class FittedModel:
         if len(logged) > 1 or isinstance(self.posterior, Mixture):
             cause = "mixes logged outputs with others" if len(logged) > 1 else 'needs inference="vb"'
             raise ValueError(f"tasks= {cause}. Omit it to predict every output in every row.")
-        own = scaling.places(positions), scaling.centre[positions], scaling.scale[positions]
+        by_row = scaling.places(positions), scaling.centre[positions], scaling.scale[positions]
         schema = replace(self.schema, output_names=None, num_outputs=1, is_vector=True, grid=None)
         unit = Scaling(np.zeros(1), np.ones(1), logged, np.arange(1))
-        predictive = OneOutputEach(self.posterior, inputs.values.copy(), *own, noise)
+        predictive = OneOutputEach(self.posterior, inputs.values.copy(), *by_row, noise)
         return Prediction(Results(predictive, unit), schema, inputs)
 
     def covariance(self, part: Literal["signal", "noise"], X: Any, positions: np.ndarray) -> np.ndarray:
         return part_matrices(part, self.posterior, self.scaling, self.schema.inputs(X).values, positions)
-
-    def marginals(self, X: Any, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The means and the ends of the 95% intervals [N, K] of some outputs, at a cost that others hardly raise."""
-        posterior, scaling, positions = restricted(self.posterior, self.scaling, positions)
-        results = replace(self, scaling=scaling, posterior=posterior).results(self.schema.inputs(X))
-        mean, lower, upper = (part[:, positions] for part in (results.moments()[0], *results.quantiles(0.025, 0.975)))
-        return mean, lower, upper

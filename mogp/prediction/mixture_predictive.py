@@ -11,7 +11,7 @@ from mogp.linalg.low_rank import Evidence, LowRank
 from mogp.posteriors.base import Posterior, chunks
 from mogp.posteriors.draws import Streams
 from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.predictive import sample_batches
+from mogp.posteriors.predictive import Predictive, sample_batches
 from mogp.posteriors.student import StudentNoise
 
 _STUDENT_COST = 10  # values per cell in its quadrature, beyond those of a Gaussian row
@@ -34,14 +34,10 @@ class _Conditioning(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MixturePredictive:
+class MixturePredictive(Predictive):
     """Observed cells move each draw's Gaussian, and weigh the draws, row by row, by how well they foresaw them."""
 
     posterior: Mixture
-    X: np.ndarray  # [N, D]
-    known: np.ndarray  # [N]
-    observed: np.ndarray | None  # [N, P], NaN where not
-    noise: bool
 
     def _condition(self, draw: int, rows: slice, source: LowRank, tails: StudentNoise | None) -> _Conditioning:
         assert self.observed is not None
@@ -59,7 +55,7 @@ class MixturePredictive:
         for rows in chunks(block.stop - block.start, cost):
             yield slice(block.start + rows.start, block.start + rows.stop)
 
-    def _target(
+    def _given(
         self, draw: int, rows: slice, posterior: Posterior, tails: StudentNoise | None
     ) -> tuple[LowRank, _Conditioning | None]:
         target = posterior.rows(self.X[rows], self.known[rows], self.noise).on_host()
@@ -73,7 +69,7 @@ class MixturePredictive:
         for draw, (posterior, tails) in enumerate(self.posterior.parts()):
             for rows in self._chunks(posterior, tails, block):
                 if joint or self.observed is not None:
-                    gaussian, given = self._target(draw, rows, posterior, tails)
+                    gaussian, given = self._given(draw, rows, posterior, tails)
                 else:
                     gaussian, given = LowRank.uncorrelated(*posterior.marginals(self.X[rows], self.noise)), None
                 log_weight = np.zeros(rows.stop - rows.start)
@@ -99,7 +95,7 @@ class MixturePredictive:
                 continue
             sample = posterior.sampler(self.X, self.known, Streams(int(rng.integers(2**62))))
             pieces = [] if self.observed is None else list(self._chunks(posterior, tails, slice(0, len(self.X))))
-            targets = [self._target(draw, rows, posterior, tails) for rows in pieces]
+            targets = [self._given(draw, rows, posterior, tails) for rows in pieces]
             for batch in sample_batches(len(users), posterior, len(self.X)):
                 signal, noisy = map(np.asarray, sample(batch.stop - batch.start))
                 values = (noisy if self.noise else signal).copy()

@@ -11,7 +11,7 @@ from scipy.special import log_softmax, logsumexp, ndtr, ndtri
 from mogp.linalg.batched import tensor
 from mogp.linalg.threads import for_each
 from mogp.posteriors.base import PASSES, Marginals, chunks
-from mogp.posteriors.predictive import Tile
+from mogp.posteriors.predictive import CellBlock
 from mogp.posteriors.student import StudentNoise, gaussian_log_density
 from mogp.prediction.covariances import matrices, zero_matrices
 from mogp.prediction.mixture_predictive import Atom, MixturePredictive
@@ -54,17 +54,17 @@ class _Draws(NamedTuple):
     def quantile(self, probability: float) -> np.ndarray:
         weights, means, variances = np.exp(self.log_weights)[..., None], self.means, self.variances
         if self.tails:
-            factors, shares = (own[:, None, None, None] for own in self.tails.grid())
+            factors, shares = (each[:, None, None, None] for each in self.tails.grid())
             weights, variances = shares * weights, variances + factors * self.tails.squared_scale
         spreads, axes = np.sqrt(np.maximum(variances, 1e-300)), tuple(range(variances.ndim - 2))
         wanted, (mean, variance) = ndtri(probability), self.moments()
-        own = means + wanted * spreads
+        each = means + wanted * spreads
 
         def distribution(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             z = (values - means) / spreads
             return (weights * ndtr(z)).sum(axes), (weights * np.exp(-0.5 * z**2) / spreads).sum(axes) / _ROOT_TWO_PI
 
-        bracket = own.min(axes), own.max(axes)
+        bracket = each.min(axes), each.max(axes)
         return solve_quantile(distribution, probability, mean + wanted * np.sqrt(variance), bracket)
 
 
@@ -102,11 +102,13 @@ class MixtureResults(Results):
             for part in (self._gather(block) if start else self._first_block).parts():
                 yield slice(start, start := start + part.means.shape[1]), part
 
-    def _tiles(self, with_variance: bool) -> Iterable[Tile]:
+    def _tiles(self, with_variance: bool) -> Iterable[CellBlock]:
         if with_variance or self.predictive.observed is not None:
-            return (Tile(rows, slice(None), draws.moments) for rows, draws in self._parts())
+            return (CellBlock(rows, slice(None), draws.moments) for rows, draws in self._parts())
         mixture, X, noise = self.predictive.posterior, self.predictive.X, self.predictive.noise
-        return (Tile(rows, slice(None), partial(mixture.marginals, X[rows], noise)) for rows in chunks(*self.shape))
+        return (
+            CellBlock(rows, slice(None), partial(mixture.marginals, X[rows], noise)) for rows in chunks(*self.shape)
+        )
 
     def quantiles(self, *probabilities: float) -> list[np.ndarray]:
         results, scaling = [np.empty(self.shape) for _ in probabilities], self.scaling
@@ -149,9 +151,9 @@ class MixtureResults(Results):
         total, normaliser = np.full((2, len(Z)), -np.inf)
         for draw, rows, log_weight, gaussian, tails in self._atoms():
             if tails:
-                own = tails.explain(gaussian, Z[rows, modelled], np.random.default_rng([draw, rows.start, 1]))[0]
+                by_draw = tails.explain(gaussian, Z[rows, modelled], np.random.default_rng([draw, rows.start, 1]))[0]
             else:
-                own = gaussian.floored().log_density(Z[rows, modelled])
-            total[rows] = np.logaddexp(total[rows], log_weight + own)
+                by_draw = gaussian.floored().log_density(Z[rows, modelled])
+            total[rows] = np.logaddexp(total[rows], log_weight + by_draw)
             normaliser[rows] = np.logaddexp(normaliser[rows], log_weight)
         return total - normaliser + np.nansum(np.delete(by_cell, modelled, 1), 1)

@@ -17,7 +17,7 @@ from mogp.linalg.tracing import VARIABLES, GraphSizeError
 from mogp.posteriors.base import CHUNK_VALUES, Marginals
 from mogp.posteriors.mixture import Mixture
 from mogp.prediction.fitted import FittedModel
-from mogp.prediction.scaling import Scaling
+from mogp.prediction.scaling import Scaling, lognormal_moments
 from mogp.support.files import FilePath
 
 _CALLS_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -61,13 +61,12 @@ def _in_chunks(marginals: Callable[[tf.Tensor], Marginals], X: tf.Tensor, size: 
 def _in_user_units(scaling: Scaling, mean: tf.Tensor, variance: tf.Tensor) -> dict[str, tf.Tensor]:
     if len(scaling.modelled) < len(scaling.scale):  # constant outputs read a standard normal column, put first
         places = 1 + scaling.places(np.arange(len(scaling.scale)))
-        mean, variance = (tf.gather(ops.pad(*own), places, axis=1) for own in ((mean, [1]), (variance, [1], 1.0)))
+        mean, variance = ops.gather(ops.pad(mean, [1]), places, 1), ops.gather(ops.pad(variance, [1], 1.0), places, 1)
     mean, variance = mean * scaling.scale + scaling.centre, variance * scaling.scale**2
     if scaling.logged.any():
         # The other outputs must not overflow in the branch not taken, or their gradients would be NaN.
-        log_mean, log_variance = mean * scaling.logged.astype(float), variance * scaling.logged.astype(float)
-        mean = tf.where(scaling.logged, tf.exp(log_mean + 0.5 * log_variance), mean)
-        variance = tf.where(scaling.logged, tf.math.expm1(log_variance) * tf.square(mean), variance)
+        level, spread = lognormal_moments(mean * scaling.logged.astype(float), variance * scaling.logged.astype(float))
+        mean, variance = tf.where(scaling.logged, level, mean), tf.where(scaling.logged, spread, variance)
     return {"mean": mean, "variance": variance}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mogp.linalg.low_rank import LowRank
 from mogp.posteriors.base import Marginals, Posterior, chunks
-from mogp.posteriors.predictive import Predictive, Tile
+from mogp.posteriors.predictive import CellBlock, Predictive
 
 _TASKS_AT_ONCE = 16
 MOST_SAMPLED = 20_000_000
@@ -31,8 +31,8 @@ class OneOutputEach:
         """The predictive at some rows, and the column of it that each is about."""
         posterior, columns = self.posterior, self.outputs[rows]
         distinct, places = np.unique(columns, return_inverse=True)
-        if (own := posterior.columns(distinct)) is not None:
-            posterior, columns = own, places
+        if (narrow := posterior.columns(distinct)) is not None:
+            posterior, columns = narrow, places
         return Predictive(posterior, self.X[rows], np.full(len(rows), -1), None, self.noise), columns
 
     def _marginals(self, with_variance: bool = True) -> Marginals:
@@ -46,8 +46,8 @@ class OneOutputEach:
                     result[rows[tile.rows]] = found[np.arange(len(found)), columns[tile.rows]]
         return Marginals((self.centre + self.scale * moments[0])[:, None], (self.scale**2 * moments[1])[:, None])
 
-    def tiles(self) -> Iterator[Tile]:
-        yield Tile(next(self.chunks()), slice(None), self._marginals)
+    def tiles(self) -> Iterator[CellBlock]:
+        yield CellBlock(next(self.chunks()), slice(None), self._marginals)
 
     def chunks(self, least_cost: int = 0) -> Iterator[slice]:
         yield slice(0, len(self.X))

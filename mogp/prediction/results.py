@@ -10,9 +10,9 @@ from scipy.special import ndtri
 from mogp.linalg.low_rank import only
 from mogp.linalg.threads import for_each
 from mogp.posteriors.base import PASSES, chunks
-from mogp.posteriors.predictive import Predictive, Tile
+from mogp.posteriors.predictive import CellBlock, Predictive
 from mogp.prediction.covariances import allocate, matrices, restricted, zero_matrices
-from mogp.prediction.scaling import Scaling
+from mogp.prediction.scaling import Scaling, lognormal_moments
 
 _KEPT_CELLS = 2**24  # up to so many, means and variances are worked out once, and each result starts from a copy
 Standardised = Callable[[slice], np.ndarray]  # the standardised outputs in some rows
@@ -32,7 +32,7 @@ class Results:
     def _in_chunks(self, work: Callable[[slice], object]) -> None:
         for_each(work, chunks(self.shape[0], PASSES * self.shape[1]))
 
-    def _tiles(self, with_variance: bool) -> Iterable[Tile]:
+    def _tiles(self, with_variance: bool) -> Iterable[CellBlock]:
         return self.predictive.tiles()
 
     def _computed(self, with_variance: bool) -> list[np.ndarray]:
@@ -44,16 +44,16 @@ class Results:
             for result, values in zip(results, (scaling.centre, scaling.scale**2), strict=False):
                 result[:, constant] = values[constant]
 
-        def fill(tile: Tile) -> None:
+        def fill(tile: CellBlock) -> None:
             outputs = scaling.modelled[tile.outputs] if has_constants else tile.outputs
-            own, scale = [result[tile.rows, outputs] for result in results], scaling.scale[outputs]
+            targets, scale = [result[tile.rows, outputs] for result in results], scaling.scale[outputs]
             mean, variance = tile.marginals(with_variance)
             mean = np.multiply(mean, scale, out=mean if mean.flags.writeable else None)
-            np.add(mean, scaling.centre[outputs], out=own[0])
+            np.add(mean, scaling.centre[outputs], out=targets[0])
             if with_variance:
-                np.multiply(variance, scale * scale, out=own[1])
+                np.multiply(variance, scale * scale, out=targets[1])
             if has_constants:  # those were copies
-                for result, values in zip(results, own, strict=True):
+                for result, values in zip(results, targets, strict=True):
                     result[tile.rows, outputs] = values
 
         for_each(fill, self._tiles(with_variance), self._are_chunks_small or not self._is_conditioned)
@@ -66,7 +66,7 @@ class Results:
         if self.shape[0] * self.shape[1] > _KEPT_CELLS:
             return self._computed(True)
         self._kept = self._kept or self._computed(True)
-        return [own.copy() for own in self._kept]
+        return [kept.copy() for kept in self._kept]
 
     def _pin(self, values: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         """Puts the given cells in."""
@@ -78,9 +78,7 @@ class Results:
         (mean, variance), logged = self._marginals(), self.scaling.logged
 
         def unlog(rows: slice) -> None:
-            spread = variance[rows, logged]
-            mean[rows, logged] = level = np.exp(mean[rows, logged] + 0.5 * spread)
-            variance[rows, logged] = np.expm1(spread) * np.square(level)
+            mean[rows, logged], variance[rows, logged] = lognormal_moments(mean[rows, logged], variance[rows, logged])
 
         if logged.any():
             self._in_chunks(unlog)
@@ -113,14 +111,14 @@ class Results:
         return result
 
     def covariances(self, positions: np.ndarray) -> np.ndarray:
-        own = self
-        if isinstance(self.predictive, Predictive) and self.predictive.observed is None:
+        narrow = self
+        if type(self.predictive) is Predictive and self.predictive.observed is None:
             posterior, scaling, positions = restricted(self.predictive.posterior, self.scaling, positions)
-            own = Results(replace(self.predictive, posterior=posterior), scaling)
-        result, logged = own._covariances(positions), own.scaling.logged[positions]
+            narrow = Results(replace(self.predictive, posterior=posterior), scaling)
+        result, logged = narrow._covariances(positions), narrow.scaling.logged[positions]
         if logged.any():
             np.expm1(result, out=result, where=np.outer(logged, logged))
-            factors = np.where(logged, own.means()[:, positions], 1.0)
+            factors = np.where(logged, narrow.means()[:, positions], 1.0)
             result *= factors[:, :, None]
             result *= factors[:, None, :]
         return result
@@ -146,14 +144,14 @@ class Results:
     def log_density(self, Y: np.ndarray, joint: bool) -> np.ndarray:
         def scored(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             """The cells that have a density, and where those are that no logarithm can give."""
-            own = Y[rows] if self.given is None else np.where(np.isnan(self.given[rows]), Y[rows], np.nan)
-            impossible = (own <= 0) & self.scaling.logged
-            return np.where(impossible, np.nan, own) if impossible.any() else own, impossible
+            cells = Y[rows] if self.given is None else np.where(np.isnan(self.given[rows]), Y[rows], np.nan)
+            impossible = (cells <= 0) & self.scaling.logged
+            return np.where(impossible, np.nan, cells) if impossible.any() else cells, impossible
 
         def to_units(rows: slice) -> None:
-            own, impossible = scored(rows)
-            jacobian = self.scaling.log_jacobian(own)
-            result[rows] += only(~np.isnan(own), jacobian).sum(1) if joint else jacobian
+            cells, impossible = scored(rows)
+            jacobian = self.scaling.log_jacobian(cells)
+            result[rows] += only(~np.isnan(cells), jacobian).sum(1) if joint else jacobian
             result[rows][impossible.any(1) if joint else impossible] = -np.inf
 
         result = self._standard_log_density(lambda rows: self.scaling.standardise(scored(rows)[0]), joint)
@@ -168,15 +166,13 @@ class Results:
 
     def r_squared(self, Y: np.ndarray, by_row: np.ndarray) -> np.ndarray:
         """Over the observed cells of each output that varies there, with a weight for each row."""
-        means, origin = (
-            self.means(),
-            np.fmax.reduce(Y, 0),
-        )  # from its own largest value, a constant has no spread at all
+        # Measured from its largest value, a constant has no spread at all.
+        means, origin = self.means(), np.fmax.reduce(Y, 0)
         sums = np.zeros((4, self.shape[1]))
         for rows in chunks(len(Y), PASSES * self.shape[1]):
             seen = ~np.isnan(Y[rows])
             values, errors = only(seen, Y[rows] - origin), only(seen, Y[rows] - means[rows])
-            sums += [by_row[rows] @ own for own in (seen, values, np.square(values), np.square(errors))]
+            sums += [by_row[rows] @ term for term in (seen, values, np.square(values), np.square(errors))]
         weights, first, second, squared_errors = sums
         totals = second - first * (first / np.maximum(weights, 1e-300))
         varies = totals > 1e-14 * second

@@ -9,7 +9,9 @@ from scipy.special import digamma, polygamma
 
 from mogp.data.checked_table import CheckedTable
 from mogp.data.outliers import far_out
+from mogp.linalg import ops
 from mogp.linalg.low_rank import LowRank
+from mogp.linalg.ops import Array
 
 _CONSTANT_SPREAD = 1e-9  # relative to its value: not zero, so that a constant output's densities stay finite
 _FEW_CELLS = 10  # with fewer, a mostly missing output's spread leans on the other outputs'
@@ -95,8 +97,8 @@ class Scaling:
         return np.where(self.modelled[places] == positions, places, -1)
 
     def columns(self, positions: np.ndarray) -> "Scaling":
-        own = self.centre[positions], self.scale[positions], self.logged[positions]
-        return Scaling(*own, np.flatnonzero(self.places(positions) >= 0))
+        chosen = self.centre[positions], self.scale[positions], self.logged[positions]
+        return Scaling(*chosen, np.flatnonzero(self.places(positions) >= 0))
 
     def standardise(self, Y: np.ndarray) -> np.ndarray:
         """All P outputs. A logged value at or below zero becomes -inf."""
@@ -143,6 +145,12 @@ class Scaling:
         return LowRank(self.widen(rows.mean), self.widen(rows.loadings), self.widen(rows.diagonal, 1.0))
 
 
+def lognormal_moments(mean: Array, variance: Array) -> tuple[Array, Array]:
+    """Of exp(z), for a Gaussian z with these."""
+    level = np.e ** (mean + 0.5 * variance)
+    return level, ops.expm1(variance) * level * level
+
+
 def _borrowed_spreads(counts: np.ndarray, squares: np.ndarray) -> np.ndarray | None:
     """Each output's spread under a prior that they all give (Smyth 2004), if they are many and in like units.
 
@@ -152,10 +160,10 @@ def _borrowed_spreads(counts: np.ndarray, squares: np.ndarray) -> np.ndarray | N
     if lends.sum() < _FEWEST_LENDERS:
         return None
     half = (counts[lends] - 1) / 2
-    logs, doubt = np.log(squares[lends] / 2) - digamma(half), polygamma(1, half)
-    weights = 1 / (doubt + 1)
+    logs, sampling_variance = np.log(squares[lends] / 2) - digamma(half), polygamma(1, half)
+    weights = 1 / (sampling_variance + 1)
     typical = np.average(logs, weights=weights)
-    between = max(np.average((logs - typical) ** 2 - doubt, weights=weights**2), 0.1)
+    between = max(np.average((logs - typical) ** 2 - sampling_variance, weights=weights**2), 0.1)
     if between > _MIXED_UNITS:
         return None
     strength = 1 + 2 / between

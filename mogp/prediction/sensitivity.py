@@ -27,6 +27,6 @@ def total_effects(posterior: Posterior, X: np.ndarray) -> np.ndarray:
     means = mean_function(posterior)
     reference, others = means(X), np.roll(X, 1, 0)
     shuffled = (np.where(np.arange(X.shape[1]) == d, others, X) for d in range(X.shape[1]))
-    changes = np.array([np.square(means(own) - reference).mean() for own in shuffled])
+    changes = np.array([np.square(means(rows) - reference).mean() for rows in shuffled])
     whole = max(np.square(np.roll(reference, 1, 0) - reference).mean(), 1e-300)
     return np.minimum(changes / whole, 1.0) * min(reference.var(0).mean(), 1.0)

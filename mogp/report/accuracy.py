@@ -5,9 +5,9 @@ import pandas as pd
 
 from mogp.figures import checks, fits
 from mogp.figures.canvas import MOST_BARS
-from mogp.figures.cells import HIDDEN_GROUPS, Cells, Scored
+from mogp.figures.cells import HIDDEN_GROUPS, Excerpt, Scored
 from mogp.posteriors.inspection import num_nodes
-from mogp.report.held_out import Trial
+from mogp.report.held_out import Validation
 from mogp.report.page import Grid, Picture, Section, Text, Tile, number
 from mogp.support.wording import counted
 
@@ -31,14 +31,14 @@ def _grid(scored: Scored, table: pd.DataFrame, caption: str = "", fold: str = ""
     return Grid(header, list(zip(labels, *columns, strict=True)), caption, fold=fold)
 
 
-def scores(trial: Trial) -> pd.DataFrame:
+def scores(trial: Validation) -> pd.DataFrame:
     """A row for each output. A training row's other outputs have been used already, so they are not given again."""
     scored = trial.scored
     is_linked = trial.rows == "held-out" and len(scored.by_output) > 1 and num_nodes(scored.fitted.posterior)
     return scored.by_output.assign(given_others=scored.r2_given_others()) if is_linked else scored.by_output
 
 
-def tiles(trial: Trial, table: pd.DataFrame) -> list[Tile]:
+def tiles(trial: Validation, table: pd.DataFrame) -> list[Tile]:
     labels = {
         "r2": f"{'median ' * (len(table) > 1)}R² on {trial.rows} rows",
         "given_others": "R² given the row's other outputs",
@@ -47,7 +47,7 @@ def tiles(trial: Trial, table: pd.DataFrame) -> list[Tile]:
     return [*found, Tile(f"{trial.scored.coverage_95:.1%}", f"of {trial.rows} values in their 95% intervals")]
 
 
-def cautions(trial: Trial) -> list[str]:
+def cautions(trial: Validation) -> list[str]:
     scored, found = trial.scored, list(trial.cautions)
     # The cells of a row may well move together, so only the rows count as independent.
     if 0.95 - scored.coverage_95 > _TOLERATED + 2 * np.sqrt(0.95 * 0.05 / len(scored.cells.X)):
@@ -57,7 +57,7 @@ def cautions(trial: Trial) -> list[str]:
     return found
 
 
-def sections(trial: Trial, table: pd.DataFrame) -> list[Section]:
+def sections(trial: Validation, table: pd.DataFrame) -> list[Section]:
     scored = trial.scored
     (X, Y, positions), total = scored.cells, scored.fitted.schema.num_outputs
     outputs = counted(total, "output") if len(table) == total else f"{len(table):,} of the {total:,} outputs"
@@ -79,7 +79,7 @@ def sections(trial: Trial, table: pd.DataFrame) -> list[Section]:
     if trial.rows == "held-out" and len(ranked):
         shown = ranked.index[[0, len(ranked) // 2, -1]].to_numpy() if len(ranked) > 3 else table.index[:3].to_numpy()
         which = " of the best, the median and the worst output" * (len(ranked) > 3)
-        figure = fits.against_observed(scored.fitted, Cells(X, Y[:, np.searchsorted(positions, shown)], shown))
+        figure = fits.against_observed(scored.fitted, Excerpt(X, Y[:, np.searchsorted(positions, shown)], shown))
         blocks.append(Picture.of(figure, f"Held-out values{which}, against their predictions."))
     caption = "With honest intervals, the curve follows the diagonal and the bars meet the dashed lines."
     return [Section("Accuracy", blocks), Section("Calibration", [Picture.of(checks.calibration(scored), caption)])]

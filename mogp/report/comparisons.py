@@ -57,7 +57,7 @@ def _verdict(table: pd.DataFrame, name: str, score: Score) -> str:
 def _relevances(table: pd.DataFrame) -> list[Section]:
     shares = table.filter(regex="^relevance_")
     names = shares.max().sort_values(ascending=False, kind="stable").index[:_MOST_INPUTS]
-    rows = [[name.removeprefix("relevance_"), *(number(own, ".1%") for own in shares[name])] for name in names]
+    rows = [[name.removeprefix("relevance_"), *(number(share, ".1%") for share in shares[name])] for name in names]
     grid = Grid(["", *map(str, table.index)], rows, "The share of the outputs' variance that depends on each input.")
     return [Section("Inputs", [grid])] if rows else []
 

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.metrics import log_loss
 
 from mogp.figures import checks, correlations, fits, progress
-from mogp.figures.cells import Cells, typical_outputs
+from mogp.figures.cells import Excerpt, typical_outputs
 from mogp.figures.network import nodes_and_weights
 from mogp.figures.places import Places
 from mogp.figures.slices import Slice, inputs_of, varying_inputs
@@ -29,27 +29,27 @@ _SEARCHED_FOR_GAPS = 100  # outputs
 _NOT_CONVERGED = "The fit did not converge. See the model's summary below."
 
 
-def _shown(fitted: FittedModel, X: Any, Y: Any, outputs: Any) -> Cells:
+def _shown(fitted: FittedModel, X: Any, Y: Any, outputs: Any) -> Excerpt:
     """By default the outputs with the most gaps, which the reader will want to see filled, and then a spread."""
     positions = chosen(fitted, outputs, _SHOWN_OUTPUTS)
     if outputs is None and Y is not None and _SHOWN_OUTPUTS < len(fitted.scaling.modelled) <= _SEARCHED_FOR_GAPS:
-        gaps = np.isnan(Cells.read(fitted, X, Y, fitted.scaling.modelled).Y).sum(0)
+        gaps = np.isnan(Excerpt.read(fitted, X, Y, fitted.scaling.modelled).Y).sum(0)
         emptiest = fitted.scaling.modelled[np.argsort(-gaps, kind="stable")[: min(3, np.count_nonzero(gaps))]]
         positions = pd.unique(np.append(emptiest, positions))[:_SHOWN_OUTPUTS]
-    return Cells.read(fitted, X, Y, positions)
+    return Excerpt.read(fitted, X, Y, positions)
 
 
-def _predictions(fitted: FittedModel, X: Any, Y: Any, cells: Cells, places: Places | None, over: list) -> Section:
+def _predictions(fitted: FittedModel, X: Any, Y: Any, cells: Excerpt, places: Places | None, over: list) -> Section:
     pictures, total = [], fitted.schema.num_outputs
     if places:
-        whole = Cells.read(fitted, X, Y, places.positions)
+        whole = Excerpt.read(fitted, X, Y, places.positions)
         last = np.flatnonzero(np.isnan(whole.Y).sum(1) == np.isnan(whole.Y).sum(1).min())[-1:]
-        figure = fits.field(fitted, places, Cells(whole.X[last], whole.Y[last], whole.positions))
+        figure = fits.field(fitted, places, Excerpt(whole.X[last], whole.Y[last], whole.positions))
         pictures.append(Picture.of(figure, "The field in one row of the table. Grey cells have no value."))
     some = f", for {len(cells.positions)} of the {total:,} outputs" if len(cells.positions) < total else ""
     if fits.has_curves(fitted, cells.X):
         return Section("Predictions", [*pictures, Picture.of(fits.fit(fitted, cells), f"Means and intervals{some}.")])
-    few = Cells(cells.X, cells.Y[:, :3], cells.positions[:3])
+    few = Excerpt(cells.X, cells.Y[:, :3], cells.positions[:3])
     caption = "Predictions along the inputs that matter most. On maps, dots mark observed values."
     return Section("Predictions", [*pictures, Picture.of(fits.response(fitted, few, over), caption)])
 
@@ -83,7 +83,7 @@ def _correlations(
     return Section("Correlations", blocks)
 
 
-def _network(fitted: FittedModel, cells: Cells, over: list) -> Section:
+def _network(fitted: FittedModel, cells: Excerpt, over: list) -> Section:
     count, few = num_nodes(fitted.posterior), cells.positions[:3]
     caption = "Each output is a weighted sum of these shared functions. A node and its weights can swap sign and scale."
     caption += f" These {_SHOWN_NODES} of the {count} move the outputs most." * (count > _SHOWN_NODES)
@@ -143,7 +143,7 @@ def of_fit(
     fitted, schema = model._fitted, model._fitted.schema
     cells, trial = _shown(fitted, X, Y, outputs), trial_of(model, X, Y, validation)
     places, nodes = Places.of(schema, int(cells.positions[0])), num_nodes(fitted.posterior)
-    over = [own.name for own in Slice.of(schema, cells.X, None, fitted.relevances).along]
+    over = [column.name for column in Slice.of(schema, cells.X, None, fitted.relevances).along]
     scores = accuracy.scores(trial) if trial else None
     sections = [_predictions(fitted, X, Y, cells, places, over), *(accuracy.sections(trial, scores) if trial else [])]
     if len(fitted.scaling.modelled) > 1:

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from mogp.data.checked_table import read_outputs
 from mogp.data.folds import make_folds
 from mogp.data.sources import loaded
-from mogp.figures.cells import MOST_OUTPUTS, Cells, Scored, typical_outputs
+from mogp.figures.cells import MOST_OUTPUTS, Excerpt, Scored, typical_outputs
 from mogp.models import Estimator
 
 _NUM_FOLDS = 5
@@ -22,14 +22,14 @@ _FLATTERING = (
 )
 
 
-class Trial(NamedTuple):
+class Validation(NamedTuple):
     scored: Scored
     rows: str  # what to call them
     method: str
     cautions: list[str]
 
 
-def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Trial:
+def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Validation:
     schema = model._fitted.schema
     inputs = schema.inputs(loaded(X))
     values = schema.outputs(loaded(Y), "Y", inputs)
@@ -48,25 +48,25 @@ def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Trial:
         f"{_HELD_OUT[scheme].capitalize()} of the rows was held out from a second fit with the same settings, which "
         "then predicted them from their inputs alone."
     )
-    return Trial(
-        Scored.of(fitted, Cells(inputs.values[test], values[test][:, positions], positions)), "held-out", method, []
+    return Validation(
+        Scored.of(fitted, Excerpt(inputs.values[test], values[test][:, positions], positions)), "held-out", method, []
     )
 
 
-def _as_given(model: Estimator, X: Any, Y: Any) -> Trial:
+def _as_given(model: Estimator, X: Any, Y: Any) -> Validation:
     fitted = model._fitted
-    cells = Cells.read(fitted, X, Y, typical_outputs(fitted, MOST_OUTPUTS))
+    cells = Excerpt.read(fitted, X, Y, typical_outputs(fitted, MOST_OUTPUTS))
     rows, kept = (
-        pd.util.hash_pandas_object(pd.DataFrame(own), index=False) for own in (cells.X, fitted.typical_inputs)
+        pd.util.hash_pandas_object(pd.DataFrame(points), index=False) for points in (cells.X, fitted.typical_inputs)
     )
     is_familiar = max(rows.isin(kept).mean(), kept.isin(rows).mean()) > _FAMILIAR
     method = "Each row was predicted from its inputs alone."
-    return Trial(
+    return Validation(
         Scored.of(fitted, cells), "training" if is_familiar else "held-out", method, [_FLATTERING] * int(is_familiar)
     )
 
 
-def trial_of(model: Estimator, X: Any, Y: Any, validation: Any) -> Trial | None:
+def trial_of(model: Estimator, X: Any, Y: Any, validation: Any) -> Validation | None:
     """None if there is nothing to score."""
     if isinstance(validation, tuple | list) and len(validation) == 2:
         return _as_given(model, *validation)

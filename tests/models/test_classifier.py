@@ -98,7 +98,9 @@ def test_the_cavities_are_close_to_refits(method):
 def test_variances_stay_precise_at_sites_that_say_next_to_nothing():
     K, precision = 4 * np.exp(-np.square(X[:, None] - X).sum(2)), np.geomspace(1e-25, 10, len(X))[np.argsort(X[:, 0])]
     expected = np.linalg.solve(np.eye(len(X)) + K * precision, K).diagonal()
-    np.testing.assert_allclose(sites.Approximation(K, sites.Sites(precision, precision)).variance, expected, rtol=1e-9)
+    np.testing.assert_allclose(
+        sites.Approximation(K, sites.LabelSites(precision, precision)).variance, expected, rtol=1e-9
+    )
 
 
 @each_link

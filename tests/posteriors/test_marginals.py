@@ -17,8 +17,9 @@ from mogp.inducing.prior import Prior, Term
 from mogp.kernels.stationary import FAMILIES, Stationary
 from mogp.linalg import threads
 from mogp.posteriors.draws import Process
-from mogp.posteriors.network import MANY_OUTPUTS, NetworkPosterior, WeightPosterior
+from mogp.posteriors.network import MANY_OUTPUTS, NetworkPosterior
 from mogp.posteriors.nodes import NodePosterior
+from mogp.posteriors.weights import WeightPosterior
 
 X, Y, X_NEW, Y_NEW = mogp.datasets.simulate(150, 400, 300, 2, seed=3)
 UNITS, OFFSETS = 10.0 ** np.linspace(-100, 100, 300), 1e6 * (np.arange(300) % 2)

@@ -18,7 +18,7 @@ import mogp
 from experiments import mauna_loa, robot_arm
 from experiments.two_optima import fit_two_optima
 from mogp import kernels as k
-from mogp.posteriors.network import WeightPosterior
+from mogp.posteriors.weights import WeightPosterior
 from mogp.selection import input_directions, objective_surface, plot, search_kernels
 
 

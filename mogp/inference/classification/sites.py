@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mogp.inference.classification import links
-from mogp.posteriors.sites import Approximation, Sites
+from mogp.posteriors.classifier import Approximation, LabelSites
 
 _MOST_ITERATIONS = 200
 _NEWTON_TOLERANCE = 1e-9  # of the last step in f, relative to f
@@ -20,7 +20,7 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def laplace(K: np.ndarray, y: np.ndarray, link: str, start: Sites | None) -> Solution:
+def laplace(K: np.ndarray, y: np.ndarray, link: str, start: LabelSites | None) -> Solution:
     """Newton's method for the mode, with steps halved until they gain."""
 
     def height(alpha: np.ndarray, f: np.ndarray) -> float:
@@ -31,7 +31,7 @@ def laplace(K: np.ndarray, y: np.ndarray, link: str, start: Sites | None) -> Sol
         alpha, f = warm.alpha, warm.mean
     for _ in range(_MOST_ITERATIONS):
         _, first, second, _ = links.at_point(link, y, f)
-        q, before = Approximation(K, Sites(-second, first - second * f)), height(alpha, f)
+        q, before = Approximation(K, LabelSites(-second, first - second * f)), height(alpha, f)
         for step in 0.5 ** np.arange(30):
             moved = alpha + step * (q.alpha - alpha), f + step * (q.mean - f)
             if height(*moved) >= before - 1e-12 * abs(before):
@@ -52,9 +52,9 @@ def _extrapolated(steps: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     return np.where(mixed[0] > 0.5 * last[0], mixed, last)
 
 
-def propagate(K: np.ndarray, y: np.ndarray, link: str, start: Sites | None) -> Solution:
+def propagate(K: np.ndarray, y: np.ndarray, link: str, start: LabelSites | None) -> Solution:
     """Expectation propagation with all sites updated at once: extrapolated when near, damped once they overshoot."""
-    sites, damping, mismatch = start or Sites(*np.zeros((2, len(y)))), 1.0, np.inf
+    sites, damping, mismatch = start or LabelSites(*np.zeros((2, len(y)))), 1.0, np.inf
     steps: list[tuple[np.ndarray, np.ndarray]] = []
     for _ in range(_MOST_ITERATIONS):
         q = Approximation(K, sites)
@@ -70,7 +70,7 @@ def propagate(K: np.ndarray, y: np.ndarray, link: str, start: Sites | None) -> S
         matched = np.array([np.maximum(-second, 0.0), first - mean * second]) / shrinkage
         moved = (1 - damping) * np.array(sites) + damping * matched
         steps = [*steps, (moved, np.array(errors))][-_REMEMBERED_STEPS:]
-        sites = Sites(*(_extrapolated(steps) if len(steps) > 1 and mismatch < _NEAR else moved))
+        sites = LabelSites(*(_extrapolated(steps) if len(steps) > 1 and mismatch < _NEAR else moved))
     (tau, nu), widening = q.sites, 1 + q.sites.precision * variance
     site_masses = 0.5 * ((nu**2 * variance + 2 * mean * nu - mean**2 * tau) / widening - np.log(widening))
     log_evidence = np.sum(value - site_masses) + 0.5 * (nu @ q.mean - q.log_determinant)

@@ -15,7 +15,7 @@ from mogp.inference.shared.progress import bound_terms, leave_one_out_scores
 from mogp.inference.sparse.start import Structure
 from mogp.linalg import ops
 from mogp.posteriors.dense import StructuredPosterior
-from mogp.posteriors.network import WeightPosterior
+from mogp.posteriors.weights import WeightPosterior
 
 MOST_OUTPUTS = 32
 _MOST_WORK = 1.2e10  # P N³ + (Q N)³, about half a second a step on two cores

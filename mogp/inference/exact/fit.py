@@ -16,9 +16,8 @@ from mogp.inference.tuning.problem import Problem, Score
 from mogp.inference.tuning.space import Space
 from mogp.kernels.gpflow_kernel import GPflowKernel
 from mogp.linalg import dense
+from mogp.posteriors.base import Posterior
 from mogp.posteriors.exact import ExactPosterior, Regression, SparsePosterior
-from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.predictive import Posterior
 
 TYPICAL_NOISE = 0.1  # as a share of the outputs' variance
 _MOST_PLACEMENTS = 3  # of the inducing points
@@ -33,7 +32,7 @@ class Step:
 
     bound: float
     objective: float
-    posterior: Callable[[], Posterior | Mixture]
+    posterior: Callable[[], Posterior]
     num_latents = 0
 
     def terms(self) -> dict[str, float]:

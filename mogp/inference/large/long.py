@@ -23,7 +23,8 @@ from mogp.inference.sparse.regressions import Bases, OutputSums, Regressions
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg.batched import tensor
 from mogp.posteriors.moments import Moments
-from mogp.posteriors.network import NetworkPosterior, WeightPosterior
+from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.weights import WeightPosterior
 
 _LEVELS_SETTLED = 1e-5  # nats per cell
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from mogp.inference.sparse.nodes import NodeValues
 from mogp.inference.sparse.snapshot import Snapshot
-from mogp.posteriors.network import NodePosterior
-from mogp.posteriors.predictive import Posterior
+from mogp.posteriors.base import Posterior
+from mogp.posteriors.nodes import NodePosterior
 
 Point = dict[str, np.ndarray]  # where the sweeps stand; empty before the first
 

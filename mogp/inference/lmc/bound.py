@@ -12,7 +12,7 @@ from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.linalg import ops
 from mogp.linalg.backend import Backend
 from mogp.linalg.ops import Array
-from mogp.posteriors.network import NodePosterior
+from mogp.posteriors.nodes import NodePosterior
 
 
 class MixingBound(MixingEvidence):

@@ -18,7 +18,7 @@ from mogp.linalg import blocks, ops
 from mogp.linalg.backend import NUMPY
 from mogp.linalg.batched import inverse
 from mogp.linalg.ops import Array
-from mogp.posteriors.network import NodePosterior
+from mogp.posteriors.nodes import NodePosterior
 
 _MOST_DOUBT = 2.0  # about a node, whose variance is near one, from one row
 

@@ -12,8 +12,8 @@ from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import integrate_noise
 from mogp.linalg import blocks
 from mogp.linalg.batched import add_diagonal, tensor
+from mogp.posteriors.base import chunks
 from mogp.posteriors.moments import NoisyNodes
-from mogp.posteriors.predictive import chunks
 
 
 class WeightConditional:

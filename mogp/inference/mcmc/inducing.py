@@ -24,7 +24,9 @@ from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.observations import Observations
 from mogp.linalg import blocks
 from mogp.linalg.batched import tensor
-from mogp.posteriors.network import NetworkPosterior, NodePosterior, WeightPosterior
+from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.nodes import NodePosterior
+from mogp.posteriors.weights import WeightPosterior
 
 SWEEPS: dict[str, type[BlockedSweep | PriorSweep]] = {"blocked": BlockedSweep, "prior": PriorSweep}
 COLLAPSED = "collapsed"  # in place of the blocked sweep, where every row of a short table is an inducing point

@@ -24,7 +24,7 @@ from mogp.inference.shared.observations import Observations
 from mogp.kernels.stacks import are_quick
 from mogp.linalg import dense
 from mogp.posteriors.dense import StructuredPosterior
-from mogp.posteriors.network import WeightPosterior
+from mogp.posteriors.weights import WeightPosterior
 
 # By whether gradients are quick: the time and most steps of the trajectory before a sweep. Bent ridges need a long one.
 _TRAJECTORIES = {True: {0: (16.0, 50), 3: (2.5, 8), 5: (2.5, 8), 8: (2.5, 8)}, False: {0: (3.0, 10)}}

@@ -6,7 +6,7 @@ import numpy as np
 
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.observations import Observations
-from mogp.posteriors.predictive import Posterior
+from mogp.posteriors.base import Posterior
 
 Arrays = dict[str, np.ndarray]
 

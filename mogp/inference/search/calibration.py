@@ -6,7 +6,8 @@ import numpy as np
 
 from mogp.inference.search.holdout import Losses
 from mogp.inference.sparse.snapshot import Snapshot
-from mogp.posteriors.predictive import Posterior, Predictive
+from mogp.posteriors.base import Posterior
+from mogp.posteriors.predictive import Predictive
 
 # How far off the log variances are expected to be, before any evidence: the structured family is close to exact.
 _EXPECTED_ERROR = {True: 0.15, False: 0.5}

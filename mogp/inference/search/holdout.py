@@ -9,7 +9,8 @@ import numpy as np
 
 from mogp.inference.plan import MOSTLY_EMPTY
 from mogp.inference.shared.observations import Observations
-from mogp.posteriors.predictive import Posterior, Predictive
+from mogp.posteriors.base import Posterior
+from mogp.posteriors.predictive import Predictive
 
 _HELD_OUT = 0.2
 _FEWEST_HELD_OUT_ROWS = 12  # short tables are held out in several folds to reach this many

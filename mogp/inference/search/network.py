@@ -17,7 +17,7 @@ from mogp.inference.shared.pilot import Pilot
 from mogp.inference.sparse.fit import State, VariationalFit
 from mogp.inference.sparse.start import Structure, inducing_rule, start
 from mogp.inference.sparse.weights import WeightUpdate
-from mogp.posteriors.predictive import Posterior
+from mogp.posteriors.base import Posterior
 
 NetworkState = State | StructuredState | MixingState
 _USAGE_ROWS = 200

@@ -18,8 +18,8 @@ from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import Structure, start, survey
 from mogp.inference.warm.earlier import AFRESH, Earlier
 from mogp.inference.warm.network import WarmFit
+from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated
-from mogp.posteriors.predictive import Posterior
 
 _TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."
 

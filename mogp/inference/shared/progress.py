@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from mogp.posteriors.predictive import Posterior
-
-if TYPE_CHECKING:
-    from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.base import Posterior
 
 
 class Sweep(Protocol):
@@ -27,7 +24,7 @@ class Sweep(Protocol):
     def training_scores(self) -> dict[str, float]:
         """Estimates of held-out scores that need no held-out data."""
 
-    def posterior(self) -> "Posterior | Mixture": ...
+    def posterior(self) -> Posterior: ...
 
 
 def bound_terms(bound: float, weight_divergence: float, node_divergence: float, log_prior: float) -> dict[str, float]:

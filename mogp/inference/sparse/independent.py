@@ -17,7 +17,8 @@ from mogp.inference.sparse.pooled import weight_update
 from mogp.inference.sparse.start import Start, Structure, start
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.posteriors.independent import IndependentPosterior
-from mogp.posteriors.network import NetworkPosterior, WeightPosterior
+from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.weights import WeightPosterior
 
 _REFITTING_COST = 1e9  # limits N M², summed over the kernels
 _FEWEST_KERNELS, _MOST_KERNELS = 32, 1000  # that the limit leaves

@@ -18,9 +18,9 @@ from mogp.inference.sparse.start import Start, Structure, inducing_rule, start, 
 from mogp.inference.warm.earlier import Earlier, levels_of, pool_of
 from mogp.linalg.backend import NUMPY
 from mogp.linalg.batched import tensor
+from mogp.posteriors.base import chunks
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
-from mogp.posteriors.predictive import chunks
 
 
 def cell_counts(data: Observations) -> np.ndarray:

@@ -92,8 +92,8 @@ def _sum(_: Any, parts: list[Formula], values: Values, A: Array, B: Any) -> Resu
     matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
-        for own in backs:
-            own(G, total)
+        for part_back in backs:
+            part_back(G, total)
 
     return reduce(add, matrices), back
 
@@ -102,8 +102,8 @@ def _product(_: Any, parts: list[Formula], values: Values, A: Array, B: Any) -> 
     matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
-        for number, own in enumerate(backs):
-            own(reduce(mul, matrices[:number] + matrices[number + 1 :], G), total)
+        for number, part_back in enumerate(backs):
+            part_back(reduce(mul, matrices[:number] + matrices[number + 1 :], G), total)
 
     return reduce(mul, matrices), back
 
@@ -123,8 +123,8 @@ def _change_points(kernel: Any, parts: list[Formula], values: Values, A: Array, 
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
         by_logs = np.empty_like(left), np.empty_like(right)  # of the windows
-        for k, (K, own) in enumerate(zip(matrices, backs, strict=True)):
-            own(windowed := G * pair(left[:, k], right[:, k]), total)
+        for k, (K, part_back) in enumerate(zip(matrices, backs, strict=True)):
+            part_back(windowed := G * pair(left[:, k], right[:, k]), total)
             cells = windowed * K
             by_logs[0][:, k], by_logs[1][:, k] = (cells, cells) if B is DIAGONAL else (cells.sum(1), cells.sum(0))
         for by_log, step, offset in zip(by_logs, steps, offsets, strict=True):

@@ -52,10 +52,10 @@ class Slot:
 
     def raw(self, position: np.ndarray) -> tuple[np.ndarray, Any]:
         """The unconstrained value, and its derivative by the coordinate."""
-        own = position[self.span].reshape(self._shape)
+        coordinates = position[self.span].reshape(self._shape)
         if not self._logged:
-            return own * self._unit, self._unit
-        value = np.exp(own)
+            return coordinates * self._unit, self._unit
+        value = np.exp(coordinates)
         raw = value + np.log(-np.expm1(-value))
         return raw, value / expit(raw)
 
@@ -74,11 +74,11 @@ class Slot:
 
     def raw_tensor(self, position: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """In TensorFlow: the unconstrained value, and the log determinant of its derivative."""
-        own = tf.reshape(position[self.span], self._shape)
+        coordinates = tf.reshape(position[self.span], self._shape)
         if not self._logged:
-            return own * self._unit, tensor(np.log(self._unit).sum())
-        raw = tfp.math.softplus_inverse(tf.exp(own))
-        return raw, tf.reduce_sum(own - tf.math.log_sigmoid(raw))
+            return coordinates * self._unit, tensor(np.log(self._unit).sum())
+        raw = tfp.math.softplus_inverse(tf.exp(coordinates))
+        return raw, tf.reduce_sum(coordinates - tf.math.log_sigmoid(raw))
 
     def coordinates(self, value: Any) -> np.ndarray:
         """Those that give this value. They are not finite if it is out of bounds."""

@@ -81,9 +81,9 @@ def radial(shape: Any, embed: FeatureMap, values: Values, A: Array, B: Any) -> R
     def back(G: np.ndarray, total: np.ndarray) -> None:
         values.add(total, shape.variance, _inner(G, K) / values[shape.variance])
         S, factor = slope(G, total)
-        for own, other, by_own, transposed in ((a, b, by_a, False), (b, a, by_b, True)):
+        for side, other, by_side, transposed in ((a, b, by_a, False), (b, a, by_b, True)):
             sums = _times(S, np.column_stack([other, np.ones(len(other))]), transposed)
-            by_own(factor * (sums[:, :-1] - own * sums[:, -1:]), total)
+            by_side(factor * (sums[:, :-1] - side * sums[:, -1:]), total)
 
     return K, back
 
@@ -147,18 +147,20 @@ def anova(kernel: Any, values: Values, A: Array, B: Any) -> Result:
         a = ops.transpose(A[rows])
         differences = 0 * a if B is DIAGONAL else a[:, :, None] - B.T[:, None]
         squares = (ops.reshape(differences, [D, -1]) / lengthscales[:, None]) ** 2
-        own = ops.exp(-0.5 * squares)
-        return squares, own, pairs @ own if kernel.order == 2 else 0.0
+        single = ops.exp(-0.5 * squares)
+        return squares, single, pairs @ single if kernel.order == 2 else 0.0
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
         for rows in chunks:
-            squares, own, paired = parts(rows)
-            weighted = own * G[rows].ravel()
+            squares, single, paired = parts(rows)
+            weighted = single * G[rows].ravel()
             values.add(total, kernel.variances, weighted.sum(1))
             by_lengthscales = np.einsum("dc,dc->d", weighted * (singles[:, None] + paired), squares) / lengthscales
             values.add(total, kernel.lengthscales, by_lengthscales)
             if kernel.order == 2:
-                values.add(total, kernel.pair_variances, (weighted @ own.T)[kernel.pairs])
+                values.add(total, kernel.pair_variances, (weighted @ single.T)[kernel.pairs])
 
-    K = ops.concat([ops.total(own * (0.5 * paired + singles[:, None]), 0) for _, own, paired in map(parts, chunks)], 0)
+    K = ops.concat(
+        [ops.total(single * (0.5 * paired + singles[:, None]), 0) for _, single, paired in map(parts, chunks)], 0
+    )
     return K if B is DIAGONAL else ops.reshape(K, [-1, len(B)]), back
