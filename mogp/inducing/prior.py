@@ -114,6 +114,11 @@ class Features:
     def _filled(self, value: float) -> Array:
         return self.backend.array(ops.filled(self.X[:, 0], value))
 
+    def release(self) -> None:
+        """Frees the arrays [N, R], which are computed again if they are asked for."""
+        for name in ("per_basis", "blocks"):
+            vars(self).pop(name, None)
+
     @cached_property
     def per_basis(self) -> list[BasisFeatures]:
         return [basis.features(self.X, self.backend) for basis in self.prior.bases]

@@ -161,6 +161,10 @@ def _dense_nodes(shape: Shape) -> int:
 
 # ---- Within the sparse solver ----
 
+# Limits on the inducing points that are chosen unasked, which keep a sweep's cost in hand.
+FEWEST_POINTS, MOST_POINTS = 16, 512  # of one kernel
+NODE_POINTS, WEIGHT_POINTS = 8192, 256  # of all the nodes, and of all the varying weights of an output
+FEATURE_VALUES = 100_000_000  # rows times features, on either side
 FACTOR_VALUES = 250_000_000  # in the eigenvectors of all patterns of gaps: 2 GB
 WIDE_MEANS = 64_000_000  # values in a wide table's weights, or twice as many as Y has
 TASK_FACTOR_VALUES = 100_000_000  # in the eigenvectors of all the tasks

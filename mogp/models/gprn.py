@@ -159,7 +159,7 @@ class GPRN(TaskEstimator):
         return gprn_settings.request(self)
 
     def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> TrainingSet:
-        Footprint.of(self, given.shape, plan).check()  # before a large table is read
+        Footprint.least(self, given.shape, plan).check()  # before a large table is read
         if plan.solver in BATCHED:
             return LARGE_SETS[plan.solver](given, self.log_outputs, plan, cluster)
         return TrainingSet(given, self.log_outputs, robust=self.degrees_of_freedom is not None)
@@ -169,7 +169,7 @@ class GPRN(TaskEstimator):
             return self._sample(job)
         with job.cluster.together():
             options = gprn_settings.network_options(self, job.training.inputs, job.plan, job.earlier)
-            spare_bytes = Footprint.of(self, job.training.shape, job.plan).with_gaps(job.training).check()
+            spare_bytes = Footprint.least(self, job.training.shape, job.plan).with_gaps(job.training).check()
             checkpoints = Checkpoints(checkpoint_dir, self.get_params(deep=False), job)
         if job.plan.solver in BATCHED:
             return fit_large(job, options, checkpoints, spare_bytes)
@@ -193,15 +193,17 @@ class GPRN(TaskEstimator):
     def estimate_memory(self, num_rows: int, num_outputs: int, num_patterns: int = 1) -> int:
         """Roughly the bytes that a variational fit of such a table takes, beyond the table and the libraries.
 
+        Where `num_latents` or `num_inducing` is "auto", it counts the most that the data may call for.
+
         Args:
             num_patterns: of gaps. Each output of a mostly empty table has its own.
         """
         shape = Shape(
             settings.whole_number("num_rows", num_rows, 1), settings.whole_number("num_outputs", num_outputs, 1)
         )
-        num_bases = settings.whole_number("num_patterns", num_patterns, 1, num_outputs) - 1
+        count = settings.whole_number("num_patterns", num_patterns, 1, num_outputs)
         plan = make_plan(shape, settings.with_solver(self._request(), self.solver))
-        return int(replace(Footprint.of(self, shape, plan), num_bases=num_bases).bytes())
+        return int(replace(Footprint.of(self, shape, plan), num_patterns=count).bytes())
 
     def sample_more(self, X: Any, Y: Any, num_draws: int | None = None, log_dir: FilePath | None = None) -> Self:
         """Run each chain for `num_draws` more draws, by default as many as the setting, from where it stopped.

@@ -45,6 +45,7 @@ class LargeSet(TrainingSet):
             moments, num_rows, logged, lambda k: f"Y column {self.schema.output_label(k)!r}"
         )
         self.schema = replace(self.schema, output_spans=self.scaling.decode(np.array([[-3.0], [3.0]])))
+        self.schema = replace(self.schema, output_spans=self.scaling.decode(np.array([[-3.0], [3.0]])))
         self._counts, self.num_cells = moments.counts, int(moments.counts.sum(dtype=np.int64))
         self._fingerprints = np.zeros(0, np.uint64)
 

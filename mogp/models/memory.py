@@ -5,77 +5,95 @@ from typing import Any, Self
 
 import numpy as np
 
-from mogp.inference.plan import FACTOR_VALUES, SAMPLE_ROWS, Plan, Shape, most_features
+from mogp.inference import plan as limits
+from mogp.inference.plan import Plan, Shape, most_features
+from mogp.inference.search.choice import MOST_NODES
 from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.memory import SweepSize
 from mogp.inference.sparse.pooled import long_gaps
-from mogp.inference.sparse.start import OWN_KERNELS
 from mogp.models import gprn_settings, settings
 from mogp.models.large_sets import LongSet
 from mogp.models.training_set import TrainingSet
 from mogp.support.memory import free_memory
 
-_USUAL_POINTS = 64  # of a kernel whose inducing points are left to the data; it takes more only within set limits
-_USUAL_LATENTS = 4
-_BASIS_COPIES = 9  # at a sweep's peak
 _STORED_BASIS_COPIES = 3  # of a wide table's, which are found a chunk at a time
+_DENSE_COPIES = 8  # of each output's covariance, and of the nodes'
+_LEAST_BYTES = 50e6  # for the pilot fit and the choice of inducing points
 
 
 @dataclass(frozen=True)
 class Footprint:
+    """Where the data choose the number of nodes or of inducing points, it counts the most that they may choose."""
+
     plan: Plan
     shape: Shape
     num_latents: int
     may_vary: bool
     num_inducing: int | None
-    num_bases: int = 0  # of R² numbers each, for patterns of gaps
-    is_pooled: bool = False  # then there are only as many of those as FACTOR_VALUES holds
+    num_patterns: int = 1  # of gaps
+    is_pooled: bool = False  # then that counts the outputs with long gaps, which get a basis each at the end
 
     @classmethod
     def of(cls, model: Any, shape: Shape, plan: Plan) -> Self:
-        count = _USUAL_LATENTS if gprn_settings.searches(model) else gprn_settings.num_nodes(model)
+        count = min(MOST_NODES, shape.outputs) if gprn_settings.searches(model) else gprn_settings.num_nodes(model)
         return cls(plan, shape, count, model.weights == "varying", settings.effort(model)[0])
 
-    @property
-    def basis_bytes(self) -> float:
-        """For each number in the bases."""
-        return 8.0 * (_STORED_BASIS_COPIES if self.plan.solver == "wide" else _BASIS_COPIES)
+    @classmethod
+    def least(cls, model: Any, shape: Shape, plan: Plan) -> Self:
+        """With the fewest instead. A fit that does not fit even so is refused, and any other is checked as it grows."""
+        most = cls.of(model, shape, plan)
+        return replace(
+            most, num_latents=gprn_settings.num_nodes(model), num_inducing=most.num_inducing or limits.FEWEST_POINTS
+        )
+
+    def _sweep(self) -> SweepSize:
+        """Of the table, or of the sample on which the kernels are fitted."""
+        solver, sample, shape, Q = self.plan.solver, self.plan.sample_size, self.shape, self.num_latents
+        rows = min(shape.rows, {"long": sample, "tasks": 2 * limits.SAMPLE_ROWS}.get(solver, shape.rows))
+        outputs = min(shape.outputs, sample) if solver in ("wide", "tasks") else shape.outputs
+        points = min(self.num_inducing or limits.MOST_POINTS, rows)
+        features, node_points = 1 + Q + points * (1 + self.may_vary * Q), Q * points
+        if not self.num_inducing:
+            room = min(limits.FEATURE_VALUES / rows, most_features(solver, shape, self.num_patterns))
+            features = int(min(features, 1 + Q + points + limits.WEIGHT_POINTS, room))
+            node_points = min(node_points, limits.NODE_POINTS, limits.FEATURE_VALUES // rows)
+        num_bases = outputs if solver == "tasks" else 1 if self.is_pooled else min(self.num_patterns, outputs)
+        return SweepSize(Shape(rows, outputs), features, node_points, Q, num_bases, self.is_pooled or num_bases > 1)
 
     def bytes(self) -> float:
-        """Beyond the table itself and the libraries. The factors count the copies that a sweep holds at its peak."""
-        P, Q = self.shape.outputs, self.num_latents
-        N = self.shape.cells or 0 if self.plan.solver == "tasks" else self.shape.rows
-        rows = N if self.plan.solver not in ("long", "tasks") else min(N, SAMPLE_ROWS)
-        outputs = min(P, self.plan.sample_size) if self.plan.solver in ("wide", "tasks") else P
-        points = min(self.num_inducing or _USUAL_POINTS, rows)
-        features = 1 + Q + points * (1 + self.may_vary * (Q if self.num_inducing else min(Q, OWN_KERNELS // 2)))
-        node_matrices = (Q if self.plan.solver in ("long", "tasks") else 1) * Q * points**2
-        sweep = 5 * rows * outputs + 14 * outputs * features + 10 * rows * (features + Q * points + (Q + 1) ** 2)
-        total = 8.0 * (sweep + 10 * (features**2 + node_matrices))
-        most = FACTOR_VALUES if self.is_pooled or not self.num_inducing else np.inf
-        total += self.basis_bytes * min(self.num_bases * features**2, most)
+        """Beyond the table itself and the libraries."""
+        sweep, N, P, Q = self._sweep(), float(self.shape.rows), self.shape.outputs, self.num_latents
+        total, R = sweep.bytes(), sweep.weight_features
+        if self.plan.solver == "dense":
+            total = max(total, 8 * _DENSE_COPIES * (P + min(Q, self.plan.dense_nodes) ** 2) * N**2)
+        if self.is_pooled or self.plan.solver == "wide":
+            stored = self.num_patterns * R**2
+            total += 8 * _STORED_BASIS_COPIES * (min(stored, limits.FACTOR_VALUES) if self.is_pooled else stored)
         if self.plan.solver == "wide":
-            stored = features if self.num_inducing else min(features, most_features("wide", self.shape))
-            total += P * (200 + (8 if self.plan.precision == "float64" else 4) * (stored + points))
+            total += P * (200 + (12 if self.plan.precision == "float64" else 6) * R)
         elif self.plan.solver == "tasks":
-            total += 8.0 * (N * (8 + Q + Q**2) + (P * features**2 if self.num_inducing else min(P * features**2, 1e8)))
-        return total
+            total += 8.0 * ((self.shape.cells or 0) * (8 + Q + Q**2) + P * R**2)
+        return _LEAST_BYTES + total
 
     def with_gaps(self, training: TrainingSet) -> Self:
         """Once the table has been read."""
         if isinstance(training, LongSet):
-            return replace(self, num_bases=training.num_bases - 1)
+            return replace(self, num_patterns=training.num_bases)
         if self.plan.solver == "tasks" or not np.isnan(training.modelled[1]).any():  # a task's basis is counted already
             return self
         data = Observations.group(*training.modelled)  # of a wide table, a sample of the outputs
-        count = len(long_gaps(data)) if data.is_scattered else len(data.sizes) - 1
-        num_bases = count * len(training.scaling.modelled) // len(data.order)
-        return replace(self, num_bases=num_bases, is_pooled=data.is_scattered)
+        count = len(long_gaps(data)) if data.is_scattered else len(data.sizes)
+        count = 1 + max(count - 1, 0) * len(training.scaling.modelled) // len(data.order)
+        return replace(self, num_patterns=count, is_pooled=data.is_scattered)
 
     def _mends(self, free: float) -> list[str]:
         mends, single = [], replace(self, plan=replace(self.plan, precision="float32"))
         if single.bytes() <= free:
             mends.append('precision="float32"')
-        for name, value in (("num_inducing", self.num_inducing or _USUAL_POINTS), ("num_latents", self.num_latents)):
+        for name, value in (
+            ("num_inducing", self.num_inducing or limits.MOST_POINTS),
+            ("num_latents", self.num_latents),
+        ):
             fewer = (count for count in range(value - 1, 0, -1) if replace(self, **{name: count}).bytes() <= free)  # type: ignore[arg-type]
             if count := next(fewer, None):
                 mends.append(f"{name}={count}")

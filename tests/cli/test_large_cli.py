@@ -162,7 +162,7 @@ def test_ctrl_c_before_the_first_sweep_saves_nothing(run, monkeypatch, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("free", "mend"), [(5e5, r"Set --inducing \d+\.$"), (1, "Lower both --inducing and --latents, or")]
+    ("free", "mend"), [(5.05e7, r"Set --inducing \d+\.$"), (1, "Lower both --inducing and --latents, or")]
 )
 def test_a_fit_too_large_is_refused_in_the_commands_own_words(run, monkeypatch, free, mend):
     monkeypatch.setattr(memory, "free_memory", lambda: free)

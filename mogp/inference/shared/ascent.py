@@ -55,6 +55,7 @@ class Ascent:
                 reach = min(2 * reach, _LONGEST_STEP)
             else:
                 reach, failures = 0.4 * np.abs(step).max(), failures + 1
+            del trial  # before the next is made, as each can take gigabytes
         return best
 
     def _step(self, gradient: np.ndarray, curvature: np.ndarray, reach: float) -> np.ndarray:

@@ -94,6 +94,11 @@ class Observations:
         return pools_gaps(self.shape, len(self.sizes))
 
     @property
+    def num_bases(self) -> int:
+        """The eigenbases that the outputs have between them."""
+        return 1 if self.is_scattered else len(self.sizes)
+
+    @property
     def groups(self) -> np.ndarray:
         """The group of each output [P]."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)

@@ -11,6 +11,7 @@ from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import bound_terms
 from mogp.inference.sparse.levels import Levels, repooled
+from mogp.inference.sparse.memory import SweepSize
 from mogp.inference.sparse.nodes import NodeUpdate, needs_joint_covariance
 from mogp.inference.sparse.pooled import weight_update
 from mogp.inference.sparse.start import Start
@@ -87,9 +88,13 @@ class VariationalFit:
         # Many outputs drown the nodes' share of the bound, yet every prediction rests on it.
         self._enough_for_nodes = tolerance * min(data.num_cells, 10 * len(data.X) * len(start.log_node_noise))
         self._weight_ascent, self._node_ascent = Ascent(), Ascent()
+        self._bytes = 0.0
 
     @ops.host_work()
     def _sweep(self, point: _Point) -> State:
+        data, Q = self._data, len(point.log_node_noise)
+        sizes = sum(point.weights.prior.sizes), sum(point.nodes.prior.sizes) if point.nodes else 0
+        self._bytes = SweepSize(data.shape, *sizes, Q, data.num_bases, len(data.sizes) > 1).check_growth(self._bytes)
         backend = self._data.backend(
             point.levels.noise, point.weights.prior, point.nodes.prior if point.nodes else None
         )

@@ -151,6 +151,7 @@ class NodeUpdate:
 
     def moved(self, parameters: np.ndarray) -> "NodeUpdate":
         log_noise, rest = np.split(parameters, [len(self.log_noise)])
+        self.features.release()  # the search seldom comes back
         return NodeUpdate(self.features.at(rest), log_noise, self.sites, self.joint)
 
     def posterior(self, remembered: np.ndarray) -> NodePosterior:
@@ -188,6 +189,7 @@ class NodeUpdate:
         (clean, gradients), precision, errors = self._projection, self._clean.precision, self.errors
         parts = zip(blocks.columns(errors), blocks.split_like(self.mean, gradients), gradients, strict=True)
         by_blocks = [error * mean - gradient for error, mean, gradient in parts]
+        gradients.clear()  # as large as the features
         by_prior, curvature = self.features.gradient(by_blocks, self.by_residual, np.square(self.mean)[0])
 
         noise = np.exp(self.log_noise)

@@ -74,14 +74,14 @@ class PooledWeightUpdate(WeightUpdate):
     responses r_n c_i ŷ + (y - ŷ), with the second term in the observed cells only. Costs O(N P R) for each step.
     """
 
-    def _problem(self, levels: Levels) -> tuple[Bases, Array, Array]:
+    def _problem(self, design: Array, levels: Levels) -> tuple[Bases, Array, Array]:
         data, backend = self.data, self.features.backend
         coverage, density = data.counts / len(data.X), np.einsum("gn,g->n", data.patterns, data.sizes)
         self._density = backend.array(density / density.mean())[:, None]
         self._weighted_second = self._second * self._density[:, None]
         gram = reduction.grams(self.features, self._weighted_second)
         bases = Bases(*reduction.eigenbases(gram), [len(coverage)], coverage)
-        design = self._design @ bases.eigenvectors[0]
+        design = design @ bases.eigenvectors[0]
 
         # The steps only correct for the difference from the pooled pattern.
         Y, mask, dtype = data.Y_on(replace(backend, dtype=np.float64)), data.mask_on(backend), backend.dtype

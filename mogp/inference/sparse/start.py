@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
-from mogp.inference.plan import most_features
+from mogp.inference.plan import FEATURE_VALUES, FEWEST_POINTS, MOST_POINTS, NODE_POINTS, WEIGHT_POINTS, most_features
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
@@ -19,12 +19,6 @@ from mogp.kernels.stationary import Stationary
 from mogp.linalg.batched import tensor
 from mogp.posteriors.moments import Moments
 
-# Limits on inducing points that keep a sweep's cost in hand; `num_inducing` overrides them.
-_MOST_POINTS = 512
-_NODE_POINTS_IN_ALL = 8192
-_WEIGHT_POINTS_IN_ALL = 256
-_FEWEST_POINTS = 16
-_FEATURE_VALUES = 100_000_000  # rows times features, on either side
 _VARIATION_LEFT_OUT = 0.2  # as a share of what the other kernels' points may miss
 _FILL_ROUNDS = 10
 _SMOOTHING_POINTS = 128
@@ -40,9 +34,9 @@ class Structure:
     weight_offset: bool = True
     shared_noise: bool = False
     num_inducing: int | None = None
-    most_points: int = _MOST_POINTS  # for one kernel, unless their number is given
+    most_points: int = MOST_POINTS  # for one kernel, unless their number is given
     most_features: float = np.inf  # of one output's weights, likewise
-    most_node_points: int = _NODE_POINTS_IN_ALL  # of all the nodes, likewise
+    most_node_points: int = NODE_POINTS  # of all the nodes, likewise
     left_out: float = LEFT_OUT
     dense_nodes: int = 0  # the most that the plan lets the dense solver take on
     inducing_only: bool = False  # as a sample must be fitted, for a larger table to go on from
@@ -99,7 +93,7 @@ def weight_prior(
     if any(structure.varying):
         kernel = structure.weight_kernel or Stationary.for_inputs(X, "SquaredExponential")
         bases.append(Basis(kernel, X[:1]))
-        limits.append(max(_WEIGHT_POINTS_IN_ALL // sum(structure.varying), _FEWEST_POINTS))
+        limits.append(max(WEIGHT_POINTS // sum(structure.varying), FEWEST_POINTS))
     # What the components and the noise leave may be variation.
     unexplained = (1 - shares.sum() - pilot.noise) / max(shares.sum(), 1e-3) if pilot else 0.0
     variation = float(np.clip(2 * unexplained, 0.1, 0.5)) if structure.weight_offset else 1.0
@@ -116,7 +110,7 @@ def weight_prior(
 def _within(limits: list[int], prior: Prior, room: float) -> list[int]:
     """The limits, lowered together until the prior has at most `room` features."""
     most = sum(limit * len(prior.terms_of(basis)) for basis, limit in enumerate(limits))
-    return [max(int(limit * min(room / most, 1.0)), _FEWEST_POINTS) for limit in limits]
+    return [max(int(limit * min(room / most, 1.0)), FEWEST_POINTS) for limit in limits]
 
 
 def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: np.random.Generator) -> InducingRule:
@@ -154,14 +148,13 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
     moments = Moments(tensor(scores * np.sqrt(1 - doubt)), tensor(np.broadcast_to(np.diag(doubt), (len(X), Q, Q))))
 
     weights, limits = weight_prior(structure, pilot, shares, X)
-    num_bases = 1 if data.is_scattered else len(data.sizes)
-    room = min(_FEATURE_VALUES / len(X), most_features("sparse", data.shape, num_bases), structure.most_features)
+    room = min(FEATURE_VALUES / len(X), most_features("sparse", data.shape, data.num_bases), structure.most_features)
     weight_rule = inducing_rule(X, structure, _within(limits, weights, room), rng)
     if structure.mean_process and any(structure.varying):  # with few points, the bound stretches the weights' kernel
         strictness = np.array([1.0, _VARIATION_LEFT_OUT])
         weight_rule = replace(weight_rule, left_out=structure.left_out * strictness)
-    in_all = min(structure.most_node_points, _FEATURE_VALUES // len(X))
-    node_limit = max(min(structure.most_points, in_all // max(Q, 1)), _FEWEST_POINTS)
+    in_all = min(structure.most_node_points, FEATURE_VALUES // len(X))
+    node_limit = max(min(structure.most_points, in_all // max(Q, 1)), FEWEST_POINTS)
     num_kernels = min(Q, OWN_KERNELS + 1) if len(structure.node_kernels) == 1 else Q
     node_rule = inducing_rule(X, structure, [node_limit] * num_kernels, rng)
     node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)

@@ -36,12 +36,12 @@ class WeightUpdate(Regressions):
         self.data, self.features, self.nodes = data, features, Moments(*map(features.backend.array, nodes))
         self._moments = self.nodes.padded(features.prior.num_functions)
         self._second = self._moments.second()
-        self._design = reduction.design(features, self._moments)
-        bases, self._responses, squares = self._problem(levels)
+        design = reduction.design(features, self._moments)
+        bases, self._responses, squares = self._problem(design, levels)
         left_out = np.einsum("gn,n->g", data.patterns, reduction.left_out(features, self._second))[data.groups]
         super().__init__(
             bases,
-            OutputSums(self._targets(bases), squares, left_out, data.counts),
+            OutputSums(self._targets(design, bases), squares, left_out, data.counts),
             levels,
             tolerance,
             features.backend.dtype,
@@ -49,7 +49,7 @@ class WeightUpdate(Regressions):
         self.log_prior = features.prior.log_prior()[0] + self.levels.log_prior().sum()
         self.value = float(self.fit.bound.sum() + self.log_prior)  # the bound, less the nodes' own terms
 
-    def _problem(self, levels: Levels) -> tuple[Bases, Array, Array]:
+    def _problem(self, design: Array, levels: Levels) -> tuple[Bases, Array, Array]:
         """The bases, the responses [N, P] and their squares [P]."""
         grams = reduction.grams(self.features, self._second, self.data.pattern_rows)
         backend = self.features.backend
@@ -60,19 +60,20 @@ class WeightUpdate(Regressions):
         """Y A or Yᵀ A, in the responses' precision."""
         return ops.matmul_in(ops.dtype(self._responses), self._responses, A, transpose_a=transpose)
 
-    def _targets(self, bases: Bases) -> Array:
+    def _targets(self, design: Array, bases: Bases) -> Array:
         """b [P, R] in the eigenbasis."""
         if ops.dtype(self._responses) is np.float64:
-            return bases.turned(self._times_responses(self._design, transpose=True))
+            return bases.turned(self._times_responses(design, transpose=True))
         # Turned first, or rounding in the strong directions would leak into the weak ones.
         (U,) = bases.eigenvectors
-        return self._times_responses(ops.matmul(self._design, U), transpose=True)
+        return self._times_responses(ops.matmul(design, U), transpose=True)
 
     @property
     def parameters(self) -> np.ndarray:
         return self.features.prior.parameters
 
     def moved(self, parameters: np.ndarray) -> Self:
+        self.features.release()  # the search seldom comes back
         return type(self)(self.data, self.features.at(parameters), self.nodes, self.levels, self.tolerance)
 
     def exact(self, levels: Levels) -> Self:
@@ -119,11 +120,15 @@ class WeightUpdate(Regressions):
     @ops.host_work()
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
         mean_squares = ops.dot(self.means, self.means * (1 / self.levels.scale[:, None]), 0)
-        return self.features.gradient(self._sums[1], self.by_residual, np.asarray(mean_squares))
+        slope = self.features.gradient(self._sums[1], self.by_residual, np.asarray(mean_squares))
+        self._sums[1].clear()  # as large as the features
+        return slope
 
     def leave_one_out(self) -> dict[str, float]:
         rows = np.arange(0, len(self.data.X), 1 + len(self.data.X) // _SCORED_ROWS)
-        design = ops.gather(self._design, rows)
+        design = reduction.design(
+            replace(self.features, X=self.data.X[rows]), Moments(*(ops.gather(own, rows) for own in self._moments))
+        )
         parts = zip(self.eigenvectors, ops.split(self.variances, self.bases.sizes), strict=True)
         spread = np.hstack([ops.matmul(ops.matmul(design, U) ** 2, d, transpose_b=True) for U, d in parts])
         kept = np.maximum(1 - spread / self.levels.noise, 1e-12)
