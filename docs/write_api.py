@@ -78,7 +78,15 @@ def _code(line: str) -> str:
 
 
 def _is_record(kind: type) -> bool:
-    return issubclass(kind, tuple) or is_dataclass(kind)
+    return issubclass(kind, tuple) or (is_dataclass(kind) and not hasattr(kind, "fit"))
+
+
+def _constructor(kind: type) -> str:
+    """An estimator's is made from its fields, and has no source."""
+    if not is_dataclass(kind):
+        return signature(kind.__name__, kind.__init__)
+    parameters = [own.replace(annotation=own.empty) for own in inspect.signature(kind).parameters.values()]
+    return f"{kind.__name__}{inspect.Signature(parameters)}"
 
 
 class Reference:
@@ -134,7 +142,7 @@ class Reference:
             yield f"The same as ⟦{self._titles[thing]}⟧."
         elif inspect.isclass(thing):
             if _is_ours(thing.__init__) and not _is_record(thing) and thing not in self._unexported:
-                yield _code(signature(thing.__name__, thing.__init__))
+                yield _code(_constructor(thing))
             yield from self._docstring(title, thing)
             bases = [self._mention(base) if _is_ours(base) else f"`{base.__name__}`" for base in thing.__bases__]
             if thing.__bases__ not in ((object,), (tuple,)):

@@ -73,7 +73,7 @@ def step_costs(model: mogp.GP) -> pd.DataFrame:
         problem, times = fit.problem(posterior.signal), []
         for _ in range(5):
             clock = Clock()
-            problem.score(position)
+            problem.at(position)
             times.append(clock.read())
         rows[objective] = pd.DataFrame(times).min()
     return pd.DataFrame(rows).T

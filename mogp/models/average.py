@@ -1,15 +1,18 @@
 """Bayesian model averaging over exact regressions."""
 
 from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from mogp.inference.exact.fit import OptimiserStep, marginalise
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.plan import Plan, Request
-from mogp.inference.shared.progress import Sweep, Trial
+from mogp.inference.shared.progress import Trial
+from mogp.inference.tuning.integral import resampled
 from mogp.models import settings
 from mogp.models.estimator import Estimator, Job, Outcome
 from mogp.models.given import GivenTable
@@ -22,6 +25,7 @@ from mogp.posteriors.exact import ExactPosterior
 from mogp.support.wording import listed
 
 
+@dataclass(eq=False, repr=False)
 class ModelAverage(Estimator):
     """The mixture of several `GP`s, each weighed by its posterior probability, with hyperparameters integrated out.
 
@@ -37,20 +41,12 @@ class ModelAverage(Estimator):
 
     max_sweeps = 1  # the average is one step, and each model has a limit of its own
 
-    def __init__(
-        self,
-        models: Any,
-        *,
-        stored_draws: int = 64,
-        log_outputs: Any = False,
-        progress: bool | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.models = models
-        self.stored_draws = stored_draws
-        self.log_outputs = log_outputs
-        self.progress = progress
-        self.seed = seed
+    models: Any
+    _: KW_ONLY
+    stored_draws: int = 64
+    log_outputs: Any = False
+    progress: bool | None = None
+    seed: int = 0
 
     def _members(self) -> dict[str, GP]:
         if not isinstance(self.models, Mapping | list | tuple) or not self.models:
@@ -65,11 +61,11 @@ class ModelAverage(Estimator):
             if isinstance(model, Estimator) and (not isinstance(model, GP) or model.num_inducing is not None):
                 raise ValueError(f"Model {name!r} has only a bound on its evidence. Give exact GPs, or kernels.")
             if isinstance(model, GP) and not any(
-                np.array_equal(model.log_outputs, own) for own in (False, self.log_outputs)
+                np.array_equal(model.log_outputs, logs) for logs in (False, self.log_outputs)
             ):
                 raise ValueError(f"Model {name!r} has log_outputs of its own. Give them to the ModelAverage.")
-            own = model.get_params(deep=False) if isinstance(model, GP) else model
-            members[str(name)] = GP(**own) if isinstance(own, dict) else GP(own)
+            form = model.get_params(deep=False) if isinstance(model, GP) else model
+            members[str(name)] = GP(**form) if isinstance(form, dict) else GP(form)
         if len({member.mean for member in members.values()}) > 1:
             raise ValueError("The models differ in their setting of mean. Give them all the same one.")
         return members
@@ -78,47 +74,34 @@ class ModelAverage(Estimator):
         return Request(("exact",), precision="float64")
 
     def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> SharedUnits:
-        training = SharedUnits(given, self.log_outputs, next(iter(self._members().values())).mean)
-        self._units = training.scale, training.schema.input_names, training.scaling.total_log_jacobian(training.Y)
-        return training
+        return SharedUnits(given, self.log_outputs, next(iter(self._members().values())).mean)
 
     def _train(self, job: Job) -> Outcome:
-        from mogp.inference.exact.fit import Step, marginalise
-        from mogp.inference.tuning.integral import resampled
-
-        (X, Y), rng, report = job.table, job.rng, job.report
-
-        def report_trial(sweep: Sweep) -> None:
-            report(Trial(sweep))  # type: ignore[arg-type]
-
-        count = settings.whole_number("stored_draws", self.stored_draws, 1, MOST_STORED)
-        (scale, names, jacobian), members, posteriors, integrals = self._units, self._members(), [], []
-        unsettled = []
+        count, members = settings.whole_number("stored_draws", self.stored_draws, 1, MOST_STORED), self._members()
+        posteriors, integrals, unsettled = [], [], []
         for name, member in members.items():
-            posterior, converged, *_ = train(
-                member.set_params(inference="optimum"), X, Y, scale, names, rng, report_trial
-            )
+            member.set_params(inference="optimum")
+            posterior, converged, *_ = train(member, job, lambda sweep: job.report(Trial(sweep)))
             unsettled += [name] * (not converged)
             assert isinstance(posterior, ExactPosterior)
-            integrals.append(marginalise(posterior, search_settings(member, rng))[1])
+            integrals.append(marginalise(posterior, search_settings(member, job.rng))[1])
             posteriors.append(posterior)
-        standard = np.array([own.log_evidence for own in integrals]) + np.count_nonzero(~np.isnan(Y)) * np.log(scale)
+        jacobian = job.training.scaling.total_log_jacobian(job.training.Y)
+        to_standard_units = np.count_nonzero(~np.isnan(job.table[1])) * np.log(posteriors[0].scale)
+        standard = np.array([integral.log_evidence for integral in integrals]) + to_standard_units
         table = {
             "model": np.array(list(members)),
             "log_evidence": standard + jacobian,
-            "log_evidence_se": np.array([own.standard_error for own in integrals]),
+            "log_evidence_se": np.array([integral.standard_error for integral in integrals]),
             "probability": softmax(standard),
         }
-        counts = np.bincount(resampled(table["probability"], count, rng), minlength=len(members))
-        drawn = [
-            (own, integral.draws(n, rng)) for own, integral, n in zip(posteriors, integrals, counts, strict=True) if n
-        ]
-        average = Average([own for own, _ in drawn], [positions for _, positions in drawn], table)
+        counts = np.bincount(resampled(table["probability"], count, job.rng), minlength=len(members))
+        used = np.flatnonzero(counts)
+        average = Average([posteriors[m] for m in used], [integrals[m].draws(counts[m], job.rng) for m in used], table)
         whole = float(logsumexp(standard) - np.log(len(members)))
-        report(Step(whole, whole + jacobian, lambda: average))
-        return Outcome(
-            average, not unsettled, [], f"The objective of {listed(unsettled)} was still rising. Raise its max_sweeps."
-        )
+        job.report(OptimiserStep(whole, whole + jacobian, lambda: average))
+        warning = f"The objective of {listed(unsettled)} was still rising. Raise its max_sweeps."
+        return Outcome(average, not unsettled, [], warning)
 
     @property
     def evidence_(self) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Binary Gaussian process classification."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,11 @@ from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.data.labels import read_labels
 from mogp.data.schema import Schema
 from mogp.inference.classification import links
+from mogp.inference.classification.objective import ClassObjective
 from mogp.inference.classification.sites import METHODS
+from mogp.inference.tuning.optima import tabulate
+from mogp.inference.tuning.problem import Problem
+from mogp.inference.tuning.space import Space
 from mogp.io.persistence import Persistent
 from mogp.linalg.dense import check_memory
 from mogp.models import settings
@@ -36,6 +40,7 @@ class FittedClassifier:
     prior_is_given: bool  # the data had no say in the kernel
 
 
+@dataclass(eq=False, repr=False)
 class GPClassifier(Persistent, ClassifierMixin, BaseEstimator):
     """p(y = classes_[1] | x) = r(f(x)), for a Gaussian process f with the kernel `kernel_`.
 
@@ -49,59 +54,41 @@ class GPClassifier(Persistent, ClassifierMixin, BaseEstimator):
         num_restarts, tolerance, max_sweeps, seed, warm_start: as for `GP`.
     """
 
-    def __init__(
-        self,
-        kernel: Any = None,
-        *,
-        link: str = "probit",
-        inference: str = "ep",
-        objective: str | None = "map",
-        num_restarts: int = 0,
-        tolerance: float = 0.01,
-        max_sweeps: int = 500,
-        seed: int = 0,
-        warm_start: bool = False,
-    ) -> None:
-        self.kernel = kernel
-        self.link = link
-        self.inference = inference
-        self.objective = objective
-        self.num_restarts = num_restarts
-        self.tolerance = tolerance
-        self.max_sweeps = max_sweeps
-        self.seed = seed
-        self.warm_start = warm_start
+    kernel: Any = None
+    _: KW_ONLY
+    link: str = "probit"
+    inference: str = "ep"
+    objective: str | None = "map"
+    num_restarts: int = 0
+    tolerance: float = 0.01
+    max_sweeps: int = 500
+    seed: int = 0
+    warm_start: bool = False
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit labels y [N], of two classes, at inputs X [N, D]."""
-        from mogp.inference.classification.objective import ClassObjective  # these import GPflow
-        from mogp.inference.exact.fit import standing
-        from mogp.inference.tuning.optima import Optimum, tabulate
-        from mogp.inference.tuning.problem import Problem
-        from mogp.inference.tuning.space import Space
-
         link = settings.one_of("link", self.link, *links.LINKS)
         method = settings.one_of("inference", self.inference, *METHODS)
         goal = settings.one_of("objective", self.objective, "evidence", "map", None)
         search = search_settings(self, np.random.default_rng(settings.whole_number("seed", self.seed, 0)))
         earlier = self._fitted if is_warm(self) else None
         inputs = read_inputs(in_fitted_order(X, earlier.schema.given_names if earlier else None))
-        (classes, signs), points, level = read_labels(y, inputs), inputs.values.copy(), _TYPICAL_VARIANCE[link]
+        (classes, signs), points, variance = read_labels(y, inputs), inputs.values.copy(), _TYPICAL_VARIANCE[link]
         kernel = "matern52" if self.kernel is None else self.kernel
         schema = Schema.of(inputs, CheckedTable.read(signs, "y"))
         if earlier:
             check_same_columns(earlier.schema, schema)
             signal, search = earlier.posterior.signal.unmoved(), replace(search, num_restarts=0)
         else:
-            (signal,) = candidate_kernels(kernel, points, signs[:, None], inputs.names, level)
+            (signal,) = candidate_kernels(kernel, points, signs[:, None], inputs.names, variance)
         check_memory([len(points)], signal.num_matrices + SITE_MATRICES, "Fit a sample of the rows.")
 
         objective = ClassObjective(points, signs, link, method)
-        problem = Problem(Space((signal,), (level,)), objective, "values" if goal == "map" else None)
+        problem = Problem(Space((signal,), (variance,)), objective, "values" if goal == "map" else None)
         if goal is None:
-            optima = [Optimum(signal.parameters, problem.score(signal.parameters, False))]
+            optima = [problem.at(signal.parameters, with_gradient=False)]
         elif earlier:
-            optima = search.optima(problem, [standing(problem, earlier.posterior.signal)])
+            optima = search.optima(problem, [problem.start_from((earlier.posterior.signal,))])
         else:
             optima = search.optima(*search.choose([problem]))
         signal = signal.at(optima[0].position)
@@ -112,7 +99,7 @@ class GPClassifier(Persistent, ClassifierMixin, BaseEstimator):
             ClassPosterior(signal, link, points, signs, *q.sites),
             log_evidence,
             settled and optima[0].converged,
-            tabulate(problem, optima),
+            tabulate(optima),
             goal is None and not isinstance(kernel, str),
         )
         self._fitted_settings = self.get_params(deep=False)
@@ -204,12 +191,12 @@ class GPClassifier(Persistent, ClassifierMixin, BaseEstimator):
     def summary(self) -> str:
         """What was fitted, as text."""
         posterior = self._fitted.posterior
-        own = self.leave_one_out()[np.arange(len(posterior.y)), (posterior.y > 0).astype(int)]
+        right = self.leave_one_out()[np.arange(len(posterior.y)), (posterior.y > 0).astype(int)]
         ending = "Converged" if self.converged_ else "Did NOT converge"
         lines = [
-            f"GPClassifier: {len(own):,} rows of the classes {' and '.join(map(repr, self.classes_.tolist()))}",
+            f"GPClassifier: {len(right):,} rows of the classes {' and '.join(map(repr, self.classes_.tolist()))}",
             f"{ending}. Approximate log evidence: {self.log_evidence_:,.2f}",
-            f"Leave-one-out: error rate {np.mean(own < 0.5):.1%}, mean log probability {np.log(own).mean():.3f}",
+            f"Leave-one-out: error rate {np.mean(right < 0.5):.1%}, mean log probability {np.log(right).mean():.3f}",
         ]
         return "\n".join(lines + describe_kernel(posterior.signal))
 

@@ -1,6 +1,6 @@
 """Convolved multi-output Gaussian processes."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from mogp.kernels.convolved import Convolved, stack_classes
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import Stationary
 from mogp.models import settings
-from mogp.models.mixed import MixedEstimator, MixingSetup, count_note
+from mogp.models.constant_weights import ConstantWeightEstimator, LMCSetup, count_note
 from mogp.posteriors.lmc import ConvolvedPosterior
 
 _MOST_AUTOMATIC = 16  # latents
@@ -23,7 +23,8 @@ _SHARED_WIDTHS = 3
 _STARTING_WIDTH = 0.5
 
 
-class CMOGP(MixedEstimator):
+@dataclass(eq=False, repr=False)
+class CMOGP(ConstantWeightEstimator):
     """y_i(x) = b_i + Σ_q W_iq ∫ G_iq(x - z) f_q(z) dz + noise (Álvarez and Lawrence, 2011).
 
     Each latent f_q is squared exponential, and each smoothing kernel G_iq is a Gaussian whose standard deviation is
@@ -37,32 +38,12 @@ class CMOGP(MixedEstimator):
         num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
-    def __init__(
-        self,
-        num_latents: int | str = "auto",
-        *,
-        kernel: Any = None,
-        num_widths: int | str = "auto",
-        num_inducing: int | str = "auto",
-        log_outputs: Any = False,
-        tolerance: float = 5e-4,
-        max_sweeps: int = 300,
-        progress: bool | None = None,
-        seed: int = 0,
-        warm_start: bool = False,
-    ) -> None:
-        self.num_latents = num_latents
-        self.kernel = kernel
-        self.num_widths = num_widths
-        self.num_inducing = num_inducing
-        self.log_outputs = log_outputs
-        self.tolerance = tolerance
-        self.max_sweeps = max_sweeps
-        self.progress = progress
-        self.seed = seed
-        self.warm_start = warm_start
+    num_latents: int | str = "auto"
+    _: KW_ONLY
+    kernel: Any = None
+    num_widths: int | str = "auto"
 
-    def _setup(self, survey: Survey, Y: np.ndarray) -> MixingSetup:
+    def _setup(self, survey: Survey, Y: np.ndarray) -> LMCSetup:
         X, P = survey.data.X, Y.shape[1]
         given = self.kernel if isinstance(self.kernel, list | tuple) else [self.kernel]
         convolved = [_convolved(kernel, X) for kernel in given]
@@ -88,11 +69,11 @@ class CMOGP(MixedEstimator):
             for kernel, pilot in zip(convolved * repeats, pilots * repeats, strict=True)
         )
         start = start.reordered(np.argsort(survey.data.order)[data.order])
-        return MixingSetup(data, replace(start, prior=replace(start.prior, bases=bases)), notes, classes)
+        return LMCSetup(data, replace(start, prior=replace(start.prior, bases=bases)), notes, classes)
 
-    def _warm_setup(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> MixingSetup:
+    def _warm_setup(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> LMCSetup:
         data = _stacked(X, Y, earlier.posterior.classes)
-        return MixingSetup(data, mixing_start(earlier, data), [], earlier.posterior.classes)
+        return LMCSetup(data, mixing_start(earlier, data), [], earlier.posterior.classes)
 
     @property
     def widths_(self) -> np.ndarray:

@@ -1,18 +1,21 @@
 """Exact Gaussian process regression, and the choice of its hyperparameters."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from mogp.inference.exact.fit import marginalise
 from mogp.inference.large.cluster import Cluster
+from mogp.inference.mcmc.diagnostics import import_arviz
 from mogp.inference.plan import Plan, Request
 from mogp.models.estimator import Estimator, Job, Outcome
 from mogp.models.given import GivenTable
-from mogp.models.gp_training import IntegratedEvidence, integrated_evidence, stack_tasks, train
-from mogp.models.left_out import LeaveOneOut, training_table
-from mogp.models.one_kernel import SharedUnits, describe_kernel, summands
+from mogp.models.gp_training import stack_tasks, train
+from mogp.models.leave_one_out import LeaveOneOut, training_table
+from mogp.models.one_kernel import SharedUnits, describe_kernel, search_settings, summands
 from mogp.models.summary import ending, heading, relevance_line
 from mogp.posteriors.average import Average
 from mogp.posteriors.base import chunks
@@ -22,6 +25,14 @@ if TYPE_CHECKING:
     import arviz
 
 
+class IntegratedEvidence(NamedTuple):
+    """log p(Y | X) with the hyperparameters integrated out, and the sampling error of that estimate."""
+
+    log_evidence: float
+    standard_error: float
+
+
+@dataclass(eq=False, repr=False)
 class GP(Estimator):
     """y_i(x) = offset_[i] + f_i(x) + noise. The f_i are independent, and share `kernel_` and the noise variance.
 
@@ -33,60 +44,39 @@ class GP(Estimator):
         objective: what the hyperparameters maximise: the "evidence"; "map", the evidence times their prior; "loo", the
             leave-one-out log probability; or "loo_squared", minus its squared error. None keeps the given values.
         inference: "optimum" predicts with the best hyperparameters; "mcmc" samples them, and averages the predictions.
-        num_restarts: climbs from random values, besides those from values that suit the data. See `optima_`.
+        num_restarts: random starts, besides those that suit the data. See `optima_`.
         num_inducing: None for exact algebra, or a number of inducing points for a long table.
         num_chains, num_draws, stored_draws: for "mcmc". Predictions average `stored_draws` of the chains' draws.
-        tolerance, max_sweeps: a climb ends when five steps gain fewer nats than the one, or after the other's steps.
+        tolerance, max_sweeps: optimisation stops when five steps gain under `tolerance` nats, or after `max_sweeps`.
         log_outputs, progress, seed, warm_start: as for `GPRN`.
     """
 
-    def __init__(
-        self,
-        kernel: Any = None,
-        *,
-        noise: Any = None,
-        mean: str = "constant",
-        objective: str | None = "evidence",
-        inference: str = "optimum",
-        num_restarts: int = 0,
-        num_inducing: int | None = None,
-        num_chains: int = 4,
-        num_draws: int = 250,
-        stored_draws: int = 64,
-        log_outputs: Any = False,
-        tolerance: float = 1e-3,
-        max_sweeps: int = 500,
-        progress: bool | None = None,
-        seed: int = 0,
-        warm_start: bool = False,
-    ) -> None:
-        self.kernel = kernel
-        self.noise = noise
-        self.mean = mean
-        self.objective = objective
-        self.inference = inference
-        self.num_restarts = num_restarts
-        self.num_inducing = num_inducing
-        self.num_chains = num_chains
-        self.num_draws = num_draws
-        self.stored_draws = stored_draws
-        self.log_outputs = log_outputs
-        self.tolerance = tolerance
-        self.max_sweeps = max_sweeps
-        self.progress = progress
-        self.seed = seed
-        self.warm_start = warm_start
+    kernel: Any = None
+    _: KW_ONLY
+    noise: Any = None
+    mean: str = "constant"
+    objective: str | None = "evidence"
+    inference: str = "optimum"
+    num_restarts: int = 0
+    num_inducing: int | None = None
+    num_chains: int = 4
+    num_draws: int = 250
+    stored_draws: int = 64
+    log_outputs: Any = False
+    tolerance: float = 1e-3
+    max_sweeps: int = 500
+    progress: bool | None = None
+    seed: int = 0
+    warm_start: bool = False
 
     def _request(self) -> Request:
         return Request(("exact" if self.num_inducing is None else "sparse",), precision="float64")
 
     def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> SharedUnits:
-        training = SharedUnits(given, self.log_outputs, self.mean)
-        self._units = training.scale, training.schema.input_names
-        return training
+        return SharedUnits(given, self.log_outputs, self.mean)
 
     def _train(self, job: Job) -> Outcome:
-        return train(self, *job.table, *self._units, job.rng, job.report, self._posterior if job.earlier else None)
+        return train(self, job, job.report, self._posterior if job.earlier else None)
 
     def fit_tasks(self, tasks: Mapping[Any, tuple[Any, Any]], **options: Any) -> Self:
         """Fit `{name: (X, y)}`: tasks that have their own inputs. Each becomes an output. `options` go to `fit`."""
@@ -141,13 +131,14 @@ class GP(Estimator):
 
     def to_arviz(self) -> "arviz.InferenceData":
         """The chains, for ArviZ's plots and diagnostics."""
-        from mogp.inference.mcmc.diagnostics import import_arviz
-
         return import_arviz().from_dict(self._chains)
 
     def integrated_evidence(self) -> IntegratedEvidence:
         """log p(Y | X) with the hyperparameters integrated over their prior, and that estimate's standard error."""
-        return integrated_evidence(self, self._exact("evidence"))[0]
+        posterior, scaling = self._exact("evidence"), self._fitted.scaling
+        _, integral = marginalise(posterior, search_settings(self, np.random.default_rng(self.seed)))
+        jacobian = -np.nansum((posterior.Y + scaling.centre)[:, scaling.logged])
+        return IntegratedEvidence(integral.log_evidence + float(jacobian), integral.standard_error)
 
     def leave_one_out(self, X: Any, Y: Any) -> LeaveOneOut:
         """What refitting without each cell of the training table would predict for it, at the same hyperparameters."""

@@ -1,26 +1,27 @@
 """From the settings of a `GP` to its posterior. GPflow is imported on use, so that the other models start sooner."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from mogp.data.checked_table import read_inputs, read_outputs
+from mogp.inference.exact.fit import TYPICAL_NOISE, RegressionFit, marginalise
 from mogp.inference.mcmc.diagnostics import import_arviz
 from mogp.inference.shared.progress import Report
+from mogp.inference.tuning.chains import sample_chains
+from mogp.inference.tuning.optima import MultiStart
 from mogp.models import settings
-from mogp.models.estimator import Outcome
-from mogp.models.left_out import EXACT_NOTE
-from mogp.models.one_kernel import candidate_kernels, search_settings, shows_nothing
+from mogp.models.estimator import Job, Outcome
+from mogp.models.one_kernel import SharedUnits, candidate_kernels, search_settings, shows_nothing
 from mogp.posteriors.average import Average
 from mogp.posteriors.exact import ExactPosterior, Regression
 from mogp.support.arrays import as_pandas
 from mogp.support.wording import listed
 
 if TYPE_CHECKING:
-    from mogp.inference.tuning.integral import Integral
     from mogp.kernels.gpflow_kernel import GPflowKernel
 
 _OBJECTIVES = {
@@ -34,13 +35,6 @@ _MOST_R_HAT = 1.05
 _MOST_CHAINS, _MOST_DRAWS, MOST_STORED = 64, 100_000, 10_000
 
 
-class IntegratedEvidence(NamedTuple):
-    """log p(Y | X) with the hyperparameters integrated out, and the sampling error of that estimate."""
-
-    log_evidence: float
-    standard_error: float
-
-
 def stack_tasks(tasks: Any) -> tuple[Any, pd.DataFrame]:
     """One table with a column for each task, which is NaN in the other tasks' rows."""
     pairs = list(tasks.values()) if isinstance(tasks, Mapping) else []
@@ -50,11 +44,11 @@ def stack_tasks(tasks: Any) -> tuple[Any, pd.DataFrame]:
     frames, columns = [pd.DataFrame(X) for X, _ in pairs], []
     for number, (name, (X, y)) in enumerate(zip(tasks, pairs, strict=True)):
         try:
-            wanted, own = frames[0].columns, frames[number]
-            if own.shape[1] != len(wanted) or (isinstance(X, pd.DataFrame) and set(own.columns) != set(wanted)):
-                raise ValueError(f"X has {own.shape[1]} columns, which are not the first task's {listed(wanted)}.")
-            frames[number] = own if isinstance(X, pd.DataFrame) else own.set_axis(wanted, axis=1)
-            rows = pd.Series(0.0, own.index) if isinstance(X, pd.DataFrame | pd.Series) else np.zeros(len(own))
+            wanted, frame = frames[0].columns, frames[number]
+            if frame.shape[1] != len(wanted) or (isinstance(X, pd.DataFrame) and set(frame.columns) != set(wanted)):
+                raise ValueError(f"X has {frame.shape[1]} columns, which are not the first task's {listed(wanted)}.")
+            frames[number] = frame if isinstance(X, pd.DataFrame) else frame.set_axis(wanted, axis=1)
+            rows = pd.Series(0.0, frame.index) if isinstance(X, pd.DataFrame | pd.Series) else np.zeros(len(frame))
             columns.append(read_outputs(y, "y", read_inputs(rows)).values)
             if columns[-1].shape[1] != 1:
                 raise ValueError("y has several columns. Make each a task of its own.")
@@ -70,7 +64,6 @@ def stack_tasks(tasks: Any) -> tuple[Any, pd.DataFrame]:
 def white_kernel(noise: Any, X: np.ndarray, scale: float) -> "GPflowKernel":
     import gpflow
 
-    from mogp.inference.exact.fit import TYPICAL_NOISE
     from mogp.kernels.gpflow_kernel import GPflowKernel
 
     if type(noise) is not gpflow.kernels.White:
@@ -82,19 +75,10 @@ def white_kernel(noise: Any, X: np.ndarray, scale: float) -> "GPflowKernel":
     return GPflowKernel.for_inputs(X, noise, "noise")
 
 
-def train(
-    model: Any,
-    X: np.ndarray,
-    Y: np.ndarray,
-    scale: float,
-    names: Sequence[Any] | None,
-    rng: np.random.Generator,
-    report: Report,
-    earlier: Regression | None = None,
-) -> Outcome:
-    """Fit outputs Y [N, P] that were divided by `scale`; in one climb from the optimum of `earlier`, if given."""
-    from mogp.inference.exact.fit import RegressionFit
-
+def train(model: Any, job: Job, report: Report, earlier: Regression | None = None) -> Outcome:
+    """From several starts; or from the optimum of `earlier` alone, if it is given."""
+    assert isinstance(job.training, SharedUnits)
+    (X, Y), scale, names, rng = job.table, job.training.scale, job.training.schema.input_names, job.rng
     objective, search = settings.one_of("objective", model.objective, *_OBJECTIVES), search_settings(model, rng)
     is_sampled = settings.one_of("inference", model.inference, "optimum", "mcmc") == "mcmc"
     count = model.num_inducing
@@ -105,7 +89,7 @@ def train(
     if objective is None and (model.kernel is None or model.noise is None):
         raise ValueError("objective=None keeps the hyperparameters as they are, so give both kernel and noise.")
     sizes, how = _sampler_sizes(model), _OBJECTIVES[objective]
-    if objective and shows_nothing(Y):  # any climb would take the variances to zero
+    if objective and shows_nothing(Y):  # optimising would take the variances to zero
         objective, how = None, "are as they started, since one value of each output says nothing of them"
     if earlier:
         white, signals, search = earlier.white, [earlier.signal], replace(search, num_restarts=0)
@@ -115,9 +99,9 @@ def train(
     if count is None:
         mend = "Set num_inducing, say to 500 (on the command line, --inducing 500)."
         fit.check_memory(max(signal.num_matrices for signal in signals), mend)
-    posterior, converged = fit.run(signals, count, search, report, is_warm=earlier is not None)
+    posterior, converged = fit.run(signals, count, search, report, warm=earlier is not None)
     notes = [
-        EXACT_NOTE if count is None else f"Inference uses {posterior.shape[0]:,} inducing points.",
+        "Inference is exact." if count is None else f"Inference uses {posterior.shape[0]:,} inducing points.",
         f"The hyperparameters {how}.",
     ]
     if search.num_restarts and objective:
@@ -137,10 +121,7 @@ def _sampler_sizes(model: Any) -> tuple[int, int, int]:
     )
 
 
-def _sampled(posterior: ExactPosterior, search: Any, sizes: tuple[int, int, int], notes: list[str]) -> Outcome:
-    from mogp.inference.exact.fit import marginalise
-    from mogp.inference.tuning.chains import sample_chains
-
+def _sampled(posterior: ExactPosterior, search: MultiStart, sizes: tuple[int, int, int], notes: list[str]) -> Outcome:
     problem, guide = marginalise(posterior, search)
     if not guide.root.size:
         raise ValueError("Every hyperparameter is fixed, so there is nothing to sample. Set inference='optimum'.")
@@ -151,19 +132,10 @@ def _sampled(posterior: ExactPosterior, search: Any, sizes: tuple[int, int, int]
     stored = draws[np.linspace(0, len(draws) - 1, min(sizes[2], len(draws))).round().astype(int)]
     # A direction and its opposite are the same model.
     arviz, folded = import_arviz(), np.where(problem.space.kind == "direction", np.abs(chains), chains)
-    r_hat, size = np.array([(arviz.rhat(own), arviz.ess(own)) for own in folded.transpose(2, 0, 1)]).T
-    mixing = f"R-hat is at most {r_hat.max():.3f}, and the least effective size is {size.min():,.0f}"
-    notes = [*notes, f"Predictions average {len(stored)} draws of them by MCMC. {mixing}."]
+    r_hat, size = np.array([(arviz.rhat(trace), arviz.ess(trace)) for trace in folded.transpose(2, 0, 1)]).T
+    diagnosis = f"R-hat is at most {r_hat.max():.3f}, and the least effective size is {size.min():,.0f}"
+    notes = [*notes, f"Predictions average {len(stored)} draws of them by MCMC. {diagnosis}."]
     average = Average([posterior], [stored], tables)
     return Outcome(
-        average, bool(r_hat.max() < _MOST_R_HAT), notes, f"The chains have not mixed: {mixing}. Raise num_draws."
+        average, bool(r_hat.max() < _MOST_R_HAT), notes, f"The chains have not mixed: {diagnosis}. Raise num_draws."
     )
-
-
-def integrated_evidence(model: Any, posterior: ExactPosterior) -> tuple[IntegratedEvidence, "Integral"]:
-    from mogp.inference.exact.fit import marginalise
-
-    _, integral = marginalise(posterior, search_settings(model, np.random.default_rng(model.seed)))
-    scaling = model._fitted.scaling
-    jacobian = -np.nansum((posterior.Y + scaling.centre)[:, scaling.logged])
-    return IntegratedEvidence(integral.log_evidence + float(jacobian), integral.standard_error), integral

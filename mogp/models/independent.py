@@ -1,22 +1,25 @@
 """Independent Gaussian processes, one for each output."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 
+from mogp.inducing.prior import Prior
 from mogp.inference.plan import Request
 from mogp.inference.shared.progress import run
 from mogp.inference.sparse.independent import IndependentFit
 from mogp.inference.sparse.start import Structure
 from mogp.inference.warm.independent import WarmIndependentFit
 from mogp.models import settings
+from mogp.models.constant_weights import inference_note
 from mogp.models.estimator import Job, Outcome
-from mogp.models.left_out import ExactBaseline
-from mogp.models.mixed import inference_note
+from mogp.models.leave_one_out import GaussianEstimator
 from mogp.posteriors.independent import IndependentPosterior
 
 
-class IndependentGP(ExactBaseline):
+@dataclass(eq=False, repr=False)
+class IndependentGP(GaussianEstimator):
     """y_i(x) = offset_[i] + c_i + g_i(x) + noise, where g_i has the kernel `signal_variance_[i] * kernels_[i]`.
 
     The constant c_i ~ N(0, offset_variance_[i]) keeps each output's level uncertain.
@@ -30,30 +33,10 @@ class IndependentGP(ExactBaseline):
         num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
-    def __init__(
-        self,
-        kernel: Any = None,
-        *,
-        shared_kernel: bool = True,
-        noise: str = "per_output",
-        num_inducing: int | str = "auto",
-        log_outputs: Any = False,
-        tolerance: float = 5e-4,
-        max_sweeps: int = 300,
-        progress: bool | None = None,
-        seed: int = 0,
-        warm_start: bool = False,
-    ) -> None:
-        self.kernel = kernel
-        self.shared_kernel = shared_kernel
-        self.noise = noise
-        self.num_inducing = num_inducing
-        self.log_outputs = log_outputs
-        self.tolerance = tolerance
-        self.max_sweeps = max_sweeps
-        self.progress = progress
-        self.seed = seed
-        self.warm_start = warm_start
+    kernel: Any = None
+    _: KW_ONLY
+    shared_kernel: bool = True
+    noise: str = "per_output"
 
     def _request(self) -> Request:
         return Request(("sparse",))
@@ -79,6 +62,9 @@ class IndependentGP(ExactBaseline):
     def _posterior(self) -> IndependentPosterior:
         assert isinstance(self._fitted.posterior, IndependentPosterior)
         return self._fitted.posterior
+
+    def _priors(self) -> list[Prior]:
+        return [part.weights.prior for part in self._posterior.parts]
 
     def _in_user_units(self, variances: np.ndarray) -> np.ndarray:
         return np.asarray(self._fitted.scaling.widen(variances)) * self._fitted.scaling.scale**2

@@ -1,6 +1,6 @@
 """The linear model of coregionalisation."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ from mogp.inference.lmc.start import MOST_AUTOMATIC, Survey
 from mogp.inference.plan import LMC_JOINT_VALUES
 from mogp.inference.shared.pilot import Pilot
 from mogp.models import settings
-from mogp.models.mixed import MixedEstimator, MixingSetup, count_note
+from mogp.models.constant_weights import ConstantWeightEstimator, LMCSetup, count_note
 
 _DEFAULT_KERNELS = 2
 _LOG_SCALE_STEP = 1.0  # between the starting lengthscales of kernels that are chosen from the data
 
 
-class LMC(MixedEstimator):
+@dataclass(eq=False, repr=False)
+class LMC(ConstantWeightEstimator):
     """Cov(y(x), y(x')) = Σ_k W_k W_kᵀ k_k(x, x') + noise. With one kernel, this is the ICM.
 
     Args:
@@ -27,32 +28,12 @@ class LMC(MixedEstimator):
         num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
-    def __init__(
-        self,
-        ranks: Any = "auto",
-        *,
-        kernels: Any = None,
-        latent_noise: bool = True,
-        num_inducing: int | str = "auto",
-        log_outputs: Any = False,
-        tolerance: float = 5e-4,
-        max_sweeps: int = 300,
-        progress: bool | None = None,
-        seed: int = 0,
-        warm_start: bool = False,
-    ) -> None:
-        self.ranks = ranks
-        self.kernels = kernels
-        self.latent_noise = latent_noise
-        self.num_inducing = num_inducing
-        self.log_outputs = log_outputs
-        self.tolerance = tolerance
-        self.max_sweeps = max_sweeps
-        self.progress = progress
-        self.seed = seed
-        self.warm_start = warm_start
+    ranks: Any = "auto"
+    _: KW_ONLY
+    kernels: Any = None
+    latent_noise: bool = True
 
-    def _setup(self, survey: Survey, Y: np.ndarray) -> MixingSetup:
+    def _setup(self, survey: Survey, Y: np.ndarray) -> LMCSetup:
         latent_noise = settings.one_of("latent_noise", self.latent_noise, True, False)
         kernels = settings.kernels("kernels", self.kernels, survey.data.X)
         is_list = isinstance(self.ranks, list | tuple | np.ndarray)
@@ -78,7 +59,7 @@ class LMC(MixedEstimator):
             shares = np.array_split(np.arange(count), len(kernels))
             ranks = [count if is_small else max(len(share), 1) for share in shares]
         components = np.split(np.arange(sum(ranks)) % max(count, *ranks), np.cumsum(ranks)[:-1])
-        return MixingSetup(survey.data, survey.start(pilots, components, latent_noise), notes)
+        return LMCSetup(survey.data, survey.start(pilots, components, latent_noise), notes)
 
 
 def _spread_out(pilots: list[Pilot]) -> list[Pilot]:

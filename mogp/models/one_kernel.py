@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mogp.inference.tuning.optima import MultiStart
 from mogp.models import settings
 from mogp.models.given import GivenTable
 from mogp.models.training_set import TrainingSet
 from mogp.support.wording import first_numbers
 
 if TYPE_CHECKING:
-    from mogp.inference.tuning.optima import Search
     from mogp.kernels.gpflow_kernel import GPflowKernel
 
 MOST_RESTARTS = 1000
@@ -29,33 +29,31 @@ class SharedUnits(TrainingSet):
 
     def __init__(self, given: GivenTable, log_outputs: Any, mean: str) -> None:
         super().__init__(given, log_outputs)
-        own, count = self.scaling, self.schema.num_outputs
-        centre = own.centre if settings.one_of("mean", mean, "constant", "zero") == "constant" else np.zeros(count)
-        deviations = replace(own, centre=centre, scale=np.ones(count)).standardise(self.Y)
+        separate, count = self.scaling, self.schema.num_outputs
+        centre = separate.centre if settings.one_of("mean", mean, "constant", "zero") == "constant" else np.zeros(count)
+        deviations = replace(separate, centre=centre, scale=np.ones(count)).standardise(self.Y)
         # Lone values show no spread, so their size stands in for it.
-        least = own.scale.max() if shows_nothing(deviations) else own.scale.min() * 1e-3
+        least = separate.scale.max() if shows_nothing(deviations) else separate.scale.min() * 1e-3
         self.scale = float(max(np.sqrt(np.nanmean(np.square(deviations))), least))
-        self.scaling = replace(own, centre=centre, scale=np.full(count, self.scale), modelled=np.arange(count))
+        self.scaling = replace(separate, centre=centre, scale=np.full(count, self.scale), modelled=np.arange(count))
         used = ~np.isnan(self.Y).all(1)
         self.modelled = self.X[used], deviations[used] / self.scale
         self._fingerprints = self._fingerprints[:0]  # the outputs are independent, so no row need be remembered
 
 
 def candidate_kernels(
-    kernel: Any, X: np.ndarray, Y: np.ndarray, names: Sequence[Any] | None, level: float
+    kernel: Any, X: np.ndarray, Y: np.ndarray, names: Sequence[Any] | None, variance: float
 ) -> list["GPflowKernel"]:
     """The given kernel or expression; for None, the Matérn family with a lengthscale for each input."""
     from mogp.kernels.builder import as_gpflow
     from mogp.kernels.gpflow_kernel import GPflowKernel  # here, so that the other models need not import GPflow
 
     given = _DEFAULTS if kernel is None else [kernel]
-    return [GPflowKernel.for_inputs(X, as_gpflow(own, X, Y, names, level), "kernel") for own in given]
+    return [GPflowKernel.for_inputs(X, as_gpflow(form, X, Y, names, variance), "kernel") for form in given]
 
 
-def search_settings(model: Any, rng: np.random.Generator) -> "Search":
-    from mogp.inference.tuning.optima import Search
-
-    return Search(
+def search_settings(model: Any, rng: np.random.Generator) -> MultiStart:
+    return MultiStart(
         settings.whole_number("num_restarts", model.num_restarts, 0, MOST_RESTARTS),
         settings.positive_number("tolerance", model.tolerance),
         settings.whole_number("max_sweeps", model.max_sweeps, 1),
@@ -84,4 +82,4 @@ def summands(signal: "GPflowKernel") -> dict[str, "GPflowKernel"]:
     """The terms of a sum by number and form, or else the kernel alone."""
     whole = signal.fitted()
     parts = whole.kernels if signal.name == "Sum" else [whole]
-    return {f"{n}: {_form(own)}": type(signal)(own, signal.centre, signal.spread) for n, own in enumerate(parts, 1)}
+    return {f"{n}: {_form(k)}": type(signal)(k, signal.centre, signal.spread) for n, k in enumerate(parts, 1)}

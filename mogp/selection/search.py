@@ -10,7 +10,7 @@ import pandas as pd
 
 from mogp.inference.exact.fit import RegressionFit
 from mogp.inference.tuning.integral import laplace
-from mogp.inference.tuning.optima import Search
+from mogp.inference.tuning.optima import MultiStart
 from mogp.kernels.builder import as_gpflow
 from mogp.kernels.expression import parse
 from mogp.kernels.gpflow_kernel import GPflowKernel
@@ -87,7 +87,7 @@ def _default_bases(num_inputs: int) -> list[str]:
 class _Judge:
     training: SharedUnits
     fit: RegressionFit
-    search: Search
+    search: MultiStart
 
     def _start(self, structure: _Structure, Y: np.ndarray) -> GPflowKernel:
         X, names = self.training.modelled[0], self.training.schema.input_names
@@ -107,7 +107,7 @@ class _Judge:
         self.fit.check_memory(starts[0].num_matrices, "Search on a sample of the rows.")
         problem, rough = self.search.choose([self.fit.problem(start, "coordinates") for start in starts])
         best = self.search.optima(problem, rough)[0]
-        posterior = self.fit.posterior(problem, [best])
+        posterior = self.fit.posterior([best])
         assert isinstance(posterior, ExactPosterior)
         leaves = iter(_leaves(posterior.signal.fitted()))
         fitted = tuple(tuple(_Factor(factor.expression, next(leaves)) for factor in term) for term in structure)
@@ -128,11 +128,11 @@ def search_kernels(
     training = SharedUnits(GivenTable(X, Y), log_outputs, "constant")
     (points, values), scale = training.modelled, training.scale
     bases = _default_bases(points.shape[1]) if bases is None else bases
-    if isinstance(bases, str) or not bases or any(not isinstance(own, str) or parse(own).name in "+*" for own in bases):
+    if isinstance(bases, str) or not bases or any(not isinstance(k, str) or parse(k).name in "+*" for k in bases):
         raise ValueError(f"bases is {bases!r}. Give a list of single kernels, such as ['se', 'periodic(period=1)'].")
     fit = RegressionFit(points, values * scale, scale, white_kernel(None, points, scale), "evidence")
     rng = np.random.default_rng(settings.whole_number("seed", seed, 0))
-    judge = _Judge(training, fit, Search(0, _TOLERANCE, _MAX_SWEEPS, rng))
+    judge = _Judge(training, fit, MultiStart(0, _TOLERANCE, _MAX_SWEEPS, rng))
     jacobian = training.scaling.total_log_jacobian(training.Y) + np.count_nonzero(~np.isnan(values)) * np.log(scale)
 
     rows: dict[tuple, tuple[str, int, float]] = {}

@@ -25,7 +25,7 @@ def objective_surface(model: GP, grid: Mapping[str, Any]) -> pd.DataFrame:
         raise ValueError(f"model is a {type(model).__name__}. The objective surface needs a fitted mogp.GP.")
     posterior = model._exact("objective surface")
     fit = RegressionFit(posterior.X, posterior.Y, posterior.scale, posterior.white, model.objective)
-    problem = fit.problem(posterior.signal.unmoved())
+    problem = fit.problem(posterior.signal)
     space, position = problem.space, np.concatenate([posterior.signal.parameters, posterior.white.parameters])
     names = list(space.values(position))
     if len(grid) != 2 or not set(grid) <= set(names):
@@ -40,5 +40,5 @@ def objective_surface(model: GP, grid: Mapping[str, Any]) -> pd.DataFrame:
     for name, values, moves in ((first, columns, across), (second, rows, down)):
         for value in (value for value, move in zip(values, moves, strict=True) if not np.isfinite(move).all()):
             raise ValueError(f"grid gives {name} the value {value:g}, which it cannot take. Stay inside its bounds.")
-    surface = [[problem.score(position + right + up, False).value for right in across] for up in down]
+    surface = [[problem.value(position + right + up) for right in across] for up in down]
     return pd.DataFrame(surface, pd.Index(rows, name=second), pd.Index(columns, name=first))

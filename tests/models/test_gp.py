@@ -18,9 +18,9 @@ from sklearn.gaussian_process import kernels as sk
 
 import mogp
 from mogp import kernels as k
+from mogp.inference.exact.blocks import split_blocks
 from mogp.inference.exact.objectives import ExactObjective
 from mogp.inference.exact.sparse import SparseObjective
-from mogp.inference.exact.tasks import split_blocks
 from mogp.inference.tuning.problem import Problem
 from mogp.inference.tuning.space import Space
 from mogp.kernels.gpflow_kernel import GPflowKernel
@@ -90,7 +90,7 @@ def problem(kind):
     space = Space(tuple(GPflowKernel.for_inputs(X, own, "kernel") for own in (signal, k.White(0.8))), (20.0, 1.0))
     objective = ExactObjective(split_blocks(X, GAPS - 40), kind if "loo" in kind else "evidence")
     prior = kind if kind in ("values", "coordinates") else None
-    return Problem(space, SparseObjective(objective, X[:7]) if kind == "sparse" else objective, prior)
+    return Problem(space, SparseObjective(objective.blocks, points=X[:7]) if kind == "sparse" else objective, prior)
 
 
 @pytest.mark.parametrize("kind", ["evidence", "loo", "loo_squared", "sparse", "values", "coordinates"])
@@ -99,7 +99,7 @@ def problem(kind):
 def test_gradients_match_finite_differences(kind, seed):
     own = problem(kind)
     shift, direction = np.random.default_rng(seed).normal(size=(2, len(own.space.given)))
-    up, middle, down = (own.score(own.space.given + 0.5 * shift + step * direction) for step in (1e-5, 0, -1e-5))
+    up, middle, down = (own.at(own.space.given + 0.5 * shift + step * direction) for step in (1e-5, 0, -1e-5))
     assert middle.gradient @ direction == pytest.approx((up.value - down.value) / 2e-5, rel=1e-5)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from mogp.inference.classification import links
 from mogp.inference.classification.sites import METHODS, Solution
+from mogp.inference.exact.blocks import sample_rows
 from mogp.inference.exact.objectives import information
-from mogp.inference.exact.tasks import sample_rows
-from mogp.inference.tuning.problem import Score
+from mogp.inference.tuning.problem import ObjectiveValue
 from mogp.inference.tuning.space import Kernels
 from mogp.posteriors.classifier import LabelSites
 
@@ -26,25 +26,25 @@ class ClassObjective:
             self._sites.append(solution.posterior.sites)
         return solution
 
-    def __call__(self, kernels: Kernels, with_gradient: bool) -> Score:
+    def __call__(self, kernels: Kernels, with_gradient: bool) -> ObjectiveValue:
         """G = ½ (α αᵀ - S B⁻¹ S). Under Laplace's method the mode moves too, which changes log|B|."""
         K, pullback = kernels[0].matrix(self._X)
         q, log_evidence, converged = self.solve(K)
         if not converged:
             raise np.linalg.LinAlgError("The sites have not settled.")
         if not with_gradient:
-            return Score(log_evidence, np.zeros_like(kernels[0].parameters), log_evidence)
+            return ObjectiveValue(log_evidence, np.zeros_like(kernels[0].parameters), log_evidence)
         pull = q.alpha
         if self._method == "laplace":
             pull = pull + q.discounted(q.variance * links.at_point(self._link, self._y, q.mean).third)
         G = np.outer(pull, q.alpha) - q.root[:, None] * q.inverse() * q.root
-        return Score(log_evidence, 0.5 * pullback(G), log_evidence)
+        return ObjectiveValue(log_evidence, 0.5 * pullback(G), log_evidence)
 
-    def smaller(self) -> "ClassObjective | None":
+    def subsampled(self) -> "ClassObjective":
         rows = self._sample
-        return None if len(rows) == len(self._X) else type(self)(self._X[rows], self._y[rows], self._link, self._method)
+        return self if len(rows) == len(self._X) else type(self)(self._X[rows], self._y[rows], self._link, self._method)
 
-    def samples(self) -> list[np.ndarray]:
+    def sampled_inputs(self) -> list[np.ndarray]:
         return [self._X[self._sample]]
 
     def curvature(self, kernels: Kernels) -> np.ndarray:

@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mogp.inducing.basis import Basis
+from mogp.inference.exact.blocks import OutputBlock, split_blocks
 from mogp.inference.exact.objectives import ExactObjective, noise_variance
-from mogp.inference.exact.sparse import SparseObjective, solve_block
-from mogp.inference.exact.tasks import split_blocks
+from mogp.inference.exact.sparse import SparseObjective, collapsed_elbo
 from mogp.inference.shared.progress import Report
 from mogp.inference.tuning.integral import Integral, integrate
-from mogp.inference.tuning.optima import Optimum, Search, climb, tabulate
-from mogp.inference.tuning.problem import Problem, Score
+from mogp.inference.tuning.optima import MultiStart, Watcher, by_value, tabulate
+from mogp.inference.tuning.problem import Hyperparameters, Problem
 from mogp.inference.tuning.space import Space
-from mogp.kernels.gpflow_kernel import GPflowKernel
 from mogp.linalg import dense
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.exact import ExactPosterior, Regression, SparsePosterior
+
+if TYPE_CHECKING:
+    from mogp.kernels.gpflow_kernel import GPflowKernel
 
 TYPICAL_NOISE = 0.1  # as a share of the outputs' variance
 _MOST_PLACEMENTS = 3  # of the inducing points
@@ -27,8 +31,8 @@ _INTEGRAL_RESTARTS = 4
 
 
 @dataclass(frozen=True)
-class Step:
-    """The fit after one step of the climb."""
+class OptimiserStep:
+    """A `Sweep`: the fit after one step of the optimiser."""
 
     bound: float
     objective: float
@@ -42,96 +46,106 @@ class Step:
         return {}
 
 
-def standing(problem: Problem, *kernels: GPflowKernel) -> Optimum:
-    """Where fitted kernels stand, as a start. It is scored on a sample of the rows, as rough optima are."""
-    position = np.concatenate([kernel.parameters for kernel in kernels]).clip(problem.space.lower, problem.space.upper)
-    return Optimum(position, problem.smaller().score(position, False))
-
-
+@dataclass(frozen=True)
 class RegressionFit:
-    def __init__(self, X: np.ndarray, Y: np.ndarray, scale: float, white: GPflowKernel, objective: str | None) -> None:
-        """Y [N, P] is in the user's units less the prior mean, and of about the size `scale`."""
-        self._X, self._Y, self._scale, self._white, self._objective = X, Y, scale, white, objective
-        self._exact = ExactObjective(split_blocks(X, Y), "evidence" if objective in (None, "map") else str(objective))
+    X: np.ndarray
+    Y: np.ndarray  # [N, P], in the user's units less the prior mean,
+    scale: float  # and of about this size
+    white: "GPflowKernel"
+    objective: str | None
+
+    def problem(self, signal: "GPflowKernel", prior: str | None = None) -> Problem:
+        space = Space((signal.unmoved(), self.white.unmoved()), (self.scale**2, TYPICAL_NOISE * self.scale**2))
+        kind = "evidence" if self.objective in (None, "map") else str(self.objective)
+        return Problem(space, ExactObjective(self._blocks, kind), "values" if self.objective == "map" else prior)
+
+    @cached_property
+    def _blocks(self) -> list[OutputBlock]:
+        return split_blocks(self.X, self.Y)
 
     def check_memory(self, num_matrices: int, mend: str) -> None:
-        dense.check_memory([len(block.X) for block in self._exact.blocks], num_matrices, mend)
-
-    def problem(self, signal: GPflowKernel, prior: str | None = None) -> Problem:
-        space = Space((signal, self._white.unmoved()), (self._scale**2, TYPICAL_NOISE * self._scale**2))
-        return Problem(space, self._exact, "values" if self._objective == "map" else prior)
+        dense.check_memory([len(block.X) for block in self._blocks], num_matrices, mend)
 
     def run(
-        self, signals: Sequence[GPflowKernel], num_inducing: int | None, search: Search, report: Report, is_warm: bool
+        self,
+        signals: Sequence["GPflowKernel"],
+        num_inducing: int | None,
+        search: MultiStart,
+        report: Report,
+        warm: bool,
     ) -> tuple[Regression, bool]:
-        """The posterior at the best optimum of the best of these kernels, and whether the climb to it ended.
+        """The posterior at the best optimum of the best of these kernels, and whether the optimiser converged.
 
-        A warm fit has one kernel, and climbs from where it and the noise stand.
+        A warm fit has one kernel, and starts from where it and the noise stand.
         """
 
-        def watch(problem: Problem, position: np.ndarray, score: Score) -> None:
-            in_standard_units = score.log_evidence + np.count_nonzero(~np.isnan(self._Y)) * np.log(self._scale)
-            report(Step(in_standard_units, score.value, lambda: self.posterior(problem, [Optimum(position, score)])))
+        def watch(point: Hyperparameters) -> None:
+            in_standard_units = point.log_evidence + np.count_nonzero(~np.isnan(self.Y)) * np.log(self.scale)
+            report(OptimiserStep(in_standard_units, point.value, lambda: self.posterior([point])))
 
-        problems = [self.problem(signal.unmoved()) for signal in signals]
-        if self._objective is None:
-            problem = self._placed(problems[0], problems[0].space.given, num_inducing, search.rng)
-            optima = [Optimum(problem.space.given, problem.score(problem.space.given, False))]
-            if not np.isfinite(optima[0].score.value):
+        problem, *others = map(self.problem, signals)
+        if self.objective is None:
+            given = problem.space.given
+            optima = [self._with_points(problem, given, num_inducing, search.rng).at(given, with_gradient=False)]
+            if not np.isfinite(optima[0].value):
                 raise ValueError("The covariance is not positive definite with these values. Give more noise.")
+        elif warm:
+            optima = self._optima(problem, [problem.start_from((signals[0], self.white))], num_inducing, search, watch)
         else:
-            problem, rough = (
-                (problems[0], [standing(problems[0], signals[0], self._white)]) if is_warm else search.choose(problems)
-            )
-            problem = self._placed(
-                problem, max(rough, key=lambda own: own.score.value).position, num_inducing, search.rng
-            )
-            optima = search.optima(problem, rough, watch)
-            for _ in range(_MOST_PLACEMENTS - 1 if num_inducing else 0):
-                moved = self._placed(problem, optima[0].position, num_inducing, search.rng)
-                if moved.score(optima[0].position, False).value < optima[0].score.value + _WORTH_MOVING:
-                    break
-                problem, best = moved, climb(moved, optima[0].position, search.tolerance, search.max_steps, watch)
-                optima[0] = best._replace(starts=optima[0].starts)
-        if self._objective == "loo_squared":
-            optima = [self._rescaled(problem, optimum) for optimum in optima]
-        watch(problem, optima[0].position, optima[0].score)
-        return self.posterior(problem, optima), optima[0].converged
+            optima = self._optima(*search.choose([problem, *others]), num_inducing, search, watch)
+        watch(optima[0])
+        return self.posterior(optima), optima[0].converged
 
-    def _placed(self, problem: Problem, position: np.ndarray, count: int | None, rng: np.random.Generator) -> Problem:
+    def _optima(
+        self, problem: Problem, rough: list[Hyperparameters], count: int | None, search: MultiStart, watch: Watcher
+    ) -> list[Hyperparameters]:
+        """The `count` inducing points, if any, are placed anew for as long as that raises the ELBO."""
+        problem = self._with_points(problem, max(rough, key=by_value).position, count, search.rng)
+        optima = search.optima(problem, rough, watch)
+        for _ in range(_MOST_PLACEMENTS - 1 if count else 0):
+            problem = self._with_points(problem, optima[0].position, count, search.rng)
+            if problem.value(optima[0].position) < optima[0].value + _WORTH_MOVING:
+                break
+            optima[0] = search.refined(problem, optima[0], watch)
+        return list(map(self._rescaled, optima)) if self.objective == "loo_squared" else optima
+
+    def _with_points(
+        self, problem: Problem, position: np.ndarray, count: int | None, rng: np.random.Generator
+    ) -> Problem:
+        """With the rows that explain most of the kernel's variance as inducing points; fewer if they explain all."""
         if count is None:
             return problem
-        signal, count = problem.space.at(position)[0], min(count, len(self._X))
-        sizes = [min(_CANDIDATES_PER_POINT * count, len(self._X)), *[count] * len(self._exact.blocks)]
+        signal, count = problem.space.at(position)[0], min(count, len(self.X))
+        sizes = [min(_CANDIDATES_PER_POINT * count, len(self.X)), *[count] * len(self._blocks)]
         dense.check_memory(sizes, signal.num_matrices, "Lower num_inducing.")
-        return replace(problem, objective=SparseObjective.placed(self._exact, signal, rng.permutation(self._X), count))
+        points = Basis.select(signal, rng.permutation(self.X), 0.0, count, count).points
+        return replace(problem, objective=SparseObjective(self._blocks, points=points))
 
-    def _rescaled(self, problem: Problem, optimum: Optimum) -> Optimum:
-        """The squared error is blind to the covariance's size, so that is set by the leave-one-out log probability."""
-        factor = max(self._exact.error_scale(problem.space.at(optimum.position)), 1e-30)
-        position = optimum.position + problem.space.amplitudes * np.log(factor)
-        score = self._exact(problem.space.at(position), False)
-        return optimum._replace(position=position, score=score)
+    def _rescaled(self, optimum: Hyperparameters) -> Hyperparameters:
+        """The squared error is blind to the covariance's size, so that is set to match the leave-one-out errors."""
+        space = optimum.problem.space
+        signal, white = space.at(optimum.position)
+        mean, variance = ExactPosterior(signal, white, 1.0, {}, self.X, self.Y).leave_one_out()
+        factor = max(np.nanmean(np.square(self.Y - mean) / variance), 1e-30)
+        position = optimum.position + space.amplitudes * np.log(factor)
+        value, _, log_evidence = optimum.problem.objective(space.at(position), False)
+        return replace(optimum, position=position, value=value, log_evidence=log_evidence)
 
-    def posterior(self, problem: Problem, optima: list[Optimum]) -> Regression:
+    def posterior(self, optima: list[Hyperparameters]) -> Regression:
+        problem = optima[0].problem
         signal, white = problem.space.at(optima[0].position)
-        common = signal, white, self._scale, tabulate(problem, optima)
+        common = signal, white, self.scale, tabulate(optima)
         if not isinstance(problem.objective, SparseObjective):
-            return ExactPosterior(*common, self._X, self._Y)
-        basis, blocks = Basis(signal, problem.objective.points), self._exact.blocks
-        means, factors, _, _ = zip(*(solve_block(basis, own, noise_variance(white)[0]) for own in blocks), strict=True)
-        return SparsePosterior(*common, basis.points, [block.outputs for block in blocks], list(means), list(factors))
+            return ExactPosterior(*common, self.X, self.Y)
+        basis, outputs = Basis(signal, problem.objective.points), [block.outputs for block in self._blocks]
+        solved = [collapsed_elbo(basis, block, noise_variance(white)[0]) for block in self._blocks]
+        return SparsePosterior(*common, basis.points, outputs, [q.mean for q in solved], [q.factor for q in solved])
 
 
-def posterior_density(posterior: ExactPosterior) -> Problem:
-    """The evidence times the prior, as a density of the coordinates."""
+def marginalise(posterior: ExactPosterior, search: MultiStart) -> tuple[Problem, Integral]:
+    """The evidence times the prior, and its integral around the modes reached from the fit and from restarts."""
     fit = RegressionFit(posterior.X, posterior.Y, posterior.scale, posterior.white, "evidence")
-    return fit.problem(posterior.signal.unmoved(), "coordinates")
-
-
-def marginalise(posterior: ExactPosterior, search: Search) -> tuple[Problem, Integral]:
-    """The integral over the hyperparameters, around the modes that climbs from the fit and from restarts reach."""
-    problem = posterior_density(posterior)
+    problem = fit.problem(posterior.signal, "coordinates")
     search = replace(search, num_restarts=max(search.num_restarts, _INTEGRAL_RESTARTS), tolerance=0.01)
-    optima = search.optima(problem, [standing(problem, posterior.signal, posterior.white)])
+    optima = search.optima(problem, [problem.start_from((posterior.signal, posterior.white))])
     return problem, integrate(problem, optima, search.rng)

@@ -7,27 +7,29 @@ triangle with its off-diagonal entries doubled. The evidence costs N³ operation
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import blas, solve_triangular
 
-from mogp.inference.exact.tasks import WHOLE_UP_TO, Block, sampled
-from mogp.inference.tuning.problem import Score
+from mogp.inference.exact.blocks import OutputBlock, sample_rows
+from mogp.inference.tuning.problem import ObjectiveValue
 from mogp.inference.tuning.space import Kernels
-from mogp.kernels.gpflow_kernel import GPflowKernel
 from mogp.linalg import dense
+
+if TYPE_CHECKING:
+    from mogp.kernels.gpflow_kernel import GPflowKernel
 
 _PROBES = 8
 
 
-def noise_variance(noise: GPflowKernel) -> tuple[float, np.ndarray]:
+def noise_variance(noise: "GPflowKernel") -> tuple[float, np.ndarray]:
     """σ², and its gradient by the parameters of the white kernel that holds it."""
     variances, pullback = noise.diagonal(noise.centre[None])
     return float(variances[0]), pullback(np.ones(1))
 
 
-def information(signal: GPflowKernel, variance: float, X: np.ndarray) -> tuple[np.ndarray, float]:
+def information(signal: "GPflowKernel", variance: float, X: np.ndarray) -> tuple[np.ndarray, float]:
     """The diagonal of Fisher's information, ½ E (uᵀ dC v)² for u, v ~ N(0, C⁻¹), by the kernel's parameters and σ²."""
     K, pullback = signal.matrix(X)
     normal = np.random.default_rng(0).standard_normal((len(X), 2 * _PROBES))
@@ -36,22 +38,20 @@ def information(signal: GPflowKernel, variance: float, X: np.ndarray) -> tuple[n
     return 0.5 * np.mean(np.square(by_signal), 0), 0.5 * float(np.mean(np.square((us * vs).sum(1))))
 
 
-class _Part(NamedTuple):
-    value: float
-    log_evidence: float
-    gradient: np.ndarray | None  # G, with its diagonal doubled too
+def log_evidence(factor: np.ndarray, alpha: np.ndarray, Y: np.ndarray) -> float:
+    """-½ (yᵀα + log|2πC|), summed over the columns of Y."""
+    return -0.5 * float(np.sum(Y * alpha) + Y.shape[1] * dense.log_determinant(factor) + Y.size * np.log(2 * np.pi))
 
 
-def _evidence(factor: np.ndarray, alpha: np.ndarray, value: float, with_gradient: bool) -> _Part:
-    """G = ½ (α αᵀ - C⁻¹)"""
-    if not with_gradient:
-        return _Part(value, value, None)
-    inverse = dense.lower_inverse(factor)
-    return _Part(value, value, blas.dsyrk(1.0, alpha, -alpha.shape[1], inverse, lower=True, overwrite_c=True))
+def _evidence_gradient(factor: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """G = ½ (α αᵀ - C⁻¹), with its diagonal doubled too."""
+    return blas.dsyrk(1.0, alpha, -alpha.shape[1], dense.lower_inverse(factor), lower=True, overwrite_c=True)
 
 
-def _left_out(factor: np.ndarray, alpha: np.ndarray, log_evidence: float, squared: bool, with_gradient: bool) -> _Part:
-    """G = -C⁻¹ (∂L/∂α) αᵀ - C⁻¹ diag(∂L/∂q) C⁻¹, for L the log probability or minus half the squared error."""
+def _leave_one_out(
+    factor: np.ndarray, alpha: np.ndarray, squared: bool, with_gradient: bool
+) -> tuple[float, np.ndarray | None]:
+    """L, the log probability or minus half the squared error; and G = -C⁻¹ (∂L/∂α) αᵀ - C⁻¹ diag(∂L/∂q) C⁻¹."""
     lower = dense.lower_inverse(factor)
     q = lower.diagonal()[:, None].copy()
     errors = alpha / q
@@ -61,68 +61,58 @@ def _left_out(factor: np.ndarray, alpha: np.ndarray, log_evidence: float, square
         value = 0.5 * np.sum(np.log(q / (2 * np.pi)) - alpha * errors)
         by_alpha, by_q = -errors, 0.5 * (1 / q + errors**2).sum(1)
     if not with_gradient:
-        return _Part(value, log_evidence, None)
+        return value, None
     inverse = dense.mirrored(lower)
     pulled = blas.dgemm(1.0, inverse, by_alpha)
     inverse *= np.sqrt(by_q)
     G = blas.dsyrk(-2.0, inverse, 0.0, lower, lower=True, overwrite_c=True)
-    return _Part(value, log_evidence, blas.dsyr2k(-1.0, pulled, alpha, 1.0, G, lower=True, overwrite_c=True))
+    return value, blas.dsyr2k(-1.0, pulled, alpha, 1.0, G, lower=True, overwrite_c=True)
 
 
 @dataclass(frozen=True)
 class ExactObjective:
-    """Summed over the tasks. The squared error S of n cells is scored as -(n / 2) log(S / n), to be in nats."""
+    """Summed over the outputs. The squared error S of n cells is scored as -(n / 2) log(S / n), to be in nats."""
 
-    blocks: list[Block]
+    blocks: list[OutputBlock]
     kind: str = "evidence"  # or "loo", or "loo_squared"
 
-    def __call__(self, kernels: Kernels, with_gradient: bool) -> Score:
-        (signal, noise), value, log_evidence = kernels, 0.0, 0.0
+    def __call__(self, kernels: Kernels, with_gradient: bool) -> ObjectiveValue:
+        (signal, noise), value, evidence = kernels, 0.0, 0.0
         (variance, by_variance), gradient = noise_variance(noise), np.zeros(sum(len(k.parameters) for k in kernels))
-        for X, Y, _, _ in self.blocks:
+        for X, Y, _ in self.blocks:
             K, pullback = signal.matrix(X)
             factor = dense.cholesky(K, variance)
             alpha = dense.solve(factor, Y)
-            own = -0.5 * (np.sum(Y * alpha) + Y.shape[1] * dense.log_determinant(factor) + Y.size * np.log(2 * np.pi))
+            evidence += (term := log_evidence(factor, alpha, Y))
             if self.kind == "evidence":
-                part = _evidence(factor, alpha, own, with_gradient)
+                G = _evidence_gradient(factor, alpha) if with_gradient else None
             else:
-                part = _left_out(factor, alpha, own, self.kind == "loo_squared", with_gradient)
-            value, log_evidence = value + part.value, log_evidence + part.log_evidence
-            if (G := part.gradient) is not None:
+                term, G = _leave_one_out(factor, alpha, self.kind == "loo_squared", with_gradient)
+            value += term
+            if G is not None:
                 G[np.diag_indices_from(G)] *= 0.5
                 gradient += np.concatenate([pullback(G.T), G.trace() * by_variance])
         if self.kind == "loo_squared":
             count, squares = sum(block.Y.size for block in self.blocks), -2 * value + 1e-300
             value, gradient = -0.5 * count * np.log(squares / count), gradient * count / squares
-        return Score(float(value), gradient, float(log_evidence))
+        return ObjectiveValue(float(value), gradient, evidence)
 
     @cached_property
-    def _samples(self) -> list[Block]:
-        return [sampled(block) for block in self.blocks]
+    def _samples(self) -> list[OutputBlock]:
+        return [OutputBlock(X[rows], Y[rows], outputs) for X, Y, outputs in self.blocks for rows in [sample_rows(X)]]
 
-    def smaller(self) -> "ExactObjective | None":
-        is_small = all(len(block.X) <= WHOLE_UP_TO for block in self.blocks)
-        return None if is_small else ExactObjective(self._samples, self.kind)
+    def subsampled(self) -> "ExactObjective":
+        is_whole = all(len(sample.X) == len(block.X) for sample, block in zip(self._samples, self.blocks, strict=True))
+        return self if is_whole else ExactObjective(self._samples, self.kind)
 
-    def samples(self) -> list[np.ndarray]:
+    def sampled_inputs(self) -> list[np.ndarray]:
         return [block.X for block in self._samples]
 
     def curvature(self, kernels: Kernels) -> np.ndarray:
         """From one block's sample. A kernel's information grows more slowly with the rows than the noise's."""
-        (signal, noise), block = kernels, max(self._samples, key=lambda own: own.Y.size)
-        (variance, by_variance), cells = noise_variance(noise), sum(own.Y.size for own in self.blocks)
-        by_signal, by_noise = information(signal, variance, block.X)
-        copies = sum(own.Y.size for own in self._samples) / len(block.X)
-        growth = cells / (copies * len(block.X))
+        (signal, noise), largest = kernels, max(self._samples, key=lambda block: block.Y.size)
+        (variance, by_variance), cells = noise_variance(noise), sum(block.Y.size for block in self.blocks)
+        by_signal, by_noise = information(signal, variance, largest.X)
+        copies = sum(block.Y.size for block in self._samples) / len(largest.X)
+        growth = cells / (copies * len(largest.X))
         return copies * np.concatenate([by_signal * np.sqrt(growth), by_noise * growth * by_variance**2])
-
-    def error_scale(self, kernels: Kernels) -> float:
-        """The factor on the covariance at which the leave-one-out variances match the errors, on average."""
-        signal, noise = kernels
-        total = 0.0
-        for X, Y, _, _ in self.blocks:
-            factor = dense.cholesky(signal.matrix(X)[0], noise_variance(noise)[0])
-            alpha = dense.solve(factor, Y)
-            total += np.sum(alpha**2 / dense.lower_inverse(factor).diagonal()[:, None])
-        return total / sum(block.Y.size for block in self.blocks)

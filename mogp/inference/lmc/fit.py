@@ -17,7 +17,7 @@ from mogp.inference.lmc.dense import Cells, DenseEvidence, cut_cells
 from mogp.inference.lmc.model import Mixing, MixingEvidence
 from mogp.inference.lmc.projection import ProjectedBound, tells_nodes_apart
 from mogp.inference.lmc.unmixing import unmixing_sweeps
-from mogp.inference.shared.boxed_ascent import climb_in_box
+from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
 from mogp.inference.sparse.nodes import needs_joint_covariance
@@ -139,7 +139,7 @@ class MixingFit:
         return (MixingState(evidence, self._classes, self.solved) for evidence in sweeps)
 
     def _climb(self, evidence: MixingEvidence, held: int = 0) -> tuple[MixingEvidence, bool]:
-        return climb_in_box(MixingEvidence.moved, evidence, _STEPS_PER_SWEEP, self._enough, held)
+        return maximise_nearby(evidence, _STEPS_PER_SWEEP, self._enough, held)
 
     def _first_evidence(self) -> MixingEvidence:
         """What too few points miss of the pilot's kernel may start as noise, which spares dozens of steps."""

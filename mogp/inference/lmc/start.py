@@ -9,7 +9,7 @@ import numpy as np
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
 from mogp.inference.lmc.model import NO_NOISE, Mixing
-from mogp.inference.shared.boxed_ascent import climb_in_box
+from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 from mogp.inference.sparse.levels import NOISE_FLOOR, Pool
@@ -124,7 +124,7 @@ def roughened(pilot: Pilot, noise: float) -> Pilot:
         return pilot
     pilot = replace(pilot, noise=noise)
     for _ in range(_ROUGHENING_RUNS):
-        pilot = climb_in_box(Pilot.moved, pilot, 6, 1e-3 * pilot.num_cells, held=2)[0]
+        pilot = maximise_nearby(pilot, 6, 1e-3 * pilot.num_cells, held=2)[0]
     return pilot
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_t
 
-from mogp.inference.tuning.optima import Optimum
-from mogp.inference.tuning.problem import Problem
+from mogp.inference.tuning.problem import Hyperparameters, Problem
 
 _DIFFERENCE = 1e-3  # of a step size
 _NEGLIGIBLE = 8.0  # nats below the best mode
@@ -23,18 +22,18 @@ class Mode(NamedTuple):
     log_mass: float
 
 
-def laplace(problem: Problem, optimum: Optimum) -> Mode:
+def laplace(problem: Problem, optimum: Hyperparameters) -> Mode:
     """The Gaussian at an optimum, from differences of the gradient. It is nowhere wider than the widest prior."""
     scale, size = problem.step_sizes(optimum.position), len(optimum.position)
     if not size:
-        return Mode(optimum.position, np.zeros((0, 0)), optimum.score.value)
-    moved = [problem.score(optimum.position + step).gradient for step in np.diag(_DIFFERENCE * scale)]
-    curvature = (optimum.score.gradient - np.array(moved)) / (_DIFFERENCE * scale[:, None])
+        return Mode(optimum.position, np.zeros((0, 0)), optimum.value)
+    moved = [problem.at(optimum.position + step).gradient for step in np.diag(_DIFFERENCE * scale)]
+    curvature = (optimum.gradient - np.array(moved)) / (_DIFFERENCE * scale[:, None])
     # The stiffer parameter's row has the smaller error.
     curvature = np.where(scale[:, None] < scale, curvature, curvature.T)
     precisions, axes = np.linalg.eigh((curvature + curvature.T) / 2)
     precisions = np.maximum(precisions, problem.space.width.max() ** -2.0)
-    log_mass = optimum.score.value + 0.5 * float(np.log(2 * np.pi / precisions).sum())
+    log_mass = optimum.value + 0.5 * float(np.log(2 * np.pi / precisions).sum())
     return Mode(optimum.position, (axes / precisions) @ axes.T, log_mass)
 
 
@@ -55,13 +54,12 @@ def resampled(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.n
     return np.searchsorted(np.cumsum(weights)[:-1], (np.arange(count) + rng.random()) / count)
 
 
-def integrate(problem: Problem, optima: Sequence[Optimum], rng: np.random.Generator) -> Integral:
+def integrate(problem: Problem, optima: Sequence[Hyperparameters], rng: np.random.Generator) -> Integral:
     """Adaptive multiple importance sampling (Cornuet et al. 2012), started from a Student-t at each optimum.
 
     Each later round adds a proposal with the weighted samples' moments. All samples are weighed against all proposals.
     """
-    modes = [laplace(problem, optimum) for optimum in optima]
-    modes = sorted(modes, key=lambda mode: -mode.log_mass)
+    modes = sorted((laplace(problem, optimum) for optimum in optima), key=lambda mode: -mode.log_mass)
     modes = [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
     origin, size = modes[0].position, len(modes[0].position)
     if not size:
@@ -77,9 +75,9 @@ def integrate(problem: Problem, optima: Sequence[Optimum], rng: np.random.Genera
     proposals, points, values = list[tuple](), np.zeros((0, size)), np.zeros(0)
     for _ in range(_ROUNDS):
         drawn = np.vstack([proposal.rvs(count, rng).reshape(count, size) for proposal, count in new])
-        values = np.append(values, [problem.score(origin + root @ point, False).value for point in drawn])
+        values = np.append(values, [problem.value(origin + root @ point) for point in drawn])
         proposals, points = proposals + new, np.vstack([points, drawn])
-        log_weights = values - logsumexp([own.logpdf(points) + np.log(count) for own, count in proposals], 0)
+        log_weights = values - logsumexp([q.logpdf(points) + np.log(count) for q, count in proposals], 0)
         weights = softmax(log_weights)
         effective, mean = 1 / (weights @ weights), weights @ points
         trust = effective / (effective + size)

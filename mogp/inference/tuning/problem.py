@@ -8,24 +8,41 @@ import numpy as np
 from mogp.inference.tuning.space import Kernels, Space
 
 
-class Score(NamedTuple):
+class ObjectiveValue(NamedTuple):
     value: float  # in nats; higher is better
     gradient: np.ndarray
-    log_evidence: float  # or the approximation or bound that stands in for it
+    log_evidence: float  # or the approximation or ELBO that stands in for it
 
 
 class Objective(Protocol):
-    def __call__(self, kernels: Kernels, with_gradient: bool) -> Score:
+    def __call__(self, kernels: Kernels, with_gradient: bool) -> ObjectiveValue:
         """May raise LinAlgError."""
 
-    def smaller(self) -> "Objective | None":
-        """A much cheaper one with similar optima, on a sample of the rows; None if this one is cheap."""
+    def subsampled(self) -> "Objective":
+        """A much cheaper one with similar optima, on a sample of the rows; or this one, if it is cheap."""
 
-    def samples(self) -> list[np.ndarray]:
-        """The inputs of each set of rows that `smaller` scores together."""
+    def sampled_inputs(self) -> list[np.ndarray]:
+        """Of each set of rows that `subsampled` scores together."""
 
     def curvature(self, kernels: Kernels) -> np.ndarray:
         """A guess at it in each parameter."""
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """A position in a problem's space, and the objective there, which is -inf where the algebra breaks down."""
+
+    problem: "Problem"
+    position: np.ndarray
+    value: float
+    gradient: np.ndarray
+    log_evidence: float
+    converged: bool = True  # for an optimum, whether the optimiser stopped by itself,
+    starts: int = 1  # and how many starts led to it
+    num_whitened = 0
+
+    def moved(self, step: np.ndarray) -> "Hyperparameters":
+        return self.problem.at(self.position + step)
 
 
 @dataclass(frozen=True)
@@ -34,9 +51,8 @@ class Problem:
     objective: Objective
     prior: str | None = None  # "values" for the MAP; "coordinates" for a density; "defaults" without the user's
 
-    def score(self, position: np.ndarray, with_gradient: bool = True) -> Score:
-        """Its value is -inf where the algebra breaks down."""
-        failure = Score(-np.inf, np.zeros_like(position), -np.inf)
+    def at(self, position: np.ndarray, with_gradient: bool = True) -> Hyperparameters:
+        failure = Hyperparameters(self, position, -np.inf, np.zeros_like(position), -np.inf)
         if not np.all((self.space.lower - 1e-9 <= position) & (position <= self.space.upper + 1e-9)):
             return failure
         try:
@@ -49,10 +65,19 @@ class Problem:
             priors.append(self.space.given_log_prior(position, self.prior == "coordinates"))
         for log_prior, by_prior in priors:
             value, gradient = value + log_prior, gradient + by_prior
-        return Score(value, gradient, log_evidence) if np.isfinite(value + gradient.sum()) else failure
+        is_finite = np.isfinite(value + gradient.sum())
+        return Hyperparameters(self, position, value, gradient, log_evidence) if is_finite else failure
 
-    def smaller(self) -> Self:
-        return replace(self, objective=self.objective.smaller() or self.objective)
+    def value(self, position: np.ndarray) -> float:
+        return self.at(position, with_gradient=False).value
+
+    def start_from(self, kernels: Kernels) -> Hyperparameters:
+        """Where fitted kernels stand, scored on a sample of the rows as other starts are."""
+        position = np.concatenate([kernel.parameters for kernel in kernels])
+        return self.subsampled().at(position.clip(self.space.lower, self.space.upper), with_gradient=False)
+
+    def subsampled(self) -> Self:
+        return replace(self, objective=self.objective.subsampled())
 
     def step_sizes(self, position: np.ndarray) -> np.ndarray:
         """Roughly, the posterior's standard deviation in each parameter, given the others."""

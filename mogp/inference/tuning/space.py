@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mogp.kernels.formulas.coordinates import Slot
-from mogp.kernels.formulas.roles import is_scalable
-from mogp.kernels.gpflow_kernel import GPflowKernel
+if TYPE_CHECKING:  # the models without GPflow kernels need not wait for its import
+    from mogp.kernels.formulas.coordinates import Slot
+    from mogp.kernels.gpflow_kernel import GPflowKernel
 
-Kernels = tuple[GPflowKernel, ...]  # the signal's, then the noise's if there is any
+Kernels = tuple["GPflowKernel", ...]  # the signal's, then the noise's if there is any
 
 _UNKNOWN_WIDTH = 3.0  # of the prior of a parameter whose meaning is not known, about its given value
 _BOUNDED_WIDTH = 1.8  # which makes a sigmoid of it nearly uniform
@@ -21,32 +22,32 @@ _RESTART_SPREAD = 0.7  # relative to the prior's
 class Space:
     """A parameter without a prior of the user's has a normal one, mostly in its logarithm, about its typical value."""
 
-    def __init__(self, kernels: Kernels, levels: Sequence[float]) -> None:
-        """`levels` are the variances that would suit each kernel."""
+    def __init__(self, kernels: Kernels, variances: Sequence[float]) -> None:
+        """`variances` would suit each kernel."""
         self.kernels, self.given = kernels, np.concatenate([kernel.parameters for kernel in kernels])
         self._ends = np.cumsum([len(kernel.parameters) for kernel in kernels])
         self.typical, self.width = self.given.copy(), np.full(len(self.given), _UNKNOWN_WIDTH)
         self.power, self.kind = np.zeros(len(self.given)), np.full(len(self.given), "", object)
         self.has_default_prior, self._is_logarithm = np.ones((2, len(self.given)), bool)
-        for number, (kernel, level) in enumerate(zip(kernels, levels, strict=True)):
-            self._describe(kernel, level, slice(self._ends[number] - len(kernel.parameters), self._ends[number]))
+        for number, (kernel, variance) in enumerate(zip(kernels, variances, strict=True)):
+            self._describe(kernel, variance, slice(self._ends[number] - len(kernel.parameters), self._ends[number]))
         self.is_noise = np.arange(len(self.given)) >= self._ends[0]
         self.centre = np.where(self.kind == "direction", 0.0, self.typical)
         self.lower = np.minimum(self.typical, self.given) - _REACH
         self.upper = np.maximum(self.typical, self.given) + _REACH
         self.lower[self.is_noise] = np.minimum(self.typical + np.log(_LEAST_NOISE), self.given)[self.is_noise]
 
-    def _describe(self, kernel: GPflowKernel, level: float, own: slice) -> None:
+    def _describe(self, kernel: "GPflowKernel", variance: float, part: slice) -> None:
         for slot in kernel.slots:
-            self.has_default_prior[own][slot.span] = slot.parameter.prior is None
-            self._is_logarithm[own][slot.span] = slot.is_logarithm and not slot.floor
-        for slot, role in kernel.roles(level):
+            self.has_default_prior[part][slot.span] = slot.parameter.prior is None
+            self._is_logarithm[part][slot.span] = slot.is_logarithm and not slot.floor
+        for slot, role in kernel.roles(variance):
             typical = slot.coordinates(role.typical)
             if not (slot.is_logarithm or slot.is_plain):
-                self.typical[own][slot.span], self.width[own][slot.span] = 0.0, _BOUNDED_WIDTH
+                self.typical[part][slot.span], self.width[part][slot.span] = 0.0, _BOUNDED_WIDTH
             elif np.isfinite(typical).all():
-                self.typical[own][slot.span], self.width[own][slot.span] = typical, role.width
-                self.power[own][slot.span], self.kind[own][slot.span] = role.power * slot.is_logarithm, role.kind
+                self.typical[part][slot.span], self.width[part][slot.span] = typical, role.width
+                self.power[part][slot.span], self.kind[part][slot.span] = role.power * slot.is_logarithm, role.kind
 
     def at(self, position: np.ndarray) -> Kernels:
         parts = np.split(position, self._ends[:-1])
@@ -55,8 +56,10 @@ class Space:
     @property
     def amplitudes(self) -> np.ndarray:
         """Adding log c to these multiplies the whole covariance by c. All false if fixed values rule that out."""
+        from mogp.kernels.formulas.roles import is_scalable
+
         found = self.kind == "amplitude"
-        return found & (all(is_scalable(own.kernel) for own in self.kernels) and self._is_logarithm[found].all())
+        return found & (all(is_scalable(part.kernel) for part in self.kernels) and self._is_logarithm[found].all())
 
     def default_log_prior(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Normalised, with its gradient."""
@@ -69,9 +72,9 @@ class Space:
         values, gradients = zip(*(kernel.log_prior(on_coordinates) for kernel in self.at(position)), strict=True)
         return sum(values), np.concatenate(gradients)
 
-    def start(self, stretch: float, quietness: float) -> np.ndarray:
+    def start(self, lengthscale_factor: float, noise_divisor: float) -> np.ndarray:
         """Typical values, with longer lengthscales and less noise by these factors. Periods and places are kept."""
-        position = self.typical + self.power * np.log(stretch) - self.is_noise * np.log(quietness)
+        position = self.typical + self.power * np.log(lengthscale_factor) - self.is_noise * np.log(noise_divisor)
         return np.where(np.isin(self.kind, ("period", "location")), self.given, position)
 
     def random_start(self, rng: np.random.Generator) -> np.ndarray:
@@ -79,7 +82,7 @@ class Space:
         return np.where(self.kind == "period", self.given, position)
 
     @cached_property
-    def _named(self) -> dict[str, tuple[Slot, slice, int]]:
+    def _named(self) -> dict[str, tuple["Slot", slice, int]]:
         """For each trainable number: its parameter, its kernel's part of the vector, and its place in the parameter."""
         named = {}
         for number, (kernel, end) in enumerate(zip(self.kernels, self._ends, strict=True)):
@@ -91,9 +94,9 @@ class Space:
 
     def values(self, position: np.ndarray) -> dict[str, float]:
         """Each trainable number by name, in the user's units."""
-        return {name: float(slot.value(position[own])[0].flat[n]) for name, (slot, own, n) in self._named.items()}
+        return {name: float(slot.value(position[part])[0].flat[n]) for name, (slot, part, n) in self._named.items()}
 
     def with_value(self, position: np.ndarray, name: str, value: float) -> np.ndarray:
-        (slot, own, place), moved = self._named[name], position.copy()
-        moved[own][slot.span][place] = slot.coordinates(value)[place]
+        (slot, part, place), moved = self._named[name], position.copy()
+        moved[part][slot.span][place] = slot.coordinates(value)[place]
         return moved

@@ -1,17 +1,16 @@
 """Leave-one-out predictions in the user's units."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from mogp.inducing.prior import Prior
 from mogp.models import settings
 from mogp.models.estimator import Estimator
 from mogp.posteriors.leave_one_out import leave_out
-from mogp.posteriors.mixture import Mixture
 from mogp.prediction.fitted import FittedModel
-
-EXACT_NOTE = "Inference is exact."
 
 
 class LeaveOneOut(NamedTuple):
@@ -46,8 +45,21 @@ def training_table(fitted: FittedModel, X: Any, Y: Any, centres: np.ndarray) -> 
     return inputs, values
 
 
-class ExactBaseline(Estimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class GaussianEstimator(Estimator):
     """A model whose posterior is Gaussian, and exact on small data."""
+
+    num_inducing: int | str = "auto"
+    log_outputs: Any = False
+    tolerance: float = 5e-4
+    max_sweeps: int = 300
+    progress: bool | None = None
+    seed: int = 0
+    warm_start: bool = False
+
+    def _priors(self) -> list[Prior]:
+        """Of the fitted processes."""
+        raise NotImplementedError
 
     def leave_one_out(self, X: Any, Y: Any, leave: str = "row") -> LeaveOneOut:
         """What refitting without each "row" or each "cell" of the training table would predict for it, in closed form.
@@ -55,7 +67,7 @@ class ExactBaseline(Estimator):
         Hyperparameters and weights stay as they were fitted to the whole table.
         """
         fitted, whole_rows = self._fitted, settings.one_of("leave", leave, "row", "cell") == "row"
-        if EXACT_NOTE not in self._notes or isinstance(fitted.posterior, Mixture):
+        if not all(basis.jitter_is_signal for prior in self._priors() for basis in prior.bases):  # `Basis.exact`
             raise ValueError("This fit uses inducing points, so it has no exact leave-one-out. Use mogp.compare.")
         inputs, values = training_table(fitted, X, Y, np.zeros(1))
         moments = leave_out(fitted.posterior, inputs.values, fitted.scaling.encode(values), whole_rows)

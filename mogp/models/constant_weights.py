@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mogp.inducing.prior import Prior
 from mogp.inference.lmc.fit import MixingFit
 from mogp.inference.lmc.model import Mixing
 from mogp.inference.lmc.start import Survey
@@ -14,59 +15,54 @@ from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.families import mixing_start
 from mogp.models import settings
 from mogp.models.estimator import Job, Outcome
-from mogp.models.left_out import EXACT_NOTE, ExactBaseline
+from mogp.models.leave_one_out import GaussianEstimator
 from mogp.posteriors.lmc import MixingPosterior
 
 
-class MixingSetup(NamedTuple):
+class LMCSetup(NamedTuple):
     data: Observations
     start: Mixing
     notes: list[str]
     classes: np.ndarray | None = None
 
 
-class MixedEstimator(ExactBaseline):
+class ConstantWeightEstimator(GaussianEstimator):
     """y(x) = offset_ + weights_ [f(x) + c + ε] + noise, for independent latents f with the kernels `kernels_`.
 
     c ~ N(0, diag(latent_offset_variance_)) is constant, and keeps the outputs' levels uncertain.
     ε ~ N(0, diag(latent_noise_variance_)) is drawn anew for each row.
     """
 
-    num_inducing: int | str
-    tolerance: float
-
-    def _setup(self, survey: Survey, Y: np.ndarray) -> MixingSetup:
+    def _setup(self, survey: Survey, Y: np.ndarray) -> LMCSetup:
         raise NotImplementedError
 
-    def _warm_setup(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> MixingSetup:
+    def _warm_setup(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> LMCSetup:
         data = Observations.group(X, Y)
-        return MixingSetup(data, mixing_start(earlier, data), [])
+        return LMCSetup(data, mixing_start(earlier, data), [])
 
     def _request(self) -> Request:
         return Request(("lmc",))
 
     def _train(self, job: Job) -> Outcome:
-        (num_inducing, tolerance, max_sweeps), (X, Y), rng, report = (
-            settings.effort(self),
-            job.table,
-            job.rng,
-            job.report,
-        )
+        (num_inducing, tolerance, max_sweeps), (X, Y) = settings.effort(self), job.table
         if job.earlier:
             data, start, notes, classes = self._warm_setup(X, Y, job.earlier)
         else:
-            data, start, notes, classes = self._setup(Survey(Observations.group(X, Y, job.plan), rng), Y)
-        fit = MixingFit(data, start, num_inducing, tolerance, rng, classes)
-        last, converged = run(fit, max_sweeps, report)
+            data, start, notes, classes = self._setup(Survey(Observations.group(X, Y, job.plan), job.rng), Y)
+        fit = MixingFit(data, start, num_inducing, tolerance, job.rng, classes)
+        last, converged = run(fit, max_sweeps, job.report)
         state = last.finished()
         if state.evidence is not last.evidence:
-            run([state], 1, report)
+            run([state], 1, job.report)
         return Outcome(state.posterior(), converged, [*notes, inference_note(fit.is_exact)])
 
     @property
     def _posterior(self) -> MixingPosterior:
         assert isinstance(self._fitted.posterior, MixingPosterior)
         return self._fitted.posterior
+
+    def _priors(self) -> list[Prior]:
+        return [self._posterior.nodes.prior]
 
     @property
     def _latent_variances(self) -> np.ndarray:
@@ -114,7 +110,7 @@ class MixedEstimator(ExactBaseline):
 
 
 def inference_note(is_exact: bool) -> str:
-    return EXACT_NOTE if is_exact else "Inference uses inducing points."
+    return "Inference is exact." if is_exact else "Inference uses inducing points."
 
 
 def count_note(count: int, most: int) -> str:

@@ -6,33 +6,27 @@ import numpy as np
 
 from mogp.inference.shared.observations import Observations
 
-WHOLE_UP_TO = 800  # rows; starts are tried on a sample of a longer task
+_WHOLE_UP_TO = 800  # rows; starts are tried on a sample of a longer task
 _SAMPLE_ROWS = 500
 
 
-class Block(NamedTuple):
+class OutputBlock(NamedTuple):
     X: np.ndarray  # [n, D]
     Y: np.ndarray  # [n, p]
-    rows: np.ndarray  # [n], in the whole table
     outputs: np.ndarray  # [p]
 
 
-def split_blocks(X: np.ndarray, Y: np.ndarray) -> list[Block]:
+def split_blocks(X: np.ndarray, Y: np.ndarray) -> list[OutputBlock]:
     data = Observations.group(X, Y)
     groups = zip(map(np.flatnonzero, data.patterns), np.split(data.order, np.cumsum(data.sizes)[:-1]), strict=True)
-    return [Block(X[rows], Y[np.ix_(rows, outputs)], rows, outputs) for rows, outputs in groups]
+    return [OutputBlock(X[rows], Y[np.ix_(rows, outputs)], outputs) for rows, outputs in groups]
 
 
 def sample_rows(X: np.ndarray) -> np.ndarray:
     """Mostly scattered, for the large scales, and some around one point, for the small. All rows if they are few."""
-    if len(X) <= WHOLE_UP_TO:
+    if len(X) <= _WHOLE_UP_TO:
         return np.arange(len(X))
     shuffled = np.random.default_rng(0).permutation(len(X))
     distances = np.square((X - X[shuffled[0]]) / np.where(X.std(0) > 0, X.std(0), 1.0)).sum(1)
     near = np.argpartition(distances, _SAMPLE_ROWS // 5)[: _SAMPLE_ROWS // 5]
     return np.union1d(near, shuffled[: _SAMPLE_ROWS - len(near)])
-
-
-def sampled(block: Block) -> Block:
-    kept = sample_rows(block.X)
-    return Block(block.X[kept], block.Y[kept], block.rows[kept], block.outputs)
