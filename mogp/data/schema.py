@@ -29,7 +29,7 @@ class Schema:
     zoned_inputs: list[bool] | None = None  # None in older files
     categories: Categories = ()
     grid: dict[str, Any] | None = None  # the parts of a Field, if Y was one
-    # [2, D] and [2, P]: where the training values lay, which tells a code such as -999 in later rows from data
+    # [2, D] and [2, P]: roughly where the training values lay, which tells a code such as -999 in later rows from data
     input_spans: np.ndarray | None = field(default=None, compare=False)
     output_spans: np.ndarray | None = field(default=None, compare=False)
 
@@ -45,7 +45,7 @@ class Schema:
         X.check_not_vanishing()
         Y.check_not_vanishing()
         grid = asdict(Y.grid) if Y.grid else None
-        spans = X.spans, Y.spans if len(Y.values) == len(X.values) else None
+        spans = _rounded_outwards(X.spans), _rounded_outwards(Y.spans) if len(Y.values) == len(X.values) else None
         return cls(X.names, Y.names, X.is_time, Y.values.shape[1], Y.is_vector, X.is_zoned, X.categories, grid, *spans)
 
     @property
@@ -183,6 +183,12 @@ class Schema:
         return pd.DataFrame(
             values, index, None if self.output_names is None else pd.Index(self.output_names), copy=False
         )
+
+
+def _rounded_outwards(spans: np.ndarray) -> np.ndarray:
+    """To two digits, since a model's file must hold no copy of a training value."""
+    step = 10.0 ** (np.floor(np.log10(np.fmax(np.abs(spans), 1.0))) - 1)
+    return np.array([np.floor(spans[0] / step[0]), np.ceil(spans[1] / step[1])]) * step
 
 
 def _check_width(given: int, fitted: int, is_vector: bool) -> None:
