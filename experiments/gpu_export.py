@@ -76,7 +76,9 @@ def _programs(snapshot: Snapshot, dtype: tf.DType) -> list[Callable[..., Groups]
         noisy = Moments(clean.mean, add_diagonal(clean.covariance, noise)).padded(len(own))
         W, second = tf.stack(blocks.apply(own, means), 1), noisy.second()
         sums = along(own, second, blocks.split_like(basis[1][0], own, 0))
-        from_weights = sums @ tf.transpose(variances) + reduction.left_out(new_features, second)[:, None] * scales
+        from_weights = (
+            sums @ tf.transpose(variances) + reduction.residual_variance(new_features, second)[:, None] * scales
+        )
         variance = shared_variance(noisy.covariance, False, W) + from_weights + output_noise
         return {"prediction": ((noisy.mean[:, None] @ W)[:, 0], variance)}
 
@@ -131,7 +133,7 @@ def export_case(folder: Path, rows: int, outputs: int, latents: int, dtype: tf.D
     start, plan = time.perf_counter(), network_options(model, X, Plan("wide", "float64"))
     plan = replace(plan, structure=replace(plan.structure, inducing_only=True))
     snapshot = fit_whole(plan, (X, Y), np.random.default_rng(0), lambda _: None).seed().snapshot
-    groups: Groups = {"moments": snapshot.moments}
+    groups: Groups = {"moments": tf.nest.map_structure(tensor, snapshot.moments)}
     for prefix, at in (("", X), ("new_", X_new)):
         for name, prior in (("features", snapshot.weights), ("node_features", snapshot.nodes)):
             groups[prefix + name] = FixedFeatures.of(Features(prior, at))

@@ -9,7 +9,7 @@ from mogp.inducing.basis import Basis
 from mogp.inference.lmc.start import Survey, roughened
 from mogp.inference.shared.observations import Observations
 from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.families import mixing_start
+from mogp.inference.warm.starts import mixing_start
 from mogp.kernels.convolved import Convolved, stack_classes
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import Stationary

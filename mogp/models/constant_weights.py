@@ -12,7 +12,7 @@ from mogp.inference.plan import Request
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
 from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.families import mixing_start
+from mogp.inference.warm.starts import mixing_start
 from mogp.models import settings
 from mogp.models.estimator import Job, Outcome
 from mogp.models.leave_one_out import GaussianEstimator

@@ -98,9 +98,9 @@ def test_a_long_table_goes_on_from_its_trial_and_does_as_well_as_afresh(monkeypa
     X, Y, X_test, Y_test = mogp.datasets.simulate(500, 200, 50, 2, seed=2)
     monkeypatch.setattr("mogp.inference.search.choice._MOST_ROWS", 250)
     monkeypatch.setattr("mogp.inference.search.choice._MOST_OUTPUTS", 40)
-    onward = mogp.GPRN().fit(X, Y)
-    monkeypatch.setattr("mogp.inference.search.network.onward", lambda fresh, *_: fresh)
+    warm = mogp.GPRN().fit(X, Y)
+    monkeypatch.setattr("mogp.inference.search.network.from_trial", lambda fresh, *_: fresh)
     afresh = mogp.GPRN().fit(X, Y)
-    first_bounds = [model.history_.query("~is_trial")["bound"].iloc[0] for model in (onward, afresh)]
-    scores = [model.predict_distribution(X_test).log_density(Y_test).mean() / 50 for model in (onward, afresh)]
+    first_bounds = [model.history_.query("~is_trial")["bound"].iloc[0] for model in (warm, afresh)]
+    scores = [model.predict_distribution(X_test).log_density(Y_test).mean() / 50 for model in (warm, afresh)]
     assert first_bounds[0] > first_bounds[1] and scores[0] > scores[1] - 0.005

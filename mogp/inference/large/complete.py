@@ -14,7 +14,16 @@ import tensorflow as tf
 
 from mogp.inducing.prior import FeatureValues, FixedFeatures
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.levels import LevelFit, Levels, Pool, Spectrum, assess, bold_step, column, expected_noise
+from mogp.inference.sparse.levels import (
+    LevelFit,
+    Levels,
+    Pool,
+    Spectrum,
+    collapsed_elbos,
+    column,
+    expected_noise,
+    mackay_step,
+)
 from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import node_moments, solve_nodes
 from mogp.linalg import blocks
@@ -53,16 +62,16 @@ class Frame(NamedTuple):
         padded = nodes.padded(len(features.blocks))
         eigenvalues, (U,) = basis or reduction.eigenbases(gram(features, nodes))
         design = tf.cast(tf.matmul(reduction.design(features, padded), U), dtype)
-        return cls(eigenvalues, U, design, tf.reduce_sum(reduction.left_out(features, padded.second())))
+        return cls(eigenvalues, U, design, tf.reduce_sum(reduction.residual_variance(features, padded.second())))
 
     def solve(self, chunk: Chunk, levels: Levels, rounds: int) -> tuple[Spectrum, LevelFit, tf.Tensor, tf.Tensor]:
         """The fit after `rounds` steps of the levels, and its E v and d in the eigenbasis."""
         rotated = tf.matmul(chunk.Y, self.design, transpose_a=True)
         eigenvalues, count = tf.cast(self.eigenvalues, rotated.dtype), np.array(float(chunk.Y.shape[0]))
         spectrum = Spectrum(eigenvalues, tf.square(rotated), chunk.squares, self.left_out, count)
-        fit = assess(spectrum, levels)
+        fit = collapsed_elbos(spectrum, levels)
         for _ in range(rounds if levels.pools else 0):
-            fit = assess(spectrum, bold_step(spectrum, fit))
+            fit = collapsed_elbos(spectrum, mackay_step(spectrum, fit))
         return spectrum, fit, *reduction.coefficients(rotated, fit)
 
     def factors(self, chunk: Chunk, levels: Levels, rounds: int) -> Factors:
@@ -97,7 +106,7 @@ def weight_half(
 
     H, G, residual_precision, value = reduction.added(sums())
     U = frame.eigenvectors
-    projection = blocks.project(features.blocks, reduction.turned_back(G, U))[0]
+    projection = blocks.project(features.blocks, reduction.unrotated(G, U))[0]
     sites = reduction.sites(features, tf.matmul(H, U, transpose_b=True), projection, residual_precision)
     return sites.unpadded(nodes.mean.shape[1]), value, updated
 

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from mogp.inducing.prior import Features
 from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
+from mogp.inference.shared.patterns import Patterns
 from mogp.inference.sparse import reduction
 from mogp.inference.sparse.levels import Levels, Pool
 from mogp.inference.sparse.messages import Sites
@@ -57,7 +58,7 @@ class _Batch:
         seen = ~np.isnan(Y)
         self._Y, self._groups = tensor(np.where(seen, Y, 0.0)), groups
         self._patterns = seen[:, np.unique(groups, return_index=True)[1]].T
-        self._rows = reduction.Patterns.of(self._patterns)
+        self._rows = Patterns.of(self._patterns)
         self._features = Features(snapshot.weights, X)
         self.node_features = snapshot.nodes and Features(snapshot.nodes, X)
 
@@ -72,7 +73,7 @@ class _Batch:
     def sums(self, nodes: Moments) -> RowSums:
         features, padded = self._features, nodes.padded(len(self._features.blocks))
         second = padded.second()
-        per_group = self._patterns @ reduction.left_out(features, second).numpy(), self._patterns.sum(1) * 1.0
+        per_group = self._patterns @ reduction.residual_variance(features, second).numpy(), self._patterns.sum(1) * 1.0
         outputs = OutputSums(
             tf.matmul(self._Y, reduction.design(features, padded), transpose_a=True),
             tf.reduce_sum(tf.square(self._Y), 0),
@@ -92,7 +93,7 @@ class LongFit:
     def _solve(self, sums: RowSums, levels: Levels, refines: bool = True) -> Regressions:
         bases = Bases(*reduction.eigenbases(sums.grams), np.bincount(self._table.groups).tolist())
         tolerance = _LEVELS_SETTLED * float(tf.reduce_sum(sums.outputs.counts))
-        outputs = sums.outputs._replace(targets=bases.turned(sums.outputs.targets))
+        outputs = sums.outputs._replace(targets=bases.rotated(sums.outputs.targets))
         return Regressions(bases, outputs, levels, tolerance if refines else None)
 
     def _first_sums(self) -> tuple[RowSums, NodeSums | None]:

@@ -11,6 +11,7 @@ from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
 from mogp.inference.plan import BATCH_ROWS
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
+from mogp.inference.sparse.fit import State
 from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
 from mogp.inference.sparse.pooled import weight_update
@@ -59,7 +60,10 @@ class TaskFit:
     def _first_point(self) -> Point:
         """Each row's site is kept in the place of one of its batch's cells."""
         snapshot, shape = self._snapshot, (len(self._cells.X), self._snapshot.num_latents)
-        levels, nodes = snapshot.fresh_levels(self._num_tasks), snapshot.state(Observations.group(*self._sample)).nodes
+        levels, nodes = (
+            snapshot.fresh_levels(self._num_tasks),
+            State.at(snapshot, Observations.group(*self._sample)).nodes,
+        )
         point = {"noise": levels.noise, "scale": levels.scale}
         point |= {"linear": np.zeros(shape), "precision": np.zeros((*shape, shape[1]))}
         if nodes:

@@ -99,7 +99,7 @@ class WideFit:
 
     def sweeps(self, point: Point) -> Iterator[LargeSweep]:
         snapshot, levels = self._snapshot, self._first_levels(point)
-        moments = Moments(tensor(point["means"]), tensor(point["covariances"])) if point else snapshot.moments
+        moments = Moments(*map(tensor, (point["means"], point["covariances"]) if point else snapshot.moments))
         nodes = Features(snapshot.nodes, self._table.X) if snapshot.nodes else None
         node_noise = tensor(np.exp(snapshot.log_node_noise))
         while True:

@@ -10,7 +10,6 @@ from mogp.inference.shared.ascent import Ascent
 from mogp.inference.sparse.fit import State, VariationalFit
 from mogp.inference.sparse.inducing import InducingRule
 from mogp.inference.sparse.start import Start
-from mogp.linalg.batched import tensor
 
 _LOG_SPREAD = 0.5  # of the hyperparameters
 _SPREAD = 0.3  # of the nodes or the weights, as a share of their size
@@ -38,12 +37,12 @@ def another_fit(state: State, rng: np.random.Generator) -> State:
         limits = tuple(len(basis.points) for basis in prior.bases)
         return prior.at(prior.parameters + step), InducingRule(rng.permutation(data.X), limits, False)
 
-    weights, rule = side(state.weights.features.prior)
-    moments = state.moments._replace(mean=tensor(_shaken(np.asarray(state.moments.mean), rng)))
-    start = Start(weights, rule, state.weights.levels, moments, None, rule, np.zeros(0))
-    if state.nodes:
-        nodes, rule = side(state.nodes.features.prior)
-        start = start._replace(nodes=nodes, node_rule=rule, log_node_noise=state.nodes.log_noise)
+    snapshot, (weights, rule) = state.snapshot(), side(state.weights.features.prior)
+    moments = snapshot.moments._replace(mean=_shaken(snapshot.moments.mean, rng))
+    nodes, node_rule = side(snapshot.nodes) if snapshot.nodes else (None, rule)
+    start = Start(
+        weights, snapshot.levels, moments, nodes, snapshot.log_node_noise, weight_rule=rule, node_rule=node_rule
+    )
     *_, other = islice(VariationalFit(data, start, 1e-3), _SWEEPS)
     return other if np.isfinite(other.bound) else state
 

@@ -16,7 +16,6 @@ from mogp.inference.search.holdout import Losses, hold_out
 from mogp.inference.search.network import Fitter, NetworkState, usage
 from mogp.inference.shared.progress import Report, Trial, run
 from mogp.inference.sparse.fit import State
-from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import OWN_KERNELS, Structure
 from mogp.posteriors.calibrated import Calibrated
 
@@ -197,8 +196,8 @@ class Search:
         factor = variance_factor(losses, chosen.is_structured) ** relevance
         if not share:
             return Correction(factor, in_gaps=False)
-        state, _ = run(self._onward(simple), max_sweeps, lambda sweep: self._report(Trial(sweep)))
-        return Correction(factor, False, share, Snapshot.of(state))
+        state, _ = run(self._sparse_refit(simple), max_sweeps, lambda sweep: self._report(Trial(sweep)))
+        return Correction(factor, False, share, state.snapshot())
 
     def _gap_losses(self, chosen: Candidate) -> Losses:
         """Thinning a long table changes how sure a fit is inside gaps, so its losses are taken anew."""
@@ -233,11 +232,11 @@ class Search:
             return self._final.nodes_alone(structure, (self._unthinned or state) if self._is_thinned else None)
         if isinstance(state, StructuredState) and structure.varying:
             return self._final.resumed(state, np.flatnonzero(chosen.used), structure)
-        return self._onward(chosen)
+        return self._sparse_refit(chosen)
 
-    def _onward(self, trial: Candidate) -> Iterator[State]:
+    def _sparse_refit(self, trial: Candidate) -> Iterator[State]:
         """A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh."""
         state, structure = trial.states[0], self.kept(trial)
         if not (self._is_thinned and isinstance(state, State)) or len(structure.varying) != trial.used.sum():
             return self._final.inducing(structure)
-        return self._final.onward(structure, state, trial.used, self._table[1][:, self._outputs])
+        return self._final.from_trial(structure, state, trial.used, self._table[1][:, self._outputs])

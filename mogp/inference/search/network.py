@@ -11,12 +11,12 @@ from mogp.inference.dense.start import from_components, from_fit
 from mogp.inference.lmc.fit import MixingFit, MixingState
 from mogp.inference.lmc.model import Mixing
 from mogp.inference.lmc.start import Survey
-from mogp.inference.search.onward import onward
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot
 from mogp.inference.sparse.fit import State, VariationalFit
 from mogp.inference.sparse.start import Structure, inducing_rule, start
 from mogp.inference.sparse.weights import WeightUpdate
+from mogp.inference.warm.from_trial import from_trial
 from mogp.posteriors.base import Posterior
 
 NetworkState = State | StructuredState | MixingState
@@ -43,7 +43,7 @@ def final_posterior(state: NetworkState, structure: Structure) -> Posterior:
         weights = weights.exact(levels)
     elif len(data.sizes) == 1:
         rule = inducing_rule(data.X, structure, [structure.most_points], np.random.default_rng(0)).finer()
-        prior = rule.place(prior, np.mean(levels.scale / levels.noise, keepdims=True))
+        prior = rule.place(prior, levels.mean_ratio)
         weights = WeightUpdate(data, data.features(prior, levels.noise), weights.nodes, levels, None)
     return State(weights, None).posterior()
 
@@ -66,9 +66,9 @@ class Fitter:
     def inducing(self, structure: Structure) -> Iterator[State]:
         return iter(VariationalFit(self.data, start(self.data, structure, self.rng, self.pilot), self.tolerance))
 
-    def onward(self, structure: Structure, trial: State, used: np.ndarray, Y: np.ndarray) -> Iterator[State]:
+    def from_trial(self, structure: Structure, trial: State, used: np.ndarray, Y: np.ndarray) -> Iterator[State]:
         """From a fit to some of the rows of Y, which holds some of the outputs."""
-        begin = onward(start(self.data, structure, self.rng, self.pilot), trial, used, self.data.X, Y)
+        begin = from_trial(start(self.data, structure, self.rng, self.pilot), trial, used, self.data.X, Y)
         return iter(VariationalFit(self.data, begin, self.tolerance))
 
     def nodes_alone(self, structure: Structure, earlier: MixingState | None = None) -> Iterator[MixingState]:

@@ -1,7 +1,7 @@
 """The variational fit of a table that is held whole: the search if one is wanted, then the final sweeps."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +11,13 @@ from mogp.inference.plan import Plan
 from mogp.inference.search.calibration import Correction, consistent_share
 from mogp.inference.search.choice import Search
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
+from mogp.inference.search.resume import WarmFit
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import Report, run
 from mogp.inference.sparse.fit import State, VariationalFit
 from mogp.inference.sparse.snapshot import Snapshot
-from mogp.inference.sparse.start import Structure, start, survey
+from mogp.inference.sparse.start import Start, Structure, survey
 from mogp.inference.warm.earlier import AFRESH, Earlier
-from mogp.inference.warm.network import WarmFit
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated
 
@@ -60,7 +60,7 @@ class WholeFit(NamedTuple):
 
     def seed(self) -> Seed:
         assert isinstance(self.state, State)
-        return Seed(Snapshot.of(self.state), self.correction, self.notes)
+        return Seed(self.state.snapshot(), self.correction, self.notes)
 
     def posterior(self) -> Posterior:
         posterior, correction = final_posterior(self.state, self.structure), self.correction
@@ -68,7 +68,7 @@ class WholeFit(NamedTuple):
             return posterior
         if correction.nested is None:
             return Calibrated(posterior, *correction.factors)
-        nested = final_posterior(correction.nested.state(self.data), self.structure)
+        nested = final_posterior(State.at(correction.nested, self.data), self.structure)
         share = consistent_share(correction.share, posterior, nested, self.data.X)
         return Calibrated.blended(posterior, correction.factors, share, nested)
 
@@ -105,15 +105,13 @@ def fit_whole(
         sweeps, correction, notes = _chosen_sweeps(options, table, Fitter(data, pilot, options.tolerance, rng), report)
         notes = [*notes, AFRESH] if options.earlier else notes
     else:
-        pilot = survey(data, options.structure.mean_kernel, rng)
-        fresh = start(data, replace(options.structure, varying=earlier.snapshot.varying), rng, pilot)
-        sweeps = iter(VariationalFit(data, earlier.snapshot.resumed(fresh, data), options.tolerance))
+        sweeps = iter(VariationalFit(data, Start.at(earlier.snapshot, data, options.structure, rng), options.tolerance))
         correction, notes = earlier.correction, earlier.notes
 
     def record(state: NetworkState) -> None:
         report(state)
         if keep and isinstance(state, State):
-            keep(Seed(Snapshot.of(state), correction, notes))
+            keep(Seed(state.snapshot(), correction, notes))
 
     state, converged = run(sweeps, options.max_sweeps, record)
     return WholeFit(state, correction, notes, converged, data, options.structure)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mogp.inducing.prior import Features, Prior
 from mogp.inference.plan import MOST_PATTERNS, MOST_ROWS, Plan, Shape, choose_backend, is_mostly_empty, pools_gaps
-from mogp.inference.sparse.reduction import Patterns
+from mogp.inference.shared.patterns import Patterns
 from mogp.linalg.backend import Backend
 from mogp.linalg.ops import Array
 

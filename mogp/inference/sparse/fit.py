@@ -1,8 +1,9 @@
-"""Coordinate ascent on the variational bound: weights and nodes in turn, each with its hyperparameters."""
+"""The sparse solver: coordinate ascent on the ELBO, by the weights and the nodes in turn."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from mogp.inference.sparse.levels import Levels, repooled
 from mogp.inference.sparse.memory import SweepSize
 from mogp.inference.sparse.nodes import NodeUpdate, needs_joint_covariance
 from mogp.inference.sparse.pooled import weight_update
+from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import Start
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.linalg import ops
@@ -24,6 +26,21 @@ _NODE_STEPS = 2
 _WEIGHT_STEPS = 2
 
 
+def elbo(weights: WeightUpdate, nodes: NodeUpdate | None) -> float:
+    """E_q log p(Y | W, f̂) - Σ_i KL(q(v_i) ‖ p(v_i)) - KL(q(f̂, u) ‖ p(f̂, u)), plus the hyperparameters' log priors.
+
+    The weights were updated under the nodes' earlier moments q₀, and with each q(v_i) at its optimum the first two
+    terms are Σ_i L_i, the collapsed ELBOs of P linear regressions. In the nodes, the first term is a Gaussian site
+    t_n(f̂_n) on each row. The nodes' optimum is q ∝ p(f̂, u) exp Σ_n t_n, whose normaliser is Z. So
+
+        ELBO = Σ_i L_i + log Z - E_q₀ Σ_n t_n.
+    """
+    of_weights = float(weights.fit.elbos.sum()) + weights.log_prior
+    if nodes is None:
+        return of_weights
+    return of_weights + nodes.log_normaliser + nodes.log_prior - nodes.sites.expectation(weights.nodes)
+
+
 @dataclass(frozen=True)
 class State:
     """q and the hyperparameters after a sweep."""
@@ -31,12 +48,26 @@ class State:
     weights: WeightUpdate
     nodes: NodeUpdate | None
 
+    @classmethod
+    def at(cls, snapshot: Snapshot, data: Observations) -> Self:
+        """After one more update of each side, on the table that the snapshot came from."""
+        levels = snapshot.levels.reordered(data.order)
+        backend = data.backend(levels.noise, snapshot.weights, snapshot.nodes)
+        weights = weight_update(data, Features(snapshot.weights, data.X, backend), snapshot.moments, levels, None)
+        if snapshot.nodes is None:
+            return cls(weights, None)
+        features = Features(snapshot.nodes, data.X, backend)
+        return cls(weights, NodeUpdate(features, snapshot.log_node_noise, weights.sites, snapshot.joint))
+
+    def snapshot(self) -> Snapshot:
+        weights, nodes = self.weights, self.nodes
+        of_nodes = (nodes.features.prior, nodes.log_noise, nodes.joint) if nodes else ()
+        levels = weights.levels.reordered(np.argsort(weights.data.order))
+        return Snapshot(weights.features.prior, levels, self.moments, *of_nodes)
+
     @cached_property
     def bound(self) -> float:
-        """The evidence lower bound plus the hyperparameters' log priors."""
-        if self.nodes is None:
-            return self.weights.value
-        return self.weights.value + self.nodes.value - self.nodes.sites.expectation(self.weights.nodes)
+        return elbo(self.weights, self.nodes)
 
     @property
     def moments(self) -> Moments:
@@ -47,10 +78,8 @@ class State:
         return len(self.nodes.log_noise) if self.nodes else 0
 
     def posterior(self) -> NetworkPosterior:
-        factors, nodes = (
-            self.weights.factors(),
-            self.nodes.posterior(~self.weights.data.patterns.all(0)) if self.nodes else None,
-        )
+        factors, has_gaps = self.weights.factors(), ~self.weights.data.patterns.all(0)
+        nodes = self.nodes.posterior(has_gaps) if self.nodes else None
         return NetworkPosterior(WeightPosterior.of(self.weights.features.prior, factors), nodes, factors.noise)
 
     def training_scores(self) -> dict[str, float]:
@@ -62,9 +91,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class _Point:
-    """Where a sweep sets out from."""
-
+class _SweepInputs:
     weights: Features
     levels: Levels
     moments: Moments
@@ -91,7 +118,7 @@ class VariationalFit:
         self._bytes = 0.0
 
     @ops.host_work()
-    def _sweep(self, point: _Point) -> State:
+    def _sweep(self, point: _SweepInputs) -> State:
         data, Q = self._data, len(point.log_node_noise)
         sizes = sum(point.weights.prior.sizes), sum(point.nodes.prior.sizes) if point.nodes else 0
         self._bytes = SweepSize(data.shape, *sizes, Q, data.num_bases, len(data.sizes) > 1).check_growth(self._bytes)
@@ -111,18 +138,20 @@ class VariationalFit:
             self._node_ascent.climb(NodeUpdate.moved, nodes, _NODE_STEPS, 0.5 * self._enough_for_nodes),
         )
 
-    def _onward(self, state: State, moments: Moments, restructure: bool) -> _Point:
-        weights, nodes = state.weights, state.nodes
-        weight_features, levels, node_features = weights.features, weights.levels, nodes.features if nodes else None
+    def _next_point(self, state: State, moments: Moments, restructure: bool) -> _SweepInputs:
+        """To `restructure` is to renew the inducing points, the pools' strengths and the form of q(u)."""
+        weights, nodes, start = state.weights, state.nodes, self._start
+        features, levels = weights.features, weights.levels
         if restructure:
-            weight_features = self._start.weight_rule.renewed(weight_features, _precision(weights))
-            levels = repooled(weights.spectrum, weights.fit)
-            if nodes:
-                node_features = self._start.node_rule.renewed(nodes.features, _precision(nodes))
+            features, levels = (
+                start.weight_rule.renewed(features, _precision(weights)),
+                repooled(weights.spectrum, weights.fit),
+            )
         if nodes is None:
-            return _Point(weight_features, levels, moments, None, np.zeros(0))
-        return _Point(
-            weight_features, levels, moments, node_features, nodes.log_noise, None if restructure else nodes.joint
+            return _SweepInputs(features, levels, moments, None, np.zeros(0))
+        node_features = start.node_rule.renewed(nodes.features, _precision(nodes)) if restructure else nodes.features
+        return _SweepInputs(
+            features, levels, moments, node_features, nodes.log_noise, None if restructure else nodes.joint
         )
 
     def _is_short(self, state: State) -> bool:
@@ -133,7 +162,13 @@ class VariationalFit:
         start, X = self._start, self._data.X
         nodes = Features(start.nodes, X) if start.nodes else None
         state = self._sweep(
-            _Point(Features(start.weights, X), start.levels, start.moments, nodes, start.log_node_noise)
+            _SweepInputs(
+                Features(start.weights, X),
+                start.levels.reordered(self._data.order),
+                start.moments,
+                nodes,
+                start.log_node_noise,
+            )
         )
         yield state
         done, quiet, streak, restructured, earlier = 1, 0, 0, 0, state.moments
@@ -143,10 +178,10 @@ class VariationalFit:
             moments, push = state.moments, 0.0 if restructure else streak / (streak + 3)
             # Weights and nodes trade off along narrow valleys; momentum on the nodes' means runs down them.
             ahead = Moments(moments.mean + push * (moments.mean - earlier.mean), moments.covariance)
-            following = self._sweep(self._onward(state, ahead, restructure))
+            following = self._sweep(self._next_point(state, ahead, restructure))
             streak += 1
             if push and state.nodes and not following.bound >= state.bound:
-                following, streak = self._sweep(self._onward(state, moments, restructure)), 0
+                following, streak = self._sweep(self._next_point(state, moments, restructure)), 0
             gain = following.bound - state.bound
             # New pools and points can lower the bound, which hides what the sweep gained.
             quiet = 0 if gain >= self._enough else quiet + (gain > -self._enough or not restructure)

@@ -25,10 +25,6 @@ _FEWEST_KERNELS, _MOST_KERNELS = 32, 1000  # that the limit leaves
 _LEAST_GAIN = 0.1  # nats that a refitting step must promise
 
 
-def _precision(levels: Levels) -> np.ndarray:
-    return np.mean(levels.scale / levels.noise, keepdims=True)
-
-
 class Part(NamedTuple):
     """What is kept of the fit of one kernel."""
 
@@ -96,7 +92,7 @@ class IndependentFit:
         levels = replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
         if self.is_exact:
             return Part.of(update.exact(levels))
-        prior = self._rule.finer().place(update.features.prior, _precision(levels))
+        prior = self._rule.finer().place(update.features.prior, levels.mean_ratio)
         features = update.data.features(prior, levels.noise) if len(update.data.sizes) == 1 else update.features
         return Part.of(weight_update(update.data, features, update.nodes, levels, None))
 
@@ -116,7 +112,7 @@ class IndependentFit:
 
         ascent = Ascent()
         update = climbed(prior, levels)
-        precision = _precision(update.levels)
+        precision = update.levels.mean_ratio
         if self._rule.is_short(update.features, precision):
             update = climbed(self._rule.place(update.features.prior, precision), update.levels)
         return self._finished(update), ascent.settled

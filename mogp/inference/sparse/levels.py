@@ -64,6 +64,11 @@ class Levels:
         pools = None if shared else (Pool(noise, 2.0), Pool(1.0, 10.0))
         return cls(np.full(num_outputs, noise), np.ones(num_outputs), pools)
 
+    @property
+    def mean_ratio(self) -> np.ndarray:
+        """[1]: the precision with which a typical cell measures a function of unit scale."""
+        return np.mean(self.scale / self.noise, keepdims=True)
+
     def reordered(self, order: np.ndarray) -> "Levels":
         return Levels(self.noise[order], self.scale[order], self.pools)
 
@@ -91,14 +96,14 @@ class Spectrum(NamedTuple):
 class LevelFit(NamedTuple):
     levels: Levels
     shrinkage: Array  # d / s [P, R]
-    bound: np.ndarray  # L_i [P]
+    elbos: np.ndarray  # L_i [P]
     determined: np.ndarray  # coefficients that the data determine [P]
     signal_squares: np.ndarray  # ‖E v‖² [P]
     error_squares: np.ndarray  # expected squared error at v = E v [P]
 
     @property
     def objective(self) -> np.ndarray:
-        return self.bound + self.levels.log_prior()
+        return self.elbos + self.levels.log_prior()
 
 
 def column(values: Array, like: Array) -> Array:
@@ -106,7 +111,8 @@ def column(values: Array, like: Array) -> Array:
     return ops.cast(ops.like(values, like), like.dtype)[:, None]
 
 
-def assess(spectrum: Spectrum, levels: Levels) -> LevelFit:
+def collapsed_elbos(spectrum: Spectrum, levels: Levels) -> LevelFit:
+    """The equation above, and the sums that a step on σ² and s needs."""
     ratio = levels.scale / levels.noise
     inflation = spectrum.eigenvalues * column(ratio, spectrum.projections) + 1.0
     shrinkage = 1.0 / inflation
@@ -120,9 +126,9 @@ def assess(spectrum: Spectrum, levels: Levels) -> LevelFit:
     sums = ops.like(ops.cast(ops.stack(terms), np.float64), ratio)
     fitted, squared, undetermined, log_determinant = ops.unstack(sums)
     unexplained = spectrum.squares + levels.scale * spectrum.residual - ratio * fitted
-    bound = -0.5 * (spectrum.counts * ops.log(2 * np.pi * levels.noise) + unexplained / levels.noise + log_determinant)
+    elbos = -0.5 * (spectrum.counts * ops.log(2 * np.pi * levels.noise) + unexplained / levels.noise + log_determinant)
     errors = ops.maximum(unexplained - ratio * squared, 0.0)
-    return LevelFit(levels, shrinkage, bound, shrinkage.shape[1] - undetermined, ratio**2 * squared, errors)
+    return LevelFit(levels, shrinkage, elbos, shrinkage.shape[1] - undetermined, ratio**2 * squared, errors)
 
 
 def _noise(levels: Levels, errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -131,7 +137,7 @@ def _noise(levels: Levels, errors: np.ndarray, counts: np.ndarray) -> np.ndarray
     return ops.maximum(levels.pools[0].shrink(errors, counts), NOISE_FLOOR)
 
 
-def bold_step(spectrum: Spectrum, fit: LevelFit) -> Levels:
+def mackay_step(spectrum: Spectrum, fit: LevelFit) -> Levels:
     """MacKay's fixed-point step."""
     levels, scale = fit.levels, fit.levels.scale
     noise = _noise(levels, fit.error_squares, ops.maximum(spectrum.counts - fit.determined, 1e-3))
@@ -140,7 +146,7 @@ def bold_step(spectrum: Spectrum, fit: LevelFit) -> Levels:
     return replace(levels, noise=noise, scale=scale)
 
 
-def _careful_step(spectrum: Spectrum, fit: LevelFit, bold: Levels, gained: np.ndarray) -> Levels:
+def _safeguarded_step(spectrum: Spectrum, fit: LevelFit, bold: Levels, gained: np.ndarray) -> Levels:
     """`bold` where it gained; elsewhere the EM step, which is slower but cannot lower the bound."""
     levels, kept = fit.levels, gained & (fit.levels.pools is not None)
     noise = _noise(levels, fit.error_squares + fit.determined * levels.noise, spectrum.counts)
@@ -155,12 +161,12 @@ def _recentred(levels: Levels) -> Levels:
 
 def improve(spectrum: Spectrum, levels: Levels, tolerance: float, rounds: int = 6) -> LevelFit:
     """Raise the bound over the levels until a round gains less than `tolerance`. It never falls."""
-    fit = assess(spectrum, levels)
+    fit = collapsed_elbos(spectrum, levels)
     for _ in range(rounds):
-        trial = assess(spectrum, bold_step(spectrum, fit))
+        trial = collapsed_elbos(spectrum, mackay_step(spectrum, fit))
         gains = trial.objective - fit.objective
         if gains.sum() < 0:
-            trial = assess(spectrum, _careful_step(spectrum, fit, trial.levels, gains > 0))
+            trial = collapsed_elbos(spectrum, _safeguarded_step(spectrum, fit, trial.levels, gains > 0))
         before, fit = fit, trial._replace(levels=_recentred(trial.levels))
         if not fit.objective.sum() - before.objective.sum() > tolerance:
             break

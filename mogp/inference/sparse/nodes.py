@@ -71,7 +71,7 @@ class NodeValues(NamedTuple):
 
     mean: Array  # [1, R]
     covariances: list[Array]  # one [R, R], or one for each node
-    value: Array  # the sites' expectation, less the nodes' divergence from their prior
+    value: Array  # log Z: the sites' expectation, less the nodes' divergence from their prior
 
     @property
     def divergence(self) -> float:
@@ -138,12 +138,16 @@ class NodeUpdate:
     def __init__(self, features: Features, log_noise: np.ndarray, sites: Sites, joint: bool = True) -> None:
         sites = Sites(*map(features.backend.array, sites))
         self.features, self.log_noise, self.sites, self.joint = features, log_noise, sites, joint
-        self.noisy, self._clean, (self.mean, self.covariances, value) = solve_nodes(
+        self.noisy, self._clean, (self.mean, self.covariances, log_normaliser) = solve_nodes(
             features, np.exp(log_noise), sites, joint
         )
         self.by_residual = -0.5 * ops.diagonal(self._clean.precision)
-        self.log_prior = features.prior.log_prior()[0]
-        self.value = float(value) + self.log_prior
+        self.log_normaliser, self.log_prior = float(log_normaliser), features.prior.log_prior()[0]
+
+    @property
+    def value(self) -> float:
+        """The terms of the ELBO that depend on the nodes' hyperparameters."""
+        return self.log_normaliser + self.log_prior
 
     @property
     def parameters(self) -> np.ndarray:
@@ -201,4 +205,4 @@ class NodeUpdate:
 
     @property
     def divergence(self) -> float:
-        return self.sites.expectation(self.moments) - (self.value - self.log_prior)
+        return self.sites.expectation(self.moments) - self.log_normaliser

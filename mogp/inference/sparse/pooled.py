@@ -115,7 +115,7 @@ class PooledWeightUpdate(WeightUpdate):
             parts.append((ops.matvec(W, backend.rounded(self.data.Y[rows] * root)), ops.matmul(W, W, transpose_b=True)))
         linear, precision = (ops.cast(ops.concat(part, 0), np.float64) for part in zip(*parts, strict=True))
         spread = ops.total(self.variances * (self._coverage / self.levels.noise)[:, None], 0)
-        G = reduction.turned_back(ops.diagonal_matrix(spread), self.eigenvectors[0])
+        G = reduction.unrotated(ops.diagonal_matrix(spread), self.eigenvectors[0])
         precision += blocks.project(own, G, None, backend.dtype)[0] * self._density[:, None]
         precision = add_diagonal(precision, self.features.residual * self.residual_precision[:, None])
         return Sites(linear, precision)

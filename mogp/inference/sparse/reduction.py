@@ -6,12 +6,13 @@ workers are all fitted by these same functions.
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from mogp.inducing.prior import Features, FeatureValues
+from mogp.inference.shared.patterns import Patterns
 from mogp.inference.sparse.levels import LevelFit, Levels, column
 from mogp.inference.sparse.messages import Sites
 from mogp.linalg import blocks, ops
@@ -19,44 +20,8 @@ from mogp.linalg.batched import add_diagonal, eigh
 from mogp.linalg.ops import Array
 from mogp.posteriors.moments import Moments
 
-_STACKED_ROWS = 4096
 _EIGENVALUE_ERROR = 1e-15  # as a share of the largest
 T = TypeVar("T")
-
-
-class Stack(NamedTuple):
-    """The rows of some patterns of gaps, padded to one length so that one operation serves them all."""
-
-    rows: np.ndarray  # [G, n]
-    counts: np.ndarray  # [G]
-
-    def at(self, features: FeatureValues, second: Array | None) -> tuple[list[Array], Array | None]:
-        """The blocks, and the nodes' second moments with zeros in the padding."""
-        own, seen = [ops.gather(block, self.rows) for block in features.blocks], np.arange(self.rows.shape[1])
-        if second is None:
-            return own, None
-        return own, ops.gather(second, self.rows) * (seen < self.counts[:, None])[..., None, None].astype(float)
-
-
-class Patterns(NamedTuple):
-    """Patterns of gaps, by the rows that each has seen; or, where those are fewer, by the rows that each has missed."""
-
-    stacks: list[Stack]
-    by_missed: bool
-
-    @classmethod
-    def of(cls, seen: np.ndarray) -> "Patterns | None":
-        """From [G, N]. None for the one pattern of a complete table."""
-        if len(seen) == 1 and seen.all():
-            return None
-        by_missed = 2 * np.count_nonzero(seen) > seen.size + seen.shape[1]
-        listed = ~seen if by_missed else seen
-        counts = listed.sum(1)
-        size, stacks = max(_STACKED_ROWS // max(counts.max(), 1), 1), []
-        for own in (slice(first, first + size) for first in range(0, len(counts), size)):
-            rows = np.argsort(~listed[own], 1, kind="stable")[:, : max(counts[own].max(), 1)]
-            stacks.append(Stack(rows.copy(), counts[own]))
-        return cls(stacks, by_missed)
 
 
 def design(features: FeatureValues, nodes: Moments) -> Array:
@@ -64,7 +29,7 @@ def design(features: FeatureValues, nodes: Moments) -> Array:
     return ops.concat(blocks.scale(features.blocks, nodes.mean), 1)
 
 
-def left_out(features: FeatureValues, second: Array) -> Array:
+def residual_variance(features: FeatureValues, second: Array) -> Array:
     """ρ_n · diag E_n [N]: the variance in each cell that the features miss."""
     return ops.dot(features.residual, ops.diagonal(second), 1)
 
@@ -105,7 +70,7 @@ def second_moment(means: Array, variances: Array, precisions: Array, dtype: Any)
     return add_diagonal(ops.matmul_in(dtype, means, means * precisions, transpose_a=True), ops.cast(spread, np.float64))
 
 
-def turned_back(G: Array, U: Array) -> Array:
+def unrotated(G: Array, U: Array) -> Array:
     return ops.matmul(U, ops.matmul(G, U, transpose_b=True))
 
 

@@ -25,7 +25,7 @@ class Bases(NamedTuple):
     def groups(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def turned(self, targets: Array) -> Array:
+    def rotated(self, targets: Array) -> Array:
         return reduction.by_group(targets, self.sizes, self.eigenvectors)
 
     def own_eigenvalues(self) -> Array:
@@ -86,7 +86,7 @@ class Regressions:
         precisions = ops.like((self._coverage / self.levels.noise)[:, None], self._rotated)
         groups = (ops.split(rows, self.bases.sizes) for rows in (*self._coefficients, precisions))
         parts = zip(self.eigenvectors, *groups, strict=True)
-        return (reduction.turned_back(reduction.second_moment(V, d, tau, self._dtype), U) for U, V, d, tau in parts)
+        return (reduction.unrotated(reduction.second_moment(V, d, tau, self._dtype), U) for U, V, d, tau in parts)
 
     def factors(self) -> Factors:
         levels, bases = self.levels, self.bases

@@ -1,18 +1,11 @@
-"""Where a fit of the inducing family stands, as plain arrays: enough to go on from, on that table or a larger one."""
+"""Where a sparse fit stands, as plain arrays: enough to go on from, on that table or a larger one."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from mogp.inducing.prior import Features, Prior
-from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.fit import State
+from mogp.inducing.prior import Prior
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.nodes import NodeUpdate
-from mogp.inference.sparse.pooled import weight_update
-from mogp.inference.sparse.start import Start
-from mogp.linalg.batched import tensor
 from mogp.posteriors.moments import Moments
 
 
@@ -26,23 +19,13 @@ def varying_nodes(weights: Prior, num_nodes: int) -> tuple[bool, ...]:
 class Snapshot:
     weights: Prior
     levels: Levels  # with the outputs in the caller's order
-    nodes: Prior | None
-    log_node_noise: np.ndarray
-    joint: bool
-    node_means: np.ndarray  # [N, Q]
-    node_covariances: np.ndarray  # [N, Q, Q]
+    moments: Moments  # of the nodes at each row
+    nodes: Prior | None = None
+    log_node_noise: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    joint: bool = True  # whether q(u) keeps the covariance between nodes
 
-    @classmethod
-    def of(cls, state: State) -> Self:
-        weights, nodes = state.weights, state.nodes
-        levels = weights.levels.reordered(np.argsort(weights.data.order))
-        own = (nodes.features.prior, nodes.log_noise, nodes.joint) if nodes else (None, np.zeros(0), True)
-        mean, covariance = map(np.asarray, state.moments)
-        return cls(weights.features.prior, levels, own[0], own[1], own[2], mean, covariance)
-
-    @property
-    def moments(self) -> Moments:
-        return Moments(tensor(self.node_means), tensor(self.node_covariances))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "moments", Moments(*map(np.asarray, self.moments)))
 
     @property
     def num_latents(self) -> int:
@@ -61,22 +44,3 @@ class Snapshot:
         """A start for outputs that the fit has not seen, under the pools of those that it has."""
         typical = np.full(count, np.median(self.levels.noise)), np.full(count, np.median(self.levels.scale))
         return replace(self.levels, noise=typical[0], scale=typical[1]).columns(slice(None))
-
-    def state(self, data: Observations) -> State:
-        """After one more update of each side, on the table that it came from."""
-        levels, backend = self.levels.reordered(data.order), data.backend(self.levels.noise, self.weights, self.nodes)
-        weights = weight_update(data, Features(self.weights, data.X, backend), self.moments, levels, None)
-        if self.nodes is None:
-            return State(weights, None)
-        features = Features(self.nodes, data.X, backend)
-        return State(weights, NodeUpdate(features, self.log_node_noise, weights.sites, self.joint))
-
-    def resumed(self, start: Start, data: Observations) -> Start:
-        """`start` supplies the rules for inducing points."""
-        return start._replace(
-            weights=self.weights,
-            levels=self.levels.reordered(data.order),
-            moments=self.moments,
-            nodes=self.nodes,
-            log_node_noise=self.log_node_noise,
-        )

@@ -1,22 +1,31 @@
 """The model's structure, and a start for it from the pilot fit and the table's principal components."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
-from mogp.inference.plan import FEATURE_VALUES, FEWEST_POINTS, MOST_POINTS, NODE_POINTS, WEIGHT_POINTS, most_features
+from mogp.inference.plan import (
+    FEATURE_VALUES,
+    FEWEST_POINTS,
+    MOST_POINTS,
+    NODE_POINTS,
+    WEIGHT_POINTS,
+    choose_backend,
+    most_features,
+)
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
 from mogp.inference.sparse.levels import Levels
+from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import Stationary
-from mogp.linalg.batched import tensor
+from mogp.linalg import ops
+from mogp.linalg.backend import Backend
 from mogp.posteriors.moments import Moments
 
 _VARIATION_LEFT_OUT = 0.2  # as a share of what the other kernels' points may miss
@@ -49,16 +58,37 @@ class Structure:
         return self.mean_process and 0 < len(self.varying) <= self.dense_nodes
 
 
-class Start(NamedTuple):
-    weights: Prior
+@dataclass(frozen=True, kw_only=True)
+class Start(Snapshot):
+    """With the rules by which the fit renews its inducing points."""
+
     weight_rule: InducingRule
-    levels: Levels
-    moments: Moments
-    nodes: Prior | None
     node_rule: InducingRule
-    log_node_noise: np.ndarray
+
+    @classmethod
+    def at(cls, snapshot: Snapshot, data: Observations, structure: Structure, rng: np.random.Generator) -> Self:
+        X, Q, structure = data.X, snapshot.num_latents, replace(structure, varying=snapshot.varying)
+        if data.is_sparse:  # what the nodes' points miss is paid for in every cell, not once in a row of many
+            structure = replace(structure, left_out=0.1 * LEFT_OUT)
+        room = min(
+            FEATURE_VALUES / len(X), most_features("sparse", data.shape, data.num_bases), structure.most_features
+        )
+        weight_rule = inducing_rule(X, structure, _within(_weight_limits(structure), snapshot.weights, room), rng)
+        if structure.mean_process and any(structure.varying):  # with few points, the ELBO stretches the weights' kernel
+            weight_rule = replace(weight_rule, left_out=structure.left_out * np.array([1.0, _VARIATION_LEFT_OUT]))
+        in_all = min(structure.most_node_points, FEATURE_VALUES // len(X))
+        limit = max(min(structure.most_points, in_all // max(Q, 1)), FEWEST_POINTS)
+        node_rule = inducing_rule(X, structure, [limit] * len(snapshot.nodes.bases if snapshot.nodes else ()), rng)
+        return cls(**vars(snapshot), weight_rule=weight_rule, node_rule=node_rule)
+
+    def placed(self, weight_precision: float, node_precisions: np.ndarray) -> Self:
+        """With inducing points for functions that one observation measures so precisely."""
+        nodes = self.node_rule.place(self.nodes, node_precisions) if self.nodes else None
+        weights = self.weight_rule.place(self.weights, np.full(self.weights.num_functions, weight_precision))
+        return replace(self, weights=weights, nodes=nodes)
 
 
+@ops.host_work()
 def principal_components(data: Observations, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Unit-variance scores [N, count], and the variance per output that each explains.
 
@@ -66,34 +96,33 @@ def principal_components(data: Observations, count: int, rng: np.random.Generato
     """
     N, P = data.Y.shape
     rank, has_gaps = min(count, N, P), not data.patterns.all()
-    gaps = tensor(~data.patterns.T[:, data.groups] * 1.0) if has_gaps else None
-    Y = table = tensor(data.Y)
-    directions = tensor(rng.standard_normal((P, min(count + 6, N, P))))
+    backend = Backend(choose_backend(data.plan, data.shape, count + 6)[0])
+    Y = table = backend.array(data.Y)
+    gaps, directions = backend.array(~data.mask) if has_gaps else None, rng.standard_normal((P, min(count + 6, N, P)))
     for _ in range(_FILL_ROUNDS if has_gaps else 3):
-        span = tf.linalg.qr(tf.matmul(Y, directions)).q
-        singular, directions, turn = tf.linalg.svd(tf.matmul(Y, span, transpose_a=True))
-        left = tf.matmul(span, turn[:, :rank])
-        if gaps is not None:
-            Y = table + gaps * tf.matmul(left * singular[:rank], directions[:, :rank], transpose_b=True)
-    scores = np.hstack([np.sqrt(N) * left.numpy(), rng.standard_normal((N, count - rank))])
-    return scores, np.pad(singular.numpy()[:rank] ** 2 / (N * P), (0, count - rank))
+        span = np.linalg.qr(ops.matmul(Y, directions))[0]
+        directions, singular, rotation = np.linalg.svd(ops.matmul(Y, span, transpose_a=True), full_matrices=False)
+        left = span @ rotation[:rank].T
+        if has_gaps:
+            Y = table + gaps * ops.matmul(backend.array(left * singular[:rank]), directions[:, :rank], transpose_b=True)
+    scores = np.hstack([np.sqrt(N) * left, rng.standard_normal((N, count - rank))])
+    return scores, np.pad(singular[:rank] ** 2 / (N * P), (0, count - rank))
 
 
 def weight_prior(
     structure: Structure, pilot: Pilot | None, shares: np.ndarray, X: np.ndarray
 ) -> tuple[Prior, list[int]]:
     """The prior, with inducing points still to be placed, and the limit on each kernel's points."""
-    bases, limits, terms, variances = [], [], [], []
+    bases, terms, variances = [], [], []
     if structure.mean_process:
         assert pilot is not None
-        bases, limits = [Basis(pilot.kernel, X[:1])], [structure.most_points]
+        bases = [Basis(pilot.kernel, X[:1])]
         # The offset's variance stays put: on centred outputs it would shrink to nothing, and claim the mean is known.
         terms = [Term(0, None, learned=False), Term(0, 0)]
         variances = [1.0, pilot.variance * max(1 - shares.sum(), 0.1)]
     if any(structure.varying):
         kernel = structure.weight_kernel or Stationary.for_inputs(X, "SquaredExponential")
         bases.append(Basis(kernel, X[:1]))
-        limits.append(max(WEIGHT_POINTS // sum(structure.varying), FEWEST_POINTS))
     # What the components and the noise leave may be variation.
     unexplained = (1 - shares.sum() - pilot.noise) / max(shares.sum(), 1e-3) if pilot else 0.0
     variation = float(np.clip(2 * unexplained, 0.1, 0.5)) if structure.weight_offset else 1.0
@@ -104,7 +133,24 @@ def weight_prior(
         if varying:
             terms.append(Term(node, len(bases) - 1))
             variances.append(share * variation / mean_variance(kernel, X))
-    return Prior(tuple(bases), tuple(terms), np.log(variances)), limits
+    return Prior(tuple(bases), tuple(terms), np.log(variances)), _weight_limits(structure)
+
+
+def _weight_limits(structure: Structure) -> list[int]:
+    num_varying = sum(structure.varying)
+    of_varying = [max(WEIGHT_POINTS // num_varying, FEWEST_POINTS)] if num_varying else []
+    return [structure.most_points] * structure.mean_process + of_varying
+
+
+def _node_prior(structure: Structure, pilot: Pilot, X: np.ndarray) -> Prior:
+    Q, pilots = (
+        len(structure.varying),
+        [fit_pilot(pilot.tiles, kernel) if kernel else pilot for kernel in structure.node_kernels],
+    )
+    pilots *= min(Q, OWN_KERNELS + 1) if len(pilots) == 1 else 1
+    terms = tuple(Term(j, min(j, len(pilots) - 1)) for j in range(Q))
+    variances = [pilots[term.basis or 0].variance for term in terms]
+    return Prior(tuple(Basis(fitted.kernel, X[:1]) for fitted in pilots), terms, np.log(variances))
 
 
 def _within(limits: list[int], prior: Prior, room: float) -> list[int]:
@@ -135,8 +181,6 @@ def _smoothed(data: Observations, pilot: Pilot, rng: np.random.Generator) -> Obs
 
 def start(data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None) -> Start:
     X, Q = data.X, len(structure.varying)
-    if data.is_sparse:  # what the nodes' points miss is paid for in every cell, not once in a row of many
-        structure = replace(structure, left_out=0.1 * LEFT_OUT)
     pilot = pilot or survey(data, structure.mean_kernel, rng)
     scores, shares = np.zeros((len(X), 0)), np.zeros(0)
     if Q:
@@ -144,28 +188,12 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
     shares = np.maximum(shares, 1e-3)
     noise = float(np.clip(min(pilot.noise, max(1 - shares.sum(), 0.3 * pilot.noise)), 1e-6, 1.0))
     # Probabilistic PCA's uncertainty keeps the first weight update from taking few outputs' scores at their word.
-    doubt = noise / (noise + len(data.order) * shares)
-    moments = Moments(tensor(scores * np.sqrt(1 - doubt)), tensor(np.broadcast_to(np.diag(doubt), (len(X), Q, Q))))
-
-    weights, limits = weight_prior(structure, pilot, shares, X)
-    room = min(FEATURE_VALUES / len(X), most_features("sparse", data.shape, data.num_bases), structure.most_features)
-    weight_rule = inducing_rule(X, structure, _within(limits, weights, room), rng)
-    if structure.mean_process and any(structure.varying):  # with few points, the bound stretches the weights' kernel
-        strictness = np.array([1.0, _VARIATION_LEFT_OUT])
-        weight_rule = replace(weight_rule, left_out=structure.left_out * strictness)
-    in_all = min(structure.most_node_points, FEATURE_VALUES // len(X))
-    node_limit = max(min(structure.most_points, in_all // max(Q, 1)), FEWEST_POINTS)
-    num_kernels = min(Q, OWN_KERNELS + 1) if len(structure.node_kernels) == 1 else Q
-    node_rule = inducing_rule(X, structure, [node_limit] * num_kernels, rng)
-    node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
-    nodes = None
-    if Q:
-        pilots = [fit_pilot(pilot.tiles, kernel) if kernel else pilot for kernel in structure.node_kernels]
-        pilots *= num_kernels // len(pilots)
-        bases = tuple(Basis(own.kernel, X[:1]) for own in pilots)
-        terms = tuple(Term(j, min(j, len(bases) - 1)) for j in range(Q))
-        nodes = Prior(bases, terms, np.log([pilots[term.basis or 0].variance for term in terms]))
-        nodes = node_rule.place(nodes, 1 / (node_noise + doubt))
-    weights = weight_rule.place(weights, np.full(weights.num_functions, 1 / noise))
+    variances = noise / (noise + len(data.order) * shares)
+    moments = Moments(scores * np.sqrt(1 - variances), np.tile(np.diag(variances), (len(X), 1, 1)))
+    node_noise, nodes = (
+        np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5),
+        _node_prior(structure, pilot, X) if Q else None,
+    )
     levels = Levels.uniform(noise, len(data.order), structure.shared_noise)
-    return Start(weights, weight_rule, levels, moments, nodes, node_rule, np.log(node_noise))
+    snapshot = Snapshot(weight_prior(structure, pilot, shares, X)[0], levels, moments, nodes, np.log(node_noise))
+    return Start.at(snapshot, data, structure, rng).placed(1 / noise, 1 / (node_noise + variances))

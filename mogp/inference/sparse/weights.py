@@ -38,7 +38,7 @@ class WeightUpdate(Regressions):
         self._second = self._moments.second()
         design = reduction.design(features, self._moments)
         bases, self._responses, squares = self._problem(design, levels)
-        left_out = np.einsum("gn,n->g", data.patterns, reduction.left_out(features, self._second))[data.groups]
+        left_out = np.einsum("gn,n->g", data.patterns, reduction.residual_variance(features, self._second))[data.groups]
         super().__init__(
             bases,
             OutputSums(self._targets(design, bases), squares, left_out, data.counts),
@@ -47,7 +47,11 @@ class WeightUpdate(Regressions):
             features.backend.dtype,
         )
         self.log_prior = features.prior.log_prior()[0] + self.levels.log_prior().sum()
-        self.value = float(self.fit.bound.sum() + self.log_prior)  # the bound, less the nodes' own terms
+
+    @property
+    def value(self) -> float:
+        """The terms of the ELBO that depend on the weights' hyperparameters."""
+        return float(self.fit.elbos.sum() + self.log_prior)
 
     def _problem(self, design: Array, levels: Levels) -> tuple[Bases, Array, Array]:
         """The bases, the responses [N, P] and their squares [P]."""
@@ -63,7 +67,7 @@ class WeightUpdate(Regressions):
     def _targets(self, design: Array, bases: Bases) -> Array:
         """b [P, R] in the eigenbasis."""
         if ops.dtype(self._responses) is np.float64:
-            return bases.turned(self._times_responses(design, transpose=True))
+            return bases.rotated(self._times_responses(design, transpose=True))
         # Turned first, or rounding in the strong directions would leak into the weak ones.
         (U,) = bases.eigenvectors
         return self._times_responses(ops.matmul(design, U), transpose=True)

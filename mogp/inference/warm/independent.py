@@ -13,7 +13,7 @@ from mogp.inference.sparse.levels import Levels
 from mogp.inference.sparse.start import Start, Structure
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.inference.warm.earlier import Earlier, levels_of
-from mogp.inference.warm.families import cell_counts, nodeless_start
+from mogp.inference.warm.starts import cell_counts, nodeless_start
 
 
 class WarmIndependentFit(IndependentFit):

@@ -1,4 +1,4 @@
-"""Where each variational family sets out from, given its own earlier posterior."""
+"""Where each solver sets out from, given an earlier posterior of its own."""
 
 from dataclasses import replace
 
@@ -9,15 +9,11 @@ from mogp.inference.dense.nodes import Weights
 from mogp.inference.dense.start import StructuredStart
 from mogp.inference.lmc.model import Mixing
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.pilot import Pilot
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Sites
-from mogp.inference.sparse.nodes import integrate_noise
 from mogp.inference.sparse.snapshot import Snapshot, varying_nodes
-from mogp.inference.sparse.start import Start, Structure, inducing_rule, start, weight_prior
+from mogp.inference.sparse.start import Start, Structure, inducing_rule, weight_prior
 from mogp.inference.warm.earlier import Earlier, levels_of, pool_of
 from mogp.linalg.backend import NUMPY
-from mogp.linalg.batched import tensor
 from mogp.posteriors.base import chunks
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
@@ -41,48 +37,30 @@ def conditioned_nodes(posterior: NetworkPosterior, outputs: np.ndarray, X: np.nd
         weighted = W * (~np.isnan(errors) / np.asarray(expected.diagonal))[:, None]
         covariance = np.linalg.inv(np.linalg.inv(clean + np.diag(nodes.noise + 1e-9)) + weighted @ W.transpose(0, 2, 1))
         parts.append((mean + (covariance @ (weighted @ np.nan_to_num(errors)[..., None]))[..., 0], covariance))
-    return Moments(*(tensor(np.concatenate(own)) for own in zip(*parts, strict=True)))
+    return Moments(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _resumed_start(data: Observations, snapshot: Snapshot, structure: Structure, rng: np.random.Generator) -> Start:
-    """From a snapshot, without the pilot fit that a fresh start needs. The inducing points stay as they are."""
-    bases = (*snapshot.weights.bases, *(snapshot.nodes.bases if snapshot.nodes else ()))
-    stand_in = Pilot([], bases[0].kernel, 1.0, 1.0)
-    chosen = replace(structure, varying=snapshot.varying, node_kernels=(None,) * len(structure.node_kernels))
-    return snapshot.resumed(start(data, chosen, rng, stand_in), data)
-
-
-def _covering(begin: Start, data: Observations) -> Start:
+def _covering(snapshot: Snapshot, data: Observations, structure: Structure, rng: np.random.Generator) -> Start:
     """With inducing points among the new rows too."""
-    levels, nodes, Q = begin.levels, begin.nodes, len(begin.log_node_noise)
-    precision = np.full(begin.weights.num_functions, np.mean(levels.scale / levels.noise))
-    if nodes is not None:
-        doubt = np.mean(np.diagonal(begin.moments.covariance, 0, 1, 2), 0)
-        sites = Sites(tensor(np.zeros((1, Q))), tensor(np.diag(1 / doubt)[None]))
-        clean = integrate_noise(sites, np.exp(begin.log_node_noise))[1]
-        nodes = begin.node_rule.place(nodes, np.diagonal(clean.precision[0]))
-    weights = begin.weight_rule.place(begin.weights, precision)
-    return begin._replace(weights=weights, nodes=nodes)
+    variances = np.mean(np.diagonal(snapshot.moments.covariance, 0, 1, 2), 0) + np.exp(snapshot.log_node_noise)
+    return Start.at(snapshot, data, structure, rng).placed(snapshot.levels.mean_ratio.item(), 1 / variances)
 
 
 def nodeless_start(
     data: Observations, prior: Prior, levels: Levels, structure: Structure, rng: np.random.Generator
 ) -> Start:
-    means, covariances = np.zeros((len(data.X), 0)), np.zeros((len(data.X), 0, 0))
-    snapshot = Snapshot(prior, levels, None, np.zeros(0), True, means, covariances)
-    return _covering(_resumed_start(data, snapshot, structure, rng), data)
+    return _covering(Snapshot(prior, levels, Moments.of_nothing(len(data.X))), data, structure, rng)
 
 
 def inducing_start(
     earlier: Earlier, Y: np.ndarray, data: Observations, structure: Structure, rng: np.random.Generator
 ) -> Start:
-    posterior, own = earlier.posterior, earlier.outputs
-    noise, scale = posterior.noise[own] / earlier.ratio**2, posterior.weights.scales[own] / earlier.ratio**2
-    levels, nodes = levels_of(noise, scale, cell_counts(data), structure.shared_noise), posterior.nodes
-    means, covariances = map(np.asarray, conditioned_nodes(posterior, own, data.X, earlier.as_it_was(Y)))
-    prior, log_noise = (nodes.prior, np.log(nodes.noise)) if nodes else (None, np.zeros(0))
-    snapshot = Snapshot(posterior.weights.prior, levels, prior, log_noise, True, means, covariances)
-    return _covering(_resumed_start(data, snapshot, structure, rng), data)
+    posterior, outputs, nodes = earlier.posterior, earlier.outputs, earlier.posterior.nodes
+    noise, scale = posterior.noise[outputs] / earlier.ratio**2, posterior.weights.scales[outputs] / earlier.ratio**2
+    levels = levels_of(noise, scale, cell_counts(data), structure.shared_noise)
+    moments = conditioned_nodes(posterior, outputs, data.X, earlier.as_it_was(Y))
+    of_nodes = (nodes.prior, np.log(nodes.noise)) if nodes else ()
+    return _covering(Snapshot(posterior.weights.prior, levels, moments, *of_nodes), data, structure, rng)
 
 
 def structured_start(

@@ -15,10 +15,9 @@ from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import Report, Trial
 from mogp.inference.sparse.fit import VariationalFit
 from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import Structure
 from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.families import inducing_start, mixing_start, nodeless_start, structured_start
+from mogp.inference.warm.starts import inducing_start, mixing_start, nodeless_start, structured_start
 from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.lmc import MixingPosterior
@@ -71,4 +70,4 @@ class WarmFit(NamedTuple):
         begin = nodeless_start(data, calibrated.nested_prior, levels, structure, rng)
         for state in islice(VariationalFit(data, begin, tolerance), _NESTED_SWEEPS):
             report(Trial(state))
-        return Correction(calibrated.new_rows, False, calibrated.nested_share, Snapshot.of(state))
+        return Correction(calibrated.new_rows, False, calibrated.nested_share, state.snapshot())
