@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mogp.cli.data import Data, StoredData, TaskData, header
+from mogp.cli.data import Data, TaskData, header
 from mogp.cli.names import split_names
 from mogp.cli.options import ColumnChoice, Reading
 from mogp.cli.stored import StoredTable
@@ -82,7 +82,7 @@ def _wide_data(table: Table, X: pd.DataFrame, names: list[str]) -> Data:
         raise ValueError(
             f"{table.path} has {table.num_rows:,} rows and --inputs-from has {len(X):,}. Give one of each per point."
         )
-    return StoredData(table, X, header(names), source=table.source(names)) if names else Data(table, X, header([]))
+    return Data(table, X, header(names), source=table.source(names) if names else None)
 
 
 def held_out_data(path: Path | None, reading: Reading, training: Data, long: str | None) -> Data | None:

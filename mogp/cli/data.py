@@ -21,9 +21,10 @@ class Data:
     X: pd.DataFrame
     Y: pd.DataFrame
     long: LongForm | None = None
+    source: Source | None = None  # if the outputs stay in their file, and Y has only their names
 
     def for_fit(self) -> dict[str, Any]:
-        return {"X": self.X, "Y": self.Y}
+        return {"X": self.X, "Y": self.source or self.Y}
 
     def pivoted(self) -> "Data":
         """With a column for each output."""
@@ -64,16 +65,6 @@ class Data:
 def header(names: Sequence[str]) -> pd.DataFrame:
     """The Y, without rows, of outputs that are not held as a table."""
     return pd.DataFrame(np.empty((0, len(names))), columns=names)
-
-
-@dataclass(frozen=True, kw_only=True)
-class StoredData(Data):
-    """Outputs that stay in their file."""
-
-    source: Source
-
-    def for_fit(self) -> dict[str, Any]:
-        return {"X": self.X, "Y": self.source}
 
 
 @dataclass(frozen=True)
