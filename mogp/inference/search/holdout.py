@@ -33,7 +33,7 @@ class Losses(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Fold:
+class HeldOutCells:
     X: np.ndarray
     Y: np.ndarray
     hidden: np.ndarray  # [N, P]
@@ -66,7 +66,7 @@ class Fold:
 
 @dataclass(frozen=True)
 class Holdout:
-    folds: list[Fold]
+    folds: list[HeldOutCells]
     fills_gaps: bool  # or else predicts new rows
     description: str
 
@@ -120,5 +120,5 @@ def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty
         description = "rows"
     masks = [mask & seen for mask in masks]
     masks = [mask & (2 * mask.sum(0) <= seen.sum(0)) for mask in masks]  # every output keeps half of its cells
-    folds = [Fold(X, Y, mask[copies], units[copies], keeps_empty_rows) for mask in masks if mask.any()]
+    folds = [HeldOutCells(X, Y, mask[copies], units[copies], keeps_empty_rows) for mask in masks if mask.any()]
     return Holdout(folds, fills_gaps, description)
