@@ -25,10 +25,10 @@ from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.wide import ROUNDS, Shards, WideFit, WideTable
 from mogp.inference.plan import SAMPLE_OUTPUTS, Plan
 from mogp.inference.search.whole import fit_whole
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import node_moments, solve_nodes
+from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg import blocks
 from mogp.linalg.batched import add_diagonal, tensor
@@ -46,7 +46,7 @@ class _OneGpu(Cluster):
 
 def _programs(snapshot: Snapshot, dtype: tf.DType) -> list[Callable[..., Groups]]:
     """Each takes groups by the names of its parameters, and returns those that it replaces."""
-    pools, noise = snapshot.fresh_levels(1).pools, np.exp(snapshot.log_node_noise)
+    pools, noise = snapshot.fresh_noise_scale(1).pools, np.exp(snapshot.log_node_noise)
 
     def gram(features: Any, moments: Any) -> Groups:
         return {"gram": complete.gram(features, moments)}
@@ -57,7 +57,7 @@ def _programs(snapshot: Snapshot, dtype: tf.DType) -> list[Callable[..., Groups]
         return {"sites": sites, "value": value, "levels": levels}
 
     def node_half(node_features: Any, sites: Any, moments: Any) -> Groups:
-        sites = Sites(*(tf.cast(tf.cast(own, dtype), tf.float64) for own in sites))
+        sites = NodeSites(*(tf.cast(tf.cast(own, dtype), tf.float64) for own in sites))
         moments, gain = complete.node_half(node_features, noise, sites, moments, snapshot.joint)
         values = solve_nodes(node_features, noise, sites, snapshot.joint)[2]  # XLA merges it with that of node_half
         return {"moments": moments, "gain": gain, "nodes": (values.mean, values.covariances)}
@@ -65,9 +65,9 @@ def _programs(snapshot: Snapshot, dtype: tf.DType) -> list[Callable[..., Groups]
     def weights(features: Any, moments: Any, basis: Any, chunks: Any, levels: Any) -> Groups:
         frame, parts = complete.Frame.of(features, moments, dtype, basis), []
         for chunk, own in zip(chunks, levels, strict=True):
-            _, fit, means, variances = frame.solve(chunk, Levels(*own, pools), 0)
+            _, fit, means, variances = frame.solve(chunk, NoiseScale(*own, pools), 0)
             means = tf.matmul(tf.cast(means, tf.float64), frame.eigenvectors, transpose_b=True)
-            parts.append((means, tf.cast(variances, tf.float64), fit.levels.scale, fit.levels.noise))
+            parts.append((means, tf.cast(variances, tf.float64), fit.noise_scale.scale, fit.noise_scale.noise))
         return {"weights": [tf.concat(own, 0) for own in zip(*parts, strict=True)]}
 
     def predict(new_features: Any, new_node_features: Any, nodes: Any, basis: Any, weights: Any) -> Groups:
@@ -144,7 +144,7 @@ def export_case(folder: Path, rows: int, outputs: int, latents: int, dtype: tf.D
         if is_check
         else np.diff(_OneGpu().chunk_edges(rows, outputs, outputs)).tolist()
     )
-    levels, size = [snapshot.fresh_levels(count) for count in sizes], sum(snapshot.weights.sizes)
+    levels, size = [snapshot.fresh_noise_scale(count) for count in sizes], sum(snapshot.weights.sizes)
     groups["levels"] = [(tensor(own.noise), tensor(own.scale)) for own in levels]
     specs = _specs(groups)
     specs["basis"] = tf.TensorSpec([1, size], tf.float64), [tf.TensorSpec([size, size], tf.float64)]

@@ -24,7 +24,7 @@ from experiments.workers import become_worker
 from mogp.cli import main, stored
 from mogp.data.sources import ArraySource
 from mogp.inference.large import cluster, wide
-from mogp.inference.shared.progress import Trial
+from mogp.inference.shared.progress import TrialSweep
 from mogp.models.monitor import Monitor
 
 SETTINGS = {"num_latents": 2, "num_inducing": 12, "tolerance": 5e-3}
@@ -56,7 +56,7 @@ def at_sweep(patch, number, act):
     record, seen = Monitor.record, []
 
     def acting(monitor, sweep):
-        seen.extend([sweep] * (not isinstance(sweep, Trial)))
+        seen.extend([sweep] * (not isinstance(sweep, TrialSweep)))
         if len(seen) == number:
             act()
         record(monitor, sweep)

@@ -48,8 +48,8 @@ def factors(state):
     q = {
         "weight_means": np.array(weights.means)[back],
         "weight_covariances": np.einsum("prk,pk,psk->prs", rotations, np.array(weights.variances), rotations)[back],
-        "noise": weights.levels.noise[back],
-        "scale": weights.levels.scale[back],
+        "noise": weights.noise_scale.noise[back],
+        "scale": weights.noise_scale.scale[back],
     }
     if nodes is not None:
         q["node_mean"] = np.array(nodes.mean)[0]
@@ -77,7 +77,7 @@ def node_terms(state, q, X):
     return np.array(means), np.array(covariances), total
 
 
-def bound_terms(state, X, Y, q):
+def elbo_terms(state, X, Y, q):
     features, residual = design(state.weights.features.prior, X)
     node_means, node_covariances, node_divergence = node_terms(state, q, X)
     fixed = features.shape[1] - node_means.shape[1]
@@ -97,5 +97,5 @@ def bound_terms(state, X, Y, q):
 
 
 def bound(state, X, Y, q):
-    terms = bound_terms(state, X, Y, q)
+    terms = elbo_terms(state, X, Y, q)
     return terms["expected_log_likelihood"] - terms["weight_divergence"] - terms["node_divergence"]

@@ -5,9 +5,9 @@ import tensorflow as tf
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features, Prior, Term
+from mogp.inference.shared.noise_scale import NoiseScale, Pool
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.fit import State
-from mogp.inference.sparse.levels import Levels, Pool
+from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.stationary import Stationary
@@ -48,16 +48,16 @@ def first_sweep(X, Y, published=False, joint=True, kernels=None, backend=TENSORF
     num_outputs = Y.shape[1]
     if published:
         bases, terms = (weight,), (Term(0, 0), Term(1, 0))
-        levels = Levels.uniform(0.2, num_outputs, shared=True)
+        levels = NoiseScale.uniform(0.2, num_outputs, shared=True)
     else:
         bases, terms = (mean, weight), (Term(0, None), Term(0, 0), Term(1, None), Term(1, 1), Term(2, None), Term(2, 1))
         pools = Pool(0.2, 2.0), Pool(1.0, 10.0)
-        levels = Levels(rng.uniform(0.1, 0.4, num_outputs), rng.uniform(0.5, 2, num_outputs), pools)
+        levels = NoiseScale(rng.uniform(0.1, 0.4, num_outputs), rng.uniform(0.5, 2, num_outputs), pools)
     weight_features = Features(Prior(bases, terms, rng.normal(-1, 0.3, len(terms))), X, backend)
     node_features = Features(Prior(tuple(node), (Term(0, 0), Term(1, 1)), np.log([0.8, 1.3])), X, backend)
     moments = Moments(tensor(rng.normal(size=(len(X), 2))), tensor(np.tile(0.1 * np.eye(2), (len(X), 1, 1))))
     weights = WeightUpdate(Observations.group(X, Y), weight_features, moments, levels, None)
-    return State(weights, NodeUpdate(node_features, np.log([0.05, 0.2]), weights.sites, joint))
+    return SparseState(weights, NodeUpdate(node_features, np.log([0.05, 0.2]), weights.sites, joint))
 
 
 def assert_traces(kernel, A, B, step=1e-6, columns=None):

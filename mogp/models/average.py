@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 from mogp.inference.exact.fit import OptimiserStep, marginalise
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.plan import Plan, Request
-from mogp.inference.shared.progress import Trial
+from mogp.inference.shared.progress import TrialSweep
 from mogp.inference.tuning.integral import resampled
 from mogp.models import settings
 from mogp.models.estimator import Estimator, Job, Outcome
@@ -81,7 +81,7 @@ class ModelAverage(Estimator):
         posteriors, integrals, unsettled = [], [], []
         for name, member in members.items():
             member.set_params(inference="optimum")
-            posterior, converged, *_ = train(member, job, lambda sweep: job.report(Trial(sweep)))
+            posterior, converged, *_ = train(member, job, lambda sweep: job.report(TrialSweep(sweep)))
             unsettled += [name] * (not converged)
             assert isinstance(posterior, ExactPosterior)
             integrals.append(marginalise(posterior, search_settings(member, job.rng))[1])

@@ -14,7 +14,7 @@ from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.sweeps import Point
 from mogp.inference.search.calibration import Correction
 from mogp.inference.search.whole import Seed
-from mogp.inference.sparse.levels import Levels, Pool
+from mogp.inference.shared.noise_scale import NoiseScale, Pool
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.io.archive import ModelFileError, read_archive, write_archive
 from mogp.io.codec import Codec
@@ -34,8 +34,10 @@ class Checkpoint:
 
 
 # A checkpoint serves one fit, so these are no part of the file format.
-_OWN_RECORDS = {own.__name__: Record.mirroring(own) for own in (Checkpoint, Seed, Snapshot, Correction, Levels, Pool)}
-_CODEC = Codec(RECORDS | _OWN_RECORDS)
+_CHECKPOINT_RECORDS = {
+    kind.__name__: Record.mirroring(kind) for kind in (Checkpoint, Seed, Snapshot, Correction, NoiseScale, Pool)
+}
+_CODEC = Codec(RECORDS | _CHECKPOINT_RECORDS)
 
 
 def _identity(settings: dict[str, Any], tables: Iterable[np.ndarray]) -> str:
@@ -100,7 +102,9 @@ class Checkpoints:
         return checkpoint
 
     def keep(self, seed: Seed, point: Point | None = None) -> Checkpoint:
-        checkpoint = Checkpoint(seed, {name: own.to_numpy() for name, own in self._monitor.history().items()}, point)
+        checkpoint = Checkpoint(
+            seed, {name: column.to_numpy() for name, column in self._monitor.history().items()}, point
+        )
         if self.are_kept:
             with dispensable("checkpoints"):
                 _write(self._path, checkpoint, self._fit)

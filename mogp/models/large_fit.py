@@ -9,7 +9,7 @@ import tensorflow as tf
 from mogp.inference.large.interruption import deferred_interrupt
 from mogp.inference.large.sweeps import LargeSweep, until_settled
 from mogp.inference.search.whole import NetworkOptions, Seed, fit_whole
-from mogp.inference.shared.progress import Sweep, Trial, run
+from mogp.inference.shared.progress import Sweep, TrialSweep, run
 from mogp.linalg.backend import NOISE_FOR_FLOAT32
 from mogp.models.checkpoints import Checkpoint, Checkpoints, from_chief
 from mogp.models.estimator import Job, Outcome
@@ -55,7 +55,7 @@ def _fit_sample(
     job: Job, options: NetworkOptions, checkpoints: Checkpoints, start: Checkpoint | None, pressed: Event
 ) -> Seed:
     def record(sweep: Sweep) -> None:
-        job.report(Trial(sweep))
+        job.report(TrialSweep(sweep))
         if pressed.is_set():
             raise KeyboardInterrupt
 
@@ -66,4 +66,4 @@ def _fit_sample(
 def _dtype(precision: str, seed: Seed) -> tf.DType:
     if precision != "auto":
         return tf.as_dtype(precision)
-    return tf.float32 if seed.snapshot.levels.noise.min() > NOISE_FOR_FLOAT32 else tf.float64
+    return tf.float32 if seed.snapshot.noise_scale.noise.min() > NOISE_FOR_FLOAT32 else tf.float64

@@ -12,7 +12,7 @@ from mogp.data.checked_table import CheckedTable
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.long import LongFit, LongTable
 from mogp.inference.large.sweeps import LargeFit
-from mogp.inference.large.tasks import Cells, TaskFit
+from mogp.inference.large.tasks import TaskCells, TaskFit
 from mogp.inference.large.wide import Shards, WideFit, WideTable
 from mogp.inference.plan import BATCHED_NODE_POINTS, SAMPLE_ROWS, Plan, most_features
 from mogp.inference.search.whole import Seed
@@ -94,19 +94,23 @@ class WideSet(LargeSet):
         edges = cluster.chunk_edges(*self._source.shape, self._plan.batch_size)
         cluster.check_agreed("the inputs, the number of outputs, log_outputs or the kind of device", X, edges, logged)
         self._chunks = list(map(slice, edges[:-1], edges[1:]))
-        self._own = [self._chunks[k] for shard in cluster.shards(len(self._chunks)) for k in shard]
-        parts = cluster.gathered(self._moments(own, logged[own]) for own in self._own)
+        self._local_chunks = [self._chunks[k] for shard in cluster.shards(len(self._chunks)) for k in shard]
+        parts = cluster.gathered(self._moments(chunk, logged[chunk]) for chunk in self._local_chunks)
         moments = ColumnMoments(*map(np.concatenate, zip(*parts, strict=True)))
         self._survey(moments, len(X), logged)
         modelled = self.scaling.modelled
         self._modelled = np.split(modelled, np.searchsorted(modelled, edges[1:-1]))
-        self._has_gaps = [bool((moments.counts[own] < len(X)).any()) for own in self._modelled]
+        self._has_gaps = [bool((moments.counts[chunk] < len(X)).any()) for chunk in self._modelled]
         self._rows_with_gaps = np.zeros(len(X), bool)
         if any(self._has_gaps):
             self._find_rows_with_gaps()
         sampled = np.sort(np.random.default_rng(0).permutation(modelled)[: self._plan.sample_size])
-        own = sampled[(sampled >= self._own[0].start) & (sampled < self._own[-1].stop)] if self._own else sampled[:0]
-        columns = cluster.gathered([(self._standardised(own),)] if len(own) else [])
+        local = (
+            sampled[(sampled >= self._local_chunks[0].start) & (sampled < self._local_chunks[-1].stop)]
+            if self._local_chunks
+            else sampled[:0]
+        )
+        columns = cluster.gathered([(self._standardised(local),)] if len(local) else [])
         self._take_sample(X, np.hstack([part for (part,) in columns]), sampled)
         self.description = f"{len(sampled):,} of the outputs"
 
@@ -119,10 +123,10 @@ class WideSet(LargeSet):
         """And their fingerprints, which add over the columns."""
         X, is_modelled = self.inputs, np.isin(np.arange(self.schema.num_outputs), self.scaling.modelled)
         gaps, keys = np.zeros(len(X), bool), np.zeros(len(X), np.uint64)
-        for own in self._own:
-            values = self._source.columns(own)
-            gaps |= (np.isnan(values) & is_modelled[own]).any(1)
-            keys += fingerprint(X[:, :0], values, X.shape[1] + own.start)
+        for chunk in self._local_chunks:
+            values = self._source.columns(chunk)
+            gaps |= (np.isnan(values) & is_modelled[chunk]).any(1)
+            keys += fingerprint(X[:, :0], values, X.shape[1] + chunk.start)
         gaps, keys = map(np.array, zip(*self._cluster.gathered([(gaps, keys)]), strict=True))
         self._rows_with_gaps = gaps.any(0)
         self._fingerprints = (keys.sum(0) + fingerprint(X, X[:, :0]))[self._rows_with_gaps]
@@ -139,12 +143,12 @@ class WideSet(LargeSet):
         return len(self.scaling.modelled) if has_one_each else 1
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:
-        sizes = [len(own) for own in self._modelled]
+        sizes = [len(chunk) for chunk in self._modelled]
         table = WideTable(
             self.inputs, lambda k: self._standardised(self._modelled[k]), sizes, self._has_gaps, self._rows_with_gaps
         )
-        own_bytes = dtype.size * len(self.inputs) * sum(own.stop - own.start for own in self._own)
-        shards = Shards(table, self._cluster, dtype, own_bytes < 0.5 * self._cluster.room(spare_bytes))
+        local_bytes = dtype.size * len(self.inputs) * sum(chunk.stop - chunk.start for chunk in self._local_chunks)
+        shards = Shards(table, self._cluster, dtype, local_bytes < 0.5 * self._cluster.room(spare_bytes))
         return WideFit(shards, seed.snapshot, seed.correction)
 
 
@@ -197,13 +201,13 @@ class TaskSet(LargeSet):
         order = np.argsort(tasks, kind="stable")
         order = order[np.isin(tasks[order], modelled)]
         standardised = self.scaling.columns(tasks[order]).standardise(values.values[order, 0])
-        self._cells = cells = Cells(
+        self._cells = cells = TaskCells(
             X[order], np.searchsorted(modelled, tasks[order]), standardised, self._plan.batch_size
         )
         sampled = np.sort(rng.permutation(len(modelled))[: self._plan.sample_size])
-        own = rng.permutation(np.flatnonzero(np.isin(cells.tasks, sampled)))
-        ranks = pd.Series(own).groupby(cells.tasks[own]).cumcount().to_numpy()
-        self._take_sample(*cells.table(own[ranks < 2 * SAMPLE_ROWS // len(sampled)]), modelled[sampled])
+        chosen = rng.permutation(np.flatnonzero(np.isin(cells.tasks, sampled)))
+        ranks = pd.Series(chosen).groupby(cells.tasks[chosen]).cumcount().to_numpy()
+        self._take_sample(*cells.table(chosen[ranks < 2 * SAMPLE_ROWS // len(sampled)]), modelled[sampled])
         self.description = f"{len(sampled):,} of the tasks"
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> LargeFit:

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from mogp import metrics
 from mogp.data.checked_table import read_outputs
 from mogp.data.schema import Schema
-from mogp.inference.shared.progress import Sweep, Trial
+from mogp.inference.shared.progress import Sweep, TrialSweep
 from mogp.models.tensorboard import Board
 from mogp.models.training_set import TrainingSet
 from mogp.prediction.fitted import FittedModel
@@ -65,7 +65,7 @@ class Monitor(ExitStack):
 
     def record(self, sweep: Sweep) -> None:
         row = {"num_latents": sweep.num_latents, "seconds": time.perf_counter() - self._clock, "bound": sweep.bound}
-        row |= {"is_trial": isinstance(sweep, Trial)} | sweep.terms()
+        row |= {"is_trial": isinstance(sweep, TrialSweep)} | sweep.terms()
         for name in row.keys() & {"bound", "expected_log_likelihood"}:
             row[name] += self._to_user_units
         if self._validation or self._board:
@@ -88,7 +88,7 @@ class Monitor(ExitStack):
             positions = fitted.schema.positions(list(tasks))
             centre, scale = np.nanmean(Y_train, 0)[positions], np.nanstd(Y_train, 0)[positions]
             scale[scale == 0] = np.nan
-            Y, mean, lower, upper = ((own - centre) / scale for own in (Y[:, 0], mean, lower, upper))
+            Y, mean, lower, upper = ((cells - centre) / scale for cells in (Y[:, 0], mean, lower, upper))
             variance, Y_train = variance / scale**2, np.array([-1.0, 1.0])
         scores = {}
         # Constant outputs have no standardised scores, which is no reason to lose the fit.
@@ -103,7 +103,7 @@ class Monitor(ExitStack):
         if self._latest is None:
             return None
         fitted = self._training.fitted(self._latest.posterior())
-        if isinstance(self._latest, Trial):  # it remembers other rows than the table's
+        if isinstance(self._latest, TrialSweep):  # it remembers other rows than the table's
             fitted = replace(fitted, fingerprints=fitted.fingerprints[:0])
         return fitted if fitted.can_predict else None
 

@@ -20,7 +20,7 @@ from mogp.inference.search.network import Fitter, NetworkState, usage
 from mogp.inference.search.outliers import without_outliers
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import Report, run
-from mogp.inference.sparse.fit import State
+from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import Structure, survey
 from mogp.models import settings
 from mogp.models.estimator import Outcome
@@ -120,7 +120,7 @@ def sample(
     if judged and plan.freedom and (count := judged.set_aside(plan.freedom).sum()):
         notes = [*notes, f"Outliers set aside, in outputs with too many for Student-t noise: {count:,}."]
     may_be_structured = plan.freedom is None and plan.sampler == "blocked"
-    if not isinstance(state, State) and not (may_be_structured and isinstance(state, StructuredState)):
+    if not isinstance(state, SparseState) and not (may_be_structured and isinstance(state, StructuredState)):
         chosen = replace(structure, varying=tuple((usage(state, X)[1] | (not structure.weight_offset)).tolist()))
         if isinstance(state, MixingState):  # chosen for having none
             chosen = replace(chosen, mean_process=False)
@@ -128,7 +128,7 @@ def sample(
         fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
         family = fitter.structured if may_be_structured and chosen.is_dense else fitter.inducing
         state, _ = run(family(chosen), max_sweeps, report)
-    assert isinstance(state, State | StructuredState)
+    assert isinstance(state, SparseState | StructuredState)
     data = Observations.group(X, Y)
     begun = begin(state, data, plan, rng, structure.num_inducing is not None, judged)
     return _outcome(_runner(begun, data, plan, report, state.posterior()).complete(), plan, notes)

@@ -38,7 +38,7 @@ def kernel(name: str, value: Any, X: np.ndarray) -> Kernel | None:
 
 def kernels(name: str, value: Any, X: np.ndarray) -> tuple[Kernel | None, ...]:
     """From one kernel, or a list of them."""
-    return tuple(kernel(name, own, X) for own in (value if isinstance(value, list | tuple) else [value]))
+    return tuple(kernel(name, given, X) for given in (value if isinstance(value, list | tuple) else [value]))
 
 
 def effort(model: Any) -> tuple[int | None, float, int]:

@@ -61,6 +61,8 @@ def earlier_fit(fitted: FittedModel, notes: list[str], training: TrainingSet) ->
     check_same_columns(fitted.schema, training.schema)
     if not np.array_equal(old.modelled, new.modelled):
         return None
-    own = new.modelled if training.shown is None else training.shown
-    shift, ratio = (new.centre - old.centre)[own] / old.scale[own], new.scale[own] / old.scale[own]
-    return Earlier(fitted.posterior, old.places(own), shift, ratio, [n for n in notes if not n.startswith(_OF_ONE_FIT)])
+    outputs = new.modelled if training.shown is None else training.shown
+    shift, ratio = (new.centre - old.centre)[outputs] / old.scale[outputs], new.scale[outputs] / old.scale[outputs]
+    return Earlier(
+        fitted.posterior, old.places(outputs), shift, ratio, [n for n in notes if not n.startswith(_OF_ONE_FIT)]
+    )

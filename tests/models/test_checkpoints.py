@@ -6,7 +6,7 @@ from large_tables import LONG, WIDE
 
 import mogp
 from mogp import datasets
-from mogp.inference.shared.progress import Trial
+from mogp.inference.shared.progress import TrialSweep
 from mogp.models.monitor import Monitor
 
 X, Y, X_TEST, Y_TEST = datasets.simulate(600, 50, 60, num_latents=2)
@@ -17,7 +17,7 @@ def stop_at(patch, final_sweep, error):
     record, seen = Monitor.record, []
 
     def stopping(monitor, sweep):
-        seen.extend([sweep] * (not isinstance(sweep, Trial)))
+        seen.extend([sweep] * (not isinstance(sweep, TrialSweep)))
         if len(seen) == final_sweep:
             raise error
         record(monitor, sweep)

@@ -11,7 +11,7 @@ from mogp.inference.dense.start import StructuredStart
 from mogp.inference.dense.weights import WeightUpdate
 from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.progress import bound_terms, leave_one_out_scores
+from mogp.inference.shared.progress import elbo_terms, leave_one_out_scores
 from mogp.inference.sparse.start import Structure
 from mogp.linalg import ops
 from mogp.posteriors.dense import StructuredPosterior
@@ -48,7 +48,7 @@ class StructuredState:
         return ops.matvec(self.nodes.own.precision, self.nodes.Y - self.nodes.fitted)
 
     def terms(self) -> dict[str, float]:
-        return bound_terms(self.bound, self.nodes.weight_divergence, self.nodes.node_divergence, self.nodes.log_prior)
+        return elbo_terms(self.bound, self.nodes.weight_divergence, self.nodes.node_divergence, self.nodes.log_prior)
 
     def training_scores(self) -> dict[str, float]:
         seen = self.nodes.own.processes.seen
@@ -75,7 +75,7 @@ class StructuredFit:
         weights, own, nodes, previous = begin.weights, begin.own, begin.nodes, -np.inf
         for done in count(1):
             best = NodeUpdate(self._Y, weights, weights.offsets, own, nodes)
-            best = node_ascent.climb(NodeUpdate.moved, best, _NODE_STEPS, _WORTH_A_STEP * self._enough)
+            best = node_ascent.maximise(NodeUpdate.moved, best, _NODE_STEPS, _WORTH_A_STEP * self._enough)
             yield StructuredState(best)
             if abs(best.value - previous) < _NODE_STEPS * self._enough:
                 return
@@ -83,5 +83,5 @@ class StructuredFit:
             if features.prior.bases and done.bit_count() == 1:
                 features = replace(features, prior=begin.rule.place(features.prior, best.coupling.weight_precision()))
             update = WeightUpdate(features, best.coupling)
-            update = weight_ascent.climb(WeightUpdate.moved, update, _WEIGHT_STEPS, _WORTH_A_STEP * self._enough)
+            update = weight_ascent.maximise(WeightUpdate.moved, update, _WEIGHT_STEPS, _WORTH_A_STEP * self._enough)
             weights = Weights.of(update)

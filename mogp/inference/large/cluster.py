@@ -41,7 +41,9 @@ class Cluster:
                     f"strategy is {strategy!r}. Give a tf.distribute.MirroredStrategy() or "
                     "MultiWorkerMirroredStrategy(), or omit it."
                 )
-            ids = strategy.experimental_distribute_values_from_function(lambda own: own.replica_id_in_sync_group)
+            ids = strategy.experimental_distribute_values_from_function(
+                lambda context: context.replica_id_in_sync_group
+            )
             self.replicas = [int(number) for number in strategy.experimental_local_results(ids)]
             self.devices, self.num_replicas = list(strategy.extended.worker_devices), strategy.num_replicas_in_sync
         self.worker, self.num_workers = (count // len(self.replicas) for count in (self.replicas[0], self.num_replicas))
@@ -106,7 +108,7 @@ class Cluster:
         assert self._strategy is not None
         placed = self.on_each_device(lambda position: tf.identity(parts[position]))
         values = self._strategy.experimental_distribute_values_from_function(
-            lambda own: placed[self.replicas.index(int(own.replica_id_in_sync_group))]
+            lambda context: placed[self.replicas.index(int(context.replica_id_in_sync_group))]
         )
         try:
             return self._strategy.reduce(tf.distribute.ReduceOp.SUM, values, axis=None)
@@ -116,23 +118,23 @@ class Cluster:
         except KeyboardInterrupt as error:  # the exchange is half done, so no other can follow
             raise _ended(error) from None
 
-    def _added_over_workers(self, own: np.ndarray) -> np.ndarray:
-        return np.asarray(self._all_reduce([own, *[np.zeros_like(own)] * (len(self.devices) - 1)]))
+    def _added_over_workers(self, local: np.ndarray) -> np.ndarray:
+        return np.asarray(self._all_reduce([local, *[np.zeros_like(local)] * (len(self.devices) - 1)]))
 
     def _exchange(self, content: bytes, sizes: np.ndarray) -> list[bytes]:
         """Every worker's bytes, of which all know the sizes."""
         starts = np.cumsum([0, *sizes.astype(np.int64)])
-        own = np.zeros(starts[-1] // 8 + 1, np.int64)
-        own.view(np.uint8)[starts[self.worker] : starts[self.worker + 1]] = np.frombuffer(content, np.uint8)
-        return [part.tobytes() for part in np.split(self._added_over_workers(own).view(np.uint8), starts[1:])[:-1]]
+        slots = np.zeros(starts[-1] // 8 + 1, np.int64)
+        slots.view(np.uint8)[starts[self.worker] : starts[self.worker + 1]] = np.frombuffer(content, np.uint8)
+        return [part.tobytes() for part in np.split(self._added_over_workers(slots).view(np.uint8), starts[1:])[:-1]]
 
     def roll_call(self, answer: float = 0.0, failure: str = "") -> np.ndarray:
         """Each worker's answer. Raises WorkerError if one of them gives a failure instead."""
         if self.is_one_process:
             return np.array([answer])
-        own, message = np.zeros((2, self.num_workers)), failure.encode(errors="replace")
-        own[:, self.worker] = answer, len(message)
-        answers, sizes = self._added_over_workers(own)
+        slots, message = np.zeros((2, self.num_workers)), failure.encode(errors="replace")
+        slots[:, self.worker] = answer, len(message)
+        answers, sizes = self._added_over_workers(slots)
         if sizes.any():
             first = np.flatnonzero(sizes)[0]
             raise _ended(WorkerError(f"Worker {first} has stopped: {self._exchange(message, sizes)[first].decode()}"))
@@ -154,7 +156,7 @@ class Cluster:
     def check_agreed(self, what: str, *values: object) -> None:
         """Workers that differ in these numbers or arrays would exchange nonsense."""
         if not self.is_one_process:
-            digest = hashlib.sha256(b"".join(np.asarray(own, float).tobytes() for own in values)).digest()
+            digest = hashlib.sha256(b"".join(np.asarray(value, float).tobytes() for value in values)).digest()
             answers = self.roll_call(int.from_bytes(digest[:6]))
             for other in np.flatnonzero(answers != answers[0]):
                 raise ValueError(f"Workers 0 and {other} differ in {what}. Give every worker the same.")
@@ -164,7 +166,7 @@ class Cluster:
         first = per_device[0]
         if self.num_replicas == 1:
             return list(first)
-        flat = self.on_each_device(lambda own: tf.concat([tf.reshape(part, [-1]) for part in per_device[own]], 0))
+        flat = self.on_each_device(lambda device: tf.concat([tf.reshape(part, [-1]) for part in per_device[device]], 0))
         self.roll_call()
         parts = tf.split(self._all_reduce(flat), [part.shape.num_elements() for part in first])
         return [tf.reshape(part, like.shape) for part, like in zip(parts, first, strict=True)]
@@ -174,9 +176,9 @@ class Cluster:
         if self.is_one_process:
             yield from items
             return
-        own, rounds = deque(_packed(items, _ROUND_BYTES // self.num_workers)), []
-        while (sizes := self.roll_call(len(own[0]) if own else 0)).any():
-            rounds.append(deque(self._exchange(own.popleft() if own else b"", sizes)))
+        unsent, rounds = deque(_packed(items, _ROUND_BYTES // self.num_workers)), []
+        while (sizes := self.roll_call(len(unsent[0]) if unsent else 0)).any():
+            rounds.append(deque(self._exchange(unsent.popleft() if unsent else b"", sizes)))
         for _ in range(self.num_workers):
             for contents in rounds:
                 yield from _unpacked(contents.popleft())

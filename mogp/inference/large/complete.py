@@ -2,8 +2,8 @@
 
 It runs uncompiled: on an H100, XLA takes as long to compile a sweep as to run hundreds, and a fit needs a few.
 
-The products with Y and the work on each output run in the chunks' precision. The eigenbasis, the levels, the sums over
-chunks and the nodes are in double precision.
+The products with Y and the work on each output run in the chunks' precision. The eigenbasis, the noise and scale,
+the sums over chunks and the nodes are in double precision.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,19 +13,11 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.inducing.prior import FeatureValues, FixedFeatures
+from mogp.inference.shared.noise_scale import NoiseScale, Pool
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.levels import (
-    LevelFit,
-    Levels,
-    Pool,
-    Spectrum,
-    collapsed_elbos,
-    column,
-    expected_noise,
-    mackay_step,
-)
-from mogp.inference.sparse.messages import Sites
+from mogp.inference.sparse.collapsed import CollapsedFit, Spectrum, collapsed_elbos, column, expected_noise, mackay_step
 from mogp.inference.sparse.nodes import node_moments, solve_nodes
+from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks
 from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
@@ -54,7 +46,7 @@ class Frame(NamedTuple):
     eigenvalues: tf.Tensor  # [1, R]
     eigenvectors: tf.Tensor  # [R, R]
     design: tf.Tensor  # [N, R] in the eigenbasis, which spares a product for each output
-    left_out: tf.Tensor
+    residual: tf.Tensor
 
     @classmethod
     def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType, basis: Eigenbasis | None = None) -> Self:
@@ -64,21 +56,23 @@ class Frame(NamedTuple):
         design = tf.cast(tf.matmul(reduction.design(features, padded), U), dtype)
         return cls(eigenvalues, U, design, tf.reduce_sum(reduction.residual_variance(features, padded.second())))
 
-    def solve(self, chunk: Chunk, levels: Levels, rounds: int) -> tuple[Spectrum, LevelFit, tf.Tensor, tf.Tensor]:
-        """The fit after `rounds` steps of the levels, and its E v and d in the eigenbasis."""
+    def solve(
+        self, chunk: Chunk, noise_scale: NoiseScale, rounds: int
+    ) -> tuple[Spectrum, CollapsedFit, tf.Tensor, tf.Tensor]:
+        """The fit after `rounds` steps of the noise and scale, and its E v and d in the eigenbasis."""
         rotated = tf.matmul(chunk.Y, self.design, transpose_a=True)
         eigenvalues, count = tf.cast(self.eigenvalues, rotated.dtype), np.array(float(chunk.Y.shape[0]))
-        spectrum = Spectrum(eigenvalues, tf.square(rotated), chunk.squares, self.left_out, count)
-        fit = collapsed_elbos(spectrum, levels)
-        for _ in range(rounds if levels.pools else 0):
+        spectrum = Spectrum(eigenvalues, tf.square(rotated), chunk.squares, self.residual, count)
+        fit = collapsed_elbos(spectrum, noise_scale)
+        for _ in range(rounds if noise_scale.pools else 0):
             fit = collapsed_elbos(spectrum, mackay_step(spectrum, fit))
         return spectrum, fit, *reduction.coefficients(rotated, fit)
 
-    def factors(self, chunk: Chunk, levels: Levels, rounds: int) -> Factors:
-        spectrum, fit, means, _ = self.solve(chunk, levels, rounds)
+    def factors(self, chunk: Chunk, noise_scale: NoiseScale, rounds: int) -> Factors:
+        spectrum, fit, means, _ = self.solve(chunk, noise_scale, rounds)
         means = tf.matmul(means, tf.cast(self.eigenvectors, means.dtype), transpose_b=True)
-        own = fit.levels.scale / fit.levels.noise, fit.levels.scale, expected_noise(spectrum, fit)
-        parts = means, np.zeros(len(means), int), *own, self.eigenvalues, self.eigenvectors[None]
+        by_output = fit.noise_scale.scale / fit.noise_scale.noise, fit.noise_scale.scale, expected_noise(spectrum, fit)
+        parts = means, np.zeros(len(means), int), *by_output, self.eigenvalues, self.eigenvectors[None]
         return Factors(*map(np.asarray, parts))
 
 
@@ -90,14 +84,14 @@ def weight_half(
     dtype: tf.DType,
     rounds: int,
     basis: Eigenbasis | None = None,
-) -> tuple[Sites, tf.Tensor, list[tuple[tf.Tensor, tf.Tensor]]]:
-    """From chunks with their noise variances and scales: the sites, their share of the bound, and the new levels."""
+) -> tuple[NodeSites, tf.Tensor, list[tuple[tf.Tensor, tf.Tensor]]]:
+    """From chunks with their noise and scale: the sites, their share of the ELBO, and the new noise and scale."""
     frame, updated = Frame.of(features, nodes, dtype, basis), []
 
     def sums() -> Iterator[tuple[tf.Tensor, ...]]:
         for chunk, noise, scale in chunks:
-            _, fit, means, variances = frame.solve(chunk, Levels(noise, scale, pools), rounds)
-            noise, scale = fit.levels.noise, fit.levels.scale
+            _, fit, means, variances = frame.solve(chunk, NoiseScale(noise, scale, pools), rounds)
+            noise, scale = fit.noise_scale.noise, fit.noise_scale.scale
             updated.append((noise, scale))
             precisions = column(1 / noise, means)
             H = tf.cast(tf.matmul(chunk.Y, means * precisions), tf.float64)
@@ -112,9 +106,9 @@ def weight_half(
 
 
 def node_half(
-    features: FeatureValues, noise: tf.Tensor, sites: Sites, earlier: Moments, joint: bool
+    features: FeatureValues, noise: tf.Tensor, sites: NodeSites, earlier: Moments, joint: bool
 ) -> tuple[Moments, tf.Tensor]:
-    """The nodes' new moments, and what they add to the weights' share of the bound, which was taken at `earlier`."""
+    """The nodes' new moments, and what they add to the weights' share of the ELBO, which was taken at `earlier`."""
     noisy, _, values = solve_nodes(features, noise, sites, joint)
     clean = node_moments(features, values.mean, values.covariances)[0]
     return noisy.moments(clean), values.value - sites.total(earlier)

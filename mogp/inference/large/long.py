@@ -15,19 +15,19 @@ import tensorflow as tf
 
 from mogp.inducing.prior import Features
 from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
+from mogp.inference.shared.noise_scale import NoiseScale, Pool
 from mogp.inference.shared.patterns import Patterns
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.levels import Levels, Pool
-from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
 from mogp.inference.sparse.regressions import Bases, OutputSums, Regressions
+from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg.batched import tensor
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
 from mogp.posteriors.weights import WeightPosterior
 
-_LEVELS_SETTLED = 1e-5  # nats per cell
+_NOISE_SETTLED = 1e-5  # nats per cell
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ class _Batch:
         self._features = Features(snapshot.weights, X)
         self.node_features = snapshot.nodes and Features(snapshot.nodes, X)
 
-    def sites(self, weights: Regressions, num_nodes: int) -> Sites:
+    def sites(self, weights: Regressions, num_nodes: int) -> NodeSites:
         projection = reduction.projected(self._features, weights.second_moments(), self._rows)[0]
         H, precision = (
             tf.matmul(self._Y, weights.weighted_means()),
-            reduction.residual_precision(weights.levels, self._patterns, self._groups),
+            reduction.residual_precision(weights.noise_scale, self._patterns, self._groups),
         )
         return reduction.sites(self._features, H, projection, tensor(precision)).unpadded(num_nodes)
 
@@ -90,37 +90,41 @@ class LongFit:
     def _batch(self, X: np.ndarray, Y: np.ndarray) -> _Batch:
         return _Batch(self._snapshot, X, Y[:, self._order], self._table.groups[self._order])
 
-    def _solve(self, sums: RowSums, levels: Levels, refines: bool = True) -> Regressions:
+    def _solve(self, sums: RowSums, noise_scale: NoiseScale, refines: bool = True) -> Regressions:
         bases = Bases(*reduction.eigenbases(sums.grams), np.bincount(self._table.groups).tolist())
-        tolerance = _LEVELS_SETTLED * float(tf.reduce_sum(sums.outputs.counts))
+        tolerance = _NOISE_SETTLED * float(tf.reduce_sum(sums.outputs.counts))
         outputs = sums.outputs._replace(targets=bases.rotated(sums.outputs.targets))
-        return Regressions(bases, outputs, levels, tolerance if refines else None)
+        return Regressions(bases, outputs, noise_scale, tolerance if refines else None)
 
     def _first_sums(self) -> tuple[RowSums, NodeSums | None]:
         """The sample's, scaled up to the table."""
         batch, snapshot, node_sums = self._batch(*self._table.sample), self._snapshot, None
         sums, factor = batch.sums(snapshot.moments), self._table.num_rows / len(self._table.sample[0])
         if batch.node_features:
-            sites = batch.sites(self._solve(sums, snapshot.levels.reordered(self._order)), snapshot.num_latents)
+            sites = batch.sites(self._solve(sums, snapshot.noise_scale.reordered(self._order)), snapshot.num_latents)
             node_sums = _scaled(NodeSums.of(batch.node_features, *integrate_noise(sites, self._noise)[1:]), factor)
         return _scaled(sums, factor), node_sums
 
     def _stream(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Reads ahead while the last batch is worked on."""
-        shapes = tuple(tf.TensorSpec([None, own.shape[1]], tf.float64) for own in self._table.sample)
+        shapes = tuple(tf.TensorSpec([None, part.shape[1]], tf.float64) for part in self._table.sample)
         dataset = tf.data.Dataset.from_generator(self._table.batches, output_signature=shapes)
         return dataset.prefetch(2).as_numpy_iterator()
 
     def sweeps(self, point: Point) -> Iterator[LargeSweep]:
-        snapshot, levels, last = self._snapshot, self._snapshot.levels.reordered(self._order), self._first_sums()
+        snapshot, noise_scale, last = (
+            self._snapshot,
+            self._snapshot.noise_scale.reordered(self._order),
+            self._first_sums(),
+        )
         if point:
             parts = (
                 tensor(point[str(k)]) if like is not None else None for k, like in enumerate(tf.nest.flatten(last))
             )
             last = tf.nest.pack_sequence_as(last, list(parts))
-            pools = tuple(Pool(*own) for own in point["pools"].tolist())
-            levels = Levels(point["noise"], point["scale"], (pools[0], pools[1]) if pools else None)
-        weights, values = self._solve(last[0], levels, refines=not point), None
+            pools = tuple(Pool(*fields) for fields in point["pools"].tolist())
+            noise_scale = NoiseScale(point["noise"], point["scale"], (pools[0], pools[1]) if pools else None)
+        weights, values = self._solve(last[0], noise_scale, refines=not point), None
         while True:
             sums, node_sums, done, divergence = _scaled(last[0], 0.0), last[1] and _scaled(last[1], 0.0), 0, 0.0
             for X, Y in self._stream():
@@ -136,13 +140,15 @@ class LongFit:
                     moments = noisy.moments(without_noise)
                     divergence += float(sites.total(moments) - clean.total(without_noise) - constant)
                 sums = reduction.added([sums, batch.sums(moments)])
-                weights = self._solve(_blended(sums, last[0], left), weights.levels)
+                weights = self._solve(_blended(sums, last[0], left), weights.noise_scale)
             last = sums, node_sums
             bound = (
                 weights.fit.objective.sum() - divergence - (values.divergence if values else 0.0) + snapshot.log_prior
             )
             posterior = partial(self._posterior, weights, values)
-            yield LargeSweep(bound, snapshot.num_latents, partial(_point, last, weights.levels), posterior, posterior)
+            yield LargeSweep(
+                bound, snapshot.num_latents, partial(_point, last, weights.noise_scale), posterior, posterior
+            )
 
     def _posterior(self, weights: Regressions, values: NodeValues | None) -> NetworkPosterior:
         factors, snapshot = weights.factors().columns(np.argsort(self._order)), self._snapshot
@@ -150,7 +156,7 @@ class LongFit:
         return NetworkPosterior(WeightPosterior.of(snapshot.weights, factors), nodes, factors.noise)
 
 
-def _point(sums: tuple[RowSums, NodeSums | None], levels: Levels) -> Point:
+def _point(sums: tuple[RowSums, NodeSums | None], noise_scale: NoiseScale) -> Point:
     parts = {str(k): part.numpy() for k, part in enumerate(tf.nest.flatten(sums)) if part is not None}
-    pools = np.array([astuple(pool) for pool in levels.pools or ()])
-    return parts | {"noise": levels.noise, "scale": levels.scale, "pools": pools}
+    pools = np.array([astuple(pool) for pool in noise_scale.pools or ()])
+    return parts | {"noise": noise_scale.noise, "scale": noise_scale.scale, "pools": pools}

@@ -11,10 +11,10 @@ from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
 from mogp.inference.plan import BATCH_ROWS
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.fit import State
-from mogp.inference.sparse.messages import Sites
+from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
 from mogp.inference.sparse.pooled import weight_update
+from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg import ops
 from mogp.posteriors.factors import Factors
@@ -22,11 +22,11 @@ from mogp.posteriors.moments import Moments
 from mogp.posteriors.wide import WidePosterior
 from mogp.tables.pivot import pivot
 
-_LEVELS_SETTLED = 1e-4  # nats per cell
+_NOISE_SETTLED = 1e-4  # nats per cell
 
 
 @dataclass(frozen=True)
-class Cells:
+class TaskCells:
     """In the order of their tasks, which are numbered from 0 up."""
 
     X: np.ndarray  # [C, D]
@@ -52,7 +52,7 @@ class Cells:
 class TaskFit:
     """A task's weights need only its own cells, and the nodes' natural parameters add over the batches."""
 
-    def __init__(self, cells: Cells, snapshot: Snapshot, sample: tuple[np.ndarray, np.ndarray]) -> None:
+    def __init__(self, cells: TaskCells, snapshot: Snapshot, sample: tuple[np.ndarray, np.ndarray]) -> None:
         self._cells, self._snapshot, self._sample = cells, snapshot, sample
         self._noise, self._num_tasks = np.exp(snapshot.log_node_noise), int(cells.tasks[-1]) + 1
         self._factors: dict[int, Factors] = {}
@@ -60,11 +60,11 @@ class TaskFit:
     def _first_point(self) -> Point:
         """Each row's site is kept in the place of one of its batch's cells."""
         snapshot, shape = self._snapshot, (len(self._cells.X), self._snapshot.num_latents)
-        levels, nodes = (
-            snapshot.fresh_levels(self._num_tasks),
-            State.at(snapshot, Observations.group(*self._sample)).nodes,
+        noise_scale, nodes = (
+            snapshot.fresh_noise_scale(self._num_tasks),
+            SparseState.at(snapshot, Observations.group(*self._sample)).nodes,
         )
-        point = {"noise": levels.noise, "scale": levels.scale}
+        point = {"noise": noise_scale.noise, "scale": noise_scale.scale}
         point |= {"linear": np.zeros(shape), "precision": np.zeros((*shape, shape[1]))}
         if nodes:
             point |= {"mean": np.asarray(nodes.mean)} | {
@@ -74,7 +74,7 @@ class TaskFit:
 
     @ops.host_work()
     def _update(self, number: int, point: Point, values: NodeValues | None) -> tuple:
-        """Updates a batch's weights, levels and sites. Returns its share of the bound, and of the nodes' sums."""
+        """Updates a batch's weights, noise, scale and sites. Returns its share of the ELBO and of the nodes' sums."""
         snapshot, cells = self._snapshot, self._cells.batches[number]
         data = Observations.group(*self._cells.table(cells))
         rows, tasks = slice(cells.start, cells.start + len(data.X)), self._cells.tasks[cells.start] + data.order
@@ -84,12 +84,14 @@ class TaskFit:
             snapshot.nodes and Features(snapshot.nodes, data.X, backend),
         )
         if features and values:
-            noisy = integrate_noise(Sites(*(backend.array(point[own][rows]) for own in Sites._fields)), self._noise)[0]
+            noisy = integrate_noise(
+                NodeSites(*(backend.array(point[name][rows]) for name in NodeSites._fields)), self._noise
+            )[0]
             moments = noisy.moments(node_moments(features, values.mean, values.covariances)[0])
-        levels = replace(snapshot.levels, noise=point["noise"], scale=point["scale"]).columns(tasks)
-        tolerance = levels.pools and _LEVELS_SETTLED * data.num_cells
-        update = weight_update(data, Features(snapshot.weights, data.X, backend), moments, levels, tolerance)
-        point["noise"][tasks], point["scale"][tasks] = update.levels.noise, update.levels.scale
+        noise_scale = replace(snapshot.noise_scale, noise=point["noise"], scale=point["scale"]).columns(tasks)
+        tolerance = noise_scale.pools and _NOISE_SETTLED * data.num_cells
+        update = weight_update(data, Features(snapshot.weights, data.X, backend), moments, noise_scale, tolerance)
+        point["noise"][tasks], point["scale"][tasks] = update.noise_scale.noise, update.noise_scale.scale
         factors = update.factors()
         self._factors[number] = factors._replace(eigenvectors=factors.eigenvectors.astype(np.float32))
         value = update.fit.objective.sum()

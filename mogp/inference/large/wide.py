@@ -12,12 +12,12 @@ from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.complete import Chunk, Frame, node_half, weight_half
 from mogp.inference.large.sweeps import LargeSweep, Point
 from mogp.inference.search.calibration import Correction
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.pooled import PooledWeightUpdate, weight_update
+from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.linalg.backend import Backend
@@ -26,10 +26,10 @@ from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.wide import WidePosterior
 
-ROUNDS = 1  # steps of the levels in a sweep
+ROUNDS = 1  # steps of the noise and scale in a sweep
 _ONLY_SWEEP_ROUNDS = 4  # for the nested model, which gets no other
-_LEVELS_SETTLED = 1e-4  # nats per cell
-ChunkLevels = dict[int, Levels]
+_NOISE_SETTLED = 1e-4  # nats per cell
+ChunkNoiseScales = dict[int, NoiseScale]
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Shards:
 
     def __init__(self, table: WideTable, cluster: Cluster, dtype: tf.DType, kept: bool) -> None:
         self.table, self.cluster, self.dtype, self.kept = table, cluster, dtype, kept
-        self.numbers = [[k for k in own if table.sizes[k]] for own in cluster.shards(len(table.sizes))]
+        self.numbers = [[k for k in shard if table.sizes[k]] for shard in cluster.shards(len(table.sizes))]
         self._chunks: dict[int, Chunk] = {}
 
     def chunk(self, number: int) -> Chunk:
@@ -64,64 +64,77 @@ class WideFit:
         fixed = FixedFeatures.of(self._features)
         self._fixed = self._cluster.on_each_device(lambda _: FixedFeatures.of(fixed))
 
-    def _first_levels(self, point: Point) -> ChunkLevels:
-        levels, edges = self._snapshot.fresh_levels(sum(self._table.sizes)), np.cumsum([0, *self._table.sizes])
-        levels = replace(levels, noise=point["noise"], scale=point["scale"]) if point else levels
-        own = {k: levels.columns(slice(edges[k], edges[k + 1])) for shard in self._shards.numbers for k in shard}
-        return {k: Levels(tensor(part.noise), tensor(part.scale), part.pools) for k, part in own.items()}
+    def _first_noise_scale(self, point: Point) -> ChunkNoiseScales:
+        noise_scale, edges = (
+            self._snapshot.fresh_noise_scale(sum(self._table.sizes)),
+            np.cumsum([0, *self._table.sizes]),
+        )
+        noise_scale = replace(noise_scale, noise=point["noise"], scale=point["scale"]) if point else noise_scale
+        by_chunk = {
+            k: noise_scale.columns(slice(edges[k], edges[k + 1])) for shard in self._shards.numbers for k in shard
+        }
+        return {k: NoiseScale(tensor(part.noise), tensor(part.scale), part.pools) for k, part in by_chunk.items()}
 
-    def _with_gaps(self, number: int, moments: Moments, levels: Levels) -> WeightUpdate:
+    def _with_gaps(self, number: int, moments: Moments, noise_scale: NoiseScale) -> WeightUpdate:
         data = Observations.group(self._table.X, self._table.read(number))
-        levels = Levels(np.asarray(levels.noise), np.asarray(levels.scale), levels.pools).reordered(data.order)
-        features = self._features.on(self._features.backend.for_noise(levels.noise))
-        return weight_update(data, features, moments, levels, levels.pools and _LEVELS_SETTLED * data.num_cells)
+        noise_scale = NoiseScale(
+            np.asarray(noise_scale.noise), np.asarray(noise_scale.scale), noise_scale.pools
+        ).reordered(data.order)
+        features = self._features.on(self._features.backend.for_noise(noise_scale.noise))
+        return weight_update(
+            data, features, moments, noise_scale, noise_scale.pools and _NOISE_SETTLED * data.num_cells
+        )
 
-    def _shard_parts(self, device: int, moments: Moments, levels: ChunkLevels) -> Iterator[tuple]:
-        """The sites and the bound, in parts. The chunks' entries of `levels` are replaced."""
+    def _shard_parts(self, device: int, moments: Moments, noise_scale: ChunkNoiseScales) -> Iterator[tuple]:
+        """The sites and the ELBO, in parts. The chunks' entries of `noise_scale` are replaced."""
         shards, numbers = self._shards, self._shards.numbers[device]
         yield tf.zeros_like(moments.mean), tf.zeros_like(moments.covariance), tensor(0.0)
         if complete := [k for k in numbers if not self._table.has_gaps[k]]:
             chunks, pools = (
-                ((shards.chunk(k), levels[k].noise, levels[k].scale) for k in complete),
-                levels[complete[0]].pools,
+                ((shards.chunk(k), noise_scale[k].noise, noise_scale[k].scale) for k in complete),
+                noise_scale[complete[0]].pools,
             )
             sites, value, updated = weight_half(self._fixed[device], moments, chunks, pools, shards.dtype, ROUNDS)
-            levels |= {k: Levels(noise, scale, pools) for k, (noise, scale) in zip(complete, updated, strict=True)}
+            noise_scale |= {
+                k: NoiseScale(noise, scale, pools) for k, (noise, scale) in zip(complete, updated, strict=True)
+            }
             yield *sites, value
         for k in (k for k in numbers if self._table.has_gaps[k]):
-            update = self._with_gaps(k, moments, levels[k])
-            levels[k] = update.levels.reordered(np.argsort(update.data.order))
-            sites = update.sites if self._snapshot.nodes else Sites(moments.mean, moments.covariance)
+            update = self._with_gaps(k, moments, noise_scale[k])
+            noise_scale[k] = update.noise_scale.reordered(np.argsort(update.data.order))
+            sites = update.sites if self._snapshot.nodes else NodeSites(moments.mean, moments.covariance)
             yield *sites, tensor(update.fit.objective.sum())
 
-    def _shard_sums(self, moments: Moments, levels: ChunkLevels, device: int) -> tuple:
-        return reduction.added(self._shard_parts(device, moments, levels))
+    def _shard_sums(self, moments: Moments, noise_scale: ChunkNoiseScales, device: int) -> tuple:
+        return reduction.added(self._shard_parts(device, moments, noise_scale))
 
     def sweeps(self, point: Point) -> Iterator[LargeSweep]:
-        snapshot, levels = self._snapshot, self._first_levels(point)
+        snapshot, noise_scale = self._snapshot, self._first_noise_scale(point)
         moments = Moments(*map(tensor, (point["means"], point["covariances"]) if point else snapshot.moments))
         nodes = Features(snapshot.nodes, self._table.X) if snapshot.nodes else None
         node_noise = tensor(np.exp(snapshot.log_node_noise))
         while True:
-            levels = dict(levels)
-            sums = self._cluster.on_each_device(partial(self._shard_sums, moments, levels))
+            noise_scale = dict(noise_scale)
+            sums = self._cluster.on_each_device(partial(self._shard_sums, moments, noise_scale))
             linear, precision, value = self._cluster.sum(sums)
             # Rounding to the products' precision also drops the last bits, which depend on the order of the sum.
-            sites = Sites(*(tf.cast(tf.cast(own, self._shards.dtype), tf.float64) for own in (linear, precision)))
+            sites = NodeSites(*(tf.cast(tf.cast(part, self._shards.dtype), tf.float64) for part in (linear, precision)))
             if nodes:
                 moments, gain = node_half(nodes, node_noise, sites, moments, snapshot.joint)
                 value += gain
-            posterior = partial(self._posterior, nodes, sites, moments, levels)
-            point_here = partial(self._point, moments, levels)
+            posterior = partial(self._posterior, nodes, sites, moments, noise_scale)
+            point_here = partial(self._point, moments, noise_scale)
             # The chief's, so that no difference in rounding makes one worker stop before the others.
             bound = float(self._cluster.roll_call(float(value) + snapshot.log_prior)[0])
             yield LargeSweep(
                 bound, snapshot.num_latents, point_here, partial(posterior, False), partial(posterior, True)
             )
 
-    def _point(self, moments: Moments, levels: ChunkLevels) -> Point:
-        own = np.hstack([np.zeros((2, 0)), *(np.array([levels[k].noise, levels[k].scale]) for k in sorted(levels))])
-        noise, scale = np.hstack([part for (part,) in self._cluster.gathered([(own,)])])
+    def _point(self, moments: Moments, noise_scale: ChunkNoiseScales) -> Point:
+        local = np.hstack(
+            [np.zeros((2, 0)), *(np.array([noise_scale[k].noise, noise_scale[k].scale]) for k in sorted(noise_scale))]
+        )
+        noise, scale = np.hstack([part for (part,) in self._cluster.gathered([(local,)])])
         return {
             "noise": noise,
             "scale": scale,
@@ -129,7 +142,7 @@ class WideFit:
             "covariances": moments.covariance.numpy(),
         }
 
-    def _own_factors(self, moments: Moments, levels: ChunkLevels, rounds: int) -> Iterator[Factors]:
+    def _local_factors(self, moments: Moments, noise_scale: ChunkNoiseScales, rounds: int) -> Iterator[Factors]:
         shards, table = self._shards, self._table
         for device, features, numbers in zip(self._cluster.devices, self._fixed, shards.numbers, strict=True):
             with tf.device(device):
@@ -137,35 +150,42 @@ class WideFit:
             for k in numbers:
                 with tf.device(device):
                     if table.has_gaps[k]:
-                        update = self._with_gaps(k, moments, levels[k])
+                        update = self._with_gaps(k, moments, noise_scale[k])
                         share = [table.sizes[k] / sum(table.sizes)] if isinstance(update, PooledWeightUpdate) else []
                         factors = update.factors(*share)
                     else:
-                        factors = frame.factors(shards.chunk(k), levels[k], rounds)
+                        factors = frame.factors(shards.chunk(k), noise_scale[k], rounds)
                 yield factors._replace(means=factors.means.astype(shards.dtype.as_numpy_dtype, copy=False))
 
-    def _factors(self, moments: Moments, levels: ChunkLevels, rounds: int, of_all_workers: bool) -> Factors:
-        own = self._own_factors(moments, levels, rounds)
+    def _factors(self, moments: Moments, noise_scale: ChunkNoiseScales, rounds: int, of_all_workers: bool) -> Factors:
+        local = self._local_factors(moments, noise_scale, rounds)
         if of_all_workers:
-            return Factors.joined((Factors(*part) for part in self._cluster.gathered(own)), sum(self._table.sizes))
-        if not levels:  # a worker with no chunk
+            return Factors.joined((Factors(*part) for part in self._cluster.gathered(local)), sum(self._table.sizes))
+        if not noise_scale:  # a worker with no chunk
             return Factors(*np.zeros((len(Factors._fields), 0)))
-        return Factors.joined(own, sum(self._table.sizes[k] for k in levels))
+        return Factors.joined(local, sum(self._table.sizes[k] for k in noise_scale))
 
     def _posterior(
-        self, features: Features | None, sites: Sites, moments: Moments, levels: ChunkLevels, finished: bool
+        self,
+        features: Features | None,
+        sites: NodeSites,
+        moments: Moments,
+        noise_scale: ChunkNoiseScales,
+        finished: bool,
     ) -> WidePosterior:
         """The weights are solved once more, which spares every sweep the memory for them."""
         snapshot, correction, nodes = self._snapshot, self._correction, None
         if features:
             update = NodeUpdate(features, snapshot.log_node_noise, sites, snapshot.joint)
             nodes = update.posterior(self._table.rows_with_gaps)
-        posterior = WidePosterior(snapshot.weights, tuple(self._factors(moments, levels, 0, finished)), nodes)
+        posterior = WidePosterior(snapshot.weights, tuple(self._factors(moments, noise_scale, 0, finished)), nodes)
         if correction is None or not finished:
             return posterior
         posterior = replace(posterior, variance_factors=correction.factors)
         if correction.nested is None:
             return posterior
         nested = WideFit(self._shards, correction.nested)
-        means = nested._factors(correction.nested.moments, nested._first_levels({}), _ONLY_SWEEP_ROUNDS, True).means
+        means = nested._factors(
+            correction.nested.moments, nested._first_noise_scale({}), _ONLY_SWEEP_ROUNDS, True
+        ).means
         return replace(posterior, nested=(correction.share, correction.nested.weights, means))

@@ -7,8 +7,8 @@ import numpy as np
 
 from mogp.inference.lmc.model import Mixing, MixingEvidence, Slopes
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeUpdate
+from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import ops
 from mogp.linalg.backend import Backend
 from mogp.linalg.ops import Array
@@ -34,14 +34,14 @@ class MixingBound(MixingEvidence):
         return type(self)(self.data, mixing, self.joint)
 
     @cached_property
-    def _padded_sites(self) -> Sites:
+    def _padded_sites(self) -> NodeSites:
         J, firsts = self._weights.shape[1], np.cumsum([0, *self.data.sizes[:-1]])
         per_group = np.add.reduceat(self._weighted[:, :, None] * self._weights[:, None], firsts).reshape(-1, J * J)
         precision = np.reshape(ops.matmul(self._patterns, per_group, transpose_a=True), (-1, J, J))
-        return Sites(ops.matmul(self._Y, self._weighted), self.features.backend.array(precision))
+        return NodeSites(ops.matmul(self._Y, self._weighted), self.features.backend.array(precision))
 
     @property
-    def sites(self) -> Sites:
+    def sites(self) -> NodeSites:
         return self._padded_sites.unpadded(len(self.mixing.turn))
 
     @cached_property

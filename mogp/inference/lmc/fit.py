@@ -19,7 +19,7 @@ from mogp.inference.lmc.projection import ProjectedBound, tells_nodes_apart
 from mogp.inference.lmc.unmixing import unmixing_sweeps
 from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
+from mogp.inference.sparse.inducing import RESIDUAL_SHARE, InducingRule
 from mogp.inference.sparse.nodes import needs_joint_covariance
 from mogp.kernels.stationary import centre_and_spread
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
@@ -31,7 +31,7 @@ _MOST_POINTS = 512
 _FEWEST_POINTS = 32
 _SEPARATE_COST = 1e9  # limits a step's N M², summed over the nodes
 _STEPS_PER_SWEEP = 12
-_FINAL_LEFT_OUT = 0.1 * LEFT_OUT
+_FINAL_LEFT_OUT = 0.1 * RESIDUAL_SHARE
 Solved = MixingBound | ProjectedBound
 
 
@@ -114,9 +114,9 @@ class MixingFit:
         limit = self._num_inducing or int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
         return InducingRule(self._candidates, (limit,) * len(self._start.prior.bases), self._num_inducing is not None)
 
-    def _with_points(self, mixing: Mixing, affordable: float, left_out: float = LEFT_OUT) -> Mixing:
+    def _with_points(self, mixing: Mixing, affordable: float, residual_share: float = RESIDUAL_SHARE) -> Mixing:
         """With inducing points that suit the kernels as they are."""
-        rule = replace(self._rule(affordable), left_out=left_out)
+        rule = replace(self._rule(affordable), residual_share=residual_share)
         return replace(mixing, prior=rule.place(mixing.prior, mixing.node_precision(self._data)))
 
     def cheapest_evidence(self, mixing: Mixing) -> MixingEvidence:

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mogp.inducing.prior import Prior
+from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.levels import NOISE_FLOOR, Pool
 
 NO_NOISE = np.log(1e-100)  # a log variance whose gradient vanishes too, so that it stays put
 _MOST_PRECISION = 3e8

@@ -10,10 +10,10 @@ from mogp.inducing.prior import Features
 from mogp.inference.lmc.model import Mixing, MixingEvidence
 from mogp.inference.lmc.start import regress
 from mogp.inference.plan import may_unmix
+from mogp.inference.shared.noise_scale import Pool
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.levels import Pool
-from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import NodeSums, NodeValues
+from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks, ops
 from mogp.linalg.backend import NUMPY
 from mogp.linalg.batched import inverse
@@ -74,7 +74,7 @@ class ProjectedBound(MixingEvidence):
         scores, doubt, rest = Projection.of(self.data, self.mixing)
         features, (N, Q) = Features(self.mixing.prior, self.data.X, NUMPY), scores.shape
         precision, log_determinant = inverse(doubt + np.diag(np.exp(self.mixing.log_node_noise)))
-        sites = Sites(scores @ precision, np.broadcast_to(precision, (N, Q, Q)))
+        sites = NodeSites(scores @ precision, np.broadcast_to(precision, (N, Q, Q)))
         constant = rest - 0.5 * (np.vdot(sites.linear, scores) + N * (log_determinant + Q * np.log(2 * np.pi)))
 
         def times_precision(u: Array) -> Array:

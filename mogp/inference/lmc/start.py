@@ -10,9 +10,9 @@ from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
 from mogp.inference.lmc.model import NO_NOISE, Mixing
 from mogp.inference.shared.lbfgs import maximise_nearby
+from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
-from mogp.inference.sparse.levels import NOISE_FLOOR, Pool
 from mogp.inference.sparse.start import principal_components
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import FAMILIES, Stationary

@@ -76,7 +76,9 @@ class _Unmixer:
         smoothers = self._smoothers([Eigenfeatures(basis, X) for basis in mixing.prior.bases], sample, doubt)
         before, least = sum(own.value for own in smoothers), _KERNEL_TOLERANCES * self._tolerance * len(X)
         parts = zip(self._ascents, smoothers, strict=True)
-        smoothers = [ascent.climb(Smoother.moved, own, _KERNEL_STEPS, least * len(own.noise)) for ascent, own in parts]
+        smoothers = [
+            ascent.maximise(Smoother.moved, own, _KERNEL_STEPS, least * len(own.noise)) for ascent, own in parts
+        ]
 
         A = np.eye(len(doubt))
         for _ in range(max(_TURNING_WORK // len(A), 1) if len(X) >= _ROWS_TO_TURN * len(A) else 0):

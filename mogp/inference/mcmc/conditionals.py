@@ -8,8 +8,8 @@ import tensorflow as tf
 from mogp.inference.mcmc.likelihood import Likelihood
 from mogp.inference.mcmc.seeds import Seeds
 from mogp.inference.mcmc.state import LogLevels, Position, Side
-from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.nodes import integrate_noise
+from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks
 from mogp.linalg.batched import add_diagonal, tensor
 from mogp.posteriors.base import chunks
@@ -48,7 +48,7 @@ class WeightConditional:
         return self._eigenvalues * tf.exp(levels.scale - levels.noise) + 1.0
 
     def evidence(self, levels: LogLevels) -> tf.Tensor:
-        """Of each output [P], with its coefficients integrated out: the bound of `mogp.inference.sparse.levels`."""
+        """Of each output [P], with its coefficients integrated out: the ELBO of `inference.sparse.collapsed`."""
         inflation = self._inflation(levels)
         fitted = tf.exp(levels.scale - levels.noise) * tf.reduce_sum(self._projections / inflation, 0)
         misfit = (self._squares + tf.exp(levels.scale) * self._residual - fitted) * tf.exp(-levels.noise)
@@ -72,7 +72,7 @@ class WeightConditional:
         return self._out_of_basis((self._into_basis(v) - mean) / root)
 
 
-def node_sites(Y: tf.Tensor, precisions: tf.Tensor, weights: Side, position: Position) -> Sites:
+def node_sites(Y: tf.Tensor, precisions: tf.Tensor, weights: Side, position: Position) -> NodeSites:
     """What cells with these precisions [N, P] say about each row's f̂, given the weights."""
     scaled = tf.matmul(precisions, tf.exp(position.levels.scale)[:, None])
     linear, precision = 0.0, tf.linalg.diag(weights.residual * scaled)
@@ -81,7 +81,7 @@ def node_sites(Y: tf.Tensor, precisions: tf.Tensor, weights: Side, position: Pos
         weighted = W * precisions[:, None, outputs]
         linear += tf.linalg.matvec(weighted, Y[:, outputs])
         precision += tf.matmul(weighted, W, transpose_b=True)
-    return Sites(linear, precision).unpadded(position.nodes.shape[1])
+    return NodeSites(linear, precision).unpadded(position.nodes.shape[1])
 
 
 class NodeConditional(NamedTuple):
@@ -93,7 +93,7 @@ class NodeConditional(NamedTuple):
     evidence: tf.Tensor  # of the sites, with u and f̂ integrated out
 
     @classmethod
-    def of(cls, side: Side, sites: Sites) -> Self:
+    def of(cls, side: Side, sites: NodeSites) -> Self:
         noisy, clean, constant = integrate_noise(sites, side.noise_by_row())
         root = tf.linalg.cholesky(add_diagonal(blocks.gram(side.blocks, clean.precision), 1.0))
         target = tf.linalg.triangular_solve(root, tf.transpose(blocks.gather_back(side.blocks, clean.linear)))

@@ -7,9 +7,9 @@ import numpy as np
 from mogp.inducing.prior import Prior
 from mogp.inference.dense.nodes import NodeUpdate
 from mogp.inference.shared.ascent import Ascent
-from mogp.inference.sparse.fit import State, VariationalFit
+from mogp.inference.sparse.fit import SparseFit, SparseState
 from mogp.inference.sparse.inducing import InducingRule
-from mogp.inference.sparse.start import Start
+from mogp.inference.sparse.start import SparseStart
 
 _LOG_SPREAD = 0.5  # of the hyperparameters
 _SPREAD = 0.3  # of the nodes or the weights, as a share of their size
@@ -28,7 +28,7 @@ def _shaken(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return values + _SPREAD * np.sqrt(np.square(values).mean(0)) * rng.standard_normal(values.shape)
 
 
-def another_fit(state: State, rng: np.random.Generator) -> State:
+def another_fit(state: SparseState, rng: np.random.Generator) -> SparseState:
     """Or the same one, if that start leads nowhere."""
     data = state.weights.data
 
@@ -40,10 +40,10 @@ def another_fit(state: State, rng: np.random.Generator) -> State:
     snapshot, (weights, rule) = state.snapshot(), side(state.weights.features.prior)
     moments = snapshot.moments._replace(mean=_shaken(snapshot.moments.mean, rng))
     nodes, node_rule = side(snapshot.nodes) if snapshot.nodes else (None, rule)
-    start = Start(
-        weights, snapshot.levels, moments, nodes, snapshot.log_node_noise, weight_rule=rule, node_rule=node_rule
+    start = SparseStart(
+        weights, snapshot.noise_scale, moments, nodes, snapshot.log_node_noise, weight_rule=rule, node_rule=node_rule
     )
-    *_, other = islice(VariationalFit(data, start, 1e-3), _SWEEPS)
+    *_, other = islice(SparseFit(data, start, 1e-3), _SWEEPS)
     return other if np.isfinite(other.bound) else state
 
 
@@ -51,4 +51,4 @@ def another_small_fit(fit: NodeUpdate, rng: np.random.Generator) -> NodeUpdate:
     """Likewise, of the nodes, the weights' offsets and the processes' kernels."""
     rest = fit.parameters[fit.offsets.size :]
     start = fit.moved(np.append(_shaken(fit.offsets, rng), rest + _LOG_SPREAD * rng.standard_normal(len(rest))))
-    return Ascent().climb(NodeUpdate.moved, start, _STEPS, 0.25 * len(rest)) if np.isfinite(start.value) else fit
+    return Ascent().maximise(NodeUpdate.moved, start, _STEPS, 0.25 * len(rest)) if np.isfinite(start.value) else fit

@@ -9,7 +9,7 @@ import tensorflow as tf
 from mogp.inference.mcmc import metropolis
 from mogp.inference.mcmc.seeds import Seeds
 from mogp.inference.mcmc.state import LogLevels
-from mogp.inference.sparse.levels import NOISE_FLOOR
+from mogp.inference.shared.noise_scale import NOISE_FLOOR
 from mogp.linalg.batched import tensor
 
 _STEPS = 3

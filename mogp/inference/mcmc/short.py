@@ -13,8 +13,8 @@ from mogp.inference.mcmc.short_levels import draw_levels, draw_pools
 from mogp.inference.mcmc.target import BATCH, Advance, Arrays
 from mogp.inference.mcmc.turned import Turned, first_frame
 from mogp.inference.mcmc.watched import Watched
+from mogp.inference.shared.noise_scale import NOISE_FLOOR
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.levels import NOISE_FLOOR
 
 # The time and the most steps of the trajectory before a sweep. Ridges that bend need a long one to get along.
 _TRAJECTORIES = {0: (50.0, 160), 2: (3.0, 10), 4: (3.0, 10), 6: (3.0, 10), 8: (3.0, 10)}

@@ -13,7 +13,7 @@ import numpy as np
 from mogp.inducing.prior import Prior
 from mogp.inference.mcmc import metropolis
 from mogp.inference.mcmc.turned import Turned
-from mogp.inference.sparse.levels import NOISE_FLOOR
+from mogp.inference.shared.noise_scale import NOISE_FLOOR
 from mogp.kernels.stacks import Grams
 
 

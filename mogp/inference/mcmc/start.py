@@ -20,9 +20,9 @@ from mogp.inference.mcmc.sweeps import BlockedSweep
 from mogp.inference.mcmc.target import Arrays
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.plan import collapses_weights
+from mogp.inference.shared.noise_scale import NOISE_FLOOR, NoiseScale
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.fit import State
-from mogp.inference.sparse.levels import NOISE_FLOOR, Levels
+from mogp.inference.sparse.fit import SparseState
 from mogp.kernels.stacks import are_quick
 from mogp.linalg.batched import tensor
 
@@ -34,7 +34,7 @@ def _is_short(data: Observations, target: InducingTarget) -> bool:
     return fits and are_quick([basis.kernel for prior in target.priors for basis in prior.bases])
 
 
-def _log_levels(levels: Levels) -> Arrays:
+def _log_levels(levels: NoiseScale) -> Arrays:
     pools = [levels.noise[0], 1.0, 1.0]
     if levels.pools:
         pools = [levels.pools[0].centre, levels.pools[0].strength, levels.pools[1].strength]
@@ -42,22 +42,22 @@ def _log_levels(levels: Levels) -> Arrays:
     return dict(zip(LogLevels._fields, logs, strict=True))
 
 
-def _parameters(fit: State) -> list[np.ndarray]:
+def _parameters(fit: SparseState) -> list[np.ndarray]:
     """Of each side, as `InducingTarget` orders them."""
     return [np.append(0.0, fit.weights.parameters), *([fit.nodes.parameters] if fit.nodes else [])]
 
 
-def _nodes(fit: State, rng: np.random.Generator) -> tf.Tensor:
+def _nodes(fit: SparseState, rng: np.random.Generator) -> tf.Tensor:
     spread = np.sqrt(tf.linalg.diag_part(fit.moments.covariance))
     return tensor(fit.moments.mean + 2 * spread * rng.standard_normal(spread.shape))
 
 
-def _short(target: InducingTarget, fits: list[State], data: Observations, rng: np.random.Generator) -> Starts:
+def _short(target: InducingTarget, fits: list[SparseState], data: Observations, rng: np.random.Generator) -> Starts:
     """On so few rows, all of them can be inducing points."""
     X, back, chains = np.unique(data.X, axis=0), np.argsort(data.order), []
     priors = tuple(replace(own, bases=tuple(Basis(basis.kernel, X) for basis in own.bases)) for own in target.priors)
     for fit in fits:
-        levels, nodes, features = _log_levels(fit.weights.levels), _nodes(fit, rng), fit.weights.features
+        levels, nodes, features = _log_levels(fit.weights.noise_scale), _nodes(fit, rng), fit.weights.features
         design = Side(features.blocks, features.residual, tensor([]), tensor(0.0)).design(nodes).numpy()
         gaps = (design @ np.asarray(fit.weights.means)[back].T)[~data.in_given_order()[1].T]
         chain = {"parameters": np.concatenate(_parameters(fit))[1:], "nodes": nodes.numpy(), "gaps": gaps}
@@ -66,13 +66,15 @@ def _short(target: InducingTarget, fits: list[State], data: Observations, rng: n
     return target, Watched.choose(np.ones(data.Y.shape, bool), rng), chains
 
 
-def _inducing(state: State, data: Observations, plan: Plan, rng: np.random.Generator, fixed_points: bool) -> Starts:
+def _inducing(
+    state: SparseState, data: Observations, plan: Plan, rng: np.random.Generator, fixed_points: bool
+) -> Starts:
     weights, nodes = state.weights, state.nodes
     target = InducingTarget(
         tuple(side.features.prior for side in (weights, nodes) if side),
         nodes.log_noise if nodes else np.zeros(0),
-        _log_levels(weights.levels)["pools"],
-        weights.levels.pools is not None,
+        _log_levels(weights.noise_scale)["pools"],
+        weights.noise_scale.pools is not None,
         Likelihood.of(data, None).groups[np.argsort(data.order)],
         plan.freedom,
         plan.sampler,
@@ -91,19 +93,19 @@ def _inducing(state: State, data: Observations, plan: Plan, rng: np.random.Gener
     watched = Watched.choose(np.ones(data.Y.shape, bool), rng)
     sampler, settle = InducingSampler(target, data, watched), BlockedSweep(Likelihood.of(weights.data, None), None)
 
-    def start(fit: State) -> Arrays:
+    def start(fit: SparseState) -> Arrays:
         chain: Arrays = {}
         for side, root, centre in zip(SIDES, roots, _parameters(fit), strict=False):
             moved = metropolis.dispersed(centre, root, rng) if plan.moves_hyperparameters else centre
             chain |= {f"{side}_parameters": moved, f"{side}_parameters_root": root}
         shift, chain["weight_parameters"][0] = abs(chain["weight_parameters"][0]), 0.0  # upwards, off the floor
-        levels = LogLevels(*map(tensor, _log_levels(fit.weights.levels).values())).shifted(tensor([shift]))
+        levels = LogLevels(*map(tensor, _log_levels(fit.weights.noise_scale).values())).shifted(tensor([shift]))
         position = Position(weights.means, levels, nodes.mean if nodes else tensor(np.zeros((1, 0))), _nodes(fit, rng))
         # The fit's coefficients belong to its own kernels, so draw ones that suit this chain's.
         sides = sampler.sides(chain)
         position = settle(position, sides, (), tensor(weights.data.Y), Seeds(seed_from(rng))).position
         if plan.freedom is not None:
-            chain |= {"reference": position.signal(sides[0]).numpy(), "reference_noise": fit.weights.levels.noise}
+            chain |= {"reference": position.signal(sides[0]).numpy(), "reference_noise": fit.weights.noise_scale.noise}
         return chain | to_arrays(position)
 
     return target, watched, [start(fit) for fit in fits]
@@ -132,7 +134,7 @@ def _structured(state: StructuredState, data: Observations, plan: Plan, rng: np.
 
 
 def begin(
-    state: State | StructuredState,
+    state: SparseState | StructuredState,
     data: Observations,
     plan: Plan,
     rng: np.random.Generator,

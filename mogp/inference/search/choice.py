@@ -14,8 +14,8 @@ from mogp.inference.search.calibration import Correction, nested_share, variance
 from mogp.inference.search.candidate import Candidate, earns_its_place
 from mogp.inference.search.holdout import Losses, hold_out
 from mogp.inference.search.network import Fitter, NetworkState, usage
-from mogp.inference.shared.progress import Report, Trial, run
-from mogp.inference.sparse.fit import State
+from mogp.inference.shared.progress import Report, TrialSweep, run
+from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import OWN_KERNELS, Structure
 from mogp.posteriors.calibrated import Calibrated
 
@@ -85,7 +85,7 @@ class Search:
             for state in islice(sweeps(number), _MOST_SWEEPS):
                 if not np.isfinite(state.bound):
                     raise FloatingPointError("The ELBO is not a number.")
-                self._report(Trial(state))
+                self._report(TrialSweep(state))
             states.append(state)
             losses.append(fold.losses(state.posterior()))
         pooled, data = Losses.pooled(losses), self._fitters[0].data
@@ -196,7 +196,7 @@ class Search:
         factor = variance_factor(losses, chosen.is_structured) ** relevance
         if not share:
             return Correction(factor, in_gaps=False)
-        state, _ = run(self._sparse_refit(simple), max_sweeps, lambda sweep: self._report(Trial(sweep)))
+        state, _ = run(self._sparse_refit(simple), max_sweeps, lambda sweep: self._report(TrialSweep(sweep)))
         return Correction(factor, False, share, state.snapshot())
 
     def _gap_losses(self, chosen: Candidate) -> Losses:
@@ -208,7 +208,7 @@ class Search:
         if not folds:
             return chosen.losses
         for state in replace(self._final, data=folds[0].data).nodes_alone(chosen.structure):
-            self._report(Trial(state))
+            self._report(TrialSweep(state))
         self._unthinned = state
         return folds[0].losses(state.posterior())
 
@@ -234,9 +234,9 @@ class Search:
             return self._final.resumed(state, np.flatnonzero(chosen.used), structure)
         return self._sparse_refit(chosen)
 
-    def _sparse_refit(self, trial: Candidate) -> Iterator[State]:
+    def _sparse_refit(self, trial: Candidate) -> Iterator[SparseState]:
         """A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh."""
         state, structure = trial.states[0], self.kept(trial)
-        if not (self._is_thinned and isinstance(state, State)) or len(structure.varying) != trial.used.sum():
+        if not (self._is_thinned and isinstance(state, SparseState)) or len(structure.varying) != trial.used.sum():
             return self._final.inducing(structure)
         return self._final.from_trial(structure, state, trial.used, self._table[1][:, self._outputs])

@@ -13,13 +13,13 @@ from mogp.inference.lmc.model import Mixing
 from mogp.inference.lmc.start import Survey
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot
-from mogp.inference.sparse.fit import State, VariationalFit
+from mogp.inference.sparse.fit import SparseFit, SparseState
 from mogp.inference.sparse.start import Structure, inducing_rule, start
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.inference.warm.from_trial import from_trial
 from mogp.posteriors.base import Posterior
 
-NetworkState = State | StructuredState | MixingState
+NetworkState = SparseState | StructuredState | MixingState
 _USAGE_ROWS = 200
 _MOST_ROUGH_SWEEPS = 12
 _SWEEPS_TO_SHOW_VARIATION = 3
@@ -35,17 +35,17 @@ def usage(state: NetworkState, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def final_posterior(state: NetworkState, structure: Structure) -> Posterior:
     """Without nodes, a last solve on more points costs little. If most inputs are points, it takes them all."""
-    if not isinstance(state, State) or state.nodes or structure.num_inducing:
+    if not isinstance(state, SparseState) or state.nodes or structure.num_inducing:
         return state.posterior()
     weights = state.weights
-    data, prior, levels = weights.data, weights.features.prior, weights.levels
+    data, prior, noise_scale = weights.data, weights.features.prior, weights.noise_scale
     if 2 * sum(prior.sizes) >= len(data.X):
-        weights = weights.exact(levels)
+        weights = weights.exact(noise_scale)
     elif len(data.sizes) == 1:
         rule = inducing_rule(data.X, structure, [structure.most_points], np.random.default_rng(0)).finer()
-        prior = rule.place(prior, levels.mean_ratio)
-        weights = WeightUpdate(data, data.features(prior, levels.noise), weights.nodes, levels, None)
-    return State(weights, None).posterior()
+        prior = rule.place(prior, noise_scale.mean_ratio)
+        weights = WeightUpdate(data, data.features(prior, noise_scale.noise), weights.nodes, noise_scale, None)
+    return SparseState(weights, None).posterior()
 
 
 def mixing_sweeps(
@@ -63,13 +63,15 @@ class Fitter:
     tolerance: float
     rng: np.random.Generator
 
-    def inducing(self, structure: Structure) -> Iterator[State]:
-        return iter(VariationalFit(self.data, start(self.data, structure, self.rng, self.pilot), self.tolerance))
+    def inducing(self, structure: Structure) -> Iterator[SparseState]:
+        return iter(SparseFit(self.data, start(self.data, structure, self.rng, self.pilot), self.tolerance))
 
-    def from_trial(self, structure: Structure, trial: State, used: np.ndarray, Y: np.ndarray) -> Iterator[State]:
+    def from_trial(
+        self, structure: Structure, trial: SparseState, used: np.ndarray, Y: np.ndarray
+    ) -> Iterator[SparseState]:
         """From a fit to some of the rows of Y, which holds some of the outputs."""
         begin = from_trial(start(self.data, structure, self.rng, self.pilot), trial, used, self.data.X, Y)
-        return iter(VariationalFit(self.data, begin, self.tolerance))
+        return iter(SparseFit(self.data, begin, self.tolerance))
 
     def nodes_alone(self, structure: Structure, earlier: MixingState | None = None) -> Iterator[MixingState]:
         """Constant, point-estimated weights and no mean process: the semiparametric latent factor model.
@@ -100,7 +102,7 @@ class Fitter:
         return bool(varies[used].any())
 
     def while_varying(self, structure: Structure, to_beat: float) -> Iterator[StructuredState]:
-        """A fresh fit, given up if its weights stop varying or its bound is levelling off short of `to_beat`.
+        """A fresh fit, given up if its weights stop varying or its ELBO is levelling off short of `to_beat`.
 
         Going on from a constant fit would be cheaper, but its mean processes never give back the signal that they hold.
         """
@@ -121,7 +123,7 @@ class Fitter:
             yield constant
         for varying in islice(rough.while_varying(structure, constant.bound), _MOST_ROUGH_SWEEPS):
             yield varying
-        # Without variation, a higher bound only shows more sweeps, which overfit a small table's many kernels.
+        # Without variation, a higher ELBO only shows more sweeps, which overfit a small table's many kernels.
         better = varying if varying.bound > constant.bound and self._varies(varying) else constant
         learned = replace(structure, weight_kernel=varying.nodes.weights.features.prior.bases[0].kernel)
         yield from self.resumed(better, np.arange(count), learned)

@@ -11,10 +11,10 @@ from mogp.inference.dense.fit import StructuredFit
 from mogp.inference.lmc.fit import MixingState
 from mogp.inference.search.calibration import Correction
 from mogp.inference.search.network import NetworkState, mixing_sweeps
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.progress import Report, Trial
-from mogp.inference.sparse.fit import VariationalFit
-from mogp.inference.sparse.levels import Levels
+from mogp.inference.shared.progress import Report, TrialSweep
+from mogp.inference.sparse.fit import SparseFit
 from mogp.inference.sparse.start import Structure
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.starts import inducing_start, mixing_start, nodeless_start, structured_start
@@ -24,7 +24,7 @@ from mogp.posteriors.lmc import MixingPosterior
 from mogp.posteriors.network import NetworkPosterior
 from mogp.posteriors.wide import WidePosterior
 
-_NESTED_SWEEPS = 2  # its kernel is fitted already, and only its levels were lost
+_NESTED_SWEEPS = 2  # its kernel is fitted already, and only its noise and scale were lost
 
 
 class WarmFit(NamedTuple):
@@ -49,7 +49,7 @@ class WarmFit(NamedTuple):
         Y, data, structure, tolerance, rng = self
         match earlier.posterior:
             case NetworkPosterior():
-                return iter(VariationalFit(data, inducing_start(earlier, Y, data, structure, rng), tolerance))
+                return iter(SparseFit(data, inducing_start(earlier, Y, data, structure, rng), tolerance))
             case StructuredPosterior(mean=nodes) if len(nodes) <= structure.dense_nodes:
                 return iter(StructuredFit(data, structured_start(earlier, data, structure, rng), tolerance))
             case MixingPosterior() if not structure.inducing_only:
@@ -66,8 +66,8 @@ class WarmFit(NamedTuple):
             return Correction(calibrated.new_rows, in_gaps=False)
         _, data, structure, tolerance, rng = self
         noise = float(np.median(calibrated.noise))
-        levels = Levels.uniform(noise, len(data.order), structure.shared_noise)
-        begin = nodeless_start(data, calibrated.nested_prior, levels, structure, rng)
-        for state in islice(VariationalFit(data, begin, tolerance), _NESTED_SWEEPS):
-            report(Trial(state))
+        noise_scale = NoiseScale.uniform(noise, len(data.order), structure.shared_noise)
+        begin = nodeless_start(data, calibrated.nested_prior, noise_scale, structure, rng)
+        for state in islice(SparseFit(data, begin, tolerance), _NESTED_SWEEPS):
+            report(TrialSweep(state))
         return Correction(calibrated.new_rows, False, calibrated.nested_share, state.snapshot())

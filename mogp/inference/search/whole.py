@@ -14,9 +14,9 @@ from mogp.inference.search.network import Fitter, NetworkState, final_posterior
 from mogp.inference.search.resume import WarmFit
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import Report, run
-from mogp.inference.sparse.fit import State, VariationalFit
+from mogp.inference.sparse.fit import SparseFit, SparseState
 from mogp.inference.sparse.snapshot import Snapshot
-from mogp.inference.sparse.start import Start, Structure, survey
+from mogp.inference.sparse.start import SparseStart, Structure, survey
 from mogp.inference.warm.earlier import AFRESH, Earlier
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated
@@ -56,10 +56,10 @@ class WholeFit(NamedTuple):
     @property
     def solver(self) -> str:
         """The one that the search ended in."""
-        return {State: "sparse", StructuredState: "dense"}.get(type(self.state), "lmc")
+        return {SparseState: "sparse", StructuredState: "dense"}.get(type(self.state), "lmc")
 
     def seed(self) -> Seed:
-        assert isinstance(self.state, State)
+        assert isinstance(self.state, SparseState)
         return Seed(self.state.snapshot(), self.correction, self.notes)
 
     def posterior(self) -> Posterior:
@@ -68,7 +68,7 @@ class WholeFit(NamedTuple):
             return posterior
         if correction.nested is None:
             return Calibrated(posterior, *correction.factors)
-        nested = final_posterior(State.at(correction.nested, self.data), self.structure)
+        nested = final_posterior(SparseState.at(correction.nested, self.data), self.structure)
         share = consistent_share(correction.share, posterior, nested, self.data.X)
         return Calibrated.blended(posterior, correction.factors, share, nested)
 
@@ -105,12 +105,14 @@ def fit_whole(
         sweeps, correction, notes = _chosen_sweeps(options, table, Fitter(data, pilot, options.tolerance, rng), report)
         notes = [*notes, AFRESH] if options.earlier else notes
     else:
-        sweeps = iter(VariationalFit(data, Start.at(earlier.snapshot, data, options.structure, rng), options.tolerance))
+        sweeps = iter(
+            SparseFit(data, SparseStart.at(earlier.snapshot, data, options.structure, rng), options.tolerance)
+        )
         correction, notes = earlier.correction, earlier.notes
 
     def record(state: NetworkState) -> None:
         report(state)
-        if keep and isinstance(state, State):
+        if keep and isinstance(state, SparseState):
             keep(Seed(state.snapshot(), correction, notes))
 
     state, converged = run(sweeps, options.max_sweeps, record)

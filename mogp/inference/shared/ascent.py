@@ -33,9 +33,9 @@ E = TypeVar("E", bound=Evaluation)
 class Ascent:
     def __init__(self) -> None:
         self._pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
-        self.settled = False  # whether the last climb ended for want of anything to gain
+        self.settled = False  # whether the last run ended for want of anything to gain
 
-    def climb(self, evaluate: Callable[[E, np.ndarray], E], best: E, steps: int, tolerance: float) -> E:
+    def maximise(self, evaluate: Callable[[E, np.ndarray], E], best: E, steps: int, tolerance: float) -> E:
         """Take up to `steps` steps from `best` while they promise more than `tolerance`. The value never falls."""
         self.settled, reach, failures = False, _LONGEST_STEP, 0
         while steps > 0:

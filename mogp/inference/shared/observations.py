@@ -52,7 +52,7 @@ class Observations:
 
     def backend(self, noise: np.ndarray, *priors: Prior | None) -> Backend:
         """The planner's, for algebra with these noise variances and the features of these priors."""
-        name, precision = choose_backend(self.plan, self.shape, max(sum(own.sizes) for own in priors if own))
+        name, precision = choose_backend(self.plan, self.shape, max(sum(prior.sizes) for prior in priors if prior))
         return Backend(name, np.dtype(precision).type).for_noise(noise)
 
     def features(self, prior: Prior, noise: np.ndarray) -> Features:

@@ -19,10 +19,10 @@ class Stack(NamedTuple):
 
     def at(self, features: FeatureValues, second: Array | None) -> tuple[list[Array], Array | None]:
         """The blocks, and the nodes' second moments with zeros in the padding."""
-        own, seen = [ops.gather(block, self.rows) for block in features.blocks], np.arange(self.rows.shape[1])
+        phi, seen = [ops.gather(block, self.rows) for block in features.blocks], np.arange(self.rows.shape[1])
         if second is None:
-            return own, None
-        return own, ops.gather(second, self.rows) * (seen < self.counts[:, None])[..., None, None].astype(float)
+            return phi, None
+        return phi, ops.gather(second, self.rows) * (seen < self.counts[:, None])[..., None, None].astype(float)
 
 
 class Patterns(NamedTuple):
@@ -40,7 +40,7 @@ class Patterns(NamedTuple):
         listed = ~seen if by_missed else seen
         counts = listed.sum(1)
         size, stacks = max(_STACKED_ROWS // max(counts.max(), 1), 1), []
-        for own in (slice(first, first + size) for first in range(0, len(counts), size)):
-            rows = np.argsort(~listed[own], 1, kind="stable")[:, : max(counts[own].max(), 1)]
-            stacks.append(Stack(rows.copy(), counts[own]))
+        for groups in (slice(first, first + size) for first in range(0, len(counts), size)):
+            rows = np.argsort(~listed[groups], 1, kind="stable")[:, : max(counts[groups].max(), 1)]
+            stacks.append(Stack(rows.copy(), counts[groups]))
         return cls(stacks, by_missed)

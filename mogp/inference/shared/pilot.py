@@ -9,8 +9,8 @@ import numpy as np
 from mogp.inducing.basis import JITTER
 from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.lengthscales import starting_lengthscales
+from mogp.inference.shared.noise_scale import NOISE_FLOOR
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.levels import NOISE_FLOOR
 from mogp.kernels.protocol import Kernel, Pullback
 from mogp.kernels.stationary import FAMILIES, Stationary, centre_and_spread
 from mogp.kernels.two_scale import TwoScale
@@ -28,7 +28,7 @@ _SMOOTH_SECOND_SCALE_PRICE = 0.05  # two of the smoothest kernel always gain a l
 _ROUGHNESS_PRICE = 0.5  # nats per output
 
 
-class Tile(NamedTuple):
+class PilotTile(NamedTuple):
     X: np.ndarray  # [n, D]
     root: np.ndarray  # of Y Yᵀ, [n, at most n]
     num_outputs: int
@@ -43,7 +43,7 @@ class _Solved(NamedTuple):
 
 
 @ops.host_work()
-def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
+def cut_tiles(data: Observations, rng: np.random.Generator) -> list[PilotTile]:
     """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small."""
     tiles, groups = [], data.groups
     spread = centre_and_spread(data.X)[1]
@@ -57,7 +57,7 @@ def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
         for chosen in choices:
             part = data.Y[chosen][:, outputs]
             root = part if part.shape[1] <= len(part) else semidefinite_root(part @ part.T)
-            tiles.append(Tile(data.X[chosen], root, part.shape[1]))
+            tiles.append(PilotTile(data.X[chosen], root, part.shape[1]))
     return tiles
 
 
@@ -65,7 +65,7 @@ def cut_tiles(data: Observations, rng: np.random.Generator) -> list[Tile]:
 class Pilot:
     """The evidence of the tiles, taken as independent, under the covariance 1 + variance · k + noise."""
 
-    tiles: list[Tile]
+    tiles: list[PilotTile]
     kernel: Kernel
     variance: float
     noise: float
@@ -83,7 +83,7 @@ class Pilot:
 
     @cached_property
     def _jitter(self) -> float:
-        """As in the real fit. Without it, noise-free data drive the variance up until rounding stops the climb."""
+        """As in the real fit. Without it, noise-free data drive the variance up until rounding stops the optimiser."""
         return JITTER * self.variance
 
     @cached_property
@@ -99,8 +99,8 @@ class Pilot:
     @cached_property
     def value(self) -> float:
         value = self.kernel.log_prior()[0]
-        for tile, own in zip(self.tiles, self._solved, strict=True):
-            value -= 0.5 * float(np.vdot(own.errors, tile.root) + tile.num_outputs * own.log_determinant)
+        for tile, solved in zip(self.tiles, self._solved, strict=True):
+            value -= 0.5 * float(np.vdot(solved.errors, tile.root) + tile.num_outputs * solved.log_determinant)
         return value if np.isfinite(value) else -np.inf
 
     @cached_property
@@ -120,34 +120,34 @@ class Pilot:
 
     @ops.host_work()
     def optimised(self, tolerance: float = _TOLERANCE) -> "Pilot":
-        return Ascent().climb(Pilot.moved, self, 40, tolerance * self.num_cells)
+        return Ascent().maximise(Pilot.moved, self, 40, tolerance * self.num_cells)
 
 
 def mean_variance(kernel: Kernel, X: np.ndarray) -> float:
     return float(np.mean(kernel.diagonal(X)[0])) or 1.0
 
 
-def fit_pilot(tiles: list[Tile], kernel: Kernel) -> Pilot:
+def fit_pilot(tiles: list[PilotTile], kernel: Kernel) -> Pilot:
     """The best fit from several lengthscales, the kernel's own among them.
 
-    Long ones start best and then stay put, taking all the fine structure for noise. So the shortest climbs first,
-    and a longer start gets its turn only if that climb ended well short of it.
+    Long ones start best and then stay put, taking all the fine structure for noise. So the shortest is optimised first,
+    and a longer start gets its turn only if that run ended well short of it.
     """
 
-    def climb(start: Kernel) -> Pilot:
+    def optimised(start: Kernel) -> Pilot:
         return Pilot(tiles, start, 0.8 / mean_variance(start, tiles[0].X), 0.2).optimised(10 * _TOLERANCE)
 
     starts = [kernel.stretched(stretch) for stretch in starting_lengthscales(*(tile.X for tile in tiles))]
-    found = [climb(starts[0])]
+    found = [optimised(starts[0])]
     for start in starts[1:]:
         if all((start.parameters - earlier.kernel.parameters).max(initial=0) > 1 for earlier in found):
-            found.append(climb(start))
+            found.append(optimised(start))
     if not any(np.array_equal(start.parameters, kernel.parameters) for start in starts):
-        found.append(climb(kernel))
+        found.append(optimised(kernel))
     return max(found, key=lambda pilot: pilot.value).optimised()
 
 
-def choose_smoothness(tiles: list[Tile], X: np.ndarray) -> Pilot:
+def choose_smoothness(tiles: list[PilotTile], X: np.ndarray) -> Pilot:
     """Walk along the Matérn family, in whichever direction the evidence rises.
 
     A rougher kernel takes noise for signal, and is overconfident if that is wrong. So it must win by a margin that

@@ -19,7 +19,7 @@ class Sweep(Protocol):
     def num_latents(self) -> int: ...
 
     def terms(self) -> dict[str, float]:
-        """The parts of the bound."""
+        """The parts of the ELBO."""
 
     def training_scores(self) -> dict[str, float]:
         """Estimates of held-out scores that need no held-out data."""
@@ -27,7 +27,7 @@ class Sweep(Protocol):
     def posterior(self) -> Posterior: ...
 
 
-def bound_terms(bound: float, weight_divergence: float, node_divergence: float, log_prior: float) -> dict[str, float]:
+def elbo_terms(bound: float, weight_divergence: float, node_divergence: float, log_prior: float) -> dict[str, float]:
     return {
         "expected_log_likelihood": bound + weight_divergence + node_divergence - log_prior,
         "weight_divergence": weight_divergence,
@@ -45,8 +45,8 @@ def leave_one_out_scores(Y: np.ndarray, errors: np.ndarray, variances: np.ndarra
     return {"leave_one_out_smse": float(np.mean(errors**2)), "leave_one_out_msll": float(losses.mean())}
 
 
-class Trial:
-    """A sweep of a candidate on a part of the table. Its bound cannot be compared with the final fit's."""
+class TrialSweep:
+    """A sweep of a candidate on a part of the table. Its ELBO cannot be compared with the final fit's."""
 
     def __init__(self, sweep: Sweep) -> None:
         self.bound, self.num_latents = sweep.bound, sweep.num_latents

@@ -9,14 +9,15 @@ import numpy as np
 
 from mogp.inducing.prior import Features
 from mogp.inference.shared.ascent import Ascent
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.progress import bound_terms
-from mogp.inference.sparse.levels import Levels, repooled
+from mogp.inference.shared.progress import elbo_terms
+from mogp.inference.sparse.collapsed import repooled
 from mogp.inference.sparse.memory import SweepSize
 from mogp.inference.sparse.nodes import NodeUpdate, needs_joint_covariance
 from mogp.inference.sparse.pooled import weight_update
 from mogp.inference.sparse.snapshot import Snapshot
-from mogp.inference.sparse.start import Start
+from mogp.inference.sparse.start import SparseStart
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.linalg import ops
 from mogp.posteriors.moments import Moments
@@ -42,7 +43,7 @@ def elbo(weights: WeightUpdate, nodes: NodeUpdate | None) -> float:
 
 
 @dataclass(frozen=True)
-class State:
+class SparseState:
     """q and the hyperparameters after a sweep."""
 
     weights: WeightUpdate
@@ -51,9 +52,9 @@ class State:
     @classmethod
     def at(cls, snapshot: Snapshot, data: Observations) -> Self:
         """After one more update of each side, on the table that the snapshot came from."""
-        levels = snapshot.levels.reordered(data.order)
-        backend = data.backend(levels.noise, snapshot.weights, snapshot.nodes)
-        weights = weight_update(data, Features(snapshot.weights, data.X, backend), snapshot.moments, levels, None)
+        noise_scale = snapshot.noise_scale.reordered(data.order)
+        backend = data.backend(noise_scale.noise, snapshot.weights, snapshot.nodes)
+        weights = weight_update(data, Features(snapshot.weights, data.X, backend), snapshot.moments, noise_scale, None)
         if snapshot.nodes is None:
             return cls(weights, None)
         features = Features(snapshot.nodes, data.X, backend)
@@ -62,8 +63,8 @@ class State:
     def snapshot(self) -> Snapshot:
         weights, nodes = self.weights, self.nodes
         of_nodes = (nodes.features.prior, nodes.log_noise, nodes.joint) if nodes else ()
-        levels = weights.levels.reordered(np.argsort(weights.data.order))
-        return Snapshot(weights.features.prior, levels, self.moments, *of_nodes)
+        noise_scale = weights.noise_scale.reordered(np.argsort(weights.data.order))
+        return Snapshot(weights.features.prior, noise_scale, self.moments, *of_nodes)
 
     @cached_property
     def bound(self) -> float:
@@ -87,13 +88,13 @@ class State:
 
     def terms(self) -> dict[str, float]:
         log_prior = self.weights.log_prior + (self.nodes.log_prior if self.nodes else 0.0)
-        return bound_terms(self.bound, self.weights.divergence, self.nodes.divergence if self.nodes else 0.0, log_prior)
+        return elbo_terms(self.bound, self.weights.divergence, self.nodes.divergence if self.nodes else 0.0, log_prior)
 
 
 @dataclass(frozen=True)
 class _SweepInputs:
     weights: Features
-    levels: Levels
+    noise_scale: NoiseScale
     moments: Moments
     nodes: Features | None
     log_node_noise: np.ndarray
@@ -106,65 +107,67 @@ def _precision(update: WeightUpdate | NodeUpdate) -> np.ndarray:
     return per_row * len(update.data.X) / update.data.num_cells if isinstance(update, WeightUpdate) else per_row
 
 
-class VariationalFit:
+class SparseFit:
     """Iterating gives the state after each sweep, and ends when they gain under `tolerance` nats per cell."""
 
-    def __init__(self, data: Observations, start: Start, tolerance: float) -> None:
+    def __init__(self, data: Observations, start: SparseStart, tolerance: float) -> None:
         self._data, self._start = data, start
         self._enough = tolerance * data.num_cells
-        # Many outputs drown the nodes' share of the bound, yet every prediction rests on it.
+        # Many outputs drown the nodes' share of the ELBO, yet every prediction rests on it.
         self._enough_for_nodes = tolerance * min(data.num_cells, 10 * len(data.X) * len(start.log_node_noise))
         self._weight_ascent, self._node_ascent = Ascent(), Ascent()
         self._bytes = 0.0
 
     @ops.host_work()
-    def _sweep(self, point: _SweepInputs) -> State:
+    def _sweep(self, point: _SweepInputs) -> SparseState:
         data, Q = self._data, len(point.log_node_noise)
         sizes = sum(point.weights.prior.sizes), sum(point.nodes.prior.sizes) if point.nodes else 0
         self._bytes = SweepSize(data.shape, *sizes, Q, data.num_bases, len(data.sizes) > 1).check_growth(self._bytes)
         backend = self._data.backend(
-            point.levels.noise, point.weights.prior, point.nodes.prior if point.nodes else None
+            point.noise_scale.noise, point.weights.prior, point.nodes.prior if point.nodes else None
         )
-        weights = weight_update(self._data, point.weights.on(backend), point.moments, point.levels, 0.5 * self._enough)
-        weights = self._weight_ascent.climb(WeightUpdate.moved, weights, _WEIGHT_STEPS, 0.5 * self._enough)
+        weights = weight_update(
+            self._data, point.weights.on(backend), point.moments, point.noise_scale, 0.5 * self._enough
+        )
+        weights = self._weight_ascent.maximise(WeightUpdate.moved, weights, _WEIGHT_STEPS, 0.5 * self._enough)
         if point.nodes is None:
-            return State(weights, None)
+            return SparseState(weights, None)
         features, joint = point.nodes.on(backend), point.joint
         if joint is None:
             joint = needs_joint_covariance(features, weights.sites, np.exp(point.log_node_noise))
         nodes = NodeUpdate(features, point.log_node_noise, weights.sites, joint)
-        return State(
+        return SparseState(
             weights,
-            self._node_ascent.climb(NodeUpdate.moved, nodes, _NODE_STEPS, 0.5 * self._enough_for_nodes),
+            self._node_ascent.maximise(NodeUpdate.moved, nodes, _NODE_STEPS, 0.5 * self._enough_for_nodes),
         )
 
-    def _next_point(self, state: State, moments: Moments, restructure: bool) -> _SweepInputs:
+    def _next_point(self, state: SparseState, moments: Moments, restructure: bool) -> _SweepInputs:
         """To `restructure` is to renew the inducing points, the pools' strengths and the form of q(u)."""
         weights, nodes, start = state.weights, state.nodes, self._start
-        features, levels = weights.features, weights.levels
+        features, noise_scale = weights.features, weights.noise_scale
         if restructure:
-            features, levels = (
+            features, noise_scale = (
                 start.weight_rule.renewed(features, _precision(weights)),
                 repooled(weights.spectrum, weights.fit),
             )
         if nodes is None:
-            return _SweepInputs(features, levels, moments, None, np.zeros(0))
+            return _SweepInputs(features, noise_scale, moments, None, np.zeros(0))
         node_features = start.node_rule.renewed(nodes.features, _precision(nodes)) if restructure else nodes.features
         return _SweepInputs(
-            features, levels, moments, node_features, nodes.log_noise, None if restructure else nodes.joint
+            features, noise_scale, moments, node_features, nodes.log_noise, None if restructure else nodes.joint
         )
 
-    def _is_short(self, state: State) -> bool:
+    def _is_short(self, state: SparseState) -> bool:
         sides = ((self._start.weight_rule, state.weights), (self._start.node_rule, state.nodes))
         return any(rule.is_short(side.features, _precision(side)) for rule, side in sides if side)
 
-    def __iter__(self) -> Iterator[State]:
+    def __iter__(self) -> Iterator[SparseState]:
         start, X = self._start, self._data.X
         nodes = Features(start.nodes, X) if start.nodes else None
         state = self._sweep(
             _SweepInputs(
                 Features(start.weights, X),
-                start.levels.reordered(self._data.order),
+                start.noise_scale.reordered(self._data.order),
                 start.moments,
                 nodes,
                 start.log_node_noise,
@@ -183,7 +186,7 @@ class VariationalFit:
             if push and state.nodes and not following.bound >= state.bound:
                 following, streak = self._sweep(self._next_point(state, moments, restructure)), 0
             gain = following.bound - state.bound
-            # New pools and points can lower the bound, which hides what the sweep gained.
+            # New pools and points can lower the ELBO, which hides what the sweep gained.
             quiet = 0 if gain >= self._enough else quiet + (gain > -self._enough or not restructure)
             # One quiet sweep will do if the hyperparameters are at rest too.
             if abs(gain) < self._enough and self._weight_ascent.settled and (self._node_ascent.settled or not nodes):

@@ -9,12 +9,13 @@ import numpy as np
 from mogp.inducing.prior import Prior
 from mogp.inference.plan import EXACT_INPUTS, Plan
 from mogp.inference.shared.ascent import Ascent
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.fit import VariationalFit
+from mogp.inference.sparse.collapsed import expected_noise
+from mogp.inference.sparse.fit import SparseFit
 from mogp.inference.sparse.inducing import InducingRule
-from mogp.inference.sparse.levels import Levels, expected_noise
 from mogp.inference.sparse.pooled import weight_update
-from mogp.inference.sparse.start import Start, Structure, start
+from mogp.inference.sparse.start import SparseStart, Structure, start
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.posteriors.independent import IndependentPosterior
 from mogp.posteriors.network import NetworkPosterior
@@ -34,7 +35,7 @@ class Part(NamedTuple):
 
     @classmethod
     def of(cls, update: WeightUpdate) -> Self:
-        noise = update.levels.noise[np.argsort(update.data.order)]
+        noise = update.noise_scale.noise[np.argsort(update.data.order)]
         return cls(
             NetworkPosterior(WeightPosterior.of(update.features.prior, update.factors()), None, noise),
             update.value,
@@ -77,24 +78,24 @@ class IndependentFit:
         self._start = self._shared_start(self._data, structure, rng)
         self._rule = InducingRule(rng.permutation(X), (most,), structure.num_inducing is not None)
 
-    def _shared_start(self, data: Observations, structure: Structure, rng: np.random.Generator) -> Start:
+    def _shared_start(self, data: Observations, structure: Structure, rng: np.random.Generator) -> SparseStart:
         return start(data, structure, rng)
 
-    def _own_start(self, shared: WeightUpdate, outputs: np.ndarray, rule: InducingRule) -> tuple[Prior, Levels]:
-        """For refitting these outputs: a prior, and the levels of all outputs in group order."""
-        return shared.features.prior, shared.levels
+    def _own_start(self, shared: WeightUpdate, outputs: np.ndarray, rule: InducingRule) -> tuple[Prior, NoiseScale]:
+        """For refitting these outputs: a prior, and the noise and scale of all outputs in group order."""
+        return shared.features.prior, shared.noise_scale
 
     def shared(self) -> Iterator[IndependentState]:
-        return (IndependentState(state.weights) for state in VariationalFit(self._data, self._start, self._tolerance))
+        return (IndependentState(state.weights) for state in SparseFit(self._data, self._start, self._tolerance))
 
     def _finished(self, update: WeightUpdate) -> Part:
         """With each noise variance at its expectation, which is wider where cells are few; exact on small data."""
-        levels = replace(update.levels, noise=expected_noise(update.spectrum, update.fit))
+        noise_scale = replace(update.noise_scale, noise=expected_noise(update.spectrum, update.fit))
         if self.is_exact:
-            return Part.of(update.exact(levels))
-        prior = self._rule.finer().place(update.features.prior, levels.mean_ratio)
-        features = update.data.features(prior, levels.noise) if len(update.data.sizes) == 1 else update.features
-        return Part.of(weight_update(update.data, features, update.nodes, levels, None))
+            return Part.of(update.exact(noise_scale))
+        prior = self._rule.finer().place(update.features.prior, noise_scale.mean_ratio)
+        features = update.data.features(prior, noise_scale.noise) if len(update.data.sizes) == 1 else update.features
+        return Part.of(weight_update(update.data, features, update.nodes, noise_scale, None))
 
     def finished(self, state: IndependentState) -> IndependentState:
         return replace(state, parts=(self._finished(state.shared),))
@@ -102,19 +103,19 @@ class IndependentFit:
     def _refitted(self, shared: WeightUpdate, outputs: np.ndarray, max_steps: int) -> tuple[Part, bool]:
         """The fit of these outputs alone, and whether it settled."""
         data = Observations.group(self._data.X, self._Y[:, outputs], self._data.plan)
-        prior, levels = self._own_start(shared, outputs, self._rule)
-        levels = levels.columns(np.argsort(self._data.order)[outputs[data.order]])
+        prior, noise_scale = self._own_start(shared, outputs, self._rule)
+        noise_scale = noise_scale.columns(np.argsort(self._data.order)[outputs[data.order]])
         enough = max(self._tolerance * data.num_cells, _LEAST_GAIN)
 
-        def climbed(prior: Prior, levels: Levels) -> WeightUpdate:
-            update = weight_update(data, data.features(prior, levels.noise), shared.nodes, levels, enough)
-            return ascent.climb(WeightUpdate.moved, update, max_steps, enough)
+        def optimised(prior: Prior, noise_scale: NoiseScale) -> WeightUpdate:
+            update = weight_update(data, data.features(prior, noise_scale.noise), shared.nodes, noise_scale, enough)
+            return ascent.maximise(WeightUpdate.moved, update, max_steps, enough)
 
         ascent = Ascent()
-        update = climbed(prior, levels)
-        precision = update.levels.mean_ratio
+        update = optimised(prior, noise_scale)
+        precision = update.noise_scale.mean_ratio
         if self._rule.is_short(update.features, precision):
-            update = climbed(self._rule.place(update.features.prior, precision), update.levels)
+            update = optimised(self._rule.place(update.features.prior, precision), update.noise_scale)
         return self._finished(update), ascent.settled
 
     def separated(self, state: IndependentState, max_steps: int) -> IndependentState:
@@ -122,7 +123,7 @@ class IndependentFit:
         shared, P = state.shared, len(self._data.order)
         size = self._num_inputs if self.is_exact else sum(shared.features.prior.sizes)
         count = int(np.clip(_REFITTING_COST / (len(self._Y) * size**2), _FEWEST_KERNELS, _MOST_KERNELS))
-        ratios = (shared.levels.scale / shared.levels.noise)[np.argsort(self._data.order)]
+        ratios = (shared.noise_scale.scale / shared.noise_scale.noise)[np.argsort(self._data.order)]
         owners = np.arange(P) if count >= P else np.argsort(np.argsort(ratios)) * count // P
         fits = [self._refitted(shared, np.flatnonzero(owners == part), max_steps) for part in range(min(count, P))]
         return IndependentState(shared, tuple(part for part, _ in fits), owners, all(settled for _, settled in fits))

@@ -8,7 +8,7 @@ import numpy as np
 
 from mogp.inducing.prior import Features, FeatureValues
 from mogp.inference.plan import ALWAYS_JOINT, NEVER_JOINT
-from mogp.inference.sparse.messages import Sites
+from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks, ops
 from mogp.linalg.batched import add_diagonal, conjugate_gradients, inverse, quick_inverse
 from mogp.linalg.ops import Array
@@ -19,7 +19,7 @@ _COUPLING_ROWS = 500
 _NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
 
 
-def integrate_noise(sites: Sites, noise: Array) -> tuple[NoisyNodes, Sites, Array]:
+def integrate_noise(sites: NodeSites, noise: Array) -> tuple[NoisyNodes, NodeSites, Array]:
     """From sites on f̂ = f + ε: the posterior of f̂ given f, the sites left on f, and the log of the constant left."""
     root = ops.like(ops.sqrt(noise), sites.linear)[..., None]  # [Q, 1], or [N, Q, 1] if the noise differs by row
     across = ops.transpose(root)
@@ -27,7 +27,7 @@ def integrate_noise(sites: Sites, noise: Array) -> tuple[NoisyNodes, Sites, Arra
     core, log_determinant = inverse(add_diagonal(sites.precision * outer, 1.0))
     gain, covariance = core * (across / root), core * outer
     offset, precision = ops.matvec(covariance, sites.linear), ops.matmul(gain, sites.precision)
-    clean = Sites(ops.matvec(gain, sites.linear), 0.5 * (precision + ops.transpose(precision)))
+    clean = NodeSites(ops.matvec(gain, sites.linear), 0.5 * (precision + ops.transpose(precision)))
     constant = 0.5 * (ops.dot(offset, sites.linear) - ops.total(log_determinant))
     return NoisyNodes(offset, gain, covariance), clean, constant
 
@@ -40,17 +40,17 @@ def node_moments(
     dtype: Any = np.float64,
 ) -> tuple[Moments, list[Array]]:
     """Moments of f from E u [1, R] and Cov u, which is one matrix or one for each node; and `project`'s gradient."""
-    own = features.blocks
+    phi = features.blocks
     if len(covariances) == 1:
-        projected, gradients = blocks.project(own, covariances[0], precision, dtype)
+        projected, gradients = blocks.project(phi, covariances[0], precision, dtype)
     else:
-        products = [ops.matmul_in(dtype, block, covariance) for block, covariance in zip(own, covariances, strict=True)]
-        projected = ops.diagonal_matrix(blocks.contract(own, products))
+        products = [ops.matmul_in(dtype, block, covariance) for block, covariance in zip(phi, covariances, strict=True)]
+        projected = ops.diagonal_matrix(blocks.contract(phi, products))
         gradients = [] if precision is None else blocks.scale(products, ops.diagonal(precision))
-    return Moments(ops.concat(blocks.apply(own, mean), 1), add_diagonal(projected, features.residual)), gradients
+    return Moments(ops.concat(blocks.apply(phi, mean), 1), add_diagonal(projected, features.residual)), gradients
 
 
-def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) -> bool:
+def needs_joint_covariance(features: Features, sites: NodeSites, noise: np.ndarray) -> bool:
     """Whether q(u) should keep the covariance between nodes, which costs Q times as much.
 
     Many outputs tell the nodes apart so well that next to none is left.
@@ -60,7 +60,7 @@ def needs_joint_covariance(features: Features, sites: Sites, noise: np.ndarray) 
         return size <= NEVER_JOINT
     # Row by row, since nodes that complete rows tell apart are confounded where outputs are missing.
     rows_per_value = len(features.X) * len(noise) / size
-    some = Sites(*(np.asarray(part)[:: 1 + len(features.X) // _COUPLING_ROWS] for part in sites))
+    some = NodeSites(*(np.asarray(part)[:: 1 + len(features.X) // _COUPLING_ROWS] for part in sites))
     precision = add_diagonal(integrate_noise(some, noise)[1].precision * rows_per_value, 1.0)
     lost = ops.total(ops.log(ops.diagonal(precision)), 1) - inverse(precision)[1]
     return bool(0.5 * np.mean(lost) > _NEGLIGIBLE_COUPLING * len(noise))
@@ -76,7 +76,10 @@ class NodeValues(NamedTuple):
     @property
     def divergence(self) -> float:
         """KL(q(u) ‖ p(u))."""
-        spread = sum(np.trace(own) - np.linalg.slogdet(own)[1] - own.shape[0] for own in self.covariances)
+        spread = sum(
+            np.trace(covariance) - np.linalg.slogdet(covariance)[1] - covariance.shape[0]
+            for covariance in self.covariances
+        )
         return 0.5 * float(ops.dot(self.mean, self.mean) + spread)
 
 
@@ -88,15 +91,15 @@ class NodeSums(NamedTuple):
     constant: Array
 
     @classmethod
-    def of(cls, features: FeatureValues, clean: Sites, constant: Array, joint: bool = True) -> Self:
-        own, diagonal = features.blocks, ops.diagonal(clean.precision)
+    def of(cls, features: FeatureValues, clean: NodeSites, constant: Array, joint: bool = True) -> Self:
+        phi, diagonal = features.blocks, ops.diagonal(clean.precision)
         if joint:
-            grams = [blocks.gram(own, clean.precision)]
+            grams = [blocks.gram(phi, clean.precision)]
         else:
-            roots = blocks.scale(own, ops.sqrt(ops.maximum(diagonal, 0.0)))
+            roots = blocks.scale(phi, ops.sqrt(ops.maximum(diagonal, 0.0)))
             grams = [ops.matmul(root, root, transpose_a=True) for root in roots]
-        left_out = 0.5 * ops.dot(diagonal, features.residual)
-        return cls(grams, blocks.gather_back(own, clean.linear), constant - left_out)
+        residual = 0.5 * ops.dot(diagonal, features.residual)
+        return cls(grams, blocks.gather_back(phi, clean.linear), constant - residual)
 
     def solved(self, times_precision: Callable[[Array], Array] | None = None) -> NodeValues:
         """Diagonal blocks need the whole precision's product too, to get the mean right."""
@@ -116,8 +119,8 @@ class NodeSums(NamedTuple):
 
 
 def solve_nodes(
-    features: FeatureValues, noise: Array, sites: Sites, joint: bool
-) -> tuple[NoisyNodes, Sites, NodeValues]:
+    features: FeatureValues, noise: Array, sites: NodeSites, joint: bool
+) -> tuple[NoisyNodes, NodeSites, NodeValues]:
     """q(f̂ | f), the sites left on f, and q(u)."""
     noisy, clean, constant = integrate_noise(sites, noise)
 
@@ -135,8 +138,8 @@ class NodeUpdate:
     """
 
     @ops.host_work()
-    def __init__(self, features: Features, log_noise: np.ndarray, sites: Sites, joint: bool = True) -> None:
-        sites = Sites(*map(features.backend.array, sites))
+    def __init__(self, features: Features, log_noise: np.ndarray, sites: NodeSites, joint: bool = True) -> None:
+        sites = NodeSites(*map(features.backend.array, sites))
         self.features, self.log_noise, self.sites, self.joint = features, log_noise, sites, joint
         self.noisy, self._clean, (self.mean, self.covariances, log_normaliser) = solve_nodes(
             features, np.exp(log_noise), sites, joint

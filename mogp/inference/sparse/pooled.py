@@ -10,11 +10,11 @@ from scipy.special import chdtri
 
 from mogp.inducing.prior import Features
 from mogp.inference.plan import FACTOR_VALUES
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.regressions import Bases
+from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.stationary import centre_and_spread
 from mogp.linalg import blocks, ops
@@ -35,9 +35,9 @@ _FEWEST_EXPECTED = 12  # cells in a neighbourhood; with fewer, chance looks like
 
 
 def weight_update(
-    data: Observations, features: Features, nodes: Moments, levels: Levels, tolerance: float | None
+    data: Observations, features: Features, nodes: Moments, noise_scale: NoiseScale, tolerance: float | None
 ) -> WeightUpdate:
-    return (PooledWeightUpdate if data.is_scattered else WeightUpdate)(data, features, nodes, levels, tolerance)
+    return (PooledWeightUpdate if data.is_scattered else WeightUpdate)(data, features, nodes, noise_scale, tolerance)
 
 
 def _seen_nearby(data: Observations, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -46,7 +46,7 @@ def _seen_nearby(data: Observations, rows: int) -> tuple[np.ndarray, np.ndarray]
     points = (X - X.mean(0)) / np.where(spread > 0, spread, 1.0)
     count = int(np.clip(len(X) // rows, 1, _MOST_NEIGHBOURHOODS))
     owners = vq(points, points[np.random.default_rng(0).permutation(len(X))[:count]])[0]
-    seen = np.stack([np.count_nonzero(data.mask[owners == own], 0) for own in range(count)])
+    seen = np.stack([np.count_nonzero(data.mask[owners == k], 0) for k in range(count)])
     return seen, np.bincount(owners, minlength=count)
 
 
@@ -74,7 +74,7 @@ class PooledWeightUpdate(WeightUpdate):
     responses r_n c_i ŷ + (y - ŷ), with the second term in the observed cells only. Costs O(N P R) for each step.
     """
 
-    def _problem(self, design: Array, levels: Levels) -> tuple[Bases, Array, Array]:
+    def _problem(self, design: Array, noise_scale: NoiseScale) -> tuple[Bases, Array, Array]:
         data, backend = self.data, self.features.backend
         coverage, density = data.counts / len(data.X), np.einsum("gn,g->n", data.patterns, data.sizes)
         self._density = backend.array(density / density.mean())[:, None]
@@ -86,8 +86,8 @@ class PooledWeightUpdate(WeightUpdate):
         # The steps only correct for the difference from the pooled pattern.
         Y, mask, dtype = data.Y_on(replace(backend, dtype=np.float64)), data.mask_on(backend), backend.dtype
         pooled, rounded = self._density * coverage[None], ops.cast(design, dtype)
-        difference, precisions = mask - ops.cast(pooled, dtype), backend.array(1 / levels.noise[:, None])
-        diagonal = bases.own_eigenvalues() * precisions + 1 / levels.scale[:, None]
+        difference, precisions = mask - ops.cast(pooled, dtype), backend.array(1 / noise_scale.noise[:, None])
+        diagonal = bases.output_eigenvalues() * precisions + 1 / noise_scale.scale[:, None]
 
         def multiply(V: Array) -> Array:
             cells = ops.matmul(rounded, ops.cast(V, dtype), transpose_b=True) * difference
@@ -104,34 +104,34 @@ class PooledWeightUpdate(WeightUpdate):
         return blocks.project(self.features.blocks, next(seconds), self._weighted_second, self.features.backend.dtype)
 
     @cached_property
-    def padded_sites(self) -> Sites:  # type: ignore[override]
+    def padded_sites(self) -> NodeSites:  # type: ignore[override]
         """The weights' means reach the nodes through each row's own cells, since gaps may hide just what tells them."""
-        own, root, backend = self.features.blocks, self.levels.noise**-0.5, self.features.backend
-        *rounded, means = (ops.cast(A, backend.dtype) for A in (*own, self.means * root[:, None]))
+        phi, root, backend = self.features.blocks, self.noise_scale.noise**-0.5, self.features.backend
+        *rounded, means = (ops.cast(A, backend.dtype) for A in (*phi, self.means * root[:, None]))
         parts = []
-        for rows in chunks(len(self.data.X), len(own) * len(root)):
+        for rows in chunks(len(self.data.X), len(phi) * len(root)):
             mask = self.data.mask_on(backend)[rows]
             W = ops.stack([w * mask for w in blocks.apply([block[rows] for block in rounded], means)], 1)
             parts.append((ops.matvec(W, backend.rounded(self.data.Y[rows] * root)), ops.matmul(W, W, transpose_b=True)))
         linear, precision = (ops.cast(ops.concat(part, 0), np.float64) for part in zip(*parts, strict=True))
-        spread = ops.total(self.variances * (self._coverage / self.levels.noise)[:, None], 0)
+        spread = ops.total(self.variances * (self._coverage / self.noise_scale.noise)[:, None], 0)
         G = reduction.unrotated(ops.diagonal_matrix(spread), self.eigenvectors[0])
-        precision += blocks.project(own, G, None, backend.dtype)[0] * self._density[:, None]
+        precision += blocks.project(phi, G, None, backend.dtype)[0] * self._density[:, None]
         precision = add_diagonal(precision, self.features.residual * self.residual_precision[:, None])
-        return Sites(linear, precision)
+        return NodeSites(linear, precision)
 
     def factors(self, share: float = 1.0) -> Factors:
         """Outputs with long gaps get their own exact covariance, as many as `share` of the memory for that holds."""
         pooled = super().factors()
-        own = long_gaps(self.data)[: int(share * FACTOR_VALUES / pooled.eigenvectors.size)]
-        if not len(own):
+        clumped = long_gaps(self.data)[: int(share * FACTOR_VALUES / pooled.eigenvectors.size)]
+        if not len(clumped):
             return pooled
-        Y = np.where(self.data.mask[:, own], self.data.Y[:, own], np.nan)
+        Y = np.where(self.data.mask[:, clumped], self.data.Y[:, clumped], np.nan)
         data = Observations.group(self.data.X, Y)
-        levels = self.levels.columns(own[data.order])
+        noise_scale = self.noise_scale.columns(clumped[data.order])
         exact = WeightUpdate(
-            data, self.features, self.nodes, levels, levels.pools and _SOLVED * data.num_cells
+            data, self.features, self.nodes, noise_scale, noise_scale.pools and _SOLVED * data.num_cells
         ).factors()
         sources = np.arange(len(pooled.means))
-        sources[self.data.order[own]] = len(sources) + np.arange(len(own))
-        return Factors.joined([pooled, exact], len(sources) + len(own)).columns(sources)
+        sources[self.data.order[clumped]] = len(sources) + np.arange(len(clumped))
+        return Factors.joined([pooled, exact], len(sources) + len(clumped)).columns(sources)

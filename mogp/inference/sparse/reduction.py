@@ -12,9 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.inducing.prior import Features, FeatureValues
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.patterns import Patterns
-from mogp.inference.sparse.levels import LevelFit, Levels, column
-from mogp.inference.sparse.messages import Sites
+from mogp.inference.sparse.collapsed import CollapsedFit, column
+from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks, ops
 from mogp.linalg.batched import add_diagonal, eigh
 from mogp.linalg.ops import Array
@@ -45,7 +46,7 @@ def grams(features: FeatureValues, second: Array, patterns: Patterns | None = No
 def eigenbases(A: Array) -> tuple[Array, list[Array]]:
     """λ [G, R] and U of each A.
 
-    Each λ is raised by its rounding error. Were one too small, a noise-free output's bound would have no maximum.
+    Each λ is raised by its rounding error. Were one too small, a noise-free output's ELBO would have no maximum.
     """
     values, vectors = eigh(A)
     values = ops.maximum(values, 0.0)
@@ -53,15 +54,15 @@ def eigenbases(A: Array) -> tuple[Array, list[Array]]:
 
 
 def by_group(values: Array, sizes: list[int], bases: Sequence[Array], back: bool = False) -> Array:
-    """Each output's row of `values` [P, R], turned into its group's eigenbasis or back."""
-    turned = [ops.matmul(part, U, transpose_b=back) for part, U in zip(ops.split(values, sizes), bases, strict=True)]
-    return ops.concat(turned, 0) if len(turned) > 1 else turned[0]
+    """Each output's row of `values` [P, R], rotated into its group's eigenbasis or back."""
+    rotated = [ops.matmul(part, U, transpose_b=back) for part, U in zip(ops.split(values, sizes), bases, strict=True)]
+    return ops.concat(rotated, 0) if len(rotated) > 1 else rotated[0]
 
 
-def coefficients(rotated: Array, fit: LevelFit) -> tuple[Array, Array]:
+def coefficients(rotated: Array, fit: CollapsedFit) -> tuple[Array, Array]:
     """E v and d [P, R] in the eigenbasis, from b in that basis."""
-    variances = ops.cast(fit.shrinkage, rotated.dtype) * column(fit.levels.scale, rotated)
-    return variances * rotated * column(1 / fit.levels.noise, rotated), variances
+    variances = ops.cast(fit.shrinkage, rotated.dtype) * column(fit.noise_scale.scale, rotated)
+    return variances * rotated * column(1 / fit.noise_scale.noise, rotated), variances
 
 
 def second_moment(means: Array, variances: Array, precisions: Array, dtype: Any) -> Array:
@@ -85,8 +86,8 @@ def projected(
     totals = [np.zeros((N, J, J)), *(np.zeros(block.shape) for block in features.blocks if second is not None)]
     of_all = 0.0
     for stack in patterns.stacks:
-        (own, weights), stacked = stack.at(features, second), ops.stack([next(G) for _ in stack.counts])
-        projection, gradient = blocks.project(own, stacked, weights, dtype)
+        (phi, weights), stacked = stack.at(features, second), ops.stack([next(G) for _ in stack.counts])
+        projection, gradient = blocks.project(phi, stacked, weights, dtype)
         of_all = of_all + ops.total(stacked, 0)
         for total, parts in zip(totals, [projection, *gradient], strict=True):
             for rows, count, part in zip(*stack, np.asarray(parts), strict=True):
@@ -98,15 +99,15 @@ def projected(
     return projection, gradient
 
 
-def residual_precision(levels: Levels, patterns: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def residual_precision(noise_scale: NoiseScale, patterns: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Σ_i τ_i s_i over the outputs observed in each row [N]: what a unit of residual variance costs."""
-    return np.einsum("gn,g->n", patterns, np.bincount(groups, levels.scale / levels.noise))
+    return np.einsum("gn,g->n", patterns, np.bincount(groups, noise_scale.scale / noise_scale.noise))
 
 
-def sites(features: FeatureValues, H: Array, projection: Array, residual_precision: Array) -> Sites:
+def sites(features: FeatureValues, H: Array, projection: Array, residual_precision: Array) -> NodeSites:
     """h_n = Φ_n H_nᵀ and P_n = Φ_n G Φ_nᵀ + diag(ρ_n) Σ_i τ_i s_i, for H = Y τ E V [N, R] and that sum [N or 1]."""
     linear = blocks.contract(features.blocks, blocks.split_like(H, features.blocks))
-    return Sites(linear, add_diagonal(projection, features.residual * residual_precision[:, None]))
+    return NodeSites(linear, add_diagonal(projection, features.residual * residual_precision[:, None]))
 
 
 def added(parts: Iterable[T]) -> T:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.levels import Levels, Spectrum, expected_noise, improve
+from mogp.inference.sparse.collapsed import Spectrum, expected_noise, improve
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
 from mogp.posteriors.factors import Factors
@@ -28,10 +29,10 @@ class Bases(NamedTuple):
     def rotated(self, targets: Array) -> Array:
         return reduction.by_group(targets, self.sizes, self.eigenvectors)
 
-    def own_eigenvalues(self) -> Array:
+    def output_eigenvalues(self) -> Array:
         """[P or 1, R]"""
-        own = self.eigenvalues if len(self.sizes) == 1 else ops.gather(self.eigenvalues, self.groups)
-        return own if self.coverage is None else own * self.coverage[:, None]
+        values = self.eigenvalues if len(self.sizes) == 1 else ops.gather(self.eigenvalues, self.groups)
+        return values if self.coverage is None else values * self.coverage[:, None]
 
 
 class OutputSums(NamedTuple):
@@ -39,27 +40,27 @@ class OutputSums(NamedTuple):
 
     targets: Array  # b [P, R]
     squares: np.ndarray  # ‖y‖² [P]
-    left_out: np.ndarray  # Σ_n ρ_n · diag E_n [P]
+    residual: np.ndarray  # Σ_n ρ_n · diag E_n [P]
     counts: np.ndarray  # [P]
 
 
 class Regressions:
     """Cov v_i = U diag(d_i) Uᵀ and E v_i = Cov(v_i) b_i / σ_i².
 
-    The sums' targets must have been turned into the eigenbasis. The levels are refined there until they gain less than
-    `tolerance`; None leaves them as given.
+    The sums' targets must have been rotated into the eigenbasis. The noise and scale are refined there until they gain
+    less than `tolerance`; None leaves them as given.
     """
 
     def __init__(
-        self, bases: Bases, sums: OutputSums, levels: Levels, tolerance: float | None, dtype: Any = np.float64
+        self, bases: Bases, sums: OutputSums, noise_scale: NoiseScale, tolerance: float | None, dtype: Any = np.float64
     ) -> None:
         self._dtype = dtype if len(bases.sizes) == 1 else np.float64  # the products of many groups are small
         self.bases, self.eigenvectors, self.tolerance = bases, bases.eigenvectors, tolerance
         self._coverage = 1.0 if bases.coverage is None else bases.coverage
         self._rotated, squares = sums.targets, ops.cast(sums.targets * sums.targets, self._dtype)
-        self.spectrum = Spectrum(ops.cast(bases.own_eigenvalues(), self._dtype), squares, *map(np.asarray, sums[1:]))
-        self.fit = improve(self.spectrum, levels, tolerance or 0.0, rounds=0 if tolerance is None else 6)
-        self.levels = self.fit.levels
+        self.spectrum = Spectrum(ops.cast(bases.output_eigenvalues(), self._dtype), squares, *map(np.asarray, sums[1:]))
+        self.fit = improve(self.spectrum, noise_scale, tolerance or 0.0, rounds=0 if tolerance is None else 6)
+        self.noise_scale = self.fit.noise_scale
 
     @cached_property
     def _coefficients(self) -> tuple[Array, Array]:
@@ -79,23 +80,25 @@ class Regressions:
 
     def weighted_means(self) -> Array:
         """τ E V [P, R], so that H is Y times it."""
-        return self.means * (1 / self.levels.noise[:, None])
+        return self.means * (1 / self.noise_scale.noise[:, None])
 
     def second_moments(self) -> Iterator[Array]:
         """G = Σ_i c_i τ_i E v_i v_iᵀ [R, R] of each group."""
-        precisions = ops.like((self._coverage / self.levels.noise)[:, None], self._rotated)
+        precisions = ops.like((self._coverage / self.noise_scale.noise)[:, None], self._rotated)
         groups = (ops.split(rows, self.bases.sizes) for rows in (*self._coefficients, precisions))
         parts = zip(self.eigenvectors, *groups, strict=True)
         return (reduction.unrotated(reduction.second_moment(V, d, tau, self._dtype), U) for U, V, d, tau in parts)
 
     def factors(self) -> Factors:
-        levels, bases = self.levels, self.bases
-        ratios, noise = self._coverage * levels.scale / levels.noise, expected_noise(self.spectrum, self.fit)
+        noise_scale, bases = self.noise_scale, self.bases
+        ratios, noise = self._coverage * noise_scale.scale / noise_scale.noise, expected_noise(self.spectrum, self.fit)
         spectra = np.asarray(bases.eigenvalues), np.stack(self.eigenvectors)
-        return Factors(np.asarray(self.means), bases.groups, ratios, levels.scale, noise, *spectra)
+        return Factors(np.asarray(self.means), bases.groups, ratios, noise_scale.scale, noise, *spectra)
 
     @property
     def divergence(self) -> float:
         """Σ_i KL(q(v_i) ‖ p(v_i))."""
         log_shrinkage = float(np.log(self.fit.shrinkage).sum(dtype=float))
-        return 0.5 * float((self.fit.signal_squares / self.levels.scale - self.fit.determined).sum() - log_shrinkage)
+        return 0.5 * float(
+            (self.fit.signal_squares / self.noise_scale.scale - self.fit.determined).sum() - log_shrinkage
+        )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from mogp.inducing.prior import Prior
-from mogp.inference.sparse.levels import Levels
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.posteriors.moments import Moments
 
 
@@ -18,7 +18,7 @@ def varying_nodes(weights: Prior, num_nodes: int) -> tuple[bool, ...]:
 @dataclass(frozen=True)
 class Snapshot:
     weights: Prior
-    levels: Levels  # with the outputs in the caller's order
+    noise_scale: NoiseScale  # with the outputs in the caller's order
     moments: Moments  # of the nodes at each row
     nodes: Prior | None = None
     log_node_noise: np.ndarray = field(default_factory=lambda: np.zeros(0))
@@ -40,7 +40,7 @@ class Snapshot:
         """Of the kernels' parameters."""
         return self.weights.log_prior()[0] + (self.nodes.log_prior()[0] if self.nodes else 0.0)
 
-    def fresh_levels(self, count: int) -> Levels:
+    def fresh_noise_scale(self, count: int) -> NoiseScale:
         """A start for outputs that the fit has not seen, under the pools of those that it has."""
-        typical = np.full(count, np.median(self.levels.noise)), np.full(count, np.median(self.levels.scale))
-        return replace(self.levels, noise=typical[0], scale=typical[1]).columns(slice(None))
+        typical = np.full(count, np.median(self.noise_scale.noise)), np.full(count, np.median(self.noise_scale.scale))
+        return replace(self.noise_scale, noise=typical[0], scale=typical[1]).columns(slice(None))

@@ -16,10 +16,10 @@ from mogp.inference.plan import (
     choose_backend,
     most_features,
 )
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
-from mogp.inference.sparse.inducing import LEFT_OUT, InducingRule
-from mogp.inference.sparse.levels import Levels
+from mogp.inference.sparse.inducing import RESIDUAL_SHARE, InducingRule
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.protocol import Kernel
@@ -28,7 +28,7 @@ from mogp.linalg import ops
 from mogp.linalg.backend import Backend
 from mogp.posteriors.moments import Moments
 
-_VARIATION_LEFT_OUT = 0.2  # as a share of what the other kernels' points may miss
+_VARIATION_RESIDUAL = 0.2  # as a share of what the other kernels' points may miss
 _FILL_ROUNDS = 10
 _SMOOTHING_POINTS = 128
 OWN_KERNELS = 8  # later nodes are too faint to learn a kernel each, and share one
@@ -46,7 +46,7 @@ class Structure:
     most_points: int = MOST_POINTS  # for one kernel, unless their number is given
     most_features: float = np.inf  # of one output's weights, likewise
     most_node_points: int = NODE_POINTS  # of all the nodes, likewise
-    left_out: float = LEFT_OUT
+    residual_share: float = RESIDUAL_SHARE
     dense_nodes: int = 0  # the most that the plan lets the dense solver take on
     inducing_only: bool = False  # as a sample must be fitted, for a larger table to go on from
     mean_kernel: Kernel | None = None
@@ -59,7 +59,7 @@ class Structure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Start(Snapshot):
+class SparseStart(Snapshot):
     """With the rules by which the fit renews its inducing points."""
 
     weight_rule: InducingRule
@@ -69,13 +69,15 @@ class Start(Snapshot):
     def at(cls, snapshot: Snapshot, data: Observations, structure: Structure, rng: np.random.Generator) -> Self:
         X, Q, structure = data.X, snapshot.num_latents, replace(structure, varying=snapshot.varying)
         if data.is_sparse:  # what the nodes' points miss is paid for in every cell, not once in a row of many
-            structure = replace(structure, left_out=0.1 * LEFT_OUT)
+            structure = replace(structure, residual_share=0.1 * RESIDUAL_SHARE)
         room = min(
             FEATURE_VALUES / len(X), most_features("sparse", data.shape, data.num_bases), structure.most_features
         )
         weight_rule = inducing_rule(X, structure, _within(_weight_limits(structure), snapshot.weights, room), rng)
         if structure.mean_process and any(structure.varying):  # with few points, the ELBO stretches the weights' kernel
-            weight_rule = replace(weight_rule, left_out=structure.left_out * np.array([1.0, _VARIATION_LEFT_OUT]))
+            weight_rule = replace(
+                weight_rule, residual_share=structure.residual_share * np.array([1.0, _VARIATION_RESIDUAL])
+            )
         in_all = min(structure.most_node_points, FEATURE_VALUES // len(X))
         limit = max(min(structure.most_points, in_all // max(Q, 1)), FEWEST_POINTS)
         node_rule = inducing_rule(X, structure, [limit] * len(snapshot.nodes.bases if snapshot.nodes else ()), rng)
@@ -162,7 +164,7 @@ def _within(limits: list[int], prior: Prior, room: float) -> list[int]:
 def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: np.random.Generator) -> InducingRule:
     chosen = structure.num_inducing
     return InducingRule(
-        rng.permutation(X), tuple(chosen or limit for limit in limits), chosen is not None, structure.left_out
+        rng.permutation(X), tuple(chosen or limit for limit in limits), chosen is not None, structure.residual_share
     )
 
 
@@ -174,12 +176,14 @@ def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) 
 def _smoothed(data: Observations, pilot: Pilot, rng: np.random.Generator) -> Observations:
     """The table filled by each output's own regression. Outputs that share few rows show no components otherwise."""
     begin = start(data, Structure((), most_points=_SMOOTHING_POINTS), rng, pilot)
-    features = data.features(begin.weights, begin.levels.noise)
-    means = WeightUpdate(data, features, begin.moments, begin.levels, None).means
+    features = data.features(begin.weights, begin.noise_scale.noise)
+    means = WeightUpdate(data, features, begin.moments, begin.noise_scale, None).means
     return Observations.group(data.X, np.asarray(features.blocks[0]) @ np.asarray(means).T)
 
 
-def start(data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None) -> Start:
+def start(
+    data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None
+) -> SparseStart:
     X, Q = data.X, len(structure.varying)
     pilot = pilot or survey(data, structure.mean_kernel, rng)
     scores, shares = np.zeros((len(X), 0)), np.zeros(0)
@@ -194,6 +198,6 @@ def start(data: Observations, structure: Structure, rng: np.random.Generator, pi
         np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5),
         _node_prior(structure, pilot, X) if Q else None,
     )
-    levels = Levels.uniform(noise, len(data.order), structure.shared_noise)
-    snapshot = Snapshot(weight_prior(structure, pilot, shares, X)[0], levels, moments, nodes, np.log(node_noise))
-    return Start.at(snapshot, data, structure, rng).placed(1 / noise, 1 / (node_noise + variances))
+    noise_scale = NoiseScale.uniform(noise, len(data.order), structure.shared_noise)
+    snapshot = Snapshot(weight_prior(structure, pilot, shares, X)[0], noise_scale, moments, nodes, np.log(node_noise))
+    return SparseStart.at(snapshot, data, structure, rng).placed(1 / noise, 1 / (node_noise + variances))

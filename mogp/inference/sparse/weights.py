@@ -9,12 +9,12 @@ import numpy as np
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import leave_one_out_scores
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.levels import Levels
-from mogp.inference.sparse.messages import Sites
 from mogp.inference.sparse.regressions import Bases, OutputSums, Regressions
+from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks, ops
 from mogp.linalg.ops import Array
 from mogp.posteriors.factors import Factors
@@ -31,29 +31,29 @@ class WeightUpdate(Regressions):
 
     @ops.host_work()
     def __init__(
-        self, data: Observations, features: Features, nodes: Moments, levels: Levels, tolerance: float | None
+        self, data: Observations, features: Features, nodes: Moments, noise_scale: NoiseScale, tolerance: float | None
     ) -> None:
         self.data, self.features, self.nodes = data, features, Moments(*map(features.backend.array, nodes))
         self._moments = self.nodes.padded(features.prior.num_functions)
         self._second = self._moments.second()
         design = reduction.design(features, self._moments)
-        bases, self._responses, squares = self._problem(design, levels)
-        left_out = np.einsum("gn,n->g", data.patterns, reduction.residual_variance(features, self._second))[data.groups]
+        bases, self._responses, squares = self._problem(design, noise_scale)
+        residual = np.einsum("gn,n->g", data.patterns, reduction.residual_variance(features, self._second))[data.groups]
         super().__init__(
             bases,
-            OutputSums(self._targets(design, bases), squares, left_out, data.counts),
-            levels,
+            OutputSums(self._targets(design, bases), squares, residual, data.counts),
+            noise_scale,
             tolerance,
             features.backend.dtype,
         )
-        self.log_prior = features.prior.log_prior()[0] + self.levels.log_prior().sum()
+        self.log_prior = features.prior.log_prior()[0] + self.noise_scale.log_prior().sum()
 
     @property
     def value(self) -> float:
         """The terms of the ELBO that depend on the weights' hyperparameters."""
         return float(self.fit.elbos.sum() + self.log_prior)
 
-    def _problem(self, design: Array, levels: Levels) -> tuple[Bases, Array, Array]:
+    def _problem(self, design: Array, noise_scale: NoiseScale) -> tuple[Bases, Array, Array]:
         """The bases, the responses [N, P] and their squares [P]."""
         grams = reduction.grams(self.features, self._second, self.data.pattern_rows)
         backend = self.features.backend
@@ -68,7 +68,7 @@ class WeightUpdate(Regressions):
         """b [P, R] in the eigenbasis."""
         if ops.dtype(self._responses) is np.float64:
             return bases.rotated(self._times_responses(design, transpose=True))
-        # Turned first, or rounding in the strong directions would leak into the weak ones.
+        # Rotated first, or rounding in the strong directions would leak into the weak ones.
         (U,) = bases.eigenvectors
         return self._times_responses(ops.matmul(design, U), transpose=True)
 
@@ -78,13 +78,13 @@ class WeightUpdate(Regressions):
 
     def moved(self, parameters: np.ndarray) -> Self:
         self.features.release()  # the search seldom comes back
-        return type(self)(self.data, self.features.at(parameters), self.nodes, self.levels, self.tolerance)
+        return type(self)(self.data, self.features.at(parameters), self.nodes, self.noise_scale, self.tolerance)
 
-    def exact(self, levels: Levels) -> Self:
+    def exact(self, noise_scale: NoiseScale) -> Self:
         """With every distinct input for an inducing point."""
         prior, inputs = self.features.prior, np.unique(self.data.X, axis=0)
         prior = replace(prior, bases=tuple(Basis.exact(basis.kernel, inputs) for basis in prior.bases))
-        return type(self)(self.data, self.data.features(prior, levels.noise), self.nodes, levels, None)
+        return type(self)(self.data, self.data.features(prior, noise_scale.noise), self.nodes, noise_scale, None)
 
     def factors(self) -> Factors:
         """With the outputs in the caller's order."""
@@ -92,14 +92,14 @@ class WeightUpdate(Regressions):
 
     @cached_property
     def residual_precision(self) -> np.ndarray:
-        return reduction.residual_precision(self.levels, self.data.patterns, self.data.groups)
+        return reduction.residual_precision(self.noise_scale, self.data.patterns, self.data.groups)
 
     def _project(self, seconds: Iterator[Array]) -> tuple[Array, list[Array]]:
         return reduction.projected(self.features, seconds, self.data.pattern_rows, self._second)
 
     @cached_property
     @ops.host_work()
-    def _sums(self) -> tuple[Sites, list[Array]]:
+    def _sums(self) -> tuple[NodeSites, list[Array]]:
         """The nodes' sites, and the gradient by the features. Both come from H = Y τ E V and G = Σ τ_i E v_i v_iᵀ."""
         H = self._times_responses(self.weighted_means())
         projection, pulls = self._project(self.second_moments())
@@ -108,12 +108,12 @@ class WeightUpdate(Regressions):
         return sites, [push - pull for push, pull in zip(pushes, pulls, strict=True)]
 
     @property
-    def padded_sites(self) -> Sites:
+    def padded_sites(self) -> NodeSites:
         """On the mean process's node too."""
         return self._sums[0]
 
     @property
-    def sites(self) -> Sites:
+    def sites(self) -> NodeSites:
         return self.padded_sites.unpadded(self.nodes.mean.shape[1])
 
     @cached_property
@@ -123,7 +123,7 @@ class WeightUpdate(Regressions):
     @cached_property
     @ops.host_work()
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        mean_squares = ops.dot(self.means, self.means * (1 / self.levels.scale[:, None]), 0)
+        mean_squares = ops.dot(self.means, self.means * (1 / self.noise_scale.scale[:, None]), 0)
         slope = self.features.gradient(self._sums[1], self.by_residual, np.asarray(mean_squares))
         self._sums[1].clear()  # as large as the features
         return slope
@@ -131,11 +131,11 @@ class WeightUpdate(Regressions):
     def leave_one_out(self) -> dict[str, float]:
         rows = np.arange(0, len(self.data.X), 1 + len(self.data.X) // _SCORED_ROWS)
         design = reduction.design(
-            replace(self.features, X=self.data.X[rows]), Moments(*(ops.gather(own, rows) for own in self._moments))
+            replace(self.features, X=self.data.X[rows]), Moments(*(ops.gather(part, rows) for part in self._moments))
         )
         parts = zip(self.eigenvectors, ops.split(self.variances, self.bases.sizes), strict=True)
         spread = np.hstack([ops.matmul(ops.matmul(design, U) ** 2, d, transpose_b=True) for U, d in parts])
-        kept = np.maximum(1 - spread / self.levels.noise, 1e-12)
+        kept = np.maximum(1 - spread / self.noise_scale.noise, 1e-12)
         Y, seen = self.data.Y[rows], self.data.patterns[:, rows][self.data.groups].T
         errors = (Y - np.asarray(ops.matmul(design, self.means, transpose_b=True))) / kept
-        return leave_one_out_scores(Y[seen], errors[seen], (self.levels.noise / kept)[seen])
+        return leave_one_out_scores(Y[seen], errors[seen], (self.noise_scale.noise / kept)[seen])

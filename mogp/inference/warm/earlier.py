@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.sparse.levels import Levels, Pool
+from mogp.inference.shared.noise_scale import NoiseScale, Pool
 
 WARM = "Warm start: the structure and any calibration are those of an earlier fit."
 AFRESH = "Fitted afresh, since the earlier fit no longer suits the table."
@@ -35,10 +35,10 @@ def pool_of(variances: np.ndarray, counts: np.ndarray | float) -> Pool:
     return Pool(1.0, 2.0).recentred(variances).reweighed(variances, np.broadcast_to(counts, variances.shape))
 
 
-def levels_of(noise: np.ndarray, scale: np.ndarray, counts: np.ndarray, shared: bool) -> Levels:
+def noise_scale_of(noise: np.ndarray, scale: np.ndarray, counts: np.ndarray, shared: bool) -> NoiseScale:
     """For outputs with `counts` cells each. Any beyond those given are taken to be typical."""
     if shared:
-        return Levels.uniform(float(noise.mean()), len(counts), True)
+        return NoiseScale.uniform(float(noise.mean()), len(counts), True)
     pools = pool_of(noise, counts[: len(noise)]), Pool(1.0, pool_of(scale, _TYPICAL_DETERMINED).strength)
-    noise, scale = (np.append(own, np.full(len(counts) - len(own), np.median(own))) for own in (noise, scale))
-    return Levels(noise, scale, pools)
+    noise, scale = (np.append(known, np.full(len(counts) - len(known), np.median(known))) for known in (noise, scale))
+    return NoiseScale(noise, scale, pools)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from mogp.inducing.prior import Prior
-from mogp.inference.sparse.fit import State
-from mogp.inference.sparse.start import Start
+from mogp.inference.sparse.fit import SparseState
+from mogp.inference.sparse.start import SparseStart
 from mogp.inference.warm.starts import conditioned_nodes
 from mogp.posteriors.moments import Moments
 
@@ -23,12 +23,14 @@ def _as_learned(fresh: Prior, learned: Prior, functions: np.ndarray) -> Prior:
     return replace(fresh, bases=tuple(bases), log_variances=log_variances)
 
 
-def from_trial(fresh: Start, trial: State, used: np.ndarray, X: np.ndarray, Y: np.ndarray) -> Start:
+def from_trial(fresh: SparseStart, trial: SparseState, used: np.ndarray, X: np.ndarray, Y: np.ndarray) -> SparseStart:
     """`fresh` has the trial's nodes that are `used` [Q]. Y holds the outputs that the trial had, at all the rows X."""
     learned = trial.snapshot()
     is_kept = np.append(np.ones(learned.weights.num_functions - len(used), bool), used)
-    levels = replace(learned.fresh_levels(len(fresh.levels.noise)), pools=learned.levels.pools)
-    begin = replace(fresh, weights=_as_learned(fresh.weights, learned.weights, np.flatnonzero(is_kept)), levels=levels)
+    noise_scale = replace(learned.fresh_noise_scale(len(fresh.noise_scale.noise)), pools=learned.noise_scale.pools)
+    begin = replace(
+        fresh, weights=_as_learned(fresh.weights, learned.weights, np.flatnonzero(is_kept)), noise_scale=noise_scale
+    )
     if fresh.nodes is None or learned.nodes is None:
         return begin
     mean, covariance = conditioned_nodes(trial.posterior(), np.arange(Y.shape[1]), X, Y)

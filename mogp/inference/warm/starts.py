@@ -8,11 +8,11 @@ from mogp.inducing.prior import Features, Prior
 from mogp.inference.dense.nodes import Weights
 from mogp.inference.dense.start import StructuredStart
 from mogp.inference.lmc.model import Mixing
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.levels import Levels
 from mogp.inference.sparse.snapshot import Snapshot, varying_nodes
-from mogp.inference.sparse.start import Start, Structure, inducing_rule, weight_prior
-from mogp.inference.warm.earlier import Earlier, levels_of, pool_of
+from mogp.inference.sparse.start import SparseStart, Structure, inducing_rule, weight_prior
+from mogp.inference.warm.earlier import Earlier, noise_scale_of, pool_of
 from mogp.linalg.backend import NUMPY
 from mogp.posteriors.base import chunks
 from mogp.posteriors.moments import Moments
@@ -40,34 +40,39 @@ def conditioned_nodes(posterior: NetworkPosterior, outputs: np.ndarray, X: np.nd
     return Moments(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _covering(snapshot: Snapshot, data: Observations, structure: Structure, rng: np.random.Generator) -> Start:
+def _covering(snapshot: Snapshot, data: Observations, structure: Structure, rng: np.random.Generator) -> SparseStart:
     """With inducing points among the new rows too."""
     variances = np.mean(np.diagonal(snapshot.moments.covariance, 0, 1, 2), 0) + np.exp(snapshot.log_node_noise)
-    return Start.at(snapshot, data, structure, rng).placed(snapshot.levels.mean_ratio.item(), 1 / variances)
+    return SparseStart.at(snapshot, data, structure, rng).placed(snapshot.noise_scale.mean_ratio.item(), 1 / variances)
 
 
 def nodeless_start(
-    data: Observations, prior: Prior, levels: Levels, structure: Structure, rng: np.random.Generator
-) -> Start:
-    return _covering(Snapshot(prior, levels, Moments.of_nothing(len(data.X))), data, structure, rng)
+    data: Observations, prior: Prior, noise_scale: NoiseScale, structure: Structure, rng: np.random.Generator
+) -> SparseStart:
+    return _covering(Snapshot(prior, noise_scale, Moments.of_nothing(len(data.X))), data, structure, rng)
 
 
 def inducing_start(
     earlier: Earlier, Y: np.ndarray, data: Observations, structure: Structure, rng: np.random.Generator
-) -> Start:
+) -> SparseStart:
     posterior, outputs, nodes = earlier.posterior, earlier.outputs, earlier.posterior.nodes
     noise, scale = posterior.noise[outputs] / earlier.ratio**2, posterior.weights.scales[outputs] / earlier.ratio**2
-    levels = levels_of(noise, scale, cell_counts(data), structure.shared_noise)
+    noise_scale = noise_scale_of(noise, scale, cell_counts(data), structure.shared_noise)
     moments = conditioned_nodes(posterior, outputs, data.X, earlier.as_it_was(Y))
     of_nodes = (nodes.prior, np.log(nodes.noise)) if nodes else ()
-    return _covering(Snapshot(posterior.weights.prior, levels, moments, *of_nodes), data, structure, rng)
+    return _covering(Snapshot(posterior.weights.prior, noise_scale, moments, *of_nodes), data, structure, rng)
 
 
 def structured_start(
     earlier: Earlier, data: Observations, structure: Structure, rng: np.random.Generator
 ) -> StructuredStart:
     """The weights are functions, so their posterior holds at the new rows too. The nodes follow from them."""
-    q, own, nodes, ratio = earlier.posterior.weights, earlier.posterior.own, earlier.posterior.nodes, earlier.ratio
+    q, mean_processes, nodes, ratio = (
+        earlier.posterior.weights,
+        earlier.posterior.own,
+        earlier.posterior.nodes,
+        earlier.ratio,
+    )
     Q, X = len(nodes.kernels), data.X
     chosen = replace(structure, varying=varying_nodes(q.prior, Q), mean_process=False)
     rule = inducing_rule(X, chosen, weight_prior(chosen, None, np.ones(Q), X)[1], rng)
@@ -75,11 +80,13 @@ def structured_start(
     covariances = q.eigenvectors * variances[:, None] @ q.eigenvectors.swapaxes(1, 2)
     means, logs = q.means / ratio[:, None], 2 * np.log(ratio)
     weights = Weights(Features(q.prior, X, NUMPY), means, covariances, -np.log(variances).sum(1))
-    own = replace(own, log_variances=own.log_variances - logs, log_noise=own.log_noise - logs)
+    mean_processes = replace(
+        mean_processes, log_variances=mean_processes.log_variances - logs, log_noise=mean_processes.log_noise - logs
+    )
     return StructuredStart(
         weights,
         rule,
-        replace(own, X=X, seen=data.in_given_order()[1]),
+        replace(mean_processes, X=X, seen=data.in_given_order()[1]),
         replace(nodes, X=X, seen=np.ones((Q, len(X)), bool)),
     )
 

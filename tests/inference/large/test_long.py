@@ -11,7 +11,7 @@ import mogp
 from mogp import datasets, metrics
 from mogp.inducing.prior import Features
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.fit import State
+from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.posteriors.moments import Moments
@@ -53,11 +53,11 @@ def test_the_stream_reaches_the_full_batch_optimum_in_any_order(order, monkeypat
     snapshot, scaling = seeds[0].snapshot, model._fitted.scaling
     data = Observations.group(X, scaling.encode(Y))
     weights, nodes = Features(snapshot.weights, X), Features(snapshot.nodes, X)
-    moments, levels = model._fitted.posterior.nodes.clean(X), snapshot.levels
+    moments, levels = model._fitted.posterior.nodes.clean(X), snapshot.noise_scale
     for _ in range(15):
         update = WeightUpdate(data, weights, Moments(*moments), levels, 1e-3)
-        state = State(update, NodeUpdate(nodes, snapshot.log_node_noise, update.sites))
-        moments, levels = state.moments, update.levels
+        state = SparseState(update, NodeUpdate(nodes, snapshot.log_node_noise, update.sites))
+        moments, levels = state.moments, update.noise_scale
     assert model.bound_ == pytest.approx(state.bound + scaling.total_log_jacobian(Y), abs=0.004 * Y.size)
 
 

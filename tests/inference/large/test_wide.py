@@ -52,11 +52,12 @@ def test_a_sweep_over_any_chunks_equals_the_sweep_over_the_whole_table(cuts, pub
     state = first_sweep(inputs, outputs, published, joint)
     weights, nodes, cuts = state.weights, state.nodes, sorted(cuts)
     parts = zip(
-        *(np.split(own, cuts, -1) for own in (outputs, weights.levels.noise, weights.levels.scale)), strict=True
+        *(np.split(own, cuts, -1) for own in (outputs, weights.noise_scale.noise, weights.noise_scale.scale)),
+        strict=True,
     )
     chunks = [(Chunk.of(own, tf.float64), tensor(noise), tensor(scale)) for own, noise, scale in parts]
     features = FixedFeatures.of(weights.features)
-    sites, value, _ = weight_half(features, weights.nodes, chunks, weights.levels.pools, tf.float64, 0)
+    sites, value, _ = weight_half(features, weights.nodes, chunks, weights.noise_scale.pools, tf.float64, 0)
     moments, gain = node_half(FixedFeatures.of(nodes.features), np.exp(nodes.log_noise), sites, weights.nodes, joint)
     log_priors = weights.features.prior.log_prior()[0] + nodes.log_prior
     assert float(value + gain) + log_priors == pytest.approx(state.bound, rel=1e-9)

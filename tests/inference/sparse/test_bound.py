@@ -7,7 +7,7 @@ import pytest
 from small_problems import PUBLISHED, first_sweep, standard_table, waves
 
 import mogp
-from mogp.inference.sparse.fit import State
+from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.weights import WeightUpdate
 
@@ -26,7 +26,7 @@ def test_the_bound_and_its_terms_equal_a_dense_computation(published, joint, gap
     X, Y = standard_table(gaps)
     state = first_sweep(X, Y, published, joint)
     terms = state.terms()
-    for name, expected in dense_reference.bound_terms(state, X, Y, dense_reference.factors(state)).items():
+    for name, expected in dense_reference.elbo_terms(state, X, Y, dense_reference.factors(state)).items():
         assert terms[name] == pytest.approx(expected, rel=1e-7), name
     assert state.bound - terms["log_prior"] == pytest.approx(dense_bound(state, X, Y), rel=1e-7)
 
@@ -43,9 +43,9 @@ def test_no_coordinate_update_lowers_the_bound(published, joint):
     values = [objective(state)]
     for tolerance in [None, 1e-9] * 5:  # a tolerance also updates the noise levels and scales
         weights, nodes = state.weights, state.nodes
-        weights = WeightUpdate(weights.data, weights.features, nodes.moments, weights.levels, tolerance)
-        values.append(objective(State(weights, nodes)))
-        state = State(weights, NodeUpdate(nodes.features, nodes.log_noise, weights.sites, joint))
+        weights = WeightUpdate(weights.data, weights.features, nodes.moments, weights.noise_scale, tolerance)
+        values.append(objective(SparseState(weights, nodes)))
+        state = SparseState(weights, NodeUpdate(nodes.features, nodes.log_noise, weights.sites, joint))
         values.append(objective(state))
         assert state.bound == pytest.approx(values[-1], rel=1e-7)
     assert np.diff(values).min() > 0
@@ -56,7 +56,7 @@ def test_each_update_is_the_maximum_over_its_own_factors(published):
     X, Y = standard_table(gaps=True)
     after_nodes = first_sweep(X, Y, published)
     weights = after_nodes.weights
-    weights = WeightUpdate(weights.data, weights.features, after_nodes.nodes.moments, weights.levels, None)
+    weights = WeightUpdate(weights.data, weights.features, after_nodes.nodes.moments, weights.noise_scale, None)
     cases = [
         (after_nodes, ["node_mean", "node_covariance", "offsets", "gains", "noisy_covariances"]),
         (replace(after_nodes, weights=weights), ["weight_means", "weight_covariances"]),

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from mogp import datasets
 from mogp.inference.plan import Plan
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.fit import State, VariationalFit
+from mogp.inference.sparse.fit import SparseFit, SparseState
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.pooled import PooledWeightUpdate, long_gaps
 from mogp.inference.sparse.start import Structure, start
@@ -26,12 +26,12 @@ def states():
     hidden = np.random.default_rng(0).random(Y.shape) < 0.3
     hidden[REGION, 11] = True
     data = Observations.group(X, np.where(hidden, np.nan, Y))
-    *_, pooled = VariationalFit(data, start(data, Structure((True, True)), np.random.default_rng(0)), 5e-4)
+    *_, pooled = SparseFit(data, start(data, Structure((True, True)), np.random.default_rng(0)), 5e-4)
     weights, nodes = pooled.weights, pooled.nodes
     exact = replace(pooled)
     for _ in range(2):
-        update = WeightUpdate(data, weights.features, exact.moments, exact.weights.levels, 0.01)
-        exact = State(update, NodeUpdate(nodes.features, nodes.log_noise, update.sites))
+        update = WeightUpdate(data, weights.features, exact.moments, exact.weights.noise_scale, 0.01)
+        exact = SparseState(update, NodeUpdate(nodes.features, nodes.log_noise, update.sites))
     assert isinstance(weights, PooledWeightUpdate)
     return pooled, exact
 
@@ -54,7 +54,7 @@ def test_the_gradient_is_close_to_the_exact_one(states):
     weights = states[0].weights
     features = weights.moved(weights.parameters + 0.3).features
     pooled, exact = (
-        kind(weights.data, features, weights.nodes, weights.levels, None).slope[0]
+        kind(weights.data, features, weights.nodes, weights.noise_scale, None).slope[0]
         for kind in (PooledWeightUpdate, WeightUpdate)
     )
     assert np.linalg.norm(pooled - exact) < 0.1 * np.linalg.norm(exact)
@@ -72,8 +72,12 @@ def test_clouds_count_as_long_gaps_however_much_they_hide(share):
 def test_double_precision_is_double_throughout(states, backend):
     """h_n = Σ_i τ_i y_ni E w_i(x_n), of which single precision gets seven digits."""
     weights, data = states[0].weights, replace(states[0].weights.data, plan=Plan("sparse", "float64", backend))
-    features = data.features(weights.features.prior, weights.levels.noise)
-    update = PooledWeightUpdate(data, features, weights.nodes, weights.levels, None)
-    W = np.stack(blocks.apply(features.blocks, update.means), 1) * data.mask[:, None] / np.sqrt(update.levels.noise)
-    linear = np.einsum("njp,np->nj", W, data.Y / np.sqrt(update.levels.noise))
+    features = data.features(weights.features.prior, weights.noise_scale.noise)
+    update = PooledWeightUpdate(data, features, weights.nodes, weights.noise_scale, None)
+    W = (
+        np.stack(blocks.apply(features.blocks, update.means), 1)
+        * data.mask[:, None]
+        / np.sqrt(update.noise_scale.noise)
+    )
+    linear = np.einsum("njp,np->nj", W, data.Y / np.sqrt(update.noise_scale.noise))
     np.testing.assert_allclose(update.padded_sites.linear, linear, rtol=0, atol=1e-12 * np.abs(linear).max())

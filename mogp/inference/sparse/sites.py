@@ -7,7 +7,7 @@ from mogp.linalg.ops import Array
 from mogp.posteriors.moments import Moments
 
 
-class Sites(NamedTuple):
+class NodeSites(NamedTuple):
     """The expected log likelihood of row n, as hᵀ f - ½ fᵀ P f in its nodes f, up to a constant."""
 
     linear: Array  # h [N, J]
@@ -19,8 +19,8 @@ class Sites(NamedTuple):
     def expectation(self, moments: Moments) -> float:
         return float(self.total(moments))
 
-    def unpadded(self, size: int) -> "Sites":
+    def unpadded(self, size: int) -> "NodeSites":
         """The sites on the last `size` nodes, given that the one before them, if any, is 1."""
         if size == self.linear.shape[1]:
             return self
-        return Sites(self.linear[:, 1:] - self.precision[:, 1:, 0], self.precision[:, 1:, 1:])
+        return NodeSites(self.linear[:, 1:] - self.precision[:, 1:, 0], self.precision[:, 1:, 1:])
