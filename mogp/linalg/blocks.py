@@ -43,12 +43,12 @@ def apply(blocks: Blocks, V: Array) -> list[Array]:
 
 
 def products(blocks: Blocks, fitted: Sequence[np.ndarray]) -> Array:
-    """Each block times its matrix [..., M_j, K], stacked [..., N, J, K]."""
+    """Each block times its matrix [M_j, K], stacked [N, J, K]."""
     if not ops.on_host(blocks[0]):
-        return ops.stack(list(map(times, blocks, fitted)), -2)
-    result = np.empty((*fitted[0].shape[:-2], len(blocks[0]), len(blocks), fitted[0].shape[-1]), fitted[0].dtype)
+        return ops.stack(list(map(times, blocks, fitted)), 1)
+    result = np.empty((len(blocks[0]), len(blocks), fitted[0].shape[1]), fitted[0].dtype)
     for j, (block, right) in enumerate(zip(blocks, fitted, strict=True)):
-        (np.matmul if block.shape[1] > 1 else np.multiply)(block, right, out=result[..., j, :])
+        (np.matmul if block.shape[1] > 1 else np.multiply)(block, right, out=result[:, j])
     return result
 
 

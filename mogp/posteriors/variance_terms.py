@@ -31,9 +31,9 @@ def shared_variance(covariance: Array, is_diagonal: bool, W: Array) -> Array:
 
 
 def along(features: Sequence[Array], second: Array, directions: Sequence[Array]) -> Array:
-    """uᵀ Φ_nᵀ E_n Φ_n u [..., N, K] for directions u [..., R, K] and second moments E_n. Φ and u are in blocks."""
+    """uᵀ Φ_nᵀ E_n Φ_n u [N, K] for directions u [R, K] and second moments E_n. Φ and u are in blocks."""
     rotated = blocks.products(features, directions)
-    return ops.maximum(ops.einsum("...jk,...jk->...k", second @ rotated, rotated), 0.0)
+    return ops.maximum(ops.einsum("njk,njk->nk", second @ rotated, rotated), 0.0)
 
 
 def _compressed(variances: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
@@ -87,8 +87,12 @@ class VarianceTerms:
         for equal in self._equal_groups[0]:
             for outputs in (equal[batch] for batch in chunks(len(equal), cost)):
                 U, variances = self._cast([self._eigenvectors[self._groups[outputs[:, 0]]], self._variances[outputs]])
-                sums = along(features, second, [U[:, span] for span in self._spans])
-                yield ops.reshape(ops.permute(times(sums, variances.swapaxes(1, 2)), (1, 0, 2)), [-1, outputs.size])
+                directions = U.swapaxes(0, 1).reshape(U.shape[1], -1)
+                sums = ops.reshape(
+                    along(features, second, [directions[span] for span in self._spans]), [-1, *U.shape[::2]]
+                )
+                by_group = times(ops.permute(sums, (1, 0, 2)), variances.swapaxes(1, 2))
+                yield ops.reshape(ops.permute(by_group, (1, 0, 2)), [-1, outputs.size])
 
     def from_weights(self, features: FeatureValues, second: Array) -> Array:
         """tr(Cov(w_i(x_n)) E_n) [N, P], for the second moments E_n [N, J, J] of what the weights multiply."""

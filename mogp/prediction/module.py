@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,11 @@ from mogp.data.categories import indicator_names
 from mogp.data.schema import Schema
 from mogp.linalg import ops
 from mogp.linalg.tracing import VARIABLES, GraphSizeError
-from mogp.posteriors.base import CHUNK_VALUES, Marginals
+from mogp.posteriors.base import CHUNK_VALUES, Posterior
 from mogp.posteriors.mixture import Mixture
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.scaling import Scaling, lognormal_moments
+from mogp.support.checks import one_of, whole_number
 from mogp.support.files import FilePath
 
 _CALLS_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -47,15 +49,28 @@ def _encoded(schema: Schema, X: tf.Tensor, categories: tf.Tensor | None) -> tf.T
     return tf.gather(tf.concat(parts, 1), [names.index(name) for name in schema.input_names], axis=1)
 
 
-def _in_chunks(marginals: Callable[[tf.Tensor], Marginals], X: tf.Tensor, size: int, width: int) -> list[tf.Tensor]:
-    """So that memory grows with the result alone."""
-    count = tf.maximum((tf.shape(X)[0] + size - 1) // size, 1)
+def _in_chunks(function: Callable[..., tf.Tensor], size: int, shape: list[int], *tensors: tf.Tensor) -> tf.Tensor:
+    """Of the tensors' rows, `size` at a time. Each row's result has this shape."""
+    count = tf.maximum((tf.shape(tensors[0])[0] + size - 1) // size, 1)
 
     def step(number: tf.Tensor, found: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-        return number + 1, found.write(number, tf.stack(marginals(X[number * size : (number + 1) * size]), 1))
+        return number + 1, found.write(number, function(*(rows[number * size :][:size] for rows in tensors)))
 
-    start = 0, tf.TensorArray(tf.float64, count, infer_shape=False, element_shape=[None, 2, width])
-    return tf.unstack(tf.while_loop(lambda n, _: n < count, step, start, parallel_iterations=1)[1].concat(), 2, 1)
+    start = 0, tf.TensorArray(tf.float64, count, infer_shape=False, element_shape=[None, *shape])
+    return tf.while_loop(lambda number, _: number < count, step, start, parallel_iterations=1)[1].concat()
+
+
+def _with_chunked_gradient(traced: Any, size: int, shape: list[int], X: tf.Tensor) -> tf.Tensor:
+    """As `_in_chunks`. The gradient works each chunk out again, so that memory grows with the result alone."""
+
+    def pullback(rows: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+        return tf.convert_to_tensor(tf.gradients(traced(rows), rows, upstream, unconnected_gradients="zero")[0])
+
+    @tf.custom_gradient
+    def moments(X: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        return _in_chunks(traced, size, shape, X), partial(_in_chunks, pullback, size, [X.shape[1]], X)
+
+    return moments(X)
 
 
 def _in_user_units(scaling: Scaling, mean: tf.Tensor, variance: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -70,37 +85,42 @@ def _in_user_units(scaling: Scaling, mean: tf.Tensor, variance: tf.Tensor) -> di
     return {"mean": mean, "variance": variance}
 
 
-def _traced(predict: Callable[..., Any], schema: Schema) -> tf.Module:
-    columns = [tf.TensorSpec([None, len(_numeric_names(schema))], tf.float64, "X")]
-    if schema.categories:
-        columns.append(tf.TensorSpec([None, len(schema.categories)], tf.string, "categories"))
+def _traced(posterior: Posterior, noise: bool, example: np.ndarray) -> Any:
+    """A graph from the rows [N, D] to their means and variances [N, 2, P]."""
+    posterior.marginals(example, noise)  # what it works out once is no part of the graph
+    function = tf.function(lambda X: tf.stack(posterior.marginals(X, noise), 1), autograph=False)
     try:
-        traced = tf.function(predict, autograph=False).get_concrete_function(*columns)
+        traced = function.get_concrete_function(tf.TensorSpec([None, example.shape[1]], tf.float64))
     except GraphSizeError:
         raise
     except Exception as error:  # a user's kernel can raise anything
         raise ValueError(_NOT_A_GRAPH) from error
-    if any(node.op in _CALLS_PYTHON for body in traced.graph.as_graph_def().library.function for node in body.node_def):
+    graph = traced.graph.as_graph_def()
+    if any(node.op in _CALLS_PYTHON for node in chain(graph.node, *(body.node_def for body in graph.library.function))):
         raise ValueError(_NOT_A_GRAPH)
-    # Saving traces a function again, so it gets one that only calls this graph, whose variables exist already.
-    call = (lambda X, categories: traced(X, categories)) if schema.categories else lambda X: traced(X)
-    module = tf.Module()
-    module.arrays, module.predict = traced.graph.get_collection(VARIABLES), tf.function(call, columns, autograph=False)
-    return module
+    return traced
 
 
-def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf.Module:
+def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None, is_for_saving: bool = False) -> tf.Module:
+    """To save the chunked gradient would take longer than all the rest, so a saved module keeps TensorFlow's own."""
+    noise = one_of("noise", noise, True, False)
+    num_draws = None if num_draws is None else whole_number("num_draws", num_draws, 1)
     schema, posterior = fitted.schema, fitted.posterior
     if isinstance(posterior, Mixture) and num_draws and num_draws < len(posterior.draws):
         posterior = posterior.of_draws(np.linspace(0, len(posterior.draws) - 1, num_draws).round().astype(int))
-    posterior.marginals(fitted.typical_inputs[:1], noise)  # what it works out once is no part of the graph
-    marginals, size = partial(posterior.marginals, noise=noise), max(CHUNK_VALUES // posterior.marginal_cost, 1)
+    traced, size = _traced(posterior, noise, fitted.typical_inputs[:1]), max(CHUNK_VALUES // posterior.marginal_cost, 1)
+    in_chunks: Any = _in_chunks if is_for_saving else _with_chunked_gradient
 
     def predict(X: tf.Tensor, categories: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
-        moments = _in_chunks(marginals, _encoded(schema, X, categories), size, len(fitted.scaling.modelled))
-        return _in_user_units(fitted.scaling, *moments)
+        moments = in_chunks(traced, size, [2, len(posterior.noise)], _encoded(schema, X, categories))
+        return _in_user_units(fitted.scaling, *tf.unstack(moments, 2, 1))
 
-    module = _traced(predict, schema)
+    columns = [tf.TensorSpec([None, len(_numeric_names(schema))], tf.float64, "X")]
+    if schema.categories:
+        columns.append(tf.TensorSpec([None, len(schema.categories)], tf.string, "categories"))
+    module = tf.Module()
+    module.predict = tf.function(predict if schema.categories else lambda X: predict(X), columns, autograph=False)
+    module.arrays = traced.graph.get_collection(VARIABLES)
     lists = {
         "input_names": _numeric_names(schema),
         "category_names": [name for name, _ in schema.categories],
@@ -111,14 +131,14 @@ def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf
     return module
 
 
-def write_saved_model(path: FilePath, build: Callable[[], tf.Module]) -> None:
+def write_saved_model(path: FilePath, fitted: FittedModel, noise: bool, num_draws: int | None) -> None:
     """The folder appears whole or not at all."""
     target = Path(os.path.realpath(path))
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise FileExistsError(f"Cannot export to {path}: it exists, and would be lost. Give a new or empty folder.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".mogp-", dir=target.parent) as scratch:
-        module, written = build(), Path(scratch, "model")
+        module, written = traced_module(fitted, noise, num_draws, is_for_saving=True), Path(scratch, "model")
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(module, str(written), module.predict.get_concrete_function(), options)
         written.replace(target)

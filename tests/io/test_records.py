@@ -63,16 +63,16 @@ def _nudge_lengthscales(value, arrays):
         _nudge_lengthscales(part, arrays)
 
 
-@pytest.mark.parametrize("inference", ["vb", "ess"])
-def test_predictions_from_a_file_do_not_depend_on_how_a_singular_kernel_matrix_rounds(inference, tmp_path):
-    x = np.linspace(0, 1, 200)[:, None]
-    Y = np.sin([3.0, 4.0] * x) + 1e-5 * np.random.default_rng(0).normal(size=(200, 2))
-    chains = {"num_chains": 2, "num_draws": 10, "max_draws": 10, "stored_draws": 2} if inference == "ess" else {}
-    with pytest.warns(match="not mixed") if chains else np.errstate():
-        model = mogp.GPRN(0, num_inducing=12, inference=inference, **chains).fit(x, Y)
+@pytest.mark.filterwarnings("ignore:The chains have not mixed")
+@pytest.mark.parametrize("name", ["exact", "sampled"])
+def test_a_files_predictions_do_not_depend_on_how_a_singular_kernel_matrix_rounds(name, tmp_path):
+    x = np.linspace(0, 1, 25 if name == "exact" else 200)[:, None]
+    Y = np.sin([3.0, 4.0] * x) + 1e-5 * np.random.default_rng(0).normal(size=(len(x), 2))
+    chains = {"inference": "ess", "num_chains": 2, "num_draws": 10, "max_draws": 10, "stored_draws": 2}
+    model = (mogp.SLFM(2) if name == "exact" else mogp.GPRN(0, num_inducing=12, **chains)).fit(x, Y)
     model.save(tmp_path / "fit.mogp")
     header, arrays = read_archive(tmp_path / "fit.mogp")
     _nudge_lengthscales(header, arrays)
     write_archive(tmp_path / "fit.mogp", header, arrays)
     beyond = np.linspace(1, 2, 9)
-    np.testing.assert_allclose(mogp.load(tmp_path / "fit.mogp").predict(beyond), model.predict(beyond), atol=1e-7)
+    np.testing.assert_allclose(mogp.load(tmp_path / "fit.mogp").predict(beyond), model.predict(beyond), 0, 3e-8)

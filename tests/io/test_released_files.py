@@ -30,3 +30,12 @@ def test_a_released_file_of_a_large_fit_answers_as_it_did(name):
     model = mogp.load(FOLDER / "format-1" / "large" / f"{name}.mogp")
     with np.load(FOLDER / "format-1" / "large" / "answers.npz") as expected:
         np.testing.assert_allclose(large_answers(model), expected[name], rtol=1e-6, atol=1e-9)
+
+
+def test_a_released_file_whose_kernel_matrix_is_singular_answers_as_it_did():
+    """An SLFM of noise-free data. Its file holds no L⁻¹, and another rounding of it would double some variances."""
+    folder = FOLDER / "format-1" / "singular"
+    prediction = mogp.load(folder / "noise_free.mogp").predict_distribution(np.linspace(-0.5, 1.5, 9))
+    with np.load(folder / "answers.npz") as expected:
+        np.testing.assert_allclose(prediction.mean, expected["noise_free"][0], atol=1e-4)
+        np.testing.assert_allclose(prediction.variance, expected["noise_free"][1], rtol=0.01, atol=1e-9)

@@ -84,13 +84,13 @@ def test_a_small_tables_nodes_and_weights_match_dense_algebra():
     assert plot.network(load("sampled")).axes[0].get_title() == "node 1"
 
 
-def test_a_costly_mixture_keeps_a_spread_of_its_draws(monkeypatch):
+def test_a_costly_mixture_keeps_a_spread_of_its_draws():
     mixture = load("sampled")._fitted.posterior
     assert inspection.thinned(mixture) is mixture
-    monkeypatch.setattr(inspection, "_ROW_COST", 1)
-    monkeypatch.setattr(inspection, "_FEWEST_DRAWS", 1)
-    first = next(mixture.parts())[0].signal_covariance(NEW.to_numpy()).covariance()
-    np.testing.assert_allclose(inspection.thinned(mixture).signal_covariance(NEW.to_numpy()).covariance(), first)
+    many = mixture.of_draws([0, 1] * 3334)  # of six values a row each
+    thinned, first = inspection.thinned(many), next(mixture.parts())[0].signal_covariance(NEW.to_numpy()).covariance()
+    assert len(thinned.draws) == 3334
+    np.testing.assert_allclose(thinned.few()[-1].signal_covariance(NEW.to_numpy()).covariance(), first)
 
 
 def test_curves_of_correlation_noise_and_convergence_are_the_models():

@@ -1,3 +1,4 @@
+import pickle
 from functools import partial
 from pathlib import Path
 
@@ -58,11 +59,12 @@ def test_samples_are_joint_over_rows(model):
     assert np.std(signal[:, 0] - signal[:, 2]) > 0.3 * signal[:, 0].std()
 
 
-def test_samples_keep_their_variance_at_more_rows_than_are_drawn_exactly(model, monkeypatch):
-    monkeypatch.setattr(draws, "MOST_ANCHORS", 2)
-    prediction = model.predict_distribution(5 * X_NEW, noise=False)
-    errors = (prediction.sample(NUM_SAMPLES) - prediction.mean) / SCALE
-    assert_mean_within_sampling_error(errors**2, prediction.variance / SCALE**2)
+def test_samples_keep_their_variance_at_more_rows_than_are_drawn_exactly():
+    rows = 30.0 * np.arange(draws.MOST_ANCHORS + 300)  # too far apart to explain each other
+    prediction = mogp.IndependentGP().fit(X, Y[:, :1]).predict_distribution(rows, noise=False)
+    ratios = np.square(prediction.sample(200) - prediction.mean) / prediction.variance
+    assert_mean_within_sampling_error(ratios.mean(1), 1.0)
+    assert ratios.mean(0).min() > 0.5
 
 
 def test_one_seed_fixes_the_samples(model):
@@ -152,22 +154,34 @@ def test_impute_conditions_rows_that_it_has_not_met(model):
     np.testing.assert_allclose(model.impute(X_NEW, PARTIAL).variance, expected.variance)
 
 
-def test_results_do_not_depend_on_chunk_sizes(model, monkeypatch):
-    def everything():
-        results = [model.signal_covariance(X_NEW), model.noise_covariance(X_NEW, [2, 0])]
+def test_results_do_not_depend_on_chunks(model):
+    def everything(copies):
+        X_new, Y_new, partial, X_old, Y_old = (
+            np.tile(part, (copies, 1)) for part in (X_NEW, Y_NEW, PARTIAL, X[8:13], Y[8:13])
+        )
+        results = [model.signal_covariance(X_new), model.noise_covariance(X_new, [2, 0])]
         for prediction, truth in (
-            (model.predict_distribution(X_NEW), PARTIAL),
-            (model.predict_distribution(X_NEW, PARTIAL, noise=False), Y_NEW),
-            (model.impute(X[8:13], Y[8:13]), Y_NEW),
+            (model.predict_distribution(X_new), partial),
+            (model.predict_distribution(X_new, partial, noise=False), Y_new),
+            (model.impute(X_old, Y_old), Y_new),
         ):
-            results += [prediction.mean, prediction.variance, prediction.covariance(), prediction.sample(3)]
+            results += [prediction.mean, prediction.variance, prediction.covariance()]
             results += [prediction.log_density(truth), prediction.log_density(truth, joint=False)]
         return results
 
-    whole = everything()
-    monkeypatch.setattr(base, "CHUNK_VALUES", 1)
-    for chunked, expected in zip(everything(), whole, strict=True):
-        np.testing.assert_allclose(chunked, expected, rtol=1e-7, atol=1e-10)
+    copies = base.CHUNK_VALUES // model._fitted.posterior.row_cost // len(X_NEW) + 2
+    for chunked, expected in zip(everything(copies), everything(1), strict=True):
+        np.testing.assert_allclose(chunked, np.concatenate([expected] * copies), rtol=1e-7, atol=1e-10)
+
+
+def test_samples_do_not_depend_on_batches(model):
+    prediction = model.predict_distribution(X_NEW, PARTIAL)
+    np.testing.assert_allclose(prediction.sample(5000)[:3], prediction.sample(3), rtol=1e-7, atol=1e-10)
+
+
+def test_a_prediction_that_has_been_used_can_be_pickled(model):
+    expected = (prediction := model.predict_distribution(X_NEW, PARTIAL)).sample(2)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(prediction)).sample(2), expected)
 
 
 @pytest.mark.parametrize("name", ["auto", "independent", "cmogp", "lmc", "sampled", "large/blended", "large/wide"])
