@@ -54,7 +54,7 @@ def narrowed(fitted: FittedModel, positions: np.ndarray) -> tuple[FittedModel, n
     return replace(fitted, schema=schema, scaling=scaling, posterior=posterior), places
 
 
-class Excerpt(NamedTuple):
+class Subtable(NamedTuple):
     X: np.ndarray  # [N, D]
     Y: np.ndarray  # [N, K]
     positions: np.ndarray  # [K], of the outputs
@@ -75,23 +75,23 @@ class Excerpt(NamedTuple):
     def has_values(self) -> bool:
         return not np.isnan(self.Y).all()
 
-    def some_rows(self, most: int) -> "Excerpt":
+    def some_rows(self, most: int) -> "Subtable":
         """Of those with a value. They are drawn at random, since even steps may fall in with a cycle."""
         rows = np.flatnonzero(~np.isnan(self.Y).all(1))
         rows = np.sort(np.random.default_rng(0).permutation(rows)[:most])
-        return Excerpt(self.X[rows], self.Y[rows], self.positions)
+        return Subtable(self.X[rows], self.Y[rows], self.positions)
 
 
 @dataclass(frozen=True)
 class Scored:
     fitted: FittedModel
-    cells: Excerpt
+    cells: Subtable
     by_output: pd.DataFrame  # indexed by position
     coverage: np.ndarray  # of the central intervals at LEVELS
     tenths: np.ndarray  # the share of cells in each tenth of its predictive distribution
 
     @classmethod
-    def of(cls, fitted: FittedModel, cells: Excerpt) -> Self:
+    def of(cls, fitted: FittedModel, cells: Subtable) -> Self:
         budget = _MOST_MIXTURE_CELLS if isinstance(fitted.posterior, Mixture) else _MOST_CELLS
         cells = cells.some_rows(int(np.clip(budget // len(cells.positions), _FEWEST_ROWS, _MOST_ROWS)))
         Y, seen = cells.Y, ~np.isnan(cells.Y)

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, GREY, output_name
-from mogp.figures.cells import Excerpt, narrowed
+from mogp.figures.cells import Subtable, narrowed
 from mogp.figures.places import Places
 from mogp.figures.slices import MOST_CURVE_POINTS, Slice, describe_row, varying_inputs
 from mogp.posteriors.inspection import thinned
@@ -39,7 +39,7 @@ def _key(with_data: bool, colour: str = BLUE) -> dict[str, Any]:
     return key | ({"observed": Line2D([], [], color=GREY, marker=".", ls="")} if with_data else {})
 
 
-def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Excerpt) -> list[tuple[str, Any]]:
+def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Subtable) -> list[tuple[str, Any]]:
     numeric, categorical = varying_inputs(fitted.schema, cells.X)
     groups: list[tuple[Any, str]] = [(slice(None), BLUE)]
     key = list(_key(cells.has_values, GREY if numeric and categorical else BLUE).items())
@@ -49,7 +49,7 @@ def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Excerpt) -> lis
         names = [f"{by.title}: {canvas.literal((by.labels or [])[code], 16)}" for code in codes]
         key += [(name, Patch(color=colour)) for name, (_, colour) in zip(names, groups, strict=True)]
     for rows, colour in groups:
-        group = Excerpt(cells.X[rows], cells.Y[rows], cells.positions)
+        group = Subtable(cells.X[rows], cells.Y[rows], cells.positions)
         line = Slice.of(fitted.schema, group.X, numeric[0].name if numeric else None)
         seen = group.some_rows(MOST_CURVE_POINTS)
         mean, lower, upper = _marginals(fitted, line.points, cells.positions)
@@ -60,10 +60,12 @@ def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Excerpt) -> lis
     return key
 
 
-def _draw_against_observed(panels: list[Axes], fitted: FittedModel, cells: Excerpt) -> list[tuple[str, Any]]:
+def _draw_against_observed(panels: list[Axes], fitted: FittedModel, cells: Subtable) -> list[tuple[str, Any]]:
     rows = canvas.spaced(len(cells.X), _MOST_INTERVALS)
     cells = (
-        cells.some_rows(_MOST_INTERVALS) if cells.has_values else Excerpt(cells.X[rows], cells.Y[rows], cells.positions)
+        cells.some_rows(_MOST_INTERVALS)
+        if cells.has_values
+        else Subtable(cells.X[rows], cells.Y[rows], cells.positions)
     )
     mean, lower, upper = _marginals(fitted, cells.X, cells.positions)
     for k, axes in enumerate(panels):
@@ -75,7 +77,7 @@ def _draw_against_observed(panels: list[Axes], fitted: FittedModel, cells: Excer
     return list(_key(True).items())
 
 
-def _finish(panels: list[Axes], fitted: FittedModel, cells: Excerpt, key: list) -> None:
+def _finish(panels: list[Axes], fitted: FittedModel, cells: Subtable, key: list) -> None:
     for axes, position in zip(panels, cells.positions, strict=True):
         canvas.title(axes, output_name(fitted.schema, position))
         axes.locator_params(axis="y", nbins=5)
@@ -86,13 +88,13 @@ def _finish(panels: list[Axes], fitted: FittedModel, cells: Excerpt, key: list) 
         target.legend(handles, names, loc="outside upper right", ncols=columns, **options)
 
 
-def draw_fit(panels: list[Axes], fitted: FittedModel, cells: Excerpt) -> None:
+def draw_fit(panels: list[Axes], fitted: FittedModel, cells: Subtable) -> None:
     """Curves with bands over a single input; with more inputs, observed against predicted."""
     draw = _draw_curves if has_curves(fitted, cells.X) else _draw_against_observed
     _finish(panels, fitted, cells, draw(panels, fitted, cells))
 
 
-def fit(fitted: FittedModel, cells: Excerpt) -> Figure:
+def fit(fitted: FittedModel, cells: Subtable) -> Figure:
     count, per_row, height = len(cells.positions), 2 if len(cells.positions) == 4 else 3, 3.1
     if has_curves(fitted, cells.X) and len(np.unique(cells.X, axis=0)) >= _LONG_SERIES:
         per_row, height = 1 if count <= 3 else 2, 2.3
@@ -101,14 +103,14 @@ def fit(fitted: FittedModel, cells: Excerpt) -> Figure:
     return figure
 
 
-def against_observed(fitted: FittedModel, cells: Excerpt) -> Figure:
+def against_observed(fitted: FittedModel, cells: Subtable) -> Figure:
     figure = canvas.canvas(3.6)
     panels = canvas.panels(figure, len(cells.positions), 3)
     _finish(panels, fitted, cells, _draw_against_observed(panels, fitted, cells))
     return figure
 
 
-def response(fitted: FittedModel, cells: Excerpt, over: Any = None) -> Figure:
+def response(fitted: FittedModel, cells: Subtable, over: Any = None) -> Figure:
     """Along one input, or as maps of the mean and of its uncertainty over two."""
     cut, count = Slice.of(fitted.schema, cells.X, over, fitted.relevances), len(cells.positions)
     mean, lower, upper = _marginals(fitted, cut.points, cells.positions)
@@ -133,7 +135,7 @@ def response(fitted: FittedModel, cells: Excerpt, over: Any = None) -> Figure:
     return figure
 
 
-def field(fitted: FittedModel, places: Places, cells: Excerpt) -> Figure:
+def field(fitted: FittedModel, places: Places, cells: Subtable) -> Figure:
     """Maps at the one row of `cells`, whose outputs are those of `places`."""
     (mean,), (lower,), (upper,) = _marginals(fitted, cells.X, places.positions)
     observed, both = cells.Y[0], np.concatenate([mean, cells.Y[0]])

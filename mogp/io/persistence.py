@@ -19,7 +19,7 @@ _MODELS = dict.fromkeys((*_REGRESSIONS, "GPClassifier"), "mogp") | dict.fromkeys
 
 
 class Persistent:
-    """An estimator whose files and pickles hold records, and name none of the classes that compute."""
+    """A model that can be saved or pickled, and opened by later releases."""
 
     _records: ClassVar[Mapping[str, Record]] = RECORDS
 
@@ -32,7 +32,10 @@ class Persistent:
         raise NotImplementedError
 
     def save(self, path: FilePath) -> None:
-        """Write the model to one file, atomically, for `mogp.load`. The file holds no pickle."""
+        """Write the model to one file, atomically, for `mogp.load`. The file holds no pickle.
+
+        That of an exact `GP`, a `ModelAverage` or a `GPClassifier` holds the training data.
+        """
         arrays: dict[str, np.ndarray] = {}
         content = Codec(self._records).encode(self._content(), arrays)
         write_archive(path, {"class": type(self).__name__, "content": content}, arrays)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mogp.figures.canvas import MOST_PANELS
-from mogp.figures.cells import Excerpt, typical_outputs
+from mogp.figures.cells import Subtable, typical_outputs
 from mogp.figures.places import Places
 from mogp.models import Estimator
 from mogp.prediction.fitted import FittedModel
@@ -28,7 +28,7 @@ def chosen(fitted: FittedModel, outputs: Any, usual: int, most: int = MOST_PANEL
 
 
 def points(fitted: FittedModel, X: Any) -> np.ndarray:
-    return Excerpt.read(fitted, X, None, np.zeros(0, int)).X
+    return Subtable.read(fitted, X, None, np.zeros(0, int)).X
 
 
 def field_of(fitted: FittedModel, output: Any) -> Places:

@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from mogp.figures import canvas, checks, correlations, fits
-from mogp.figures.cells import MOST_OUTPUTS, Excerpt, Scored, typical_outputs
+from mogp.figures.cells import MOST_OUTPUTS, Scored, Subtable, typical_outputs
 from mogp.models import GPClassifier
 from mogp.plot import classes
 from mogp.plot.arguments import chosen, field_of, regression
@@ -19,7 +19,7 @@ from mogp.plot.arguments import chosen, field_of, regression
 def overview(model: Any, X: Any, Y: Any) -> Figure:
     """Three outputs' fits to (X, Y), above the signal and noise correlations and how they change with X."""
     fitted, figure = regression(model), canvas.canvas(7.2)
-    cells = Excerpt.read(fitted, X, Y, typical_outputs(fitted, 3))
+    cells = Subtable.read(fitted, X, Y, typical_outputs(fitted, 3))
     top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
     fits.draw_fit(canvas.panels(top, len(cells.positions), 3), fitted, cells)
     correlations.draw_summary(
@@ -36,7 +36,7 @@ def fit(model: Any, X: Any = None, Y: Any = None, outputs: Any = None) -> Figure
     if isinstance(model, GPClassifier):
         return classes.probabilities(model, X, Y)
     fitted = regression(model)
-    cells = Excerpt.read(fitted, X, Y, chosen(fitted, outputs, 6))
+    cells = Subtable.read(fitted, X, Y, chosen(fitted, outputs, 6))
     return (
         fits.fit(fitted, cells)
         if cells.has_values or fits.has_curves(fitted, cells.X)
@@ -49,22 +49,22 @@ def response(model: Any, X: Any = None, Y: Any = None, outputs: Any = None, over
     if isinstance(model, GPClassifier):
         return classes.probabilities(model, X, Y, over)
     fitted = regression(model)
-    return fits.response(fitted, Excerpt.read(fitted, X, Y, chosen(fitted, outputs, 3)), over)
+    return fits.response(fitted, Subtable.read(fitted, X, Y, chosen(fitted, outputs, 3)), over)
 
 
 def field(model: Any, X: Any, Y: Any = None, row: int = -1, output: Any = None) -> Figure:
     """Maps of a gridded field at one row of X, by position. Of several variables or depths, that of `output`."""
     fitted = regression(model)
     places = field_of(fitted, output)
-    cells = Excerpt.read(fitted, X, Y, places.positions)
+    cells = Subtable.read(fitted, X, Y, places.positions)
     if not isinstance(row, Integral) or not -len(cells.X) <= row < len(cells.X):
         raise ValueError(f"row is {row!r}. Give a position among the {len(cells.X):,} rows of X.")
-    return fits.field(fitted, places, Excerpt(cells.X[[row]], cells.Y[[row]], cells.positions))
+    return fits.field(fitted, places, Subtable(cells.X[[row]], cells.Y[[row]], cells.positions))
 
 
 def _scored(model: Any, X: Any, Y: Any, outputs: Any) -> Scored:
     fitted = regression(model)
-    return Scored.of(fitted, Excerpt.read(fitted, X, Y, chosen(fitted, outputs, MOST_OUTPUTS, MOST_OUTPUTS)))
+    return Scored.of(fitted, Subtable.read(fitted, X, Y, chosen(fitted, outputs, MOST_OUTPUTS, MOST_OUTPUTS)))
 
 
 def calibration(model: Any, X: Any = None, Y: Any = None, outputs: Any = None) -> Figure:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.saved_model.save_context import in_save_context
 
 from mogp.data.categories import indicator_names
 from mogp.data.schema import Schema
@@ -19,7 +20,6 @@ from mogp.posteriors.base import CHUNK_VALUES, Posterior
 from mogp.posteriors.mixture import Mixture
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.scaling import Scaling, lognormal_moments
-from mogp.support.checks import one_of, whole_number
 from mogp.support.files import FilePath
 
 _CALLS_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -101,17 +101,15 @@ def _traced(posterior: Posterior, noise: bool, example: np.ndarray) -> Any:
     return traced
 
 
-def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None, is_for_saving: bool = False) -> tf.Module:
-    """To save the chunked gradient would take longer than all the rest, so a saved module keeps TensorFlow's own."""
-    noise = one_of("noise", noise, True, False)
-    num_draws = None if num_draws is None else whole_number("num_draws", num_draws, 1)
+def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf.Module:
     schema, posterior = fitted.schema, fitted.posterior
     if isinstance(posterior, Mixture) and num_draws and num_draws < len(posterior.draws):
         posterior = posterior.of_draws(np.linspace(0, len(posterior.draws) - 1, num_draws).round().astype(int))
     traced, size = _traced(posterior, noise, fitted.typical_inputs[:1]), max(CHUNK_VALUES // posterior.marginal_cost, 1)
-    in_chunks: Any = _in_chunks if is_for_saving else _with_chunked_gradient
 
     def predict(X: tf.Tensor, categories: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
+        # To save the chunked gradient would take longer than all the rest, so a SavedModel keeps TensorFlow's own.
+        in_chunks: Any = _in_chunks if in_save_context() else _with_chunked_gradient
         moments = in_chunks(traced, size, [2, len(posterior.noise)], _encoded(schema, X, categories))
         return _in_user_units(fitted.scaling, *tf.unstack(moments, 2, 1))
 
@@ -131,14 +129,13 @@ def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None, is_fo
     return module
 
 
-def write_saved_model(path: FilePath, fitted: FittedModel, noise: bool, num_draws: int | None) -> None:
+def write_saved_model(path: FilePath, build: Callable[[], tf.Module]) -> None:
     """The folder appears whole or not at all."""
     target = Path(os.path.realpath(path))
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise FileExistsError(f"Cannot export to {path}: it exists, and would be lost. Give a new or empty folder.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".mogp-", dir=target.parent) as scratch:
-        module, written = traced_module(fitted, noise, num_draws, is_for_saving=True), Path(scratch, "model")
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, str(written), module.predict.get_concrete_function(), options)
+        module, written = build(), Path(scratch, "model")
+        tf.saved_model.save(module, str(written), module.predict)
         written.replace(target)

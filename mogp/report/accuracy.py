@@ -5,7 +5,7 @@ import pandas as pd
 
 from mogp.figures import checks, fits
 from mogp.figures.canvas import MOST_BARS
-from mogp.figures.cells import HIDDEN_GROUPS, Excerpt, Scored
+from mogp.figures.cells import HIDDEN_GROUPS, Scored, Subtable
 from mogp.posteriors.inspection import num_nodes
 from mogp.report.held_out import Validation
 from mogp.report.page import Grid, Picture, Section, Text, Tile, number
@@ -79,7 +79,7 @@ def sections(trial: Validation, table: pd.DataFrame) -> list[Section]:
     if trial.rows == "held-out" and len(ranked):
         shown = ranked.index[[0, len(ranked) // 2, -1]].to_numpy() if len(ranked) > 3 else table.index[:3].to_numpy()
         which = " of the best, the median and the worst output" * (len(ranked) > 3)
-        figure = fits.against_observed(scored.fitted, Excerpt(X, Y[:, np.searchsorted(positions, shown)], shown))
+        figure = fits.against_observed(scored.fitted, Subtable(X, Y[:, np.searchsorted(positions, shown)], shown))
         blocks.append(Picture.of(figure, f"Held-out values{which}, against their predictions."))
     caption = "With honest intervals, the curve follows the diagonal and the bars meet the dashed lines."
     return [Section("Accuracy", blocks), Section("Calibration", [Picture.of(checks.calibration(scored), caption)])]

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.metrics import log_loss
 
 from mogp.figures import checks, correlations, fits, progress
-from mogp.figures.cells import Excerpt, typical_outputs
+from mogp.figures.cells import Subtable, typical_outputs
 from mogp.figures.network import nodes_and_weights
 from mogp.figures.places import Places
 from mogp.figures.slices import Slice, inputs_of, varying_inputs
@@ -29,27 +29,27 @@ _SEARCHED_FOR_GAPS = 100  # outputs
 _NOT_CONVERGED = "The fit did not converge. See the model's summary below."
 
 
-def _shown(fitted: FittedModel, X: Any, Y: Any, outputs: Any) -> Excerpt:
+def _shown(fitted: FittedModel, X: Any, Y: Any, outputs: Any) -> Subtable:
     """By default the outputs with the most gaps, which the reader will want to see filled, and then a spread."""
     positions = chosen(fitted, outputs, _SHOWN_OUTPUTS)
     if outputs is None and Y is not None and _SHOWN_OUTPUTS < len(fitted.scaling.modelled) <= _SEARCHED_FOR_GAPS:
-        gaps = np.isnan(Excerpt.read(fitted, X, Y, fitted.scaling.modelled).Y).sum(0)
+        gaps = np.isnan(Subtable.read(fitted, X, Y, fitted.scaling.modelled).Y).sum(0)
         emptiest = fitted.scaling.modelled[np.argsort(-gaps, kind="stable")[: min(3, np.count_nonzero(gaps))]]
         positions = pd.unique(np.append(emptiest, positions))[:_SHOWN_OUTPUTS]
-    return Excerpt.read(fitted, X, Y, positions)
+    return Subtable.read(fitted, X, Y, positions)
 
 
-def _predictions(fitted: FittedModel, X: Any, Y: Any, cells: Excerpt, places: Places | None, over: list) -> Section:
+def _predictions(fitted: FittedModel, X: Any, Y: Any, cells: Subtable, places: Places | None, over: list) -> Section:
     pictures, total = [], fitted.schema.num_outputs
     if places:
-        whole = Excerpt.read(fitted, X, Y, places.positions)
+        whole = Subtable.read(fitted, X, Y, places.positions)
         last = np.flatnonzero(np.isnan(whole.Y).sum(1) == np.isnan(whole.Y).sum(1).min())[-1:]
-        figure = fits.field(fitted, places, Excerpt(whole.X[last], whole.Y[last], whole.positions))
+        figure = fits.field(fitted, places, Subtable(whole.X[last], whole.Y[last], whole.positions))
         pictures.append(Picture.of(figure, "The field in one row of the table. Grey cells have no value."))
     some = f", for {len(cells.positions)} of the {total:,} outputs" if len(cells.positions) < total else ""
     if fits.has_curves(fitted, cells.X):
         return Section("Predictions", [*pictures, Picture.of(fits.fit(fitted, cells), f"Means and intervals{some}.")])
-    few = Excerpt(cells.X, cells.Y[:, :3], cells.positions[:3])
+    few = Subtable(cells.X, cells.Y[:, :3], cells.positions[:3])
     caption = "Predictions along the inputs that matter most. On maps, dots mark observed values."
     return Section("Predictions", [*pictures, Picture.of(fits.response(fitted, few, over), caption)])
 
@@ -83,7 +83,7 @@ def _correlations(
     return Section("Correlations", blocks)
 
 
-def _network(fitted: FittedModel, cells: Excerpt, over: list) -> Section:
+def _network(fitted: FittedModel, cells: Subtable, over: list) -> Section:
     count, few = num_nodes(fitted.posterior), cells.positions[:3]
     caption = "Each output is a weighted sum of these shared functions. A node and its weights can swap sign and scale."
     caption += f" These {_SHOWN_NODES} of the {count} move the outputs most." * (count > _SHOWN_NODES)

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from mogp.data.checked_table import read_outputs
 from mogp.data.folds import make_folds
 from mogp.data.sources import loaded
-from mogp.figures.cells import MOST_OUTPUTS, Excerpt, Scored, typical_outputs
+from mogp.figures.cells import MOST_OUTPUTS, Scored, Subtable, typical_outputs
 from mogp.models import Estimator
 
 _NUM_FOLDS = 5
@@ -49,13 +49,13 @@ def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Validation:
         "then predicted them from their inputs alone."
     )
     return Validation(
-        Scored.of(fitted, Excerpt(inputs.values[test], values[test][:, positions], positions)), "held-out", method, []
+        Scored.of(fitted, Subtable(inputs.values[test], values[test][:, positions], positions)), "held-out", method, []
     )
 
 
 def _as_given(model: Estimator, X: Any, Y: Any) -> Validation:
     fitted = model._fitted
-    cells = Excerpt.read(fitted, X, Y, typical_outputs(fitted, MOST_OUTPUTS))
+    cells = Subtable.read(fitted, X, Y, typical_outputs(fitted, MOST_OUTPUTS))
     rows, kept = (
         pd.util.hash_pandas_object(pd.DataFrame(points), index=False) for points in (cells.X, fitted.typical_inputs)
     )

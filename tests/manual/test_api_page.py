@@ -32,7 +32,7 @@ def test_an_entry_has_every_setting_and_leads_to_inherited_methods(text):
     call = re.search(r"GPRN\((.*?)\)\n```", entries["mogp.GPRN"], re.DOTALL)[1]
     assert re.findall(r"(\w+)=", call) == list(inspect.signature(mogp.GPRN).parameters)
     assert "(#taskestimator)" in entries["mogp.GPRN"] and "(#estimator)" in entries["TaskEstimator"]
-    assert "**`save(path" in entries["Estimator"]
+    assert "(#persistent)" in entries["Estimator"] and "**`save(path" in entries["Persistent"]
     assert "**`noise_variance_`**" in entries["Estimator"]
 
 

@@ -19,7 +19,7 @@ import mogp
 from mogp import metrics, plot
 from mogp.data.schema import Schema
 from mogp.figures import canvas
-from mogp.figures.cells import LEVELS, Excerpt, Scored
+from mogp.figures.cells import LEVELS, Scored, Subtable
 from mogp.figures.places import Places
 from mogp.posteriors import inspection
 from mogp.tables.arrays import axis_labels, cell_names
@@ -110,7 +110,7 @@ def test_curves_of_correlation_noise_and_convergence_are_the_models():
 
 def test_scores_match_the_metrics():
     model = load("auto")
-    scored = Scored.of(model._fitted, Excerpt.read(model._fitted, NEW, Y, np.arange(3)))
+    scored = Scored.of(model._fitted, Subtable.read(model._fitted, NEW, Y, np.arange(3)))
     prediction, seen = model.predict_distribution(NEW), Y["b"].notna()
     np.testing.assert_allclose(scored.coverage, [metrics.coverage(Y, *prediction.interval(own)) for own in LEVELS])
     tenth = sum(prediction.quantile(k / 10) <= Y for k in range(1, 10)).to_numpy()[Y.notna()]
