@@ -114,12 +114,13 @@ def _cpu_results(snapshot: Snapshot, X: np.ndarray, chunks: list[np.ndarray], X_
     table = WideTable(
         X, chunks.__getitem__, [len(own.T) for own in chunks], [False] * len(chunks), np.zeros(len(X), bool)
     )
-    sweeps = list(islice(WideFit(Shards(table, Cluster(), tf.float64, False), snapshot).sweeps({}), _CHECKED_SWEEPS))
-    posterior = sweeps[-1].finished()
+    solver = WideFit(Shards(table, Cluster(), tf.float64, False), snapshot)
+    sweeps = list(islice(solver.sweeps([], -np.inf, -np.inf), _CHECKED_SWEEPS))
+    posterior = solver.posterior(sweeps[-1].state, finished=True)
     rows = posterior.rows(X_new, np.full(len(X_new), -1), True)
     bounds = np.array([sweep.bound - snapshot.log_prior for sweep in sweeps])
     # The product's last step, on the host, widens each noise level by about 2 / N of itself. It is not exported.
-    variance = rows.variance() - posterior.noise + sweeps[-1].point()["noise"]
+    variance = rows.variance() - posterior.noise + solver.saved(sweeps[-1].state)[2]
     return {"tables": chunks, "expected": (bounds, rows.mean, variance)}
 
 

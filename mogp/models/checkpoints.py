@@ -31,6 +31,7 @@ class Checkpoint:
     seed: Seed
     history: dict[str, np.ndarray]
     point: Point | None = None  # of the sweeps over a large table, once its sample has been fitted
+    elbo: float | None = None  # at that point
 
 
 # A checkpoint serves one fit, so these are no part of the file format.
@@ -101,10 +102,9 @@ class Checkpoints:
         self._monitor.after(checkpoint.history)
         return checkpoint
 
-    def keep(self, seed: Seed, point: Point | None = None) -> Checkpoint:
-        checkpoint = Checkpoint(
-            seed, {name: column.to_numpy() for name, column in self._monitor.history().items()}, point
-        )
+    def keep(self, seed: Seed, point: Point | None = None, elbo: float | None = None) -> Checkpoint:
+        history = {name: column.to_numpy() for name, column in self._monitor.history().items()}
+        checkpoint = Checkpoint(seed, history, point, elbo)
         if self.are_kept:
             with dispensable("checkpoints"):
                 _write(self._path, checkpoint, self._fit)

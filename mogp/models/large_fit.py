@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.inference.large.interruption import deferred_interrupt
-from mogp.inference.large.sweeps import LargeSweep, until_settled
+from mogp.inference.large.sweeps import LargeSweep
 from mogp.inference.search.whole import NetworkOptions, Seed, fit_whole
 from mogp.inference.shared.progress import Sweep, TrialSweep, run
 from mogp.linalg.backend import NOISE_FOR_FLOAT32
@@ -26,29 +26,26 @@ def fit_large(job: Job, options: NetworkOptions, checkpoints: Checkpoints, spare
         if cluster.is_chief and (start is None or start.point is None):
             structure = replace(training.limited(options.structure), inducing_only=True)
             sample_options = replace(options, structure=structure, corrects=training.corrects)
-            start = checkpoints.keep(_fit_sample(job, sample_options, checkpoints, start, pressed), {})
+            start = checkpoints.keep(_fit_sample(job, sample_options, checkpoints, start, pressed), [])
         start = from_chief(start, cluster)
         assert start is not None and start.point is not None
         job.monitor.after(start.history)
-        seed, point = start.seed, dict(start.point)
-        previous = float(point.pop("bound", -np.inf))
+        seed = start.seed
+        solver = training.fit(seed, _dtype(job.plan.precision, seed), spare_bytes)
 
         def record(sweep: LargeSweep) -> None:
             stops = cluster.roll_call(pressed.is_set()).any()
-            if stops:  # what is left to the user needs every worker's shard
-                whole = sweep.finished()
-                sweep = replace(sweep, posterior=lambda: whole)
-            job.report(sweep)
+            # What an interrupted fit leaves to the user needs every worker's shard.
+            job.report(replace(sweep, finished=solver.posterior(sweep.state, finished=True)) if stops else sweep)
             if keeps_checkpoints:
-                checkpoints.keep(seed, sweep.point() | {"bound": np.array(sweep.bound)})
+                checkpoints.keep(seed, solver.saved(sweep.state), sweep.bound)
             if stops:
                 raise KeyboardInterrupt
 
-        sweeps = training.fit(seed, _dtype(job.plan.precision, seed), spare_bytes).sweeps(point)
-        enough = options.tolerance * training.num_cells
-        last, converged = run(until_settled(sweeps, previous, enough), options.max_sweeps, record)
+        sweeps = solver.sweeps(start.point, start.elbo or -np.inf, options.tolerance * training.num_cells)
+        last, converged = run(sweeps, options.max_sweeps, record)
         note = f"The kernels were fitted on {training.description}, and the weights and nodes on the whole table."
-        return Outcome(last.finished(), converged, [*seed.notes, note])
+        return Outcome(solver.posterior(last.state, finished=True), converged, [*seed.notes, note])
 
 
 def _fit_sample(

@@ -6,19 +6,18 @@ whatever order its rows are stored.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import astuple, dataclass
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from mogp.inducing.prior import Features
-from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
-from mogp.inference.shared.noise_scale import NoiseScale, Pool
+from mogp.inference.large.sweeps import BatchedSolver, nodes_without_rows
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.patterns import Patterns
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
+from mogp.inference.sparse.nodes import NodeSums, integrate_noise, node_moments
 from mogp.inference.sparse.regressions import Bases, OutputSums, Regressions
 from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.snapshot import Snapshot
@@ -43,6 +42,14 @@ class RowSums(NamedTuple):
     outputs: OutputSums
 
 
+class LongState(NamedTuple):
+    """The sums of the last pass."""
+
+    sums: RowSums
+    node_sums: NodeSums | None
+    noise_scale: NoiseScale
+
+
 def _scaled(sums: Any, factor: float) -> Any:
     return tf.nest.map_structure(lambda part: part * factor, sums)
 
@@ -64,10 +71,8 @@ class _Batch:
 
     def sites(self, weights: Regressions, num_nodes: int) -> NodeSites:
         projection = reduction.projected(self._features, weights.second_moments(), self._rows)[0]
-        H, precision = (
-            tf.matmul(self._Y, weights.weighted_means()),
-            reduction.residual_precision(weights.noise_scale, self._patterns, self._groups),
-        )
+        H = tf.matmul(self._Y, weights.weighted_means())
+        precision = reduction.residual_precision(weights.noise_scale, self._patterns, self._groups)
         return reduction.sites(self._features, H, projection, tensor(precision)).unpadded(num_nodes)
 
     def sums(self, nodes: Moments) -> RowSums:
@@ -82,13 +87,13 @@ class _Batch:
         return RowSums(reduction.grams(features, second, self._rows), outputs)
 
 
-class LongFit:
+class LongFit(BatchedSolver):
     def __init__(self, table: LongTable, snapshot: Snapshot) -> None:
-        self._table, self._snapshot, self._noise = table, snapshot, np.exp(snapshot.log_node_noise)
+        self._table, self.snapshot, self._noise = table, snapshot, np.exp(snapshot.log_node_noise)
         self._order = np.argsort(table.groups, kind="stable")
 
     def _batch(self, X: np.ndarray, Y: np.ndarray) -> _Batch:
-        return _Batch(self._snapshot, X, Y[:, self._order], self._table.groups[self._order])
+        return _Batch(self.snapshot, X, Y[:, self._order], self._table.groups[self._order])
 
     def _solve(self, sums: RowSums, noise_scale: NoiseScale, refines: bool = True) -> Regressions:
         bases = Bases(*reduction.eigenbases(sums.grams), np.bincount(self._table.groups).tolist())
@@ -96,14 +101,16 @@ class LongFit:
         outputs = sums.outputs._replace(targets=bases.rotated(sums.outputs.targets))
         return Regressions(bases, outputs, noise_scale, tolerance if refines else None)
 
-    def _first_sums(self) -> tuple[RowSums, NodeSums | None]:
-        """The sample's, scaled up to the table."""
-        batch, snapshot, node_sums = self._batch(*self._table.sample), self._snapshot, None
+    def first_state(self) -> LongState:
+        """The sample's sums, scaled up to the table."""
+        batch, snapshot, node_sums = self._batch(*self._table.sample), self.snapshot, None
         sums, factor = batch.sums(snapshot.moments), self._table.num_rows / len(self._table.sample[0])
+        noise_scale = snapshot.noise_scale.reordered(self._order)
         if batch.node_features:
-            sites = batch.sites(self._solve(sums, snapshot.noise_scale.reordered(self._order)), snapshot.num_latents)
+            sites = batch.sites(self._solve(sums, noise_scale), snapshot.num_latents)
             node_sums = _scaled(NodeSums.of(batch.node_features, *integrate_noise(sites, self._noise)[1:]), factor)
-        return _scaled(sums, factor), node_sums
+        sums = _scaled(sums, factor)
+        return LongState(sums, node_sums, self._solve(sums, noise_scale).noise_scale)
 
     def _stream(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Reads ahead while the last batch is worked on."""
@@ -111,52 +118,29 @@ class LongFit:
         dataset = tf.data.Dataset.from_generator(self._table.batches, output_signature=shapes)
         return dataset.prefetch(2).as_numpy_iterator()
 
-    def sweeps(self, point: Point) -> Iterator[LargeSweep]:
-        snapshot, noise_scale, last = (
-            self._snapshot,
-            self._snapshot.noise_scale.reordered(self._order),
-            self._first_sums(),
-        )
-        if point:
-            parts = (
-                tensor(point[str(k)]) if like is not None else None for k, like in enumerate(tf.nest.flatten(last))
-            )
-            last = tf.nest.pack_sequence_as(last, list(parts))
-            pools = tuple(Pool(*fields) for fields in point["pools"].tolist())
-            noise_scale = NoiseScale(point["noise"], point["scale"], (pools[0], pools[1]) if pools else None)
-        weights, values = self._solve(last[0], noise_scale, refines=not point), None
-        while True:
-            sums, node_sums, done, divergence = _scaled(last[0], 0.0), last[1] and _scaled(last[1], 0.0), 0, 0.0
-            for X, Y in self._stream():
-                batch, moments, done = self._batch(X, Y), Moments.of_nothing(len(X)), done + len(X)
-                left = 1 - done / self._table.num_rows
-                # Nodes first, then weights: stepping both at once would undo the same error twice.
-                if batch.node_features:
-                    sites = batch.sites(weights, snapshot.num_latents)
-                    noisy, clean, constant = integrate_noise(sites, self._noise)
-                    node_sums = reduction.added([node_sums, NodeSums.of(batch.node_features, clean, constant)])
-                    values = NodeSums.solved(_blended(node_sums, last[1], left))
-                    without_noise = node_moments(batch.node_features, values.mean, values.covariances)[0]
-                    moments = noisy.moments(without_noise)
-                    divergence += float(sites.total(moments) - clean.total(without_noise) - constant)
-                sums = reduction.added([sums, batch.sums(moments)])
-                weights = self._solve(_blended(sums, last[0], left), weights.noise_scale)
-            last = sums, node_sums
-            bound = (
-                weights.fit.objective.sum() - divergence - (values.divergence if values else 0.0) + snapshot.log_prior
-            )
-            posterior = partial(self._posterior, weights, values)
-            yield LargeSweep(
-                bound, snapshot.num_latents, partial(_point, last, weights.noise_scale), posterior, posterior
-            )
+    def sweep(self, state: LongState) -> tuple[LongState, float]:
+        """ELBO = Σ_i L_i - Σ_n E KL(q(f̂_n | f_n) ‖ p(f̂_n | f_n)) - KL(q(u) ‖ p(u))."""
+        weights, values = self._solve(state.sums, state.noise_scale, refines=False), None
+        sums, node_sums = _scaled(state.sums, 0.0), state.node_sums and _scaled(state.node_sums, 0.0)
+        done, divergence = 0, 0.0
+        for X, Y in self._stream():
+            batch, moments, done = self._batch(X, Y), Moments.of_nothing(len(X)), done + len(X)
+            left = 1 - done / self._table.num_rows
+            # Nodes first, then weights: stepping both at once would undo the same error twice.
+            if batch.node_features:
+                sites = batch.sites(weights, self.snapshot.num_latents)
+                noisy, clean, constant = integrate_noise(sites, self._noise)
+                node_sums = reduction.added([node_sums, NodeSums.of(batch.node_features, clean, constant)])
+                values = NodeSums.solved(_blended(node_sums, state.node_sums, left))
+                without_noise = node_moments(batch.node_features, values.mean, values.covariances)[0]
+                moments = noisy.moments(without_noise)
+                divergence += float(sites.total(moments) - clean.total(without_noise) - constant)
+            sums = reduction.added([sums, batch.sums(moments)])
+            weights = self._solve(_blended(sums, state.sums, left), weights.noise_scale)
+        elbo = weights.fit.objective.sum() - divergence - (values.divergence if values else 0.0)
+        return LongState(sums, node_sums, weights.noise_scale), elbo
 
-    def _posterior(self, weights: Regressions, values: NodeValues | None) -> NetworkPosterior:
-        factors, snapshot = weights.factors().columns(np.argsort(self._order)), self._snapshot
-        nodes = nodes_without_rows(snapshot, values)
-        return NetworkPosterior(WeightPosterior.of(snapshot.weights, factors), nodes, factors.noise)
-
-
-def _point(sums: tuple[RowSums, NodeSums | None], noise_scale: NoiseScale) -> Point:
-    parts = {str(k): part.numpy() for k, part in enumerate(tf.nest.flatten(sums)) if part is not None}
-    pools = np.array([astuple(pool) for pool in noise_scale.pools or ()])
-    return parts | {"noise": noise_scale.noise, "scale": noise_scale.scale, "pools": pools}
+    def posterior(self, state: LongState, finished: bool) -> NetworkPosterior:
+        factors = self._solve(state.sums, state.noise_scale, refines=False).factors().columns(np.argsort(self._order))
+        nodes = nodes_without_rows(self.snapshot, state.node_sums.solved() if state.node_sums else None)
+        return NetworkPosterior(WeightPosterior.of(self.snapshot.weights, factors), nodes, factors.noise)

@@ -1,47 +1,76 @@
-"""What the fits of large tables have in common."""
+"""The one loop of sweeps that the wide, long and task solvers share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from mogp.inference.sparse.nodes import NodeValues
 from mogp.inference.sparse.snapshot import Snapshot
+from mogp.linalg.batched import tensor
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.nodes import NodePosterior
 
-Point = dict[str, np.ndarray]  # where the sweeps stand; empty before the first
+Point = list[Any]  # a solver's state as a checkpoint holds it; empty before the first sweep
+
+
+class BatchedSolver:
+    """Sweeps over the whole table, with the kernels of `snapshot`. A state is a nest of tensors, arrays and records."""
+
+    snapshot: Snapshot
+
+    def first_state(self) -> Any:
+        raise NotImplementedError
+
+    def sweep(self, state: Any) -> tuple[Any, float]:
+        """The next state, and its ELBO without the kernels' log priors."""
+        raise NotImplementedError
+
+    def posterior(self, state: Any, finished: bool) -> Posterior:
+        """In a cluster, every worker must ask for a `finished` one together. Any other is only for watching."""
+        raise NotImplementedError
+
+    def saved(self, state: Any) -> Point:
+        """Likewise together."""
+        return [part.numpy() if tf.is_tensor(part) else part for part in tf.nest.flatten(state)]
+
+    def restored(self, point: Point) -> Any:
+        first = self.first_state()
+        parts = zip(point, tf.nest.flatten(first), strict=True)
+        return tf.nest.pack_sequence_as(first, [tensor(part) if tf.is_tensor(like) else part for part, like in parts])
+
+    def sweeps(self, point: Point, previous: float, enough: float) -> Iterator["LargeSweep"]:
+        """From a point whose ELBO was `previous`, until one gains less than `enough`."""
+        state = self.restored(point) if point else self.first_state()
+        while True:
+            state, elbo = self.sweep(state)
+            yield (sweep := LargeSweep(self, state, elbo + self.snapshot.log_prior))
+            if sweep.bound - previous < enough:
+                return
+            previous = sweep.bound
 
 
 @dataclass(frozen=True)
 class LargeSweep:
-    """In a cluster, every worker must call `point` and `finished` together. `posterior` is for watching."""
-
+    solver: BatchedSolver
+    state: Any
     bound: float
-    num_latents: int
-    point: Callable[[], Point]
-    posterior: Callable[[], Posterior]
-    finished: Callable[[], Posterior]
+    finished: Posterior | None = None
+
+    @property
+    def num_latents(self) -> int:
+        return self.solver.snapshot.num_latents
+
+    def posterior(self) -> Posterior:
+        return self.finished or self.solver.posterior(self.state, finished=False)
 
     def terms(self) -> dict[str, float]:
         return {}
 
     def training_scores(self) -> dict[str, float]:
         return {}
-
-
-class LargeFit(Protocol):
-    def sweeps(self, point: Point) -> Iterator[LargeSweep]:
-        """Without end."""
-
-
-def until_settled(sweeps: Iterator[LargeSweep], previous: float, enough: float) -> Iterator[LargeSweep]:
-    for sweep in sweeps:
-        yield sweep
-        if sweep.bound - previous < enough:
-            return
-        previous = sweep.bound
 
 
 def nodes_without_rows(snapshot: Snapshot, values: NodeValues | None) -> NodePosterior | None:

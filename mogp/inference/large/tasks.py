@@ -1,14 +1,16 @@
 """The fit of tasks that each have their own inputs, a few tasks at a time. Its cost is linear in the observed cells."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from mogp.inducing.prior import Features
-from mogp.inference.large.sweeps import LargeSweep, Point, nodes_without_rows
+from mogp.inference.large.sweeps import BatchedSolver, nodes_without_rows
 from mogp.inference.plan import BATCH_ROWS
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse import reduction
 from mogp.inference.sparse.fit import SparseState
@@ -49,73 +51,61 @@ class TaskCells:
         return pivot(self.X[cells], self.tasks[cells], self.values[cells])
 
 
-class TaskFit:
+class TaskState(NamedTuple):
+    """A sweep writes into these arrays."""
+
+    noise_scale: NoiseScale
+    sites: NodeSites  # each row's is kept in the place of one of its batch's cells
+    values: NodeValues | None
+
+
+class TaskFit(BatchedSolver):
     """A task's weights need only its own cells, and the nodes' natural parameters add over the batches."""
 
     def __init__(self, cells: TaskCells, snapshot: Snapshot, sample: tuple[np.ndarray, np.ndarray]) -> None:
-        self._cells, self._snapshot, self._sample = cells, snapshot, sample
+        self._cells, self.snapshot, self._sample = cells, snapshot, sample
         self._noise, self._num_tasks = np.exp(snapshot.log_node_noise), int(cells.tasks[-1]) + 1
         self._factors: dict[int, Factors] = {}
 
-    def _first_point(self) -> Point:
-        """Each row's site is kept in the place of one of its batch's cells."""
-        snapshot, shape = self._snapshot, (len(self._cells.X), self._snapshot.num_latents)
-        noise_scale, nodes = (
-            snapshot.fresh_noise_scale(self._num_tasks),
-            SparseState.at(snapshot, Observations.group(*self._sample)).nodes,
-        )
-        point = {"noise": noise_scale.noise, "scale": noise_scale.scale}
-        point |= {"linear": np.zeros(shape), "precision": np.zeros((*shape, shape[1]))}
-        if nodes:
-            point |= {"mean": np.asarray(nodes.mean)} | {
-                f"covariance {j}": np.asarray(c) for j, c in enumerate(nodes.covariances)
-            }
-        return point
+    def first_state(self) -> TaskState:
+        C, Q = len(self._cells.X), self.snapshot.num_latents
+        nodes = SparseState.at(self.snapshot, Observations.group(*self._sample)).nodes
+        values = NodeValues(nodes.mean, [block_diag(*nodes.covariances)], 0.0) if nodes else None
+        sites = NodeSites(np.zeros((C, Q)), np.zeros((C, Q, Q)))
+        return TaskState(self.snapshot.fresh_noise_scale(self._num_tasks), sites, values)
 
     @ops.host_work()
-    def _update(self, number: int, point: Point, values: NodeValues | None) -> tuple:
+    def _update(self, number: int, state: TaskState) -> tuple:
         """Updates a batch's weights, noise, scale and sites. Returns its share of the ELBO and of the nodes' sums."""
-        snapshot, cells = self._snapshot, self._cells.batches[number]
+        snapshot, cells, (noise_scale, sites, values) = self.snapshot, self._cells.batches[number], state
         data = Observations.group(*self._cells.table(cells))
         rows, tasks = slice(cells.start, cells.start + len(data.X)), self._cells.tasks[cells.start] + data.order
-        backend = data.backend(point["noise"][tasks], snapshot.weights, snapshot.nodes)
-        moments, features = (
-            Moments.of_nothing(len(data.X)),
-            snapshot.nodes and Features(snapshot.nodes, data.X, backend),
-        )
-        if features and values:
-            noisy = integrate_noise(
-                NodeSites(*(backend.array(point[name][rows]) for name in NodeSites._fields)), self._noise
-            )[0]
+        backend = data.backend(noise_scale.noise[tasks], snapshot.weights, snapshot.nodes)
+        moments = Moments.of_nothing(len(data.X))
+        if snapshot.nodes and values:
+            features = Features(snapshot.nodes, data.X, backend)
+            noisy = integrate_noise(NodeSites(*(backend.array(part[rows]) for part in sites)), self._noise)[0]
             moments = noisy.moments(node_moments(features, values.mean, values.covariances)[0])
-        noise_scale = replace(snapshot.noise_scale, noise=point["noise"], scale=point["scale"]).columns(tasks)
-        tolerance = noise_scale.pools and _NOISE_SETTLED * data.num_cells
-        update = weight_update(data, Features(snapshot.weights, data.X, backend), moments, noise_scale, tolerance)
-        point["noise"][tasks], point["scale"][tasks] = update.noise_scale.noise, update.noise_scale.scale
-        factors = update.factors()
-        self._factors[number] = factors._replace(eigenvectors=factors.eigenvectors.astype(np.float32))
-        value = update.fit.objective.sum()
-        if not features:
-            return (value,)
-        point["linear"][rows], point["precision"][rows] = update.sites
-        return value - update.sites.total(moments), NodeSums.of(
-            features, *integrate_noise(update.sites, self._noise)[1:]
+        tolerance, weights = (
+            noise_scale.pools and _NOISE_SETTLED * data.num_cells,
+            Features(snapshot.weights, data.X, backend),
         )
+        update = weight_update(data, weights, moments, noise_scale.columns(tasks), tolerance)
+        noise_scale.noise[tasks], noise_scale.scale[tasks] = update.noise_scale.noise, update.noise_scale.scale
+        factors, collapsed = update.factors(), update.fit.objective.sum()
+        self._factors[number] = factors._replace(eigenvectors=factors.eigenvectors.astype(np.float32))
+        if not values:
+            return (collapsed,)
+        sites.linear[rows], sites.precision[rows] = update.sites
+        node_sums = NodeSums.of(features, *integrate_noise(update.sites, self._noise)[1:])
+        return collapsed - update.sites.total(moments), node_sums
 
-    def sweeps(self, point: Point) -> Iterator[LargeSweep]:
-        snapshot, point, values = self._snapshot, dict(point or self._first_point()), None
-        if snapshot.nodes:
-            covariances = [point.pop(name) for name in list(point) if name.startswith("covariance")]
-            values = NodeValues(point["mean"], covariances, 0.0)
-        while True:
-            value, *sums = reduction.added(self._update(k, point, values) for k in range(len(self._cells.batches)))
-            if sums:
-                values = sums[0].solved()
-                point |= {"mean": np.asarray(values.mean), "covariance 0": np.asarray(values.covariances[0])}
-                value += values.value
-            posterior = partial(self._posterior, values)
-            yield LargeSweep(float(value) + snapshot.log_prior, snapshot.num_latents, point.copy, posterior, posterior)
+    def sweep(self, state: TaskState) -> tuple[TaskState, float]:
+        """The ELBO is that of `sparse.fit.elbo`, with its sums taken batch by batch."""
+        elbo, *node_sums = reduction.added(self._update(k, state) for k in range(len(self._cells.batches)))
+        values = node_sums[0].solved() if node_sums else None
+        return state._replace(values=values), float(elbo + (values.value if values else 0.0))
 
-    def _posterior(self, values: NodeValues | None) -> WidePosterior:
+    def posterior(self, state: TaskState, finished: bool) -> WidePosterior:
         factors = Factors.joined(self._factors.values(), self._num_tasks)
-        return WidePosterior(self._snapshot.weights, tuple(factors), nodes_without_rows(self._snapshot, values))
+        return WidePosterior(self.snapshot.weights, tuple(factors), nodes_without_rows(self.snapshot, state.values))

@@ -1,7 +1,8 @@
 """Each output's noise variance and signal scale, under priors that pool them across outputs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -61,6 +62,9 @@ class NoiseScale:
     def mean_ratio(self) -> np.ndarray:
         """[1]: the precision with which a typical cell measures a function of unit scale."""
         return np.mean(self.scale / self.noise, keepdims=True)
+
+    def placed(self, array: Callable[[Any], Any]) -> "NoiseScale":
+        return NoiseScale(array(self.noise), array(self.scale), self.pools)
 
     def reordered(self, order: np.ndarray) -> "NoiseScale":
         return NoiseScale(self.noise[order], self.scale[order], self.pools)

@@ -25,10 +25,15 @@ class SweepSize(NamedTuple):
     def check_growth(self, held: float) -> float:
         """Its bytes, if they fit beside the `held` ones that the last sweep took. The data set the number of points."""
         needed = self.bytes()
-        if needed - held > _WORTH_CHECKING and needed - held > (free := free_memory()):
-            raise MemoryError(
-                f"This table calls for {self.weight_features + self.node_points:,} inducing points in all, which need "
-                f"about {needed / 1e9:,.1f} GB of memory, and {(held + free) / 1e9:,.1f} GB is free. "
-                "Set num_inducing, or lower it."
-            )
+        check_free(
+            needed, f"The {self.weight_features + self.node_points:,} inducing points that this table calls for", held
+        )
         return max(needed, held)
+
+
+def check_free(needed: float, what: str, held: float = 0.0) -> None:
+    if needed - held > _WORTH_CHECKING and needed - held > (free := free_memory()):
+        raise MemoryError(
+            f"{what} need about {needed / 1e9:,.1f} GB of memory, and {(held + free) / 1e9:,.1f} GB is free. "
+            "Set num_inducing, or lower it."
+        )

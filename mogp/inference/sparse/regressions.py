@@ -89,7 +89,8 @@ class Regressions:
         parts = zip(self.eigenvectors, *groups, strict=True)
         return (reduction.unrotated(reduction.second_moment(V, d, tau, self._dtype), U) for U, V, d, tau in parts)
 
-    def factors(self) -> Factors:
+    def factors(self, share: float = 1.0) -> Factors:
+        """`share` is these outputs' of the memory for eigenbases, which matters only where gaps are pooled."""
         noise_scale, bases = self.noise_scale, self.bases
         ratios, noise = self._coverage * noise_scale.scale / noise_scale.noise, expected_noise(self.spectrum, self.fit)
         spectra = np.asarray(bases.eigenvalues), np.stack(self.eigenvectors)

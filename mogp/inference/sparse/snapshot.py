@@ -43,4 +43,4 @@ class Snapshot:
     def fresh_noise_scale(self, count: int) -> NoiseScale:
         """A start for outputs that the fit has not seen, under the pools of those that it has."""
         typical = np.full(count, np.median(self.noise_scale.noise)), np.full(count, np.median(self.noise_scale.scale))
-        return replace(self.noise_scale, noise=typical[0], scale=typical[1]).columns(slice(None))
+        return replace(self.noise_scale, noise=typical[0], scale=typical[1])

@@ -86,7 +86,7 @@ class WeightUpdate(Regressions):
         prior = replace(prior, bases=tuple(Basis.exact(basis.kernel, inputs) for basis in prior.bases))
         return type(self)(self.data, self.data.features(prior, noise_scale.noise), self.nodes, noise_scale, None)
 
-    def factors(self) -> Factors:
+    def factors(self, share: float = 1.0) -> Factors:
         """With the outputs in the caller's order."""
         return super().factors().columns(np.argsort(self.data.order))
 

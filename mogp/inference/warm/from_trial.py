@@ -27,7 +27,7 @@ def from_trial(fresh: SparseStart, trial: SparseState, used: np.ndarray, X: np.n
     """`fresh` has the trial's nodes that are `used` [Q]. Y holds the outputs that the trial had, at all the rows X."""
     learned = trial.snapshot()
     is_kept = np.append(np.ones(learned.weights.num_functions - len(used), bool), used)
-    noise_scale = replace(learned.fresh_noise_scale(len(fresh.noise_scale.noise)), pools=learned.noise_scale.pools)
+    noise_scale = learned.fresh_noise_scale(len(fresh.noise_scale.noise))
     begin = replace(
         fresh, weights=_as_learned(fresh.weights, learned.weights, np.flatnonzero(is_kept)), noise_scale=noise_scale
     )
