@@ -98,7 +98,7 @@ _CHAINS = {
         "priors log_node_noise pools pooled groups freedom sweep moves_hyperparameters units set_aside",
     ),
     "structured target": Record(
-        "mogp.inference.mcmc.structured:StructuredTarget", "weights own nodes moves_hyperparameters"
+        "mogp.inference.mcmc.dense:DenseTarget", "weights nodes moves_hyperparameters", own="mean_processes"
     ),
     "watched": Record("mogp.inference.mcmc.watched:Watched", "rows outputs partners"),
     "store": Record("mogp.inference.mcmc.store:Store", "capacity stride offered blocks"),

@@ -9,7 +9,7 @@ from mogp.inducing.basis import Basis
 from mogp.inference.lmc.start import Survey, roughened
 from mogp.inference.shared.observations import Observations
 from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.starts import mixing_start
+from mogp.inference.warm.starts import lmc_start
 from mogp.kernels.convolved import Convolved, stack_classes
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import Stationary
@@ -73,7 +73,7 @@ class CMOGP(ConstantWeightEstimator):
 
     def _warm_setup(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> LMCSetup:
         data = _stacked(X, Y, earlier.posterior.classes)
-        return LMCSetup(data, mixing_start(earlier, data), [], earlier.posterior.classes)
+        return LMCSetup(data, lmc_start(earlier, data), [], earlier.posterior.classes)
 
     @property
     def widths_(self) -> np.ndarray:

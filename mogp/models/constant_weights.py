@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mogp.inducing.prior import Prior
-from mogp.inference.lmc.fit import MixingFit
-from mogp.inference.lmc.model import Mixing
+from mogp.inference.lmc.fit import LMCFit
+from mogp.inference.lmc.model import LMCParameters
 from mogp.inference.lmc.start import Survey
 from mogp.inference.plan import Request
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
 from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.starts import mixing_start
+from mogp.inference.warm.starts import lmc_start
 from mogp.models import settings
 from mogp.models.estimator import Job, Outcome
 from mogp.models.leave_one_out import GaussianEstimator
@@ -21,7 +21,7 @@ from mogp.posteriors.lmc import MixingPosterior
 
 class LMCSetup(NamedTuple):
     data: Observations
-    start: Mixing
+    start: LMCParameters
     notes: list[str]
     classes: np.ndarray | None = None
 
@@ -38,7 +38,7 @@ class ConstantWeightEstimator(GaussianEstimator):
 
     def _warm_setup(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> LMCSetup:
         data = Observations.group(X, Y)
-        return LMCSetup(data, mixing_start(earlier, data), [])
+        return LMCSetup(data, lmc_start(earlier, data), [])
 
     def _request(self) -> Request:
         return Request(("lmc",))
@@ -49,7 +49,7 @@ class ConstantWeightEstimator(GaussianEstimator):
             data, start, notes, classes = self._warm_setup(X, Y, job.earlier)
         else:
             data, start, notes, classes = self._setup(Survey(Observations.group(X, Y, job.plan), job.rng), Y)
-        fit = MixingFit(data, start, num_inducing, tolerance, job.rng, classes)
+        fit = LMCFit(data, start, num_inducing, tolerance, job.rng, classes)
         last, converged = run(fit, max_sweeps, job.report)
         state = last.finished()
         if state.evidence is not last.evidence:

@@ -145,7 +145,7 @@ class GPRN(TaskEstimator):
             checkpoint_dir: a folder in which to record each sweep after the search. The same call goes on from there.
             strategy: a `tf.distribute` strategy, over whose devices and workers the outputs are sharded.
         """
-        sampled.read_plan(self)
+        sampled.sampler_settings(self)
         if self.inference != "vb":
             for name, value in {"tasks": tasks, "checkpoint_dir": checkpoint_dir, "strategy": strategy}.items():
                 if value is not None:
@@ -188,7 +188,9 @@ class GPRN(TaskEstimator):
             whole = fit_whole(options, (X, outputs), job.rng, job.report)
             return whole.state, whole.notes
 
-        return sampled.sample(self, sampled.read_plan(self), options.structure, job.table, start, job.rng, job.report)
+        return sampled.sample(
+            self, sampled.sampler_settings(self), options.structure, job.table, start, job.rng, job.report
+        )
 
     def estimate_memory(self, num_rows: int, num_outputs: int, num_patterns: int = 1) -> int:
         """Roughly the bytes that a variational fit of such a table takes, beyond the table and the libraries.
@@ -210,7 +212,7 @@ class GPRN(TaskEstimator):
 
         X and Y must be those given to `fit`: neither the model nor its file holds the training outputs.
         """
-        earlier, plan = sampled.run_of(self._fitted, "sample_more"), sampled.read_plan(self)
+        earlier, plan = sampled.run_of(self._fitted, "sample_more"), sampled.sampler_settings(self)
         count = settings.whole_number("num_draws", plan.num_draws if num_draws is None else num_draws, 1)
         job, notes = self._job(X, Y, log_dir, None), [own for own in self._notes if not own.startswith(SOLVER_NOTE)]
         job.monitor.after(self.history_)

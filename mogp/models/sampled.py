@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mogp.inference.dense.fit import StructuredState
-from mogp.inference.lmc.fit import MixingState
+from mogp.inference.dense.nodes import DenseState
+from mogp.inference.lmc.fit import LMCState
 from mogp.inference.mcmc import robust
 from mogp.inference.mcmc.diagnostics import LEAST_SHARE_MIXED, import_arviz
 from mogp.inference.mcmc.inducing import SWEEPS
 from mogp.inference.mcmc.posterior import SampledPosterior
-from mogp.inference.mcmc.run import Plan, Run, Runner
+from mogp.inference.mcmc.run import Run, Runner, SamplerSettings
 from mogp.inference.mcmc.start import begin
 from mogp.inference.mcmc.target import BATCH, Arrays
 from mogp.inference.search.network import Fitter, NetworkState, usage
@@ -30,7 +30,7 @@ from mogp.prediction.fitted import FittedModel
 NOTE = "Sampled"  # opens the line of the summary that a longer run replaces
 
 
-def read_plan(model: Any) -> Plan:
+def sampler_settings(model: Any) -> SamplerSettings:
     freedom = model.degrees_of_freedom
     if freedom is not None and (not isinstance(freedom, Real) or not 2 < float(freedom) < np.inf):
         raise ValueError(f"degrees_of_freedom is {freedom!r}. Give a number above 2, or None for Gaussian noise.")
@@ -43,7 +43,7 @@ def read_plan(model: Any) -> Plan:
         )
     num_chains = settings.whole_number("num_chains", model.num_chains, 2)
     num_draws = settings.whole_number("num_draws", model.num_draws, BATCH)
-    return Plan(
+    return SamplerSettings(
         sampler=settings.one_of("sampler", model.sampler, *SWEEPS),
         num_chains=num_chains,
         num_draws=num_draws,
@@ -84,25 +84,25 @@ class _Progress(NamedTuple):
         return SampledPosterior(self.run) if len(self.run.draws) else self.start
 
 
-def _runner(run: Run, data: Observations, plan: Plan, report: Report, start: Posterior) -> Runner:
-    return Runner(run, data, plan, lambda run, latest: report(_Progress(run, latest, start)))
+def _runner(run: Run, data: Observations, options: SamplerSettings, report: Report, start: Posterior) -> Runner:
+    return Runner(run, data, options, lambda run, latest: report(_Progress(run, latest, start)))
 
 
-def _outcome(run: Run, plan: Plan, notes: list[str]) -> Outcome:
+def _outcome(run: Run, options: SamplerSettings, notes: list[str]) -> Outcome:
     assert run.diagnostics is not None
     mixture, state = SampledPosterior(run), f"{len(run.chains)} chains of {run.num_draws:,} draws: {run.diagnostics}."
     capped = f" {run.share_capped:.2%} of slice steps ran into the cap on shrinking." if run.capped else ""
     warning = (
-        f"The chains have not mixed. After {state} The target is {LEAST_SHARE_MIXED:.0%} and {plan.target_ess:,.0f}. "
-        "Call sample_more(X, Y), or raise max_draws."
+        f"The chains have not mixed. After {state} The target is {LEAST_SHARE_MIXED:.0%} and "
+        f"{options.target_ess:,.0f}. Call sample_more(X, Y), or raise max_draws."
     )
     note = f"{NOTE} {state} Predictions use {len(mixture.draws)} of the draws.{capped}"
-    return Outcome(mixture, run.diagnostics.reach(plan.target_ess), [*notes, note], warning, "mcmc")
+    return Outcome(mixture, run.diagnostics.reach(options.target_ess), [*notes, note], warning, "mcmc")
 
 
 def sample(
     model: Any,
-    plan: Plan,
+    options: SamplerSettings,
     structure: Structure,
     table: tuple[np.ndarray, np.ndarray],
     variational: Callable[[np.ndarray], tuple[NetworkState, list[str]]],
@@ -112,26 +112,26 @@ def sample(
     """`variational` fits a table of outputs, and explains the structure that it chose."""
     (X, Y), (_, tolerance, max_sweeps) = table, settings.effort(model)
     judged, cleaned = None, Y
-    if plan.freedom is not None:
+    if options.freedom is not None:
         if len(X) <= robust.MOST_ROWS:
             judged = robust.clean(X, Y, structure.mean_kernel, structure.mean_process, rng)
         cleaned = without_outliers(X, judged.Y if judged else Y, structure, tolerance, rng)
     state, notes = variational(cleaned)
-    if judged and plan.freedom and (count := judged.set_aside(plan.freedom).sum()):
+    if judged and options.freedom and (count := judged.set_aside(options.freedom).sum()):
         notes = [*notes, f"Outliers set aside, in outputs with too many for Student-t noise: {count:,}."]
-    may_be_structured = plan.freedom is None and plan.sampler == "blocked"
-    if not isinstance(state, SparseState) and not (may_be_structured and isinstance(state, StructuredState)):
+    may_be_structured = options.freedom is None and options.sampler == "blocked"
+    if not isinstance(state, SparseState) and not (may_be_structured and isinstance(state, DenseState)):
         chosen = replace(structure, varying=tuple((usage(state, X)[1] | (not structure.weight_offset)).tolist()))
-        if isinstance(state, MixingState):  # chosen for having none
+        if isinstance(state, LMCState):  # chosen for having none
             chosen = replace(chosen, mean_process=False)
         data = Observations.group(X, cleaned)
         fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
         family = fitter.structured if may_be_structured and chosen.is_dense else fitter.inducing
         state, _ = run(family(chosen), max_sweeps, report)
-    assert isinstance(state, SparseState | StructuredState)
+    assert isinstance(state, SparseState | DenseState)
     data = Observations.group(X, Y)
-    begun = begin(state, data, plan, rng, structure.num_inducing is not None, judged)
-    return _outcome(_runner(begun, data, plan, report, state.posterior()).complete(), plan, notes)
+    begun = begin(state, data, options, rng, structure.num_inducing is not None, judged)
+    return _outcome(_runner(begun, data, options, report, state.posterior()).complete(), options, notes)
 
 
 def run_of(fitted: FittedModel, method: str) -> Run:
@@ -141,10 +141,15 @@ def run_of(fitted: FittedModel, method: str) -> Run:
 
 
 def resume(
-    run: Run, plan: Plan, table: tuple[np.ndarray, np.ndarray], count: int, notes: list[str], report: Report
+    run: Run,
+    options: SamplerSettings,
+    table: tuple[np.ndarray, np.ndarray],
+    count: int,
+    notes: list[str],
+    report: Report,
 ) -> Outcome:
-    longer = _runner(run, Observations.group(*table), plan, report, SampledPosterior(run)).extend(count)
-    return _outcome(longer, plan, [note for note in notes if not note.startswith(NOTE)])
+    longer = _runner(run, Observations.group(*table), options, report, SampledPosterior(run)).extend(count)
+    return _outcome(longer, options, [note for note in notes if not note.startswith(NOTE)])
 
 
 def to_arviz(fitted: FittedModel) -> Any:

@@ -11,9 +11,9 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import mogp
-from mogp.inference.lmc.bound import MixingBound
-from mogp.inference.lmc.dense import DenseEvidence, cut_cells
-from mogp.inference.lmc.fit import MixingFit
+from mogp.inference.lmc.bound import InducingELBO
+from mogp.inference.lmc.dense import TiledEvidence, cut_cells
+from mogp.inference.lmc.fit import LMCFit
 from mogp.inference.lmc.start import Survey
 from mogp.inference.shared.observations import Observations
 from mogp.linalg.batched import conjugate_gradients
@@ -217,7 +217,7 @@ def starting_evidence(name, num_inducing=None):
     rng, standardised = np.random.default_rng(0), (Y - np.nanmean(Y, 0)) / np.nanstd(Y, 0)
     plan = MODELS[name]._setup(Survey(Observations.group(X, standardised), rng), standardised)
     start = plan.start.at(plan.start.parameters + 0.1 * rng.normal(size=len(plan.start.parameters)))
-    return MixingFit(plan.data, start, num_inducing, 1e-3, rng).cheapest_evidence(start)
+    return LMCFit(plan.data, start, num_inducing, 1e-3, rng).cheapest_evidence(start)
 
 
 @pytest.mark.parametrize("name", ["slfm", "lmc", "cmogp"])
@@ -227,9 +227,9 @@ def test_gradients_match_finite_differences(name, way, monkeypatch):
     monkeypatch.setattr("mogp.inference.sparse.nodes.conjugate_gradients", exact)
     point = starting_evidence(name, 7)
     if way in ("dense", "tiled"):
-        point = DenseEvidence(point.data, point.mixing, cut_cells(point.data, point.data.X, 1 if way == "dense" else 3))
+        point = TiledEvidence(point.data, point.mixing, cut_cells(point.data, point.data.X, 1 if way == "dense" else 3))
     else:
-        point = MixingBound(point.data, point.mixing, way == "joint")
+        point = InducingELBO(point.data, point.mixing, way == "joint")
     gradient, curvature = point.slope
     free = gradient != 0  # the constants' variances, and node noise that is switched off, are not learned
     assert (curvature > 0).all()
@@ -246,8 +246,8 @@ def test_the_sparse_bound_rises_to_the_evidence(name):
     for count in (3, 8, 16, None):
         bases = tuple(replace(basis, points=exact.data.X[:count]) for basis in prior.bases)
         mixing = replace(exact.mixing, prior=replace(prior, bases=bases))
-        bounds.append(MixingBound(exact.data, mixing).value)
-        assert MixingBound(exact.data, mixing, joint=False).value < bounds[-1]
+        bounds.append(InducingELBO(exact.data, mixing).value)
+        assert InducingELBO(exact.data, mixing, joint=False).value < bounds[-1]
     assert (np.diff(bounds) > 0).all()
     assert_close(bounds[-1], exact.value)
 

@@ -1,20 +1,22 @@
-"""The nodes' half of a sweep on a small table: q(f̂) over all rows and nodes at once."""
+"""The nodes' half of a sweep on a small table: q(f̂) over all rows and nodes at once, and the kernels."""
 
 from functools import cached_property
 
 import numpy as np
 
 from mogp.inducing.prior import Features
-from mogp.inducing.processes import Processes
-from mogp.inference.dense.processes import Factorised
-from mogp.inference.dense.weights import Coupling, WeightUpdate, assemble
+from mogp.inference.dense.elbo import CollapsedELBO, WeightMoments
+from mogp.inference.dense.precisions import Precisions
+from mogp.inference.dense.weights import Coupling, DenseWeightUpdate
+from mogp.inference.shared.progress import elbo_terms, leave_one_out_scores
 from mogp.linalg import blocks, ops
-from mogp.linalg.batched import inverse
 from mogp.linalg.ops import Array
+from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.weight_covariance import WeightCovariance, pairs
+from mogp.posteriors.weights import WeightPosterior
 
 
-class Weights:
+class DenseWeights:
     """q(W) as the nodes see it: its covariances are fixed, and the means of the constant terms can move."""
 
     def __init__(self, features: Features, means: np.ndarray, covariances: np.ndarray, log_determinants: Array) -> None:
@@ -24,115 +26,83 @@ class Weights:
         self.columns = np.cumsum([0, *prior.sizes])[constants]
         self.amplitudes = np.exp(prior.log_variances[constants] / 2)
         self.nodes = [prior.terms[t].function for t in constants]
-        self.spread = WeightCovariance(covariances, features, features)
-        self.between = {pair: self.spread(*pair) for pair in pairs(prior.num_functions)}
+        self._covariance = WeightCovariance(covariances, features, features)
+        self._between = {pair: self._covariance(*pair) for pair in pairs(prior.num_functions)}
         traces = np.einsum("prr->", covariances) + log_determinants.sum()
         self.divergence_at_zero = 0.5 * (float(traces) - self.means.size)
 
     @classmethod
-    def of(cls, update: WeightUpdate) -> "Weights":
+    def of(cls, update: DenseWeightUpdate) -> "DenseWeights":
         return cls(update.features, update.means, update.covariances, update.log_determinants)
 
     @property
     def offsets(self) -> np.ndarray:
-        """The constant part of each weight [P, Q], in its own units, which outlast a change of amplitude."""
+        """The constant part of each weight [P, Q], not whitened, so that it outlasts a change of amplitude."""
         return self.means[:, self.columns] * self.amplitudes
 
-    def with_offsets(self, offsets: np.ndarray) -> np.ndarray:
-        means = self.means.copy()
-        means[:, self.columns] = offsets / self.amplitudes
-        return means
+    def moments(self, means: np.ndarray) -> WeightMoments:
+        functions = np.broadcast_arrays(*blocks.apply(self._covariance.left, means))
+        return WeightMoments(np.array([w.T for w in functions]), self._between)
 
 
-class NodeUpdate:
-    """q(f̂) has precision K⁻¹ + Ω, with blocks Ω[j, k] = Σ_i Λ_i ∘ E w_ij w_ikᵀ, and linear term Σ_i E w_ij ∘ Λ_i y_i.
+class DenseState:
+    """The fit with the optimal q(f̂) for these weights and kernels. Its `value` is the ELBO plus the log priors.
 
-    Its value is the whole bound. The weights' offsets move with the kernels here, because against a fixed q(f̂)
-    they would creep.
+    The weights' offsets move with the kernels here, because against a fixed q(f̂) they would creep.
     """
 
     @ops.host_work()
-    def __init__(self, Y: np.ndarray, weights: Weights, offsets: np.ndarray, own: Processes, nodes: Processes) -> None:
-        """Y is [P, N], with zeros in the gaps."""
-        self.Y, self.weights, self.offsets = Y, weights, offsets
-        self.own, self.nodes, Q = Factorised(own), Factorised(nodes), len(nodes.kernels)
-        self.weight_means = weights.with_offsets(offsets)
-        self._w = [w.T for w in blocks.apply(weights.spread.left, self.weight_means)]  # [P, N or 1]
-        self._seconds = {
-            (j, k): between + self._w[j][:, :, None] * self._w[k][:, None]
-            for (j, k), between in weights.between.items()
-        }
-        upper = {pair: np.einsum("pab,pab->ab", self.own.precision, second) for pair, second in self._seconds.items()}
-        for j, prior in enumerate(self.nodes.precision):
-            upper[j, j] += prior
-        self.covariance, log_determinant = inverse(assemble(upper, Q))
-        self._targets = ops.matvec(self.own.precision, Y)
-        linear = np.concatenate([(w * self._targets).sum(0) for w in self._w])
-        mean = self.covariance @ linear
-        self.mean = mean.reshape(Q, -1)
-
-        self.log_prior = own.log_prior()[0] + nodes.log_prior()[0] + weights.features.prior.log_prior()[0]
-        self.weight_divergence = weights.divergence_at_zero + 0.5 * np.square(self.weight_means).sum()
-        misfit = float(np.vdot(Y, self._targets) - mean @ linear + log_determinant)
-        sizes = self.own.log_determinant + self.nodes.log_determinant + own.seen.sum() * np.log(2 * np.pi)
-        self._log_determinant = float(log_determinant)
-        self.value = -0.5 * (misfit + sizes) - self.weight_divergence + self.log_prior
+    def __init__(
+        self, Y: np.ndarray, weights: DenseWeights, offsets: np.ndarray, outputs: Precisions, nodes: Precisions
+    ) -> None:
+        self.weights, self.offsets, self.outputs, self.nodes = weights, offsets, outputs, nodes
+        self.weight_means, self.num_latents = weights.means.copy(), len(nodes.matrices)
+        self.weight_means[:, weights.columns] = offsets / weights.amplitudes
+        self.collapsed = CollapsedELBO(Y, weights.moments(self.weight_means), outputs, nodes)
+        self._log_prior = outputs.log_prior + nodes.log_prior + weights.features.prior.log_prior()[0]
+        self._weight_divergence = weights.divergence_at_zero + 0.5 * np.square(self.weight_means).sum()
+        self.value = self.bound = self.collapsed.value - self._weight_divergence + self._log_prior
 
     @property
     def parameters(self) -> np.ndarray:
-        return np.concatenate([self.offsets.ravel(), self.own.processes.parameters, self.nodes.processes.parameters])
-
-    def moved(self, parameters: np.ndarray) -> "NodeUpdate":
-        own, nodes = self.own.processes, self.nodes.processes
-        offsets, for_own, for_nodes = np.split(parameters, np.cumsum([self.offsets.size, len(own.parameters)]))
-        return NodeUpdate(
-            self.Y, self.weights, offsets.reshape(self.offsets.shape), own.at(for_own), nodes.at(for_nodes)
+        return np.concatenate(
+            [self.offsets.T.ravel(), *(side.processes.parameters for side in (self.outputs, self.nodes))]
         )
 
-    @cached_property
-    def coupling(self) -> Coupling:
-        Q, second = len(self.mean), self.covariance + np.outer(self.mean, self.mean)
-        return Coupling(
-            self.own.precision, self._targets, self.mean, [np.split(row, Q, 1) for row in np.split(second, Q)]
-        )
-
-    @cached_property
-    def _node_seconds(self) -> np.ndarray:
-        return np.stack([row[j] for j, row in enumerate(self.coupling.second)])
-
-    @property
-    def weight_functions(self) -> np.ndarray:
-        """E W [P, Q, N]."""
-        return np.stack([np.broadcast_to(w, self.Y.shape) for w in self._w], 1)
-
-    @cached_property
-    def fitted(self) -> np.ndarray:
-        """E W f̂ [P, N]."""
-        return (self.weight_functions * self.mean).sum(1)
+    def moved(self, parameters: np.ndarray) -> "DenseState":
+        sizes = self.offsets.size, len(self.outputs.processes.parameters)
+        offsets, outputs, nodes = np.split(parameters, np.cumsum(sizes))
+        precisions = self.outputs.at(outputs), self.nodes.at(nodes)
+        return DenseState(self.collapsed.Y, self.weights, offsets.reshape(self.offsets.T.shape).T, *precisions)
 
     @cached_property
     @ops.host_work()
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        second, precision, weights = self.coupling.second, self.own.precision, self.weights
-        # E r_i r_iᵀ for the errors r = y - W f̂ is this plus its transpose.
-        half = self.Y[:, :, None] * (0.5 * self.Y - self.fitted)[:, None]
-        by_offsets = list(self.mean @ self._targets.T)
-        curvatures = []
-        for (j, k), weight_second in self._seconds.items():
-            half += weight_second * (second[j][k] * (0.5 if j == k else 1.0))
-            coupled = np.einsum("pab,ab->pb", precision, second[j][k])
-            by_offsets[j] -= (coupled * self._w[k]).sum(1)
-            if j < k:
-                by_offsets[k] -= (np.einsum("pab,ab->pa", precision, second[j][k]) * self._w[j]).sum(1)
-            else:
-                curvatures.append(coupled.sum(1))
-        by_offset = np.stack(by_offsets, 1)[:, weights.nodes] - self.offsets / weights.amplitudes**2
-        curvature = 0.5 * np.stack(curvatures, 1)[:, weights.nodes] + 1 / weights.amplitudes**2
-        slopes = self.own.slope(half + ops.transpose(half)), self.nodes.slope(self._node_seconds)
-        gradient, curvature = map(np.concatenate, zip((by_offset.ravel(), curvature.ravel()), *slopes, strict=True))
-        return gradient, curvature
+        by_W, by_outputs, by_nodes = self.collapsed.gradient()
+        nodes, prior_precisions = self.weights.nodes, self.weights.amplitudes[:, None] ** -2
+        by_offsets = by_W.sum(2)[nodes] - self.offsets.T * prior_precisions
+        information = np.tensordot(self.collapsed.node_squares[nodes], self.outputs.matrices, ((1, 2), (1, 2)))
+        curvatures = self.outputs.curvature(by_outputs), self.nodes.curvature(by_nodes)
+        gradient = np.concatenate([by_offsets.ravel(), by_outputs, by_nodes])
+        return gradient, np.concatenate([(0.5 * information + prior_precisions).ravel(), *curvatures])
 
-    @property
-    def node_divergence(self) -> float:
-        trace = float(np.vdot(self.nodes.precision, self._node_seconds))
-        return 0.5 * (trace - self.covariance.shape[0] + self.nodes.log_determinant + self._log_determinant)
+    def coupling(self, nodes: np.ndarray) -> Coupling:
+        """For the weights of the nodes with these numbers."""
+        q, outputs = self.collapsed, self.outputs
+        second = [[q.second_moment(j, k) for k in nodes] for j in nodes]
+        return Coupling(outputs.matrices, outputs.times(q.Y), q.mean[nodes], second)
+
+    def terms(self) -> dict[str, float]:
+        return elbo_terms(self.bound, self._weight_divergence, self.collapsed.node_divergence, self._log_prior)
+
+    def training_scores(self) -> dict[str, float]:
+        seen, alpha = self.outputs.processes.seen, self.outputs.times(self.collapsed.errors)
+        precision = ops.diagonal(self.outputs.matrices)[seen]
+        return leave_one_out_scores(self.collapsed.Y[seen], alpha[seen] / precision, 1 / precision)
+
+    def posterior(self) -> StructuredPosterior:
+        q, prior, P = self.collapsed, self.weights.features.prior, len(self.weight_means)
+        variances, vectors = np.linalg.eigh(self.weights.covariances)
+        weights = WeightPosterior(prior, self.weight_means, variances.clip(0), vectors, np.arange(P), np.ones(P))
+        processes = self.outputs.with_jitter_as_noise(), self.nodes.with_jitter_as_noise()
+        return StructuredPosterior(weights, *processes, q.mean, q.covariance, self.outputs.times(q.errors))

@@ -14,7 +14,7 @@ from mogp.posteriors.weight_covariance import pairs, varying_terms
 class Coupling(NamedTuple):
     """What the weights are fitted against."""
 
-    precision: np.ndarray  # Λ_i [P, N, N], the inverse covariance of output i's own process and noise
+    precision: np.ndarray  # Λ_i [P, N, N], the inverse covariance of output i's mean process and noise
     targets: np.ndarray  # Λ_i y_i [P, N]
     mean: np.ndarray  # E f̂ [Q, N]
     second: list[list[np.ndarray]]  # E f̂_j f̂_kᵀ [N, N]
@@ -25,35 +25,39 @@ class Coupling(NamedTuple):
         return np.array([np.mean(diagonals * ops.diagonal(row[j])) for j, row in enumerate(self.second)])
 
 
-def assemble(upper: dict[tuple[int, int], np.ndarray], count: int) -> np.ndarray:
+def _assemble(upper: dict[tuple[int, int], np.ndarray], count: int) -> np.ndarray:
     """A symmetric matrix, or a batch of them, from the blocks on and above the diagonal."""
     rows = [[upper[j, k] if j <= k else ops.transpose(upper[k, j]) for k in range(count)] for j in range(count)]
     return np.block(rows)
 
 
-class WeightUpdate:
-    """q(v_i) has precision I + A_i, with blocks A_i[j, k] = Φ_jᵀ (Λ_i ∘ E f̂_j f̂_kᵀ) Φ_k. Costs O(P Q N² R)."""
+class DenseWeightUpdate:
+    """q(v_i) has precision I + A_i and linear term b_i, with A_i[j, k] = Φ_jᵀ (Λ_i ∘ E f̂_j f̂_kᵀ) Φ_k.
+
+    Up to terms without the weights' prior, and with R_j the Nyström residual of node j's weights,
+        2 ELBO = Σ_i [b_iᵀ (I + A_i)⁻¹ b_i - log|I + A_i| - Σ_j tr((Λ_i ∘ E f̂_j f̂_jᵀ) R_j)].
+    Costs O(P Q N² R).
+    """
 
     @ops.host_work()
     def __init__(self, features: Features, coupling: Coupling) -> None:
         self.features, self.coupling = features, coupling
-        own, Q = features.blocks, len(features.blocks)
+        Phi, Q = features.blocks, len(features.blocks)
         self._varying, variances = varying_terms(features), np.exp(features.prior.log_variances)
         self._products: dict[tuple[int, int], np.ndarray] = {}  # (Λ_i ∘ E_jk) Φ_k [P, N, M_k]
         self._totals: dict[int, np.ndarray] = {}  # Σ_i Λ_i ∘ E_jj
         for j, k in pairs(Q):
             coupled = coupling.precision * coupling.second[j][k]
-            self._products[j, k] = ops.matmul(coupled, own[k])
+            self._products[j, k] = ops.matmul(coupled, Phi[k])
             if j < k:
-                self._products[k, j] = ops.matmul(coupled, own[j], transpose_a=True)
+                self._products[k, j] = ops.matmul(coupled, Phi[j], transpose_a=True)
             elif j in self._varying:
                 self._totals[j] = ops.total(coupled, 0)
-        gram = assemble({(j, k): ops.matmul(own[j], self._products[j, k], transpose_a=True) for j, k in pairs(Q)}, Q)
-        self.precision = add_diagonal(gram, 1.0)
-        self.covariances, self.log_determinants = inverse(self.precision)
+        gram = _assemble({(j, k): ops.matmul(Phi[j], self._products[j, k], transpose_a=True) for j, k in pairs(Q)}, Q)
+        self.covariances, self.log_determinants = inverse(add_diagonal(gram, 1.0))
         self._weighted = [coupling.targets * mean for mean in coupling.mean]
         target = ops.concat(
-            [ops.matmul(weighted, block) for weighted, block in zip(self._weighted, own, strict=True)], 1
+            [ops.matmul(weighted, block) for weighted, block in zip(self._weighted, Phi, strict=True)], 1
         )
         self.means = ops.matvec(self.covariances, target)
 
@@ -62,26 +66,26 @@ class WeightUpdate:
         if self._varying:
             self._K, self._pullback = features.prior.bases[0].kernel.matrix(features.X)
             values = features.per_basis[0].values
-            left_out = self._K - ops.matmul(values, values, transpose_b=True)
+            residual = self._K - ops.matmul(values, values, transpose_b=True)
             self._cost = sum(self._totals[j] * variances[t] for j, t in self._varying.items())
-            self.value -= 0.5 * float(ops.total(self._cost * left_out))
+            self.value -= 0.5 * float(ops.total(self._cost * residual))
 
     @property
     def parameters(self) -> np.ndarray:
         return self.features.prior.parameters
 
-    def moved(self, parameters: np.ndarray) -> "WeightUpdate":
-        return WeightUpdate(self.features.at(parameters), self.coupling)
+    def moved(self, parameters: np.ndarray) -> "DenseWeightUpdate":
+        return DenseWeightUpdate(self.features.at(parameters), self.coupling)
 
     @cached_property
     @ops.host_work()
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        own, prior = self.features.blocks, self.features.prior
+        Phi, prior = self.features.blocks, self.features.prior
         second = self.covariances + self.means[:, :, None] * self.means[:, None]
-        parts = [blocks.split_like(row, own) for row in blocks.split_like(second, own, 1)]
+        parts = [blocks.split_like(row, Phi) for row in blocks.split_like(second, Phi, 1)]
         by_blocks = []
-        for j, (weighted, means) in enumerate(zip(self._weighted, blocks.split_like(self.means, own), strict=True)):
-            pulled = sum(ops.matmul(self._products[j, k], parts[k][j]) for k in range(len(own)))
+        for j, (weighted, means) in enumerate(zip(self._weighted, blocks.split_like(self.means, Phi), strict=True)):
+            pulled = sum(ops.matmul(self._products[j, k], parts[k][j]) for k in range(len(Phi)))
             by_blocks.append(ops.matmul(weighted, means, transpose_a=True) - ops.total(pulled, 0))
         # The residual's cost is tr(Ψ_j (a_j² K - Φ_j Φ_jᵀ)) / 2, over the varying columns of Φ_j.
         direct = np.zeros(len(prior.parameters))

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mogp.inference.lmc.model import Mixing, MixingEvidence, Slopes
+from mogp.inference.lmc.model import LMCObjective, LMCParameters, Slopes
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.sites import NodeSites
@@ -15,14 +15,14 @@ from mogp.linalg.ops import Array
 from mogp.posteriors.nodes import NodePosterior
 
 
-class MixingBound(MixingEvidence):
+class InducingELBO(LMCObjective):
     """Row n gives the nodes the site h = Σ_i τ_i y_ni w_i, P = Σ_i τ_i w_i w_iᵀ, summed over its observed cells.
 
     The offsets are the weights of a node fixed at 1. If `joint`, with every input an inducing point, this is the
     evidence itself. Costs O(N P Q + (P + G N) Q² + N Q³) beside the `NodeUpdate`.
     """
 
-    def __init__(self, data: Observations, mixing: Mixing, joint: bool = True) -> None:
+    def __init__(self, data: Observations, mixing: LMCParameters, joint: bool = True) -> None:
         super().__init__(data, mixing)
         self.joint, self.features = joint, data.features(mixing.prior, mixing.noise)
         self._weights = np.column_stack([mixing.offsets, mixing.weights])
@@ -30,7 +30,7 @@ class MixingBound(MixingEvidence):
         self._Y = data.Y_on(Backend(self.features.backend.name))
         self._patterns = self.features.backend.array(data.patterns.astype(float))
 
-    def of(self, mixing: Mixing) -> Self:
+    def of(self, mixing: LMCParameters) -> Self:
         return type(self)(self.data, mixing, self.joint)
 
     @cached_property

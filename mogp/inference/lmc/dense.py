@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import lapack
 
-from mogp.inference.lmc.model import Mixing, MixingEvidence, Slopes, nodes_of
+from mogp.inference.lmc.model import LMCObjective, LMCParameters, Slopes, nodes_of
 from mogp.inference.shared.observations import Observations
 from mogp.linalg import dense, ops
 
@@ -59,7 +59,7 @@ class _Tile:
     Each row's cells sit in S slots, so that the sums over nodes and over a row's outputs are batches of products.
     """
 
-    def __init__(self, cells: Cells, mixing: Mixing) -> None:
+    def __init__(self, cells: Cells, mixing: LMCParameters) -> None:
         self._cells, self._mixing, self._weights = cells, mixing, mixing.weights[cells.outputs]
         rows, loadings, n, Q = cells.rows, mixing.prior.loadings(), len(cells.X), len(mixing.turn)
         self._kernels = [basis.kernel.matrix(cells.X) for basis in mixing.prior.bases]
@@ -112,14 +112,14 @@ class _Tile:
         )
 
 
-class DenseEvidence(MixingEvidence):
+class TiledEvidence(LMCObjective):
     """Exact for one tile. Costs O(C³) for each tile of C cells."""
 
-    def __init__(self, data: Observations, mixing: Mixing, tiles: list[Cells]) -> None:
+    def __init__(self, data: Observations, mixing: LMCParameters, tiles: list[Cells]) -> None:
         super().__init__(data, mixing)
         self.tiles = tiles
 
-    def of(self, mixing: Mixing) -> Self:
+    def of(self, mixing: LMCParameters) -> Self:
         return type(self)(self.data, mixing, self.tiles)
 
     @cached_property

@@ -12,10 +12,10 @@ import numpy as np
 
 from mogp.inducing.basis import Basis
 from mogp.inference import plan
-from mogp.inference.lmc.bound import MixingBound
-from mogp.inference.lmc.dense import Cells, DenseEvidence, cut_cells
-from mogp.inference.lmc.model import Mixing, MixingEvidence
-from mogp.inference.lmc.projection import ProjectedBound, tells_nodes_apart
+from mogp.inference.lmc.bound import InducingELBO
+from mogp.inference.lmc.dense import Cells, TiledEvidence, cut_cells
+from mogp.inference.lmc.model import LMCObjective, LMCParameters
+from mogp.inference.lmc.projection import ProjectedELBO, tells_nodes_apart
 from mogp.inference.lmc.unmixing import unmixing_sweeps
 from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.observations import Observations
@@ -32,16 +32,16 @@ _FEWEST_POINTS = 32
 _SEPARATE_COST = 1e9  # limits a step's N M², summed over the nodes
 _STEPS_PER_SWEEP = 12
 _FINAL_LEFT_OUT = 0.1 * RESIDUAL_SHARE
-Solved = MixingBound | ProjectedBound
+Solved = InducingELBO | ProjectedELBO
 
 
 @dataclass(frozen=True)
-class MixingState:
+class LMCState:
     """The fit after a sweep."""
 
-    evidence: MixingEvidence
+    evidence: LMCObjective
     classes: np.ndarray | None  # of each output, if the table's rows are pairs of input and class
-    solve: Callable[[MixingEvidence], Solved]
+    solve: Callable[[LMCObjective], Solved]
 
     @property
     def bound(self) -> float:
@@ -57,11 +57,11 @@ class MixingState:
     def training_scores(self) -> dict[str, float]:
         return {}
 
-    def start_for(self, data: Observations) -> Mixing:
+    def start_for(self, data: Observations) -> LMCParameters:
         """For other cells of the same outputs."""
         return self.evidence.mixing.reordered(np.argsort(self.evidence.data.order)[data.order])
 
-    def finished(self) -> "MixingState":
+    def finished(self) -> "LMCState":
         return replace(self, evidence=self.solve(self.evidence))
 
     def posterior(self) -> MixingPosterior:
@@ -74,13 +74,13 @@ class MixingState:
         return ConvolvedPosterior(solved.node_posterior(np.zeros(len(data.X), bool)), *outputs, self.classes)
 
 
-class MixingFit:
+class LMCFit:
     """Iterating gives the state after each sweep, and ends when steps gain under `tolerance` nats per cell."""
 
     def __init__(
         self,
         data: Observations,
-        start: Mixing,
+        start: LMCParameters,
         num_inducing: int | None,
         tolerance: float,
         rng: np.random.Generator,
@@ -114,62 +114,64 @@ class MixingFit:
         limit = self._num_inducing or int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
         return InducingRule(self._candidates, (limit,) * len(self._start.prior.bases), self._num_inducing is not None)
 
-    def _with_points(self, mixing: Mixing, affordable: float, residual_share: float = RESIDUAL_SHARE) -> Mixing:
+    def _with_points(
+        self, mixing: LMCParameters, affordable: float, residual_share: float = RESIDUAL_SHARE
+    ) -> LMCParameters:
         """With inducing points that suit the kernels as they are."""
         rule = replace(self._rule(affordable), residual_share=residual_share)
         return replace(mixing, prior=rule.place(mixing.prior, mixing.node_precision(self._data)))
 
-    def cheapest_evidence(self, mixing: Mixing) -> MixingEvidence:
+    def cheapest_evidence(self, mixing: LMCParameters) -> LMCObjective:
         data = self._data
         mixing = self._with_points(mixing, self._separate_points)
         joint_cost = (len(data.X) + sum(mixing.prior.sizes)) * sum(mixing.prior.sizes) ** 2
         if self._tiles and sum(len(tile.rows) ** 3 for tile in self._tiles) <= plan.LMC_DENSE_ADVANTAGE * joint_cost:
-            return DenseEvidence(data, mixing, self._tiles)
-        bound, noise = MixingBound(data, mixing), np.exp(mixing.log_node_noise)
+            return TiledEvidence(data, mixing, self._tiles)
+        bound, noise = InducingELBO(data, mixing), np.exp(mixing.log_node_noise)
         budget = plan.LMC_JOINT_COST if len(data.order) <= plan.LMC_FEW_OUTPUTS else 0.05 * plan.LMC_JOINT_COST
         joint = joint_cost <= budget and needs_joint_covariance(bound.features, bound.sites, noise)
-        return bound if joint else MixingBound(data, mixing, joint=False)
+        return bound if joint else InducingELBO(data, mixing, joint=False)
 
-    def __iter__(self) -> Iterator[MixingState]:
+    def __iter__(self) -> Iterator[LMCState]:
         if self._is_unmixed:
             rule = self._rule(self._separate_points)
             sweeps = unmixing_sweeps(self._data, self._start, rule, self._tolerance, self._enough)
         else:
             sweeps = self._joint_sweeps()
-        return (MixingState(evidence, self._classes, self.solved) for evidence in sweeps)
+        return (LMCState(evidence, self._classes, self.solved) for evidence in sweeps)
 
-    def _climb(self, evidence: MixingEvidence, held: int = 0) -> tuple[MixingEvidence, bool]:
+    def _climb(self, evidence: LMCObjective, held: int = 0) -> tuple[LMCObjective, bool]:
         return maximise_nearby(evidence, _STEPS_PER_SWEEP, self._enough, held)
 
-    def _first_evidence(self) -> MixingEvidence:
+    def _first_evidence(self) -> LMCObjective:
         """What too few points miss of the pilot's kernel may start as noise, which spares dozens of steps."""
         evidence = self.cheapest_evidence(self._start)
-        if not isinstance(evidence, MixingBound):
+        if not isinstance(evidence, InducingELBO):
             return evidence
         noisier = evidence.of(evidence.mixing.noisier(np.mean(evidence.features.residual, 0)))
         return max(evidence, noisier, key=lambda own: own.value)
 
-    def _joint_sweeps(self) -> Iterator[MixingEvidence]:
+    def _joint_sweeps(self) -> Iterator[LMCObjective]:
         evidence = self._first_evidence()
         if len(self._data.order) > plan.LMC_FEW_OUTPUTS:
             # The principal components give nearly the right weights and noise; the nodes' priors must catch up first.
             yield (evidence := self._climb(evidence, held=self._start.num_output_parameters)[0])
             evidence = self.cheapest_evidence(evidence.mixing)
-        elif isinstance(evidence, DenseEvidence) and evidence.promised_gain > _FAR * self._enough:
-            rough = DenseEvidence(self._data, evidence.mixing, self._cut(_ROUGH_TILES * len(self._tiles)))
+        elif isinstance(evidence, TiledEvidence) and evidence.promised_gain > _FAR * self._enough:
+            rough = TiledEvidence(self._data, evidence.mixing, self._cut(_ROUGH_TILES * len(self._tiles)))
             evidence = max(evidence, evidence.of(self._climb(rough)[0].mixing), key=lambda own: own.value)
         for done in itertools.count(1):
             evidence, settled = self._climb(evidence)
             yield evidence
             # Points are placed anew ever more rarely, and once more in case the fit stopped for want of them.
-            if isinstance(evidence, MixingBound) and (settled or done.bit_count() == 1):
+            if isinstance(evidence, InducingELBO) and (settled or done.bit_count() == 1):
                 replaced = self.cheapest_evidence(evidence.mixing)
                 settled = settled and not replaced.value > evidence.value + self._enough
                 evidence = replaced
             if settled:
                 return
 
-    def solved(self, evidence: MixingEvidence) -> Solved:
+    def solved(self, evidence: LMCObjective) -> Solved:
         """The parameters to predict with, and the best q that one solve can afford: the exact one, on small data."""
         data = self._data
         mixing, joint = evidence.mixing.widened(data.counts), True
@@ -178,9 +180,9 @@ class MixingFit:
             mixing = replace(mixing, prior=replace(mixing.prior, bases=bases))
         elif self._is_unmixed:
             mixing, joint = self._with_points(mixing, self._separate_points, _FINAL_LEFT_OUT), False
-        elif isinstance(evidence, MixingBound) and len(data.order) > plan.LMC_FEW_OUTPUTS:
+        elif isinstance(evidence, InducingELBO) and len(data.order) > plan.LMC_FEW_OUTPUTS:
             joint = evidence.joint
         else:
             mixing = self._with_points(mixing, plan.LMC_JOINT_VALUES / len(mixing.turn))
             joint = sum(mixing.prior.sizes) <= plan.LMC_JOINT_VALUES
-        return (ProjectedBound if self._is_unmixed else MixingBound)(data, mixing, joint)
+        return (ProjectedELBO if self._is_unmixed else InducingELBO)(data, mixing, joint)

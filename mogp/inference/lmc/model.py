@@ -30,7 +30,7 @@ class Slopes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Mixing:
+class LMCParameters:
     """y = offsets + W (f(x) + ε) + noise, with outputs in group order.
 
     W = loadings · turn. The data fix W's span far more tightly than the nodes within it, so a step that suits the one
@@ -108,10 +108,10 @@ class Mixing:
         return information / (1 + information * np.exp(self.log_node_noise))
 
 
-class MixingEvidence:
-    """The log evidence of a `Mixing`, or a bound on it, plus the log priors: what `Ascent` climbs."""
+class LMCObjective:
+    """The log evidence of a `LMCParameters`, or a bound on it, plus the log priors: what `Ascent` climbs."""
 
-    def __init__(self, data: Observations, mixing: Mixing) -> None:
+    def __init__(self, data: Observations, mixing: LMCParameters) -> None:
         self.data, self.mixing = data, mixing
 
     @cached_property
@@ -121,7 +121,7 @@ class MixingEvidence:
     def _slopes(self) -> Slopes:
         raise NotImplementedError
 
-    def of(self, mixing: Mixing) -> Self:
+    def of(self, mixing: LMCParameters) -> Self:
         raise NotImplementedError
 
     def moved(self, parameters: np.ndarray) -> Self:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mogp.inducing.prior import Features
-from mogp.inference.lmc.model import Mixing, MixingEvidence
+from mogp.inference.lmc.model import LMCObjective, LMCParameters
 from mogp.inference.lmc.start import regress
 from mogp.inference.plan import may_unmix
 from mogp.inference.shared.noise_scale import Pool
@@ -31,7 +31,7 @@ class Projection(NamedTuple):
     rest: float  # log p(y) - log p(z), whatever the nodes' prior
 
     @classmethod
-    def of(cls, data: Observations, mixing: Mixing) -> Self:
+    def of(cls, data: Observations, mixing: LMCParameters) -> Self:
         Y, offsets, noise = data.Y, mixing.offsets, mixing.noise
         weighted = mixing.weights / noise[:, None]
         doubt, log_determinant = inverse(mixing.weights.T @ weighted)
@@ -42,7 +42,7 @@ class Projection(NamedTuple):
         return cls(scores, doubt, -0.5 * float((squares / noise).sum() - np.vdot(linear, scores) + N * constant))
 
 
-def tells_nodes_apart(data: Observations, mixing: Mixing) -> bool:
+def tells_nodes_apart(data: Observations, mixing: LMCParameters) -> bool:
     """Whether every row measures every node well on its own, and the nodes have noise to take up the error."""
     Q = mixing.weights.shape[1]
     if not (data.patterns.all() and mixing.has_node_noise and may_unmix(data.shape, Q)):
@@ -50,7 +50,7 @@ def tells_nodes_apart(data: Observations, mixing: Mixing) -> bool:
     return bool(inverse((mixing.weights.T / mixing.noise) @ mixing.weights)[0].diagonal().max() < _MOST_DOUBT)
 
 
-def refactored(data: Observations, mixing: Mixing, projection: Projection) -> Mixing:
+def refactored(data: Observations, mixing: LMCParameters, projection: Projection) -> LMCParameters:
     """A step of factor analysis, which keeps each node's identity: the outputs are regressed on the scores."""
     coefficients, errors, left_over = regress(data, projection.scores)
     weights, pool = coefficients[:, 1:], Pool(1.0, mixing.pooling).recentred(mixing.noise)
@@ -61,10 +61,10 @@ def refactored(data: Observations, mixing: Mixing, projection: Projection) -> Mi
     return replace(mixing, offsets=offsets, loadings=weights, turn=np.eye(len(mixing.turn)), log_noise=log_noise)
 
 
-class ProjectedBound(MixingEvidence):
-    """`MixingBound`'s value and q, for a complete table. Its rows share one precision, which saves N Q³."""
+class ProjectedELBO(LMCObjective):
+    """`InducingELBO`'s value and q, for a complete table. Its rows share one precision, which saves N Q³."""
 
-    def __init__(self, data: Observations, mixing: Mixing, joint: bool) -> None:
+    def __init__(self, data: Observations, mixing: LMCParameters, joint: bool) -> None:
         super().__init__(data, mixing)
         self.joint = joint
 

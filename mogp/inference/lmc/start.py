@@ -8,7 +8,7 @@ import numpy as np
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
-from mogp.inference.lmc.model import NO_NOISE, Mixing
+from mogp.inference.lmc.model import NO_NOISE, LMCParameters
 from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
@@ -83,7 +83,9 @@ class Survey:
         similarity[np.arange(len(rows)), rows] = -np.inf
         return np.square(scores[rows] - scores[similarity.argmax(1)]).mean(0)
 
-    def start(self, pilots: Sequence[Pilot], components: Sequence[np.ndarray | list[int]], node_noise: bool) -> Mixing:
+    def start(
+        self, pilots: Sequence[Pilot], components: Sequence[np.ndarray | list[int]], node_noise: bool
+    ) -> LMCParameters:
         """Each pilot's kernel gets a node for each of its principal components, and no inducing points yet."""
         data, chosen = self.data, np.concatenate(components).astype(int)
         P, Q = len(data.order), len(chosen)
@@ -105,7 +107,7 @@ class Survey:
         node_noises = np.clip(0.5 * white / (scores.shape[1] * shares + 1e-300), NOISE_FLOOR, 0.3)
         log_node_noise = np.log(node_noises) if node_noise else np.full(Q, NO_NOISE)
         log_noise = np.log(pool.shrink(noise * left_over, left_over))
-        return Mixing(prior, coefficients[:, 0], loadings, np.eye(Q), log_noise, log_node_noise, pool.strength)
+        return LMCParameters(prior, coefficients[:, 0], loadings, np.eye(Q), log_noise, log_node_noise, pool.strength)
 
 
 def _one_of_several(single: Pilot) -> Pilot:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mogp.inference.lmc.model import Mixing, MixingEvidence, nodes_of
+from mogp.inference.lmc.model import LMCObjective, LMCParameters, nodes_of
 from mogp.inference.lmc.projection import Projection, refactored
 from mogp.inference.lmc.smoother import Eigenfeatures, Smoother
 from mogp.inference.shared.ascent import Ascent
@@ -28,8 +28,8 @@ _KERNEL_TOLERANCES = 3  # that a step must promise for each score, since these m
 _LEAST_NODE_NOISE = 1e-3  # as a share of the error in a node's score
 
 
-class _Estimate(MixingEvidence):
-    def __init__(self, data: Observations, mixing: Mixing, log_evidence: float) -> None:
+class _Estimate(LMCObjective):
+    def __init__(self, data: Observations, mixing: LMCParameters, log_evidence: float) -> None:
         super().__init__(data, mixing)
         self.log_evidence = log_evidence
 
@@ -45,7 +45,7 @@ def _unmixing(misfits: list[np.ndarray], num_rows: int) -> np.ndarray:
 
 
 class _Unmixer:
-    def __init__(self, data: Observations, start: Mixing, rule: InducingRule, tolerance: float) -> None:
+    def __init__(self, data: Observations, start: LMCParameters, rule: InducingRule, tolerance: float) -> None:
         self._data, self._rule, self._tolerance = data, rule, tolerance
         self._mixing, self._projection = start, Projection.of(data, start)
         self._groups = [nodes_of(start.prior, b) for b in range(len(start.prior.bases))]
@@ -94,7 +94,7 @@ class _Unmixer:
         return _Estimate(data, self._mixing, rest + log_volume + sum(own.bound for own in smoothers) / share), gain
 
 
-def _with_nodes(mixing: Mixing, smoothers: list[Smoother], doubt: np.ndarray) -> Mixing:
+def _with_nodes(mixing: LMCParameters, smoothers: list[Smoother], doubt: np.ndarray) -> LMCParameters:
     """With the smoothers' kernels and variances. A score's noise is the node's own, plus its error."""
     noise, ratios = (np.concatenate([getattr(own, name) for own in smoothers]) for name in ("noise", "ratios"))
     log_variances = mixing.prior.log_variances.copy()
@@ -105,8 +105,8 @@ def _with_nodes(mixing: Mixing, smoothers: list[Smoother], doubt: np.ndarray) ->
 
 
 def unmixing_sweeps(
-    data: Observations, start: Mixing, rule: InducingRule, tolerance: float, enough: float
-) -> Iterator[MixingEvidence]:
+    data: Observations, start: LMCParameters, rule: InducingRule, tolerance: float, enough: float
+) -> Iterator[LMCObjective]:
     """Until one gains less than `enough`."""
     with ops.host_work():
         unmixer, gain = _Unmixer(data, start, rule, tolerance), np.inf

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from mogp.inference.mcmc.likelihood import Likelihood
 from mogp.inference.mcmc.seeds import Seeds
-from mogp.inference.mcmc.state import LogLevels, Position, Side
+from mogp.inference.mcmc.state import LogVariances, Position, Side
 from mogp.inference.sparse.nodes import integrate_noise
 from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks
@@ -19,20 +19,24 @@ from mogp.posteriors.moments import NoisyNodes
 class WeightConditional:
     """Each output's regression of a table on the design, in the eigenbasis of its group's Gram matrix.
 
-    There any levels cost O(R) an output. Coefficients are written as v = mean + U √d Uᵀ z with z standard normal:
+    There any variances cost O(R) an output. Coefficients are written as v = mean + U √d Uᵀ z with z standard normal:
     this root, unlike U √d, changes little when the design does.
     """
 
     def __init__(self, likelihood: Likelihood, side: Side, nodes: tf.Tensor, table: tf.Tensor) -> None:
-        self._sizes, self.design, self.left_out = likelihood.sizes, side.design(nodes), side.left_out(nodes)
+        self._sizes, self.design, self.residual_variance = (
+            likelihood.sizes,
+            side.design(nodes),
+            side.residual_variance(nodes),
+        )
         masked = [self.design * tensor(pattern[:, None] * 1.0) for pattern in likelihood.patterns]
-        spectra = [tf.linalg.eigh(tf.matmul(own, own, transpose_a=True)) for own in masked]
+        spectra = [tf.linalg.eigh(tf.matmul(rows, rows, transpose_a=True)) for rows in masked]
         self.eigenvectors = [vectors for _, vectors in spectra]
         eigenvalues = tf.nn.relu(tf.stack([values for values, _ in spectra], 1))
         self._eigenvalues = tf.gather(eigenvalues, likelihood.groups, axis=1)
         self._targets = self._into_basis(tf.matmul(table, self.design, transpose_a=True))
         self._projections, self._squares = tf.square(self._targets), tf.reduce_sum(tf.square(table), 0)
-        self._residual = tf.matmul(self.left_out, likelihood.seen, transpose_a=True)[0]
+        self._residual = tf.matmul(self.residual_variance, likelihood.seen, transpose_a=True)[0]
         self._counts = tensor(likelihood.patterns.sum(1)[likelihood.groups] * 1.0)
 
     def _into_basis(self, V: tf.Tensor) -> tf.Tensor:
@@ -44,37 +48,39 @@ class WeightConditional:
         parts = zip(self.eigenvectors, tf.split(V, self._sizes, 1), strict=True)
         return tf.concat([tf.matmul(part, U, transpose_a=True, transpose_b=True) for U, part in parts], 0)
 
-    def _inflation(self, levels: LogLevels) -> tf.Tensor:
-        return self._eigenvalues * tf.exp(levels.scale - levels.noise) + 1.0
+    def _inflation(self, log_variances: LogVariances) -> tf.Tensor:
+        return self._eigenvalues * tf.exp(log_variances.scale - log_variances.noise) + 1.0
 
-    def evidence(self, levels: LogLevels) -> tf.Tensor:
+    def evidence(self, log_variances: LogVariances) -> tf.Tensor:
         """Of each output [P], with its coefficients integrated out: the ELBO of `inference.sparse.collapsed`."""
-        inflation = self._inflation(levels)
-        fitted = tf.exp(levels.scale - levels.noise) * tf.reduce_sum(self._projections / inflation, 0)
-        misfit = (self._squares + tf.exp(levels.scale) * self._residual - fitted) * tf.exp(-levels.noise)
-        log_determinant = tf.reduce_sum(tf.math.log(inflation), 0) + self._counts * (levels.noise + np.log(2 * np.pi))
+        inflation = self._inflation(log_variances)
+        fitted = tf.exp(log_variances.scale - log_variances.noise) * tf.reduce_sum(self._projections / inflation, 0)
+        misfit = (self._squares + tf.exp(log_variances.scale) * self._residual - fitted) * tf.exp(-log_variances.noise)
+        log_determinant = tf.reduce_sum(tf.math.log(inflation), 0) + self._counts * (
+            log_variances.noise + np.log(2 * np.pi)
+        )
         return -0.5 * (misfit + log_determinant)
 
-    def variances(self, levels: LogLevels) -> tf.Tensor:
+    def variances(self, log_variances: LogVariances) -> tf.Tensor:
         """d [R, P]."""
-        return tf.exp(levels.scale) / self._inflation(levels)
+        return tf.exp(log_variances.scale) / self._inflation(log_variances)
 
-    def _moments(self, levels: LogLevels) -> tuple[tf.Tensor, tf.Tensor]:
-        variances = self.variances(levels)
-        return variances * self._targets * tf.exp(-levels.noise), tf.sqrt(variances)
+    def _moments(self, log_variances: LogVariances) -> tuple[tf.Tensor, tf.Tensor]:
+        variances = self.variances(log_variances)
+        return variances * self._targets * tf.exp(-log_variances.noise), tf.sqrt(variances)
 
-    def coefficients(self, levels: LogLevels, z: tf.Tensor) -> tf.Tensor:
-        mean, root = self._moments(levels)
+    def coefficients(self, log_variances: LogVariances, z: tf.Tensor) -> tf.Tensor:
+        mean, root = self._moments(log_variances)
         return self._out_of_basis(mean + root * self._into_basis(z))
 
-    def whitened(self, levels: LogLevels, v: tf.Tensor) -> tf.Tensor:
-        mean, root = self._moments(levels)
+    def whitened(self, log_variances: LogVariances, v: tf.Tensor) -> tf.Tensor:
+        mean, root = self._moments(log_variances)
         return self._out_of_basis((self._into_basis(v) - mean) / root)
 
 
 def node_sites(Y: tf.Tensor, precisions: tf.Tensor, weights: Side, position: Position) -> NodeSites:
     """What cells with these precisions [N, P] say about each row's f̂, given the weights."""
-    scaled = tf.matmul(precisions, tf.exp(position.levels.scale)[:, None])
+    scaled = tf.matmul(precisions, tf.exp(position.log_variances.scale)[:, None])
     linear, precision = 0.0, tf.linalg.diag(weights.residual * scaled)
     for outputs in chunks(Y.shape[1], weights.residual.shape.num_elements()):
         W = tf.stack(blocks.apply(weights.blocks, position.weights[outputs]), 1)

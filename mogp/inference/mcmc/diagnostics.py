@@ -35,8 +35,10 @@ class Diagnostics:
         """From traces [chain, draw, quantity]."""
         arviz = import_arviz()
         values = np.concatenate([traces[name] for name in IDENTIFIED if name in traces], 2).transpose(2, 0, 1)
-        moving = [own for own in values if np.ptp(own) > 0]
-        measures = [(arviz.rhat(own), arviz.ess(own, method="bulk"), arviz.ess(own, method="tail")) for own in moving]
+        moving = [trace for trace in values if np.ptp(trace) > 0]
+        measures = [
+            (arviz.rhat(trace), arviz.ess(trace, method="bulk"), arviz.ess(trace, method="tail")) for trace in moving
+        ]
         return cls(*np.array(measures or [(np.inf, 0.0, 0.0)]).T.copy())
 
     @property

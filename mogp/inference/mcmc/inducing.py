@@ -11,15 +11,15 @@ import tensorflow as tf
 
 from mogp.inducing.prior import Features, Prior
 from mogp.inference.mcmc import metropolis
+from mogp.inference.mcmc.collapsed import CollapsedSampler
 from mogp.inference.mcmc.conditionals import WeightConditional
-from mogp.inference.mcmc.levels import LevelMoves
 from mogp.inference.mcmc.likelihood import Likelihood, squared_scale
 from mogp.inference.mcmc.robust import InUnits, in_units
 from mogp.inference.mcmc.seeds import Seeds, seed_from
-from mogp.inference.mcmc.short import ShortSampler
-from mogp.inference.mcmc.state import LogLevels, Position, Side
+from mogp.inference.mcmc.state import LogVariances, Position, Side
 from mogp.inference.mcmc.sweeps import BlockedSweep, PriorSweep, Sides, Swept
 from mogp.inference.mcmc.target import BATCH, Advance, Arrays, Sampler
+from mogp.inference.mcmc.variances import VarianceMoves
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.observations import Observations
 from mogp.linalg import blocks
@@ -37,12 +37,12 @@ _REFERENCE_RATE = 0.5
 
 def to_arrays(position: Position) -> Arrays:
     parts = position._asdict()
-    return {name: np.asarray(values) for name, values in (parts.pop("levels")._asdict() | parts).items()}
+    return {name: np.asarray(values) for name, values in (parts.pop("log_variances")._asdict() | parts).items()}
 
 
 def to_position(chain: Arrays) -> Position:
-    levels = LogLevels(*(tensor(chain[name]) for name in LogLevels._fields))
-    return Position(tensor(chain["weights"]), levels, tensor(chain["inducing"]), tensor(chain["nodes"]))
+    log_variances = LogVariances(*(tensor(chain[name]) for name in LogVariances._fields))
+    return Position(tensor(chain["weights"]), log_variances, tensor(chain["inducing"]), tensor(chain["nodes"]))
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class InducingTarget:
             return InducingSampler(self, data, watched)
         anchor = np.concatenate([self.anchor(side) for side in range(len(self.priors))])
         anchor[0] = self.pools[0]
-        return ShortSampler(self.priors, anchor, self.pools if self.pooled else None, data, watched)
+        return CollapsedSampler(self.priors, anchor, self.pools if self.pooled else None, data, watched)
 
     def noise(self, draw: Arrays) -> np.ndarray:
         return draw["noise"] if self.freedom is None else squared_scale(draw["noise"], self.freedom)
@@ -103,7 +103,7 @@ class InducingSampler:
         self._target, self._data, self._watched = target, data, watched
         self._back = np.argsort(data.order)
         self.likelihood = Likelihood.of(data, target.freedom, target.set_aside)
-        moves = LevelMoves(target.pools, target.pooled, self.likelihood.counts)
+        moves = VarianceMoves(target.pools, target.pooled, self.likelihood.counts)
         self.sweep = SWEEPS[target.sweep](self.likelihood, moves if target.moves_hyperparameters else None)
         self._count = _SWEEPS_PER_PROPOSAL if target.moves_hyperparameters else BATCH
         self._names = [f"{name}_parameters" for name in SIDES[: len(target.priors)]]
@@ -129,14 +129,14 @@ class InducingSampler:
         watched, Q, outputs = self._watched, self._target.num_nodes, self._back[self._watched.outputs]
 
         def weights_of(outputs: np.ndarray) -> tf.Tensor:
-            own = [tf.gather(block, watched.rows[: len(outputs)]) for block in sides[0].blocks]
-            return blocks.contract(own, blocks.split_like(tf.gather(position.weights, outputs), own))
+            Phi = [tf.gather(block, watched.rows[: len(outputs)]) for block in sides[0].blocks]
+            return blocks.contract(Phi, blocks.split_like(tf.gather(position.weights, outputs), Phi))
 
         W, first = weights_of(outputs), len(sides[0].blocks) - Q
         clean, node_noise = (
             (sides[1].functions(position.inducing), tf.exp(sides[1].log_noise)) if Q else (position.nodes, 0.0)
         )
-        noise = tf.gather(tf.exp(position.levels.noise), outputs)
+        noise = tf.gather(tf.exp(position.log_variances.noise), outputs)
         if (nu := self._target.freedom) is not None:
             noise = squared_scale(noise, nu) * (nu / (nu - 2))
         signal = tf.reduce_sum(W * tf.gather(sides[0].padded(clean), watched.rows), 1)
@@ -183,7 +183,7 @@ class InducingSampler:
                 chain[f"{name}_root"] = metropolis.adapted(root, steps[k], ratio, tuning)
                 if accepted:
                     chain[name], sides[k] = trials[k], proposed[k]
-                    chain[name][0] *= k  # the weights' shift has gone into the levels
+                    chain[name][0] *= k  # the weights' shift has gone into the variances
             parameters = np.concatenate([chain[name] for name in self._names])[1:]
             traces.append(watched | {"hyperparameters": np.tile(parameters, (self._count, 1))})
         chain |= to_arrays(position)
@@ -191,7 +191,7 @@ class InducingSampler:
             for name, now in (("reference", position.signal(sides[0])), ("reference_noise", np.exp(chain["noise"]))):
                 chain[name] = chain[name] + _REFERENCE_RATE * tuning * (np.asarray(now) - chain[name])
         return Advance(
-            chain, {name: np.concatenate([own[name] for own in traces]) for name in traces[0]}, capped / BATCH
+            chain, {name: np.concatenate([part[name] for part in traces]) for name in traces[0]}, capped / BATCH
         )
 
     def _integrate_mean_process(self, chain: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
@@ -200,18 +200,20 @@ class InducingSampler:
         Among thousands of outputs, no stored draw of it would come near a new row.
         """
         likelihood, position, side = self.likelihood, to_position(chain), self.sides(chain)[0]
-        size, levels, table = side.blocks[0].shape[1], position.levels, likelihood.Y
+        size, log_variances, table = side.blocks[0].shape[1], position.log_variances, likelihood.Y
         shared = position._replace(weights=tf.pad(position.weights[:, size:], [[0, 0], [size, 0]])).signal(side)
         table -= likelihood.seen * shared
         if likelihood.fills_gaps:
             table = likelihood.filled(
-                table, position.signal(side) - shared, tf.exp(levels.noise), Seeds(seed_from(rng))
+                table, position.signal(side) - shared, tf.exp(log_variances.noise), Seeds(seed_from(rng))
             )
         alone = side._replace(blocks=side.blocks[:1], residual=side.residual[:, :1])
         given = WeightConditional(likelihood, alone, position.nodes[:, :0], table)
-        means = np.hstack([given.coefficients(levels, position.weights[:, :size] * 0), chain["weights"][:, size:]])
+        means = np.hstack(
+            [given.coefficients(log_variances, position.weights[:, :size] * 0), chain["weights"][:, size:]]
+        )
         directions = np.pad(np.stack(given.eigenvectors), [(0, 0), (0, means.shape[1] - size), (0, 0)])
-        return means, given.variances(levels).numpy().T, directions
+        return means, given.variances(log_variances).numpy().T, directions
 
     def draw(self, chain: Arrays, rng: np.random.Generator) -> Arrays:
         if self.likelihood.freedom is None and self._target.priors[0].num_functions > self._target.num_nodes:

@@ -1,6 +1,6 @@
 """The training table as the inducing samplers see it: its gaps, and Gaussian or Student-t noise on its cells.
 
-A level σ² is the variance of the Gaussian noise that is as informative as the real one. Student-t noise with ν
+The noise variance σ² is that of the Gaussian noise that is as informative as the real one. Student-t noise with ν
 degrees of freedom then has the squared scale σ² (ν + 1) / (ν + 3).
 """
 
@@ -19,8 +19,8 @@ from mogp.linalg.batched import tensor
 from mogp.posteriors.student import gaussian_log_density
 
 
-def squared_scale(level: tf.Tensor, freedom: float) -> tf.Tensor:
-    return level * ((freedom + 1) / (freedom + 3))
+def squared_scale(noise: tf.Tensor, freedom: float) -> tf.Tensor:
+    return noise * ((freedom + 1) / (freedom + 3))
 
 
 @dataclass(frozen=True)
@@ -55,26 +55,26 @@ class Likelihood:
     def counts(self) -> np.ndarray:
         return self.seen.numpy().sum(0)
 
-    def log_density(self, squares: tf.Tensor, level: tf.Tensor) -> tf.Tensor:
+    def log_density(self, squares: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """Of each output [P], from its cells' squared errors [N, P]."""
         if (nu := self.freedom) is None:
-            return tf.reduce_sum(self.seen * gaussian_log_density(squares, level), 0)
-        spread = nu * squared_scale(level, nu)
+            return tf.reduce_sum(self.seen * gaussian_log_density(squares, noise), 0)
+        spread = nu * squared_scale(noise, nu)
         constant = gammaln((nu + 1) / 2) - gammaln(nu / 2) - 0.5 * tf.math.log(np.pi * spread)
         return self.counts * constant - 0.5 * (nu + 1) * tf.reduce_sum(self.seen * tf.math.log1p(squares / spread), 0)
 
-    def draw_precisions(self, squares: tf.Tensor, level: tf.Tensor, seeds: Seeds) -> tf.Tensor:
+    def draw_precisions(self, squares: tf.Tensor, noise: tf.Tensor, seeds: Seeds) -> tf.Tensor:
         """[N, P]. Student-t noise is Gaussian given a Gamma precision in each cell."""
         assert self.freedom is not None
         gamma = tf.random.stateless_gamma(squares.shape, seeds.next(), tensor((self.freedom + 1) / 2), dtype=tf.float64)
-        return self.seen * 2 * gamma / (self.freedom * squared_scale(level, self.freedom) + squares)
+        return self.seen * 2 * gamma / (self.freedom * squared_scale(noise, self.freedom) + squares)
 
-    def stand_in(self, signal: tf.Tensor, level: tf.Tensor) -> tf.Tensor:
+    def stand_in(self, signal: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """The table whose Gaussian likelihood has the real one's slope at `signal`. Outliers are gone from it."""
         if (nu := self.freedom) is None:
             return self.Y
         errors = self.Y - signal
-        return self.seen * (signal + errors * level * (nu + 1) / (nu * squared_scale(level, nu) + tf.square(errors)))
+        return self.seen * (signal + errors * noise * (nu + 1) / (nu * squared_scale(noise, nu) + tf.square(errors)))
 
-    def filled(self, table: tf.Tensor, signal: tf.Tensor, level: tf.Tensor, seeds: Seeds) -> tf.Tensor:
-        return self.seen * table + (1 - self.seen) * (signal + tf.sqrt(level) * seeds.normal(signal.shape))
+    def filled(self, table: tf.Tensor, signal: tf.Tensor, noise: tf.Tensor, seeds: Seeds) -> tf.Tensor:
+        return self.seen * table + (1 - self.seen) * (signal + tf.sqrt(noise) * seeds.normal(signal.shape))

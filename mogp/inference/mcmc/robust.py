@@ -3,7 +3,7 @@
 Among a dozen values, three outliers look like a short burst of signal to any rule that sees one column at a time, and
 the output is then standardised by their size. Smoothness and the other outputs tell the two apart.
 
-Student-t noise itself breaks down once more than 1 / (ν + 1) of an output's cells are outliers: the noise level swells
+Student-t noise itself breaks down once more than 1 / (ν + 1) of an output's cells are outliers: its scale swells
 to take them in. So outputs that come near that have theirs set aside, as gaps.
 """
 
@@ -77,8 +77,8 @@ def clean(X: np.ndarray, Y: np.ndarray, kernel: Kernel | None, centres: bool, rn
     for done in range(1, _ROUNDS + 1):
         pilot, Z, replaced = survey(Observations.group(X, cleaned.Y), kernel, rng), np.nan_to_num(cleaned.Y), Y.copy()
         total = Z @ Z.T + N * (pilot.variance * pilot.kernel.matrix(X)[0] + pilot.noise * np.eye(N))
-        for i, (z, own) in enumerate(zip(Z.T, seen.T, strict=True)):
-            K, rows = (total - np.outer(z, z)) / (N + P - 1) + 1.0 + _NOISE * np.eye(N), np.flatnonzero(own)
+        for i, (z, observed) in enumerate(zip(Z.T, seen.T, strict=True)):
+            K, rows = (total - np.outer(z, z)) / (N + P - 1) + 1.0 + _NOISE * np.eye(N), np.flatnonzero(observed)
             places, predicted = _judge(Y[rows, i], K[np.ix_(rows, rows)])
             replaced[rows[places], i] = predicted
         cleaned = _standardised(replaced, seen & (replaced != Y), centres or done < _ROUNDS)

@@ -27,7 +27,7 @@ _IMPOSSIBLE = (
 )
 
 
-class Plan(NamedTuple):
+class SamplerSettings(NamedTuple):
     """The estimator's settings for sampling. Draws are counted per chain, except those stored."""
 
     sampler: str
@@ -97,10 +97,12 @@ def _advance(sampler: Sampler, chain: Arrays, rng: np.random.Generator, tuning: 
 class Runner:
     """Each batch's random numbers depend on its number alone, so a run that is continued equals one never stopped."""
 
-    def __init__(self, run: Run, data: Observations, plan: Plan, report: Callable[[Run, Arrays], None]) -> None:
+    def __init__(
+        self, run: Run, data: Observations, options: SamplerSettings, report: Callable[[Run, Arrays], None]
+    ) -> None:
         if digest(data) != run.table:
             raise ValueError("X and Y are not the table that the chains were sampling. Give the ones given to fit.")
-        self._run, self._plan, self._report = run, plan, report
+        self._run, self._options, self._report = run, options, report
         self._sampler = run.target.sampler(data, run.watched)
 
     def _batch(self, tuning: float) -> None:
@@ -111,9 +113,12 @@ class Runner:
             advances = list(
                 threads.map(lambda chain, rng: _advance(self._sampler, chain, rng, tuning), run.chains, rngs)
             )
-        chains, capped = tuple(own.chain for own in advances), float(np.mean([own.capped for own in advances]))
+        chains, capped = (
+            tuple(advance.chain for advance in advances),
+            float(np.mean([advance.capped for advance in advances])),
+        )
         run = replace(run, chains=chains, batches=run.batches + 1, capped=run.capped + capped, diagnostics=None)
-        batch = stacked([own.traces for own in advances])
+        batch = stacked([advance.traces for advance in advances])
         if not tuning:
             run = replace(run, traces=run.traces.offer(batch), draws=self._stored(run, rngs))
         self._run, self._latest = run, {name: values[:, -1] for name, values in batch.items()}
@@ -123,7 +128,7 @@ class Runner:
             return run.draws.skipped()
         item = stacked([self._sampler.draw(chain, rng) for chain, rng in zip(run.chains, rngs, strict=True)])
         affordable = MOST_STORED_BYTES // sum(values.nbytes for values in item.values())
-        capacity = run.draws.capacity or max(min(self._plan.stored_draws // len(run.chains), affordable), 1)
+        capacity = run.draws.capacity or max(min(self._options.stored_draws // len(run.chains), affordable), 1)
         return replace(run.draws, capacity=capacity).offer({name: values[:, None] for name, values in item.items()})
 
     def _batches(self, tunings: np.ndarray) -> None:
@@ -142,9 +147,9 @@ class Runner:
 
     def complete(self) -> Run:
         """Warms up, draws, and goes on until the chains have mixed or reach `max_draws`."""
-        plan = self._plan
-        self._batches(np.arange(1, 1 + np.ceil(_WARM_UP * plan.num_draws / BATCH)) ** -0.3)
-        run = self.extend(plan.num_draws)
-        while run.diagnostics and not run.diagnostics.reach(plan.target_ess) and run.num_draws < plan.max_draws:
-            run = self.extend(min(int(_GROWTH * run.num_draws), plan.max_draws) - run.num_draws)
+        options = self._options
+        self._batches(np.arange(1, 1 + np.ceil(_WARM_UP * options.num_draws / BATCH)) ** -0.3)
+        run = self.extend(options.num_draws)
+        while run.diagnostics and not run.diagnostics.reach(options.target_ess) and run.num_draws < options.max_draws:
+            run = self.extend(min(int(_GROWTH * run.num_draws), options.max_draws) - run.num_draws)
         return run

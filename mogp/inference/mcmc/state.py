@@ -31,24 +31,24 @@ class Side(NamedTuple):
         """[N, R]: given the nodes, an output's signal is this times its coefficients."""
         return tf.concat(blocks.scale(self.blocks, self.padded(nodes)), 1)
 
-    def left_out(self, nodes: tf.Tensor) -> tf.Tensor:
-        """The variance of W f̂ that the features miss [N, 1]. As in the bound, it adds to each squared error."""
+    def residual_variance(self, nodes: tf.Tensor) -> tf.Tensor:
+        """The variance of W f̂ that the features miss [N, 1]. As in the ELBO, it adds to each squared error."""
         return tf.reduce_sum(self.residual * tf.square(self.padded(nodes)), 1, keepdims=True)
 
 
-class LogLevels(NamedTuple):
+class LogVariances(NamedTuple):
     noise: tf.Tensor  # log σ² [P]
     scale: tf.Tensor  # log s [P]
     pools: tf.Tensor  # logs of the noise's centre and strength, and of the scales' strength [3]
 
-    def shifted(self, by: tf.Tensor) -> "LogLevels":
+    def shifted(self, by: tf.Tensor) -> "LogVariances":
         """Every noise variance moves with their centre, which leaves their density in the pool as it is."""
-        return LogLevels(self.noise + by, self.scale, self.pools + tf.pad(by, [[0, 2]]))
+        return LogVariances(self.noise + by, self.scale, self.pools + tf.pad(by, [[0, 2]]))
 
 
 class Position(NamedTuple):
     weights: tf.Tensor  # v [P, R]
-    levels: LogLevels
+    log_variances: LogVariances
     inducing: tf.Tensor  # u [1, R]
     nodes: tf.Tensor  # f̂ [N, Q]
 
@@ -58,4 +58,6 @@ class Position(NamedTuple):
 
     def squares(self, Y: tf.Tensor, weights: Side) -> tf.Tensor:
         """The squared errors that the likelihood sees [N, P]."""
-        return tf.square(Y - self.signal(weights)) + weights.left_out(self.nodes) * tf.exp(self.levels.scale)
+        return tf.square(Y - self.signal(weights)) + weights.residual_variance(self.nodes) * tf.exp(
+            self.log_variances.scale
+        )

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from mogp.inference.mcmc.conditionals import NodeConditional, WeightConditional, node_sites
 from mogp.inference.mcmc.elliptical import elliptical_slice
-from mogp.inference.mcmc.levels import LevelMoves
 from mogp.inference.mcmc.likelihood import Likelihood
 from mogp.inference.mcmc.seeds import Seeds
-from mogp.inference.mcmc.state import LogLevels, Position, Side
+from mogp.inference.mcmc.state import LogVariances, Position, Side
+from mogp.inference.mcmc.variances import VarianceMoves
 from mogp.linalg.batched import tensor
 from mogp.posteriors.student import gaussian_log_density
 
@@ -53,7 +53,7 @@ class BlockedSweep:
     """
 
     likelihood: Likelihood
-    level_moves: LevelMoves | None  # None: the levels are fixed
+    variance_moves: VarianceMoves | None  # None: the variances are fixed
 
     def __call__(self, position: Position, sides: Sides, proposed: Sides, stand_in: tf.Tensor, seeds: Seeds) -> Swept:
         """`proposed` holds other hyperparameters for every side, or is empty."""
@@ -63,49 +63,55 @@ class BlockedSweep:
             return swept
         return _joined(swept, self._nodes(swept.position, swept.sides[0], sides[1], others[1], seeds))
 
-    def _correction(self, given: WeightConditional, table: tf.Tensor, levels: LogLevels, z: tf.Tensor) -> tf.Tensor:
+    def _correction(
+        self, given: WeightConditional, table: tf.Tensor, log_variances: LogVariances, z: tf.Tensor
+    ) -> tf.Tensor:
         """The log of the real likelihood over the stand-in's [P]."""
-        likelihood, noise = self.likelihood, tf.exp(levels.noise)
+        likelihood, noise = self.likelihood, tf.exp(log_variances.noise)
         if likelihood.freedom is None:
             return tf.zeros_like(noise)
-        signal = tf.matmul(given.design, given.coefficients(levels, z), transpose_b=True)
-        left_out = given.left_out * tf.exp(levels.scale)
-        gaussian = likelihood.seen * gaussian_log_density(tf.square(table - signal) + left_out, noise)
-        return likelihood.log_density(tf.square(likelihood.Y - signal) + left_out, noise) - tf.reduce_sum(gaussian, 0)
+        signal = tf.matmul(given.design, given.coefficients(log_variances, z), transpose_b=True)
+        residual_variance = given.residual_variance * tf.exp(log_variances.scale)
+        gaussian = likelihood.seen * gaussian_log_density(tf.square(table - signal) + residual_variance, noise)
+        return likelihood.log_density(tf.square(likelihood.Y - signal) + residual_variance, noise) - tf.reduce_sum(
+            gaussian, 0
+        )
 
     def _weights(self, position: Position, side: Side, other: Side | None, table: tf.Tensor, seeds: Seeds) -> Swept:
-        likelihood, levels, swept = self.likelihood, position.levels, _unproposed(position, side)
+        likelihood, log_variances, swept = self.likelihood, position.log_variances, _unproposed(position, side)
         if likelihood.fills_gaps:
-            table = likelihood.filled(table, position.signal(side), tf.exp(levels.noise), seeds)
+            table = likelihood.filled(table, position.signal(side), tf.exp(log_variances.noise), seeds)
         given = WeightConditional(likelihood, side, position.nodes, table)
         if likelihood.freedom is None:
             z = seeds.normal(position.weights.shape)
         else:
             z, capped = elliptical_slice(
-                lambda z: self._correction(given, table, levels, z),
-                given.whitened(levels, position.weights),
+                lambda z: self._correction(given, table, log_variances, z),
+                given.whitened(log_variances, position.weights),
                 seeds.next(),
             )
             swept = swept._replace(capped=_share(capped))
 
-        def marginal(conditional: WeightConditional, own: LogLevels) -> tf.Tensor:
-            return conditional.evidence(own) + self._correction(conditional, table, own, z)
+        def marginal(conditional: WeightConditional, logs: LogVariances) -> tf.Tensor:
+            return conditional.evidence(logs) + self._correction(conditional, table, logs, z)
 
         moved = (
-            levels if self.level_moves is None else self.level_moves(levels, lambda own: marginal(given, own), seeds)
+            log_variances
+            if self.variance_moves is None
+            else self.variance_moves(log_variances, lambda logs: marginal(given, logs), seeds)
         )
         kept = given.coefficients(moved, z), moved, side
-        if other is not None and self.level_moves is not None:
+        if other is not None and self.variance_moves is not None:
             trial, shifted = WeightConditional(likelihood, other, position.nodes, table), moved.shifted(other.log_noise)
             ratio = tf.reduce_sum(marginal(trial, shifted) - marginal(given, moved)) + other.log_prior - side.log_prior
-            ratio += self.level_moves.common_log_prior(shifted) - self.level_moves.common_log_prior(moved)
+            ratio += self.variance_moves.common_log_prior(shifted) - self.variance_moves.common_log_prior(moved)
             accepted = seeds.accepts(ratio)
             kept = _choose(accepted, (trial.coefficients(shifted, z), shifted, other), kept)
             swept = swept._replace(log_ratios=ratio[None], accepted=accepted[None])
-        return swept._replace(position=position._replace(weights=kept[0], levels=kept[1]), sides=(kept[2],))
+        return swept._replace(position=position._replace(weights=kept[0], log_variances=kept[1]), sides=(kept[2],))
 
     def _nodes(self, position: Position, weights: Side, side: Side, other: Side | None, seeds: Seeds) -> Swept:
-        likelihood, noise, swept = self.likelihood, tf.exp(position.levels.noise), _unproposed(position, side)
+        likelihood, noise, swept = self.likelihood, tf.exp(position.log_variances.noise), _unproposed(position, side)
         if likelihood.freedom is None:
             precisions = likelihood.seen / noise
         else:  # One slice over all rows' nodes would barely move, and here each cell's own precision costs nothing.
@@ -130,12 +136,12 @@ class PriorSweep:
     """
 
     likelihood: Likelihood
-    level_moves: LevelMoves | None  # None: the levels are fixed
+    variance_moves: VarianceMoves | None  # None: the variances are fixed
 
     @staticmethod
     def whitened(position: Position, sides: Sides) -> tf.Tensor:
         """All coefficients and node noise as one vector, which is standard normal under the prior."""
-        parts = [position.weights * tf.exp(-0.5 * position.levels.scale)[:, None]]
+        parts = [position.weights * tf.exp(-0.5 * position.log_variances.scale)[:, None]]
         for side in sides[1:]:
             noise = (position.nodes - side.functions(position.inducing)) * tf.math.rsqrt(side.noise_by_row())
             parts += [position.inducing, noise]
@@ -143,17 +149,17 @@ class PriorSweep:
 
     @staticmethod
     def placed(z: tf.Tensor, like: Position, sides: Sides) -> Position:
-        """The inverse of `whitened`, at the levels of `like`."""
+        """The inverse of `whitened`, at the variances of `like`."""
         shapes = [part.shape for part in (like.weights, like.inducing, like.nodes)]
         v, u, nodes = map(tf.reshape, tf.split(z, [shape.num_elements() for shape in shapes]), shapes)
         for side in sides[1:]:
             nodes = side.functions(u) + nodes * tf.sqrt(side.noise_by_row())
-        return Position(v * tf.exp(0.5 * like.levels.scale)[:, None], like.levels, u, nodes)
+        return Position(v * tf.exp(0.5 * like.log_variances.scale)[:, None], like.log_variances, u, nodes)
 
     def log_likelihood(self, z: tf.Tensor, like: Position, sides: Sides) -> tf.Tensor:
         """Of each output [P]."""
         squares = self.placed(z, like, sides).squares(self.likelihood.Y, sides[0])
-        return self.likelihood.log_density(squares, tf.exp(like.levels.noise))
+        return self.likelihood.log_density(squares, tf.exp(like.log_variances.noise))
 
     def __call__(self, position: Position, sides: Sides, proposed: Sides, _: tf.Tensor, seeds: Seeds) -> Swept:
         z, capped = elliptical_slice(
@@ -162,19 +168,26 @@ class PriorSweep:
             seeds.next(),
         )
 
-        def by_output(levels: LogLevels, own: Sides) -> tf.Tensor:
-            return self.log_likelihood(z, position._replace(levels=levels), own)
+        def by_output(log_variances: LogVariances, priors: Sides) -> tf.Tensor:
+            return self.log_likelihood(z, position._replace(log_variances=log_variances), priors)
 
-        levels, ratios, accepted = position.levels, [tensor(-np.inf)] * len(sides), [tf.constant(False)] * len(sides)
-        if (moves := self.level_moves) is not None:
-            levels = moves(levels, lambda own: by_output(own, sides), seeds)
+        log_variances, ratios, accepted = (
+            position.log_variances,
+            [tensor(-np.inf)] * len(sides),
+            [tf.constant(False)] * len(sides),
+        )
+        if (moves := self.variance_moves) is not None:
+            log_variances = moves(log_variances, lambda logs: by_output(logs, sides), seeds)
             for k, other in enumerate(proposed):
-                trial = levels if k else levels.shifted(other.log_noise), (*sides[:k], other, *sides[k + 1 :])
+                trial = (
+                    log_variances if k else log_variances.shifted(other.log_noise),
+                    (*sides[:k], other, *sides[k + 1 :]),
+                )
                 new, old = (
                     tf.reduce_sum(by_output(*both)) + moves.common_log_prior(both[0]) + both[1][k].log_prior
-                    for both in (trial, (levels, sides))
+                    for both in (trial, (log_variances, sides))
                 )
                 ratios[k], accepted[k] = new - old, seeds.accepts(new - old)
-                levels, sides = _choose(accepted[k], trial, (levels, sides))
-        placed = self.placed(z, position._replace(levels=levels), sides)
+                log_variances, sides = _choose(accepted[k], trial, (log_variances, sides))
+        placed = self.placed(z, position._replace(log_variances=log_variances), sides)
         return Swept(placed, sides, tf.stack(ratios), tf.stack(accepted), _share(capped))

@@ -32,11 +32,11 @@ class Watched:
         paired = outputs[:_MOST_NOISE_CELLS]
         return cls(rows, outputs, (paired + rng.integers(1, max(P, 2), len(paired))) % P)
 
-    def noise(self, own: tf.Tensor, partners: tf.Tensor, node_noise: tf.Tensor, noise: tf.Tensor) -> dict:
+    def noise(self, weights: tf.Tensor, partners: tf.Tensor, node_noise: tf.Tensor, noise: tf.Tensor) -> dict:
         """Entries of W diag(σ_f²) Wᵀ + diag(σ_y²), from the cells' weights [K, Q], their partners', and σ_y² [K]."""
         count = len(self.partners)
-        weighted = own[:count] * node_noise
-        entries = {"noise_variance": _row_sums(weighted * own[:count]) + noise[:count]}
-        if own.shape[1] and (self.partners != self.outputs[:count]).all():
+        weighted = weights[:count] * node_noise
+        entries = {"noise_variance": _row_sums(weighted * weights[:count]) + noise[:count]}
+        if weights.shape[1] and (self.partners != self.outputs[:count]).all():
             entries["noise_covariance"] = _row_sums(weighted * partners)
         return entries

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from mogp.inference.dense.fit import StructuredState
-from mogp.inference.lmc.fit import MixingState
+from mogp.inference.dense.nodes import DenseState
+from mogp.inference.lmc.fit import LMCState
 from mogp.inference.search.holdout import Losses
 from mogp.inference.search.network import NetworkState
 from mogp.inference.sparse.start import Structure
@@ -47,7 +47,7 @@ class Candidate:
 
     @property
     def is_structured(self) -> bool:
-        return isinstance(self.states[0], StructuredState)
+        return isinstance(self.states[0], DenseState)
 
     @property
     def trimmed(self) -> Structure:
@@ -60,7 +60,7 @@ class Candidate:
         kind = "" if not varying else ", varying weights" if any(varying) else ", constant weights"
         if self.has_failed:
             return f"{len(varying)} node{'s' * (len(varying) != 1)}{kind}: the fit broke down"
-        kind += ", no mean process" if isinstance(self.states[0], MixingState) else ""
+        kind += ", no mean process" if isinstance(self.states[0], LMCState) else ""
         return (
             f"{len(varying)} node{'s' * (len(varying) != 1)}{kind}: "
             f"log score {self.losses.log_density.sum() / cells:.3f}, "

@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 import tensorflow as tf
 
-from mogp.inference.dense.fit import StructuredState
-from mogp.inference.lmc.fit import MixingState
+from mogp.inference.dense.nodes import DenseState
+from mogp.inference.lmc.fit import LMCState
 from mogp.inference.plan import FEW_OUTPUTS, SEARCHED_DENSE_NODES
 from mogp.inference.search.calibration import Correction, nested_share, variance_factor
 from mogp.inference.search.candidate import Candidate, earns_its_place
@@ -54,7 +54,7 @@ class Search:
         tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
         self.tried: list[Candidate] = []
-        self._unthinned: MixingState | None = None  # the chosen structure again, on all the rows
+        self._unthinned: LMCState | None = None  # the chosen structure again, on all the rows
 
     @property
     def is_possible(self) -> bool:
@@ -91,7 +91,7 @@ class Search:
         pooled, data = Losses.pooled(losses), self._fitters[0].data
         if not np.isfinite(pooled).all():
             raise FloatingPointError("The held-out predictions are not numbers.")
-        if isinstance(states[0], MixingState):
+        if isinstance(states[0], LMCState):
             structure = self._with(states[0].num_latents, False)
         return Candidate(structure, states, pooled, data.num_cells, *usage(states[0], data.X))
 
@@ -144,10 +144,10 @@ class Search:
         constant = self._try_afresh(len(best.used), False)
         return best if earns_its_place(best, constant) else constant
 
-    def _or_nodes_alone(self, best: Candidate) -> Candidate:
+    def _or_slfm(self, best: Candidate) -> Candidate:
         """Few outputs can be correlated in full, which a node for each captures and mean processes do not."""
         cheaper = replace(self._with(0, False), most_points=_MOST_POINTS)
-        alone = self._try(cheaper, lambda fold: self._fitters[fold].nodes_alone(cheaper))
+        alone = self._try(cheaper, lambda fold: self._fitters[fold].slfm(cheaper))
         return alone if earns_its_place(alone, best) else best
 
     def choose(self) -> Candidate:
@@ -177,7 +177,7 @@ class Search:
             best = self._try_afresh(0, False)
         else:
             best = self._or_constant(self._climb_ladder())
-        return self._or_nodes_alone(best) if has_few_outputs else best
+        return self._or_slfm(best) if has_few_outputs else best
 
     def correction(self, chosen: Candidate, max_sweeps: int) -> Correction:
         """What the held-out errors say of the chosen structure's variances and means."""
@@ -202,12 +202,12 @@ class Search:
     def _gap_losses(self, chosen: Candidate) -> Losses:
         """Thinning a long table changes how sure a fit is inside gaps, so its losses are taken anew."""
         X, Y = self._table
-        if not (len(X) > _MOST_ROWS and isinstance(chosen.states[0], MixingState)):
+        if not (len(X) > _MOST_ROWS and isinstance(chosen.states[0], LMCState)):
             return chosen.losses
         folds = hold_out(X, Y, self._final.rng, keeps_empty_rows=False).folds
         if not folds:
             return chosen.losses
-        for state in replace(self._final, data=folds[0].data).nodes_alone(chosen.structure):
+        for state in replace(self._final, data=folds[0].data).slfm(chosen.structure):
             self._report(TrialSweep(state))
         self._unthinned = state
         return folds[0].losses(state.posterior())
@@ -228,9 +228,9 @@ class Search:
     def refit(self, chosen: Candidate) -> Iterator[NetworkState]:
         """The chosen structure on the whole table."""
         state, structure = chosen.states[0], self.kept(chosen)
-        if isinstance(state, MixingState):
-            return self._final.nodes_alone(structure, (self._unthinned or state) if self._is_thinned else None)
-        if isinstance(state, StructuredState) and structure.varying:
+        if isinstance(state, LMCState):
+            return self._final.slfm(structure, (self._unthinned or state) if self._is_thinned else None)
+        if isinstance(state, DenseState) and structure.varying:
             return self._final.resumed(state, np.flatnonzero(chosen.used), structure)
         return self._sparse_refit(chosen)
 

@@ -6,10 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from mogp.inference.dense.fit import StructuredFit, StructuredState
+from mogp.inference.dense.fit import dense_sweeps
+from mogp.inference.dense.nodes import DenseState
 from mogp.inference.dense.start import from_components, from_fit
-from mogp.inference.lmc.fit import MixingFit, MixingState
-from mogp.inference.lmc.model import Mixing
+from mogp.inference.lmc.fit import LMCFit, LMCState
+from mogp.inference.lmc.model import LMCParameters
 from mogp.inference.lmc.start import Survey
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot
@@ -19,7 +20,7 @@ from mogp.inference.sparse.weights import WeightUpdate
 from mogp.inference.warm.from_trial import from_trial
 from mogp.posteriors.base import Posterior
 
-NetworkState = SparseState | StructuredState | MixingState
+NetworkState = SparseState | DenseState | LMCState
 _USAGE_ROWS = 200
 _MOST_ROUGH_SWEEPS = 12
 _SWEEPS_TO_SHOW_VARIATION = 3
@@ -28,7 +29,7 @@ _GAINS_TO_COME = 2.0  # as a multiple of the last sweep's; they usually halve ea
 
 def usage(state: NetworkState, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which nodes the outputs use, and which have weights that vary."""
-    if isinstance(state, MixingState):
+    if isinstance(state, LMCState):
         return np.ones(state.num_latents, bool), np.zeros(state.num_latents, bool)
     return state.posterior().weights.usage(X[:: 1 + len(X) // _USAGE_ROWS], state.num_latents)
 
@@ -48,10 +49,10 @@ def final_posterior(state: NetworkState, structure: Structure) -> Posterior:
     return SparseState(weights, None).posterior()
 
 
-def mixing_sweeps(
-    data: Observations, begin: Mixing, structure: Structure, tolerance: float, rng: np.random.Generator
-) -> Iterator[MixingState]:
-    for state in MixingFit(data, begin, structure.num_inducing, tolerance, rng, most_points=structure.most_points):
+def lmc_sweeps(
+    data: Observations, begin: LMCParameters, structure: Structure, tolerance: float, rng: np.random.Generator
+) -> Iterator[LMCState]:
+    for state in LMCFit(data, begin, structure.num_inducing, tolerance, rng, most_points=structure.most_points):
         yield state
     yield state.finished()
 
@@ -73,7 +74,7 @@ class Fitter:
         begin = from_trial(start(self.data, structure, self.rng, self.pilot), trial, used, self.data.X, Y)
         return iter(SparseFit(self.data, begin, self.tolerance))
 
-    def nodes_alone(self, structure: Structure, earlier: MixingState | None = None) -> Iterator[MixingState]:
+    def slfm(self, structure: Structure, earlier: LMCState | None = None) -> Iterator[LMCState]:
         """Constant, point-estimated weights and no mean process: the semiparametric latent factor model.
 
         Without an `earlier` fit, a structure with no nodes gets as many as the table has components above the noise.
@@ -85,23 +86,19 @@ class Fitter:
             pilots = survey.pilots(structure.node_kernels)
             count = len(structure.varying) or survey.count_components(pilots[0].noise)
             begin = survey.start(pilots * count, [[q] for q in range(count)], node_noise=True)
-        return mixing_sweeps(self.data, begin, structure, self.tolerance, self.rng)
+        return lmc_sweeps(self.data, begin, structure, self.tolerance, self.rng)
 
-    def afresh(self, structure: Structure) -> Iterator[StructuredState]:
-        return iter(
-            StructuredFit(self.data, from_components(self.data, structure, self.rng, self.pilot), self.tolerance)
-        )
+    def afresh(self, structure: Structure) -> Iterator[DenseState]:
+        return dense_sweeps(self.data, from_components(self.data, structure, self.rng, self.pilot), self.tolerance)
 
-    def resumed(self, earlier: StructuredState, kept: np.ndarray, structure: Structure) -> Iterator[StructuredState]:
-        return iter(
-            StructuredFit(self.data, from_fit(earlier.nodes, kept, self.data, structure, self.rng), self.tolerance)
-        )
+    def resumed(self, earlier: DenseState, kept: np.ndarray, structure: Structure) -> Iterator[DenseState]:
+        return dense_sweeps(self.data, from_fit(earlier, kept, self.data, structure, self.rng), self.tolerance)
 
-    def _varies(self, state: StructuredState) -> bool:
+    def _varies(self, state: DenseState) -> bool:
         used, varies = usage(state, self.data.X)
         return bool(varies[used].any())
 
-    def while_varying(self, structure: Structure, to_beat: float) -> Iterator[StructuredState]:
+    def while_varying(self, structure: Structure, to_beat: float) -> Iterator[DenseState]:
         """A fresh fit, given up if its weights stop varying or its ELBO is levelling off short of `to_beat`.
 
         Going on from a constant fit would be cheaper, but its mean processes never give back the signal that they hold.
@@ -113,7 +110,7 @@ class Fitter:
             if done >= _SWEEPS_TO_SHOW_VARIATION and (within_reach < to_beat or not self._varies(state)):
                 return
 
-    def structured(self, structure: Structure) -> Iterator[StructuredState]:
+    def structured(self, structure: Structure) -> Iterator[DenseState]:
         """Tries a constant and a varying start, since variation can crowd out weak nodes, and goes on from one."""
         if not (structure.weight_offset and any(structure.varying)):
             yield from self.afresh(structure)
@@ -125,5 +122,5 @@ class Fitter:
             yield varying
         # Without variation, a higher ELBO only shows more sweeps, which overfit a small table's many kernels.
         better = varying if varying.bound > constant.bound and self._varies(varying) else constant
-        learned = replace(structure, weight_kernel=varying.nodes.weights.features.prior.bases[0].kernel)
+        learned = replace(structure, weight_kernel=varying.weights.features.prior.bases[0].kernel)
         yield from self.resumed(better, np.arange(count), learned)

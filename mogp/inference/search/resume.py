@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.dense.fit import StructuredFit
-from mogp.inference.lmc.fit import MixingState
+from mogp.inference.dense.fit import dense_sweeps
+from mogp.inference.lmc.fit import LMCState
 from mogp.inference.search.calibration import Correction
-from mogp.inference.search.network import NetworkState, mixing_sweeps
+from mogp.inference.search.network import NetworkState, lmc_sweeps
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import Report, TrialSweep
 from mogp.inference.sparse.fit import SparseFit
 from mogp.inference.sparse.start import Structure
 from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.starts import inducing_start, mixing_start, nodeless_start, structured_start
+from mogp.inference.warm.starts import dense_start, inducing_start, lmc_start, nodeless_start
 from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.lmc import MixingPosterior
@@ -51,13 +51,13 @@ class WarmFit(NamedTuple):
             case NetworkPosterior():
                 return iter(SparseFit(data, inducing_start(earlier, Y, data, structure, rng), tolerance))
             case StructuredPosterior(mean=nodes) if len(nodes) <= structure.dense_nodes:
-                return iter(StructuredFit(data, structured_start(earlier, data, structure, rng), tolerance))
+                return dense_sweeps(data, dense_start(earlier, data, structure, rng), tolerance)
             case MixingPosterior() if not structure.inducing_only:
-                return self._nodes_alone(earlier)
+                return self._slfm(earlier)
         return None
 
-    def _nodes_alone(self, earlier: Earlier) -> Iterator[MixingState]:
-        return mixing_sweeps(self.data, mixing_start(earlier, self.data), self.structure, self.tolerance, self.rng)
+    def _slfm(self, earlier: Earlier) -> Iterator[LMCState]:
+        return lmc_sweeps(self.data, lmc_start(earlier, self.data), self.structure, self.tolerance, self.rng)
 
     def _correction(self, calibrated: Calibrated, report: Report) -> Correction:
         if calibrated.gaps != 1:

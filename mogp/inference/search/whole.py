@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.dense.fit import StructuredState
+from mogp.inference.dense.nodes import DenseState
 from mogp.inference.plan import Plan
 from mogp.inference.search.calibration import Correction, consistent_share
 from mogp.inference.search.choice import Search
@@ -56,7 +56,7 @@ class WholeFit(NamedTuple):
     @property
     def solver(self) -> str:
         """The one that the search ended in."""
-        return {SparseState: "sparse", StructuredState: "dense"}.get(type(self.state), "lmc")
+        return {SparseState: "sparse", DenseState: "dense"}.get(type(self.state), "lmc")
 
     def seed(self) -> Seed:
         assert isinstance(self.state, SparseState)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from mogp.inducing.prior import Features, Prior
-from mogp.inference.dense.nodes import Weights
-from mogp.inference.dense.start import StructuredStart
-from mogp.inference.lmc.model import Mixing
+from mogp.inference.dense.nodes import DenseWeights
+from mogp.inference.dense.start import DenseStart
+from mogp.inference.lmc.model import LMCParameters
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.snapshot import Snapshot, varying_nodes
@@ -63,9 +63,7 @@ def inducing_start(
     return _covering(Snapshot(posterior.weights.prior, noise_scale, moments, *of_nodes), data, structure, rng)
 
 
-def structured_start(
-    earlier: Earlier, data: Observations, structure: Structure, rng: np.random.Generator
-) -> StructuredStart:
+def dense_start(earlier: Earlier, data: Observations, structure: Structure, rng: np.random.Generator) -> DenseStart:
     """The weights are functions, so their posterior holds at the new rows too. The nodes follow from them."""
     q, mean_processes, nodes, ratio = (
         earlier.posterior.weights,
@@ -79,11 +77,11 @@ def structured_start(
     variances = np.maximum(q.variances / ratio[:, None] ** 2, 1e-300)
     covariances = q.eigenvectors * variances[:, None] @ q.eigenvectors.swapaxes(1, 2)
     means, logs = q.means / ratio[:, None], 2 * np.log(ratio)
-    weights = Weights(Features(q.prior, X, NUMPY), means, covariances, -np.log(variances).sum(1))
+    weights = DenseWeights(Features(q.prior, X, NUMPY), means, covariances, -np.log(variances).sum(1))
     mean_processes = replace(
         mean_processes, log_variances=mean_processes.log_variances - logs, log_noise=mean_processes.log_noise - logs
     )
-    return StructuredStart(
+    return DenseStart(
         weights,
         rule,
         replace(mean_processes, X=X, seen=data.in_given_order()[1]),
@@ -91,10 +89,10 @@ def structured_start(
     )
 
 
-def mixing_start(earlier: Earlier, data: Observations) -> Mixing:
+def lmc_start(earlier: Earlier, data: Observations) -> LMCParameters:
     posterior, ratio = earlier.posterior, earlier.ratio
     nodes, noise = posterior.nodes, posterior.noise / ratio**2
     outputs = (posterior.offsets - earlier.shift) / ratio, posterior.weights / ratio[:, None]
     pooling = pool_of(noise, cell_counts(data)).strength
-    mixing = Mixing(nodes.prior, *outputs, np.eye(len(nodes.noise)), np.log(noise), np.log(nodes.noise), pooling)
+    mixing = LMCParameters(nodes.prior, *outputs, np.eye(len(nodes.noise)), np.log(noise), np.log(nodes.noise), pooling)
     return mixing.reordered(data.order)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 import mogp
 from mogp import metrics
 from mogp.inducing.basis import Basis
-from mogp.inference.lmc.bound import MixingBound
-from mogp.inference.lmc.fit import MixingFit
-from mogp.inference.lmc.projection import ProjectedBound, tells_nodes_apart
+from mogp.inference.lmc.bound import InducingELBO
+from mogp.inference.lmc.fit import LMCFit
+from mogp.inference.lmc.projection import ProjectedELBO, tells_nodes_apart
 from mogp.inference.lmc.smoother import Eigenfeatures, Smoother
 from mogp.inference.lmc.start import Survey
 from mogp.inference.shared.observations import Observations
@@ -49,8 +49,8 @@ def test_an_exact_fit_equals_a_dense_gaussian(model):
 def test_the_projected_bound_equals_the_general_one(joint):
     data, start, rng = started(*table(40, 19)[:2])
     start = start.at(start.parameters + 0.1 * rng.normal(size=len(start.parameters)))
-    mixing = MixingFit(data, start, 9, 1e-3, rng).cheapest_evidence(start).mixing
-    projected, general = ProjectedBound(data, mixing, joint), MixingBound(data, mixing, joint)
+    mixing = LMCFit(data, start, 9, 1e-3, rng).cheapest_evidence(start).mixing
+    projected, general = ProjectedELBO(data, mixing, joint), InducingELBO(data, mixing, joint)
     np.testing.assert_allclose(projected.value, general.value, atol=1e-3)
     ours, theirs = (own.node_posterior(np.zeros(40, bool)) for own in (projected, general))
     np.testing.assert_allclose(ours.mean, theirs.mean, atol=1e-3)

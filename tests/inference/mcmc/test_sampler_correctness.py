@@ -14,11 +14,11 @@ import tensorflow as tf
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features, Prior, Term
 from mogp.inducing.processes import Processes
-from mogp.inference.mcmc import conditionals, hamiltonian, likelihood, metropolis, short, structured, sweeps
+from mogp.inference.mcmc import collapsed, conditionals, dense, hamiltonian, likelihood, metropolis, sweeps
+from mogp.inference.mcmc.dense_weights import WeightPrior
 from mogp.inference.mcmc.diagnostics import import_arviz
 from mogp.inference.mcmc.inducing import COLLAPSED, InducingTarget
-from mogp.inference.mcmc.structured_weights import WeightPrior
-from mogp.inference.mcmc.turned import Turned
+from mogp.inference.mcmc.rotation import Rotated
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.observations import Observations
 from mogp.kernels.stationary import Stationary
@@ -84,9 +84,10 @@ def random_signs(rng):
     return rng.choice([-1.0, 1.0], Q)
 
 
-def short_sweeps(target, chain, Y, watched, rng):
+def collapsed_sweeps(target, chain, Y, watched, rng):
     """The chain after them, with its weights and inducing values as they are drawn for predictions; and the traces."""
     sampler = target.sampler(Observations.group(X, np.where(SEEN, Y, np.nan)), watched)
+    sampler.trajectories = {0: (1.5, 10), 2: (1.0, 6)}
     own = {name: chain[name] for name in ("pools", "noise", "scale", "nodes")}
     own |= {"parameters": np.append(chain["weight_parameters"][1:], chain["node_parameters"]), "gaps": Y[~SEEN]}
     own |= {"frame": np.eye(N), "signs": random_signs(rng)}
@@ -147,7 +148,7 @@ def inducing_drift(sweep, freedom, replicates=REPLICATES):
             errors = rng.standard_t(freedom, (N, P)) * np.sqrt((freedom + 1) / (freedom + 3))
         Y = signal(chain, chain["nodes"]) + errors * np.sqrt(noise)
         if is_short:
-            after, traces = short_sweeps(target, chain, Y, watched, rng)
+            after, traces = collapsed_sweeps(target, chain, Y, watched, rng)
             cells = signal(chain, clean)[watched.rows, watched.outputs]
             more = of_traces(cells, Y[~SEEN], Y), of_traces(traces["signal"][-1], after["gaps"], Y)
             pairs.append(np.hstack([(statistics(chain, Y), statistics(after, Y)), more]))
@@ -158,14 +159,12 @@ def inducing_drift(sweep, freedom, replicates=REPLICATES):
 
 
 def test_sweeps_of_a_short_table_keep_the_joint_distribution(monkeypatch):
-    monkeypatch.setattr(short, "_TRAJECTORIES", {0: (1.5, 10), 2: (1.0, 6)})
-    monkeypatch.setattr(short, "BATCH", 4)
+    monkeypatch.setattr(collapsed, "BATCH", 4)
     assert inducing_drift(COLLAPSED, None) < LIMIT
 
 
 def test_they_lose_it_if_the_prior_is_counted_twice(monkeypatch):
-    monkeypatch.setattr(short, "_TRAJECTORIES", {0: (1.5, 10), 2: (1.0, 6)})
-    monkeypatch.setattr(short, "BATCH", 4)
+    monkeypatch.setattr(collapsed, "BATCH", 4)
     monkeypatch.setattr(metropolis, "ANCHOR_SD", ANCHOR_SD / np.sqrt(2))
     assert inducing_drift(COLLAPSED, None, replicates=100) > LIMIT
 
@@ -191,7 +190,7 @@ def test_trajectories_through_rotations_keep_a_gaussian_matrix(rows):
     for _ in range(500):
         matrix = rng.standard_normal((rows, 3)) * np.sqrt([0.5, 1.0, 2.0])
         chain = {"frame": np.eye(rows), "signs": rng.choice([-1.0, 1.0], min(rows, 3))}
-        point = GaussianMatrix(Turned.of(matrix, chain, rng))
+        point = GaussianMatrix(Rotated.of(matrix, chain, rng))
         after = hamiltonian.transition(point, tuning(point, chain, 0.25), 1.5, 6, rng, 0.0).turned.matrix()
         pairs.append([np.append(own, own[0, 0] * own[0, 1:]) for own in (matrix, after)])
     assert largest_drift(pairs) < LIMIT
@@ -212,17 +211,17 @@ def test_the_joint_distribution_is_lost_if_the_prior_is_counted_twice(sweep, mon
     assert inducing_drift(sweep, None, replicates=25) > LIMIT
 
 
-def structured_drift(replicates, varying):
+def dense_drift(replicates, varying):
     rng = np.random.default_rng(1)
     weights = Prior((Basis(KERNEL, X),), (Term(0, None), Term(0, 0), Term(1, None)), np.log([0.4, 0.3, 0.5]))
     weights = weights if varying else Prior((), weights.terms[::2], weights.log_variances[::2])
     own = Processes(X, SEEN.T, (KERNEL,) * P, np.full(P, -1.0), np.full(P, -0.7), 0.3, pooled=False)
     nodes = Processes(X, np.ones((Q, N), bool), (KERNEL,) * Q, np.zeros(Q), np.full(Q, -1.0), 0.0, pooled=False)
-    target, watched = structured.StructuredTarget(weights, own, nodes, True), Watched.choose(SEEN, rng)
+    target, watched = dense.DenseTarget(weights, own, nodes, True), Watched.choose(SEEN, rng)
 
     def covariances(processes):
         parts = zip(processes.kernels, np.exp(processes.log_variances), processes.noise, strict=True)
-        return [v * k.matrix(X)[0].numpy() + processes.offset + noise * np.eye(N) for k, v, noise in parts]
+        return [v * k.matrix(X)[0] + processes.offset + noise * np.eye(N) for k, v, noise in parts]
 
     def draw(processes):
         return np.array([np.linalg.cholesky(K) @ rng.standard_normal(N) for K in covariances(processes)])
@@ -252,6 +251,7 @@ def structured_drift(replicates, varying):
         }
         Y = shared(chain) + draw(own.at(parameters[0])).T
         sampler = target.sampler(Observations.group(X, np.where(SEEN, Y, np.nan)), watched)
+        sampler.trajectories = {0: (1.5, 10)}
         point = sampler.point(chain, WeightPrior(weights, X).at(chain["weight_parameters"]), rng)
         pairs.append((statistics(chain, Y), statistics(sampler.advance(tuning(point, chain, 0.15), rng, 0.0).chain, Y)))
     return largest_drift(pairs)
@@ -259,9 +259,8 @@ def structured_drift(replicates, varying):
 
 @pytest.mark.parametrize("varying", [True, False])
 def test_sweeps_of_a_small_table_keep_the_joint_distribution(varying, monkeypatch):
-    monkeypatch.setattr(structured, "BATCH", 2)
-    monkeypatch.setitem(structured._TRAJECTORIES, True, {0: (1.5, 10)})
-    assert structured_drift(100, varying) < LIMIT
+    monkeypatch.setattr(dense, "BATCH", 2)
+    assert dense_drift(100, varying) < LIMIT
 
 
 def closed_form_error(sweep):

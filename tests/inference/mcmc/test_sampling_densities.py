@@ -11,10 +11,10 @@ from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features, Prior, Term
 from mogp.inducing.processes import Processes
 from mogp.inference.mcmc import metropolis
-from mogp.inference.mcmc.short_density import Given, ShortModel, ShortPoint
-from mogp.inference.mcmc.structured_density import SmallTable, StructuredPoint
-from mogp.inference.mcmc.structured_weights import WeightPrior, Weights
-from mogp.inference.mcmc.turned import Turned, first_frame
+from mogp.inference.mcmc.collapsed_density import CollapsedModel, CollapsedPoint, FixedValues
+from mogp.inference.mcmc.dense_density import DenseModel, DensePoint
+from mogp.inference.mcmc.dense_weights import WeightCoordinates, WeightPrior
+from mogp.inference.mcmc.rotation import Rotated, first_frame
 from mogp.kernels.stacks import Grams
 from mogp.kernels.stationary import FAMILIES, Stationary
 from mogp.kernels.two_scale import TwoScale
@@ -77,7 +77,7 @@ def test_a_short_tables_density(seed):
 
     def reference(point):
         centre, of_weights, node_noise, of_nodes = np.split(point.parameters, [1, 11, 14])
-        priors, (noise, scale) = (weights.at(of_weights), nodes.at(of_nodes)), np.exp(point.levels)
+        priors, (noise, scale) = (weights.at(of_weights), nodes.at(of_nodes)), np.exp(point.log_ratios)
         K = sum(own * np.outer(f, f) for own, f in zip(covariances(priors[0]), [np.ones(N), *point.nodes], strict=True))
         value = sum(
             multivariate_normal.logpdf(Y[:, i], cov=scale[i] * K + noise[i] * np.exp(centre) * np.eye(N))
@@ -85,15 +85,15 @@ def test_a_short_tables_density(seed):
         )
         for f, own, variance in zip(point.nodes, covariances(priors[1]), np.exp(node_noise), strict=True):
             value += multivariate_normal.logpdf(f, cov=own + variance * np.eye(N))
-        value += (invgamma.logpdf([noise, scale], strengths / 2, scale=strengths / 2) + point.levels).sum()
+        value += (invgamma.logpdf([noise, scale], strengths / 2, scale=strengths / 2) + point.log_ratios).sum()
         value += sum(prior.log_prior()[0] for prior in priors) + metropolis.anchor_log_prior(point.parameters - anchor)
-        return value + point.turned.log_jacobian() - 0.5 * N * np.log(priors[0].loadings().sum(0)[1:]).sum()
+        return value + point.coordinates.log_jacobian() - 0.5 * N * np.log(priors[0].loadings().sum(0)[1:]).sum()
 
     scaled = rng.standard_normal((N, Q))
-    turned = Turned.of(scaled, first_frame(scaled + 1), rng)
+    turned = Rotated.of(scaled, first_frame(scaled + 1), rng)
     np.testing.assert_allclose(turned.matrix(), scaled)
-    model = ShortModel((weights, nodes), anchor, X)
-    check(ShortPoint(model, Given(Y, strengths), anchor, turned, rng.normal(size=(2, P))), reference, rng)
+    model = CollapsedModel((weights, nodes), anchor, X)
+    check(CollapsedPoint(model, FixedValues(Y, strengths), anchor, turned, rng.normal(size=(2, P))), reference, rng)
 
 
 @QUICK
@@ -107,7 +107,7 @@ def test_a_small_tables_density(points, seed):
     prior = Prior((Basis(KERNEL, X[:points]),) * bool(points), terms, rng.normal(size=len(terms)))
     own = Processes(X, seen, (KERNEL,) * P, *rng.normal(size=(2, P)), 0.3, pooled=True)
     nodes = Processes(X, np.ones((Q, N), bool), (KERNEL,) * Q, *rng.normal(size=(2, Q)), 0.0, pooled=False)
-    table, features = SmallTable(Y.T * seen, own, nodes), WeightPrior(prior, X).at(prior.parameters)
+    table, features = DenseModel(Y.T * seen, own, nodes), WeightPrior(prior, X).at(prior.parameters)
 
     def covariances(processes):
         parts = zip(processes.kernels, np.exp(processes.log_variances), processes.noise, strict=True)
@@ -134,6 +134,6 @@ def test_a_small_tables_density(points, seed):
         return value + point.weights.offsets.log_jacobian()
 
     offsets = rng.standard_normal((P, Q))
-    turned = Turned.of(offsets, first_frame(offsets + 1), rng)
-    weights = Weights(features, table.node_sizes, turned, rng.standard_normal((P, points)))
-    check(StructuredPoint(table, table.anchor, weights), reference, rng)
+    turned = Rotated.of(offsets, first_frame(offsets + 1), rng)
+    weights = WeightCoordinates(features, table.node_sizes, turned, rng.standard_normal((P, points)))
+    check(DensePoint(table, table.anchor, weights), reference, rng)

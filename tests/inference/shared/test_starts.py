@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 from sklearn.gaussian_process.kernels import Matern
 
 import mogp
-from mogp.inference.lmc.fit import MixingFit, MixingState
+from mogp.inference.lmc.fit import LMCFit, LMCState
 from mogp.inference.lmc.start import Survey, _one_of_several
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, cut_tiles, fit_pilot
@@ -56,7 +56,7 @@ def rough_table(gap_in):
 def mixing_fit(data, node_noise=True):
     survey = Survey(data, np.random.default_rng(0))
     start = survey.start(survey.pilots([None]) * 2, [[0], [1]], node_noise)
-    return MixingFit(data, start, 15, 5e-4, np.random.default_rng(0)), start
+    return LMCFit(data, start, 15, 5e-4, np.random.default_rng(0)), start
 
 
 @pytest.mark.parametrize("node_noise", [True, False])
@@ -70,7 +70,7 @@ def test_a_start_from_other_cells_keeps_each_outputs_own_weights():
     first, second = rough_table(0), rough_table(2)
     fit, start = mixing_fit(first)
     labelled = replace(start, offsets=first.order.astype(float))
-    moved = MixingState(fit.cheapest_evidence(labelled), None, fit.solved).start_for(second)
+    moved = LMCState(fit.cheapest_evidence(labelled), None, fit.solved).start_for(second)
     assert first.order.tolist() != second.order.tolist()
     np.testing.assert_array_equal(moved.offsets, second.order)
 

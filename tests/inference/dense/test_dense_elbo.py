@@ -1,4 +1,4 @@
-"""The structured family's bound, updates and gradients, against dense algebra on GPflow's kernels."""
+"""The dense solver's ELBO, updates and gradients, against dense algebra on GPflow's kernels."""
 
 from dataclasses import replace
 from itertools import islice, pairwise
@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import scipy.linalg
 
-from mogp.inference.dense.fit import StructuredFit
-from mogp.inference.dense.nodes import NodeUpdate, Weights
+from mogp.inference.dense.fit import dense_sweeps
+from mogp.inference.dense.nodes import DenseState, DenseWeights
 from mogp.inference.dense.start import from_components
-from mogp.inference.dense.weights import WeightUpdate
+from mogp.inference.dense.weights import DenseWeightUpdate
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot
 from mogp.inference.sparse.start import Structure, survey
@@ -42,7 +42,7 @@ def state(request, table):
     pilot = Pilot(tiles, TwoScale.around(Stationary.for_inputs(data.X, "Matern32").stretched(0.5)), 0.8, 0.1)
     start = from_components(data, STRUCTURES[request.param], rng, pilot)
     start = replace(start, rule=replace(start.rule, limits=(3,)))
-    return list(islice(StructuredFit(data, start, 1e-9), 2))[-1]
+    return list(islice(dense_sweeps(data, start, 1e-9), 2))[-1]
 
 
 def process_covariances(processes, X):
@@ -90,10 +90,10 @@ def test_the_bound_and_its_terms_equal_dense_algebra(state, table):
 
 
 def test_no_update_lowers_the_bound(state):
-    update, bounds = state.nodes, [state.bound]
+    update, bounds = state, [state.bound]
     for _ in range(4):
-        weights = Weights.of(WeightUpdate(update.weights.features, update.coupling))
-        update = NodeUpdate(update.Y, weights, weights.offsets, update.own.processes, update.nodes.processes)
+        weights = DenseWeights.of(DenseWeightUpdate(update.weights.features, update.coupling(np.arange(2))))
+        update = DenseState(update.collapsed.Y, weights, weights.offsets, update.outputs, update.nodes)
         bounds.append(update.value)
     assert all(later >= earlier - 1e-9 for earlier, later in pairwise(bounds))
     assert bounds[-1] > bounds[0]
@@ -101,7 +101,7 @@ def test_no_update_lowers_the_bound(state):
 
 @pytest.mark.parametrize("side", ["nodes", "weights"])
 def test_gradients_match_finite_differences(state, side):
-    update = state.nodes if side == "nodes" else WeightUpdate(state.nodes.weights.features, state.nodes.coupling)
+    update = state if side == "nodes" else DenseWeightUpdate(state.weights.features, state.coupling(np.arange(2)))
     theta, step = update.parameters, 1e-5
     differences = [
         (update.moved(theta + step * unit).value - update.moved(theta - step * unit).value) / (2 * step)

@@ -7,14 +7,15 @@ from scipy.linalg import solve_triangular
 
 from mogp.inducing.basis import JITTER
 from mogp.inducing.prior import Prior
-from mogp.inference.mcmc.turned import Turned
+from mogp.inference.dense.elbo import WeightMoments
+from mogp.inference.mcmc.rotation import Rotated
 from mogp.kernels.stacks import Grams
 
 _MOST_COEFFICIENTS = 160  # of varying weights, for them to move along trajectories too
 
 
 class WeightFeatures(NamedTuple):
-    """W_j = values · (amplitudes ∘ v)[columns of node j], plus a residual with the covariance charges_j · left_out."""
+    """W_j = values · (amplitudes ∘ v)[columns of node j], plus the Nyström residual if its weights vary."""
 
     parameters: np.ndarray
     log_prior: float
@@ -22,12 +23,10 @@ class WeightFeatures(NamedTuple):
     is_constant: np.ndarray  # [R]
     amplitudes: np.ndarray  # [R]
     values: np.ndarray  # [N, R], or [1, R] if no weight varies
-    charges: np.ndarray  # [Q]
-    left_out: np.ndarray | None  # [N, N]
+    residuals: dict[tuple[int, int], np.ndarray]  # its covariance [1, N, N], under the key (j, j)
 
-    def functions(self, v: np.ndarray) -> np.ndarray:
-        """W [Q, P, N or 1]."""
-        return (v * self.amplitudes * self.of_node[:, None]) @ self.values.T
+    def moments(self, v: np.ndarray) -> WeightMoments:
+        return WeightMoments((v * self.amplitudes * self.of_node[:, None]) @ self.values.T, self.residuals)
 
 
 class WeightPrior:
@@ -38,24 +37,23 @@ class WeightPrior:
         functions = np.array([term.function for term in prior.terms]) == np.arange(prior.num_functions)[:, None]
         varies = np.array([term.basis is not None for term in prior.terms])
         self._layout, self._varying = (1.0 * functions[:, self._terms], ~varies[self._terms]), functions * varies
-        self._grams = Grams([own.kernel for own in prior.bases], np.vstack([*(own.points for own in prior.bases), X]))
+        self._grams = Grams([b.kernel for b in prior.bases], np.vstack([*(b.points for b in prior.bases), X]))
 
     def at(self, parameters: np.ndarray) -> WeightFeatures:
         count = len(self._prior.terms)
-        variances, values, left_out = np.exp(parameters[:count]), np.ones((1, len(self._terms))), None
+        variances, values, residuals = np.exp(parameters[:count]), np.ones((1, len(self._terms))), {}
         if self._prior.bases:
             (K,), M = self._grams(parameters[count:])[0], len(self._prior.bases[0].points)
             root = np.linalg.cholesky(K[:M, :M] + JITTER * K.diagonal()[:M].mean() * np.eye(M))
             features = solve_triangular(root, K[:M, M:], lower=True, check_finite=False).T
-            values, left_out = np.ones((len(features), len(self._terms))), K[M:, M:] - features @ features.T
+            values, residual = np.ones((len(features), len(self._terms))), K[None, M:, M:] - features @ features.T
+            residuals = {(j, j): variances[t] * residual for j, t in zip(*np.nonzero(self._varying), strict=True)}
             values[:, ~self._layout[1]] = np.tile(features, self._varying.sum())
         log_prior, amplitudes = self._grams.log_prior(parameters[count:])[0], np.sqrt(variances)[self._terms]
-        return WeightFeatures(
-            parameters, log_prior, *self._layout, amplitudes, values, self._varying @ variances, left_out
-        )
+        return WeightFeatures(parameters, log_prior, *self._layout, amplitudes, values, residuals)
 
 
-class WeightConditional:
+class DenseWeightConditional:
     """Each output's coefficients given the nodes [Q, N], and the log density of their prior's parameters."""
 
     def __init__(self, features: WeightFeatures, Y: np.ndarray, precision: np.ndarray, nodes: np.ndarray) -> None:
@@ -65,20 +63,20 @@ class WeightConditional:
         self._whitened = np.linalg.solve(self._root, weighted @ Y[..., None])
         self.value = 0.5 * np.square(self._whitened).sum() - np.log(self._root.diagonal(axis1=1, axis2=2)).sum()
         self.value += features.log_prior
-        if features.left_out is not None:
-            self.value -= 0.5 * features.charges @ ((nodes @ (features.left_out * precision.sum(0))) * nodes).sum(1)
+        for (j, _), (residual,) in features.residuals.items():
+            self.value -= 0.5 * nodes[j] @ (residual * precision.sum(0)) @ nodes[j]
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         whitened = self._whitened + rng.standard_normal(self._whitened.shape)
         return np.linalg.solve(self._root.transpose(0, 2, 1), whitened)[..., 0]
 
 
-class Weights(NamedTuple):
+class WeightCoordinates(NamedTuple):
     """The constant parts, times their nodes' sizes, are `offsets`. The varying parts move only if they are few."""
 
     features: WeightFeatures
     units: np.ndarray  # the size of each constant part's node
-    offsets: Turned
+    offsets: Rotated
     varying: np.ndarray  # amplitudes ∘ v [P, R - Q]
 
     @property
@@ -92,10 +90,10 @@ class Weights(NamedTuple):
         joined[:, constant], joined[:, ~constant] = self.offsets.matrix() / self.units, self.varying
         return joined / self.features.amplitudes
 
-    def moved(self, step: np.ndarray) -> "Weights":
+    def moved(self, step: np.ndarray) -> "WeightCoordinates":
         count = self.num_moved
         varying = self.varying + step[:count].reshape(self.varying.shape) if count else self.varying
-        return Weights(self.features, self.units, self.offsets.moved(step[count:]), varying)
+        return WeightCoordinates(self.features, self.units, self.offsets.moved(step[count:]), varying)
 
     def gradient(self, by_coefficients: np.ndarray) -> np.ndarray:
         """From that by amplitudes ∘ v."""

@@ -10,7 +10,7 @@ _POOL_STEPS = 2
 _STEP_SIZE = 2.4  # in standard deviations: the best for a walk in one dimension
 
 
-def draw_levels(
+def draw_variances(
     eigenvalues: np.ndarray, squares: np.ndarray, log_ratios: np.ndarray, pools: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """log σ² and log s [P], from log(s / σ²) and the squares of the table in K's eigenbasis [N, P].
@@ -39,7 +39,7 @@ def draw_pools(
     noise: np.ndarray, scale: np.ndarray, pools: np.ndarray, anchor: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Walks each of the pools' three logs in turn, on the sufficient statistics of log σ² and log s."""
-    P, means = len(noise), [(own.mean(), np.exp(-own).mean()) for own in (noise, scale)]
+    P, means = len(noise), [(logs.mean(), np.exp(-logs).mean()) for logs in (noise, scale)]
 
     def log_density(pools: np.ndarray) -> float:
         total = 0.0

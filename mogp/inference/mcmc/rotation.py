@@ -22,17 +22,17 @@ def _layout(N: int, Q: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndar
 
 
 def first_frame(matrix: np.ndarray) -> Arrays:
-    """What a chain keeps for `Turned.of`. The frame is that of the matrix's principal components."""
+    """What a chain keeps for `Rotated.of`. The frame is that of the matrix's principal components."""
     return {"frame": np.linalg.eigh(-matrix @ matrix.T)[1], "signs": np.ones(min(matrix.shape))}
 
 
-class Turned(NamedTuple):
+class Rotated(NamedTuple):
     frame: np.ndarray
     shape: np.ndarray
     rotation: np.ndarray
 
     @classmethod
-    def of(cls, matrix: np.ndarray, chain: Arrays, rng: np.random.Generator) -> "Turned":
+    def of(cls, matrix: np.ndarray, chain: Arrays, rng: np.random.Generator) -> "Rotated":
         """The shape's diagonal gets the chain's signs. With too few rows to settle the rotation, the rest is drawn."""
         inside, signs, Q = chain["frame"].T @ matrix, chain["signs"], matrix.shape[1]
         basis, triangle = np.linalg.qr(np.vstack([inside[:Q], rng.standard_normal((Q - len(signs), Q))]).T)
@@ -52,13 +52,13 @@ class Turned(NamedTuple):
     def matrix(self) -> np.ndarray:
         return self.frame @ self.shape @ self.rotation
 
-    def moved(self, step: np.ndarray) -> "Turned":
+    def moved(self, step: np.ndarray) -> "Rotated":
         lower, pairs, identity, _ = _layout(*self.shape.shape)
         shape, half, count = self.shape.copy(), np.zeros(identity.shape), np.count_nonzero(lower)
         shape[lower] += step[:count]
         half[pairs] = 0.5 * step[count:]
         cayley = 2 * np.linalg.inv(identity - half + half.T) - identity
-        return Turned(self.frame, shape, cayley @ self.rotation)
+        return Rotated(self.frame, shape, cayley @ self.rotation)
 
     def log_jacobian(self) -> float:
         """As in Bartlett's decomposition, with rotations measured uniformly."""
@@ -68,6 +68,6 @@ class Turned(NamedTuple):
         """Of a log density plus `log_jacobian`, from that density's by the matrix."""
         lower, pairs, identity, powers = _layout(*self.shape.shape)
         by_shape = self.frame.T @ by_matrix @ self.rotation.T
-        by_turn = self.shape.T @ by_shape
+        by_rotation = self.shape.T @ by_shape
         by_shape[: len(powers)] += identity[: len(powers)] * (powers / self.shape.diagonal())[:, None]
-        return np.concatenate([by_shape[lower], (by_turn - by_turn.T)[pairs]])
+        return np.concatenate([by_shape[lower], (by_rotation - by_rotation.T)[pairs]])

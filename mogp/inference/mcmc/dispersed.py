@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 
 from mogp.inducing.prior import Prior
-from mogp.inference.dense.nodes import NodeUpdate
+from mogp.inference.dense.nodes import DenseState
 from mogp.inference.shared.ascent import Ascent
 from mogp.inference.sparse.fit import SparseFit, SparseState
 from mogp.inference.sparse.inducing import InducingRule
@@ -18,7 +18,7 @@ _STEPS = 6
 
 
 def learned(prior: Prior, num_noise: int = 0) -> np.ndarray:
-    """Which of that many noise levels and the prior's parameters can move."""
+    """Which of that many noise variances and the prior's parameters can move."""
     free = np.ones(num_noise + len(prior.parameters), bool)
     free[num_noise : num_noise + len(prior.terms)] = [term.learned for term in prior.terms]
     return free
@@ -47,8 +47,8 @@ def another_fit(state: SparseState, rng: np.random.Generator) -> SparseState:
     return other if np.isfinite(other.bound) else state
 
 
-def another_small_fit(fit: NodeUpdate, rng: np.random.Generator) -> NodeUpdate:
+def another_dense_fit(fit: DenseState, rng: np.random.Generator) -> DenseState:
     """Likewise, of the nodes, the weights' offsets and the processes' kernels."""
     rest = fit.parameters[fit.offsets.size :]
-    start = fit.moved(np.append(_shaken(fit.offsets, rng), rest + _LOG_SPREAD * rng.standard_normal(len(rest))))
-    return Ascent().maximise(NodeUpdate.moved, start, _STEPS, 0.25 * len(rest)) if np.isfinite(start.value) else fit
+    start = fit.moved(np.append(_shaken(fit.offsets, rng).T, rest + _LOG_SPREAD * rng.standard_normal(len(rest))))
+    return Ascent().maximise(DenseState.moved, start, _STEPS, 0.25 * len(rest)) if np.isfinite(start.value) else fit

@@ -2,7 +2,7 @@
 
 Drawing the mean processes in turn with the nodes would mix slowly, since either can explain the same signal.
 Noise is Gaussian here, so each block's ellipse is its exact conditional and a fresh draw is taken from it.
-Kernels, noise levels and weights also move together, along trajectories with the nodes integrated out.
+Kernels, noise variances and weights also move together, along trajectories with the nodes integrated out.
 """
 
 from contextlib import suppress
@@ -13,31 +13,34 @@ from scipy.linalg import solve_triangular
 
 from mogp.inducing.prior import Prior
 from mogp.inducing.processes import Processes
+from mogp.inference.dense.elbo import node_system
+from mogp.inference.dense.precisions import Precisions
 from mogp.inference.mcmc import hamiltonian, metropolis
-from mogp.inference.mcmc.structured_density import Factors, SmallTable, StructuredPoint, node_system
-from mogp.inference.mcmc.structured_weights import WeightConditional, WeightFeatures, WeightPrior, Weights
+from mogp.inference.mcmc.dense_density import DenseModel, DensePoint
+from mogp.inference.mcmc.dense_weights import DenseWeightConditional, WeightCoordinates, WeightFeatures, WeightPrior
+from mogp.inference.mcmc.rotation import Rotated, first_frame
 from mogp.inference.mcmc.target import BATCH, Advance, Arrays
-from mogp.inference.mcmc.turned import Turned, first_frame
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.plan import QUICK_DENSE_WORK
 from mogp.inference.shared.observations import Observations
 from mogp.kernels.stacks import are_quick
-from mogp.linalg import dense
+from mogp.linalg import dense, ops
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.weights import WeightPosterior
 
 # By whether gradients are quick: the time and most steps of the trajectory before a sweep. Bent ridges need a long one.
 _TRAJECTORIES = {True: {0: (16.0, 50), 3: (2.5, 8), 5: (2.5, 8), 8: (2.5, 8)}, False: {0: (3.0, 10)}}
 _WALK_STEPS = {True: 4, False: 1}  # in a sweep; likewise
+_ALPHA = "own"  # the key in saved chains of Λ_i (y_i - w_i f̂), the mean processes' coefficients
 _LATE_WARM_UP = (1.0, 0.8, 0.7)  # rates of tuning, for chains that were saved before they had a mass matrix
 
 
 @dataclass(frozen=True)
-class StructuredTarget:
+class DenseTarget:
     """The priors at the variational fit's hyperparameters."""
 
     weights: Prior
-    own: Processes
+    mean_processes: Processes
     nodes: Processes
     moves_hyperparameters: bool
     freedom = None
@@ -46,12 +49,12 @@ class StructuredTarget:
     def num_nodes(self) -> int:
         return len(self.nodes.kernels)
 
-    def sampler(self, data: Observations, watched: Watched) -> "StructuredSampler":
-        return StructuredSampler(self, data, watched)
+    def sampler(self, data: Observations, watched: Watched) -> "DenseSampler":
+        return DenseSampler(self, data, watched)
 
     def processes(self, draw: Arrays) -> tuple[Processes, Processes]:
-        own, nodes = np.split(draw["process_parameters"], [len(self.own.parameters)])
-        return self.own.at(own), self.nodes.at(nodes)
+        outputs, nodes = np.split(draw["process_parameters"], [len(self.mean_processes.parameters)])
+        return self.mean_processes.at(outputs), self.nodes.at(nodes)
 
     def noise(self, draw: Arrays) -> np.ndarray:
         return self.processes(draw)[0].noise
@@ -61,48 +64,57 @@ class StructuredTarget:
         prior = self.weights.at(draw["weight_parameters"])
         weights = WeightPosterior(prior, means, np.zeros((P, 0)), np.zeros((1, R, 0)), np.zeros(P, int), np.ones(P))
         # Not quite zero, since the posterior factorises it.
-        return StructuredPosterior(weights, *self.processes(draw), nodes, 1e-30 * np.eye(nodes.size), draw["own"])
+        return StructuredPosterior(weights, *self.processes(draw), nodes, 1e-30 * np.eye(nodes.size), draw[_ALPHA])
 
 
-class StructuredSampler:
+class DenseSampler:
     is_threaded = False
 
-    def __init__(self, target: StructuredTarget, data: Observations, watched: Watched) -> None:
+    def __init__(self, target: DenseTarget, data: Observations, watched: Watched) -> None:
         self._target, self._X, self._Y, self._watched = target, data.X, data.in_given_order()[0], watched
-        self._table, self._weights = SmallTable(self._Y, target.own, target.nodes), WeightPrior(target.weights, data.X)
-        kernels = *target.own.kernels, *target.nodes.kernels, *(basis.kernel for basis in target.weights.bases)
+        self._model, self._weights = (
+            DenseModel(self._Y, target.mean_processes, target.nodes),
+            WeightPrior(target.weights, data.X),
+        )
+        kernels = (
+            *target.mean_processes.kernels,
+            *target.nodes.kernels,
+            *(basis.kernel for basis in target.weights.bases),
+        )
         is_quick = are_quick(kernels) and (len(self._Y) + target.num_nodes**3) * len(data.X) ** 3 <= QUICK_DENSE_WORK
-        self._trajectories, self._walk_steps = _TRAJECTORIES[is_quick], _WALK_STEPS[is_quick]
+        self.trajectories, self._walk_steps = _TRAJECTORIES[is_quick], _WALK_STEPS[is_quick]
 
-    def point(self, chain: Arrays, features: WeightFeatures, rng: np.random.Generator) -> StructuredPoint:
+    def point(self, chain: Arrays, features: WeightFeatures, rng: np.random.Generator) -> DensePoint:
         """A chain that has no frame yet is given one."""
         coefficients, constant = chain["weights"] * features.amplitudes, features.is_constant
-        units = (self._table.node_sizes @ features.of_node)[constant]
+        units = (self._model.node_sizes @ features.of_node)[constant]
         if "frame" not in chain:
             chain |= first_frame(coefficients[:, constant] * units)
-        offsets = Turned.of(coefficients[:, constant] * units, chain, rng)
-        weights = Weights(features, units, offsets, coefficients[:, ~constant])
-        return StructuredPoint(self._table, chain["process_parameters"], weights)
+        offsets = Rotated.of(coefficients[:, constant] * units, chain, rng)
+        weights = WeightCoordinates(features, units, offsets, coefficients[:, ~constant])
+        return DensePoint(self._model, chain["process_parameters"], weights)
 
     def _move_processes(
         self, chain: Arrays, features: WeightFeatures, sweep: int, rng: np.random.Generator, tuning: float
-    ) -> list[Factors]:
+    ) -> tuple[Precisions, Precisions]:
         """A trajectory, which changes `chain`. The nodes must be drawn afresh after it."""
-        point = hamiltonian.transition(self.point(chain, features, rng), chain, *self._trajectories[sweep], rng, tuning)
+        point = hamiltonian.transition(self.point(chain, features, rng), chain, *self.trajectories[sweep], rng, tuning)
         chain.update(weights=point.v, process_parameters=point.parameters, signs=point.weights.offsets.signs)
-        return [point.own, point.nodes]
+        return point.collapsed.outputs, point.collapsed.nodes
 
     def _move_weights(
-        self, chain: Arrays, features: WeightFeatures, own: Factors, rng: np.random.Generator, tuning: float
+        self, chain: Arrays, features: WeightFeatures, outputs: Precisions, rng: np.random.Generator, tuning: float
     ) -> WeightFeatures:
         """A random walk of their prior with the weights integrated out, then a draw. It changes `chain`."""
-        given = WeightConditional(features, self._Y, own.precision, chain["nodes"])
+        given = DenseWeightConditional(features, self._Y, outputs.matrices, chain["nodes"])
         anchor = self._target.weights.parameters
         for _ in range(self._walk_steps if self._target.moves_hyperparameters else 0):
             root, now, ratio = chain["weight_root"], given.features.parameters, -np.inf
             z = rng.standard_normal(root.shape[1])
             with suppress(np.linalg.LinAlgError):
-                trial = WeightConditional(self._weights.at(now + root @ z), self._Y, own.precision, chain["nodes"])
+                trial = DenseWeightConditional(
+                    self._weights.at(now + root @ z), self._Y, outputs.matrices, chain["nodes"]
+                )
                 ratio = trial.value + metropolis.anchor_log_prior(trial.features.parameters - anchor)
                 ratio -= given.value + metropolis.anchor_log_prior(now - anchor)
             given = trial if np.log(rng.random()) < ratio else given
@@ -111,46 +123,48 @@ class StructuredSampler:
         chain["weights"] = given.draw(rng)
         return given.features
 
+    @ops.host_work()
     def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
         moves = self._target.moves_hyperparameters
         for rate in _LATE_WARM_UP if moves and not tuning and "root" not in chain else ():
             chain = self.advance(chain, rng, rate).chain
         chain, features, traces = dict(chain), self._weights.at(chain["weight_parameters"]), []
         if not moves:
-            own, priors = self._table.factors(chain["process_parameters"])
-        elif tuning and hamiltonian.is_worth_measuring(chain, self._trajectories[0][1], rng):
+            outputs, node_prior = self._model.precisions(chain["process_parameters"])
+        elif tuning and hamiltonian.is_worth_measuring(chain, self.trajectories[0][1], rng):
             hamiltonian.measure(self.point(chain, features, rng), chain)
         for sweep in range(BATCH):
-            if moves and sweep in self._trajectories:
-                own, priors = self._move_processes(chain, features, sweep, rng, tuning)
-            W = features.functions(chain["weights"])
-            precision, linear = node_system(self._Y, W, features, own, priors)
+            if moves and sweep in self.trajectories:
+                outputs, node_prior = self._move_processes(chain, features, sweep, rng, tuning)
+            precision, linear = node_system(self._Y, features.moments(chain["weights"]), outputs, node_prior)
             root = dense.cholesky(precision, 0.0)
             whitened = solve_triangular(root, linear, lower=True, check_finite=False) + rng.standard_normal(len(root))
             nodes = solve_triangular(root, whitened, "T", lower=True, check_finite=False)
-            chain["nodes"] = nodes.reshape(len(W), -1)
-            features = self._move_weights(chain, features, own, rng, tuning)
-            W = features.functions(chain["weights"]) * np.ones(len(self._X))
-            chain["own"] = (own.precision @ (self._Y - (W * chain["nodes"][:, None]).sum(0))[..., None])[..., 0]
+            chain["nodes"] = nodes.reshape(self._target.num_nodes, -1)
+            features = self._move_weights(chain, features, outputs, rng, tuning)
+            W = features.moments(chain["weights"]).mean * np.ones(len(self._X))
+            chain[_ALPHA] = outputs.times(self._Y - (W * chain["nodes"][:, None]).sum(0))
             parameters = np.concatenate([chain["weight_parameters"], chain["process_parameters"]])
-            traces.append(self._watch(chain, W, own, priors, rng) | {"hyperparameters": parameters})
+            traces.append(self._watch(chain, W, outputs, node_prior, rng) | {"hyperparameters": parameters})
         return Advance.of(chain, traces)
 
-    def _watch(self, chain: Arrays, W: np.ndarray, own: Factors, priors: Factors, rng: np.random.Generator) -> Arrays:
+    def _watch(
+        self, chain: Arrays, W: np.ndarray, outputs: Precisions, node_prior: Precisions, rng: np.random.Generator
+    ) -> Arrays:
         """A seen cell's signal is y less the output noise and W times the node noise, which are drawn for this."""
-        watched, rows, outputs = self._watched, self._watched.rows, self._watched.outputs
-        node_noise = _draw_noise(priors, (priors.precision @ chain["nodes"][..., None])[..., 0], rng)
-        noise = _draw_noise(own, chain["own"], rng) + (W * node_noise[:, None]).sum(0)
+        watched, rows, columns = self._watched, self._watched.rows, self._watched.outputs
+        node_noise = _draw_noise(node_prior, node_prior.times(chain["nodes"]), rng)
+        noise = _draw_noise(outputs, chain[_ALPHA], rng) + (W * node_noise[:, None]).sum(0)
         partners = W[:, watched.partners, rows[: len(watched.partners)]].T
-        variances = priors.processes.noise, own.processes.noise[outputs]
-        return {"signal": (self._Y - noise)[outputs, rows]} | watched.noise(W[:, outputs, rows].T, partners, *variances)
+        variances = node_prior.processes.noise, outputs.processes.noise[columns]
+        return {"signal": (self._Y - noise)[columns, rows]} | watched.noise(W[:, columns, rows].T, partners, *variances)
 
     def draw(self, chain: Arrays, rng: np.random.Generator) -> Arrays:
-        return {name: chain[name] for name in ("weight_parameters", "process_parameters", "weights", "nodes", "own")}
+        return {name: chain[name] for name in ("weight_parameters", "process_parameters", "weights", "nodes", _ALPHA)}
 
 
-def _draw_noise(factors: Factors, coefficients: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The white part of each process's values [J, N], each from its own marginal, given Λ times the values."""
-    noise = factors.processes.noise[:, None]
-    variances = np.maximum(noise - noise**2 * factors.precision.diagonal(axis1=1, axis2=2), 0.0)
+def _draw_noise(precisions: Precisions, coefficients: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The white part of each process's values [J, N], each from its outputs marginal, given Λ times the values."""
+    noise = precisions.processes.noise[:, None]
+    variances = np.maximum(noise - noise**2 * precisions.matrices.diagonal(axis1=1, axis2=2), 0.0)
     return noise * coefficients + np.sqrt(variances) * rng.standard_normal(variances.shape)

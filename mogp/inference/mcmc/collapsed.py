@@ -4,26 +4,27 @@ Drawing weights and nodes in turn crawls when each pins the other down, so the w
 They are drawn from their conditional where a trace or a prediction needs them.
 """
 
+from types import MappingProxyType
+
 import numpy as np
 
 from mogp.inducing.prior import Features, Prior
 from mogp.inference.mcmc import hamiltonian
-from mogp.inference.mcmc.short_density import Given, ShortModel, ShortPoint
-from mogp.inference.mcmc.short_levels import draw_levels, draw_pools
+from mogp.inference.mcmc.collapsed_density import CollapsedModel, CollapsedPoint, FixedValues
+from mogp.inference.mcmc.collapsed_variances import draw_pools, draw_variances
+from mogp.inference.mcmc.rotation import Rotated, first_frame
 from mogp.inference.mcmc.target import BATCH, Advance, Arrays
-from mogp.inference.mcmc.turned import Turned, first_frame
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.noise_scale import NOISE_FLOOR
 from mogp.inference.shared.observations import Observations
 
-# The time and the most steps of the trajectory before a sweep. Ridges that bend need a long one to get along.
-_TRAJECTORIES = {0: (50.0, 160), 2: (3.0, 10), 4: (3.0, 10), 6: (3.0, 10), 8: (3.0, 10)}
 
-
-class ShortSampler:
-    """`anchor` holds the variational fit's parameters, as a `ShortModel` orders them; `pools` is None if not pooled."""
+class CollapsedSampler:
+    """`anchor` is the variational fit's parameters, in `CollapsedModel`'s order; `pools` is None if not pooled."""
 
     is_threaded = False
+    # By sweep, the time and the most steps of the trajectory before it. Ridges that bend need a long one.
+    trajectories = MappingProxyType({0: (50.0, 160), 2: (3.0, 10), 4: (3.0, 10), 6: (3.0, 10), 8: (3.0, 10)})
 
     def __init__(
         self,
@@ -34,21 +35,21 @@ class ShortSampler:
         watched: Watched,
     ) -> None:
         self._priors, self._pools, self._X, self._watched = priors, pools, data.X, watched
-        self.model = ShortModel(priors, anchor, data.X)
+        self.model = CollapsedModel(priors, anchor, data.X)
         Y, seen = data.in_given_order()
         self._Y, self._gaps = Y.T.copy(), ~seen.T
 
-    def point(self, chain: Arrays, rng: np.random.Generator) -> ShortPoint:
+    def point(self, chain: Arrays, rng: np.random.Generator) -> CollapsedPoint:
         """A chain that has no frame yet is given one."""
         Y, parameters = self._Y.copy(), np.append(chain["pools"][0], chain["parameters"])
         Y[self._gaps], scaled = chain["gaps"], chain["nodes"] * self.model.amplitudes(parameters)
         if "frame" not in chain:
             chain |= first_frame(scaled)
-        given = Given(Y, None if self._pools is None else np.exp(chain["pools"][1:, None]))
-        levels = np.stack([chain["noise"] - parameters[0], chain["scale"]])
-        return ShortPoint(self.model, given, parameters, Turned.of(scaled, chain, rng), levels)
+        given = FixedValues(Y, None if self._pools is None else np.exp(chain["pools"][1:, None]))
+        log_ratios = np.stack([chain["noise"] - parameters[0], chain["scale"]])
+        return CollapsedPoint(self.model, given, parameters, Rotated.of(scaled, chain, rng), log_ratios)
 
-    def _fill_gaps(self, point: ShortPoint, chain: Arrays, rng: np.random.Generator) -> np.ndarray:
+    def _fill_gaps(self, point: CollapsedPoint, chain: Arrays, rng: np.random.Generator) -> np.ndarray:
         """From their conditional given the output's other cells. Seen cells get the rows of an identity matrix."""
         outputs, U = np.flatnonzero(self._gaps.any(0)), point.eigenvectors
         gaps = self._gaps[:, outputs].T
@@ -57,32 +58,32 @@ class ShortSampler:
         precision = np.where(gaps[:, :, None] & gaps[:, None], (U / spread[:, None]) @ U.T, np.eye(len(U)))
         return np.linalg.solve(precision, pull[..., None])[..., 0].T[gaps.T]
 
-    def _move_nodes(self, chain: Arrays, sweep: int, rng: np.random.Generator, tuning: float) -> ShortPoint:
-        point = hamiltonian.transition(self.point(chain, rng), chain, *_TRAJECTORIES[sweep], rng, tuning)
-        centre, (noise, scale) = point.parameters[0], point.levels
+    def _move_nodes(self, chain: Arrays, sweep: int, rng: np.random.Generator, tuning: float) -> CollapsedPoint:
+        point = hamiltonian.transition(self.point(chain, rng), chain, *self.trajectories[sweep], rng, tuning)
+        centre, (noise, scale) = point.parameters[0], point.log_ratios
         chain.update(noise=noise + centre, scale=scale, pools=np.append(centre, chain["pools"][1:]))
-        chain.update(parameters=point.parameters[1:], nodes=point.nodes.T, signs=point.turned.signs)
+        chain.update(parameters=point.parameters[1:], nodes=point.nodes.T, signs=point.coordinates.signs)
         return point
 
     def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
         chain, traces, Y = dict(chain), [], self._Y.copy()
-        if tuning and hamiltonian.is_worth_measuring(chain, _TRAJECTORIES[0][1], rng):
+        if tuning and hamiltonian.is_worth_measuring(chain, self.trajectories[0][1], rng):
             hamiltonian.measure(self.point(chain, rng), chain)
         for sweep in range(BATCH):
-            if sweep in _TRAJECTORIES:
+            if sweep in self.trajectories:
                 point = self._move_nodes(chain, sweep, rng, tuning)
                 roots = np.linalg.cholesky(_with_jitter(point.covariances))
             if len(chain["gaps"]):
                 Y[self._gaps] = chain["gaps"] = self._fill_gaps(point, chain, rng)
             if self._pools is not None:
                 squares, ratios = np.square(point.eigenvectors.T @ Y), chain["scale"] - chain["noise"]
-                chain["noise"], chain["scale"] = draw_levels(point.eigenvalues, squares, ratios, chain["pools"], rng)
+                chain["noise"], chain["scale"] = draw_variances(point.eigenvalues, squares, ratios, chain["pools"], rng)
                 chain["pools"] = draw_pools(chain["noise"], chain["scale"], chain["pools"], self._pools, rng)
             traces.append(self._watch(point, list(roots), Y, chain, rng) | {"hyperparameters": chain["parameters"]})
         return Advance.of(chain, traces)
 
     def _watch(
-        self, point: ShortPoint, roots: list[np.ndarray], Y: np.ndarray, chain: Arrays, rng: np.random.Generator
+        self, point: CollapsedPoint, roots: list[np.ndarray], Y: np.ndarray, chain: Arrays, rng: np.random.Generator
     ) -> Arrays:
         watched, J, Q, N = self._watched, self.model.num_weights, self.model.num_nodes, len(Y)
         outputs, places = np.unique(np.append(watched.outputs, watched.partners), return_inverse=True)
@@ -101,8 +102,8 @@ class ShortSampler:
         """As the inducing sampler's: the mean process is left undrawn, given all else."""
         point, model = self.point(chain, rng), self.model
         Y, scale, parameters = point.given.Y, np.exp(chain["scale"]), point.parameters
-        own = parameters[1 : model.split], parameters[model.node_noise.stop :]
-        features = [Features(prior.at(part), self._X) for prior, part in zip(self._priors, own, strict=False)]
+        of_priors = parameters[1 : model.split], parameters[model.node_noise.stop :]
+        features = [Features(prior.at(part), self._X) for prior, part in zip(self._priors, of_priors, strict=False)]
         blocks, *rest = ([block.numpy() for block in side.blocks] for side in features)
         means = _draw_coefficients(point, blocks, Y, np.exp(chain["noise"]), scale, rng)
         noise = np.exp(chain["noise"]) + NOISE_FLOOR * scale
@@ -118,7 +119,7 @@ class ShortSampler:
             "directions": np.pad(U, [(0, means.shape[1] - size), (0, 0)])[None],
             "noise": noise,
             "scale": scale,
-            "weight_parameters": np.append(0.0, own[0]),
+            "weight_parameters": np.append(0.0, of_priors[0]),
             "node_parameters": parameters[model.split :],
             "inducing": inducing[None],
             "nodes": point.nodes.T[self._gaps.any(1)],
@@ -130,12 +131,12 @@ def _with_jitter(covariances: np.ndarray) -> np.ndarray:
     return covariances + 1e-12 * sizes * np.eye(covariances.shape[1])
 
 
-def _design(point: ShortPoint, blocks: list[np.ndarray]) -> np.ndarray:
+def _design(point: CollapsedPoint, blocks: list[np.ndarray]) -> np.ndarray:
     return np.hstack([block * node[:, None] for block, node in zip(blocks, point.padded, strict=True)])
 
 
 def _draw_coefficients(
-    point: ShortPoint,
+    point: CollapsedPoint,
     blocks: list[np.ndarray],
     Y: np.ndarray,
     noise: np.ndarray,
@@ -149,7 +150,7 @@ def _draw_coefficients(
     return (prior + design.T @ U @ (U.T @ errors / (point.eigenvalues[:, None] + noise / scale))).T
 
 
-def _draw_inducing(point: ShortPoint, blocks: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+def _draw_inducing(point: CollapsedPoint, blocks: list[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
     """Likewise, of each node without its noise."""
     drawn = []
     for block, node, covariance, noise in zip(

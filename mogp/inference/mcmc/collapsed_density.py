@@ -2,7 +2,7 @@
 
 Output i is N(0, s_i K + σ_i² I), where K = Σ_j K_j ∘ f̂_j f̂_jᵀ and K_j is the covariance of node j's weights.
 Many outputs fix K closely but leave the nodes free to be rescaled and, less so, rotated: thin, curved ridges. So the
-coordinates are those of f̂ times its weights' amplitudes, as a `Turned`.
+coordinates are those of f̂ times its weights' amplitudes, as a `Rotated`.
 """
 
 from functools import cached_property
@@ -12,12 +12,12 @@ import numpy as np
 
 from mogp.inducing.prior import Prior
 from mogp.inference.mcmc import metropolis
-from mogp.inference.mcmc.turned import Turned
+from mogp.inference.mcmc.rotation import Rotated
 from mogp.inference.shared.noise_scale import NOISE_FLOOR
 from mogp.kernels.stacks import Grams
 
 
-class ShortModel:
+class CollapsedModel:
     """Its parameters: the log of the noise's centre, the weights' prior's, the nodes' log noise and their prior's."""
 
     def __init__(self, priors: tuple[Prior, ...], anchor: np.ndarray, X: np.ndarray) -> None:
@@ -45,31 +45,42 @@ class ShortModel:
         return np.sqrt(self.of_node @ np.exp(parameters[self.variances]))
 
 
-class Given(NamedTuple):
+class FixedValues(NamedTuple):
     """What a trajectory holds fixed."""
 
     Y: np.ndarray  # [N, P], with the gaps filled in
-    strengths: np.ndarray | None  # of the levels' pools [2, 1]; None: the levels are fixed too
+    strengths: np.ndarray | None  # of the variances' pools [2, 1]; None: the variances are fixed too
 
     def spreads(self) -> np.ndarray:
-        """Of the log levels, roughly. Noise and scale share an output's cells."""
+        """Of the log variances, roughly. Noise and scale share an output's cells."""
         assert self.strengths is not None
         return np.sqrt(2 / (0.5 * len(self.Y) + self.strengths))
 
 
-class ShortPoint:
-    """Its coordinates are the free parameters, the nodes', and the levels. Costs O(Q N³ + P N²).
+class CollapsedPoint:
+    """Its coordinates are the free parameters, the nodes', and the variances. Costs O(Q N³ + P N²).
 
-    `levels` [2, P] are the logs of σ² over its centre, and of s. Held fixed, thousands of them would keep the nodes
+    `log_ratios` [2, P] are the logs of σ² over its centre, and of s. Held fixed, thousands of them would keep the nodes
     near where they are.
     """
 
     def __init__(
-        self, model: ShortModel, given: Given, parameters: np.ndarray, turned: Turned, levels: np.ndarray
+        self,
+        model: CollapsedModel,
+        given: FixedValues,
+        parameters: np.ndarray,
+        coordinates: Rotated,
+        log_ratios: np.ndarray,
     ) -> None:
-        self.model, self.given, self.parameters, self.turned, self.levels = model, given, parameters, turned, levels
+        self.model, self.given, self.parameters, self.coordinates, self.log_ratios = (
+            model,
+            given,
+            parameters,
+            coordinates,
+            log_ratios,
+        )
         J, Q, N = model.num_weights, model.num_nodes, len(given.Y)
-        self.num_whitened = 0 if given.strengths is None else levels.size
+        self.num_whitened = 0 if given.strengths is None else log_ratios.size
         matrices, self._pullback = model.grams(parameters[model.kernels])
         self._matrices = np.concatenate([matrices.reshape(-1, N * N), model.ones])
         self._variances, self._loadings = np.exp(parameters[model.variances]), np.zeros((J + Q, len(self._matrices)))
@@ -81,25 +92,25 @@ class ShortPoint:
         self._totals = model.of_node @ self._variances
         self.padded = np.ones((J, N))  # the mean process's 1, if there is one, then f̂
         self.nodes = self.padded[J - Q :]
-        self.nodes[:] = (turned.matrix() / np.sqrt(self._totals)).T
+        self.nodes[:] = (coordinates.matrix() / np.sqrt(self._totals)).T
         self._outer = self.padded[:, :, None] * self.padded[:, None]
         values, self.eigenvectors = np.linalg.eigh((self.covariances[:J] * self._outer).sum(0))
         self.eigenvalues = np.maximum(values, 0.0) + NOISE_FLOOR
 
-    def moved(self, step: np.ndarray) -> "ShortPoint":
-        parameters, levels = self.parameters.copy(), self.levels
+    def moved(self, step: np.ndarray) -> "CollapsedPoint":
+        parameters, log_ratios = self.parameters.copy(), self.log_ratios
         first, last = np.count_nonzero(self.model.free), len(step) - self.num_whitened
         parameters[self.model.free] += step[:first]
         if self.num_whitened:
-            levels = levels + step[last:].reshape(2, -1) * self.given.spreads()
-        return ShortPoint(self.model, self.given, parameters, self.turned.moved(step[first:last]), levels)
+            log_ratios = log_ratios + step[last:].reshape(2, -1) * self.given.spreads()
+        return CollapsedPoint(self.model, self.given, parameters, self.coordinates.moved(step[first:last]), log_ratios)
 
     @cached_property
     def _outputs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """exp(levels); and in K's eigenbasis their factors in the variances [N, 2], the precisions and the table."""
-        levels, factors = np.exp(self.levels), np.empty((len(self.eigenvalues), 2))
+        """The ratios; and in K's eigenbasis their factors in the variances [N, 2], the precisions and the table."""
+        ratios, factors = np.exp(self.log_ratios), np.empty((len(self.eigenvalues), 2))
         factors[:, 0], factors[:, 1] = np.exp(self.parameters[0]), self.eigenvalues
-        return levels, factors, np.reciprocal(factors @ levels), self.eigenvectors.T @ self.given.Y
+        return ratios, factors, np.reciprocal(factors @ ratios), self.eigenvectors.T @ self.given.Y
 
     @cached_property
     def _node_precisions(self) -> np.ndarray:
@@ -107,20 +118,20 @@ class ShortPoint:
 
     @cached_property
     def value(self) -> float:
-        model, (levels, _, precisions, rotated) = self.model, self._outputs
+        model, (ratios, _, precisions, rotated) = self.model, self._outputs
         twice = np.log(precisions).sum() - np.vdot(rotated * rotated, precisions)
         twice -= np.einsum("qn,qnm,qm->", self.nodes, self._node_precisions, self.nodes)
         twice -= np.linalg.slogdet(self.node_covariances)[1].sum() + len(rotated) * np.log(self._totals).sum()
         if self.given.strengths is not None:
-            twice -= (self.given.strengths * (self.levels + 1 / levels - 1)).sum()
+            twice -= (self.given.strengths * (self.log_ratios + 1 / ratios - 1)).sum()
         prior = model.grams.log_prior(self.parameters[model.kernels])[0]
         prior += metropolis.anchor_log_prior(self.parameters - model.anchor)
-        return float(0.5 * twice + prior + self.turned.log_jacobian())
+        return float(0.5 * twice + prior + self.coordinates.log_jacobian())
 
     @cached_property
     def gradient(self) -> np.ndarray:
-        model, (levels, factors, precisions, rotated), U = self.model, self._outputs, self.eigenvectors
-        J, Q, N, scale = model.num_weights, model.num_nodes, len(U), levels[1]
+        model, (ratios, factors, precisions, rotated), U = self.model, self._outputs, self.eigenvectors
+        J, Q, N, scale = model.num_weights, model.num_nodes, len(U), ratios[1]
         solved = rotated * precisions
         by_K = U @ ((solved * scale) @ solved.T - model.identity * (precisions @ scale)) @ U.T  # twice
         pulled = self._node_precisions @ self.nodes[:, :, None]
@@ -129,8 +140,8 @@ class ShortPoint:
         by_nodes = ((by_K * self.covariances[J - Q : J]) @ self.nodes[:, :, None] - pulled)[..., 0]
 
         slopes = (model.anchor - self.parameters) / metropolis.ANCHOR_SD**2
-        by_levels = 0.5 * levels * (factors.T @ (solved * solved - precisions))
-        slopes[0] += by_levels[0].sum()
+        by_log_ratios = 0.5 * ratios * (factors.T @ (solved * solved - precisions))
+        slopes[0] += by_log_ratios[0].sum()
         slopes[model.node_noise] += 0.5 * self.node_noise * by_priors.trace(axis1=1, axis2=2)
         by_totals = -0.5 * ((by_nodes * self.nodes).sum(1) + N) / self._totals
         by_terms = (by_covariances @ self._matrices.T)[model.functions, model.bases] + by_totals @ model.of_node
@@ -138,7 +149,9 @@ class ShortPoint:
         slopes[model.kernels] += self._pullback(self._loadings[:, :-1].T @ by_covariances)
         slopes[model.kernels] += model.grams.log_prior(self.parameters[model.kernels])[1]
 
-        parts = [slopes[model.free], self.turned.gradient(by_nodes.T / np.sqrt(self._totals))]
+        parts = [slopes[model.free], self.coordinates.gradient(by_nodes.T / np.sqrt(self._totals))]
         if self.given.strengths is not None:
-            parts.append(((by_levels + 0.5 * self.given.strengths * (1 / levels - 1)) * self.given.spreads()).ravel())
+            parts.append(
+                ((by_log_ratios + 0.5 * self.given.strengths * (1 / ratios - 1)) * self.given.spreads()).ravel()
+            )
         return np.concatenate(parts)

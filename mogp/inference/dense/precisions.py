@@ -1,0 +1,74 @@
+"""The inverse covariances of a set of processes, and the gradient of their expected log density."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg.blas import dtrmm
+
+from mogp.inducing.processes import Processes
+from mogp.kernels.stacks import Grams
+from mogp.linalg.batched import inverse
+
+# Relative to a process's variance. A smooth, noise-free output drives that variance up without end, and a product with
+# an explicit inverse is off by the condition number times the rounding unit. This keeps that error below the noise.
+RELATIVE_JITTER = 1e-10
+# Curvature per dimension: half of what it would be if the processes' values were seen, not inferred.
+_CURVATURE = 0.25
+
+
+def _diagonals(matrices: np.ndarray) -> np.ndarray:
+    """A view that can be written to."""
+    return np.einsum("...nn->...n", matrices)
+
+
+class Precisions:
+    """The inverses `matrices` [J, N, N] of the processes' covariances, zero in the rows and columns not seen."""
+
+    def __init__(self, processes: Processes, grams: Grams | None = None) -> None:
+        self.processes, self._grams, seen = processes, grams or Grams(processes.kernels, processes.X), processes.seen
+        self._K, self._pullback = self._grams(processes.parameters[2 * len(seen) :])
+        self._variances = np.exp(processes.log_variances)
+        self._jitter = RELATIVE_JITTER * self._variances * _diagonals(self._K).mean(1)
+        covariances = self._K * self._variances[:, None, None] + processes.offset
+        _diagonals(covariances)[:] += (processes.noise + self._jitter)[:, None]
+        self.matrices, self.log_determinant = np.zeros_like(covariances), 0.0
+        for matrix, covariance, rows in zip(self.matrices, covariances, seen, strict=True):
+            cells = ... if rows.all() else np.ix_(rows, rows)
+            matrix[cells], log_determinant = inverse(covariance[cells])
+            self.log_determinant += float(log_determinant)
+        self.log_prior, self.by_prior = processes.log_prior()
+
+    def at(self, parameters: np.ndarray) -> "Precisions":
+        return Precisions(self.processes.at(parameters), self._grams)
+
+    def times(self, vectors: np.ndarray) -> np.ndarray:
+        return (self.matrices @ vectors[..., None])[..., 0]
+
+    def with_jitter_as_noise(self) -> Processes:
+        """The processes whose covariances these are the inverses of."""
+        return replace(self.processes, log_noise=np.logaddexp(self.processes.log_noise, np.log(self._jitter + 1e-300)))
+
+    def gradient(self, squares: np.ndarray) -> np.ndarray:
+        """Of E log p(values) plus the log prior, from S = E[values valuesᵀ] [J, N, N], which is overwritten."""
+        # Λ S Λ - Λ only ever meets symmetric matrices, so one triangle of S, doubled, does as well at half the cost.
+        _diagonals(twice := squares)[:] *= 0.5
+        for S, precision in zip(twice, self.matrices, strict=True):
+            half = dtrmm(2.0, S.T, precision.T)
+            _diagonals(half)[:] -= 1.0
+            np.matmul(precision, half, out=S)
+        by_noise = np.exp(self.processes.log_noise) * _diagonals(twice).sum(1)
+        _diagonals(twice)[:] += RELATIVE_JITTER * _diagonals(twice).mean(1, keepdims=True)
+        twice *= self._variances[:, None, None]
+        parts = by_noise, np.einsum("jnm,jnm->j", twice, self._K), self._pullback(twice)
+        return 0.5 * np.concatenate(parts) + self.by_prior
+
+    def curvature(self, gradient: np.ndarray) -> np.ndarray:
+        """A guess at it, from how many dimensions of each process are noise and how many are signal."""
+        processes = self.processes
+        noisy = (processes.noise + self._jitter) * _diagonals(self.matrices).sum(1)
+        determined = np.maximum(processes.seen.sum(1) - noisy, 0.0)
+        parts = [_CURVATURE * np.append(noisy, determined) + np.abs(gradient - self.by_prior)[: 2 * len(noisy)]]
+        for kernel, count in zip(processes.kernels, determined, strict=True):
+            size = len(kernel.parameters)
+            parts.append(np.full(size, _CURVATURE * kernel.stiffness * count / max(size, 1)))
+        return np.concatenate(parts) + 1
