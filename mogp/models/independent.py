@@ -7,10 +7,11 @@ import numpy as np
 
 from mogp.inducing.prior import Prior
 from mogp.inference.plan import Request
+from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
 from mogp.inference.sparse.independent import IndependentFit
-from mogp.inference.sparse.start import Structure
-from mogp.inference.warm.independent import WarmIndependentFit
+from mogp.inference.sparse.start import Structure, start
+from mogp.inference.warm.starts import independent_start
 from mogp.models import settings
 from mogp.models.constant_weights import inference_note
 from mogp.models.estimator import Job, Outcome
@@ -48,8 +49,9 @@ class IndependentGP(GaussianEstimator):
         shared_noise = settings.one_of("noise", self.noise, "per_output", "shared") == "shared"
         kernel = settings.kernel("kernel", self.kernel, X)
         structure = Structure((), shared_noise=shared_noise, num_inducing=num_inducing, mean_kernel=kernel)
-        given = X, Y, job.plan, structure
-        fit = WarmIndependentFit(*given, tolerance, rng, earlier) if earlier else IndependentFit(*given, tolerance, rng)
+        data = Observations.group(X, Y, job.plan)
+        begin = independent_start(earlier, data, structure, rng) if earlier else start(data, structure, rng)
+        fit = IndependentFit(data, begin, num_inducing, tolerance, rng, earlier.posterior if earlier else None)
         shared, converged = run(fit.shared(), max_sweeps, report)
         state = fit.finished(shared) if shared_kernel else fit.separated(shared, max_sweeps)
         run([state], 1, report)

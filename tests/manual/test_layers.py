@@ -1,7 +1,8 @@
-"""Imports point down the layers of docs/code-map.md, and no modules load each other."""
+"""Imports point down the layers of docs/code-map.md, and neither modules nor packages import each other."""
 
 import ast
 import re
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -46,3 +47,17 @@ def test_every_module_is_on_the_map_and_imports_nothing_above_it():
 def test_no_modules_load_each_other():
     order = TopologicalSorter({module: set(imported(module, at_load=True)) for module in FILES}).static_order()
     assert set(order) == FILES.keys()
+
+
+def package(module):
+    """Each solver counts as a package of its own."""
+    parts = module.split(".")
+    return ".".join(parts[: 3 if parts[1] == "inference" else 2])
+
+
+def test_no_packages_import_each_other_even_inside_functions():
+    graph = defaultdict(set)
+    for module in FILES.keys() - {"mogp"}:
+        graph[package(module)] |= {package(other) for other in imported(module) if other != "mogp"} - {package(module)}
+    order = list(TopologicalSorter(graph).static_order())  # or CycleError, with the circle
+    assert order.index("mogp.posteriors") < order.index("mogp.inference.shared") < order.index("mogp.inference.sparse")

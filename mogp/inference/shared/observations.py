@@ -67,6 +67,11 @@ class Observations:
     def mask_on(self) -> Callable[[Backend], Array]:
         return cache(partial(Backend.rounded, values=self.mask))
 
+    def columns(self, positions: np.ndarray) -> "Observations":
+        """The outputs at these positions, which the result's `order` numbers from 0 up."""
+        seen = self.patterns[self.groups[positions]].T
+        return Observations.group(self.X, np.where(seen, self.Y[:, positions], np.nan), self.plan)
+
     def in_given_order(self) -> tuple[np.ndarray, np.ndarray]:
         """Yᵀ and where it is observed [P, N], with the outputs as the caller had them."""
         back = np.argsort(self.order)

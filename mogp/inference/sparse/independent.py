@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mogp.inducing.prior import Prior
-from mogp.inference.plan import EXACT_INPUTS, Plan
+from mogp.inference.plan import EXACT_INPUTS
 from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
@@ -15,7 +15,7 @@ from mogp.inference.sparse.collapsed import expected_noise
 from mogp.inference.sparse.fit import SparseFit
 from mogp.inference.sparse.inducing import InducingRule
 from mogp.inference.sparse.pooled import weight_update
-from mogp.inference.sparse.start import SparseStart, Structure, start
+from mogp.inference.sparse.start import SparseStart
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.posteriors.independent import IndependentPosterior
 from mogp.posteriors.network import NetworkPosterior
@@ -69,21 +69,31 @@ class IndependentState:
 
 
 class IndependentFit:
+    """`earlier` is the fit that a warm `start` came from. Each output's refit then sets out from its kernel there."""
+
     def __init__(
-        self, X: np.ndarray, Y: np.ndarray, plan: Plan, structure: Structure, tolerance: float, rng: np.random.Generator
+        self,
+        data: Observations,
+        start: SparseStart,
+        num_inducing: int | None,
+        tolerance: float,
+        rng: np.random.Generator,
+        earlier: IndependentPosterior | None = None,
     ) -> None:
-        self._Y, self._data, self._tolerance = Y, Observations.group(X, Y, plan), tolerance
-        self._num_inputs, most = len(np.unique(X, axis=0)), structure.num_inducing or EXACT_INPUTS
+        self._data, self._start, self._tolerance, self._earlier = data, start, tolerance, earlier
+        self._num_inputs, most = len(np.unique(data.X, axis=0)), num_inducing or EXACT_INPUTS
         self.is_exact = self._num_inputs <= most
-        self._start = self._shared_start(self._data, structure, rng)
-        self._rule = InducingRule(rng.permutation(X), (most,), structure.num_inducing is not None)
+        self._rule = InducingRule(rng.permutation(data.X), (most,), num_inducing is not None)
 
-    def _shared_start(self, data: Observations, structure: Structure, rng: np.random.Generator) -> SparseStart:
-        return start(data, structure, rng)
-
-    def _own_start(self, shared: WeightUpdate, outputs: np.ndarray, rule: InducingRule) -> tuple[Prior, NoiseScale]:
-        """For refitting these outputs: a prior, and the noise and scale of all outputs in group order."""
-        return shared.features.prior, shared.noise_scale
+    def _refit_start(self, shared: WeightUpdate, outputs: np.ndarray) -> tuple[Prior, NoiseScale]:
+        """A prior for these outputs, and their noise and scale under the pools of the shared fit."""
+        noise_scale = shared.noise_scale.columns(np.argsort(self._data.order)[outputs])
+        if self._earlier is None:
+            return shared.features.prior, noise_scale
+        prior = self._earlier.parts[np.bincount(self._earlier.owners[outputs]).argmax()].weights.prior
+        if noise_scale.pools is not None:
+            noise_scale = replace(self._start.noise_scale.columns(outputs), pools=noise_scale.pools)
+        return self._rule.place(prior, noise_scale.mean_ratio), noise_scale
 
     def shared(self) -> Iterator[IndependentState]:
         return (IndependentState(state.weights) for state in SparseFit(self._data, self._start, self._tolerance))
@@ -102,9 +112,8 @@ class IndependentFit:
 
     def _refitted(self, shared: WeightUpdate, outputs: np.ndarray, max_steps: int) -> tuple[Part, bool]:
         """The fit of these outputs alone, and whether it settled."""
-        data = Observations.group(self._data.X, self._Y[:, outputs], self._data.plan)
-        prior, noise_scale = self._own_start(shared, outputs, self._rule)
-        noise_scale = noise_scale.columns(np.argsort(self._data.order)[outputs[data.order]])
+        data = self._data.columns(np.argsort(self._data.order)[outputs])
+        prior, noise_scale = self._refit_start(shared, outputs)
         enough = max(self._tolerance * data.num_cells, _LEAST_GAIN)
 
         def optimised(prior: Prior, noise_scale: NoiseScale) -> WeightUpdate:
@@ -112,7 +121,7 @@ class IndependentFit:
             return ascent.maximise(WeightUpdate.moved, update, max_steps, enough)
 
         ascent = Ascent()
-        update = optimised(prior, noise_scale)
+        update = optimised(prior, noise_scale.reordered(data.order))
         precision = update.noise_scale.mean_ratio
         if self._rule.is_short(update.features, precision):
             update = optimised(self._rule.place(update.features.prior, precision), update.noise_scale)
@@ -122,7 +131,7 @@ class IndependentFit:
         """A kernel for each output, or for as many groups of them as can be afforded."""
         shared, P = state.shared, len(self._data.order)
         size = self._num_inputs if self.is_exact else sum(shared.features.prior.sizes)
-        count = int(np.clip(_REFITTING_COST / (len(self._Y) * size**2), _FEWEST_KERNELS, _MOST_KERNELS))
+        count = int(np.clip(_REFITTING_COST / (len(self._data.X) * size**2), _FEWEST_KERNELS, _MOST_KERNELS))
         ratios = (shared.noise_scale.scale / shared.noise_scale.noise)[np.argsort(self._data.order)]
         owners = np.arange(P) if count >= P else np.argsort(np.argsort(ratios)) * count // P
         fits = [self._refitted(shared, np.flatnonzero(owners == part), max_steps) for part in range(min(count, P))]

@@ -126,8 +126,7 @@ class PooledWeightUpdate(WeightUpdate):
         clumped = long_gaps(self.data)[: int(share * FACTOR_VALUES / pooled.eigenvectors.size)]
         if not len(clumped):
             return pooled
-        Y = np.where(self.data.mask[:, clumped], self.data.Y[:, clumped], np.nan)
-        data = Observations.group(self.data.X, Y)
+        data = self.data.columns(clumped)
         noise_scale = self.noise_scale.columns(clumped[data.order])
         exact = WeightUpdate(
             data, self.features, self.nodes, noise_scale, noise_scale.pools and _SOLVED * data.num_cells

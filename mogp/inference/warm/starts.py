@@ -52,6 +52,19 @@ def nodeless_start(
     return _covering(Snapshot(prior, noise_scale, Moments.of_nothing(len(data.X))), data, structure, rng)
 
 
+def independent_start(
+    earlier: Earlier, data: Observations, structure: Structure, rng: np.random.Generator
+) -> SparseStart:
+    """With the typical one of the earlier kernels."""
+    priors, squares = [part.weights.prior for part in earlier.posterior.parts], earlier.ratio**2
+    typical = priors[0].at(np.median([prior.parameters for prior in priors], 0))
+    scales = earlier.posterior.prior_variances()[1]  # the constants' variances are 1 times these
+    noise_scale = noise_scale_of(
+        earlier.posterior.noise / squares, scales / squares, cell_counts(data), structure.shared_noise
+    )
+    return nodeless_start(data, typical, noise_scale, structure, rng)
+
+
 def inducing_start(
     earlier: Earlier, Y: np.ndarray, data: Observations, structure: Structure, rng: np.random.Generator
 ) -> SparseStart:
