@@ -22,11 +22,9 @@ SCORES = ("smse", "msll", "mae", "crps", "coverage", "joint_log_score", "energy_
 TIMES = ("fit_seconds", "predict_seconds")
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 128
 _VALUES_SAMPLED_IN_ALL = 4_000_000  # a large table averages out the sampling error by itself
-_ROWS_SAMPLED_AT_ONCE = 500
-_VALUES_SAMPLED_AT_ONCE = 8_000_000
 
 
-class _Split(NamedTuple):
+class _FoldTables(NamedTuple):
     X: pd.DataFrame
     Y: pd.DataFrame
     X_test: pd.DataFrame
@@ -80,7 +78,7 @@ def compare(
     for model in named.values() if usable else ():
         logged, results = schema.mask(model.log_outputs), []
         for (train, test), kept in usable:
-            split = _Split(X.iloc[train], Y.iloc[train, kept], X.iloc[test], Y.iloc[test, kept])
+            split = _FoldTables(X.iloc[train], Y.iloc[train, kept], X.iloc[test], Y.iloc[test, kept])
             fresh = clone(model).set_params(log_outputs=list(Y.columns[logged & kept]))
             results.append(_evaluate(fresh, split, seed))
         rows.append(_summarise(pd.DataFrame(results)))
@@ -120,10 +118,10 @@ def _named(models: Any) -> dict[Any, Any]:
 
 def _usable(folds: list[Fold], Y: pd.DataFrame) -> list[tuple[Fold, np.ndarray]]:
     """The folds that have something to score, without empty test rows, and the outputs [P] that each can model."""
-    values, usable, left_out = Y.to_numpy(), [], np.zeros(Y.shape[1], bool)
+    values, usable, dropped = Y.to_numpy(), [], np.zeros(Y.shape[1], bool)
     for train, test in folds:
         kept = np.fmax.reduce(values[train], initial=-np.inf) > np.fmin.reduce(values[train], initial=np.inf)
-        left_out |= ~kept
+        dropped |= ~kept
         test = test[~np.isnan(values[test][:, kept]).all(1)]
         if len(test):
             usable.append((Fold(train, test), kept))
@@ -132,15 +130,15 @@ def _usable(folds: list[Fold], Y: pd.DataFrame) -> list[tuple[Fold, np.ndarray]]
             "No fold can be scored: no held-out cell belongs to an output that varies in that fold's training rows. "
             "Use other folds, or more data."
         )
-    if left_out.any():
-        message = f"Y column {listed(Y.columns[left_out])} is left out of folds where it is empty or constant."
+    if dropped.any():
+        message = f"Y column {listed(Y.columns[dropped])} is left out of folds where it is empty or constant."
         warnings.warn(message, stacklevel=3)
     if len(usable) < len(folds):
         warnings.warn(f"Only {len(usable)} of {len(folds)} folds have held-out values to score.", stacklevel=3)
     return usable
 
 
-def _evaluate(model: Any, split: _Split, seed: int) -> dict[str, float]:
+def _evaluate(model: Any, split: _FoldTables, seed: int) -> dict[str, float]:
     start = time.perf_counter()
     model.fit(split.X, split.Y)
     fitted = time.perf_counter()
@@ -153,23 +151,25 @@ def _evaluate(model: Any, split: _Split, seed: int) -> dict[str, float]:
         "mae": metrics.mae(split.Y_test, prediction.median),
         "coverage": metrics.coverage(split.Y_test, *prediction.interval(0.95)),
         "joint_log_score": metrics.joint_log_score(split.Y_test, prediction),
-        **_sampled_scores(model, split.X_test, split.Y_test.to_numpy(), seed),
+        **sampled_scores(model, split.X_test, split.Y_test.to_numpy(), seed),
         "fit_seconds": fitted - start,
         "predict_seconds": predicted - fitted,
     }
 
 
-def _sampled_scores(model: Any, X: pd.DataFrame, Y: np.ndarray, seed: int) -> dict[str, float]:
+def sampled_scores(
+    model: Any, X: pd.DataFrame, Y: np.ndarray, seed: int, most_rows: int = 500, most_values: int = 8_000_000
+) -> dict[str, float]:
     """Any batch of two or more samples gives unbiased scores, so averaging over batches bounds the memory."""
     rng, crps, energy = np.random.default_rng(seed), 0.0, 0.0
     count = int(np.clip(_VALUES_SAMPLED_IN_ALL // Y.size, _FEWEST_SAMPLES, _MOST_SAMPLES))
-    for start in range(0, len(Y), _ROWS_SAMPLED_AT_ONCE):
-        rows = slice(start, start + _ROWS_SAMPLED_AT_ONCE)
+    for start in range(0, len(Y), most_rows):
+        rows = slice(start, start + most_rows)
         prediction, truth = model.predict_distribution(X.iloc[rows]), Y[rows]
-        size = int(np.clip(_VALUES_SAMPLED_AT_ONCE // truth.size, 2, count))
+        size = int(np.clip(most_values // truth.size, 2, count))
         seeds = rng.integers(2**32, size=count // size)
-        for own in seeds:
-            samples = prediction.sample(size, seed=int(own))
+        for batch_seed in seeds:
+            samples = prediction.sample(size, seed=int(batch_seed))
             crps += metrics.crps(truth, samples) * np.sum(~np.isnan(truth)) / len(seeds)
             energy += metrics.energy_score(truth, samples) * len(truth) / len(seeds)
     return {"crps": float(crps / np.sum(~np.isnan(Y))), "energy_score": energy / len(Y)}

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.base import clone
 
-_DOUBTFUL_ERROR = 0.5  # nats; beyond it the importance weights are too uneven to trust even their error
+_MOST_TRUSTED_ERROR = 0.5  # nats; beyond it the importance weights are too uneven to trust even their error
 
 
 def has_evidence(model: Any) -> bool:
@@ -22,7 +22,7 @@ def evidence_table(named: dict[Any, Any], X: pd.DataFrame, Y: pd.DataFrame) -> p
     for name, model in named.items():
         fitted = clone(model).fit(X, Y)
         log_evidence, error = fitted.integrated_evidence() if has_evidence(model) else (np.nan, np.nan)
-        if error > _DOUBTFUL_ERROR:
+        if error > _MOST_TRUSTED_ERROR:
             warnings.warn(
                 f"The evidence of {name!r} is rough, and probably too low. Fix some parameters.", stacklevel=3
             )

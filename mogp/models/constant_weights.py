@@ -6,7 +6,7 @@ import numpy as np
 
 from mogp.inducing.prior import Prior
 from mogp.inference.lmc.fit import LMCFit
-from mogp.inference.lmc.model import LMCParameters
+from mogp.inference.lmc.model import LMCModel
 from mogp.inference.lmc.start import Survey
 from mogp.inference.plan import Request
 from mogp.inference.shared.observations import Observations
@@ -21,7 +21,7 @@ from mogp.posteriors.lmc import MixingPosterior
 
 class LMCSetup(NamedTuple):
     data: Observations
-    start: LMCParameters
+    start: LMCModel
     notes: list[str]
     classes: np.ndarray | None = None
 

@@ -56,7 +56,7 @@ def sampler_settings(model: Any) -> SamplerSettings:
 
 
 class _Progress(NamedTuple):
-    """A run as a `Sweep`. The bound stays that of the variational start."""
+    """A run as a `Sweep`. The ELBO stays that of the variational start."""
 
     run: Run
     latest: Arrays  # [chain, quantity]
@@ -73,7 +73,7 @@ class _Progress(NamedTuple):
     def terms(self) -> dict[str, float]:
         terms = {"draws": float(self.run.num_draws), "share_capped": self.run.share_capped}
         for name in self.latest.keys() & {"signal", "noise_variance"}:
-            terms |= {f"{name}_chain_{chain}": float(own.mean()) for chain, own in enumerate(self.latest[name], 1)}
+            terms |= {f"{name}_chain_{chain}": float(row.mean()) for chain, row in enumerate(self.latest[name], 1)}
         terms |= self.run.diagnostics.summary() if self.run.diagnostics else {}
         return {f"sampling_{name}": value for name, value in sorted(terms.items())}
 
@@ -119,14 +119,14 @@ def sample(
     state, notes = variational(cleaned)
     if judged and options.freedom and (count := judged.set_aside(options.freedom).sum()):
         notes = [*notes, f"Outliers set aside, in outputs with too many for Student-t noise: {count:,}."]
-    may_be_structured = options.freedom is None and options.sampler == "blocked"
-    if not isinstance(state, SparseState) and not (may_be_structured and isinstance(state, DenseState)):
+    may_be_dense = options.freedom is None and options.sampler == "blocked"
+    if not isinstance(state, SparseState) and not (may_be_dense and isinstance(state, DenseState)):
         chosen = replace(structure, varying=tuple((usage(state, X)[1] | (not structure.weight_offset)).tolist()))
         if isinstance(state, LMCState):  # chosen for having none
             chosen = replace(chosen, mean_process=False)
         data = Observations.group(X, cleaned)
         fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
-        family = fitter.structured if may_be_structured and chosen.is_dense else fitter.inducing
+        family = fitter.dense if may_be_dense and chosen.is_dense else fitter.sparse
         state, _ = run(family(chosen), max_sweeps, report)
     assert isinstance(state, SparseState | DenseState)
     data = Observations.group(X, Y)

@@ -42,7 +42,7 @@ def plot_prior(kernels: Any, X: Any = None, num_samples: int = 3, seed: int = 0)
         raise ValueError(f"X has {inputs.values.shape[1]} columns. Give one or two to plot over.")
     if not isinstance(kernels, Mapping):
         given = kernels if isinstance(kernels, list | tuple) else [kernels]
-        kernels = {f"{n}: {own if isinstance(own, str) else type(own).__name__}": own for n, own in enumerate(given, 1)}
+        kernels = {f"{n}: {k if isinstance(k, str) else type(k).__name__}": k for n, k in enumerate(given, 1)}
     figure, panels = _panels(len(kernels), _PANELS_PER_ROW, (4.0, 3.0))
     shown = [as_dates(x) if is_time else x for x, is_time in zip(inputs.values.T, inputs.is_time, strict=True)]
     for axes, (name, kernel) in zip(panels, kernels.items(), strict=True):
@@ -63,7 +63,7 @@ def plot_components(model: GP, X: Any, output: Any = None) -> Figure:
     shown = (as_dates(x) if schema.time_inputs[0] else x)[order]
     figure, panels = _panels(len(parts), 1, (9.0, 2.0))
     for axes, (name, moments) in zip(panels, parts.items(), strict=True):
-        mean, variance = (np.reshape(np.asarray(own), (len(x), -1))[order, column] for own in moments)
+        mean, variance = (np.reshape(np.asarray(moment), (len(x), -1))[order, column] for moment in moments)
         axes.fill_between(shown, mean - 2 * np.sqrt(variance), mean + 2 * np.sqrt(variance), alpha=0.2, lw=0)
         axes.plot(shown, mean, lw=1.0)
         _title(axes, name)

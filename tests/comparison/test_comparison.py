@@ -44,11 +44,7 @@ def by_hand():
     return pd.DataFrame(rows)
 
 
-@pytest.mark.parametrize("batched", [False, True])
-def test_scores_equal_a_loop_over_the_folds(by_hand, batched, monkeypatch):
-    if batched:
-        monkeypatch.setattr(comparison, "_ROWS_SAMPLED_AT_ONCE", 7)
-        monkeypatch.setattr(comparison, "_VALUES_SAMPLED_AT_ONCE", 150)
+def test_scores_equal_a_loop_over_the_folds(by_hand):
     model = quick()
     row = mogp.compare([model], X, Y, folds=SPLITTER).loc["GPRN"]
     for name, values in by_hand.items():
@@ -85,18 +81,26 @@ def test_a_fold_with_nothing_to_score_is_skipped():
     assert np.isfinite(table.to_numpy()).all()
 
 
-def test_samples_of_many_outputs_are_never_all_held(monkeypatch):
-    monkeypatch.setattr(comparison, "_VALUES_SAMPLED_AT_ONCE", 100_000)
-    inputs, outputs = waves(40, 1000)
-    all_samples = 8 * comparison._MOST_SAMPLES * outputs.size / 2
+def test_scores_from_small_batches_of_samples_are_unbiased(by_hand):
+    rows = []
+    for train, test in SPLITTER.split(X):
+        model, inputs = quick().fit(X[train], Y[train]), pd.DataFrame(X[test])
+        rows.append(comparison.sampled_scores(model, inputs, Y[test], 0, most_rows=7, most_values=150))
+    for name, values in pd.DataFrame(rows).items():
+        assert values.mean() == pytest.approx(by_hand[name].mean(), rel=0.03)
+
+
+def test_samples_of_many_outputs_are_never_all_held():
+    inputs, outputs = waves(20, 1000)
+    model, samples_of_all = quick().fit(inputs, outputs), 8 * 128 * outputs.size
     tracemalloc.start()
     try:
-        table = mogp.compare([quick()], inputs, outputs, num_folds=2)
+        scores = comparison.sampled_scores(model, pd.DataFrame(inputs), outputs, 0, most_values=100_000)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < all_samples / 2
-    assert table["smse"].item() < 0.2
+    assert peak < samples_of_all / 2
+    assert scores["crps"] < 0.3 * outputs.std()
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import mogp
-from mogp.inference.lmc.bound import InducingELBO
-from mogp.inference.lmc.dense import TiledEvidence, cut_cells
+from mogp.inference.lmc.elbo import InducingELBO
 from mogp.inference.lmc.fit import LMCFit
 from mogp.inference.lmc.start import Survey
+from mogp.inference.lmc.tiled import TiledEvidence, cut_cells
 from mogp.inference.shared.observations import Observations
 from mogp.linalg.batched import conjugate_gradients
 
@@ -142,10 +142,8 @@ def test_signal_and_noise_covariances_are_the_prior_s(name):
     assert_close(fitted(name).noise_covariance(X_NEW), within_rows(noise))
 
 
-@pytest.mark.parametrize(("rows", "outputs"), [(12, 25), (90, 3)], ids=["inducing values", "tiles"])
-def test_other_ways_to_the_parameters_end_exact_too(rows, outputs, monkeypatch):
-    monkeypatch.setattr("mogp.inference.plan.LMC_TILE_CELLS", 140)
-    monkeypatch.setattr("mogp.inference.plan.LMC_FEW_OUTPUTS", 20)
+@pytest.mark.parametrize(("rows", "outputs"), [(6, 110), (420, 3)], ids=["inducing values", "tiles"])
+def test_other_ways_to_the_parameters_end_exact_too(rows, outputs):
     X, Y = table(rows, outputs)
     model = mogp.SLFM(2).fit(X, Y)
     log_evidence, mean, _ = dense_posterior(model, X, Y, X_NEW)
@@ -227,13 +225,13 @@ def test_gradients_match_finite_differences(name, way, monkeypatch):
     monkeypatch.setattr("mogp.inference.sparse.nodes.conjugate_gradients", exact)
     point = starting_evidence(name, 7)
     if way in ("dense", "tiled"):
-        point = TiledEvidence(point.data, point.mixing, cut_cells(point.data, point.data.X, 1 if way == "dense" else 3))
+        point = TiledEvidence(point.data, point.model, cut_cells(point.data, point.data.X, 1 if way == "dense" else 3))
     else:
-        point = InducingELBO(point.data, point.mixing, way == "joint")
+        point = InducingELBO(point.data, point.model, way == "joint")
     gradient, curvature = point.slope
     free = gradient != 0  # the constants' variances, and node noise that is switched off, are not learned
     assert (curvature > 0).all()
-    assert (~free).sum() <= len(point.mixing.turn)
+    assert (~free).sum() <= len(point.model.rotation)
     for direction in np.random.default_rng(1).normal(size=(3, len(gradient))) * free:
         ahead, behind = (point.moved(point.parameters + step * direction).value for step in (1e-5, -1e-5))
         np.testing.assert_allclose(gradient @ direction, (ahead - behind) / 2e-5, rtol=1e-5, atol=1e-5)
@@ -242,10 +240,10 @@ def test_gradients_match_finite_differences(name, way, monkeypatch):
 @pytest.mark.parametrize("name", ["slfm", "lmc", "cmogp"])
 def test_the_sparse_bound_rises_to_the_evidence(name):
     exact = starting_evidence(name)
-    bounds, prior = [], exact.mixing.prior
+    bounds, prior = [], exact.model.prior
     for count in (3, 8, 16, None):
         bases = tuple(replace(basis, points=exact.data.X[:count]) for basis in prior.bases)
-        mixing = replace(exact.mixing, prior=replace(prior, bases=bases))
+        mixing = replace(exact.model, prior=replace(prior, bases=bases))
         bounds.append(InducingELBO(exact.data, mixing).value)
         assert InducingELBO(exact.data, mixing, joint=False).value < bounds[-1]
     assert (np.diff(bounds) > 0).all()

@@ -105,10 +105,9 @@ def test_variances_stay_precise_at_sites_that_say_next_to_nothing():
 
 @each_link
 @pytest.mark.parametrize("variance", [1.0, 1e3, 1e5])
-def test_propagation_settles_in_few_iterations_on_separable_classes(link, variance, monkeypatch):
-    monkeypatch.setattr(sites, "_MOST_ITERATIONS", 25)
+def test_propagation_settles_in_few_iterations_on_separable_classes(link, variance):
     K = variance * np.exp(-np.square(X[:, None] - X).sum(2) / 8)
-    assert sites.propagate(K, np.sign(X[:, 0]), link, None).converged
+    assert sites.propagate(K, np.sign(X[:, 0]), link, None, max_iterations=25).converged
 
 
 def test_the_pac_bayes_bound_solves_its_inequality_and_holds():

@@ -52,11 +52,13 @@ def _extrapolated(steps: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     return np.where(mixed[0] > 0.5 * last[0], mixed, last)
 
 
-def propagate(K: np.ndarray, y: np.ndarray, link: str, start: LabelSites | None) -> Solution:
+def propagate(
+    K: np.ndarray, y: np.ndarray, link: str, start: LabelSites | None, max_iterations: int = _MOST_ITERATIONS
+) -> Solution:
     """Expectation propagation with all sites updated at once: extrapolated when near, damped once they overshoot."""
     sites, damping, mismatch = start or LabelSites(*np.zeros((2, len(y)))), 1.0, np.inf
     steps: list[tuple[np.ndarray, np.ndarray]] = []
-    for _ in range(_MOST_ITERATIONS):
+    for _ in range(max_iterations):
         q = Approximation(K, sites)
         mean, variance = q.cavities()
         value, first, second, _ = links.averaged(link, y, mean, variance)

@@ -1,21 +1,22 @@
 """The fit of a model with constant weights.
 
-Many complete outputs are unmixed. Otherwise all the parameters climb together, by the cheapest way to the evidence.
+Many complete outputs are unmixed. Otherwise all parameters are optimised jointly, on the cheapest form of the evidence.
 """
 
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
 from mogp.inducing.basis import Basis
 from mogp.inference import plan
-from mogp.inference.lmc.bound import InducingELBO
-from mogp.inference.lmc.dense import Cells, TiledEvidence, cut_cells
-from mogp.inference.lmc.model import LMCObjective, LMCParameters
+from mogp.inference.lmc.elbo import InducingELBO
+from mogp.inference.lmc.model import LMCModel, LMCObjective
 from mogp.inference.lmc.projection import ProjectedELBO, tells_nodes_apart
+from mogp.inference.lmc.tiled import TileCells, TiledEvidence, cut_cells
 from mogp.inference.lmc.unmixing import unmixing_sweeps
 from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.observations import Observations
@@ -31,7 +32,7 @@ _MOST_POINTS = 512
 _FEWEST_POINTS = 32
 _SEPARATE_COST = 1e9  # limits a step's N M², summed over the nodes
 _STEPS_PER_SWEEP = 12
-_FINAL_LEFT_OUT = 0.1 * RESIDUAL_SHARE
+_FINAL_RESIDUAL_SHARE = 0.1 * RESIDUAL_SHARE
 Solved = InducingELBO | ProjectedELBO
 
 
@@ -49,7 +50,7 @@ class LMCState:
 
     @property
     def num_latents(self) -> int:
-        return len(self.evidence.mixing.turn)
+        return len(self.evidence.model.rotation)
 
     def terms(self) -> dict[str, float]:
         return {"log_prior": self.evidence.log_prior}
@@ -57,18 +58,18 @@ class LMCState:
     def training_scores(self) -> dict[str, float]:
         return {}
 
-    def start_for(self, data: Observations) -> LMCParameters:
+    def start_for(self, data: Observations) -> LMCModel:
         """For other cells of the same outputs."""
-        return self.evidence.mixing.reordered(np.argsort(self.evidence.data.order)[data.order])
+        return self.evidence.model.reordered(np.argsort(self.evidence.data.order)[data.order])
 
     def finished(self) -> "LMCState":
         return replace(self, evidence=self.solve(self.evidence))
 
     def posterior(self) -> MixingPosterior:
         solved = self.evidence if isinstance(self.evidence, Solved) else self.solve(self.evidence)
-        data, mixing = solved.data, solved.mixing
+        data, model = solved.data, solved.model
         back = np.argsort(data.order)
-        outputs = mixing.offsets[back], mixing.weights[back], mixing.noise[back]
+        outputs = model.offsets[back], model.weights[back], model.noise[back]
         if self.classes is None:
             return MixingPosterior(solved.node_posterior(~data.patterns.all(0)), *outputs)
         return ConvolvedPosterior(solved.node_posterior(np.zeros(len(data.X), bool)), *outputs, self.classes)
@@ -80,7 +81,7 @@ class LMCFit:
     def __init__(
         self,
         data: Observations,
-        start: LMCParameters,
+        start: LMCModel,
         num_inducing: int | None,
         tolerance: float,
         rng: np.random.Generator,
@@ -89,22 +90,22 @@ class LMCFit:
     ) -> None:
         self._data, self._start, self._classes, self._tolerance = data, start, classes, tolerance
         self._inputs = np.unique(data.X, axis=0)
-        N, Q = len(data.X), len(start.turn)
+        N, Q = len(data.X), len(start.rotation)
         self.is_exact = (num_inducing or np.inf) >= len(self._inputs) and Q * len(self._inputs) <= plan.LMC_JOINT_VALUES
         self._separate_points = min(np.sqrt(_SEPARATE_COST / (N * Q)), most_points)
         self._is_unmixed = classes is None and tells_nodes_apart(data, start)
         self._candidates, self._num_inducing = rng.permutation(data.X), num_inducing
-        # Many outputs drown the nodes' share of the bound, yet every prediction rests on it.
+        # Many outputs drown the nodes' share of the ELBO, yet every prediction rests on it.
         self._enough = tolerance * min(data.num_cells, plan.LMC_FEW_OUTPUTS * N * Q)
 
-    def _cut(self, count: int) -> list[Cells]:
+    def _cut(self, count: int) -> list[TileCells]:
         """The table in at most `count` tiles, none of them too short."""
         X = self._data.X if self._classes is None else self._data.X[:, :-1]
         count, spread = min(count, len(np.unique(X, axis=0)) // _FEWEST_TILE_ROWS), centre_and_spread(X)[1]
         return cut_cells(self._data, X / np.where(spread > 0, spread, np.inf), max(count, 1))
 
     @cached_property
-    def _tiles(self) -> list[Cells]:
+    def _tiles(self) -> list[TileCells]:
         """None if they would be too many or too large, or if the user has asked for inducing points."""
         count = -(-self._data.num_cells // plan.LMC_TILE_CELLS)
         tiles = self._cut(count) if count <= plan.LMC_MOST_TILES and (self.is_exact or not self._num_inducing) else []
@@ -114,23 +115,21 @@ class LMCFit:
         limit = self._num_inducing or int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
         return InducingRule(self._candidates, (limit,) * len(self._start.prior.bases), self._num_inducing is not None)
 
-    def _with_points(
-        self, mixing: LMCParameters, affordable: float, residual_share: float = RESIDUAL_SHARE
-    ) -> LMCParameters:
+    def _with_points(self, model: LMCModel, affordable: float, residual_share: float = RESIDUAL_SHARE) -> LMCModel:
         """With inducing points that suit the kernels as they are."""
         rule = replace(self._rule(affordable), residual_share=residual_share)
-        return replace(mixing, prior=rule.place(mixing.prior, mixing.node_precision(self._data)))
+        return replace(model, prior=rule.place(model.prior, model.node_precision(self._data)))
 
-    def cheapest_evidence(self, mixing: LMCParameters) -> LMCObjective:
+    def cheapest_evidence(self, model: LMCModel) -> LMCObjective:
         data = self._data
-        mixing = self._with_points(mixing, self._separate_points)
-        joint_cost = (len(data.X) + sum(mixing.prior.sizes)) * sum(mixing.prior.sizes) ** 2
+        model = self._with_points(model, self._separate_points)
+        joint_cost = (len(data.X) + sum(model.prior.sizes)) * sum(model.prior.sizes) ** 2
         if self._tiles and sum(len(tile.rows) ** 3 for tile in self._tiles) <= plan.LMC_DENSE_ADVANTAGE * joint_cost:
-            return TiledEvidence(data, mixing, self._tiles)
-        bound, noise = InducingELBO(data, mixing), np.exp(mixing.log_node_noise)
+            return TiledEvidence(data, model, self._tiles)
+        bound, noise = InducingELBO(data, model), np.exp(model.log_node_noise)
         budget = plan.LMC_JOINT_COST if len(data.order) <= plan.LMC_FEW_OUTPUTS else 0.05 * plan.LMC_JOINT_COST
         joint = joint_cost <= budget and needs_joint_covariance(bound.features, bound.sites, noise)
-        return bound if joint else InducingELBO(data, mixing, joint=False)
+        return bound if joint else InducingELBO(data, model, joint=False)
 
     def __iter__(self) -> Iterator[LMCState]:
         if self._is_unmixed:
@@ -140,32 +139,32 @@ class LMCFit:
             sweeps = self._joint_sweeps()
         return (LMCState(evidence, self._classes, self.solved) for evidence in sweeps)
 
-    def _climb(self, evidence: LMCObjective, held: int = 0) -> tuple[LMCObjective, bool]:
+    def _optimise(self, evidence: LMCObjective, held: int = 0) -> tuple[LMCObjective, bool]:
         return maximise_nearby(evidence, _STEPS_PER_SWEEP, self._enough, held)
 
     def _first_evidence(self) -> LMCObjective:
-        """What too few points miss of the pilot's kernel may start as noise, which spares dozens of steps."""
+        """Tries starting with the Nyström residual added to the noise, which can spare dozens of steps."""
         evidence = self.cheapest_evidence(self._start)
         if not isinstance(evidence, InducingELBO):
             return evidence
-        noisier = evidence.of(evidence.mixing.noisier(np.mean(evidence.features.residual, 0)))
-        return max(evidence, noisier, key=lambda own: own.value)
+        noisier = evidence.of(evidence.model.noisier(np.mean(evidence.features.residual, 0)))
+        return max(evidence, noisier, key=attrgetter("value"))
 
     def _joint_sweeps(self) -> Iterator[LMCObjective]:
         evidence = self._first_evidence()
         if len(self._data.order) > plan.LMC_FEW_OUTPUTS:
             # The principal components give nearly the right weights and noise; the nodes' priors must catch up first.
-            yield (evidence := self._climb(evidence, held=self._start.num_output_parameters)[0])
-            evidence = self.cheapest_evidence(evidence.mixing)
+            yield (evidence := self._optimise(evidence, held=self._start.num_output_parameters)[0])
+            evidence = self.cheapest_evidence(evidence.model)
         elif isinstance(evidence, TiledEvidence) and evidence.promised_gain > _FAR * self._enough:
-            rough = TiledEvidence(self._data, evidence.mixing, self._cut(_ROUGH_TILES * len(self._tiles)))
-            evidence = max(evidence, evidence.of(self._climb(rough)[0].mixing), key=lambda own: own.value)
+            rough = TiledEvidence(self._data, evidence.model, self._cut(_ROUGH_TILES * len(self._tiles)))
+            evidence = max(evidence, evidence.of(self._optimise(rough)[0].model), key=attrgetter("value"))
         for done in itertools.count(1):
-            evidence, settled = self._climb(evidence)
+            evidence, settled = self._optimise(evidence)
             yield evidence
             # Points are placed anew ever more rarely, and once more in case the fit stopped for want of them.
             if isinstance(evidence, InducingELBO) and (settled or done.bit_count() == 1):
-                replaced = self.cheapest_evidence(evidence.mixing)
+                replaced = self.cheapest_evidence(evidence.model)
                 settled = settled and not replaced.value > evidence.value + self._enough
                 evidence = replaced
             if settled:
@@ -174,15 +173,15 @@ class LMCFit:
     def solved(self, evidence: LMCObjective) -> Solved:
         """The parameters to predict with, and the best q that one solve can afford: the exact one, on small data."""
         data = self._data
-        mixing, joint = evidence.mixing.widened(data.counts), True
+        model, joint = evidence.model.widened(data.counts), True
         if self.is_exact:
-            bases = tuple(Basis.exact(basis.kernel, self._inputs) for basis in mixing.prior.bases)
-            mixing = replace(mixing, prior=replace(mixing.prior, bases=bases))
+            bases = tuple(Basis.exact(basis.kernel, self._inputs) for basis in model.prior.bases)
+            model = replace(model, prior=replace(model.prior, bases=bases))
         elif self._is_unmixed:
-            mixing, joint = self._with_points(mixing, self._separate_points, _FINAL_LEFT_OUT), False
+            model, joint = self._with_points(model, self._separate_points, _FINAL_RESIDUAL_SHARE), False
         elif isinstance(evidence, InducingELBO) and len(data.order) > plan.LMC_FEW_OUTPUTS:
             joint = evidence.joint
         else:
-            mixing = self._with_points(mixing, plan.LMC_JOINT_VALUES / len(mixing.turn))
-            joint = sum(mixing.prior.sizes) <= plan.LMC_JOINT_VALUES
-        return (ProjectedELBO if self._is_unmixed else InducingELBO)(data, mixing, joint)
+            model = self._with_points(model, plan.LMC_JOINT_VALUES / len(model.rotation))
+            joint = sum(model.prior.sizes) <= plan.LMC_JOINT_VALUES
+        return (ProjectedELBO if self._is_unmixed else InducingELBO)(data, model, joint)

@@ -1,4 +1,4 @@
-"""The parameters of a model with constant weights, and the slope in them that either way to its evidence gives."""
+"""The parameters of a model with constant weights, and the objective in them."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,36 +18,36 @@ def nodes_of(prior: Prior, basis: int) -> list[int]:
     return [term.function for term in prior.terms if term.basis == basis]
 
 
-class Slopes(NamedTuple):
+class LMCGradient(NamedTuple):
     """What the evidence says about the parameters, with α = Cov(y)⁻¹ (y - E y)."""
 
     by_weights: np.ndarray  # [P, 1 + Q], the offsets first
     squares: np.ndarray  # σ_i² ‖α_i‖² [P]
-    left_over: np.ndarray  # σ_i² tr Cov(y)⁻¹_ii [P]: the cells left over to measure each output's noise
+    freedom: np.ndarray  # σ_i² tr Cov(y)⁻¹_ii [P]: the residual degrees of freedom of each output
     pulls: np.ndarray  # Σ_n (Wᵀ α_n)² [Q], which grows with how tightly its prior holds each node
     by_nodes: np.ndarray  # by the log node noise and the prior's parameters
     node_curvature: np.ndarray
 
 
 @dataclass(frozen=True)
-class LMCParameters:
+class LMCModel:
     """y = offsets + W (f(x) + ε) + noise, with outputs in group order.
 
-    W = loadings · turn. The data fix W's span far more tightly than the nodes within it, so a step that suits the one
-    is no use for the other; the redundant `turn` gives the latter directions a step size of their own.
+    W = loadings · rotation. The data fix W's span far more tightly than the nodes within it, so a step that suits
+    the one is no use for the other. The redundant `rotation` gives the latter directions their own step size.
     """
 
     prior: Prior
     offsets: np.ndarray  # [P]
     loadings: np.ndarray  # [P, Q]
-    turn: np.ndarray  # [Q, Q]
+    rotation: np.ndarray  # [Q, Q]
     log_noise: np.ndarray  # [P]
     log_node_noise: np.ndarray  # [Q]
     pooling: float  # the strength of the prior that ties the outputs' noise variances together
 
     @cached_property
     def weights(self) -> np.ndarray:
-        return self.loadings @ self.turn
+        return self.loadings @ self.rotation
 
     @property
     def has_node_noise(self) -> bool:
@@ -62,7 +62,9 @@ class LMCParameters:
 
     @property
     def _arrays(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, name) for name in ("offsets", "loadings", "turn", "log_noise", "log_node_noise")}
+        return {
+            name: getattr(self, name) for name in ("offsets", "loadings", "rotation", "log_noise", "log_node_noise")
+        }
 
     @property
     def parameters(self) -> np.ndarray:
@@ -71,7 +73,7 @@ class LMCParameters:
     @property
     def num_output_parameters(self) -> int:
         """Those of the weights and the output noise, which come first."""
-        return self.offsets.size + self.loadings.size + self.turn.size + self.log_noise.size
+        return self.offsets.size + self.loadings.size + self.rotation.size + self.log_noise.size
 
     def at(self, parameters: np.ndarray) -> Self:
         *parts, rest = np.split(parameters, np.cumsum([array.size for array in self._arrays.values()]))
@@ -84,17 +86,17 @@ class LMCParameters:
         )
 
     @property
-    def spent(self) -> float:
-        """How many of each output's cells its fitted offset and weights use up. Few outputs only turn the nodes."""
+    def used_freedom(self) -> float:
+        """The degrees of freedom that each output's offset and weights use up. Few outputs only rotate the nodes."""
         P, Q = self.loadings.shape
         return (Q + 1) * max(1 - Q / P, 0.0)
 
     def widened(self, counts: np.ndarray) -> Self:
         """With the noise that a new cell shows: its variance's expectation, and the error of the fitted weights."""
-        spent = np.minimum(self.spent, counts / 2)
-        factor = (1 + spent / counts) * (1 + 2 / np.maximum(counts - spent + self.pooling - 2, 2.0))
-        # Where no cell is left over, the noise's prior has widened it already.
-        return replace(self, log_noise=self.log_noise + np.log(factor) * (counts > self.spent))
+        used_freedom = np.minimum(self.used_freedom, counts / 2)
+        factor = (1 + used_freedom / counts) * (1 + 2 / np.maximum(counts - used_freedom + self.pooling - 2, 2.0))
+        # Where none is left, the noise's prior has widened it already.
+        return replace(self, log_noise=self.log_noise + np.log(factor) * (counts > self.used_freedom))
 
     def noisier(self, variances: np.ndarray) -> Self:
         """With these variances [Q] added to the nodes' noise, or passed on to the outputs' if the nodes have none."""
@@ -109,27 +111,27 @@ class LMCParameters:
 
 
 class LMCObjective:
-    """The log evidence of a `LMCParameters`, or a bound on it, plus the log priors: what `Ascent` climbs."""
+    """The log evidence of a `LMCModel`, or its ELBO, plus the log priors: what the fit maximises."""
 
-    def __init__(self, data: Observations, mixing: LMCParameters) -> None:
-        self.data, self.mixing = data, mixing
+    def __init__(self, data: Observations, model: LMCModel) -> None:
+        self.data, self.model = data, model
 
     @cached_property
     def log_evidence(self) -> float:
         raise NotImplementedError
 
-    def _slopes(self) -> Slopes:
+    def _gradient(self) -> LMCGradient:
         raise NotImplementedError
 
-    def of(self, mixing: LMCParameters) -> Self:
+    def of(self, model: LMCModel) -> Self:
         raise NotImplementedError
 
     def moved(self, parameters: np.ndarray) -> Self:
-        return self.of(self.mixing.at(parameters))
+        return self.of(self.model.at(parameters))
 
     @property
     def parameters(self) -> np.ndarray:
-        return self.mixing.parameters
+        return self.model.parameters
 
     @cached_property
     def _noise_prior(self) -> tuple[float, np.ndarray]:
@@ -137,16 +139,16 @@ class LMCObjective:
 
         Besides the pool, it charges for the cells that fitted weights use up, as restricted maximum likelihood does.
         """
-        noise, spent = self.mixing.noise, self.mixing.spent
-        pool = Pool(1.0, self.mixing.pooling).recentred(noise)
-        signal_to_noise = self.data.counts / (len(self.mixing.turn) + 1) / noise
-        value = pool.log_prior(noise) - 0.5 * spent * np.log1p(signal_to_noise)
-        gradient = pool.strength * (pool.centre / noise - 1) + spent * signal_to_noise / (1 + signal_to_noise)
+        noise, used_freedom = self.model.noise, self.model.used_freedom
+        pool = Pool(1.0, self.model.pooling).recentred(noise)
+        signal_to_noise = self.data.counts / (len(self.model.rotation) + 1) / noise
+        value = pool.log_prior(noise) - 0.5 * used_freedom * np.log1p(signal_to_noise)
+        gradient = pool.strength * (pool.centre / noise - 1) + used_freedom * signal_to_noise / (1 + signal_to_noise)
         return float(value.sum()), 0.5 * gradient
 
     @cached_property
     def log_prior(self) -> float:
-        return self.mixing.prior.log_prior()[0] + self._noise_prior[0]
+        return self.model.prior.log_prior()[0] + self._noise_prior[0]
 
     @property
     def value(self) -> float:
@@ -154,19 +156,19 @@ class LMCObjective:
 
     @cached_property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        mixing, slopes, counts = self.mixing, self._slopes(), self.data.counts
-        left_over, by_weights = np.maximum(np.abs(slopes.left_over), 0.1 * counts), slopes.by_weights[:, 1:]
-        by_noise = 0.5 * (slopes.squares - slopes.left_over) + self._noise_prior[1]
-        per_weight = left_over / mixing.noise + np.sqrt(counts)  # EM's, for nodes of unit variance
+        model, slopes, counts = self.model, self._gradient(), self.data.counts
+        freedom, by_weights = np.maximum(np.abs(slopes.freedom), 0.1 * counts), slopes.by_weights[:, 1:]
+        by_noise = 0.5 * (slopes.squares - slopes.freedom) + self._noise_prior[1]
+        per_weight = freedom / model.noise + np.sqrt(counts)  # EM's, for nodes of unit variance
         pulls = np.maximum(slopes.pulls, 1e-6 * slopes.pulls.max() + 1e-300)
         parts = (
             (slopes.by_weights[:, 0], per_weight),
-            (by_weights @ mixing.turn.T, np.repeat(per_weight, len(pulls))),
-            # turn[q, r] adds some of node r to node q, which costs most where q is held more tightly than r.
-            (mixing.loadings.T @ by_weights, len(self.data.X) * (1 + pulls[:, None] / pulls)),
+            (by_weights @ model.rotation.T, np.repeat(per_weight, len(pulls))),
+            # rotation[q, r] adds some of node r to node q, which costs most where q is held more tightly than r.
+            (model.loadings.T @ by_weights, len(self.data.X) * (1 + pulls[:, None] / pulls)),
             (
-                by_noise * np.exp(mixing.log_noise) / mixing.noise,
-                0.25 * (slopes.squares + left_over + 1) + 0.5 * mixing.pooling,
+                by_noise * np.exp(model.log_noise) / model.noise,
+                0.25 * (slopes.squares + freedom + 1) + 0.5 * model.pooling,
             ),
             (slopes.by_nodes, slopes.node_curvature),
         )

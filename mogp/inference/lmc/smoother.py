@@ -18,7 +18,7 @@ class Eigenfeatures:
     def __init__(self, basis: Basis, X: np.ndarray) -> None:
         self.basis, self.X, features = basis, X, basis.features(X, NUMPY)
         self.values, self.pullback = features.values - features.values.mean(0), features.pullback
-        self.left_out = float(features.residual.sum())
+        self.residual = float(features.residual.sum())
         eigenvalues, self.eigenvectors = eigh(self.values.T @ self.values)
         self.eigenvalues = np.maximum(eigenvalues, 0.0)
 
@@ -28,7 +28,7 @@ class Eigenfeatures:
 
 
 class Smoother:
-    """The collapsed bound of centred scores z [N, Q], each with the covariance σ² (I + r k) and σ² ≥ its floor.
+    """The collapsed ELBO of centred scores z [N, Q], each with the covariance σ² (I + r k) and σ² ≥ its floor.
 
     In the eigenbasis, every ratio r on a grid costs O(M), and the best σ² for it has a closed form.
     """
@@ -40,12 +40,12 @@ class Smoother:
         unexplained = np.square(scores).sum(0) - (_RATIOS[:, None] / inflation) @ np.square(self._projected)
         unexplained = np.abs(unexplained)  # rounding must not pass for a perfect fit
         noise = np.maximum(unexplained / N, floors)
-        price = np.log(inflation).sum(1) + _RATIOS * features.left_out
-        bounds = -0.5 * (N * np.log(2 * np.pi * noise) + unexplained / noise + price[:, None])
-        best = bounds.argmax(0), np.arange(len(floors))
-        self.ratios, self.noise, self.bound = _RATIOS[best[0]], noise[best], float(bounds[best].sum())
+        price = np.log(inflation).sum(1) + _RATIOS * features.residual
+        elbos = -0.5 * (N * np.log(2 * np.pi * noise) + unexplained / noise + price[:, None])
+        best = elbos.argmax(0), np.arange(len(floors))
+        self.ratios, self.noise, self.elbo = _RATIOS[best[0]], noise[best], float(elbos[best].sum())
         self._gains = self.ratios / inflation[best[0]].T  # [M, Q]
-        self.value = self.bound + features.basis.kernel.log_prior()[0]
+        self.value = self.elbo + features.basis.kernel.log_prior()[0]
 
     @property
     def parameters(self) -> np.ndarray:

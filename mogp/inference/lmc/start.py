@@ -8,7 +8,7 @@ import numpy as np
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
-from mogp.inference.lmc.model import NO_NOISE, LMCParameters
+from mogp.inference.lmc.model import NO_NOISE, LMCModel
 from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
@@ -48,7 +48,7 @@ class Survey:
             return choose_scales(single) if len(kernels) == 1 else _one_of_several(single)
 
         found = [fit_pilot(self._tiles, kernel) if kernel else chosen() for kernel in kernels]
-        return [_tamed(pilot, self.data.X) for pilot in found]
+        return [_with_bounded_variance(pilot, self.data.X) for pilot in found]
 
     def count_components(self, noise: float, most: int = MOST_AUTOMATIC) -> int:
         """Those that stand above the largest that noise alone would give (the Marchenko-Pastur edge).
@@ -85,20 +85,20 @@ class Survey:
 
     def start(
         self, pilots: Sequence[Pilot], components: Sequence[np.ndarray | list[int]], node_noise: bool
-    ) -> LMCParameters:
+    ) -> LMCModel:
         """Each pilot's kernel gets a node for each of its principal components, and no inducing points yet."""
         data, chosen = self.data, np.concatenate(components).astype(int)
         P, Q = len(data.order), len(chosen)
         scores = self._principal_components(chosen.max() + 1)[0]
-        coefficients, errors, left_over = regress(data, scores)
+        coefficients, errors, freedom = regress(data, scores)
         white = float(np.clip(min(pilot.noise for pilot in pilots), NOISE_FLOOR, 1.0))
-        noise = np.maximum(errors / left_over, 0.5 * white * min(scores.shape[1] / P, 1.0) ** 2)
-        pool = Pool(1.0, 2.0).recentred(noise).reweighed(noise, left_over)
+        noise = np.maximum(errors / freedom, 0.5 * white * min(scores.shape[1] / P, 1.0) ** 2)
+        pool = Pool(1.0, 2.0).recentred(noise).reweighed(noise, freedom)
 
         loadings = coefficients[:, 1 + chosen] / np.sqrt(np.bincount(chosen)[chosen])
         # A column of zeros is a saddle point, and so are two equal columns.
         loadings += 0.1 * np.sqrt(noise / P)[:, None] * self.rng.standard_normal((P, Q))
-        owners = [b for b, own in enumerate(components) for _ in own]
+        owners = [b for b, indices in enumerate(components) for _ in indices]
         terms = [term for q, b in enumerate(owners) for term in (Term(q, None, learned=False), Term(q, b))]
         variances = [value for b in owners for value in (1.0, pilots[b].variance)]
         prior = Prior(tuple(Basis(pilot.kernel, data.X[:1]) for pilot in pilots), tuple(terms), np.log(variances))
@@ -106,8 +106,8 @@ class Survey:
         shares = np.square(coefficients[:, 1 + chosen]).mean(0)
         node_noises = np.clip(0.5 * white / (scores.shape[1] * shares + 1e-300), NOISE_FLOOR, 0.3)
         log_node_noise = np.log(node_noises) if node_noise else np.full(Q, NO_NOISE)
-        log_noise = np.log(pool.shrink(noise * left_over, left_over))
-        return LMCParameters(prior, coefficients[:, 0], loadings, np.eye(Q), log_noise, log_node_noise, pool.strength)
+        log_noise = np.log(pool.shrink(noise * freedom, freedom))
+        return LMCModel(prior, coefficients[:, 0], loadings, np.eye(Q), log_noise, log_node_noise, pool.strength)
 
 
 def _one_of_several(single: Pilot) -> Pilot:
@@ -130,7 +130,7 @@ def roughened(pilot: Pilot, noise: float) -> Pilot:
     return pilot
 
 
-def _tamed(pilot: Pilot, X: np.ndarray) -> Pilot:
+def _with_bounded_variance(pilot: Pilot, X: np.ndarray) -> Pilot:
     """With a variance in bounds. Noise-free data drive it, and the lengthscales, up until the jitter acts as noise."""
     size = pilot.variance * mean_variance(pilot.kernel, X)
     if size <= _MOST_VARIANCE:
@@ -145,9 +145,9 @@ def regress(data: Observations, scores: np.ndarray) -> tuple[np.ndarray, np.ndar
     design = np.column_stack([np.ones(len(scores)), scores])
     targets = (design.T @ data.Y).T
     parts = []
-    for pattern, own in zip(data.patterns, np.split(targets, np.cumsum(data.sizes)[:-1]), strict=True):
+    for pattern, target in zip(data.patterns, np.split(targets, np.cumsum(data.sizes)[:-1]), strict=True):
         ridge = _RIDGE if pattern.all() else 1.0  # on some of the rows, the scores can be collinear
-        parts.append(np.linalg.solve(design[pattern].T @ design[pattern] + ridge * np.eye(design.shape[1]), own.T).T)
+        parts.append(np.linalg.solve(design[pattern].T @ design[pattern] + ridge * np.eye(design.shape[1]), target.T).T)
     coefficients = np.vstack(parts)
     errors = np.maximum(data.squares - (coefficients * targets).sum(1), 0.0)
     return coefficients, errors, np.maximum(data.counts - design.shape[1], 1.0)

@@ -12,7 +12,7 @@ from mogp.inference.search.network import NetworkState
 from mogp.inference.sparse.start import Structure
 
 _LIKELY, _CLEAR = 1.0, 2.0  # standard errors
-_CLEAR_BOUND = 3.0  # nats, beyond what a roughly converged fit may have left:
+_CLEAR_ELBO = 3.0  # nats, beyond what a roughly converged fit may have left:
 _UNCONVERGED = 0.005  # nats per training cell
 _NOTICEABLE = 0.002  # nats per cell
 _TOLERATED_ERROR = 0.02  # the rise in squared error that a better density may cost
@@ -37,16 +37,16 @@ class Candidate:
         return not self.states
 
     @property
-    def bound(self) -> float:
+    def elbo(self) -> float:
         return float(np.mean([state.bound for state in self.states]))
 
     @property
     def clear_margin(self) -> float:
-        """By how much a richer candidate's bound must be higher."""
-        return _CLEAR_BOUND + _UNCONVERGED * self.num_cells
+        """By how much a richer candidate's ELBO must be higher."""
+        return _CLEAR_ELBO + _UNCONVERGED * self.num_cells
 
     @property
-    def is_structured(self) -> bool:
+    def is_dense(self) -> bool:
         return isinstance(self.states[0], DenseState)
 
     @property
@@ -78,8 +78,8 @@ def _standard_errors(gains: np.ndarray, cells: np.ndarray) -> float:
 def earns_its_place(richer: Candidate, simpler: Candidate) -> bool:
     """Whether it has a better held-out density, without a worse error.
 
-    Where the held-out cells of a small table are not clear, the bound decides. It charges for size, and in the
-    structured family it is tight. In the other it rises with every node once outputs outnumber rows.
+    Where the held-out cells of a small table are not clear, the ELBO decides. It charges for size, and in the
+    dense solver it is tight. In the sparse one it rises with every node once outputs outnumber rows.
     """
     new, old, cells = richer.losses, simpler.losses, simpler.losses.cells
     if simpler.has_failed:
@@ -87,9 +87,9 @@ def earns_its_place(richer: Candidate, simpler: Candidate) -> bool:
     if not richer.used.any():
         return False
     worse = _standard_errors(new.squares - (1 + _TOLERATED_ERROR) * old.squares, cells)
-    if worse > (_CLEAR if richer.is_structured else _LIKELY):
+    if worse > (_CLEAR if richer.is_dense else _LIKELY):
         return False
     evidence = _standard_errors(new.log_density - old.log_density - _NOTICEABLE * cells, cells)
-    if richer.is_structured and abs(evidence) < _CLEAR:
-        return richer.bound - simpler.bound > simpler.clear_margin
+    if richer.is_dense and abs(evidence) < _CLEAR:
+        return richer.elbo - simpler.elbo > simpler.clear_margin
     return evidence > _LIKELY

@@ -27,7 +27,7 @@ _MOST_SPARSE_ROWS = 6000  # where a row holds few cells
 _MOST_OUTPUTS = 400
 _MOST_POINTS = 256
 _MOST_SWEEPS = 8
-_LOOSER = {True: 2.0, False: 4.0}  # the tolerance, by whether the family is the structured one, whose bound is compared
+_LOOSER = {True: 2.0, False: 4.0}  # the tolerance, by whether the solver is the dense one, whose ELBO is compared
 
 
 def _part_of(Y: np.ndarray, most_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -37,7 +37,7 @@ def _part_of(Y: np.ndarray, most_rows: int, rng: np.random.Generator) -> tuple[n
     return rows[seen.any(1)], outputs[seen.any(0)]
 
 
-class Search:
+class StructureSearch:
     """Starts with no nodes, and doubles them for as long as they earn their place."""
 
     def __init__(
@@ -45,12 +45,12 @@ class Search:
     ) -> None:
         self._base, self._may_vary, self._final, self._report = base, may_vary, final, report
         self._table = X, Y
-        self._structured = base.dense_nodes > 0
+        self._is_dense = base.dense_nodes > 0
         most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
         everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
-        rows, self._outputs = everything if self._structured else _part_of(Y, most_rows, final.rng)
-        self.holdout = hold_out(X[rows], Y[np.ix_(rows, self._outputs)], final.rng, keeps_empty_rows=self._structured)
-        tolerance = _LOOSER[self._structured] * final.tolerance
+        rows, self._outputs = everything if self._is_dense else _part_of(Y, most_rows, final.rng)
+        self.holdout = hold_out(X[rows], Y[np.ix_(rows, self._outputs)], final.rng, keeps_empty_rows=self._is_dense)
+        tolerance = _LOOSER[self._is_dense] * final.tolerance
         tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
         self.tried: list[Candidate] = []
@@ -97,17 +97,17 @@ class Search:
 
     def _try_afresh(self, count: int, varying: bool) -> Candidate:
         structure = self._with(count, varying)
-        if self._structured and count:
-            return self._try(structure, lambda fold: self._fitters[fold].afresh(structure))
+        if self._is_dense and count:
+            return self._try(structure, lambda fold: self._fitters[fold].dense_from_components(structure))
         cheaper = replace(structure, most_points=_MOST_POINTS)
-        return self._try(structure, lambda fold: self._fitters[fold].inducing(cheaper))
+        return self._try(structure, lambda fold: self._fitters[fold].sparse(cheaper))
 
     def _counts(self) -> Iterator[int]:
         data = self._final.data
         most = min(MOST_NODES, len(data.order), max(len(data.X) // 3, 1))
-        if self._structured:
+        if self._is_dense:
             # One generous fit, which switches off the nodes that it has no use for. Few held-out cells cannot rank
-            # nearby counts, and the bound charges more for a node than it costs in prediction.
+            # nearby counts, and the ELBO charges more for a node than it costs in prediction.
             yield min(most, SEARCHED_DENSE_NODES, max(len(data.order) - 1, 1), self._base.dense_nodes)
             return
         count = 1 if most <= 3 else 2
@@ -116,12 +116,12 @@ class Search:
             count *= 2
         yield most
 
-    def _climb_ladder(self) -> Candidate:
+    def _best_count(self) -> Candidate:
         """Constant weights are cheaper on a small table. On a large one, varying weights need fewer nodes."""
         counts = self._counts()
-        best = self._try_afresh(0 if self._base.mean_process else next(counts), not self._structured)
+        best = self._try_afresh(0 if self._base.mean_process else next(counts), not self._is_dense)
         for count in counts:
-            richer = self._try_afresh(count, not self._structured)
+            richer = self._try_afresh(count, not self._is_dense)
             if not earns_its_place(richer, best):
                 break
             best = richer
@@ -147,8 +147,8 @@ class Search:
     def _or_slfm(self, best: Candidate) -> Candidate:
         """Few outputs can be correlated in full, which a node for each captures and mean processes do not."""
         cheaper = replace(self._with(0, False), most_points=_MOST_POINTS)
-        alone = self._try(cheaper, lambda fold: self._fitters[fold].slfm(cheaper))
-        return alone if earns_its_place(alone, best) else best
+        slfm = self._try(cheaper, lambda fold: self._fitters[fold].slfm(cheaper))
+        return slfm if earns_its_place(slfm, best) else best
 
     def choose(self) -> Candidate:
         best = self._best()
@@ -162,38 +162,38 @@ class Search:
     def _best(self) -> Candidate:
         base = self._base
         if not base.weight_offset:
-            return self._climb_ladder()
+            return self._best_count()
         has_few_outputs = (
             1 < len(self._final.data.order) <= FEW_OUTPUTS
             and base.mean_process
             and not (base.shared_noise or base.inducing_only)
         )
-        if self._structured:
-            best = self._or_varying(self._climb_ladder())
+        if self._is_dense:
+            best = self._or_varying(self._best_count())
             if best.used.sum() < SEARCHED_DENSE_NODES:
                 return best
         elif has_few_outputs and self.holdout.fills_gaps:
-            # As the inducing family converges it hands shared signal to the mean processes, and fills gaps badly.
+            # As the sparse solver converges it hands shared signal to the mean processes, and fills gaps badly.
             best = self._try_afresh(0, False)
         else:
-            best = self._or_constant(self._climb_ladder())
+            best = self._or_constant(self._best_count())
         return self._or_slfm(best) if has_few_outputs else best
 
     def correction(self, chosen: Candidate, max_sweeps: int) -> Correction:
         """What the held-out errors say of the chosen structure's variances and means."""
         if self.holdout.fills_gaps:
-            return Correction(variance_factor(self._gap_losses(chosen), chosen.is_structured, True), in_gaps=True)
+            return Correction(variance_factor(self._gap_losses(chosen), chosen.is_dense, True), in_gaps=True)
         # What a part of the rows shows of the fit's faults fades as it gets the rest.
         relevance = np.sqrt(len(self.holdout.folds[0].X) / len(self._final.data.X))
         simple, share, losses = self.tried[0], 0.0, chosen.losses
         if chosen.structure.varying and not (simple.structure.varying or simple.has_failed):
             halfway = Losses.pooled(
-                fold.losses(Calibrated.blended(own.posterior(), (1.0, 1.0), 0.5, nested.posterior()))
-                for fold, own, nested in zip(self.holdout.folds, chosen.states, simple.states, strict=True)
+                fold.losses(Calibrated.blended(full.posterior(), (1.0, 1.0), 0.5, nested.posterior()))
+                for fold, full, nested in zip(self.holdout.folds, chosen.states, simple.states, strict=True)
             )
             share = nested_share(chosen.losses, halfway, simple.losses, relevance)
             losses = halfway if share > 0.25 else losses
-        factor = variance_factor(losses, chosen.is_structured) ** relevance
+        factor = variance_factor(losses, chosen.is_dense) ** relevance
         if not share:
             return Correction(factor, in_gaps=False)
         state, _ = run(self._sparse_refit(simple), max_sweeps, lambda sweep: self._report(TrialSweep(sweep)))
@@ -231,12 +231,12 @@ class Search:
         if isinstance(state, LMCState):
             return self._final.slfm(structure, (self._unthinned or state) if self._is_thinned else None)
         if isinstance(state, DenseState) and structure.varying:
-            return self._final.resumed(state, np.flatnonzero(chosen.used), structure)
+            return self._final.dense_from_fit(state, np.flatnonzero(chosen.used), structure)
         return self._sparse_refit(chosen)
 
     def _sparse_refit(self, trial: Candidate) -> Iterator[SparseState]:
         """A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh."""
         state, structure = trial.states[0], self.kept(trial)
         if not (self._is_thinned and isinstance(state, SparseState)) or len(structure.varying) != trial.used.sum():
-            return self._final.inducing(structure)
+            return self._final.sparse(structure)
         return self._final.from_trial(structure, state, trial.used, self._table[1][:, self._outputs])

@@ -107,7 +107,7 @@ def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty
     if fills_gaps:
         order = np.argsort(inputs[:, 0], kind="stable") if X.shape[1] == 1 else np.arange(N)
         position, length = np.argsort(order), min(_long_gap(~seen[order]), max(int(_HELD_OUT * N), 1))
-        # Where outputs have inputs of their own, the empty cells are no gaps that anyone wants filled.
+        # Where outputs have inputs of their full, the empty cells are no gaps that anyone wants filled.
         length = 1 if seen.mean() < MOSTLY_EMPTY else length
         masks, units = [_hide_blocks(seen, length, rng)[position]], position // max(length // 4, 1)
         description = "scattered cells" if length == 1 else f"runs of {length} cells"

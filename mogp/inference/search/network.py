@@ -1,4 +1,4 @@
-"""Fits a GPRN of a given structure, in whichever variational family suits the table."""
+"""Fits a GPRN of a given structure, in whichever variational solver suits the table."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from mogp.inference.dense.fit import dense_sweeps
 from mogp.inference.dense.nodes import DenseState
 from mogp.inference.dense.start import from_components, from_fit
 from mogp.inference.lmc.fit import LMCFit, LMCState
-from mogp.inference.lmc.model import LMCParameters
+from mogp.inference.lmc.model import LMCModel
 from mogp.inference.lmc.start import Survey
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot
@@ -50,7 +50,7 @@ def final_posterior(state: NetworkState, structure: Structure) -> Posterior:
 
 
 def lmc_sweeps(
-    data: Observations, begin: LMCParameters, structure: Structure, tolerance: float, rng: np.random.Generator
+    data: Observations, begin: LMCModel, structure: Structure, tolerance: float, rng: np.random.Generator
 ) -> Iterator[LMCState]:
     for state in LMCFit(data, begin, structure.num_inducing, tolerance, rng, most_points=structure.most_points):
         yield state
@@ -64,7 +64,7 @@ class Fitter:
     tolerance: float
     rng: np.random.Generator
 
-    def inducing(self, structure: Structure) -> Iterator[SparseState]:
+    def sparse(self, structure: Structure) -> Iterator[SparseState]:
         return iter(SparseFit(self.data, start(self.data, structure, self.rng, self.pilot), self.tolerance))
 
     def from_trial(
@@ -88,10 +88,10 @@ class Fitter:
             begin = survey.start(pilots * count, [[q] for q in range(count)], node_noise=True)
         return lmc_sweeps(self.data, begin, structure, self.tolerance, self.rng)
 
-    def afresh(self, structure: Structure) -> Iterator[DenseState]:
+    def dense_from_components(self, structure: Structure) -> Iterator[DenseState]:
         return dense_sweeps(self.data, from_components(self.data, structure, self.rng, self.pilot), self.tolerance)
 
-    def resumed(self, earlier: DenseState, kept: np.ndarray, structure: Structure) -> Iterator[DenseState]:
+    def dense_from_fit(self, earlier: DenseState, kept: np.ndarray, structure: Structure) -> Iterator[DenseState]:
         return dense_sweeps(self.data, from_fit(earlier, kept, self.data, structure, self.rng), self.tolerance)
 
     def _varies(self, state: DenseState) -> bool:
@@ -104,23 +104,25 @@ class Fitter:
         Going on from a constant fit would be cheaper, but its mean processes never give back the signal that they hold.
         """
         previous = -np.inf
-        for done, state in enumerate(self.afresh(structure), 1):
+        for done, state in enumerate(self.dense_from_components(structure), 1):
             yield state
             within_reach, previous = state.bound + _GAINS_TO_COME * (state.bound - previous), state.bound
             if done >= _SWEEPS_TO_SHOW_VARIATION and (within_reach < to_beat or not self._varies(state)):
                 return
 
-    def structured(self, structure: Structure) -> Iterator[DenseState]:
+    def dense(self, structure: Structure) -> Iterator[DenseState]:
         """Tries a constant and a varying start, since variation can crowd out weak nodes, and goes on from one."""
         if not (structure.weight_offset and any(structure.varying)):
-            yield from self.afresh(structure)
+            yield from self.dense_from_components(structure)
             return
         rough, count = replace(self, tolerance=3 * self.tolerance), len(structure.varying)
-        for constant in islice(rough.afresh(replace(structure, varying=(False,) * count)), _MOST_ROUGH_SWEEPS):
+        for constant in islice(
+            rough.dense_from_components(replace(structure, varying=(False,) * count)), _MOST_ROUGH_SWEEPS
+        ):
             yield constant
         for varying in islice(rough.while_varying(structure, constant.bound), _MOST_ROUGH_SWEEPS):
             yield varying
         # Without variation, a higher ELBO only shows more sweeps, which overfit a small table's many kernels.
         better = varying if varying.bound > constant.bound and self._varies(varying) else constant
         learned = replace(structure, weight_kernel=varying.weights.features.prior.bases[0].kernel)
-        yield from self.resumed(better, np.arange(count), learned)
+        yield from self.dense_from_fit(better, np.arange(count), learned)

@@ -23,7 +23,7 @@ def without_outliers(
     for _ in range(_ROUNDS):
         data = Observations.group(X, np.where(suspect, fitted, Y))
         fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
-        *_, state = islice(fitter.inducing(replace(structure, varying=(), mean_process=True)), _SWEEPS)
+        *_, state = islice(fitter.sparse(replace(structure, varying=(), mean_process=True)), _SWEEPS)
         fitted = tf.matmul(state.weights.features.blocks[0], state.weights.means, transpose_b=True).numpy()
         fitted = fitted[:, np.argsort(data.order)]
         suspect = far_out(Y - fitted)

@@ -9,7 +9,7 @@ import numpy as np
 from mogp.inference.dense.nodes import DenseState
 from mogp.inference.plan import Plan
 from mogp.inference.search.calibration import Correction, consistent_share
-from mogp.inference.search.choice import Search
+from mogp.inference.search.choice import StructureSearch
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
 from mogp.inference.search.resume import WarmFit
 from mogp.inference.shared.observations import Observations
@@ -77,9 +77,9 @@ def _chosen_sweeps(
     options: NetworkOptions, table: tuple[np.ndarray, np.ndarray], fitter: Fitter, report: Report
 ) -> tuple[Iterator[NetworkState], Correction | None, list[str]]:
     structure = options.structure
-    search = Search(*table, structure, options.may_vary, fitter, report) if options.searches else None
+    search = StructureSearch(*table, structure, options.may_vary, fitter, report) if options.searches else None
     if search is None or not search.is_possible:
-        sweeps = fitter.structured(structure) if structure.is_dense else fitter.inducing(structure)
+        sweeps = fitter.dense(structure) if structure.is_dense else fitter.sparse(structure)
         return sweeps, None, [] if search is None else [_TOO_SMALL]
     chosen = search.choose()
     correction = search.correction(chosen, options.max_sweeps) if options.corrects else None
@@ -94,7 +94,7 @@ def fit_whole(
     earlier: Seed | None = None,
     keep: Callable[[Seed], object] | None = None,
 ) -> WholeFit:
-    """Goes on from `earlier`, if given. `keep` gets a seed after each final sweep of the inducing family."""
+    """Goes on from `earlier`, if given. `keep` gets a seed after each final sweep of the sparse solver."""
     data = Observations.group(*table, options.plan)
     sweeps: Iterator[NetworkState]
     warm = WarmFit(table[1], data, options.structure, options.tolerance, rng)

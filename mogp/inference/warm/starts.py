@@ -7,7 +7,7 @@ import numpy as np
 from mogp.inducing.prior import Features, Prior
 from mogp.inference.dense.nodes import DenseWeights
 from mogp.inference.dense.start import DenseStart
-from mogp.inference.lmc.model import LMCParameters
+from mogp.inference.lmc.model import LMCModel
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.snapshot import Snapshot, varying_nodes
@@ -102,10 +102,10 @@ def dense_start(earlier: Earlier, data: Observations, structure: Structure, rng:
     )
 
 
-def lmc_start(earlier: Earlier, data: Observations) -> LMCParameters:
+def lmc_start(earlier: Earlier, data: Observations) -> LMCModel:
     posterior, ratio = earlier.posterior, earlier.ratio
     nodes, noise = posterior.nodes, posterior.noise / ratio**2
     outputs = (posterior.offsets - earlier.shift) / ratio, posterior.weights / ratio[:, None]
     pooling = pool_of(noise, cell_counts(data)).strength
-    mixing = LMCParameters(nodes.prior, *outputs, np.eye(len(nodes.noise)), np.log(noise), np.log(nodes.noise), pooling)
-    return mixing.reordered(data.order)
+    model = LMCModel(nodes.prior, *outputs, np.eye(len(nodes.noise)), np.log(noise), np.log(nodes.noise), pooling)
+    return model.reordered(data.order)

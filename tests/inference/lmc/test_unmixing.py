@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import mogp
 from mogp import metrics
 from mogp.inducing.basis import Basis
-from mogp.inference.lmc.bound import InducingELBO
+from mogp.inference.lmc.elbo import InducingELBO
 from mogp.inference.lmc.fit import LMCFit
 from mogp.inference.lmc.projection import ProjectedELBO, tells_nodes_apart
 from mogp.inference.lmc.smoother import Eigenfeatures, Smoother
@@ -49,7 +49,7 @@ def test_an_exact_fit_equals_a_dense_gaussian(model):
 def test_the_projected_bound_equals_the_general_one(joint):
     data, start, rng = started(*table(40, 19)[:2])
     start = start.at(start.parameters + 0.1 * rng.normal(size=len(start.parameters)))
-    mixing = LMCFit(data, start, 9, 1e-3, rng).cheapest_evidence(start).mixing
+    mixing = LMCFit(data, start, 9, 1e-3, rng).cheapest_evidence(start).model
     projected, general = ProjectedELBO(data, mixing, joint), InducingELBO(data, mixing, joint)
     np.testing.assert_allclose(projected.value, general.value, atol=1e-3)
     ours, theirs = (own.node_posterior(np.zeros(40, bool)) for own in (projected, general))
@@ -74,7 +74,7 @@ def test_a_smoother_has_the_collapsed_bound_and_its_gradient(seed, family, floor
         - 0.5 * ratio * np.trace(K - kept)
         for z, ratio, noise in zip(scores.T, smoother.ratios, smoother.noise, strict=True)
     )
-    np.testing.assert_allclose(smoother.bound, expected, rtol=1e-7)
+    np.testing.assert_allclose(smoother.elbo, expected, rtol=1e-7)
     assert (smoother.noise >= floor).all()
     steps = 1e-6 * np.eye(2)
     ahead, behind = ([smoother.moved(kernel.parameters + sign * own).value for own in steps] for sign in (1, -1))

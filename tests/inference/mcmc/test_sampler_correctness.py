@@ -104,8 +104,11 @@ def inducing_drift(sweep, freedom, replicates=REPLICATES):
     nodes = Prior((exact if is_short else Basis(KERNEL, X[::2]),), (Term(0, 0), Term(1, 0)), np.log([0.8, 0.6]))
     target = InducingTarget((weights, nodes), np.log([0.2, 0.4]), POOLS, True, np.zeros(P), freedom, sweep, True)
     data, watched = Observations.group(X, np.where(SEEN, 0.0, np.nan)), Watched.choose(SEEN, rng)
-    data, seen = replace(data, Y=tf.Variable(data.Y)), SEEN[:, data.order]  # a new table needs no new trace
-    sampler, seen = target.sampler(data, watched), SEEN if is_short else seen
+    sampler, seen = target.sampler(data, watched), SEEN if is_short else SEEN[:, data.order]
+    table = tf.Variable(data.Y)  # so that a new table needs no new trace
+    if not is_short:
+        sampler.likelihood = replace(sampler.likelihood, Y=table)
+        sampler.sweep = replace(sampler.sweep, likelihood=sampler.likelihood)
 
     def signal(chain, nodes):
         W = functions(weights.at(chain["weight_parameters"][1:]), chain["weights"])
@@ -153,7 +156,7 @@ def inducing_drift(sweep, freedom, replicates=REPLICATES):
             more = of_traces(cells, Y[~SEEN], Y), of_traces(traces["signal"][-1], after["gaps"], Y)
             pairs.append(np.hstack([(statistics(chain, Y), statistics(after, Y)), more]))
         else:
-            data.Y.assign(seen * Y)
+            table.assign(seen * Y)
             pairs.append((statistics(chain, Y), statistics(sampler.advance(chain, rng, 0.0).chain, Y)))
     return largest_drift(pairs)
 

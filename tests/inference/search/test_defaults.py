@@ -5,7 +5,6 @@ from small_problems import waves
 
 import mogp
 from mogp import metrics
-from mogp.inference.search import choice
 from mogp.models import tensorboard
 
 
@@ -17,15 +16,14 @@ def test_copies_of_rows_do_not_shrink_the_intervals_between_them():
 
 
 def test_a_search_on_some_of_the_outputs_can_be_watched(monkeypatch, tmp_path):
-    monkeypatch.setattr(choice, "_MOST_OUTPUTS", 30)
     monkeypatch.setattr(tensorboard, "_SECONDS_BETWEEN_IMAGES", 0.0)
     drawn = []
     monkeypatch.setattr(tensorboard.Board, "draw", lambda _, step, fitted: drawn.append(len(fitted.posterior.noise)))
-    X, Y = waves(14, 40)
+    X, Y = waves(14, 410)  # the search takes 400
     scores = mogp.GPRN().fit(X, Y, log_dir=tmp_path, validation=(X, Y)).history_["validation_smse"]
     assert np.isnan(scores.iloc[0])
     assert scores.iloc[-1] < 0.5
-    assert set(drawn) == {40}
+    assert set(drawn) == {410}
 
 
 def test_validation_on_constant_outputs_alone_leaves_out_the_undefined_scores():

@@ -62,7 +62,7 @@ def test_the_search_is_skipped_and_its_corrections_are_kept(forbid_pilots):
     assert np.abs(model.predict(x) - before).mean() < 0.05
 
 
-def test_nodes_alone_go_on_as_such(forbid_pilots):
+def test_an_slfm_goes_on_as_one(forbid_pilots):
     values = Y + np.random.default_rng(0).normal(size=(48, 1))
     model = mogp.GPRN(solver="sparse", warm_start=True).fit(X[::2], values[::2])
     afresh = mogp.SLFM(model.num_latents_).fit(X, values)

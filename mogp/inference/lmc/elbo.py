@@ -1,11 +1,11 @@
-"""The collapsed bound of a model with constant weights, through the nodes' inducing values. Linear in N and in P."""
+"""The collapsed ELBO of a model with constant weights, through the nodes' inducing values. Linear in N and in P."""
 
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from mogp.inference.lmc.model import LMCObjective, LMCParameters, Slopes
+from mogp.inference.lmc.model import LMCGradient, LMCModel, LMCObjective
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.sites import NodeSites
@@ -22,16 +22,16 @@ class InducingELBO(LMCObjective):
     evidence itself. Costs O(N P Q + (P + G N) Q² + N Q³) beside the `NodeUpdate`.
     """
 
-    def __init__(self, data: Observations, mixing: LMCParameters, joint: bool = True) -> None:
-        super().__init__(data, mixing)
-        self.joint, self.features = joint, data.features(mixing.prior, mixing.noise)
-        self._weights = np.column_stack([mixing.offsets, mixing.weights])
-        self._weighted = self._weights / mixing.noise[:, None]
+    def __init__(self, data: Observations, model: LMCModel, joint: bool = True) -> None:
+        super().__init__(data, model)
+        self.joint, self.features = joint, data.features(model.prior, model.noise)
+        self._weights = np.column_stack([model.offsets, model.weights])
+        self._weighted = self._weights / model.noise[:, None]
         self._Y = data.Y_on(Backend(self.features.backend.name))
         self._patterns = self.features.backend.array(data.patterns.astype(float))
 
-    def of(self, mixing: LMCParameters) -> Self:
-        return type(self)(self.data, mixing, self.joint)
+    def of(self, model: LMCModel) -> Self:
+        return type(self)(self.data, model, self.joint)
 
     @cached_property
     def _padded_sites(self) -> NodeSites:
@@ -42,11 +42,11 @@ class InducingELBO(LMCObjective):
 
     @property
     def sites(self) -> NodeSites:
-        return self._padded_sites.unpadded(len(self.mixing.turn))
+        return self._padded_sites.unpadded(len(self.model.rotation))
 
     @cached_property
     def nodes(self) -> NodeUpdate:
-        return NodeUpdate(self.features, self.mixing.log_node_noise, self.sites, self.joint)
+        return NodeUpdate(self.features, self.model.log_node_noise, self.sites, self.joint)
 
     def node_posterior(self, remembered: np.ndarray) -> NodePosterior:
         return self.nodes.posterior(remembered)
@@ -54,7 +54,8 @@ class InducingELBO(LMCObjective):
     @cached_property
     @ops.host_work()
     def log_evidence(self) -> float:
-        data, noise, sites = self.data, self.mixing.noise, self._padded_sites
+        """ELBO = -½ Σ_ni (log 2πσ_i² + y_ni² / σ_i²) + log Z, where Z integrates the sites over the nodes' prior."""
+        data, noise, sites = self.data, self.model.noise, self._padded_sites
         cells = np.sum(data.counts * np.log(2 * np.pi * noise) + data.squares / noise)
         offsets = ops.total(sites.linear[:, 0] - 0.5 * sites.precision[:, 0, 0])
         # Zero at the optimal mean. It charges for a mean that rounding has spoilt, which could pass for a gain.
@@ -69,16 +70,16 @@ class InducingELBO(LMCObjective):
         return self._weights @ sums[0] if len(sums) == 1 else ops.matvec(sums[self.data.groups], self._weights)
 
     @ops.host_work()
-    def _slopes(self) -> Slopes:
-        data, nodes, noise = self.data, self.nodes, self.mixing.noise
+    def _gradient(self) -> LMCGradient:
+        data, nodes, noise = self.data, self.nodes, self.model.noise
         mean, covariance = nodes.moments.padded(self._weights.shape[1])
         targets = np.asarray(ops.matmul(self._Y, mean, transpose_a=True))
-        fitted, doubt = map(self._summed_times_weights, (mean[:, :, None] * mean[:, None], covariance))
+        fitted, uncertain = map(self._summed_times_weights, (mean[:, :, None] * mean[:, None], covariance))
         squares = data.squares / noise + ops.dot(self._weighted, fitted - 2 * targets, 1)
-        return Slopes(
-            (targets - fitted - doubt) / noise[:, None],
+        return LMCGradient(
+            (targets - fitted - uncertain) / noise[:, None],
             np.maximum(squares, 0.0),
-            data.counts - ops.dot(self._weighted, doubt, 1),
+            data.counts - ops.dot(self._weighted, uncertain, 1),
             np.asarray(ops.dot(nodes.errors, nodes.errors, 0)),
             *nodes.slope,
         )
