@@ -58,7 +58,9 @@ class Readout:
             parts = [part for basis in self._prior.bases for part in (ones, basis.kernel.matrix(X, basis.points)[0])]
             columns = ops.concat(parts or [ones], 1)
         if self.is_exact:
-            columns += coincide(X, self._points) * self._jitter
+            hits = coincide(X, self._points)
+            if not ops.on_host(X) or hits.any():
+                columns += hits * self._jitter
         return columns
 
     def variance(self, X: Array) -> Array:

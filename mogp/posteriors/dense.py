@@ -137,7 +137,8 @@ class StructuredPosterior(Posterior):
         return coefficients, residual * is_new, self.nodes.noise * is_new
 
     def _means(self, X: Array, w: Array, kappa: Array) -> Array:
-        return ops.einsum("tqp,qt->tp", w, ops.matvec(kappa, self.mean)) + self._outputs.means(X, self.own_coefficients)
+        nodes = ops.transpose(ops.matvec(kappa, self.mean))
+        return ops.dot(w, nodes[..., None], 1) + self._outputs.means(X, self.own_coefficients)
 
     def _moments(self, X: Array, known: np.ndarray | None, noise: bool) -> tuple[LowRank, Array]:
         """All but the loadings on the training nodes, and those [T, P, K]."""

@@ -22,7 +22,7 @@ _SKELETON_OUTPUTS = 48
 def shared_variance(covariance: Array, is_diagonal: bool, W: Array) -> Array:
     """w_iᵀ C_n w_i [N, P] for the nodes' covariances C [N, Q, Q]. W is [Q, P], or [N, Q, P] and is then overwritten."""
     if not is_diagonal:
-        return ops.maximum(ops.einsum("...qp,...qp->...p", covariance @ W, W), 0.0)
+        return ops.maximum(ops.dot(covariance @ W, W if len(W.shape) == 3 else W[None], 1), 0.0)
     variances = ops.diagonal(covariance) + 0.0  # contiguous, as BLAS needs it
     if len(W.shape) == 2:
         return ops.thin_matmul(variances, W * W)
@@ -33,7 +33,7 @@ def shared_variance(covariance: Array, is_diagonal: bool, W: Array) -> Array:
 def along(features: Sequence[Array], second: Array, directions: Sequence[Array]) -> Array:
     """uᵀ Φ_nᵀ E_n Φ_n u [N, K] for directions u [R, K] and second moments E_n. Φ and u are in blocks."""
     rotated = blocks.products(features, directions)
-    return ops.maximum(ops.einsum("njk,njk->nk", second @ rotated, rotated), 0.0)
+    return ops.maximum(ops.dot(second @ rotated, rotated, 1), 0.0)
 
 
 def _compressed(variances: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
@@ -96,7 +96,7 @@ class VarianceTerms:
 
     def from_weights(self, features: FeatureValues, second: Array) -> Array:
         """tr(Cov(w_i(x_n)) E_n) [N, P], for the second moments E_n [N, J, J] of what the weights multiply."""
-        residual = ops.einsum("nj,nj->n", features.residual, ops.diagonal(second))[:, None]
+        residual = ops.dot(features.residual, ops.diagonal(second), 1)[:, None]
         second, residual, *values = self._cast([second, residual, *features.blocks])
         if len(self._eigenvectors) > 1:
             explained = ops.concat(list(self._by_group(values, second)), 1)

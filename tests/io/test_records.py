@@ -27,12 +27,24 @@ def test_a_record_holds_every_field_of_its_class(tag):
     assert sorted(record.attributes.values()) == sorted(fields)
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_pickle_names_no_class_that_computes_and_loses_nothing(path, tmp_path):
-    model = mogp.load(path)
+def checked_pickle(model):
     pickled = pickle.dumps(model)
     names = {text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str) and text.startswith("mogp.")}
     assert names <= {"mogp.io.persistence", "mogp.kernels.library"}
+    return pickled
+
+
+@pytest.mark.parametrize("name", ["GPRN", "IndependentGP", "LMC", "CMOGP", "GP", "ModelAverage"])
+def test_a_new_fit_keeps_nothing_that_has_no_record(name):
+    model = mogp.ModelAverage([mogp.GP("se")], stored_draws=2) if name == "ModelAverage" else getattr(mogp, name)()
+    expected = answers(model.fit(*table()))
+    np.testing.assert_array_equal(answers(pickle.loads(checked_pickle(model))), expected)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_pickle_names_no_class_that_computes_and_loses_nothing(path, tmp_path):
+    model = mogp.load(path)
+    pickled = checked_pickle(model)
     for name, own in {"first": model, "pickled": pickle.loads(pickled)}.items():
         own.save(tmp_path / name)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "pickled").read_bytes()
