@@ -86,16 +86,16 @@ def _solver(shape: Shape, request: Request) -> str:
 # ---- NumPy or TensorFlow, and in which precision ----
 
 # An eager TensorFlow operation costs tens of microseconds before any arithmetic, which would be most of a small fit.
-# Its threads and its GPU repay that beyond so many features at all the rows, or multiplications in the largest product.
-NUMPY_FEATURE_VALUES, NUMPY_WORK = 2_000_000, 4e8
+# Its threads and its GPU repay that beyond so many features at all the rows, or multiplications N (R P + R²).
+NUMPY_FEATURE_VALUES, NUMPY_WORK = 2_000_000, 2e9
 FLOAT64_WORK = 2e7  # below, single precision saves less than the casts cost
 
 
-def choose_backend(plan: Plan, shape: Shape, num_features: int) -> tuple[str, str]:
+def choose_backend(plan: Plan, shape: Shape, num_features: int, num_node_points: int = 0) -> tuple[str, str]:
     """The backend and the precision of all the algebra on a table, once its inducing points have been counted."""
-    values = int(shape.rows) * num_features
-    work = values * (shape.outputs + num_features / 4)  # the features' products with each other go block by block
-    name = "numpy" if values <= NUMPY_FEATURE_VALUES and work <= NUMPY_WORK else "tensorflow"
+    rows, widest = int(shape.rows), max(num_features, num_node_points)
+    work = rows * (num_features * int(shape.outputs) + widest**2)
+    name = "numpy" if rows * widest <= NUMPY_FEATURE_VALUES and work <= NUMPY_WORK else "tensorflow"
     is_single = plan.precision == "float32" or (plan.precision == "auto" and work > FLOAT64_WORK)
     return name if plan.backend == "auto" else plan.backend, "float32" if is_single else "float64"
 

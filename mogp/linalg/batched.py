@@ -64,18 +64,23 @@ def inverse(A: Array) -> tuple[Array, Array]:
     return ops.like(tf.matmul(root, root, transpose_a=True), A), ops.like(log_determinant, A)
 
 
-def quick_inverse(A: Array) -> tuple[Array, Array]:
-    """`inverse`, by LAPACK even for a tensor if its value is at hand on the CPU. No gradient passes through it."""
+def _by_lapack_on_cpu(decompose: Callable[[Array], tuple[Array, Array]], A: Array) -> tuple[Array, Array]:
+    """Even for a tensor, if its value is at hand there. No gradient passes through it."""
     if ops.on_host(A) or tf.is_symbolic_tensor(A) or "CPU" not in A.device:
-        return inverse(A)
-    result, log_determinant = inverse(np.asarray(A))
-    return tensor(result), tensor(log_determinant)
+        return decompose(A)
+    first, second = decompose(np.asarray(A))
+    return tensor(first), tensor(second)
+
+
+def quick_inverse(A: Array) -> tuple[Array, Array]:
+    return _by_lapack_on_cpu(inverse, A)
 
 
 def eigh(A: Array) -> tuple[Array, Array]:
     """Eigenvalues and eigenvectors. On failure they are NaN, from which a line search can back off."""
     try:
-        return np.linalg.eigh(A) if ops.on_host(A) else tf.linalg.eigh(A)
+        with ops.host_work():
+            return _by_lapack_on_cpu(lambda B: np.linalg.eigh(B) if ops.on_host(B) else tf.linalg.eigh(B), A)
     except (np.linalg.LinAlgError, tf.errors.InvalidArgumentError):
         return ops.diagonal(A) * np.nan, A * np.nan
 

@@ -48,7 +48,7 @@ def test_the_shape_picks_the_solver(shape, solver):
         (Shape(1000, 100), 60, "auto", ("numpy", "float64")),
         (Shape(1000, 100), 60, "float32", ("numpy", "float32")),
         (Shape(1000, 2000), 60, "auto", ("numpy", "float32")),
-        (Shape(4000, 2000), 60, "auto", ("tensorflow", "float32")),
+        (Shape(20_000, 2000), 60, "auto", ("tensorflow", "float32")),
         (Shape(40_000, 5), 60, "float64", ("tensorflow", "float64")),
     ],
 )
