@@ -51,7 +51,7 @@ class Observations:
         return cls(X, Y, order, patterns, sizes.tolist(), counts, np.einsum("np,np->p", Y, Y), plan)
 
     def backend(self, noise: np.ndarray, *priors: Prior | None) -> Backend:
-        """The planner's, for algebra with these noise variances and the features of the weights' and the nodes' priors."""
+        """The planner's, for these noise variances and the features of the weights' and the nodes' priors."""
         name, precision = choose_backend(self.plan, self.shape, *(sum(prior.sizes) for prior in priors if prior))
         return Backend(name, np.dtype(precision).type).for_noise(noise)
 
