@@ -1,7 +1,6 @@
 """What is built on fits: comparisons, kernel searches, warm starts and exports."""
 
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +62,6 @@ def search(shape: Shape, is_quick: bool) -> Iterator[Timing]:
 
 
 def refit_and_export(names: list[str], shape: Shape, folder: Path) -> Iterator[Timing]:
-    import_module("mogp.prediction.module")
     split, old = simulate(shape), round(shape.rows / 1.1)
     for number, name in enumerate(names):
         warm = MODELS[name].build(shape, warm_start=True).fit(split.X[:old], split.Y[:old])

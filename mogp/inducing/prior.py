@@ -47,7 +47,7 @@ class Prior:
     def at(self, parameters: np.ndarray) -> Self:
         counts = [len(self.terms), *(len(basis.kernel.parameters) for basis in self.bases)]
         log_variances, *rest = np.split(parameters, np.cumsum(counts)[:-1])
-        bases = tuple(Basis(basis.kernel.at(own), basis.points) for basis, own in zip(self.bases, rest, strict=True))
+        bases = tuple(Basis(basis.kernel.at(part), basis.points) for basis, part in zip(self.bases, rest, strict=True))
         return replace(self, bases=bases, log_variances=log_variances)
 
     def with_whiteners(self, whiteners: list[np.ndarray | None]) -> Self:
@@ -129,7 +129,7 @@ class Features:
         for term, amplitude in zip(self.prior.terms, np.exp(self.prior.log_variances / 2), strict=True):
             unit = self._filled(1.0)[:, None] if term.basis is None else self.per_basis[term.basis].values
             parts[term.function].append(unit * amplitude)
-        return [ops.concat(own, 1) if len(own) > 1 else own[0] for own in parts]
+        return [ops.concat(terms, 1) if len(terms) > 1 else terms[0] for terms in parts]
 
     @cached_property
     def residual(self) -> Array:

@@ -147,7 +147,9 @@ class StructuredPosterior(Posterior):
         features = Features(self.weights.prior, X, _backend(X))
         w = self.weights.mean(features)  # [T, Q, P]
         fresh = [node_residual, node_noise] if noise else [node_residual]
-        loadings = ops.concat([w * ops.root_of_square(variance + 0.0, 1e-30)[..., None] for variance in fresh], 1)
+        loadings = ops.concat(
+            [w * ops.root_of_square(ops.maximum(variance, 0.0), 1e-30)[..., None] for variance in fresh], 1
+        )
 
         # Through the training nodes, the outputs of a row are correlated in full; there are few of them.
         through = ops.transpose(w) @ ops.permute(times(kappa, self._root), (1, 0, 2))

@@ -1,5 +1,8 @@
 """A fit that is cut short: by a crash, after which it goes on; or by Ctrl-C, after which it predicts."""
 
+import json
+import zipfile
+
 import numpy as np
 import pytest
 from large_tables import LONG, WIDE
@@ -52,6 +55,15 @@ def test_a_whole_table_goes_on_without_another_search_and_no_other_fit_does(tmp_
     for other, outputs in ((mogp.GPRN(), Y + np.eye(*Y.shape)), (mogp.GPRN(seed=1), Y)):
         with pytest.raises(ValueError, match="other data or settings"):
             other.fit(X, outputs, checkpoint_dir=tmp_path)
+
+
+def test_an_earlier_releases_checkpoint_is_refused_and_kept(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "checkpoint.npz", "w") as archive:
+        archive.writestr("mogp.json", json.dumps({"format_version": 1, "arrays": [], "header": {"checkpoint of": ""}}))
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="an earlier release"):
+        mogp.GPRN().fit(X, Y, checkpoint_dir=tmp_path)
+    assert path.read_bytes() == before
 
 
 @pytest.mark.parametrize("model", [mogp.GPRN(2), mogp.GPRN(), mogp.SLFM(2)], ids=["given", "searching", "SLFM"])
