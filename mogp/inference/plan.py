@@ -13,6 +13,7 @@ SOLVERS = {
     "wide": "inducing points, in chunks of outputs",
     "long": "inducing points, over a stream of rows",
     "tasks": "inducing points, a few tasks at a time",
+    "local": "every row, by spectra or by nearest neighbours",
     "lmc": "constant weights, with the latents integrated out",
     "exact": "one kernel, on its full covariance matrix",
     "mcmc": "posterior sampling, from a variational start",
@@ -29,6 +30,8 @@ class Shape:
     inputs: int = 1
     cells: int | None = None  # that are observed. Counted for tasks and for few outputs, with empty rows left out
     is_long_form: bool = False  # given a cell a row, with `tasks=`
+    has_dates: bool = False
+    is_intricate: bool = False  # if a survey found cycles, or detail that inducing points cannot resolve
 
     @property
     def size(self) -> int:
@@ -58,6 +61,7 @@ class Plan:
     precision: str = "auto"  # of large products: "float32", "float64", or "auto" for float32 where the noise allows
     backend: str = "auto"  # "numpy", "tensorflow", or "auto" for `choose_backend`
     dense_nodes: int = 0  # the most nodes that the dense solver takes on
+    local_nodes: int = 0  # the most that the local solver does
     sample_size: int = 0  # the outputs, rows or tasks on which a batched solver fits the kernels
     batch_size: int = 0  # and those in each of its batches
 
@@ -67,6 +71,8 @@ def make_plan(shape: Shape, request: Request) -> Plan:
     plan = Plan(solver, request.precision, request.backend)
     if solver == "dense":
         return replace(plan, dense_nodes=max(_dense_nodes(shape), request.num_nodes))
+    if solver == "local":
+        return replace(plan, local_nodes=_local_nodes(shape))
     if solver in BATCHED:
         sample, batch = _sample_and_batch(solver, shape)
         return replace(plan, sample_size=request.sample_size or sample, batch_size=request.batch_size or batch)
@@ -76,6 +82,7 @@ def make_plan(shape: Shape, request: Request) -> Plan:
 def _solver(shape: Shape, request: Request) -> str:
     suits = {
         "tasks": shape.is_long_form and not makes_a_table(shape),
+        "local": shape.is_intricate,
         "long": _is_long(shape),
         "wide": _is_wide(shape),
         "dense": request.num_nodes <= _dense_nodes(shape),
@@ -146,6 +153,36 @@ def _sample_and_batch(solver: str, shape: Shape) -> tuple[int, int]:
 
 def _clipped(value: int, low: int, high: int) -> int:
     return min(max(value, low), high)
+
+
+# ---- Local or not ----
+
+# With fewer rows, full kernels resolve everything in seconds, and spectra and neighbourhoods are poorly determined.
+LOCAL_SERIES_ROWS, LOCAL_MAP_ROWS = 300, 1000
+LOCAL_INPUTS, LOCAL_DATED_INPUTS = 4, 12  # in more dimensions no site has close neighbours, unless time gives it some
+LOCAL_CELLS = 100_000_000  # about 10 GB while it is fitted
+LOCAL_FULL_OUTPUTS, LOCAL_NODES, LOCAL_ROWS_PER_NODE = 256, 64, 8  # a full mixing takes P² numbers, and N P² operations
+SURVEY_OUTPUTS, SURVEY_CELLS = 64, 16_000_000
+
+
+def surveyed_outputs(shape: Shape, request: Request) -> int:
+    """How many outputs to survey for `Shape.is_intricate`: none, unless the local solver could take the table."""
+    has_rows = shape.rows >= (LOCAL_SERIES_ROWS if shape.inputs == 1 else LOCAL_MAP_ROWS)
+    has_neighbours = shape.inputs <= (LOCAL_DATED_INPUTS if shape.has_dates else LOCAL_INPUTS)
+    is_held = (
+        shape.size <= LOCAL_CELLS
+        and shape.outputs <= WHOLE_OUTPUTS
+        and (not shape.is_long_form or makes_a_table(shape))
+    )
+    is_open = request.name is None and "local" in request.solvers and has_rows and has_neighbours and is_held
+    return min(shape.outputs, SURVEY_OUTPUTS, SURVEY_CELLS // shape.rows + 1) * (is_open or request.name == "local")
+
+
+def _local_nodes(shape: Shape) -> int:
+    """One for each output; or else so few that what they leave of the outputs is nearly independent."""
+    if shape.outputs <= min(LOCAL_FULL_OUTPUTS, shape.rows // LOCAL_ROWS_PER_NODE):
+        return shape.outputs
+    return min(LOCAL_NODES, shape.outputs // 4, shape.rows // (2 * LOCAL_ROWS_PER_NODE))
 
 
 # ---- Dense or sparse ----

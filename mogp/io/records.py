@@ -104,4 +104,21 @@ _CHAINS = {
     "store": Record("mogp.inference.mcmc.store:Store", "capacity stride offered blocks"),
     "diagnostics": Record("mogp.inference.mcmc.diagnostics:Diagnostics", "r_hat bulk tail"),
 }
-RECORDS = _TABLES | _PRIORS | _POSTERIORS | _CHAINS
+_HELD = "prior warp filled gap_variances num_shown inflation gap_inflation"
+_LOCAL = {
+    "series": Record("mogp.posteriors.series:SeriesPosterior", f"{_HELD} grid trend signal"),
+    "map": Record("mogp.posteriors.maps:MapPosterior", f"{_HELD} sites places varies"),
+    "series prior": Record(
+        "mogp.local.series:SeriesPrior",
+        "mixing spectra variances band_starts coherence_roots rotation innovation_variances modulations",
+    ),
+    "map prior": Record("mogp.local.vecchia:MapPrior", "mixing scales shares groups sizes"),
+    "local mixing": Record("mogp.local.mixing:LatentMixing", "unmixing weights"),
+    "spectra": Record("mogp.local.spectra:Spectra", "materns cycles"),
+    "modulation": Record("mogp.local.modulation:Modulation", "form width num_phases weights roots"),
+    "scales": Record("mogp.local.scales:Scales", "centre spread time periods families metrics"),
+    "time grid": Record("mogp.local.grid:TimeGrid", "origin step"),
+    "warp": Record("mogp.local.warp:Warp", "is_root low centre scale"),
+    "ledger": Record("mogp.local.ledger:Ledger", "pieces"),
+}
+RECORDS = _TABLES | _PRIORS | _POSTERIORS | _LOCAL | _CHAINS

@@ -31,6 +31,15 @@ def _by_lapack(A: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> tup
     return results, log_determinants[()]
 
 
+def whitened(A: Array, B: Array) -> tuple[Array, Array]:
+    """L⁻¹ B and the diagonal of L, for one matrix A = L Lᵀ."""
+    if ops.on_host(A, B):
+        L = dense.cholesky(A, 0.0)
+        return lapack.dtrtrs(L, B, lower=True)[0], L.diagonal()
+    L = tf.linalg.cholesky(A)
+    return tf.linalg.triangular_solve(L, B), tf.linalg.diag_part(L)
+
+
 def inverse_root(A: Array) -> tuple[Array, Array]:
     """L⁻¹ and log|A| for A = L Lᵀ, so that A⁻¹ = L⁻ᵀ L⁻¹. Both are NaN where A is not positive definite."""
     if ops.on_host(A):

@@ -106,6 +106,19 @@ def total(A: Array, axis: int | None = None) -> Array:
     return np.add.reduce(A, axis) if on_host(A) else tf.reduce_sum(A, axis)
 
 
+def length(A: Array) -> Array:
+    return len(A) if on_host(A) else tf.shape(A)[0]
+
+
+def least(A: Array, axis: int) -> Array:
+    return A.min(axis) if on_host(A) else tf.reduce_min(A, axis)
+
+
+def weighted_sum(weights: np.ndarray, A: Array) -> Array:
+    """Over A's first axis."""
+    return np.tensordot(weights, A, 1) if on_host(A) else tf.tensordot(weights, A, 1)
+
+
 def dot(A: Array, B: Array, axis: int | None = None) -> Array:
     """Σ A ∘ B over one axis, or over all."""
     if not on_host(A, B):
@@ -186,6 +199,8 @@ sqrt = _elementwise(np.sqrt, tf.sqrt)
 log = _elementwise(np.log, tf.math.log)
 log1p = _elementwise(np.log1p, tf.math.log1p)
 expm1 = _elementwise(np.expm1, tf.math.expm1)
+floor = _elementwise(np.floor, tf.floor)
+cumulative = _elementwise(np.cumsum, tf.cumsum)
 sin = _elementwise(np.sin, tf.sin)
 cos = _elementwise(np.cos, tf.cos)
 arcsin = _elementwise(np.arcsin, tf.asin)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,11 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from tensorflow.python import pywrap_tfe
 
 from mogp.inference.large.cluster import Cluster
-from mogp.inference.plan import BATCHED, SOLVERS, Plan, Request, make_plan
+from mogp.inference.local.fit import fit_local
+from mogp.inference.local.structure import LocalStructure
+from mogp.inference.local.survey import TableSurvey
+from mogp.inference.local.sweeps import LocalOptions
+from mogp.inference.plan import BATCHED, SOLVERS, Plan, Request, make_plan, surveyed_outputs
 from mogp.inference.shared.progress import Sweep
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.io.persistence import Persistent
@@ -24,6 +28,7 @@ from mogp.models.summary import SOLVER_NOTE, summarise
 from mogp.models.training_set import TrainingSet
 from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
 from mogp.posteriors.base import Posterior
+from mogp.posteriors.local import LocalPosterior
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.module import traced_module, write_saved_model
 from mogp.prediction.prediction import Prediction
@@ -48,6 +53,7 @@ class Job:
     monitor: Monitor
     earlier: Earlier | None  # the fit that a warm start goes on from
     cluster: Cluster
+    survey: TableSurvey | None = None
 
     @property
     def table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -104,12 +110,25 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
                 X, Y = in_fitted_order(X, schema.given_names), in_fitted_order(Y, schema.output_names)
             request = settings.with_solver(self._request(), self.solver)
             given = GivenTable(X, Y, request.name in BATCHED) if tasks is None else GivenTasks(X, Y, tasks)
-            plan = make_plan(given.shape, request)
+            survey = given.survey(surveyed_outputs(given.shape, request)) if strategy is None else None
+            plan = make_plan(replace(given.shape, is_intricate=bool(survey and survey.is_intricate)), request)
             cluster.check_shareable(plan.solver, validation is not None)
             training = self._training_set(given, plan, cluster)
             monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
-        earlier = earlier_fit(self._fitted, self._notes, training) if warm else None
-        return Job(training, plan, rng, monitor, earlier, cluster)
+        goes_on = warm and plan.solver != "local" and not isinstance(self._fitted.posterior, LocalPosterior)
+        earlier = earlier_fit(self._fitted, self._notes, training) if goes_on else None
+        return Job(training, plan, rng, monitor, earlier, cluster, survey)
+
+    def _local_structure(self, most_nodes: int, num_outputs: int) -> tuple[LocalStructure, int]:
+        """What the settings ask of the local solver, and how many of its nodes to report as such."""
+        raise NotImplementedError
+
+    def _train_locally(self, job: Job) -> Outcome:
+        (X, Y), (_, tolerance, max_sweeps) = job.table, settings.effort(self)
+        structure, num_shown = self._local_structure(min(job.plan.local_nodes, Y.shape[1]), Y.shape[1])
+        options = LocalOptions(structure, num_shown, tolerance, max_sweeps, job.plan.precision)
+        assert job.survey is not None
+        return Outcome(*fit_local(X, Y, job.survey, options, job.rng, job.report))
 
     def _notes_on(self, job: Job, outcome: Outcome) -> list[str]:
         """The solver's notes, after its name and before a word on what became of a warm start."""
@@ -122,7 +141,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             # TensorFlow keeps a tensor for every Python number that it has met, and has no public way to drop them.
             monitor.callback(pywrap_tfe.TFE_ClearScalarCache)
             try:
-                outcome = train(job)
+                outcome = self._train_locally(job) if job.plan.solver == "local" else train(job)
             except KeyboardInterrupt:
                 if unfinished := monitor.so_far():
                     self._adopt(unfinished, monitor.history(), False, ["The fit was interrupted."])

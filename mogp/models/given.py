@@ -10,6 +10,7 @@ import pandas as pd
 from mogp.data.checked_table import CheckedTable, check_lengths, read_inputs, read_outputs, read_tasks
 from mogp.data.schema import Schema
 from mogp.data.sources import ArraySource, Source, loaded, opened
+from mogp.inference.local.survey import TableSurvey
 from mogp.inference.plan import BATCH_ROWS, FEW_OUTPUTS, Shape, is_large
 from mogp.tables.pivot import pivot, table_rows
 
@@ -55,9 +56,18 @@ class GivenTable:
     def shape(self) -> Shape:
         (N, P), D = self.source.shape, self.inputs.values.shape[1]
         if P > FEW_OUTPUTS:
-            return Shape(N, P, D)
+            return Shape(N, P, D, has_dates=any(self.inputs.is_time))
         counts = np.concatenate([(~np.isnan(own)).sum(1) for own in self.source.batches(BATCH_ROWS)])
-        return Shape(np.count_nonzero(counts), P, D, int(counts.sum(dtype=np.int64)))
+        return Shape(
+            np.count_nonzero(counts), P, D, int(counts.sum(dtype=np.int64)), has_dates=any(self.inputs.is_time)
+        )
+
+    def survey(self, num_outputs: int) -> TableSurvey | None:
+        """Of so many outputs, spread over the table."""
+        if not num_outputs:
+            return None
+        Y = self.source.columns(np.linspace(0, self.source.shape[1] - 1, num_outputs).round().astype(int))
+        return TableSurvey.of(self.inputs.values, np.asarray(Y, float), np.array(self.inputs.is_time))
 
 
 class GivenTasks(GivenTable):
@@ -101,4 +111,4 @@ class GivenTasks(GivenTable):
     @cached_property
     def shape(self) -> Shape:
         num_rows = int(table_rows(self.X, self.tasks).max()) + 1
-        return Shape(num_rows, len(self._names), self.X.shape[1], len(self.X), is_long_form=True)
+        return Shape(num_rows, len(self._names), self.X.shape[1], len(self.X), True, any(self._inputs.is_time))

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from mogp.inference.large.cluster import Cluster
+from mogp.inference.local.structure import LocalStructure
 from mogp.inference.plan import BATCHED, Plan, Request, Shape, make_plan
 from mogp.inference.search.network import NetworkState
 from mogp.inference.search.whole import fit_whole
@@ -163,6 +164,12 @@ class GPRN(TaskEstimator):
         if plan.solver in BATCHED:
             return LARGE_SETS[plan.solver](given, self.log_outputs, plan, cluster)
         return TrainingSet(given, self.log_outputs, robust=self.degrees_of_freedom is not None)
+
+    def _local_structure(self, most_nodes: int, num_outputs: int) -> tuple[LocalStructure, int]:
+        """A number of latents only says how many to report as nodes: the mean processes are mixed from the rest."""
+        count = most_nodes if gprn_settings.searches(self) else gprn_settings.num_nodes(self)
+        varies = settings.one_of("weights", self.weights, "varying", "constant") == "varying"
+        return LocalStructure(most_nodes * (count > 0), varies), min(count, most_nodes)
 
     def _train(self, job: Job, checkpoint_dir: FilePath | None = None) -> Outcome:
         if self.inference != "vb":

@@ -29,6 +29,10 @@ def request(model: Any) -> Request:
         solvers.append("dense")
     if not is_sampled:
         solvers += ["wide", "long", "tasks"]
+    kernels = model.node_kernel, model.weight_kernel, model.mean_kernel
+    is_general = model.mean_process and model.weight_offset and model.noise != "shared" and not is_sampled
+    if is_general and settings.effort(model)[0] is None and all(kernel is None for kernel in kernels):
+        solvers.append("local")
     return Request(tuple(solvers), count, settings.one_of("precision", model.precision, "auto", "float32", "float64"))
 
 

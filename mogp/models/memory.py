@@ -18,6 +18,7 @@ from mogp.support.memory import free_memory
 
 _STORED_BASIS_COPIES = 3  # of a wide table's, which are found a chunk at a time
 _DENSE_COPIES = 8  # of each output's covariance, and of the nodes'
+_LOCAL_CELL_BYTES = 130.0
 _LEAST_BYTES = 50e6  # for the pilot fit and the choice of inducing points
 
 
@@ -62,6 +63,8 @@ class Footprint:
 
     def bytes(self) -> float:
         """Beyond the table itself and the libraries."""
+        if self.plan.solver == "local":
+            return _LEAST_BYTES + _LOCAL_CELL_BYTES * self.shape.size
         sweep, N, P, Q = self._sweep(), float(self.shape.rows), self.shape.outputs, self.num_latents
         total, R = sweep.bytes(), sweep.weight_features
         if self.plan.solver == "dense":

@@ -14,7 +14,9 @@ def _describe(component: Component) -> str:
     parts = [f"{name.replace('_', ' ')} {value:.3g}" for name, value in component.variances.items()]
     if component.kernel is not None:
         values = [f"{name} {first_numbers(value, 3)}" for name, value in component.kernel.hyperparameters().items()]
-        parts = [component.kernel.name, *values, *parts, f"{component.num_inducing} inducing points"]
+        parts = [component.kernel.name, *values, *parts]
+    if component.kernel is not None and component.num_inducing:
+        parts.append(f"{component.num_inducing} inducing points")
     return f"  {component.name}: {', '.join(parts)}"
 
 

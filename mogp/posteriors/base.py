@@ -97,6 +97,11 @@ class Posterior:
         mean, variance = self.marginals(X, noise)
         return LowRank.uncorrelated(mean, np.asarray(variance, float))
 
+    def remembered(self, X: np.ndarray, known: np.ndarray) -> Marginals:
+        """The outputs' marginals in rows that are all remembered."""
+        gaussian = self.rows(X, known, True)
+        return Marginals(gaussian.mean, gaussian.variance())
+
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         """E[W(x) diag(k_f(x, x)) W(x)ᵀ], with a mean of zero."""
         raise NotImplementedError

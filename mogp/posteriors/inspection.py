@@ -10,6 +10,7 @@ from mogp.posteriors.base import Posterior, chunks
 from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.dense import StructuredPosterior
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
+from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.network import NetworkPosterior
 
@@ -60,6 +61,9 @@ def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def network(posterior: Posterior, X: np.ndarray, outputs: np.ndarray) -> Network:
     """The nodes at X, and their weights in K of the modelled outputs. The posterior must have nodes."""
     core, outputs = _core(posterior, outputs)
+    if isinstance(core, LocalPosterior):
+        found = (core.network(X[rows]) for rows in chunks(len(X), core.row_cost))
+        return Network(*map(np.concatenate, zip(*((*own[:2], own[2][..., outputs]) for own in found), strict=True)))
     assert isinstance(core, NetworkPosterior | StructuredPosterior | MixingPosterior)
     parts = []
     for rows in chunks(len(X), core.row_cost):

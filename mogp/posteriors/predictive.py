@@ -57,6 +57,8 @@ class Predictive:
         """Rows that were seen in full need no prediction, and are left to the caller."""
         assert self.observed is not None
         is_open = np.isnan(self.observed[rows]).any(1) | (not self.noise)
+        is_known = (self.known[rows] >= 0) & self.noise  # and so conditioned on already
+        is_open &= ~is_known
         if is_open.all():
             gaussian = self.at(rows)
             return Marginals(gaussian.mean, gaussian.variance() if with_variance else None)
@@ -64,6 +66,9 @@ class Predictive:
         if is_open.any():
             gaussian = self.at(np.r_[rows][is_open])
             mean[is_open], variance[is_open] = gaussian.mean, gaussian.variance()
+        if is_known.any():
+            held = np.r_[rows][is_known]
+            mean[is_known], variance[is_known] = self.posterior.remembered(self.X[held], self.known[held])
         return Marginals(mean, variance)
 
     def tiles(self) -> Iterator[CellBlock]:

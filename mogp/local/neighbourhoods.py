@@ -1,0 +1,85 @@
+"""The sites that a prediction is conditioned on: the nearest in each metric, and ever fewer of those further off.
+
+Nearby queries share one neighbourhood, and so one factorisation. It belongs to the cell of a fixed lattice that they
+fall in, so no prediction depends on which others are made with it. Cells are larger where sites are sparse.
+"""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from mogp.linalg import ops
+from mogp.linalg.ops import Array
+from mogp.linalg.tracing import stored
+from mogp.local.ledger import Ledger
+from mogp.local.scales import Scales
+from mogp.local.vecchia import tree_of
+
+_NEAREST = 48  # sites in each metric
+_FURTHER, _THINNING = 12, 6  # sites from each level, which has a sixth of the sites of the last
+_MOST_LEVELS = 4
+_CELL_WIDTH = 2.5  # at most, in distances to the furthest of the nearest sites
+_OFFSETS = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19]) % 1 / 50  # of a cell's centre, so that gridded sites make no ties
+
+
+class Forest:
+    """Search trees on one piece of the sites, for each metric and level."""
+
+    def __init__(self, scales: Scales, sites: np.ndarray) -> None:
+        self.sites, self._scales = sites, scales
+
+    @cached_property
+    def trees(self) -> list[list]:
+        features = self._scales.features(self.sites)
+        levels = [features[:: _THINNING**level] for level in range(_MOST_LEVELS)]
+        return [[tree_of(own @ metric.T) for own in levels] for metric in self._scales.metrics]
+
+
+class Neighbourhoods:
+    """The sites [N, D] are in random order within each piece. Queries are arrays, or traced tensors."""
+
+    def __init__(self, scales: Scales, sites: Ledger, earlier: Self | None = None) -> None:
+        """The trees of an `earlier` one serve the pieces that it has too."""
+        self._scales, self._sites = scales, sites
+        built = {id(forest.sites): forest for forest in earlier._forests} if earlier else {}
+        self._forests: list[Forest] = [built.get(id(piece)) or Forest(scales, piece) for piece in sites.pieces]
+
+    def _nearest(self, features: Array, scale: int, level: int, count: int) -> tuple[Array, Array]:
+        """Distances and sites [N, count], nearest first."""
+        points, stride = features @ self._scales.metrics[scale].T, _THINNING**level
+        trees, starts = [forest.trees[scale][level] for forest in self._forests], self._sites.starts[:-1]
+        count = min(count, sum(tree.n for tree in trees))
+        if not ops.on_host(points):
+            candidates = stored(np.concatenate([tree.data for tree in trees]), points)
+            numbers = np.concatenate(
+                [start + stride * np.arange(tree.n) for start, tree in zip(starts, trees, strict=True)]
+            )
+            found = tf.math.top_k(-tf.reduce_sum(tf.math.squared_difference(points[:, None], candidates), -1), count)
+            return tf.sqrt(-found.values), tf.gather(stored(numbers, points), found.indices)
+        distances, places = (
+            np.hstack(own) for own in zip(*(tree.query(points, np.arange(count) + 1) for tree in trees), strict=True)
+        )
+        order = np.argsort(distances, 1, kind="stable")[:, :count]
+        return np.take_along_axis(distances, order, 1), np.take_along_axis(
+            np.repeat(starts, count) + stride * places, order, 1
+        )
+
+    def centres(self, X: Array) -> Array:
+        """Of the cell that each query [N, D] is in."""
+        features, rates = self._scales.features(X), self._scales.rates()
+        radii = ops.stack([self._nearest(features, scale, 0, _NEAREST)[0][:, -1] for scale in range(len(rates))], 1)
+        reach = ops.maximum(radii[..., None] * (_CELL_WIDTH / rates), 1e-9 * self._scales.spread)
+        widths = 2.0 ** ops.floor(ops.log(ops.least(reach, 1)) / np.log(2))
+        # The lattice is shifted too, since a query on a cell's edge has no gradient.
+        offsets = np.resize(_OFFSETS, len(self._scales.centre))
+        return self._scales.centre + (ops.floor((X - self._scales.centre) / widths - offsets) + 0.5 + offsets) * widths
+
+    def around(self, centres: Array) -> Array:
+        """[N, C] sites, with repeats, by rank in their metric and level: first every one's nearest."""
+        features, found, ranks = self._scales.features(centres), [], []
+        for scale, level in np.ndindex(len(self._scales.metrics), _MOST_LEVELS):
+            found.append(self._nearest(features, scale, level, _FURTHER if level else _NEAREST)[1])
+            ranks.append((0.5 + np.arange(found[-1].shape[1])) * _THINNING**level)
+        return ops.gather(ops.concat(found, 1), np.argsort(np.concatenate(ranks), kind="stable"), 1)
