@@ -1,5 +1,6 @@
 """The tables given to `fit`: checked, standardised, and kept to turn a posterior into a fitted model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,11 @@ class TrainingSet:
         X, outputs, schema = given.inputs.values, given.outputs, given.schema
         self.X, self.Y, self.schema, logged = X, outputs.values, schema, schema.mask(log_outputs)
         self.inputs, self.shape = X, given.shape  # of the whole table, also where X is a part
+        # Row by row, so that rounding does not depend on whether a frame, an array or a pivot held the table.
+        outputs = replace(outputs, values=np.ascontiguousarray(outputs.values))
         self.scaling = Scaling.from_moments(ColumnMoments.of(outputs, logged, robust), len(X), logged, outputs.column)
 
-        encoded = self.scaling.encode(self.Y)
+        encoded = self.scaling.encode(outputs.values)
         gaps = np.isnan(encoded)
         used = ~gaps.all(1)
         self.modelled = self.X[used], encoded if used.all() else encoded[used]
