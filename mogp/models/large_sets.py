@@ -214,7 +214,7 @@ class TaskSet(LargeSet):
         self.description = f"{len(sampled):,} of the tasks"
 
     def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
-        return TaskFit(self._cells, seed.snapshot, self.modelled)
+        return TaskFit(self._cells, seed.snapshot, self.modelled, dtype.as_numpy_dtype)
 
 
 LARGE_SETS = {"wide": WideSet, "long": LongSet, "tasks": TaskSet}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -62,8 +62,9 @@ class TaskState(NamedTuple):
 class TaskFit(BatchedSolver):
     """A task's weights need only its own cells, and the nodes' natural parameters add over the batches."""
 
-    def __init__(self, cells: TaskCells, snapshot: Snapshot, sample: tuple[np.ndarray, np.ndarray]) -> None:
-        self._cells, self.snapshot, self._sample = cells, snapshot, sample
+    def __init__(self, cells: TaskCells, snapshot: Snapshot, sample: tuple[np.ndarray, np.ndarray], dtype: Any) -> None:
+        """Each task's eigenvectors are stored in `dtype`."""
+        self._cells, self.snapshot, self._sample, self._dtype = cells, snapshot, sample, dtype
         self._noise, self._num_tasks = np.exp(snapshot.log_node_noise), int(cells.tasks[-1]) + 1
         self._factors: dict[int, Factors] = {}
 
@@ -93,7 +94,7 @@ class TaskFit(BatchedSolver):
         update = weight_update(data, weights, moments, noise_scale.columns(tasks), tolerance)
         noise_scale.noise[tasks], noise_scale.scale[tasks] = update.noise_scale.noise, update.noise_scale.scale
         factors, collapsed = update.factors(), update.fit.objective.sum()
-        self._factors[number] = factors._replace(eigenvectors=factors.eigenvectors.astype(np.float32))
+        self._factors[number] = factors._replace(eigenvectors=factors.eigenvectors.astype(self._dtype, copy=False))
         if not values:
             return (collapsed,)
         sites.linear[rows], sites.precision[rows] = update.sites

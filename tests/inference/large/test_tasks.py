@@ -47,6 +47,13 @@ def test_without_nodes_each_task_is_its_own_dense_regression(models):
         np.testing.assert_allclose(weights.means[0], expected, atol=1e-8)
 
 
+def test_double_precision_holds_for_the_stored_covariances_too(models):
+    double = mogp.GPRN(0, precision="float64").fit(X, Y, tasks=TASKS)
+    for model, tolerance in ((double, 1e-13), (models[0], 1e-5)):
+        U = model._fitted.posterior._factors.eigenvectors[0].astype(float)
+        np.testing.assert_allclose(U.T @ U, np.eye(len(U)), rtol=0, atol=tolerance)
+
+
 def test_nodes_share_what_no_task_could_learn_alone(models):
     alone, shared = (model.predict_distribution(X_TEST, tasks=TASKS_TEST) for model in models)
     assert np.mean((shared.mean - Y_TEST) ** 2) < 0.5 * np.mean((alone.mean - Y_TEST) ** 2)
