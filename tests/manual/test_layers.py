@@ -1,6 +1,7 @@
 """Imports point down the layers of docs/code-map.md, and neither modules nor packages import each other."""
 
 import ast
+import pkgutil
 import re
 from collections import defaultdict
 from graphlib import TopologicalSorter
@@ -47,6 +48,12 @@ def test_every_module_is_on_the_map_and_imports_nothing_above_it():
 def test_no_modules_load_each_other():
     order = TopologicalSorter({module: set(imported(module, at_load=True)) for module in FILES}).static_order()
     assert set(order) == FILES.keys()
+
+
+def test_the_symbols_of_the_mathematics_lead_to_code():
+    table = (ROOT / "docs/mathematics.md").read_text("utf-8").partition("|---|---|\n| k |")[2]
+    names = re.findall("`(.*?)`", table)
+    assert len(names) > 15 and all(pkgutil.resolve_name(f"mogp.{name}") for name in names)
 
 
 def package(module):
