@@ -54,13 +54,12 @@ class GivenTable:
 
     @cached_property
     def shape(self) -> Shape:
-        (N, P), D = self.source.shape, self.inputs.values.shape[1]
-        if P > FEW_OUTPUTS:
-            return Shape(N, P, D, has_dates=any(self.inputs.is_time))
-        counts = np.concatenate([(~np.isnan(own)).sum(1) for own in self.source.batches(BATCH_ROWS)])
-        return Shape(
-            np.count_nonzero(counts), P, D, int(counts.sum(dtype=np.int64)), has_dates=any(self.inputs.is_time)
-        )
+        shape = Shape(*self.source.shape, self.inputs.values.shape[1], has_dates=any(self.inputs.is_time))
+        if shape.outputs > FEW_OUTPUTS:
+            return shape
+        counts = np.concatenate([(~np.isnan(batch)).sum(1) for batch in self.source.batches(BATCH_ROWS)])
+        # A table with no value at all is refused when it is read, with its columns' names.
+        return replace(shape, rows=max(np.count_nonzero(counts), 1), cells=int(counts.sum(dtype=np.int64)))
 
     def survey(self, num_outputs: int) -> TableSurvey | None:
         """Of so many outputs, spread over the table."""

@@ -47,7 +47,7 @@ def test_a_whole_table_goes_on_without_another_search_and_no_other_fit_does(tmp_
     with monkeypatch.context() as patch, pytest.raises(RuntimeError):
         stop_at(patch, 3, RuntimeError)
         mogp.GPRN().fit(X, Y, checkpoint_dir=tmp_path)
-    monkeypatch.setattr("mogp.inference.search.whole.Search", None)
+    monkeypatch.setattr("mogp.inference.search.whole.StructureSearch", None)
     model = mogp.GPRN().fit(X, Y, checkpoint_dir=tmp_path)
     bounds = model.history_.query("not is_trial")["bound"]
     assert bounds.iloc[2] > bounds.iloc[1] - 0.002 * Y.size > bounds.iloc[0]
