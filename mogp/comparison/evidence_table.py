@@ -8,19 +8,21 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.base import clone
 
+from mogp.models import GP
+
 _MOST_TRUSTED_ERROR = 0.5  # nats; beyond it the importance weights are too uneven to trust even their error
 
 
 def has_evidence(model: Any) -> bool:
     """Whether its latent functions integrate out exactly, which leaves only a few hyperparameters."""
-    return hasattr(model, "integrated_evidence") and model.num_inducing is None
+    return isinstance(model, GP) and model._is_exact
 
 
 def evidence_table(named: dict[Any, Any], X: pd.DataFrame, Y: pd.DataFrame) -> pd.DataFrame:
     """A variational bound goes in a column of its own, and has no say in the probabilities."""
     rows = []
     for name, model in named.items():
-        fitted = clone(model).fit(X, Y)
+        fitted = clone(model).set_params(**{"solver": "exact"} if has_evidence(model) else {}).fit(X, Y)
         log_evidence, error = fitted.integrated_evidence() if has_evidence(model) else (np.nan, np.nan)
         if error > _MOST_TRUSTED_ERROR:
             warnings.warn(

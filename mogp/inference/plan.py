@@ -53,6 +53,7 @@ class Request:
     backend: str = "auto"
     sample_size: int | None = None
     batch_size: int | None = None
+    exact_values: int = 0  # rows times nodes, up to which the first solver is exact, and is kept
 
 
 @dataclass(frozen=True)
@@ -163,18 +164,25 @@ LOCAL_INPUTS, LOCAL_DATED_INPUTS = 4, 12  # in more dimensions no site has close
 LOCAL_CELLS = 100_000_000  # about 10 GB while it is fitted
 LOCAL_FULL_OUTPUTS, LOCAL_NODES, LOCAL_ROWS_PER_NODE = 256, 64, 8  # a full mixing takes P² numbers, and N P² operations
 SURVEY_OUTPUTS, SURVEY_CELLS = 64, 16_000_000
+EXACT_GP_ROWS = 5000  # a step on one kernel's full matrix then takes seconds
+
+
+def may_hide_detail(shape: Shape, request: Request) -> bool:
+    """Whether the rows are too many to be fitted exactly, and close enough for their neighbours to say more."""
+    has_rows = shape.rows >= (LOCAL_SERIES_ROWS if shape.inputs == 1 else LOCAL_MAP_ROWS)
+    has_neighbours = shape.inputs <= (LOCAL_DATED_INPUTS if shape.has_dates else LOCAL_INPUTS)
+    is_exact = shape.rows * max(min(request.num_nodes, shape.outputs), 1) <= request.exact_values
+    return has_rows and has_neighbours and not is_exact
 
 
 def surveyed_outputs(shape: Shape, request: Request) -> int:
     """How many outputs to survey for `Shape.is_intricate`: none, unless the local solver could take the table."""
-    has_rows = shape.rows >= (LOCAL_SERIES_ROWS if shape.inputs == 1 else LOCAL_MAP_ROWS)
-    has_neighbours = shape.inputs <= (LOCAL_DATED_INPUTS if shape.has_dates else LOCAL_INPUTS)
     is_held = (
         shape.size <= LOCAL_CELLS
         and shape.outputs <= WHOLE_OUTPUTS
         and (not shape.is_long_form or makes_a_table(shape))
     )
-    is_open = request.name is None and "local" in request.solvers and has_rows and has_neighbours and is_held
+    is_open = request.name is None and "local" in request.solvers and may_hide_detail(shape, request) and is_held
     return min(shape.outputs, SURVEY_OUTPUTS, SURVEY_CELLS // shape.rows + 1) * (is_open or request.name == "local")
 
 

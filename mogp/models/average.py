@@ -58,7 +58,7 @@ class ModelAverage(Estimator):
             given = {**given, model if isinstance(model, str) else f"model {number}": model}
         members = {}
         for name, model in given.items():
-            if isinstance(model, Estimator) and (not isinstance(model, GP) or model.num_inducing is not None):
+            if isinstance(model, Estimator) and (not isinstance(model, GP) or not model._is_exact):
                 raise ValueError(f"Model {name!r} has only a bound on its evidence. Give exact GPs, or kernels.")
             if isinstance(model, GP) and not any(
                 np.array_equal(model.log_outputs, logs) for logs in (False, self.log_outputs)

@@ -17,14 +17,15 @@ from mogp.inference.local.fit import fit_local
 from mogp.inference.local.structure import LocalStructure
 from mogp.inference.local.survey import TableSurvey
 from mogp.inference.local.sweeps import LocalOptions
-from mogp.inference.plan import BATCHED, SOLVERS, Plan, Request, make_plan, surveyed_outputs
+from mogp.inference.local.unresolved import unresolved_share
+from mogp.inference.plan import BATCHED, SOLVERS, Plan, Request, make_plan, may_hide_detail, surveyed_outputs
 from mogp.inference.shared.progress import Sweep
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.io.persistence import Persistent
 from mogp.models import settings
 from mogp.models.given import GivenTable, GivenTasks
 from mogp.models.monitor import Monitor
-from mogp.models.summary import SOLVER_NOTE, summarise
+from mogp.models.summary import SOLVER_NOTE, UNRESOLVED_NOTE, summarise
 from mogp.models.training_set import TrainingSet
 from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
 from mogp.posteriors.base import Posterior
@@ -115,7 +116,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             cluster.check_shareable(plan.solver, validation is not None)
             training = self._training_set(given, plan, cluster)
             monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
-        goes_on = warm and plan.solver != "local" and not isinstance(self._fitted.posterior, LocalPosterior)
+        goes_on = warm and plan.solver != "local" and not self._local
         earlier = earlier_fit(self._fitted, self._notes, training) if goes_on else None
         return Job(training, plan, rng, monitor, earlier, cluster, survey)
 
@@ -124,11 +125,27 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         raise NotImplementedError
 
     def _train_locally(self, job: Job) -> Outcome:
-        (X, Y), (_, tolerance, max_sweeps) = job.table, settings.effort(self)
+        (X, Y), (tolerance, max_sweeps) = job.table, settings.stopping(self)
         structure, num_shown = self._local_structure(min(job.plan.local_nodes, Y.shape[1]), Y.shape[1])
         options = LocalOptions(structure, num_shown, tolerance, max_sweeps, job.plan.precision)
         assert job.survey is not None
         return Outcome(*fit_local(X, Y, job.survey, options, job.rng, job.report))
+
+    def _unresolved(self, job: Job, outcome: Outcome) -> list[str]:
+        """A warning, if the table was not surveyed for the local solver and the fit has missed its detail."""
+        request, (X, Y), shown = self._request(), job.table, job.training.shown
+        is_exact = (outcome.solver or job.plan.solver) in ("exact", "dense")
+        if job.survey or is_exact or job.plan.solver == "tasks" or not may_hide_detail(job.training.shape, request):
+            return []
+        outputs = np.arange(Y.shape[1]) if shown is None else job.training.scaling.places(shown)
+        if not (share := outcome.converged and unresolved_share(outcome.posterior, X, Y[:, : len(outputs)], outputs)):
+            return []
+        mend = (
+            'Set solver="local", which holds the whole table; if it is too large for that, fit it in parts.'
+            if "local" in request.solvers
+            else "The local solver resolves it: use GPRN(), or leave the kernels and the model's structure unset."
+        )
+        return [f"{UNRESOLVED_NOTE} {share:.0%} of the outputs' variance is detail that this fit calls noise. {mend}"]
 
     def _notes_on(self, job: Job, outcome: Outcome) -> list[str]:
         """The solver's notes, after its name and before a word on what became of a warm start."""
@@ -148,7 +165,10 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
                 raise
             fitted = job.training.fitted(outcome.posterior)
             monitor.finish(fitted)
-        self._adopt(fitted, monitor.history(), outcome.converged, self._notes_on(job, outcome))
+        unresolved = self._unresolved(job, outcome)
+        self._adopt(fitted, monitor.history(), outcome.converged, unresolved + self._notes_on(job, outcome))
+        for message in unresolved:
+            warnings.warn(message, stacklevel=3)
         if not outcome.converged:
             message = f"The bound was still rising after {self.max_sweeps} sweeps. Raise max_sweeps to go further."
             warnings.warn(outcome.warning or message, ConvergenceWarning, stacklevel=3)
@@ -171,6 +191,12 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         if not hasattr(self, "_model"):
             raise NotFittedError(f"This {type(self).__name__} has not been fitted. Call fit(X, Y) first.")
         return self._model
+
+    @property
+    def _local(self) -> LocalPosterior | None:
+        """The posterior, if it is the local solver's."""
+        posterior = self._fitted.posterior
+        return posterior if isinstance(posterior, LocalPosterior) else None
 
     @property
     def noise_variance_(self) -> np.ndarray:

@@ -9,14 +9,17 @@ import pandas as pd
 
 from mogp.inference.exact.fit import marginalise
 from mogp.inference.large.cluster import Cluster
+from mogp.inference.local.structure import LocalStructure
 from mogp.inference.mcmc.diagnostics import import_arviz
-from mogp.inference.plan import Plan, Request
+from mogp.inference.plan import EXACT_GP_ROWS, Plan, Request
+from mogp.models import local_values, settings
 from mogp.models.estimator import Estimator, Job, Outcome
 from mogp.models.given import GivenTable
 from mogp.models.gp_training import stack_tasks, train
 from mogp.models.leave_one_out import LeaveOneOut, training_table
 from mogp.models.one_kernel import SharedUnits, describe_kernel, search_settings, summands
 from mogp.models.summary import ending, heading, relevance_line
+from mogp.models.training_set import TrainingSet
 from mogp.posteriors.average import Average
 from mogp.posteriors.base import chunks
 from mogp.posteriors.exact import ExactPosterior, Regression
@@ -48,6 +51,8 @@ class GP(Estimator):
         num_inducing: None for exact algebra, or a number of inducing points for a long table.
         num_chains, num_draws, stored_draws: for "mcmc". Predictions average `stored_draws` of the chains' draws.
         tolerance, max_sweeps: optimisation stops when five steps gain under `tolerance` nats, or after `max_sweeps`.
+        solver: "auto" is "exact", or with `num_inducing` "sparse". But a series or a map of over 5,000 rows with fine
+            detail goes to the "local" solver, if the settings above leave the kernel and its fit to the data.
         log_outputs, progress, seed, warm_start: as for `GPRN`.
     """
 
@@ -65,14 +70,30 @@ class GP(Estimator):
     log_outputs: Any = False
     tolerance: float = 1e-3
     max_sweeps: int = 500
+    solver: Any = "auto"
     progress: bool | None = None
     seed: int = 0
     warm_start: bool = False
 
     def _request(self) -> Request:
-        return Request(("exact" if self.num_inducing is None else "sparse",), precision="float64")
+        if self.num_inducing is not None:
+            return Request(("sparse",), precision="float64")
+        choices = self.mean, self.objective, self.inference, self.num_restarts
+        is_open = self.kernel is None and self.noise is None and choices == ("constant", "evidence", "optimum", 0)
+        return Request(("exact", "local") if is_open else ("exact",), precision="float64", exact_values=EXACT_GP_ROWS)
 
-    def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> SharedUnits:
+    @property
+    def _is_exact(self) -> bool:
+        """Whether the settings allow it to be."""
+        return self.num_inducing is None and settings.with_solver(self._request(), self.solver).name != "local"
+
+    def _local_structure(self, most_nodes: int, num_outputs: int) -> tuple[LocalStructure, int]:
+        """The outputs' covariances are in proportion, each to the size of its own."""
+        return LocalStructure(0, varies=False, ties=(num_outputs,)), 0
+
+    def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> TrainingSet:
+        if plan.solver == "local":
+            return TrainingSet(given, self.log_outputs)
         return SharedUnits(given, self.log_outputs, self.mean)
 
     def _train(self, job: Job) -> Outcome:
@@ -90,24 +111,34 @@ class GP(Estimator):
         assert isinstance(best, Regression)
         return best
 
+    def _check_not_local(self, wanted: str, error: type[Exception] = ValueError) -> None:
+        if self._local:
+            raise error(local_values.lacks(wanted, "exact"))
+
     def _exact(self, wanted: str) -> ExactPosterior:
+        self._check_not_local(wanted)
         if not isinstance(self._posterior, ExactPosterior):
             raise ValueError(f"A fit with inducing points has only a bound, and no {wanted}. Set num_inducing=None.")
         return self._posterior
 
     @property
     def kernel_(self) -> Any:
-        """The fitted GPflow kernel, in the units of X and of Y or its logarithm."""
+        """The fitted GPflow kernel, in the units of X and of Y or its logarithm. A local fit gives its mean size."""
+        if self._local:
+            scaling = self._fitted.scaling
+            variances = local_values.signal_variances(self._local) * scaling.scale[scaling.modelled] ** 2
+            return local_values.kernels(self._local, [0], variances.mean())[0]
         return self._posterior.signal.fitted()
 
     @property
     def offset_(self) -> np.ndarray:
         """[P]: each output's prior mean."""
-        return self._fitted.scaling.centre.copy()
+        return local_values.offsets(self._fitted)
 
     @property
     def log_evidence_(self) -> float:
         """log p(Y | X) at the fitted hyperparameters. A fit with inducing points has only `bound_`."""
+        self._check_not_local("log_evidence_, but only an estimate of it in bound_", AttributeError)
         if not isinstance(self._posterior, ExactPosterior):
             raise AttributeError("A fit with inducing points has no log_evidence_. Its lower bound is bound_.")
         return self.bound_
@@ -115,6 +146,7 @@ class GP(Estimator):
     @property
     def optima_(self) -> pd.DataFrame:
         """A row for each distinct optimum, best first: its objective, the starts that led to it, and its values."""
+        self._check_not_local("optima_", AttributeError)
         return pd.DataFrame(self._posterior.optima)
 
     @property
@@ -154,6 +186,7 @@ class GP(Estimator):
 
     def components(self, X: Any) -> dict[str, tuple[Any, Any]]:
         """The posterior mean and variance [N, P] of each term of the kernel's sum. With `offset_`, the means add up."""
+        self._check_not_local("components")
         posterior, schema = self._posterior, self._fitted.schema
         inputs, found = schema.inputs(X), {}
         for name, part in summands(posterior.signal).items():
@@ -165,6 +198,8 @@ class GP(Estimator):
 
     def summary(self) -> str:
         """What was fitted and chosen, and which inputs matter, as text."""
+        if self._local:
+            return super().summary()
         posterior = self._posterior
         evidence = "Log evidence" if isinstance(posterior, ExactPosterior) else "Bound on the log evidence"
         lines = [

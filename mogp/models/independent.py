@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from mogp.inducing.prior import Prior
-from mogp.inference.plan import Request
+from mogp.inference.local.structure import LocalStructure
+from mogp.inference.plan import EXACT_INPUTS, Request
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
 from mogp.inference.sparse.independent import IndependentFit
 from mogp.inference.sparse.start import Structure, start
 from mogp.inference.warm.starts import independent_start
-from mogp.models import settings
+from mogp.models import local_values, settings
 from mogp.models.constant_weights import inference_note
 from mogp.models.estimator import Job, Outcome
 from mogp.models.leave_one_out import GaussianEstimator
@@ -31,6 +32,7 @@ class IndependentGP(GaussianEstimator):
             from the shared fit; on a table too large for that, in groups of similar signal-to-noise ratio.
         noise: "per_output" for a noise variance and a signal variance each, under a pooled prior; or "shared" for one
             of each on the standardised outputs that share a kernel.
+        solver: "auto" takes the "local" solver for a long series or a large map, and otherwise "sparse".
         num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
@@ -40,13 +42,18 @@ class IndependentGP(GaussianEstimator):
     noise: str = "per_output"
 
     def _request(self) -> Request:
-        return Request(("sparse",))
+        settings.one_of("shared_kernel", self.shared_kernel, True, False)
+        is_general = settings.one_of("noise", self.noise, "per_output", "shared") == "per_output"
+        return self._with_local(Request(("sparse",), exact_values=EXACT_INPUTS), is_general and self.kernel is None)
+
+    def _local_structure(self, most_nodes: int, num_outputs: int) -> tuple[LocalStructure, int]:
+        """The outputs always share their lengthscales and cycles, and each has its own variance at every one."""
+        return LocalStructure(0, varies=False), 0
 
     def _train(self, job: Job) -> Outcome:
         (X, Y), rng, report, earlier = job.table, job.rng, job.report, job.earlier
         num_inducing, tolerance, max_sweeps = settings.effort(self)
-        shared_kernel = settings.one_of("shared_kernel", self.shared_kernel, True, False)
-        shared_noise = settings.one_of("noise", self.noise, "per_output", "shared") == "shared"
+        shared_kernel, shared_noise = self.shared_kernel, self.noise == "shared"
         kernel = settings.kernel("kernel", self.kernel, X)
         structure = Structure((), shared_noise=shared_noise, num_inducing=num_inducing, mean_kernel=kernel)
         data = Observations.group(X, Y, job.plan)
@@ -74,20 +81,27 @@ class IndependentGP(GaussianEstimator):
     @property
     def kernels_(self) -> list[Any]:
         """Each output's fitted GPflow kernel. Outputs that share one get the same object."""
-        kernels = [part.weights.prior.bases[0].kernel.to_gpflow(1.0) for part in self._posterior.parts]
-        return [kernels[int(owner)] for owner in np.asarray(self._fitted.scaling.widen(self._posterior.owners * 1.0))]
+        if self._local:
+            owners = np.arange(len(self._local.noise))
+            kernels = local_values.kernels(self._local, owners)
+        else:
+            owners, kernels = self._posterior.owners, [own.bases[0].kernel.to_gpflow(1.0) for own in self._priors()]
+        return [kernels[int(owner)] for owner in self._fitted.scaling.widen(owners * 1.0)]
 
     @property
     def signal_variance_(self) -> np.ndarray:
         """[P]: the factor on each output's kernel, in its units or those of its logarithm."""
-        return self._in_user_units(self._posterior.prior_variances()[0])
+        local = self._local
+        return self._in_user_units(
+            local_values.signal_variances(local) if local else self._posterior.prior_variances()[0]
+        )
 
     @property
     def offset_(self) -> np.ndarray:
         """[P]: each output's prior mean."""
-        return self._fitted.scaling.centre.copy()
+        return local_values.offsets(self._fitted)
 
     @property
     def offset_variance_(self) -> np.ndarray:
         """[P]"""
-        return self._in_user_units(self._posterior.prior_variances()[1])
+        return np.zeros(self.n_outputs_) if self._local else self._in_user_units(self._posterior.prior_variances()[1])

@@ -1,13 +1,14 @@
 """Leave-one-out predictions in the user's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from mogp.inducing.prior import Prior
-from mogp.models import settings
+from mogp.inference.plan import Request
+from mogp.models import local_values, settings
 from mogp.models.estimator import Estimator
 from mogp.posteriors.leave_one_out import leave_out
 from mogp.prediction.fitted import FittedModel
@@ -53,9 +54,15 @@ class GaussianEstimator(Estimator):
     log_outputs: Any = False
     tolerance: float = 5e-4
     max_sweeps: int = 300
+    solver: Any = "auto"
     progress: bool | None = None
     seed: int = 0
     warm_start: bool = False
+
+    def _with_local(self, request: Request, is_possible: bool) -> Request:
+        """With the local solver as a choice, if the settings allow. It has no use for inducing points."""
+        is_possible = is_possible and settings.effort(self)[0] is None
+        return replace(request, solvers=(*request.solvers, "local")) if is_possible else request
 
     def _priors(self) -> list[Prior]:
         """Of the fitted processes."""
@@ -67,6 +74,8 @@ class GaussianEstimator(Estimator):
         Hyperparameters and weights stay as they were fitted to the whole table.
         """
         fitted, whole_rows = self._fitted, settings.one_of("leave", leave, "row", "cell") == "row"
+        if self._local:
+            raise ValueError(local_values.lacks("leave-one-out", self._request().solvers[0]) + " Or use mogp.compare.")
         if not all(basis.jitter_is_signal for prior in self._priors() for basis in prior.bases):  # `Basis.exact`
             raise ValueError("This fit uses inducing points, so it has no exact leave-one-out. Use mogp.compare.")
         inputs, values = training_table(fitted, X, Y, np.zeros(1))

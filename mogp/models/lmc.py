@@ -25,6 +25,7 @@ class LMC(ConstantWeightEstimator):
         kernels: a GPflow kernel or a list of them, copied and then optimised. None chooses from the Matérn family:
             one kernel for each of `ranks`, so that `LMC(3)` is the ICM of rank 3, and two for "auto".
         latent_noise: whether each latent has white noise of its own, which correlates the outputs' noise.
+        solver: "auto" takes the "local" solver for a long series or a large map, and otherwise "lmc".
         num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
@@ -33,14 +34,22 @@ class LMC(ConstantWeightEstimator):
     kernels: Any = None
     latent_noise: bool = True
 
+    def _given_ranks(self) -> tuple[list[int], bool]:
+        """With a zero for "auto"; and whether they were given as a list."""
+        is_list = isinstance(self.ranks, list | tuple | np.ndarray)
+        given = self.ranks if is_list else [self.ranks]
+        return [
+            settings.whole_number("ranks", own, 1, settings.MOST_LATENTS, auto=not is_list) or 0 for own in given
+        ], is_list
+
+    def _local_ranks(self) -> list[int] | None:
+        ranks, latent_noise = self._given_ranks()[0], settings.one_of("latent_noise", self.latent_noise, True, False)
+        return [rank for rank in ranks if rank] if ranks and latent_noise and self.kernels is None else None
+
     def _setup(self, survey: Survey, Y: np.ndarray) -> LMCSetup:
         latent_noise = settings.one_of("latent_noise", self.latent_noise, True, False)
         kernels = settings.kernels("kernels", self.kernels, survey.data.X)
-        is_list = isinstance(self.ranks, list | tuple | np.ndarray)
-        ranks = [
-            settings.whole_number("ranks", rank, 1, settings.MOST_LATENTS, auto=not is_list) or 0
-            for rank in (self.ranks if is_list else [self.ranks])
-        ]
+        ranks, is_list = self._given_ranks()
         if self.kernels is None:
             kernels *= len(ranks) if all(ranks) else _DEFAULT_KERNELS
         if not kernels or (is_list and len(ranks) != len(kernels)):

@@ -41,13 +41,14 @@ def kernels(name: str, value: Any, X: np.ndarray) -> tuple[Kernel | None, ...]:
     return tuple(kernel(name, given, X) for given in (value if isinstance(value, list | tuple) else [value]))
 
 
+def stopping(model: Any) -> tuple[float, int]:
+    """The model's `tolerance` and `max_sweeps`."""
+    return positive_number("tolerance", model.tolerance), whole_number("max_sweeps", model.max_sweeps, 1)
+
+
 def effort(model: Any) -> tuple[int | None, float, int]:
     """The model's `num_inducing`, `tolerance` and `max_sweeps`."""
-    return (
-        whole_number("num_inducing", model.num_inducing, 1, MOST_INDUCING, auto=True),
-        positive_number("tolerance", model.tolerance),
-        whole_number("max_sweeps", model.max_sweeps, 1),
-    )
+    return whole_number("num_inducing", model.num_inducing, 1, MOST_INDUCING, auto=True), *stopping(model)
 
 
 def num_latents(value: Any, kernels: tuple[Kernel | None, ...]) -> int | None:

@@ -19,6 +19,7 @@ class SLFM(ConstantWeightEstimator):
         kernel: a GPflow kernel, or a list with one for each latent. It is copied, then optimised for each latent.
             None chooses from the Matérn family.
         latent_noise: whether each latent has white noise of its own, which correlates the outputs' noise.
+        solver: "auto" takes the "local" solver for a long series or a large map, and otherwise "lmc".
         num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
     """
 
@@ -26,6 +27,11 @@ class SLFM(ConstantWeightEstimator):
     _: KW_ONLY
     kernel: Any = None
     latent_noise: bool = True
+
+    def _local_ranks(self) -> list[int] | None:
+        if self.kernel is not None or not settings.one_of("latent_noise", self.latent_noise, True, False):
+            return None
+        return [1] * (settings.num_latents(self.num_latents, (None,)) or 0)
 
     def _setup(self, survey: Survey, Y: np.ndarray) -> LMCSetup:
         latent_noise = settings.one_of("latent_noise", self.latent_noise, True, False)

@@ -7,7 +7,8 @@ from mogp.posteriors.base import Component
 from mogp.prediction.fitted import FittedModel
 from mogp.support.wording import MOST_LISTED, counted, first_numbers
 
-SOLVER_NOTE = "Solver:"  # opens the first of a fit's notes
+SOLVER_NOTE = "Solver:"  # opens the first of a fit's notes, unless there is a warning
+UNRESOLVED_NOTE = "The inducing points are too few:"
 
 
 def _describe(component: Component) -> str:

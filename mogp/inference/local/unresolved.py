@@ -1,0 +1,34 @@
+"""A check on a fit by another solver: whether it has called the table's fine detail noise."""
+
+import numpy as np
+
+from mogp.inference.local.survey import TableSurvey
+from mogp.inference.plan import SURVEY_OUTPUTS
+from mogp.local.vecchia import tree_of
+from mogp.posteriors.base import Posterior
+from mogp.posteriors.inspection import thinned
+
+_MOST_ROWS, _PAIRS = 50_000, 400
+_LEAST_CORRELATION = 0.25
+_LEAST_SHARE = 0.01  # of the outputs' variance
+
+
+def unresolved_share(posterior: Posterior, X: np.ndarray, Y: np.ndarray, outputs: np.ndarray) -> float:
+    """The share of the variance of Y that is left in residuals which neighbouring rows have in common, if it is clear.
+
+    Y [N, K] holds the posterior's `outputs`. Too few latents leave such residuals too, so a survey must agree.
+    """
+    rng, chosen = np.random.default_rng(0), slice(None, None, len(outputs) // SURVEY_OUTPUTS + 1)
+    rows = rng.choice(len(X), min(len(X), _MOST_ROWS), replace=False)
+    X, Y, outputs = X[rows], np.asarray(Y[:, chosen][rows], float), outputs[chosen]
+    tree = tree_of((X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1))
+    pairs = tree.query(tree.data[:_PAIRS], 2)[1].T
+    part = posterior.columns(outputs)
+    means = thinned(part or posterior).chunked_marginals(X[pairs.ravel()], False, False).mean
+    first, second = np.ma.masked_invalid(Y[pairs] - (means if part else means[:, outputs]).reshape(*pairs.shape, -1))
+    shared = (first * second).mean(1).compressed()
+    if not len(shared):
+        return 0.0
+    least = _LEAST_CORRELATION * np.square(first).mean() + 3 * shared.std() / np.sqrt(len(shared))
+    is_clear = shared.mean() > max(least, _LEAST_SHARE) and TableSurvey.of(X, Y, np.zeros(X.shape[1], bool)).has_detail
+    return float(shared.mean()) * is_clear
