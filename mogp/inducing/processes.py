@@ -7,6 +7,7 @@ import numpy as np
 
 from mogp.inducing.basis import Basis
 from mogp.kernels.protocol import Kernel, Pullback
+from mogp.linalg import ops
 from mogp.linalg.ops import Array
 
 NOISE_FLOOR = 1e-7  # higher than the inducing family's, since whole kernel matrices are inverted
@@ -55,7 +56,7 @@ class Processes:
 
     def at(self, parameters: np.ndarray) -> Self:
         counts = [len(self.kernels)] * 2 + [len(kernel.parameters) for kernel in self.kernels]
-        log_noise, log_variances, *rest = np.split(parameters, np.cumsum(counts)[:-1])
+        log_noise, log_variances, *rest = ops.split(parameters, counts)
         kernels = tuple(kernel.at(values) for kernel, values in zip(self.kernels, rest, strict=True))
         return replace(self, kernels=kernels, log_variances=log_variances, log_noise=log_noise)
 
@@ -72,8 +73,8 @@ class Processes:
             np.array([kernel.parameters for kernel in self.kernels]),
         )
         for kind, slope, expected in zip(kinds, slopes, _EXPECTED_SPREADS, strict=True):
-            deviations, count = kind - kind.mean(0), (J - 1) * kind.shape[1] + _SPREAD_STRENGTH
-            total = _SPREAD_STRENGTH * expected**2 + np.square(deviations).sum()
+            deviations, count = kind - kind.sum(0) / J, (J - 1) * kind.shape[1] + _SPREAD_STRENGTH
+            total = _SPREAD_STRENGTH * expected**2 + np.vdot(deviations, deviations)
             value -= 0.5 * count * np.log(total / (_SPREAD_STRENGTH * expected**2))
             slope -= count * deviations / total
         return value, np.concatenate([slope.ravel() for slope in slopes])

@@ -1,6 +1,7 @@
 """Dense factorisations, batched over leading axes."""
 
 from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 import tensorflow as tf
@@ -10,7 +11,8 @@ from mogp.linalg import dense, ops
 from mogp.linalg.ops import Array
 from mogp.linalg.ops import add_diagonal as add_diagonal
 
-_TINY, _SMALL = 8, 40  # rows. Between them, TensorFlow's loop over a batch is the quickest
+_TINY, _SMALL = 8, 40  # rows. Between them, TensorFlow's loop over a batch is the quickest,
+_FEW = 32  # unless the batch has no more matrices than this
 
 
 def tensor(values: object) -> tf.Tensor:
@@ -21,7 +23,7 @@ def tensor(values: object) -> tf.Tensor:
 def _by_lapack(A: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """`finish` of each Cholesky factor, and log|A|. LAPACK works on triangles, in under half TensorFlow's time."""
     results, log_determinants = np.empty(A.shape), np.full(A.shape[:-2], np.nan)
-    for index in np.ndindex(log_determinants.shape):
+    for index in product(*map(range, A.shape[:-2])):
         try:
             factor = dense.cholesky(A[index], 0.0)
         except np.linalg.LinAlgError:
@@ -67,7 +69,7 @@ def inverse(A: Array) -> tuple[Array, Array]:
     """A⁻¹ and log|A| of a positive definite matrix."""
     if ops.on_host(A) and A.ndim == 3 and A.shape[-1] <= _TINY:
         return _by_elimination(A)
-    if ops.on_host(A) and (A.ndim == 2 or A.shape[-1] > _SMALL):
+    if ops.on_host(A) and (A.shape[-1] > _SMALL or A.size <= _FEW * A.shape[-1] ** 2):
         return _by_lapack(A, lambda factor: dense.mirrored(dense.lower_inverse(factor)).T)
     root, log_determinant = inverse_root(tensor(A))
     return ops.like(tf.matmul(root, root, transpose_a=True), A), ops.like(log_determinant, A)

@@ -25,7 +25,7 @@ def check_memory(sizes: Sequence[int], num_matrices: int, mend: str) -> None:
 def cholesky(K: np.ndarray, diagonal: float) -> np.ndarray:
     """The lower factor of K + diagonal · I, in Fortran order. Raises LinAlgError if there is none."""
     matrix = np.add(K.T, _NEGLIGIBLE * diagonal, order="F")
-    matrix[np.diag_indices_from(matrix)] += diagonal
+    matrix.flat[:: len(matrix) + 1] += diagonal
     factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
     if failed or not np.isfinite(factor.diagonal()).all():
         raise np.linalg.LinAlgError("The covariance is not positive definite.")

@@ -1,15 +1,12 @@
 """The Gaussian process regression network."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self
-
-import numpy as np
 
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.local.structure import LocalStructure
 from mogp.inference.plan import BATCHED, Plan, Request, Shape, make_plan
-from mogp.inference.search.network import NetworkState
 from mogp.inference.search.whole import fit_whole
 from mogp.models import gprn_settings, sampled, settings
 from mogp.models.by_task import TaskEstimator
@@ -19,13 +16,13 @@ from mogp.models.given import GivenTable
 from mogp.models.large_fit import fit_large
 from mogp.models.large_sets import LARGE_SETS
 from mogp.models.memory import Footprint
-from mogp.models.summary import SOLVER_NOTE
 from mogp.models.training_set import TrainingSet
 from mogp.posteriors.base import Kind
 from mogp.posteriors.inspection import num_nodes
 from mogp.support.files import FilePath
 
 
+@dataclass(eq=False, repr=False)
 class GPRN(TaskEstimator):
     """y(x) = g(x) + W(x) [f(x) + σ_f ε] + σ_y z, where every entry of g, W and f is a Gaussian process.
 
@@ -67,62 +64,33 @@ class GPRN(TaskEstimator):
         degrees_of_freedom: a number above 2, such as 4, makes the output noise Student-t, which resists outliers.
     """
 
-    def __init__(
-        self,
-        num_latents: int | str = "auto",
-        *,
-        inference: str = "vb",
-        num_inducing: int | str = "auto",
-        node_kernel: Any = None,
-        weight_kernel: Any = None,
-        mean_kernel: Any = None,
-        mean_process: bool = True,
-        weights: str = "varying",
-        weight_offset: bool = True,
-        noise: str = "per_output",
-        log_outputs: Any = False,
-        tolerance: float = 5e-4,
-        max_sweeps: int = 300,
-        precision: str = "auto",
-        solver: Any = "auto",
-        progress: bool | None = None,
-        seed: int = 0,
-        warm_start: bool = False,
-        sampler: str = "blocked",
-        num_chains: int = 4,
-        num_draws: int = 1000,
-        max_draws: int | str = "auto",
-        target_ess: float = 400,
-        stored_draws: int = 200,
-        sample_hyperparameters: bool = True,
-        degrees_of_freedom: float | None = None,
-    ) -> None:
-        self.num_latents = num_latents
-        self.inference = inference
-        self.num_inducing = num_inducing
-        self.node_kernel = node_kernel
-        self.weight_kernel = weight_kernel
-        self.mean_kernel = mean_kernel
-        self.mean_process = mean_process
-        self.weights = weights
-        self.weight_offset = weight_offset
-        self.noise = noise
-        self.log_outputs = log_outputs
-        self.tolerance = tolerance
-        self.max_sweeps = max_sweeps
-        self.precision = precision
-        self.solver = solver
-        self.progress = progress
-        self.seed = seed
-        self.warm_start = warm_start
-        self.sampler = sampler
-        self.num_chains = num_chains
-        self.num_draws = num_draws
-        self.max_draws = max_draws
-        self.target_ess = target_ess
-        self.stored_draws = stored_draws
-        self.sample_hyperparameters = sample_hyperparameters
-        self.degrees_of_freedom = degrees_of_freedom
+    num_latents: int | str = "auto"
+    _: KW_ONLY
+    inference: str = "vb"
+    num_inducing: int | str = "auto"
+    node_kernel: Any = None
+    weight_kernel: Any = None
+    mean_kernel: Any = None
+    mean_process: bool = True
+    weights: str = "varying"
+    weight_offset: bool = True
+    noise: str = "per_output"
+    log_outputs: Any = False
+    tolerance: float = 5e-4
+    max_sweeps: int = 300
+    precision: str = "auto"
+    solver: Any = "auto"
+    progress: bool | None = None
+    seed: int = 0
+    warm_start: bool = False
+    sampler: str = "blocked"
+    num_chains: int = 4
+    num_draws: int = 1000
+    max_draws: int | str = "auto"
+    target_ess: float = 400
+    stored_draws: int = 200
+    sample_hyperparameters: bool = True
+    degrees_of_freedom: float | None = None
 
     def fit(
         self,
@@ -173,7 +141,7 @@ class GPRN(TaskEstimator):
 
     def _train(self, job: Job, checkpoint_dir: FilePath | None = None) -> Outcome:
         if self.inference != "vb":
-            return self._sample(job)
+            return sampled.sample(self, job)
         with job.cluster.together():
             options = gprn_settings.network_options(self, job.training.inputs, job.plan, job.earlier)
             spare_bytes = Footprint.least(self, job.training.shape, job.plan).with_gaps(job.training).check()
@@ -183,21 +151,6 @@ class GPRN(TaskEstimator):
         start, keep = checkpoints.read(), checkpoints.keep if checkpoints.are_kept else None
         whole = fit_whole(options, job.table, job.rng, job.report, start.seed if start else None, keep)
         return Outcome(whole.posterior(), whole.converged, whole.notes, solver=whole.solver)
-
-    def _sample(self, job: Job) -> Outcome:
-        """Sampling takes only its start from the variational fit."""
-        X = job.table[0]
-        options = replace(
-            gprn_settings.network_options(self, X, replace(job.plan, precision="float64")), corrects=False
-        )
-
-        def start(outputs: np.ndarray) -> tuple[NetworkState, list[str]]:
-            whole = fit_whole(options, (X, outputs), job.rng, job.report)
-            return whole.state, whole.notes
-
-        return sampled.sample(
-            self, sampled.sampler_settings(self), options.structure, job.table, start, job.rng, job.report
-        )
 
     def estimate_memory(self, num_rows: int, num_outputs: int, num_patterns: int = 1) -> int:
         """Roughly the bytes that a variational fit of such a table takes, beyond the table and the libraries.
@@ -219,11 +172,11 @@ class GPRN(TaskEstimator):
 
         X and Y must be those given to `fit`: neither the model nor its file holds the training outputs.
         """
-        earlier, plan = sampled.run_of(self._fitted, "sample_more"), sampled.sampler_settings(self)
-        count = settings.whole_number("num_draws", plan.num_draws if num_draws is None else num_draws, 1)
-        job, notes = self._job(X, Y, log_dir, None), [own for own in self._notes if not own.startswith(SOLVER_NOTE)]
+        earlier, options = sampled.run_of(self._fitted, "sample_more"), sampled.sampler_settings(self)
+        count = settings.whole_number("num_draws", options.num_draws if num_draws is None else num_draws, 1)
+        job = self._job(X, Y, log_dir, None)
         job.monitor.after(self.history_)
-        return self._learn(job, lambda job: sampled.resume(earlier, plan, job.table, count, notes, job.report))
+        return self._learn(job, partial(sampled.resume, earlier, options, count, self._notes))
 
     def to_arviz(self) -> Any:
         """The chains of a sample of identified quantities, in the outputs' units, as an `arviz.InferenceData`."""

@@ -1,6 +1,5 @@
 """The GPRN's side of sampling: its settings, the variational start, reports, going on, and the export to ArviZ."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -14,16 +13,17 @@ from mogp.inference.mcmc.diagnostics import LEAST_SHARE_MIXED, import_arviz
 from mogp.inference.mcmc.inducing import SWEEPS
 from mogp.inference.mcmc.posterior import SampledPosterior
 from mogp.inference.mcmc.run import Run, Runner, SamplerSettings
-from mogp.inference.mcmc.start import begin
+from mogp.inference.mcmc.start import ChainStarts
 from mogp.inference.mcmc.target import BATCH, Arrays
-from mogp.inference.search.network import Fitter, NetworkState, usage
-from mogp.inference.search.outliers import without_outliers
+from mogp.inference.search.network import Fitter, usage
+from mogp.inference.search.whole import fit_whole
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.progress import Report, run
+from mogp.inference.shared.progress import run
 from mogp.inference.sparse.fit import SparseState
-from mogp.inference.sparse.start import Structure, survey
-from mogp.models import settings
-from mogp.models.estimator import Outcome
+from mogp.inference.sparse.start import survey
+from mogp.models import gprn_settings, settings
+from mogp.models.estimator import Job, Outcome
+from mogp.models.summary import SOLVER_NOTE
 from mogp.posteriors.base import Posterior
 from mogp.prediction.fitted import FittedModel
 
@@ -84,8 +84,9 @@ class _Progress(NamedTuple):
         return SampledPosterior(self.run) if len(self.run.draws) else self.start
 
 
-def _runner(run: Run, data: Observations, options: SamplerSettings, report: Report, start: Posterior) -> Runner:
-    return Runner(run, data, options, lambda run, latest: report(_Progress(run, latest, start)))
+def _runner(run: Run, job: Job, options: SamplerSettings, start: Posterior) -> Runner:
+    data = Observations.group(*job.table)
+    return Runner(run, data, options, lambda run, latest: job.report(_Progress(run, latest, start)))
 
 
 def _outcome(run: Run, options: SamplerSettings, notes: list[str]) -> Outcome:
@@ -100,23 +101,16 @@ def _outcome(run: Run, options: SamplerSettings, notes: list[str]) -> Outcome:
     return Outcome(mixture, run.diagnostics.reach(options.target_ess), [*notes, note], warning, "mcmc")
 
 
-def sample(
-    model: Any,
-    options: SamplerSettings,
-    structure: Structure,
-    table: tuple[np.ndarray, np.ndarray],
-    variational: Callable[[np.ndarray], tuple[NetworkState, list[str]]],
-    rng: np.random.Generator,
-    report: Report,
-) -> Outcome:
-    """`variational` fits a table of outputs, and explains the structure that it chose."""
-    (X, Y), (_, tolerance, max_sweeps) = table, settings.effort(model)
-    judged, cleaned = None, Y
+def sample(model: Any, job: Job) -> Outcome:
+    """Sampling takes only its start from the variational fit."""
+    (X, Y), rng, options = job.table, job.rng, sampler_settings(model)
+    network = replace(gprn_settings.network_options(model, X, replace(job.plan, precision="float64")), corrects=False)
+    structure, judged, cleaned = network.structure, None, Y
     if options.freedom is not None:
         if len(X) <= robust.MOST_ROWS:
             judged = robust.clean(X, Y, structure.mean_kernel, structure.mean_process, rng)
-        cleaned = without_outliers(X, judged.Y if judged else Y, structure, tolerance, rng)
-    state, notes = variational(cleaned)
+        cleaned = robust.without_outliers(X, judged.Y if judged else Y, structure, network.tolerance, rng)
+    state, _, notes, _, data, *_ = fit_whole(network, (X, cleaned), rng, job.report)
     if judged and options.freedom and (count := judged.set_aside(options.freedom).sum()):
         notes = [*notes, f"Outliers set aside, in outputs with too many for Student-t noise: {count:,}."]
     may_be_dense = options.freedom is None and options.sampler == "blocked"
@@ -124,14 +118,13 @@ def sample(
         chosen = replace(structure, varying=tuple((usage(state, X)[1] | (not structure.weight_offset)).tolist()))
         if isinstance(state, LMCState):  # chosen for having none
             chosen = replace(chosen, mean_process=False)
-        data = Observations.group(X, cleaned)
-        fitter = Fitter(data, survey(data, structure.mean_kernel, rng), tolerance, rng)
-        family = fitter.dense if may_be_dense and chosen.is_dense else fitter.sparse
-        state, _ = run(family(chosen), max_sweeps, report)
+        fitter = Fitter(data, survey(data, structure.mean_kernel, rng), network.tolerance, rng)
+        solver = fitter.dense if may_be_dense and chosen.is_dense else fitter.sparse
+        state, _ = run(solver(chosen), network.max_sweeps, job.report)
     assert isinstance(state, SparseState | DenseState)
-    data = Observations.group(X, Y)
-    begun = begin(state, data, options, rng, structure.num_inducing is not None, judged)
-    return _outcome(_runner(begun, data, options, report, state.posterior()).complete(), options, notes)
+    starts, fixed_points = ChainStarts(Observations.group(X, Y), options, rng), structure.num_inducing is not None
+    begun = starts.dense(state) if isinstance(state, DenseState) else starts.sparse(state, fixed_points, judged)
+    return _outcome(_runner(begun, job, options, state.posterior()).complete(), options, notes)
 
 
 def run_of(fitted: FittedModel, method: str) -> Run:
@@ -140,16 +133,9 @@ def run_of(fitted: FittedModel, method: str) -> Run:
     return fitted.posterior.run
 
 
-def resume(
-    run: Run,
-    options: SamplerSettings,
-    table: tuple[np.ndarray, np.ndarray],
-    count: int,
-    notes: list[str],
-    report: Report,
-) -> Outcome:
-    longer = _runner(run, Observations.group(*table), options, report, SampledPosterior(run)).extend(count)
-    return _outcome(longer, options, [note for note in notes if not note.startswith(NOTE)])
+def resume(run: Run, options: SamplerSettings, count: int, notes: list[str], job: Job) -> Outcome:
+    longer = _runner(run, job, options, SampledPosterior(run)).extend(count)
+    return _outcome(longer, options, [note for note in notes if not note.startswith((SOLVER_NOTE, NOTE))])
 
 
 def to_arviz(fitted: FittedModel) -> Any:

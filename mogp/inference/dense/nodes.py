@@ -27,13 +27,18 @@ class DenseWeights:
         self.amplitudes = np.exp(prior.log_variances[constants] / 2)
         self.nodes = [prior.terms[t].function for t in constants]
         self._covariance = WeightCovariance(covariances, features, features)
-        self._between = {pair: self._covariance(*pair) for pair in pairs(prior.num_functions)}
+        self._between = {pair: C for pair in pairs(prior.num_functions) if (C := self._covariance(*pair)).any()}
         traces = np.einsum("prr->", covariances) + log_determinants.sum()
         self.divergence_at_zero = 0.5 * (float(traces) - self.means.size)
 
     @classmethod
     def of(cls, update: DenseWeightUpdate) -> "DenseWeights":
         return cls(update.features, update.means, update.covariances, update.log_determinants)
+
+    @classmethod
+    def known(cls, features: Features, coefficients: np.ndarray) -> "DenseWeights":
+        """Only the Nyström residual is left uncertain."""
+        return cls(features, coefficients, np.zeros((1, *2 * coefficients.shape[1:])), np.zeros(1))
 
     @property
     def offsets(self) -> np.ndarray:

@@ -28,14 +28,13 @@ class Precisions:
         self.processes, self._grams, seen = processes, grams or Grams(processes.kernels, processes.X), processes.seen
         self._K, self._pullback = self._grams(processes.parameters[2 * len(seen) :])
         self._variances = np.exp(processes.log_variances)
-        self._jitter = RELATIVE_JITTER * self._variances * _diagonals(self._K).mean(1)
+        self._jitter = RELATIVE_JITTER * self._variances * _diagonals(self._K).sum(1) / seen.shape[1]
         covariances = self._K * self._variances[:, None, None] + processes.offset
         _diagonals(covariances)[:] += (processes.noise + self._jitter)[:, None]
         self.matrices, self.log_determinant = np.zeros_like(covariances), 0.0
-        for matrix, covariance, rows in zip(self.matrices, covariances, seen, strict=True):
-            cells = ... if rows.all() else np.ix_(rows, rows)
-            matrix[cells], log_determinant = inverse(covariance[cells])
-            self.log_determinant += float(log_determinant)
+        for cells in [...] if seen.all() else [(j, *np.ix_(rows, rows)) for j, rows in enumerate(seen)]:
+            self.matrices[cells], log_determinants = inverse(covariances[cells])
+            self.log_determinant += float(log_determinants.sum())
         self.log_prior, self.by_prior = processes.log_prior()
 
     def at(self, parameters: np.ndarray) -> "Precisions":
@@ -56,8 +55,9 @@ class Precisions:
             half = dtrmm(2.0, S.T, precision.T)
             _diagonals(half)[:] -= 1.0
             np.matmul(precision, half, out=S)
-        by_noise = np.exp(self.processes.log_noise) * _diagonals(twice).sum(1)
-        _diagonals(twice)[:] += RELATIVE_JITTER * _diagonals(twice).mean(1, keepdims=True)
+        traces = _diagonals(twice).sum(1)
+        by_noise = np.exp(self.processes.log_noise) * traces
+        _diagonals(twice)[:] += RELATIVE_JITTER * traces[:, None] / twice.shape[1]
         twice *= self._variances[:, None, None]
         parts = by_noise, np.einsum("jnm,jnm->j", twice, self._K), self._pullback(twice)
         return 0.5 * np.concatenate(parts) + self.by_prior

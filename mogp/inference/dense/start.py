@@ -13,7 +13,6 @@ from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot
 from mogp.inference.sparse.inducing import InducingRule
 from mogp.inference.sparse.start import Structure, inducing_rule, start, weight_prior
-from mogp.linalg import ops
 from mogp.linalg.backend import NUMPY
 
 
@@ -35,14 +34,10 @@ def from_components(data: Observations, structure: Structure, rng: np.random.Gen
     variances = pilot.variance * unexplained * (0.01 if any(structure.varying) else 1.0)
     noise = np.maximum(pilot.noise * unexplained, 1e-6)
     outputs = Processes(data.X, seen, (pilot.kernel,) * P, np.log(variances), np.log(noise), 1.0, pooled=True)
-    kernels, everywhere = (
-        tuple(begin.nodes.bases[term.basis or 0].kernel for term in begin.nodes.terms),
-        np.ones((Q, N), bool),
-    )
-    nodes = Processes(data.X, everywhere, kernels, begin.nodes.log_variances, begin.log_node_noise, 0.0, pooled=False)
-    mean, precision = scores.T, Precisions(outputs).matrices
-    second = [[np.outer(a, b) for b in mean] for a in mean]
-    coupling = Coupling(precision, ops.matvec(precision, Y), mean, second)
+    kernels = tuple(begin.nodes.bases[term.basis or 0].kernel for term in begin.nodes.terms)
+    logs = begin.nodes.log_variances, begin.log_node_noise
+    nodes = Processes(data.X, np.ones((Q, N), bool), kernels, *logs, 0.0, pooled=False)
+    coupling = Coupling.of_known_nodes(Y, Precisions(outputs), scores.T)
     # Likewise, variation starts as large as the constant that it is added to.
     largest = np.log(begin.weights.loadings().max(0))[[term.function for term in begin.weights.terms]]
     prior = begin.weights if structure.weight_kernel else replace(begin.weights, log_variances=largest)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mogp.inducing.prior import Features
+from mogp.inference.dense.precisions import Precisions
 from mogp.linalg import blocks, ops
 from mogp.linalg.batched import add_diagonal, inverse
 from mogp.posteriors.weight_covariance import pairs, varying_terms
@@ -19,6 +20,10 @@ class Coupling(NamedTuple):
     mean: np.ndarray  # E f̂ [Q, N]
     second: list[list[np.ndarray]]  # E f̂_j f̂_kᵀ [N, N]
 
+    @classmethod
+    def of_known_nodes(cls, Y: np.ndarray, outputs: Precisions, nodes: np.ndarray) -> "Coupling":
+        return cls(outputs.matrices, outputs.times(Y), nodes, [[np.outer(a, b) for b in nodes] for a in nodes])
+
     def weight_precision(self) -> np.ndarray:
         """The mean precision with which one cell measures each node's weight [Q]."""
         diagonals = ops.diagonal(self.precision)
@@ -28,7 +33,7 @@ class Coupling(NamedTuple):
 def _assemble(upper: dict[tuple[int, int], np.ndarray], count: int) -> np.ndarray:
     """A symmetric matrix, or a batch of them, from the blocks on and above the diagonal."""
     rows = [[upper[j, k] if j <= k else ops.transpose(upper[k, j]) for k in range(count)] for j in range(count)]
-    return np.block(rows)
+    return np.concatenate([np.concatenate(row, -1) for row in rows], -2)
 
 
 class DenseWeightUpdate:
@@ -54,7 +59,8 @@ class DenseWeightUpdate:
             elif j in self._varying:
                 self._totals[j] = ops.total(coupled, 0)
         gram = _assemble({(j, k): ops.matmul(Phi[j], self._products[j, k], transpose_a=True) for j, k in pairs(Q)}, Q)
-        self.covariances, self.log_determinants = inverse(add_diagonal(gram, 1.0))
+        self.precisions = add_diagonal(gram, 1.0)
+        self.covariances, self.log_determinants = inverse(self.precisions)
         self._weighted = [coupling.targets * mean for mean in coupling.mean]
         target = ops.concat(
             [ops.matmul(weighted, block) for weighted, block in zip(self._weighted, Phi, strict=True)], 1

@@ -1,4 +1,4 @@
-"""Centres and scales for a short table with outliers.
+"""Finds outliers for the steps that come before Student-t noise can judge them: standardising, and the start.
 
 Among a dozen values, three outliers look like a short burst of signal to any rule that sees one column at a time, and
 the output is then standardised by their size. Smoothness and the other outputs tell the two apart.
@@ -7,7 +7,8 @@ Student-t noise itself breaks down once more than 1 / (ν + 1) of an output's ce
 to take them in. So outputs that come near that have theirs set aside, as gaps.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +19,13 @@ from mogp.data.outliers import far_out
 from mogp.inference.mcmc.target import Advance, Arrays, Sampler
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse.start import survey
+from mogp.inference.sparse.fit import SparseFit
+from mogp.inference.sparse.start import Structure, start, survey
 from mogp.kernels.protocol import Kernel
 
 MOST_ROWS = 64  # beyond, quantiles are safe
 _ROUNDS = 2
+_SWEEPS = 10
 _MOST_SHARE = 0.4  # of an output's cells
 _FEWEST_KEPT = 4
 _ODDS = 0.05  # that a cell is an outlier
@@ -83,6 +86,21 @@ def clean(X: np.ndarray, Y: np.ndarray, kernel: Kernel | None, centres: bool, rn
             replaced[rows[places], i] = predicted
         cleaned = _standardised(replaced, seen & (replaced != Y), centres or done < _ROUNDS)
     return cleaned
+
+
+def without_outliers(
+    X: np.ndarray, Y: np.ndarray, structure: Structure, tolerance: float, rng: np.random.Generator
+) -> np.ndarray:
+    """A table for the variational start, whose Gaussian noise would otherwise swell until it hid the signal."""
+    suspect, fitted, structure = far_out(Y), np.nanmedian(Y, 0), replace(structure, varying=(), mean_process=True)
+    for _ in range(_ROUNDS):
+        data = Observations.group(X, np.where(suspect, fitted, Y))
+        *_, state = islice(SparseFit(data, start(data, structure, rng), tolerance), _SWEEPS)
+        fitted = (
+            np.asarray(state.weights.features.blocks[0]) @ np.asarray(state.weights.means)[np.argsort(data.order)].T
+        )
+        suspect = far_out(Y - fitted)
+    return np.where(suspect, fitted, Y)
 
 
 @dataclass(frozen=True)

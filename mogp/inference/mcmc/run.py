@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -62,18 +62,6 @@ class Run:
     draws: Store = field(default_factory=lambda: Store(0))  # sized once a draw shows how large it is
     diagnostics: Diagnostics | None = None  # None between checks
 
-    @classmethod
-    def of(
-        cls,
-        target: Target,
-        watched: Watched,
-        chains: list[Arrays],
-        data: Observations,
-        bound: float,
-        rng: np.random.Generator,
-    ) -> Self:
-        return cls(target, watched, tuple(chains), digest(data), bound, int(rng.integers(2**62)))
-
     @property
     def num_draws(self) -> int:
         """Of each chain, after warm-up."""
@@ -113,12 +101,9 @@ class Runner:
             advances = list(
                 threads.map(lambda chain, rng: _advance(self._sampler, chain, rng, tuning), run.chains, rngs)
             )
-        chains, capped = (
-            tuple(advance.chain for advance in advances),
-            float(np.mean([advance.capped for advance in advances])),
-        )
+        chains, traces, shares = zip(*advances, strict=True)
+        batch, capped = stacked(list(traces)), float(np.mean(shares))
         run = replace(run, chains=chains, batches=run.batches + 1, capped=run.capped + capped, diagnostics=None)
-        batch = stacked([advance.traces for advance in advances])
         if not tuning:
             run = replace(run, traces=run.traces.offer(batch), draws=self._stored(run, rngs))
         self._run, self._latest = run, {name: values[:, -1] for name, values in batch.items()}

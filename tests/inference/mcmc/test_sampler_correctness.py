@@ -15,7 +15,6 @@ from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Features, Prior, Term
 from mogp.inducing.processes import Processes
 from mogp.inference.mcmc import collapsed, conditionals, dense, hamiltonian, likelihood, metropolis, sweeps
-from mogp.inference.mcmc.dense_weights import WeightPrior
 from mogp.inference.mcmc.diagnostics import import_arviz
 from mogp.inference.mcmc.inducing import COLLAPSED, InducingTarget
 from mogp.inference.mcmc.rotation import Rotated
@@ -255,7 +254,7 @@ def dense_drift(replicates, varying):
         Y = shared(chain) + draw(own.at(parameters[0])).T
         sampler = target.sampler(Observations.group(X, np.where(SEEN, Y, np.nan)), watched)
         sampler.trajectories = {0: (1.5, 10)}
-        point = sampler.point(chain, WeightPrior(weights, X).at(chain["weight_parameters"]), rng)
+        point = sampler.point(chain, rng)
         pairs.append((statistics(chain, Y), statistics(sampler.advance(tuning(point, chain, 0.15), rng, 0.0).chain, Y)))
     return largest_drift(pairs)
 

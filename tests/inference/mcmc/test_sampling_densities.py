@@ -12,9 +12,10 @@ from mogp.inducing.prior import Features, Prior, Term
 from mogp.inducing.processes import Processes
 from mogp.inference.mcmc import metropolis
 from mogp.inference.mcmc.collapsed_density import CollapsedModel, CollapsedPoint, FixedValues
-from mogp.inference.mcmc.dense_density import DenseModel, DensePoint
-from mogp.inference.mcmc.dense_weights import WeightCoordinates, WeightPrior
+from mogp.inference.mcmc.dense import DenseTarget
 from mogp.inference.mcmc.rotation import Rotated, first_frame
+from mogp.inference.mcmc.watched import Watched
+from mogp.inference.shared.observations import Observations
 from mogp.kernels.stacks import Grams
 from mogp.kernels.stationary import FAMILIES, Stationary
 from mogp.kernels.two_scale import TwoScale
@@ -107,7 +108,7 @@ def test_a_small_tables_density(points, seed):
     prior = Prior((Basis(KERNEL, X[:points]),) * bool(points), terms, rng.normal(size=len(terms)))
     own = Processes(X, seen, (KERNEL,) * P, *rng.normal(size=(2, P)), 0.3, pooled=True)
     nodes = Processes(X, np.ones((Q, N), bool), (KERNEL,) * Q, *rng.normal(size=(2, Q)), 0.0, pooled=False)
-    table, features = DenseModel(Y.T * seen, own, nodes), WeightPrior(prior, X).at(prior.parameters)
+    anchor = np.append(own.parameters, nodes.parameters)
 
     def covariances(processes):
         parts = zip(processes.kernels, np.exp(processes.log_variances), processes.noise, strict=True)
@@ -128,12 +129,11 @@ def test_a_small_tables_density(points, seed):
         W = np.transpose(blocks.apply(Features(prior, X).blocks, tensor(point.v)), (0, 2, 1))
         joint = np.einsum("qin,qnm,qjm->injm", W, of_nodes, W) + np.einsum("ij,inm->injm", np.eye(P), of_outputs)
         value += multivariate_normal.logpdf(Y.T[seen], cov=joint[seen][:, seen]) - 0.5 * np.square(point.v).sum()
-        value += sum(part.log_prior()[0] for part in sets) + metropolis.anchor_log_prior(
-            point.parameters - table.anchor
-        )
-        return value + point.weights.offsets.log_jacobian()
+        value += sum(part.log_prior()[0] for part in sets) + metropolis.anchor_log_prior(point.parameters - anchor)
+        return value + point.offsets.log_jacobian()
 
-    offsets = rng.standard_normal((P, Q))
-    turned = Rotated.of(offsets, first_frame(offsets + 1), rng)
-    weights = WeightCoordinates(features, table.node_sizes, turned, rng.standard_normal((P, points)))
-    check(DensePoint(table, table.anchor, weights), reference, rng)
+    data = Observations.group(X, np.where(seen.T, Y, np.nan))
+    sampler = DenseTarget(prior, own, nodes, True).sampler(data, Watched.choose(seen.T, rng))
+    chain = {"weight_parameters": prior.parameters, "process_parameters": anchor}
+    chain |= {"weights": rng.standard_normal((P, sum(prior.sizes)))} | first_frame(rng.standard_normal((P, Q)))
+    check(sampler.point(chain, rng), reference, rng)
