@@ -98,7 +98,7 @@ class VarianceTerms:
         """tr(Cov(w_i(x_n)) E_n) [N, P], for the second moments E_n [N, J, J] of what the weights multiply."""
         residual = ops.dot(features.residual, ops.diagonal(second), 1)[:, None]
         second, residual, *values = self._cast([second, residual, *features.blocks])
-        if len(self._eigenvectors) > 1:
+        if len(self._eigenvectors) > 1 and self._eigenvectors.size:  # a draw of all the weights has no directions
             explained = ops.concat(list(self._by_group(values, second)), 1)
             return ops.gather(explained, self._equal_groups[1], 1) + residual * self._scales
         directions, basis, right = self._one_group
