@@ -1,6 +1,7 @@
 """The default forecaster against rivals whose settings are tuned on the scored rows, for each score separately.
 
-Parameters are fitted once, on the first rows. A rival's degrees of freedom are then fitted to the scored rows too.
+Parameters are fitted once, on the first rows. A rival gets the default's tails, a Student-t for each asset and a scale
+for each day, which are fitted to the scored rows too.
 """
 
 import argparse
@@ -12,12 +13,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from experiments.volatility_factor_ewma import FactorEWMA, best_log_density, own_shocks
 from experiments.volatility_panels import PANELS, load
 from mogp import volatility
-from mogp.volatility.tails import Student, student_log_densities
+from mogp.volatility.tails import student_log_densities
 
 Scores = dict[str, float]
-SIGNS = {"t_log_score": 1, "gaussian_log_score": 1, "volatility": -1}
+SIGNS = {"log_score": 1, "gaussian_log_score": 1, "volatility": -1}
 _DECAYS = (0.7, 0.8, 0.88, 0.92, 0.94, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995, 0.998, 0.9995)
 _SHRINKAGES = (0.0, 0.003, 0.01, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8)
 _NEWS = (0.0005, 0.001, 0.002, 0.004, 0.007, 0.012, 0.02, 0.03, 0.05)
@@ -56,6 +58,14 @@ def families(num_assets: int) -> dict[str, tuple[Callable[..., volatility.Foreca
             volatility.IteratedEWMA,
             {"volatility_decay": _DECAYS, "correlation_decay": _DECAYS[-7:], "shrinkage": _SHRINKAGES},
         ),
+        "factor EWMA": (
+            FactorEWMA,
+            {
+                "num_factors": tuple(count for count in (1, 2, 3, 5, 8, 12, 18, 27, 40) if count < num_assets),
+                "variance_decay": (0.9, 0.94, 0.97, 0.98, 0.99, 0.995),
+                "correlation_decay": (0.97, 0.99, 0.995, 0.998),
+            },
+        ),
         "DCC": (_dcc, garch | {"margins": ("gaussian", "t"), "asymmetric": (False, True)}),
         "DCC, as fitted": (_SharedMarginsDCC, {}),
         "BEKK": (_bekk, garch),
@@ -64,20 +74,16 @@ def families(num_assets: int) -> dict[str, tuple[Callable[..., volatility.Foreca
 
 
 def measure(model: volatility.Forecaster, returns: np.ndarray, start: int) -> Scores:
-    state, rows, P = model.fit(returns[:start])._fitted, [], returns.shape[1]
+    state, rows, shocks, P = model.fit(returns[:start])._fitted, [], [], returns.shape[1]
     for y in returns[start:]:
         covariance = state.ahead(1)[0]
-        z = covariance.whiten(y)
-        rows.append((z @ z, covariance.log_determinant(), covariance.minimum_variance_weights() @ y))
+        shocks.append(own_shocks(covariance, y))
+        rows.append((covariance.log_determinant(), covariance.minimum_variance_weights() @ y))
         state.step(y)
-    squares, log_determinants, portfolio = np.transpose(rows)
-
-    def score(freedom: float | None) -> float:
-        return float(np.mean(student_log_densities(squares, P, freedom) - 0.5 * log_determinants) / P)
-
+    (log_determinants, portfolio), squares = np.transpose(rows), np.square(shocks).sum(1)
     return {
-        "t_log_score": max(score(Student.fitted(squares, np.array(P)).freedom), score(None)),
-        "gaussian_log_score": score(None),
+        "log_score": float(best_log_density(np.array(shocks)) - 0.5 * log_determinants.mean()) / P,
+        "gaussian_log_score": float(np.mean(student_log_densities(squares, P, None) - 0.5 * log_determinants)) / P,
         "volatility": float(portfolio.std(ddof=1) * np.sqrt(252)),
     }
 
@@ -88,7 +94,7 @@ def _neighbours(settings: dict[str, Any], grids: dict[str, tuple]) -> Iterator[d
         yield from (settings | {name: grid[other]} for other in (position + 1, position - 1) if 0 <= other < len(grid))
 
 
-def tune(panel: str, family: str, cache: Path | None) -> dict[str, Any]:
+def tune(panel: str, family: str, scores: list[str], cache: Path | None) -> dict[str, Any]:
     """Each score's best, by steps to a better neighbour on the grids until there is none."""
     returns, start = load(panel)
     build, grids = families(returns.shape[1])[family]
@@ -103,11 +109,11 @@ def tune(panel: str, family: str, cache: Path | None) -> dict[str, Any]:
         return SIGNS[score] * tried[key][score]
 
     row, best = {}, {name: grid[len(grid) // 2] for name, grid in grids.items()}
-    for score, sign in SIGNS.items():
+    for score in scores:
         level = value(best, score)
         while better := next((own for own in _neighbours(best, grids) if value(own, score) > level), None):
             best, level = better, value(better, score)
-        row |= {score: sign * level, f"{score} at": " ".join(map(str, best.values()))}
+        row |= {score: SIGNS[score] * level, f"{score} at": " ".join(map(str, best.values()))}
     return row
 
 
@@ -115,18 +121,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--panels", nargs="+", choices=PANELS, default=PANELS)
     parser.add_argument("--cache", type=Path, help="a folder that keeps the rivals' scores between runs")
-    parser.add_argument("--no-rivals", action="store_true")
+    parser.add_argument("--rivals", nargs="*", choices=families(2), help="by default all")
+    parser.add_argument("--scores", nargs="+", choices=SIGNS, default=list(SIGNS), help="to tune the rivals for")
     options = parser.parse_args()
     for panel in options.panels:
         returns, start = load(panel)
         result = volatility.backtest(volatility.GPRNVolatility(), returns, start)
         print(f"\n{panel}: {result}\nnodes: {result.models['GPRNVolatility'].num_latents_}")
-        rows = {"GPRN's covariance": measure(volatility.GPRNVolatility(), returns.to_numpy(), start)}
-        for family in () if options.no_rivals else families(returns.shape[1]):
-            rows[family] = tune(panel, family, options.cache)
-        table = pd.DataFrame(rows).T
-        if panel == "equity":  # summed, in the file's units
-            table["summed"] = returns[start:].size * (table["gaussian_log_score"] + np.log(100))
+        rivals = [own for own in families(returns.shape[1]) if options.rivals is None or own in options.rivals]
+        table = pd.DataFrame({own: tune(panel, own, options.scores, options.cache) for own in rivals}).T
         print(table.infer_objects().round(4).to_string(na_rep=""), flush=True)
 
 

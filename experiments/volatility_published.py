@@ -1,18 +1,13 @@
-"""The published model's bands: on `equity`, whose true covariances are known, and on returns drawn from the model."""
+"""The Wishart process's bands where the true covariances are known, its path through a crash, and its forecasts."""
 
-import argparse
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from experiments.volatility_panels import equity_truth, load
 from mogp import volatility
 
-MODELS = {
-    "vb": volatility.WishartProcess(),
-    "ess": volatility.WishartProcess(inference="ess", num_draws=100),
-}
+_FUNDS = ["VTI", "AGG", "XLK", "XLF", "XLE"]
 
 
 def own_returns(seed: int, num_rows: int = 200, num_assets: int = 4) -> tuple[np.ndarray, np.ndarray]:
@@ -25,21 +20,26 @@ def own_returns(seed: int, num_rows: int = 200, num_assets: int = 4) -> tuple[np
     return (np.linalg.cholesky(truth) @ rng.standard_normal((num_rows, num_assets, 1)))[..., 0], truth
 
 
-def history(model: volatility.WishartProcess, returns: Any, truth: np.ndarray) -> tuple[float, float]:
-    """The RMSE of the covariance path, and the share of true entries within its 95% bands."""
-    path = model.fit(returns).covariance_path()
-    return np.sqrt(np.square(path.mean - truth).mean()), ((path.lower < truth) & (truth < path.upper)).mean()
+def history(returns: Any, truth: np.ndarray) -> str:
+    path = volatility.WishartProcess().fit(returns).covariance_path()
+    inside, error = (path.lower < truth) & (truth < path.upper), np.sqrt(np.square(path.mean - truth).mean())
+    return f"RMSE {error:.2f}, 95% bands cover {inside.mean():.1%}, of variances {inside.diagonal(0, 1, 2).mean():.1%}"
+
+
+def forecasts(returns: Any, start: Any) -> str:
+    summary = volatility.backtest([volatility.WishartProcess(), volatility.EWMA()], returns, start).summary
+    return summary[["log_score", "gaussian_log_score"]].round(3).to_string()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
-    (returns, start), truth, rows = load("equity"), equity_truth(), {}
-    for name in parser.parse_args().models:
-        error, coverage = history(MODELS[name], returns[:start], truth[:start])
-        own = np.mean([history(MODELS[name], *own_returns(seed))[1] for seed in range(10, 13)])
-        rows[name] = {"RMSE": error, "coverage": coverage, "coverage on its own returns": own}
-    print(pd.DataFrame(rows).round(3).to_string())
+    (returns, start), funds = load("equity"), load("etfs")[0][_FUNDS]
+    print("equity:", history(returns[:start], equity_truth()[:start]), flush=True)
+    print("returns drawn with constant levels:", history(*own_returns(seed=10)), flush=True)
+    path = volatility.WishartProcess().fit(funds.loc["2019-07":"2020-06"]).covariance_path()
+    found, realised = path.mean[path.index.strftime("%Y-%m") == "2020-03", 0, 0], funds.loc["2020-03", "VTI"] ** 2
+    print(f"VTI's volatility in March 2020: {found.mean() ** 0.5:.2f}, realised {realised.mean() ** 0.5:.2f}")
+    print(f"equity, one day ahead\n{forecasts(returns, start)}", flush=True)
+    print(f"five funds, 2019 and 2020\n{forecasts(funds.loc['2017':'2020'], '2019-01-01')}")
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ from experiments.reproduce.runs import Effort, repeat
 from mogp import volatility
 from mogp.volatility import figures
 
-VB, DEFAULT = "Published GPRN, variational", "Default GPRN"
+VB, DEFAULT = "Published GPRN", "Default GPRN"
 _MODELS = {
     VB: volatility.WishartProcess(),
-    "Published GPRN, sampled": volatility.WishartProcess(inference="ess", num_draws=100),
+    "Published GPRN, sampled kernel": volatility.WishartProcess(inference="ess", num_draws=100),
     DEFAULT: volatility.GPRNVolatility(),
     "Diagonal BEKK": volatility.BEKK(diagonal=True),
     "DCC": volatility.DCC(),
@@ -24,13 +24,13 @@ _MODELS = {
     "EWMA": volatility.EWMA(),
 }
 _PROTOCOL = (
-    "The published GPRN is `WishartProcess()`, with one node, and the default is `GPRNVolatility()`. The rivals choose "
+    "The published GPRN is `WishartProcess()`, whose noise levels move, and the default is `GPRNVolatility()`. The rivals choose "
     "their settings on the fitted days. Log densities are summed over the forecast days, for returns as fractions: "
     "that of a Gaussian with the forecast's covariance, and the forecast's own. Errors are in squared percent."
 )
 _OUR_UPDATES = (
-    "The authors' program keeps its hyperparameters and updates the posterior each day. Here later days weigh the "
-    "posterior's paths, and the model is fitted again at least every 39 days."
+    "The authors' program keeps its hyperparameters and updates the posterior each day. Here a particle filter "
+    "takes in later days, and the posterior is drawn again at least every 30."
 )
 
 

@@ -103,16 +103,17 @@ def volatility(
         model = pricing.fit(plan.forecasters[name], panel, window, log_dir)
         model._fitted.left_out = left_out(table, panel, long) if assets or exclude else ()
     results = RiskResults(name, model.forecast(horizon, True), holdings.arguments(model.output_names_), result)
-    if out != STANDARD_OUTPUT:
-        print(results.readable())
-    if out:
-        write_frame(out, results.tables["summary" if result else "risk"], format=out_format)
-    if save:
+    main = results.tables["summary" if result else "risk"]
+    if save:  # before any printing: a reader that closes the pipe must not cost the model a day
         model.save(save)
     if folder:
         results.write_all(folder, out_format or "csv")
-        if not quiet:
-            say(f"Wrote the results in {out_dir}")
+    if out:
+        write_frame(out, main, format=out_format)
+    if out != STANDARD_OUTPUT:
+        print(results.readable())
+    if folder and not quiet:
+        say(f"Wrote the results in {out_dir}")
 
 
 def _load(path: Path) -> Any:

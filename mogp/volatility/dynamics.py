@@ -1,4 +1,4 @@
-"""The hyperparameters of the Markov GPRN, and their priors."""
+"""The hyperparameters of the score-driven factor model, and their priors."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 class Dynamics:
     """Each is a number, or a column [B, 1] for a batch of filters.
 
-    Every log level is a Matérn-1/2 process: it loses the share `decay` in a step, and moves by `gain` times a score.
+    Every log level is an autoregression: it loses the share `decay` in a step, and moves by `gain` times a score.
     """
 
     size_gain: Any  # an asset's whole variance

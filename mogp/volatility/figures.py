@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mogp.volatility.results import Backtest
 
 _MOST_ASSETS, _MOST_BARS = 40, 20
+_IN_FULL = "{x:,.10g}"  # money, with no power of ten in a corner
 _ROLLING = 60  # forecasts
 
 
@@ -73,6 +74,7 @@ def portfolio_volatility(result: "Backtest") -> Figure:
     sizes = daily[next(iter(lines)), "portfolio_return"].abs()
     axes.plot(axes.lines[0].get_xdata(), sizes, ".", color=LIGHT, markersize=2.5)
     axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(_IN_FULL)
     return figure
 
 
@@ -87,6 +89,7 @@ def value_at_risk(result: "Backtest") -> Figure:
         axes.plot(time, limit, color=f"C{number}", lw=1)
         axes.plot(time[beyond], returns[beyond], "x", color=RED, markersize=5)
         axes.set_ylabel(f"in {result.units}")
+        axes.yaxis.set_major_formatter(_IN_FULL)
         canvas.title(axes, f"{literal(model)}: exceeded {beyond.sum()} times, {expected:.1f} expected")
     name = literal(result.portfolio_names[0])
     figure.suptitle(f"Gains of {name} over {result._span}, and its {100 * result.level:g}% value at risk")
@@ -102,7 +105,8 @@ def contributions(shares: pd.DataFrame, portfolio: Any, title: str) -> Figure:
     for axes, measure in zip(map(canvas.tidy, panels), ("value_at_risk", "expected_shortfall"), strict=True):
         canvas.bars(axes, [*map(literal, largest.index)], largest[measure])
         axes.set_xlabel(f"share of the {100 * first['level']:g}% {measure.replace('_', ' ')}, in {first['units']}")
-        axes.xaxis.set_major_formatter("{x:,.10g}")
+        axes.xaxis.set_major_formatter(_IN_FULL)
+        axes.locator_params("x", nbins=5)
     some = f"The {len(largest)} largest shares" if len(largest) < len(shares) else "Shares"
     figure.suptitle(f"{some} of the risk of {literal(portfolio)}: {title}")
     return figure

@@ -33,7 +33,7 @@ from mogp.volatility.units import Convention
 FEWEST_ROWS = 30
 MOST_STEPS = 2520
 
-Record = Callable[[dict[str, float]], None]
+Recorder = Callable[[dict[str, float]], None]
 
 
 class FittedEngine(NamedTuple):
@@ -51,7 +51,7 @@ class Forecaster(Persistent, BaseEstimator):
     _records = FORECASTER_RECORDS
     _state: ForecasterState
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         """Fit returns X [T, P], which have been divided by `units` [P], with NaN in the gaps."""
         raise NotImplementedError
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mogp.support import checks
-from mogp.volatility.forecaster import FittedEngine, Forecaster, Record
+from mogp.volatility.forecaster import FittedEngine, Forecaster, Recorder
 from mogp.volatility.garch_likelihood import NARROW, likelihood, maximise
 from mogp.volatility.matrices import correlations, diagonal_of
 from mogp.volatility.recursions import LEAST_SHRINKAGE, PLAIN_GARCH, Margins, Recursion
@@ -112,7 +112,7 @@ class DCC(Forecaster):
     def _fit_margins(self, X: np.ndarray, asymmetric: bool, errors: str) -> np.ndarray:
         return np.array([_garch(column, asymmetric, errors) for column in X.T]).T
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         distribution = checks.one_of("distribution", self.distribution, "t", "gaussian")
         errors = checks.one_of("margins", self.margins, None, "t", "gaussian") or distribution
         asymmetric = checks.one_of("asymmetric", self.asymmetric, True, False)
@@ -153,7 +153,7 @@ class BEKK(Forecaster):
         self.shrinkage = shrinkage
         self.coefficients = coefficients
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         distribution, P = checks.one_of("distribution", self.distribution, "t", "gaussian"), X.shape[1]
         if checks.one_of("diagonal", self.diagonal, True, False) and P > _MOST_DIAGONAL_ASSETS:
             raise ValueError(f"Diagonal BEKK takes up to {_MOST_DIAGONAL_ASSETS} assets, not {P}. Set diagonal=False.")
@@ -173,7 +173,7 @@ class BEKK(Forecaster):
         return _finish(build, news, memory, converged, X, distribution, self.coefficients is not None)
 
     def _by_asset(
-        self, value: Callable[..., float], target: np.ndarray, start: np.ndarray, record: Record
+        self, value: Callable[..., float], target: np.ndarray, start: np.ndarray, record: Recorder
     ) -> tuple[np.ndarray, np.ndarray, bool]:
         """C must stay positive definite, so coefficients that break that are drawn back towards the scalar fit's."""
         scalar = start[:, 0]

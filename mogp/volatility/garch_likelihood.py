@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.signal import lfilter
 from scipy.special import expit, logit
 
-from mogp.volatility.forecaster import Record
+from mogp.volatility.forecaster import Recorder
 from mogp.volatility.matrices import correlations, diagonal_of
 from mogp.volatility.recursions import LEAST_VARIANCE
 from mogp.volatility.tails import student_log_densities
@@ -55,7 +55,7 @@ def likelihood(X: np.ndarray, target: np.ndarray, normalised: bool) -> Callable[
     return value
 
 
-def maximise(value: Callable[..., float], start: np.ndarray, is_t: bool, record: Record) -> tuple[Any, Any, bool]:
+def maximise(value: Callable[..., float], start: np.ndarray, is_t: bool, record: Recorder) -> tuple[Any, Any, bool]:
     """News and memory from `start` [2] or [2, P], over their sum, news's share of it and the degrees of freedom."""
 
     def unpack(free: np.ndarray) -> tuple[Any, Any, float | None]:

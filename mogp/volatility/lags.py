@@ -119,4 +119,4 @@ class LaggedMoments:
             matrix[part] = found[part] * (1 - chance / squares if squares > chance else 0.0)
         if not matrix.any():
             return None
-        return Autoregression(self.basis[:, used], matrix * min(1.0, _STRONGEST / np.linalg.norm(matrix, 2)))
+        return Autoregression(self.basis[:, used], matrix * min(1.0, _STRONGEST / float(np.linalg.norm(matrix, 2))))

@@ -1,10 +1,9 @@
-"""Fits the Markov GPRN on the sum of its one-step log densities, which is its marginal likelihood.
+"""Fits the factor model on the sum of its one-step log densities, which is its likelihood.
 
 The filter starts from the first third of the rows and is scored on the rest, so no score has seen its own day.
 Gradients are differences within one batch of filters: the loop's cost is its overhead, which the batch shares.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -12,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.linalg
-from scipy.optimize import minimize
 
 from mogp.volatility.dynamics import PRIOR_DEVIATIONS, PRIOR_MEANS, Dynamics
 from mogp.volatility.filtering import Filter
-from mogp.volatility.forecaster import FEWEST_ROWS, Record
+from mogp.volatility.forecaster import FEWEST_ROWS, Recorder
 from mogp.volatility.rare import LARGEST_JUMP
 from mogp.volatility.start import InitialFactors, factor_analysis
-from mogp.volatility.tails import Jumps, jumpy_log_densities
+from mogp.volatility.tails import jumpy_log_densities
 
 _NODE_COUNTS = (1, 2, 3, 5, 8, 12, 18, 27, 40)
 _MOST_START_ROWS = 250
@@ -30,7 +28,6 @@ _TOLERANCE = 1e-4  # nats per cell: a gain that is not worth another pass
 _DOUBT = 1.5  # standard errors by which fewer nodes must win
 _MOST_SLOWINGS = 2
 _DIFFERENCE = 1e-4
-_MARKET_PRIOR = np.array([[np.log(0.55), 0.15], [0.4, 0.25]])  # means and deviations of log spread and skew
 
 
 def ordinary_returns(X: np.ndarray) -> np.ndarray:
@@ -46,22 +43,17 @@ def _split(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return X[:count], X[count:]
 
 
-class _Day(NamedTuple):
-    log_density: np.ndarray  # [...]
-    market: tuple[float, float] | None  # the whitened return along the market, and that direction's Σ u⁴
-
-
-def _days(start: InitialFactors, dynamics: Dynamics, X: np.ndarray, with_market: bool = False) -> Iterator[_Day]:
-    state = Filter.at(start, dynamics)
+def _log_densities(start: InitialFactors, dynamics: Dynamics, X: np.ndarray) -> np.ndarray:
+    """[T, ...]: of each row that has a return, given the rows before it."""
+    state, found = Filter.at(start, dynamics), []
     for row, seen in zip(X, np.isfinite(X), strict=True):
         if seen.any():
             core = state.core if seen.all() else state.core.ignoring(seen)
             z = core.whiten(np.where(seen, row, 0.0) / state.scale)
             shape = jumpy_log_densities(z, seen.sum(), dynamics.excess_freedom, dynamics.day_spread)
-            u = core.leading_direction() if with_market else None
-            market = None if u is None else (u @ z, np.square(u * u).sum())
-            yield _Day(shape - 0.5 * (core.log_determinant() + state.size @ seen), market)
+            found.append(shape - 0.5 * (core.log_determinant() + state.size @ seen))
         state.step(row)
+    return np.array(found)
 
 
 class _Laplace(NamedTuple):
@@ -87,7 +79,7 @@ class _Laplace(NamedTuple):
 def _evaluate(prior: str, offsets: np.ndarray, start: InitialFactors, X: np.ndarray) -> _Laplace:
     K = len(offsets)
     batch = PRIOR_MEANS[prior] + PRIOR_DEVIATIONS * (offsets + _DIFFERENCE * np.eye(K + 1, K, -1))
-    scores = np.array([day.log_density for day in _days(start, Dynamics.at(batch), X)])
+    scores = _log_densities(start, Dynamics.at(batch), X)
     slopes = (scores[:, 1:] - scores[:, :1]) / _DIFFERENCE
     gradient, centred = slopes.sum(0) - offsets, slopes - slopes.mean(0)
     value = scores[:, 0].sum() - 0.5 * offsets @ offsets
@@ -103,21 +95,24 @@ def _rung(num_assets: int, num_rows: int) -> tuple[list[int], int]:
 def _sample_of_assets(X: np.ndarray) -> np.ndarray:
     """Those with long histories, less any that the others all but determine: its density, too, has no bound."""
     usable = np.flatnonzero(np.isfinite(X).sum(0) >= 0.5 * np.isfinite(X).sum(0).max())
-    X = X[:, usable[np.linspace(0, len(usable) - 1, min(len(usable), _MOST_LEARNING_ASSETS)).round().astype(int)]]
-    Z = np.nan_to_num(X)
+    usable = usable[np.linspace(0, len(usable) - 1, min(len(usable), _MOST_LEARNING_ASSETS)).round().astype(int)]
+    Z = np.nan_to_num(X[:, usable])
     Z = Z / np.maximum(np.abs(Z).max(1, keepdims=True), 3.0)  # tames wild days, and keeps linear relations
     R, order = scipy.linalg.qr(Z / np.maximum(np.linalg.norm(Z, axis=0), 1e-300), mode="r", pivoting=True)
     count = np.count_nonzero(np.square(R.diagonal()) > _LEAST_OWN_SHARE)
-    return X[:, np.sort(order[: max(count, 1)])]
+    return usable[np.sort(order[: max(count, 1)])]
 
 
-def learn_dynamics(X: np.ndarray, num_nodes: int | None, record: Record) -> tuple[Dynamics, str, bool]:
+def learn_dynamics(
+    X: np.ndarray, market: np.ndarray, num_nodes: int | None, record: Recorder
+) -> tuple[Dynamics, str, bool]:
     """The hyperparameters, the prior that had more evidence, and whether the ascent ended by itself."""
-    X = _sample_of_assets(X)
+    chosen = _sample_of_assets(X)
+    X, market = X[:, chosen], market[chosen]
     first, rest = _split(X[np.isfinite(X).any(1)])
     counts, rung = _rung(X.shape[1], len(first))
     count = min(num_nodes or counts[rung], counts[min(rung + 1, len(counts) - 1)])
-    start, cells = factor_analysis(first, count), np.isfinite(rest).sum()
+    start, cells = factor_analysis(first, count, market), np.isfinite(rest).sum()
 
     def evaluate(prior: str, offsets: np.ndarray) -> _Laplace:
         point = _evaluate(prior, offsets, start, rest)
@@ -140,26 +135,10 @@ def learn_dynamics(X: np.ndarray, num_nodes: int | None, record: Record) -> tupl
     return best.dynamics, best.prior, False
 
 
-def _market_tails(dynamics: Dynamics, market: np.ndarray) -> Jumps:
-    """The spread and skew of the market, from its whitened returns and their concentrations [T, 2]."""
-    ones, (means, deviations) = np.ones(len(market)), _MARKET_PRIOR
-
-    def tails(offsets: np.ndarray) -> Jumps:
-        log_spread, skew = (means + deviations * offsets).tolist()
-        return Jumps(2 + dynamics.excess_freedom, dynamics.day_spread, float(np.exp(log_spread)), skew)
-
-    def loss(offsets: np.ndarray) -> float:
-        mixture = tails(offsets).mixture(ones, ones, np.maximum(market[:, 1], 1e-9))
-        return 0.5 * offsets @ offsets - mixture.log_density(market[:, 0]).sum()
-
-    return tails(minimize(loss, np.zeros(2), method="L-BFGS-B", bounds=[(-4, 3)] * 2, options={"ftol": 1e-6}).x)
-
-
 class _Candidate(NamedTuple):
     rung: int
     dynamics: Dynamics
     scores: np.ndarray  # of each recent day
-    market: np.ndarray  # [T, 2]
 
     def lead_over(self, other: "_Candidate") -> float:
         """In standard errors."""
@@ -168,22 +147,21 @@ class _Candidate(NamedTuple):
 
 
 def choose_nodes(
-    X: np.ndarray, dynamics: Dynamics, num_nodes: int | None, record: Record
-) -> tuple[int, Dynamics, Jumps]:
-    """On all the assets: climbs the ladder of node counts, and fits the tails to the winner's errors.
+    X: np.ndarray, market: np.ndarray, dynamics: Dynamics, num_nodes: int | None, record: Recorder
+) -> tuple[int, Dynamics]:
+    """On all the assets: tries more nodes, or fewer, while the score rises.
 
     Many faint nodes need steadier weights than the few of the sample did, so slower ones are tried on the way.
     """
     first, rest = _split(X[np.isfinite(X).any(1)])
     counts, initial = ([min(num_nodes, len(first))], 0) if num_nodes else _rung(X.shape[1], len(first))
     recent = len(rest) // 3  # by then, the start's short history no longer holds back the larger candidates
-    cells, start = np.isfinite(rest[recent:]).sum(), cache(lambda rung: factor_analysis(first, counts[rung]))
+    cells, start = np.isfinite(rest[recent:]).sum(), cache(lambda rung: factor_analysis(first, counts[rung], market))
 
     def trial(rung: int, dynamics: Dynamics) -> _Candidate:
-        days = list(_days(start(rung), dynamics, rest, with_market=True))
-        scores = np.array([day.log_density for day in days[recent:]])
+        scores = _log_densities(start(rung), dynamics, rest)[recent:]
         record({"num_latents": counts[rung], "is_trial": True, "log_score": scores.sum() / cells})
-        return _Candidate(rung, dynamics, scores, np.array([day.market for day in days]))
+        return _Candidate(rung, dynamics, scores)
 
     def slower(h: Dynamics) -> Dynamics:
         return replace(h, weight_drift=0.6 * h.weight_drift, weight_gain=0.6 * h.weight_gain)
@@ -199,4 +177,4 @@ def choose_nodes(
             if (other := trial(best.rung + direction, best.dynamics)).lead_over(best) < -direction * _DOUBT:
                 break
             best = other
-    return num_nodes or counts[best.rung], best.dynamics, _market_tails(best.dynamics, best.market)
+    return num_nodes or counts[best.rung], best.dynamics

@@ -32,6 +32,14 @@ def leading_components(Z: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarra
     return values, vectors @ Z / np.sqrt(values)[:, None] if is_wide else vectors
 
 
+def market_rotation(exposures: np.ndarray) -> np.ndarray:
+    """The least rotation [Q, Q] of the nodes that leaves a portfolio with these `exposures` [Q] on the first alone."""
+    identity, direction = np.eye(len(exposures)), exposures / max(np.linalg.norm(exposures), 1e-300)
+    signs = np.where(identity[0] * direction < 0, -1.0, 1.0)
+    turn = np.outer(identity[0], signs * direction) - np.outer(signs * direction, identity[0])
+    return (identity + turn + turn @ turn / (1 + abs(direction[0]))) * signs
+
+
 @dataclass(eq=False)
 class Factored:
     """Σ = loadingsᵀ loadings + diag(noise). Leading axes are a batch. Only `matrix` forms a [P, P] array.
@@ -81,7 +89,7 @@ class Factored:
 
     def ignoring(self, seen: np.ndarray) -> "Factored":
         """With each asset that is not `seen` made an independent standard normal."""
-        return Factored(self.loadings * seen, np.where(seen, self.noise, 1.0))
+        return Factored(self.loadings * seen[..., None, :], np.where(seen, self.noise, 1.0))
 
     def log_determinant(self) -> np.ndarray:
         return 2 * np.log(diagonal_of(self._root)).sum(-1) + np.log(self.noise).sum(-1)
@@ -109,10 +117,26 @@ class Factored:
         x = weights * deviation
         return x + x @ U.T @ self._mixer @ U
 
+    @property
+    def _market(self) -> np.ndarray:
+        """The portfolio that holds each asset as it follows the first node."""
+        return self.loadings[0] / self.variance()
+
+    def _same_market(self, loadings: np.ndarray) -> np.ndarray:
+        """Other loadings, turned so that their first node is this one's, since the skew goes with it."""
+        return market_rotation(loadings @ self._market) @ loadings
+
     def leading_direction(self) -> np.ndarray:
-        """The market: the unit vector of exposures of the portfolio that holds each asset as it follows node 1."""
-        direction = self.exposures(self.loadings[0] / self.variance())
+        """The market's exposures, as a unit vector."""
+        direction = self.exposures(self._market)
         return direction / max(np.linalg.norm(direction), 1e-300)
+
+    def along_market(self, returns: np.ndarray) -> list[float]:
+        """The whitened return along the leading direction u, and Σ u⁴."""
+        portfolio = self._market
+        exposures = self.exposures(portfolio)
+        norm = max(np.linalg.norm(exposures), 1e-300)
+        return [float(portfolio @ returns / norm), float(np.square(np.square(exposures / norm)).sum())]
 
     def squared_norm(self, scale: np.ndarray) -> float:
         loadings, noise = self.loadings * scale, self.noise * scale**2
@@ -122,9 +146,8 @@ class Factored:
         """Σ + diag(scale) other diag(scale). Past a rank of 128, the faintest directions move to the diagonal."""
         loadings, noise = np.vstack([self.loadings, other.loadings * scale]), self.noise + other.noise * scale**2
         turn = np.linalg.eigh((loadings / noise) @ loadings.T)[1][:, ::-1]
-        turn *= np.where(turn[0] < 0, -1, 1)  # the first node keeps its sign, on which the skew depends
         kept, dropped = np.split(turn.T @ loadings, [min(_MOST_SUMMED_RANK, len(noise))])
-        return Factored(kept, noise + np.square(dropped).sum(0))
+        return Factored(self._same_market(kept), noise + np.square(dropped).sum(0))
 
     def mapped(self, left: np.ndarray, right: np.ndarray) -> "Factored":
         """The covariance of y + y left right, for left [P, K] and right [K, P].
@@ -138,7 +161,7 @@ class Factored:
         values, vectors = np.linalg.eigh(root.T @ root)
         least = min(values[0], 1.0)
         turned = (vectors * np.sqrt(values - least)).T[::-1]
-        return Factored(turned * np.where(turned @ root[0] < 0, -1, 1)[:, None] * deviation, least * self.noise)
+        return Factored(self._same_market(turned * deviation), least * self.noise)
 
 
 @dataclass(eq=False)

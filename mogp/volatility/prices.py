@@ -18,8 +18,9 @@ _NEVER = np.datetime64("NaT", "us")
 
 
 def _stamps(table: CheckedTable) -> np.ndarray:
-    is_dated = isinstance(table.index, pd.DatetimeIndex)
-    return table.index.to_numpy(_NEVER.dtype) if is_dated else np.full(len(table.values), _NEVER)
+    if isinstance(table.index, pd.DatetimeIndex):
+        return table.index.to_numpy(_NEVER.dtype)
+    return np.full(len(table.values), _NEVER)
 
 
 def _carried(values: np.ndarray, first: np.ndarray) -> np.ndarray:
@@ -44,8 +45,9 @@ class LastPrices:
         return cls(stale_after, np.full(count, np.nan), np.full(count, _NEVER), *np.zeros((4, count)))
 
     def widened(self, count: int) -> Self:
-        arrays = {name: own for name, own in vars(self.empty(count)).items() if name != "stale_after"}
-        return replace(self, **{name: np.append(getattr(self, name), own) for name, own in arrays.items()})
+        added = vars(self.empty(count))
+        arrays: dict[str, Any] = {name: np.append(own, added[name]) for name, own in vars(self).items() if np.ndim(own)}
+        return replace(self, **arrays)
 
     def restated(self, past: CheckedTable) -> Self:
         """With the levels that `past` has on their dates, since vendors adjust history for dividends and splits."""
@@ -53,7 +55,7 @@ class LastPrices:
         levels = past.values[rows, np.arange(len(rows))]
         return replace(self, levels=np.where((rows >= 0) & ~np.isnan(levels), levels, self.levels))
 
-    def _stale(self, levels: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def _stale(self, levels: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         """The cells that repeat a price too often, and the counts to go on with."""
         is_repeat, seen = levels == _carried(levels, self.levels)[:-1], ~np.isnan(levels)
         is_change = seen & ~is_repeat

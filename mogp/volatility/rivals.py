@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mogp.support import checks
-from mogp.volatility.forecaster import FittedEngine, Forecaster, Record
+from mogp.volatility.forecaster import FittedEngine, Forecaster, Recorder
 from mogp.volatility.recursions import LEAST_VARIANCE, Margins, Recursion, Window
 from mogp.volatility.state import Engine
 from mogp.volatility.tails import Student, student_log_densities
@@ -46,7 +46,7 @@ def outcome(engine: Engine, tails: Student, parameters: dict[str, float], conver
 
 
 def _search(
-    build: Callable[..., Engine], grids: dict[str, tuple[float, ...]], X: np.ndarray, distribution: Any, record: Record
+    build: Callable[..., Engine], grids: dict[str, tuple[float, ...]], X: np.ndarray, distribution: Any, record: Recorder
 ) -> FittedEngine:
     """Steps from the grids' middle to better neighbours while there are any. Engines start from the first rows."""
     distribution = checks.one_of("distribution", distribution, "t", "gaussian")
@@ -94,7 +94,7 @@ class RollingWindow(Forecaster):
         self.shrinkage = shrinkage
         self.distribution = distribution
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         def build(first: np.ndarray, window: int, shrinkage: float) -> Window:
             return Window(np.full((window, X.shape[1]), np.nan), shrinkage)
 
@@ -124,7 +124,7 @@ class EWMA(Forecaster):
         self.shrinkage = shrinkage
         self.distribution = distribution
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         def build(first: np.ndarray, decay: float, shrinkage: float) -> Recursion:
             moments = second_moments(first)
             margins = Margins(moments.diagonal().copy(), 0.0, 1 - decay, 0.0, decay)
@@ -154,7 +154,7 @@ class IteratedEWMA(Forecaster):
         self.shrinkage = shrinkage
         self.distribution = distribution
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record) -> FittedEngine:
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         def build(first: np.ndarray, volatility_decay: float, correlation_decay: float, shrinkage: float) -> Recursion:
             variances = second_moments(first).diagonal().copy()
             margins = Margins(variances, 0.0, 1 - volatility_decay, 0.0, volatility_decay)

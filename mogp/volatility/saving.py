@@ -13,7 +13,10 @@ FORECASTER_RECORDS = RECORDS | {
     "lagged moments": Record("mogp.volatility.lags:LaggedMoments", "basis variances previous products num_rows"),
     "last prices": Record("mogp.volatility.prices:LastPrices", "stale_after levels dates moves run repeats changes"),
     "calendar": Record("mogp.volatility.dates:Calendar", "last step shift longest_closure"),
-    "recalibrated": Record("mogp.volatility.dispersion:Recalibrated", "floored realised expected num_days"),
+    "recalibrated": Record(
+        "mogp.volatility.recalibration:Recalibrated",
+        "floored tails realised expected num_days batch information",
+    ),
     "floored": Record("mogp.volatility.rare:Floored", "filter limits floors latest usual"),
     "filter": Record(
         "mogp.volatility.filtering:Filter",
@@ -32,7 +35,13 @@ FORECASTER_RECORDS = RECORDS | {
     ),
     "margins": Record("mogp.volatility.recursions:Margins", "variances constant news bad_news memory"),
     "window": Record("mogp.volatility.recursions:Window", "rows shrinkage"),
-    "reweighed": Record(
-        "mogp.volatility.wishart_paths:Reweighed", "settings window fitted rows dates num_later num_steps"
+    "wishart particles": Record(
+        "mogp.volatility.wishart_paths:WishartParticles",
+        "draws schema window seed rows dates num_steps num_later origins processes",
     ),
+    "wishart draws": Record(
+        "mogp.volatility.wishart_draws:WishartDraws",
+        "features coefficients amplitudes means processes first_row variances memories day_variance",
+    ),
+    "knot features": Record("mogp.volatility.wishart_draws:KnotFeatures", "kernel knots"),
 }

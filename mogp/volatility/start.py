@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.volatility.matrices import leading_components
+from mogp.volatility.matrices import leading_components, market_rotation
 
 _ROUNDS = 4
 _CLIP = 5.0
@@ -18,8 +18,11 @@ class InitialFactors(NamedTuple):
     counts: np.ndarray  # [P]: the returns that it rests on
 
 
-def factor_analysis(X: np.ndarray, num_nodes: int) -> InitialFactors:
-    """For standardised returns X [T, P] with NaN in the gaps, and at most min(T, P) nodes."""
+def factor_analysis(X: np.ndarray, num_nodes: int, market: np.ndarray | None = None) -> InitialFactors:
+    """For standardised returns X [T, P] with NaN in the gaps, and at most min(T, P) nodes.
+
+    The first node, which gets the skew and the leverage, is that of the portfolio `market` [P], or else the strongest.
+    """
     counts = np.isfinite(X).sum(0)
     known, divisors = counts >= _FEWEST_RETURNS, np.maximum(counts, 1)
     X = np.clip(np.nan_to_num(X), -_CLIP, _CLIP) * known
@@ -32,6 +35,8 @@ def factor_analysis(X: np.ndarray, num_nodes: int) -> InitialFactors:
         weights = vectors * np.sqrt(np.maximum(values - 1, 0.05))[:, None] * np.sqrt(noise)
         noise = np.maximum(1 - np.square(weights).sum(0), _LEAST_NOISE_SHARE)
     weights *= np.where(weights.sum(1, keepdims=True) < 0, -1, 1)
+    if market is not None:
+        weights = market_rotation(weights @ (market * known)) @ weights
     # Zeros in the gaps shrank an asset's correlations by the root of the share of days that it has.
     explained = np.maximum(np.square(weights).sum(0), 1e-12)
     restored = np.minimum(explained * divisors.max() / divisors, np.maximum(explained, 0.8))

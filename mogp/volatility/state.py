@@ -21,8 +21,8 @@ IDLE_ROWS = 20  # without a return, after which an asset counts as delisted
 class Engine(Protocol):
     """A model's recursion, on one day's standardised returns at a time."""
 
-    def step(self, returns: np.ndarray) -> None:
-        """Take in one row [P], with NaN in its gaps."""
+    def step(self, returns: np.ndarray) -> Tails | None:
+        """Take in one row [P], with NaN in its gaps. An engine that goes on learning its tails gives them back."""
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:
         """The covariance at each step, in arrays that later steps do not change."""
@@ -74,7 +74,7 @@ class ForecasterState:
 
     def step(self, returns: np.ndarray, is_weekend: bool = False) -> None:
         daily = (returns if self.pending is None else per_day(returns, self.pending, is_weekend)) / self.sizes
-        self.engine.step(daily)
+        self.tails = self.engine.step(daily) or self.tails
         if self.lags:
             self.lags.step(daily)
         self.num_rows += 1
@@ -96,7 +96,8 @@ class ForecasterState:
         outlook = Outlook(self.ahead(horizon, trading), self.tails, self.convention, cumulative, **simulation)
         if horizon == 1:
             return outlook
-        return replace(outlook, feedback=self.engine.feedback(), lags=self.lags and self.lags.autoregression())
+        lags = self.lags.autoregression() if self.lags else None
+        return replace(outlook, feedback=self.engine.feedback(), lags=lags)
 
     def add_assets(self, names: list[Any], differenced: np.ndarray) -> None:
         """`differenced` says for each whether it is modelled by differences."""

@@ -14,6 +14,7 @@ from mogp.volatility.matrices import Covariance, Factored
 _DAY_GRID, _MARKET_GRID = np.linspace(-3.0, 4.2, 17), np.linspace(-2.4, 3.6, 7)
 _DAY_SHARES, _MARKET_SHARES = softmax(-0.5 * _DAY_GRID**2), softmax(-0.5 * _MARKET_GRID**2)
 _DAY_SHAPE = _DAY_GRID + 0.04 * np.maximum(_DAY_GRID, 0.0) ** 3  # crashes lie beyond a log-normal's reach
+MARKET_PRIOR = np.array([[np.log(0.55), 0.15], [0.4, 0.25]])  # means and deviations of log spread and skew
 _RARE_SHARE = 0.002  # of days
 
 
@@ -151,6 +152,11 @@ class Jumps:
         freedom = np.minimum(self.freedom + growth * (1 / concentrations - 1), MOST_FREEDOM)
         shares, shape = np.outer(_DAY_SHARES, _MARKET_SHARES).ravel(), (len(deviations), -1)
         return Marginals(shares, (days * cosines * means).reshape(shape), spreads.reshape(shape), freedom[:, None])
+
+    def market_log_densities(self, market: np.ndarray) -> np.ndarray:
+        """[T], for days' values [T, 2] of `Factored.along_market`."""
+        ones = np.ones(len(market))
+        return self.mixture(ones, ones, np.maximum(market[:, 1], 1e-9)).log_density(market[:, 0])
 
     def marginals(self, covariance: Covariance, weights: np.ndarray) -> Marginals:
         return Marginals.mixed([(share, self._marginals(own, weights)) for share, own in _kinds_of_day(covariance)])

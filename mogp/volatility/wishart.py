@@ -1,26 +1,36 @@
 """The GPRN's noise process as published: the generalised Wishart process of Wilson and Ghahramani (2011)."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 import gpflow
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
 
+import mogp
 from mogp.data.checked_table import CheckedTable, read_inputs
+from mogp.data.schema import Schema
 from mogp.support import checks
+from mogp.support.blas import one_blas_thread
 from mogp.support.files import FilePath
 from mogp.volatility.dates import Calendar, in_time_order
 from mogp.volatility.forecast import Forecast
-from mogp.volatility.forecaster import FEWEST_ROWS, FittedEngine, Forecaster, Record
+from mogp.volatility.forecaster import FEWEST_ROWS, FittedEngine, Forecaster, Recorder
 from mogp.volatility.matrices import Factored, correlations
 from mogp.volatility.outlook import Outlook
 from mogp.volatility.panel import read_returns
 from mogp.volatility.tails import Student
 from mogp.volatility.units import Convention
-from mogp.volatility.wishart_paths import NO_DATE, NUM_PATHS, Reweighed, fit_network, mean_covariance
+from mogp.volatility.wishart_draws import KnotFeatures, WishartDraws
+from mogp.volatility.wishart_paths import NO_DATE, WishartParticles, knots_over, mean_covariance
+from mogp.volatility.wishart_sampler import WishartChain, constant_start
 
-_LENGTHSCALE = 30.0  # steps
+_LENGTHSCALE = 30.0  # rows
+_MOST_KNOTS = 50
+_MOST_AUTOMATIC_NODES = 3
+_ROWS_PER_INDUCING_POINT, _INDUCING_POINTS = 10, (20, 100)
 
 
 @dataclass(frozen=True)
@@ -33,14 +43,25 @@ class CovariancePath:
     index: pd.Index | None
 
 
+def _tails(draws: WishartDraws, rng: np.random.Generator) -> Student:
+    """The t with the kurtosis that the doubt in the next day's overall level gives a Gaussian."""
+    following = draws.onward(draws.processes[:, -1], 1, rng)
+    variance = draws.day_variance + np.var(following[:, 0] + following[:, 1:].mean(1))
+    return Student(float(4 + 2 / np.expm1(variance)))
+
+
 class WishartProcess(Forecaster):
-    """Σ(x) = W(x) diag(σ_f²) W(x)ᵀ + diag(σ_y²), where each entry of W is a Gaussian process over time or other inputs.
+    """Σ(x) = W(x) diag(σ_f²(x)) W(x)ᵀ + diag(σ_y²(x)), where each entry of W is a Gaussian process over time or inputs.
+
+    Over time, the log levels σ_f² and σ_y² are Matérn-1/2 processes; over other inputs they are constant. A GPRN fits
+    the kernel, and the posterior is then drawn by Gibbs sampling.
 
     Args:
-        num_latents: the number of columns of W.
-        kernel: any GPflow kernel for W; it is copied, then optimised. Time is counted in rows. None is a Matérn-3/2.
-        inference: "vb", or "ess" for posterior sampling.
-        num_draws: the draws of each of four chains, for "ess".
+        num_latents: the number of columns of W. "auto" is one for every two assets, and at most three.
+        kernel: any GPflow kernel for W; it is copied, then optimised. Time is counted in rows. None is a Matérn-1/2
+            over time, and a Matérn-3/2 over other inputs.
+        inference: how the GPRN fits the kernel: "vb", or "ess" for sampling.
+        num_draws: the sweeps of the Gibbs sampler after half as many to warm up, and the draws of each "ess" chain.
         window: the most rows of the latest that a fit over time uses.
         seed: fixes every random choice.
     """
@@ -49,7 +70,7 @@ class WishartProcess(Forecaster):
 
     def __init__(
         self,
-        num_latents: int = 1,
+        num_latents: int | str = "auto",
         *,
         kernel: Any = None,
         inference: str = "vb",
@@ -96,33 +117,60 @@ class WishartProcess(Forecaster):
     def _rows_used(self, inputs: Any) -> int:
         return checks.whole_number("window", self.window, FEWEST_ROWS) if inputs is None else len(inputs)
 
-    def _learn(self, X: np.ndarray, units: np.ndarray, record: Record, inputs: Any = None) -> FittedEngine:
-        rows = X[-self._rows_used(inputs) :]
-        scales = _LENGTHSCALE if inputs is None else np.maximum(read_inputs(inputs).values.std(0), 1e-9)
-        settings = {
-            "num_latents": checks.whole_number("num_latents", self.num_latents, 1, 50),
-            "weight_kernel": gpflow.kernels.Matern32(lengthscales=scales) if self.kernel is None else self.kernel,
-            "node_kernel": gpflow.kernels.Constant(1e-4),  # returns have no signal, only the nodes' noise
-            "mean_process": False,
-            "weight_offset": False,
-            "inference": self.inference,
-            "num_draws": self.num_draws,
-            "max_draws": self.num_draws,
-            "stored_draws": 100,
-            "progress": False,
-            "seed": self.seed,
-        }
-        model = fit_network(settings, np.arange(len(X) - len(rows), len(X)) if inputs is None else inputs, rows)
-        for bound in model.history_["bound"]:
-            record({"log_score": bound / np.isfinite(rows).sum()})
-        engine = Reweighed(settings, self.window, model._fitted, rows, np.full(len(rows), NO_DATE), 0, len(X))
-        parameters = {"num_latents": self.num_latents, "over_time": float(inputs is None)}
-        return FittedEngine(engine, Student(None), parameters, model.converged_, (model.summary(),))
+    def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder, inputs: Any = None) -> FittedEngine:
+        rows, over_time = X[-self._rows_used(inputs) :], inputs is None
+        Q = checks.whole_number("num_latents", self.num_latents, 1, 50, auto=True)
+        Q, count = (
+            Q or min(-(-X.shape[1] // 2), _MOST_AUTOMATIC_NODES),
+            checks.whole_number("num_draws", self.num_draws, 10),
+        )
+        table = read_inputs(np.arange(len(X) - len(rows), len(X)) if over_time else inputs)
+        network = self._fit_kernel(table.values, rows, over_time)
+        distinct = np.unique(table.values, axis=0)
+        knots = distinct[np.unique(np.linspace(0, len(distinct) - 1, _MOST_KNOTS).round().astype(int))]
+        features = KnotFeatures(
+            network.weight_kernels_[0], knots_over(len(X) - len(rows), len(X)) if over_time else knots
+        )
+        with one_blas_thread():
+            start, rng = constant_start(features, rows, Q), np.random.default_rng(self.seed)
+            draws = WishartChain(table.values, rows, start, over_time, rng).run(count // 2, count, record)
+        schema = Schema.of(table, CheckedTable.of_outputs(rows, None))
+        engine = WishartParticles(draws, schema, self.window, self.seed, rows, np.full(len(rows), NO_DATE), len(X))
+        tails = _tails(draws, rng)
+        parameters = {"num_latents": Q, "over_time": float(over_time), "freedom": tails.freedom}
+        return FittedEngine(engine, tails, parameters, network.converged_)
+
+    def _fit_kernel(self, X: np.ndarray, returns: np.ndarray, over_time: bool) -> Any:
+        """The published model, with one node and constant levels. Over time, it gets the returns less their storms."""
+        kernel = gpflow.kernels.Matern32(lengthscales=np.maximum(X.std(0), 1e-9))
+        if over_time:
+            kernel, squares = gpflow.kernels.Matern12(lengthscales=_LENGTHSCALE), pd.DataFrame(returns**2).mean(axis=1)
+            returns = returns / np.sqrt(squares.rolling(21, 1, center=True).mean().to_numpy() + 0.01)[:, None]
+        network = mogp.GPRN(
+            num_latents=1,
+            weight_kernel=kernel if self.kernel is None else self.kernel,
+            node_kernel=gpflow.kernels.Constant(1e-4),  # returns have no signal, only the nodes' noise
+            mean_process=False,
+            weight_offset=False,
+            # Left to itself, a fit that starts smooth keeps two or three, and so never finds faster changes.
+            num_inducing=int(np.clip(len(X) // _ROWS_PER_INDUCING_POINT, *_INDUCING_POINTS)),
+            inference=self.inference,
+            num_draws=self.num_draws,
+            max_draws=self.num_draws,
+            progress=False,
+            seed=self.seed,
+        )
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its advice names other settings
+            network.fit(X, returns)
+        if not network.converged_:
+            mend = "Raise num_draws." if self.inference == "ess" else "Try another kernel."
+            warnings.warn(f"The Wishart process's kernel has not converged. {mend}", ConvergenceWarning, stacklevel=2)
+        return network
 
     @property
-    def _engine(self) -> Reweighed:
+    def _engine(self) -> WishartParticles:
         engine = self._fitted.engine
-        assert isinstance(engine, Reweighed)
+        assert isinstance(engine, WishartParticles)
         return engine
 
     def _require_time(self, method: str) -> None:
@@ -138,9 +186,7 @@ class WishartProcess(Forecaster):
         return super().update_prices(prices, **options)
 
     def _check_room(self, listings: list[Any]) -> None:
-        raise ValueError(
-            f"A WishartProcess cannot take in new assets, such as {listings[0]!r}. Drop them, or fit again."
-        )
+        self._engine.add_assets(len(listings))  # which refuses, before any row is taken in
 
     def _reached(self, calendar: Calendar | None, index: pd.Index | None) -> Self:
         return super()._reached(calendar, index)._dated(index)
@@ -150,7 +196,7 @@ class WishartProcess(Forecaster):
         return super().forecast(horizon, cumulative, **simulation)
 
     def _values_per_step(self) -> int:
-        return 3 * NUM_PATHS * self.num_latents * len(self._fitted.sizes)
+        return 3 * max(self._engine.draws.coefficients[:, :, 0].size, len(self._fitted.sizes) ** 2)
 
     def _paths(self, inputs: Any) -> tuple[Factored, pd.Index | None]:
         engine, calendar = self._engine, self._fitted.calendar
@@ -161,16 +207,16 @@ class WishartProcess(Forecaster):
             if calendar and calendar.last.tz:
                 dates = dates.tz_localize("UTC").tz_convert(calendar.last.tz)
             inputs = pd.Series(steps, steps if dates.hasnans else dates)
-        table = engine.fitted.schema.inputs(inputs)
+        table = engine.schema.inputs(inputs)
         checks.fits_memory("The paths", len(table.values) * self._values_per_step(), "Give fewer inputs at a time.")
-        return engine.draw(table.values, self.seed), table.index
+        return engine.draws.at(table.values, np.random.default_rng(self.seed)), table.index
 
     def forecast_at(self, inputs: Any) -> Forecast:
         """The distribution of the returns at each row of `inputs`, under the last fit."""
         (paths, index), state = self._paths(inputs), self._fitted
-        weights = np.full(len(paths.noise), 1 / len(paths.noise))
         steps = [
-            mean_covariance(paths, row, weights)._replace(scale=state.sizes) for row in range(paths.noise.shape[1])
+            mean_covariance(Factored(*own))._replace(scale=state.sizes)
+            for own in zip(paths.loadings, paths.noise, strict=True)
         ]
         return Forecast(
             Outlook(steps, state.tails, state.convention), state.schema, index, state.active, range(len(steps))
@@ -182,15 +228,15 @@ class WishartProcess(Forecaster):
         """Covariances, or correlations, between the assets in `outputs`; by default over the rows of the last fit."""
         level, state = checks.between("level", level, 0, 1, 0.95), self._fitted
         (paths, index), chosen = self._paths(inputs), state.schema.positions(outputs)
-        N, units = paths.noise.shape[1], state.sizes[chosen]
+        N, units = len(paths.noise), state.sizes[chosen]
         result = np.empty((3, N, len(chosen), len(chosen)))
         for row in range(N):
-            loadings, noise = paths.loadings[:, row][..., chosen] * units, paths.noise[:, row, chosen] * units**2
+            loadings, noise = paths.loadings[row][..., chosen] * units, paths.noise[row][:, chosen] * units**2
             draws = loadings.swapaxes(1, 2) @ loadings + noise[..., None] * (chosen[:, None] == chosen)
             draws = correlations(draws) if correlation else draws
             result[:, row] = draws.mean(0), *np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], 0)
         return CovariancePath(result[0], result[1], result[2], index)
 
     def _first_forecast(self) -> Forecast:
-        fitted = self._engine.fitted
-        return self.forecast_at(fitted.schema.as_given(fitted.typical_inputs[:1]))
+        engine = self._engine
+        return self.forecast_at(engine.schema.as_given(engine.draws.features.knots[-1:]))

@@ -1,114 +1,125 @@
-"""Posterior paths of a Wishart process, and how they take in new rows between fits."""
+"""How a Wishart process takes in new rows: a particle filter on the levels, and at times a fresh posterior.
 
-import warnings
+Between posteriors the weights learn nothing. Each day, a particle borrows them from one of the last posterior's draws,
+so that resampling never thins those out.
+"""
+
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.exceptions import ConvergenceWarning
 
-from mogp.models import GPRN
-from mogp.posteriors.draws import Streams
-from mogp.posteriors.mixture import Mixture
-from mogp.prediction.fitted import FittedModel
+from mogp.data.schema import Schema
 from mogp.volatility.matrices import Covariance, Dense, Factored
+from mogp.volatility.wishart_draws import KnotFeatures, WishartDraws, covariances, shared_plus_own
+from mogp.volatility.wishart_sampler import WishartChain
 
-NUM_PATHS = 1000
-_LOOKAHEAD = 40  # steps for which paths are drawn at a time
-_FEWEST_EFFECTIVE = 0.02  # of the paths
-_ROWS_PER_INDUCING_POINT, _INDUCING_POINTS = 10, (20, 100)
+NUM_PARTICLES = 2000
 NO_DATE = np.datetime64("NaT", "us")
+LOOKAHEAD = 30  # rows from one posterior to the next
+_FEWEST_EFFECTIVE = 5.0  # particles; a day that leaves fewer was beyond the last posterior
+_ROWS_PER_KNOT, _KNOTS = 8, (20, 50)
+_REDRAWS = (20, 100)  # sweeps to warm up, and to keep
 
 
-def fit_network(settings: dict[str, Any], X: Any, returns: np.ndarray) -> GPRN:
-    # Left to itself, a fit that starts smooth keeps two or three inducing points, and so never finds faster changes.
-    count = int(np.clip(len(returns) // _ROWS_PER_INDUCING_POINT, *_INDUCING_POINTS))
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # its advice names other settings
-        model = GPRN(**settings, num_inducing=count).fit(X, returns)
-    if not model.converged_:
-        mend = "Raise num_draws." if settings["inference"] == "ess" else "Try another kernel, or fewer latents."
-        warnings.warn(f"The Wishart process has not converged. {mend}", ConvergenceWarning, stacklevel=2)
-    return model
+def knots_over(first: int, last: int) -> np.ndarray:
+    """[M, 1] for these rows, and those that will come before the next posterior."""
+    return np.linspace(first, last + LOOKAHEAD, np.clip((last + LOOKAHEAD - first) // _ROWS_PER_KNOT, *_KNOTS))[:, None]
 
 
-def _level_errors(counts: Any, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    """Draws of a variance over its estimate from `counts` rows: inverse gamma, with mean 1."""
-    return (counts + 2) / rng.chisquare(counts + 4, shape)
+def mean_covariance(draws: Factored) -> Covariance:
+    """Over the first axis."""
+    loadings = draws.loadings.reshape(-1, draws.noise.shape[-1])
+    values = loadings.T @ loadings / len(draws.noise) + np.diag(draws.noise.mean(0))
+    return Covariance(Dense(values), np.ones(len(values)))
+
+
+def on_knots(draws: WishartDraws, features: KnotFeatures, weights: np.ndarray) -> WishartDraws:
+    """`draws` with other features, and the coefficients that give `weights` [M, S, Q, P] at their knots."""
+    constants = weights.mean(0, keepdims=True)
+    solved = np.linalg.lstsq(features(features.knots)[0][:, 1:], (weights - constants).reshape(len(weights), -1), 1e-3)[
+        0
+    ]
+    coefficients = np.concatenate([constants, solved.reshape(weights.shape)])
+    return replace(draws, features=features, coefficients=np.moveaxis(coefficients, 0, 2))
 
 
 @dataclass(eq=False)
-class Reweighed:
-    """The posterior at the last fit. Later rows weigh its paths, until so few count that it is fitted again."""
-
-    settings: dict[str, Any]  # of the GPRN
+class WishartParticles:
+    draws: WishartDraws
+    schema: Schema  # of the inputs
     window: int
-    fitted: FittedModel
+    seed: int
     rows: np.ndarray  # [window + later, P]
     dates: np.ndarray  # of those rows, in UTC; NaT where not known
-    num_later: int  # of them that the fit has not seen
-    num_steps: int  # the input of the next row
+    num_steps: int  # the number of the next row
+    num_later: int = 0  # rows that the draws have not seen
+    origins: np.ndarray = field(
+        default_factory=lambda: np.zeros(0, int)
+    )  # [N]: the draw that gave each particle's mean levels
+    processes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [N, 1 + J]: its levels at the last row
 
     def __post_init__(self) -> None:
-        self._paths: Factored | None = None
+        self._weights = np.zeros(0)
+        if not len(self.origins):
+            self._restart()
 
-    def draw(self, X: np.ndarray, seed: int) -> Factored:
-        """Posterior draws [S, N] of Σ(x) = W(x) diag(σ_f²) W(x)ᵀ + diag(σ_y²), joint over the rows of X."""
-        posterior, scaling = self.fitted.posterior, self.fitted.scaling
-        parts: list[Any] = [part for part, _ in posterior.parts()] if isinstance(posterior, Mixture) else [posterior]
-        streams, each, loadings, noises = Streams(seed), -(-NUM_PATHS // len(parts)), [], []
-        for part in parts:
-            deviations = np.sqrt(part.nodes.noise)
-            weights = part.weights.sampler(X, streams)(each) * deviations[:, None]  # [N, S, Q, P]
-            loadings.append(np.asarray(scaling.widen(weights)).swapaxes(0, 1) * scaling.scale)
-            noises.append(np.tile(np.asarray(scaling.widen(part.noise, 1.0)) * scaling.scale**2, (each, 1)))
-        loading, noise = np.concatenate(loadings), np.concatenate(noises)
-        if not isinstance(posterior, Mixture):  # the variational fit's levels are points, so they get their errors here
-            rng, counts = np.random.default_rng(seed), np.isfinite(self.rows[: len(self.rows) - self.num_later]).sum(0)
-            noise *= _level_errors(counts, noise.shape, rng)
-            loading *= np.sqrt(_level_errors(counts.max(), (NUM_PATHS, 1, loading.shape[2], 1), rng))
-        return Factored(loading, np.broadcast_to(noise[:, None], (len(noise), len(X), noise.shape[1])))
+    def _restart(self) -> None:
+        self.origins, self._weights = np.arange(NUM_PARTICLES) % len(self.draws.means), np.zeros(0)
+        self.processes = self.draws.processes[self.origins, -1].astype(float)
 
-    def _future(self, horizon: int) -> tuple[Factored, np.ndarray]:
-        """The paths from the last fit on, and their weights given the later rows."""
+    def _weights_ahead(self, horizon: int) -> np.ndarray:
+        """[H, S, Q, P]. A row's draws do not depend on how many are asked for."""
         first, needed = self.num_steps - self.num_later, self.num_later + horizon
-        length = _LOOKAHEAD * -(-needed // _LOOKAHEAD)
-        if self._paths is None or self._paths.noise.shape[1] != length:
-            self._paths = self.draw(np.arange(first, first + length, dtype=float)[:, None], first)
-        later, known = self.rows[len(self.rows) - self.num_later :], slice(self.num_later)
-        past = Factored(self._paths.loadings[:, known], self._paths.noise[:, known])
-        seen = ~np.isnan(later)
-        past = Factored(past.loadings * seen[:, None], np.where(seen, past.noise, 1.0))
-        squares = np.square(past.whiten(np.nan_to_num(later))).sum(-1)
-        return self._paths, softmax(-0.5 * (squares + past.log_determinant()).sum(1))
+        if len(self._weights) < needed:
+            X = np.arange(first, first + max(needed, LOOKAHEAD), dtype=float)[:, None]
+            self._weights = self.draws.weights(X, np.random.default_rng([self.seed, first]))
+        return self._weights[self.num_later : needed]
+
+    @staticmethod
+    def _borrowed(weights: np.ndarray) -> np.ndarray:
+        return weights[np.arange(NUM_PARTICLES) % len(weights)]
 
     def step(self, returns: np.ndarray) -> None:
+        draws, rng, seen = self.draws, np.random.default_rng([self.seed, self.num_steps, 1]), ~np.isnan(returns)
+        processes = draws.onward(self.processes, 1, rng)
+        day = np.sqrt(draws.day_variance) * rng.normal(size=(NUM_PARTICLES, 1))
+        levels = draws.means[self.origins] + shared_plus_own(processes) + day
+        core = covariances(self._borrowed(self._weights_ahead(1)[0]), levels).ignoring(seen)
+        chances = softmax(-0.5 * (np.square(core.whiten(np.nan_to_num(returns))).sum(1) + core.log_determinant()))
+        chosen = np.searchsorted(chances.cumsum()[:-1], (rng.random() + np.arange(NUM_PARTICLES)) / NUM_PARTICLES)
+        self.origins, self.processes = self.origins[chosen], processes[chosen]
         self.rows, self.dates = np.vstack([self.rows, returns]), np.append(self.dates, NO_DATE)
         self.num_later, self.num_steps = self.num_later + 1, self.num_steps + 1
-        weights = self._future(1)[1]
-        if self.num_later >= _LOOKAHEAD - 1 or 1 / (weights @ weights) < _FEWEST_EFFECTIVE * len(weights):
-            self._refit()
+        if self.num_later >= LOOKAHEAD or 1 / (chances @ chances) < _FEWEST_EFFECTIVE:
+            self._redraw(rng)
 
-    def _refit(self) -> None:
-        self.rows, self.dates = self.rows[-self.window :], self.dates[-self.window :]
-        self.num_later, self._paths = 0, None
-        X, known = np.arange(self.num_steps - len(self.rows), self.num_steps), ~np.isnan(self.rows)
-        if known.sum(0).min() > 1:  # otherwise an asset has gone, and the old posterior must serve
-            self.fitted = fit_network(self.settings, X, self.rows)._fitted
+    def _redraw(self, rng: np.random.Generator) -> None:
+        """On the latest rows with the same kernel, from where the last chain ended."""
+        self.rows, self.dates, first = (
+            self.rows[-self.window :],
+            self.dates[-self.window :],
+            self.num_steps - min(len(self.rows), self.window),
+        )
+        features = KnotFeatures(self.draws.features.kernel, knots_over(first, self.num_steps))
+        start = on_knots(self.draws, features, self.draws.weights(features.knots, rng)[:, -1:])
+        X = np.arange(first, self.num_steps, dtype=float)[:, None]
+        self.draws, self.num_later = WishartChain(X, self.rows, start, True, rng).run(*_REDRAWS), 0
+        self._restart()
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:
-        paths, weights = self._future(horizon)
-        for step in range(self.num_later, self.num_later + horizon):
-            yield mean_covariance(paths, step, weights)
+        """A log level is Gaussian given its particle, so half its variance is added."""
+        draws = self.draws
+        for step, weights in enumerate(self._weights_ahead(horizon), 1):
+            kept = draws.memories**step
+            expected = (
+                shared_plus_own(kept * self.processes + draws.variances * (1 - kept**2) / 2) + draws.day_variance / 2
+            )
+            yield mean_covariance(covariances(self._borrowed(weights), draws.means[self.origins] + expected))
 
     def feedback(self) -> None:
         return None
 
     def add_assets(self, count: int) -> None:
-        raise NotImplementedError
-
-
-def mean_covariance(paths: Factored, row: int, weights: np.ndarray) -> Covariance:
-    loadings = (paths.loadings[:, row] * np.sqrt(weights)[:, None, None]).reshape(-1, paths.noise.shape[-1])
-    return Covariance(Dense(loadings.T @ loadings + np.diag(weights @ paths.noise[:, row])), np.ones(loadings.shape[1]))
+        raise ValueError("A WishartProcess cannot take in new assets. Drop them, or fit it again.")

@@ -64,15 +64,14 @@ def test_later_rows_never_change_an_earlier_forecast(name, options):
 
 def test_fitting_then_updating_is_filtering_straight_through():
     model = fitted("gprn").update(RETURNS[120:])
-    units, values = model._fitted.sizes, model.parameters_
+    sizes, values = model._fitted.sizes, model.parameters_
     dynamics = Dynamics(**{name: values[name] for name in Dynamics.__dataclass_fields__})
-    X = RETURNS.to_numpy() / units
-    straight = Filter.at(factor_analysis(X[:120], model.num_latents_), dynamics)
+    X, market = RETURNS.to_numpy() / sizes, sizes / np.median(sizes)
+    straight = Filter.at(factor_analysis(X[:120], model.num_latents_, market), dynamics)
     for row in X:
         straight.step(row)
-    expected = next(straight.ahead(1)).matrix() * np.outer(units, units)
-    found = next(model._fitted.engine.floored.filter.ahead(1)).matrix() * np.outer(units, units)
-    np.testing.assert_allclose(found, expected, rtol=1e-10)
+    found = next(model._fitted.engine.floored.filter.ahead(1)).matrix()
+    np.testing.assert_allclose(found, next(straight.ahead(1)).matrix(), rtol=1e-10)
 
 
 @each_model
