@@ -24,9 +24,10 @@ _MODELS = {
     "EWMA": volatility.EWMA(),
 }
 _PROTOCOL = (
-    "The published GPRN is `WishartProcess()`, whose noise levels move, and the default is `GPRNVolatility()`. The rivals choose "
-    "their settings on the fitted days. Log densities are summed over the forecast days, for returns as fractions: "
-    "that of a Gaussian with the forecast's covariance, and the forecast's own. Errors are in squared percent."
+    "The published GPRN is `WishartProcess()`, whose noise levels move, and the default is `GPRNVolatility()`. The "
+    "rivals choose their settings on the fitted days. Log densities are summed over the forecast days, for returns as "
+    "fractions: that of a Gaussian with the forecast's covariance, and the forecast's own. Errors are in squared "
+    "percent."
 )
 _OUR_UPDATES = (
     "The authors' program keeps its hyperparameters and updates the posterior each day. Here a particle filter "
@@ -58,7 +59,9 @@ def _in_fractions(log_densities: Any, num_assets: int) -> float:
     return float(np.sum(log_densities + num_assets * np.log(100)))
 
 
-def backtests(returns: pd.DataFrame, start: int, truth: np.ndarray | None, effort: Effort) -> dict[str, Any]:
+def backtests(
+    returns: pd.DataFrame, start: int, truth: np.ndarray | None, effort: Effort, models: dict[str, Any] = _MODELS
+) -> dict[str, Any]:
     """A page's runs, columns and figures. With no `truth`, each day's y yᵀ stands in for it."""
     fitted, P, dailies = returns.iloc[:start], returns.shape[1], {}
     known = np.einsum("ti,tj->tij", fitted, fitted) if truth is None else truth[:start]
@@ -76,7 +79,7 @@ def backtests(returns: pd.DataFrame, start: int, truth: np.ndarray | None, effor
                 scores["band_coverage"] = ((path.lower < known) & (known < path.upper)).mean()
         return scores
 
-    table, first = repeat(_MODELS, measure, effort)
+    table, first = repeat(models, measure, effort)
     daily = pd.concat({name: dailies[first[name]] for name in [DEFAULT, *first]}, axis=1, names=["model", "quantity"])
     scores = ["gaussian_log_density", "log_density", "forecast_rmse", "historical_rmse", "band_coverage", "cpu"]
     return {

@@ -66,8 +66,10 @@ def volatility(
     from mogp.cli.volatility_results import FILE_NAMES, RiskResults
     from mogp.tables import write_frame
 
-    fitting = {"--models": models != USUAL_FORECASTERS, "--stale-after": stale_after is not None, "--log-dir": log_dir}
-    fitting |= {
+    fitting = {
+        "--models": models != USUAL_FORECASTERS,
+        "--stale-after": stale_after is not None,
+        "--log-dir": log_dir,
         "--start": start,
         "--refit-every": refit_every,
         "--window": window,

@@ -11,7 +11,7 @@ from mogp.data.schema import Schema
 from mogp.support import checks
 from mogp.support.wording import listed
 from mogp.volatility.dates import Calendar, shown, span
-from mogp.volatility.marginals import Marginals
+from mogp.volatility.marginals import StudentMixtures
 from mogp.volatility.matrices import Covariance, correlations
 from mogp.volatility.outlook import Outlook
 from mogp.volatility.panel import PanelWarning, read_rows
@@ -137,7 +137,7 @@ class Forecast:
         """`correlation` with labels, as `covariance_table`."""
         return self._matrices(self.correlation(outputs), outputs)
 
-    def _assets(self, row: Covariance) -> list[Marginals]:
+    def _assets(self, row: Covariance) -> list[StudentMixtures]:
         P = self._schema.num_outputs
         blocks = (np.eye(min(_ASSETS_AT_ONCE, P - first), P, first) for first in range(0, P, _ASSETS_AT_ONCE))
         return [self._outlook.tails.marginals(row, block) for block in blocks]
@@ -181,7 +181,10 @@ class Forecast:
             return self._by_step(each, "log_density")
         cuts = range(_ASSETS_AT_ONCE, values.shape[1], _ASSETS_AT_ONCE)
         return self._by_asset(
-            [np.hstack(list(map(Marginals.log_density, self._assets(row), np.split(y, cuts)))) for row, y, _ in pairs]
+            [
+                np.hstack(list(map(StudentMixtures.log_density, self._assets(row), np.split(y, cuts))))
+                for row, y, _ in pairs
+            ]
         )
 
     def sample(self, num_samples: int = 1, seed: int = 0) -> np.ndarray:

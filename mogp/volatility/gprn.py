@@ -12,7 +12,6 @@ from mogp.volatility.learning import choose_nodes, learn_dynamics, ordinary_retu
 from mogp.volatility.rare import Floored
 from mogp.volatility.recalibration import Recalibrated
 from mogp.volatility.start import factor_analysis
-from mogp.volatility.tails import MARKET_PRIOR, Jumps
 
 _MOST_NODES = 100
 _LARGEST_SHARE = 3.0  # the market is equal weights, but no asset brings more than this many times the usual risk
@@ -44,10 +43,8 @@ class GPRNVolatility(Forecaster):
         wanted = checks.whole_number("num_latents", self.num_latents, 1, most, auto=True)
         ordinary, market = ordinary_returns(X), np.minimum(units / np.median(units), _LARGEST_SHARE)
         dynamics, prior, converged = learn_dynamics(ordinary, market, wanted, record)
-        count, dynamics = choose_nodes(ordinary, market, dynamics, wanted, record)
+        count, dynamics, tails = choose_nodes(ordinary, market, dynamics, wanted, record)
         filter = Filter.at(factor_analysis(X, count, market), dynamics)
-        log_spread, skew = MARKET_PRIOR[0].tolist()
-        tails = Jumps(2 + dynamics.excess_freedom, dynamics.day_spread, float(np.exp(log_spread)), skew)
         engine = Recalibrated(Floored.around(filter, units), tails)
         for row in X:
             tails = engine.step(row)

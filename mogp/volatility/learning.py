@@ -4,6 +4,7 @@ The filter starts from the first third of the rows and is scored on the rest, so
 Gradients are differences within one batch of filters: the loop's cost is its overhead, which the batch shares.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -11,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import scipy.linalg
+from scipy.optimize import minimize
 
 from mogp.volatility.dynamics import PRIOR_DEVIATIONS, PRIOR_MEANS, Dynamics
 from mogp.volatility.filtering import Filter
 from mogp.volatility.forecaster import FEWEST_ROWS, Recorder
 from mogp.volatility.rare import LARGEST_JUMP
 from mogp.volatility.start import InitialFactors, factor_analysis
-from mogp.volatility.tails import jumpy_log_densities
+from mogp.volatility.tails import MARKET_PRIOR, Jumps, jumpy_log_densities
 
 _NODE_COUNTS = (1, 2, 3, 5, 8, 12, 18, 27, 40)
 _MOST_START_ROWS = 250
@@ -43,17 +45,20 @@ def _split(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return X[:count], X[count:]
 
 
-def _log_densities(start: InitialFactors, dynamics: Dynamics, X: np.ndarray) -> np.ndarray:
-    """[T, ...]: of each row that has a return, given the rows before it."""
-    state, found = Filter.at(start, dynamics), []
+class _Day(NamedTuple):
+    log_density: np.ndarray  # [...]
+    market: tuple[float, float] | None  # as from `Factored.along_market`
+
+
+def _days(start: InitialFactors, dynamics: Dynamics, X: np.ndarray, with_market: bool = False) -> Iterator[_Day]:
+    state = Filter.at(start, dynamics)
     for row, seen in zip(X, np.isfinite(X), strict=True):
         if seen.any():
-            core = state.core if seen.all() else state.core.ignoring(seen)
-            z = core.whiten(np.where(seen, row, 0.0) / state.scale)
-            shape = jumpy_log_densities(z, seen.sum(), dynamics.excess_freedom, dynamics.day_spread)
-            found.append(shape - 0.5 * (core.log_determinant() + state.size @ seen))
+            core, x = state.core if seen.all() else state.core.ignoring(seen), np.where(seen, row, 0.0) / state.scale
+            shape = jumpy_log_densities(core.whiten(x), seen.sum(), dynamics.excess_freedom, dynamics.day_spread)
+            market = core.along_market(x) if with_market else None
+            yield _Day(shape - 0.5 * (core.log_determinant() + state.size @ seen), market)
         state.step(row)
-    return np.array(found)
 
 
 class _Laplace(NamedTuple):
@@ -79,7 +84,7 @@ class _Laplace(NamedTuple):
 def _evaluate(prior: str, offsets: np.ndarray, start: InitialFactors, X: np.ndarray) -> _Laplace:
     K = len(offsets)
     batch = PRIOR_MEANS[prior] + PRIOR_DEVIATIONS * (offsets + _DIFFERENCE * np.eye(K + 1, K, -1))
-    scores = _log_densities(start, Dynamics.at(batch), X)
+    scores = np.array([day.log_density for day in _days(start, Dynamics.at(batch), X)])
     slopes = (scores[:, 1:] - scores[:, :1]) / _DIFFERENCE
     gradient, centred = slopes.sum(0) - offsets, slopes - slopes.mean(0)
     value = scores[:, 0].sum() - 0.5 * offsets @ offsets
@@ -135,10 +140,25 @@ def learn_dynamics(
     return best.dynamics, best.prior, False
 
 
+def _market_tails(dynamics: Dynamics, market: np.ndarray) -> Jumps:
+    """The spread and skew of the market, from its whitened returns and their concentrations [T, 2]."""
+    (means, deviations), concentration = MARKET_PRIOR, market[:, 1].mean()
+
+    def tails(offsets: np.ndarray) -> Jumps:
+        log_spread, skew = (means + deviations * offsets).tolist()
+        return Jumps(2 + dynamics.excess_freedom, dynamics.day_spread, float(np.exp(log_spread)), skew)
+
+    def loss(offsets: np.ndarray) -> float:
+        return 0.5 * offsets @ offsets - tails(offsets).market_log_densities(market[:, 0], concentration).sum()
+
+    return tails(minimize(loss, np.zeros(2), method="L-BFGS-B", bounds=[(-4, 3)] * 2, options={"ftol": 1e-6}).x)
+
+
 class _Candidate(NamedTuple):
     rung: int
     dynamics: Dynamics
     scores: np.ndarray  # of each recent day
+    market: np.ndarray  # [T, 2]
 
     def lead_over(self, other: "_Candidate") -> float:
         """In standard errors."""
@@ -148,8 +168,8 @@ class _Candidate(NamedTuple):
 
 def choose_nodes(
     X: np.ndarray, market: np.ndarray, dynamics: Dynamics, num_nodes: int | None, record: Recorder
-) -> tuple[int, Dynamics]:
-    """On all the assets: tries more nodes, or fewer, while the score rises.
+) -> tuple[int, Dynamics, Jumps]:
+    """On all the assets: tries more nodes or fewer while the score rises, and fits the tails to the winner's errors.
 
     Many faint nodes need steadier weights than the few of the sample did, so slower ones are tried on the way.
     """
@@ -159,9 +179,10 @@ def choose_nodes(
     cells, start = np.isfinite(rest[recent:]).sum(), cache(lambda rung: factor_analysis(first, counts[rung], market))
 
     def trial(rung: int, dynamics: Dynamics) -> _Candidate:
-        scores = _log_densities(start(rung), dynamics, rest)[recent:]
+        days = list(_days(start(rung), dynamics, rest, with_market=True))
+        scores = np.array([day.log_density for day in days[recent:]])
         record({"num_latents": counts[rung], "is_trial": True, "log_score": scores.sum() / cells})
-        return _Candidate(rung, dynamics, scores)
+        return _Candidate(rung, dynamics, scores, np.array([day.market for day in days]))
 
     def slower(h: Dynamics) -> Dynamics:
         return replace(h, weight_drift=0.6 * h.weight_drift, weight_gain=0.6 * h.weight_gain)
@@ -177,4 +198,4 @@ def choose_nodes(
             if (other := trial(best.rung + direction, best.dynamics)).lead_over(best) < -direction * _DOUBT:
                 break
             best = other
-    return num_nodes or counts[best.rung], best.dynamics
+    return num_nodes or counts[best.rung], best.dynamics, _market_tails(best.dynamics, best.market)

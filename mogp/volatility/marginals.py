@@ -20,7 +20,7 @@ def log_mix(terms: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return top + np.log(np.exp(terms - top[..., None]) @ shares)
 
 
-class Marginals(NamedTuple):
+class StudentMixtures(NamedTuple):
     """K returns, each a mixture of C components."""
 
     shares: np.ndarray  # [C]
@@ -29,12 +29,12 @@ class Marginals(NamedTuple):
     freedom: np.ndarray  # [K, 1] or [K, C]
 
     @staticmethod
-    def mixed(parts: "list[tuple[float, Marginals]]") -> "Marginals":
+    def mixed(parts: "list[tuple[float, StudentMixtures]]") -> "StudentMixtures":
         """From mixtures of the same returns, each with its share."""
         if len(parts) == 1:
             return parts[0][1]
         columns = zip(*(np.broadcast_arrays(*own[1:]) for _, own in parts), strict=True)
-        return Marginals(np.concatenate([share * own.shares for share, own in parts]), *map(np.hstack, columns))
+        return StudentMixtures(np.concatenate([share * own.shares for share, own in parts]), *map(np.hstack, columns))
 
     @property
     def _scales(self) -> np.ndarray:

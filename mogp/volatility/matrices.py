@@ -131,12 +131,12 @@ class Factored:
         direction = self.exposures(self._market)
         return direction / max(np.linalg.norm(direction), 1e-300)
 
-    def along_market(self, returns: np.ndarray) -> list[float]:
+    def along_market(self, returns: np.ndarray) -> tuple[float, float]:
         """The whitened return along the leading direction u, and Σ u⁴."""
         portfolio = self._market
         exposures = self.exposures(portfolio)
         norm = max(np.linalg.norm(exposures), 1e-300)
-        return [float(portfolio @ returns / norm), float(np.square(np.square(exposures / norm)).sum())]
+        return float(portfolio @ returns / norm), float(np.square(np.square(exposures / norm)).sum())
 
     def squared_norm(self, scale: np.ndarray) -> float:
         loadings, noise = self.loadings * scale, self.noise * scale**2

@@ -37,7 +37,7 @@ def _warn(table: CheckedTable, found: np.ndarray, what: str, mend: str) -> None:
         columns = np.flatnonzero(found.any(0))
         where = _row(table, int(np.argmax(found[:, columns[0]])))
         message = f"Column {listed(_names(table, columns))} has {what}, first at row {where}. {mend}"
-        warnings.warn(message, PanelWarning, stacklevel=5)
+        warnings.warn(message, PanelWarning, stacklevel=2)
 
 
 def warn_of_stale(table: CheckedTable, is_stale: np.ndarray) -> None:

@@ -4,14 +4,16 @@ The filter's bounded scores follow each variance's changes well, but settle a li
 depends on the tails. The spread of a day's returns about their mean is the mean square of random long-short portfolios.
 All but the market node is scaled so that the forecast spread has matched it over the long run.
 
-The market's skew and spread are learned from few days, and change from one decade to the next. They go on being
-learned, by a step of Fisher scoring on each batch of days.
+The market's skew is learned from few days, and changes from one decade to the next. It goes on being learned, by Fisher
+scoring on a slowly forgetting histogram of the market's whitened returns. Its spread stays as fitted, or calm years
+would thin the tails just before a crash.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import softmax
 
 from mogp.volatility.filtering import CLIP, LevelFeedback
 from mogp.volatility.matrices import Covariance, Factored
@@ -21,7 +23,8 @@ from mogp.volatility.tails import MARKET_PRIOR, Jumps
 _MEMORY = 0.999
 _DOUBT = 100.0  # days on which the filter is taken to have been right
 _RATIOS = (0.75, 1.33)
-_BATCH = 50  # days
+_BATCH = 50  # days between steps
+_BINS = np.linspace(-3.5, 3.5, 71)  # of the whitened return's arcsinh
 _DIFFERENCE = 1e-4
 
 
@@ -32,8 +35,8 @@ class Recalibrated:
     realised: float = 0.0  # the spread that the market node leaves, summed over days
     expected: float = 0.0  # the filter's forecasts of that
     num_days: float = 0.0
-    batch: list[list[float]] = field(default_factory=list)  # so far, as for `Jumps.market_log_densities`
-    information: np.ndarray = field(default_factory=lambda: np.zeros((2, 2)))  # on the market's log spread and skew
+    histogram: np.ndarray = field(default_factory=lambda: np.zeros(len(_BINS)))
+    num_waiting: int = 0  # days since the last step of scoring
 
     def step(self, returns: np.ndarray) -> Jumps:
         own, moved = self.floored.filter, np.abs(returns) > 0  # a peg's zeros say nothing of the others
@@ -48,23 +51,25 @@ class Recalibrated:
             self.num_days = _MEMORY * self.num_days + 1
         if count:
             core = own.core if moved.all() else own.core.ignoring(moved)
-            self.batch.append(core.along_market(np.where(moved, returns, 0.0) / own.scale))
-            if len(self.batch) == _BATCH:
-                self._learn_market_tails()
+            along, concentration = core.along_market(np.where(moved, returns, 0.0) / own.scale)
+            self.histogram[np.abs(_BINS - np.arcsinh(along)).argmin()] += 1
+            self.num_waiting = (self.num_waiting + 1) % _BATCH
+            if not self.num_waiting:
+                self._learn_skew(concentration)
         self.floored.step(returns)
         return self.tails
 
-    def _learn_market_tails(self) -> None:
-        def tails(at: np.ndarray) -> Jumps:
-            return replace(self.tails, market_spread=float(np.exp(at[0])), market_skew=float(at[1]))
-
-        here, market = np.array([np.log(self.tails.market_spread), self.tails.market_skew]), np.array(self.batch)
-        scores = np.array([tails(at).market_log_densities(market) for at in here + _DIFFERENCE * np.eye(3, 2, -1)])
-        slopes, kept, (means, deviations) = (scores[1:] - scores[0]) / _DIFFERENCE, _MEMORY**_BATCH, MARKET_PRIOR
-        self.information = kept * self.information + slopes @ slopes.T
-        gradient = slopes.sum(1) + (1 - kept) * (means - here) / deviations**2  # the prior is never forgotten
-        step = np.linalg.solve(self.information + np.diag(deviations**-2), gradient)
-        self.tails, self.batch = tails(np.clip(here + step, means - 4 * deviations, means + 3 * deviations)), []
+    def _learn_skew(self, concentration: float) -> None:
+        skew, (mean, deviation) = self.tails.market_skew, MARKET_PRIOR[:, 1]
+        here, beside = (
+            replace(self.tails, market_skew=own).market_log_densities(np.sinh(_BINS), concentration)
+            for own in (skew, skew + _DIFFERENCE)
+        )
+        slopes, shares = (beside - here) / _DIFFERENCE, softmax(here + np.log(np.cosh(_BINS)))
+        information = self.histogram.sum() * shares @ slopes**2 + deviation**-2
+        step = (slopes @ self.histogram + (mean - skew) / deviation**2) / information
+        self.tails = replace(self.tails, market_skew=float(skew + np.clip(step, -deviation, deviation)))
+        self.histogram *= _MEMORY**_BATCH
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:
         trust = self.num_days / (self.num_days + _DOUBT)

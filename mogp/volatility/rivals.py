@@ -46,7 +46,11 @@ def outcome(engine: Engine, tails: Student, parameters: dict[str, float], conver
 
 
 def _search(
-    build: Callable[..., Engine], grids: dict[str, tuple[float, ...]], X: np.ndarray, distribution: Any, record: Recorder
+    build: Callable[..., Engine],
+    grids: dict[str, tuple[float, ...]],
+    X: np.ndarray,
+    distribution: Any,
+    record: Recorder,
 ) -> FittedEngine:
     """Steps from the grids' middle to better neighbours while there are any. Engines start from the first rows."""
     distribution = checks.one_of("distribution", distribution, "t", "gaussian")

@@ -15,7 +15,7 @@ FORECASTER_RECORDS = RECORDS | {
     "calendar": Record("mogp.volatility.dates:Calendar", "last step shift longest_closure"),
     "recalibrated": Record(
         "mogp.volatility.recalibration:Recalibrated",
-        "floored tails realised expected num_days batch information",
+        "floored tails realised expected num_days histogram num_waiting",
     ),
     "floored": Record("mogp.volatility.rare:Floored", "filter limits floors latest usual"),
     "filter": Record(

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import gammaln, poch, softmax
 
-from mogp.volatility.marginals import MOST_FREEDOM, Marginals, log_mix
+from mogp.volatility.marginals import MOST_FREEDOM, StudentMixtures, log_mix
 from mogp.volatility.matrices import Covariance, Factored
 
 _DAY_GRID, _MARKET_GRID = np.linspace(-3.0, 4.2, 17), np.linspace(-2.4, 3.6, 7)
@@ -43,10 +43,10 @@ class Student:
         z = covariance.whiten(returns)
         return float(student_log_densities(z @ z, len(z), self.freedom)) - 0.5 * covariance.log_determinant()
 
-    def marginals(self, covariance: Covariance, weights: np.ndarray) -> Marginals:
+    def marginals(self, covariance: Covariance, weights: np.ndarray) -> StudentMixtures:
         deviations = np.linalg.norm(covariance.exposures(weights), axis=1, keepdims=True)
         freedom = np.full_like(deviations, self.freedom or MOST_FREEDOM)
-        return Marginals(np.ones(1), np.zeros_like(deviations), deviations, freedom)
+        return StudentMixtures(np.ones(1), np.zeros_like(deviations), deviations, freedom)
 
     def sample(self, covariance: Covariance, count: int, rng: np.random.Generator) -> np.ndarray:
         z = rng.standard_normal((count, len(covariance.scale)))
@@ -140,7 +140,7 @@ class Jumps:
         by_atom = constant - (self.freedom + 1) / 2 * np.log(terms, out=terms).sum(-1)
         return float(log_mix(log_mix(by_atom, _MARKET_SHARES), _DAY_SHARES)) - 0.5 * covariance.log_determinant()
 
-    def mixture(self, deviations: np.ndarray, cosines: np.ndarray, concentrations: np.ndarray) -> Marginals:
+    def mixture(self, deviations: np.ndarray, cosines: np.ndarray, concentrations: np.ndarray) -> StudentMixtures:
         """Of K sums aᵀe of unit vectors a, with aᵀu = `cosines` and Σ a⁴ = `concentrations`, times `deviations`.
 
         Given g and h, a sum of t shocks is taken as a t of the same variance, which is exact for one and for many.
@@ -151,17 +151,20 @@ class Jumps:
         growth = max(self.freedom - 4, (self.freedom - 2) / 2)  # matches the kurtosis, where that is a sound guide
         freedom = np.minimum(self.freedom + growth * (1 / concentrations - 1), MOST_FREEDOM)
         shares, shape = np.outer(_DAY_SHARES, _MARKET_SHARES).ravel(), (len(deviations), -1)
-        return Marginals(shares, (days * cosines * means).reshape(shape), spreads.reshape(shape), freedom[:, None])
+        return StudentMixtures(
+            shares, (days * cosines * means).reshape(shape), spreads.reshape(shape), freedom[:, None]
+        )
 
-    def market_log_densities(self, market: np.ndarray) -> np.ndarray:
-        """[T], for days' values [T, 2] of `Factored.along_market`."""
-        ones = np.ones(len(market))
-        return self.mixture(ones, ones, np.maximum(market[:, 1], 1e-9)).log_density(market[:, 0])
+    def market_log_densities(self, values: np.ndarray, concentration: float) -> np.ndarray:
+        """Of whitened returns along the market, as from `Factored.along_market`."""
+        return self.mixture(np.ones(1), np.ones(1), np.array([max(concentration, 1e-9)])).log_density(values)
 
-    def marginals(self, covariance: Covariance, weights: np.ndarray) -> Marginals:
-        return Marginals.mixed([(share, self._marginals(own, weights)) for share, own in _kinds_of_day(covariance)])
+    def marginals(self, covariance: Covariance, weights: np.ndarray) -> StudentMixtures:
+        return StudentMixtures.mixed(
+            [(share, self._marginals(own, weights)) for share, own in _kinds_of_day(covariance)]
+        )
 
-    def _marginals(self, covariance: Covariance, weights: np.ndarray) -> Marginals:
+    def _marginals(self, covariance: Covariance, weights: np.ndarray) -> StudentMixtures:
         exposures = covariance.exposures(weights)
         deviations = np.linalg.norm(exposures, axis=1)
         exposures /= deviations[:, None]

@@ -164,7 +164,9 @@ class WishartChain:
         medians = np.median(hyperparameters, 0)
         variances, memories = np.repeat(medians[:2] * self.moves, [1, means.shape[1]], 0).T
         first, day = int(self.X[0, 0]) * self.moves, float(medians[2, 0])
-        return WishartDraws(self.start.features, coefficients, amplitudes.mean(0), means, processes, first, variances, memories, day)
+        return WishartDraws(
+            self.start.features, coefficients, amplitudes.mean(0), means, processes, first, variances, memories, day
+        )
 
 
 def constant_start(features: KnotFeatures, returns: np.ndarray, num_nodes: int) -> WishartDraws:

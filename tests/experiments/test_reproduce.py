@@ -57,11 +57,10 @@ def test_the_table_has_the_spread_the_published_figures_and_what_went_wrong():
     ]
 
 
-def test_volatility_scores_are_those_of_dense_gaussians_in_fractions(monkeypatch):
+def test_volatility_scores_are_those_of_dense_gaussians_in_fractions():
     returns, truth = volatility.simulate(num_days=44, num_assets=3)
     models = {covariances.VB: volatility.WishartProcess(), covariances.DEFAULT: volatility.EWMA()}
-    monkeypatch.setattr(covariances, "_MODELS", models)
-    row = covariances.backtests(returns, 40, truth, QUICK)["runs"].iloc[1]
+    row = covariances.backtests(returns, 40, truth, QUICK, models)["runs"].iloc[1]
     model, forecasts = volatility.EWMA().fit(returns[:40]), []
     for day in range(40, 44):
         forecasts.append(model.forecast().covariance()[0])

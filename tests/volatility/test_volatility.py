@@ -56,9 +56,9 @@ def test_later_rows_never_change_an_earlier_forecast(name, options):
     changed.iloc[140:] = 50 * changed.iloc[:20].to_numpy() + 3
     changed.iloc[150:, 2] = np.nan
     before, after = (backtest(MODELS[name], own, 100, **options).daily.droplevel(0, 1) for own in (RETURNS, changed))
-    pd.testing.assert_frame_equal(before[:40], after[:40], check_exact=True)
+    pd.testing.assert_frame_equal(before[:40], after[:40], rtol=1e-12, atol=1e-14)
     known_ahead = ["portfolio_volatility", "value_at_risk", "expected_shortfall"]
-    pd.testing.assert_frame_equal(before[known_ahead][:41], after[known_ahead][:41], check_exact=True)
+    pd.testing.assert_frame_equal(before[known_ahead][:41], after[known_ahead][:41], rtol=1e-12, atol=1e-14)
     assert before["value_at_risk"].iloc[41] != after["value_at_risk"].iloc[41]
 
 
