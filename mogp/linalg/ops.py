@@ -129,11 +129,6 @@ def dot(A: Array, B: Array, axis: int | None = None) -> Array:
     return np.einsum(A, axes, B, axes, [k for k in axes if k != axes[axis]])
 
 
-def einsum(subscripts: str, A: Array, B: Array) -> Array:
-    """For products that are no matrix products; on the host it does not call BLAS."""
-    return np.einsum(subscripts, A, B) if on_host(A, B) else tf.einsum(subscripts, A, B)
-
-
 def diagonal(A: Array) -> Array:
     return A.diagonal(0, -2, -1) if on_host(A) else tf.linalg.diag_part(A)
 
