@@ -3,7 +3,7 @@
 import ast
 import pkgutil
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -12,6 +12,7 @@ FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.glob("mogp/**/*.py")
 }
+MAP = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/code-map.md").read_text("utf-8"), re.M | re.S))
 
 
 def imported(module, at_load=False):
@@ -27,7 +28,7 @@ def imported(module, at_load=False):
 def depths():
     """Of each module or folder that the map names, from 1 at the top."""
     found, depth = {}, 0
-    for layer, names in re.findall(r"^\|(.*?)\| (`.*?) \|", (ROOT / "docs/code-map.md").read_text("utf-8"), re.M):
+    for layer, names in re.findall(r"^\|(.*?)\| (`.*?) \|", MAP["The layers"], re.M):
         depth += bool(layer.strip())
         found |= {"mogp." + name.strip("/").replace("/", "."): depth for name in re.findall("`(.*?)`", names)}
     return found
@@ -48,6 +49,20 @@ def test_every_module_is_on_the_map_and_imports_nothing_above_it():
 def test_no_modules_load_each_other():
     order = TopologicalSorter({module: set(imported(module, at_load=True)) for module in FILES}).static_order()
     assert set(order) == FILES.keys()
+
+
+def test_the_way_to_the_elbo_has_five_files_that_define_what_it_says_to_read():
+    steps = re.findall(r"^\| \d \| `(.*?)` \| (.*?) \|", MAP["From `fit` to the ELBO"], re.M)
+    assert len(steps) == 5
+    for path, names in steps:
+        defined = re.findall(r"(?:def|class) (\w+)", (ROOT / "mogp" / path).read_text("utf-8"))
+        assert set(re.findall("`(.*?)`", names)) <= set(defined)
+
+
+def test_no_class_name_is_used_twice():
+    trees = (ast.parse(path.read_text("utf-8")) for path in FILES.values())
+    counts = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    assert [name for name, count in counts.items() if count > 1] == []
 
 
 def test_the_symbols_of_the_mathematics_lead_to_code():
