@@ -22,6 +22,7 @@ class Persistent:
     """A model that can be saved or pickled, and opened by later releases."""
 
     _records: ClassVar[Mapping[str, Record]] = RECORDS
+    _upgrade_record = staticmethod(migration.upgrade_record)
 
     def _content(self) -> dict[str, Any]:
         """What a file holds: the constructor's "settings", and the arguments of `_restore`."""
@@ -60,9 +61,9 @@ def unpickle(kind: Any, format_version: int, state: Any, objects: dict[str, Any]
     return model
 
 
-def codec_for(header: dict[str, Any], records: Mapping[str, Record] = RECORDS) -> Codec:
+def codec_for(header: dict[str, Any], kind: type[Persistent] = Persistent) -> Codec:
     """To decode the content of a file with this header."""
-    return Codec(records, migration.upgrade_record if "older_format" in header else None)
+    return Codec(kind._records, kind._upgrade_record if "older_format" in header else None)
 
 
 def load(path: FilePath) -> Any:
@@ -72,7 +73,7 @@ def load(path: FilePath) -> Any:
         raise ModelFileError(f"{path} does not hold a model that this mogp can use. Give a file written by `save`.")
     try:
         kind = _model_class(header["class"])
-        content = codec_for(header, kind._records).decode(header["content"], arrays)
+        content = codec_for(header, kind).decode(header["content"], arrays)
         content = migration.upgrade_content(header, content) if "older_format" in header else content
         model = kind(**content.pop("settings"))
         model._restore(**content)

@@ -22,6 +22,7 @@ from mogp.volatility.dates import Calendar, is_weekend, shown
 from mogp.volatility.feeds import read_feed
 from mogp.volatility.forecast import Forecast
 from mogp.volatility.lags import LaggedMoments
+from mogp.volatility.migration import upgrade_record
 from mogp.volatility.outlook import checked_simulation
 from mogp.volatility.panel import PanelWarning, read_panel, read_returns, read_rows, typical_sizes
 from mogp.volatility.prices import convert
@@ -49,6 +50,7 @@ class Forecaster(Persistent, BaseEstimator):
 
     _most_assets = 2000
     _records = FORECASTER_RECORDS
+    _upgrade_record = staticmethod(upgrade_record)
     _state: ForecasterState
 
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
