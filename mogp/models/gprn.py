@@ -44,10 +44,10 @@ class GPRN(TaskEstimator):
         weight_offset: whether each weight varies around a constant of its own, or around zero.
         noise: "per_output", or "shared" for one σ_y on the standardised outputs.
         log_outputs: True, or a list of names or positions: outputs to model on the log scale.
-        tolerance: the fit ends when sweeps raise the bound by less than this many nats per observed cell.
+        tolerance: the fit ends when sweeps raise the ELBO by less than this many nats per observed cell.
         max_sweeps: the fit ends here at the latest, with a warning.
         precision: of a fit's large products: "float32", "float64", or "auto" for float32 where the noise allows.
-        solver: "auto" picks one from the table's shape; or "dense", "sparse", "wide", "long" or "tasks". A dict may
+        solver: "auto" leaves it to the planner; or "dense", "sparse", "local", "wide", "long" or "tasks". A dict may
             give its "name", a "backend" ("numpy" or "tensorflow"), and the last three's "sample_size" and "batch_size".
         progress: whether to show a progress bar; None shows one on a terminal.
         seed: fixes every random choice.
