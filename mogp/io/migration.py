@@ -7,8 +7,11 @@ import numpy as np
 
 from mogp.io.records import RECORDS
 
-_TAGS = {"columns": "schema", "assets": "schema"}
-_FIELDS: dict[str, dict[str, str]] = {}  # by today's tag: the fields that have another name now
+_TAGS = {"columns": "schema", "assets": "schema", "structured": "dense", "structured target": "dense target"}
+_FIELDS = {  # by today's tag: the fields that have another name now
+    "dense": {"own": "mean_processes", "own_coefficients": "alpha"},
+    "dense target": {"own": "mean_processes"},
+}
 
 
 def upgrade_content(header: dict[str, Any], content: dict[str, Any]) -> dict[str, Any]:

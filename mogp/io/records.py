@@ -68,9 +68,7 @@ _POSTERIORS = {
     ),
     "network": Record("mogp.posteriors.network:NetworkPosterior", "weights nodes noise"),
     "wide": Record("mogp.posteriors.wide:WidePosterior", "prior parts_of_factors nodes variance_factors nested"),
-    "structured": Record(
-        "mogp.posteriors.dense:StructuredPosterior", "weights own nodes mean covariance own_coefficients"
-    ),
+    "dense": Record("mogp.posteriors.dense:DensePosterior", "weights mean_processes nodes mean covariance alpha"),
     "calibrated": Record(
         "mogp.posteriors.calibrated:Calibrated",
         "posterior new_rows gaps nested_share nested_prior nested_means",
@@ -97,8 +95,8 @@ _CHAINS = {
         "mogp.inference.mcmc.inducing:InducingTarget",
         "priors log_node_noise pools pooled groups freedom sweep moves_hyperparameters units set_aside",
     ),
-    "structured target": Record(
-        "mogp.inference.mcmc.dense:DenseTarget", "weights nodes moves_hyperparameters", own="mean_processes"
+    "dense target": Record(
+        "mogp.inference.mcmc.dense:DenseTarget", "weights mean_processes nodes moves_hyperparameters"
     ),
     "watched": Record("mogp.inference.mcmc.watched:Watched", "rows outputs partners"),
     "store": Record("mogp.inference.mcmc.store:Store", "capacity stride offered blocks"),

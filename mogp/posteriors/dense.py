@@ -1,6 +1,6 @@
 """A GPRN fitted on a small table.
 
-At a new input, output i is its weights times the nodes there, plus its own process's regression a_i on what
+At a new input, output i is its weights times the nodes there, plus its mean process's regression a_i on what
 W f̂ leaves of its training values:   y*_i = w*_i · f̂* + a_iᵀ (y_i - Σ_j w_ij ∘ f̂_j) + independent terms.
 """
 
@@ -70,17 +70,17 @@ class _AtTrainingRows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StructuredPosterior(Posterior):
+class DensePosterior(Posterior):
     weights: WeightPosterior
-    own: Processes
+    mean_processes: Processes  # one for each output, with its noise
     nodes: Processes
     mean: np.ndarray  # E f̂ [Q, N]
     covariance: np.ndarray  # [Q N, Q N]
-    own_coefficients: np.ndarray  # Λ_i (y_i - E w_i f̂) [P, N]
+    alpha: np.ndarray  # Λ_i (y_i - E w_i f̂) [P, N]
 
     @property
     def noise(self) -> np.ndarray:
-        return self.own.noise
+        return self.mean_processes.noise
 
     @property
     def row_cost(self) -> int:
@@ -94,11 +94,11 @@ class StructuredPosterior(Posterior):
         found = []
         for j, noise in enumerate(self.nodes.noise):
             found += [describe("weights", j + 1, self.weights.prior, j), listed("node", self.nodes, j, noise=noise)]
-        return found + [listed("mean process", self.own, i) for i in range(len(self.noise))]
+        return found + [listed("mean process", self.mean_processes, i) for i in range(len(self.noise))]
 
     @cached_property
     def _outputs(self) -> _Regressions:
-        return _Regressions(self.own)
+        return _Regressions(self.mean_processes)
 
     @cached_property
     def _nodes(self) -> _Regressions:
@@ -118,7 +118,7 @@ class StructuredPosterior(Posterior):
     @cached_property
     def _training(self) -> _AtTrainingRows:
         weights, Q = self.weights, len(self.mean)
-        features, U = Features(weights.prior, self.own.X, NUMPY), weights.eigenvectors[weights.groups]
+        features, U = Features(weights.prior, self.mean_processes.X, NUMPY), weights.eigenvectors[weights.groups]
         covariances = (U * weights.variances[:, None]) @ U.swapaxes(1, 2)
         second = [np.split(row, Q, 1) for row in np.split(self.covariance + np.outer(self.mean, self.mean), Q)]
         between = WeightCovariance(covariances, features, features)
@@ -133,12 +133,12 @@ class StructuredPosterior(Posterior):
             return coefficients, residual, ops.filled(residual, 1.0) * self.nodes.noise
         remembered, is_new = np.flatnonzero(known >= 0), (known < 0)[:, None] * 1.0
         coefficients[:, remembered] = 0.0
-        coefficients[:, remembered, np.flatnonzero(~self.own.seen.all(0))[known[remembered]]] = 1.0
+        coefficients[:, remembered, np.flatnonzero(~self.mean_processes.seen.all(0))[known[remembered]]] = 1.0
         return coefficients, residual * is_new, self.nodes.noise * is_new
 
     def _means(self, X: Array, w: Array, kappa: Array) -> Array:
         nodes = ops.transpose(ops.matvec(kappa, self.mean))
-        return ops.dot(w, nodes[..., None], 1) + self._outputs.means(X, self.own_coefficients)
+        return ops.dot(w, nodes[..., None], 1) + self._outputs.means(X, self.alpha)
 
     def _moments(self, X: Array, known: np.ndarray | None, noise: bool) -> tuple[LowRank, Array]:
         """All but the loadings on the training nodes, and those [T, P, K]."""
@@ -186,10 +186,10 @@ class StructuredPosterior(Posterior):
 
     def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         (Q, N), P, T = self.mean.shape, len(self.noise), len(X)
-        draw_weights = self.weights.sampler(np.vstack([self.own.X, X]), streams)
-        a, process_means = self._outputs(X)[0], self._outputs.means(X, self.own_coefficients)
+        draw_weights = self.weights.sampler(np.vstack([self.mean_processes.X, X]), streams)
+        a, process_means = self._outputs(X)[0], self._outputs.means(X, self.alpha)
         kappa, _, node_noise = self.node_regressions(X, known)
-        expected = (self.weights.at(self.own.X).T * self.mean).sum(1)  # [P, N]
+        expected = (self.weights.at(self.mean_processes.X).T * self.mean).sum(1)  # [P, N]
         residuals = [[Process.of(basis, X) for basis in side.bases] for side in (self._outputs, self._nodes)]
 
         def draw(count: int) -> tuple[np.ndarray, np.ndarray]:

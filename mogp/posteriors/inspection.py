@@ -8,7 +8,7 @@ from mogp.kernels.convolved import stack_classes
 from mogp.posteriors.average import Average
 from mogp.posteriors.base import Posterior, chunks
 from mogp.posteriors.calibrated import Calibrated
-from mogp.posteriors.dense import StructuredPosterior
+from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
@@ -46,7 +46,7 @@ def num_nodes(posterior: Posterior) -> int:
 
 
 def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if isinstance(posterior, StructuredPosterior):
+    if isinstance(posterior, DensePosterior):
         kappa, residual, _ = posterior.node_regressions(X)
         Q, N = posterior.mean.shape
         covariances = np.einsum("qnqm->qnm", posterior.covariance.reshape(Q, N, Q, N))
@@ -64,7 +64,7 @@ def network(posterior: Posterior, X: np.ndarray, outputs: np.ndarray) -> Network
     if isinstance(core, LocalPosterior):
         found = (core.network(X[rows]) for rows in chunks(len(X), core.row_cost))
         return Network(*map(np.concatenate, zip(*((*own[:2], own[2][..., outputs]) for own in found), strict=True)))
-    assert isinstance(core, NetworkPosterior | StructuredPosterior | MixingPosterior)
+    assert isinstance(core, NetworkPosterior | DensePosterior | MixingPosterior)
     parts = []
     for rows in chunks(len(X), core.row_cost):
         mean, variance = _nodes(core, X[rows])

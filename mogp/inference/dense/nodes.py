@@ -11,7 +11,7 @@ from mogp.inference.dense.weights import Coupling, DenseWeightUpdate
 from mogp.inference.shared.progress import elbo_terms, leave_one_out_scores
 from mogp.linalg import blocks, ops
 from mogp.linalg.ops import Array
-from mogp.posteriors.dense import StructuredPosterior
+from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.weight_covariance import WeightCovariance, pairs
 from mogp.posteriors.weights import WeightPosterior
 
@@ -105,9 +105,9 @@ class DenseState:
         precision = ops.diagonal(self.outputs.matrices)[seen]
         return leave_one_out_scores(self.collapsed.Y[seen], alpha[seen] / precision, 1 / precision)
 
-    def posterior(self) -> StructuredPosterior:
+    def posterior(self) -> DensePosterior:
         q, prior, P = self.collapsed, self.weights.features.prior, len(self.weight_means)
         variances, vectors = np.linalg.eigh(self.weights.covariances)
         weights = WeightPosterior(prior, self.weight_means, variances.clip(0), vectors, np.arange(P), np.ones(P))
         processes = self.outputs.with_jitter_as_noise(), self.nodes.with_jitter_as_noise()
-        return StructuredPosterior(weights, *processes, q.mean, q.covariance, self.outputs.times(q.errors))
+        return DensePosterior(weights, *processes, q.mean, q.covariance, self.outputs.times(q.errors))

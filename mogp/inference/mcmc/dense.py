@@ -26,7 +26,7 @@ from mogp.inference.shared.observations import Observations
 from mogp.kernels.stacks import are_quick
 from mogp.linalg import dense, ops
 from mogp.linalg.backend import NUMPY
-from mogp.posteriors.dense import StructuredPosterior
+from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.weights import WeightPosterior
 
 # By whether gradients are quick: the time and most steps of the trajectory before a sweep. Bent ridges need a long one.
@@ -60,12 +60,12 @@ class DenseTarget:
     def noise(self, draw: Arrays) -> np.ndarray:
         return self.processes(draw)[0].noise
 
-    def component(self, draw: Arrays) -> StructuredPosterior:
+    def component(self, draw: Arrays) -> DensePosterior:
         means, nodes, (P, R) = draw["weights"], draw["nodes"], draw["weights"].shape
         prior = self.weights.at(draw["weight_parameters"])
         weights = WeightPosterior(prior, means, np.zeros((P, 0)), np.zeros((1, R, 0)), np.zeros(P, int), np.ones(P))
         # Not quite zero, since the posterior factorises it.
-        return StructuredPosterior(weights, *self.processes(draw), nodes, 1e-30 * np.eye(nodes.size), draw[_ALPHA])
+        return DensePosterior(weights, *self.processes(draw), nodes, 1e-30 * np.eye(nodes.size), draw[_ALPHA])
 
 
 class DenseSampler:

@@ -19,7 +19,7 @@ from mogp.inference.sparse.start import Structure
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.starts import dense_start, inducing_start, lmc_start, nodeless_start
 from mogp.posteriors.calibrated import Calibrated
-from mogp.posteriors.dense import StructuredPosterior
+from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.lmc import MixingPosterior
 from mogp.posteriors.network import NetworkPosterior
 from mogp.posteriors.wide import WidePosterior
@@ -50,7 +50,7 @@ class WarmFit(NamedTuple):
         match earlier.posterior:
             case NetworkPosterior():
                 return iter(SparseFit(data, inducing_start(earlier, Y, data, structure, rng), tolerance))
-            case StructuredPosterior(mean=nodes) if len(nodes) <= structure.dense_nodes:
+            case DensePosterior(mean=nodes) if len(nodes) <= structure.dense_nodes:
                 return dense_sweeps(data, dense_start(earlier, data, structure, rng), tolerance)
             case MixingPosterior() if not structure.inducing_only:
                 return self._slfm(earlier)

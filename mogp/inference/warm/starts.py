@@ -80,7 +80,7 @@ def dense_start(earlier: Earlier, data: Observations, structure: Structure, rng:
     """The weights are functions, so their posterior holds at the new rows too. The nodes follow from them."""
     q, mean_processes, nodes, ratio = (
         earlier.posterior.weights,
-        earlier.posterior.own,
+        earlier.posterior.mean_processes,
         earlier.posterior.nodes,
         earlier.ratio,
     )

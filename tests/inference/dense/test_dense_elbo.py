@@ -74,7 +74,7 @@ def test_the_bound_and_its_terms_equal_dense_algebra(state, table):
     Phi, left_out = weight_features(q.weights.prior, X)
     f, add_nodes = q.mean.ravel(), np.tile(np.eye(len(X)), 2)
     likelihood = weights = 0.0
-    for i, own in enumerate(process_covariances(q.own, X)):
+    for i, own in enumerate(process_covariances(q.mean_processes, X)):
         U, m, seen = q.weights.eigenvectors[i], q.weights.means[i], ~np.isnan(Y[:, i])
         S = U * q.weights.variances[i] @ U.T
         second = (Phi @ (S + np.outer(m, m)) @ Phi.T + left_out) * (q.covariance + np.outer(f, f))
