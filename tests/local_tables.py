@@ -5,6 +5,8 @@ import pandas as pd
 from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 
+import mogp
+
 
 def rough_series(num_rows, num_outputs, seed=0, noise=0.2):
     """Autoregressions with memories of 3 and 40 rows, mixed differently, and a cycle of 24 rows."""
@@ -39,3 +41,18 @@ def rough_map(num_sites, num_outputs, seed=0, noise=0.2):
     X, mixing = rng.random((num_sites, 2)), rng.normal(size=(2, num_outputs))
     fields = np.linalg.cholesky(map_covariance(X, X)) @ rng.normal(size=(num_sites, 2))
     return X, fields @ mixing + noise * rng.normal(size=(num_sites, num_outputs)), mixing
+
+
+def documented_covariance(model, X):
+    """[N P, N P], from the fitted values as the manual combines them."""
+    white, P = np.eye(len(X)), model.n_outputs_
+    if isinstance(model, mogp.GP):
+        K = np.kron(model.kernel_(X), np.diag(model.noise_variance_ / model.noise_variance_.mean()))
+    elif isinstance(model, mogp.IndependentGP):
+        parts = zip(model.kernels_, model.signal_variance_, model.offset_variance_, np.eye(P), strict=True)
+        K = sum(np.kron(variance * kernel(X) + offset, np.diag(own)) for kernel, variance, offset, own in parts)
+    else:
+        kernels = [kernel for kernel, rank in zip(model.kernels_, model.ranks_, strict=True) for _ in range(rank)]
+        parts = zip(kernels, model.latent_offset_variance_, model.latent_noise_variance_, model.weights_.T, strict=True)
+        K = sum(np.kron(kernel(X) + offset + noise * white, np.outer(w, w)) for kernel, offset, noise, w in parts)
+    return K + np.kron(white, np.diag(model.noise_variance_))

@@ -214,6 +214,7 @@ FACTOR_VALUES = 250_000_000  # in the eigenvectors of all patterns of gaps: 2 GB
 WIDE_MEANS = 64_000_000  # values in a wide table's weights, or twice as many as Y has
 TASK_FACTOR_VALUES = 100_000_000  # in the eigenvectors of all the tasks
 BATCHED_NODE_POINTS = 2048  # of all the nodes, whose joint covariance is factorised after each batch of rows or tasks
+UPDATED_POINTS = 4096  # of one kernel, that updates may bring it to
 EXACT_INPUTS = 512  # distinct inputs, up to which independent processes end with all of them as inducing points
 FEW_PATTERNS, FEW_PATTERN_ROWS = 32, 40_000  # within either, a factorisation for each pattern costs little
 # Inducing values of all the nodes. Between these, q(u) is joint only where factorising it would lose much of the ELBO.

@@ -66,6 +66,10 @@ class Neighbourhoods:
             np.repeat(starts, count) + stride * places, order, 1
         )
 
+    def closest(self, X: np.ndarray) -> np.ndarray:
+        """[N]: each query's nearest site."""
+        return self._nearest(self._scales.features(X), 0, 0, 1)[1][:, 0]
+
     def centres(self, X: Array) -> Array:
         """Of the cell that each query [N, D] is in."""
         features, rates = self._scales.features(X), self._scales.rates()

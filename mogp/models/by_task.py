@@ -1,6 +1,6 @@
 """Prediction and scores for a table in long form, whose rows each name the one output that they hold."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from mogp.data.checked_table import read_outputs
 from mogp.models import settings
 from mogp.models.estimator import Estimator
 from mogp.prediction.prediction import Prediction
+from mogp.tables.pivot import pivot
 
 
 class TaskEstimator(Estimator):
@@ -33,6 +34,23 @@ class TaskEstimator(Estimator):
         if observed is not None:
             raise ValueError("With tasks=, a row has no other outputs to condition on. Omit observed= or tasks=.")
         return self._fitted.predict_tasks(X, tasks, settings.one_of("noise", noise, True, False))
+
+    def update(self, X: Any, Y: Any, *, tasks: Any = None) -> Self:
+        """Condition the model on more rows, in place. It needs none of the old ones, and keeps its kernels and noise.
+
+        Y may have gaps, and if labelled only some of the outputs. Given `tasks`, it has one value for each row.
+        """
+        if tasks is None:
+            return super().update(X, Y)
+        fitted = self._fitted
+        inputs = fitted.schema.inputs(X)
+        values, positions = read_outputs(Y, "Y", inputs).values, fitted.task_positions(tasks, inputs)
+        if values.shape[1] != 1:
+            raise ValueError(f"Y has {values.shape[1]:,} columns. With tasks=, give one value for each row of X.")
+        points, present = pivot(inputs.values, positions, values[:, 0])
+        table = np.full((len(points), self.n_outputs_), np.nan)
+        table[:, np.unique(positions)] = present
+        return super().update(fitted.schema.as_given(points), table)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, tasks: Any = None) -> float:
         """R² of each output, or of each of `tasks`, over its observed cells; averaged over those that vary."""

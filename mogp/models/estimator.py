@@ -25,7 +25,7 @@ from mogp.io.persistence import Persistent
 from mogp.models import settings
 from mogp.models.given import GivenTable, GivenTasks
 from mogp.models.monitor import Monitor
-from mogp.models.summary import SOLVER_NOTE, UNRESOLVED_NOTE, summarise
+from mogp.models.summary import SOLVER_NOTE, UNRESOLVED_NOTE, UPDATED_NOTE, summarise
 from mogp.models.training_set import TrainingSet
 from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
 from mogp.posteriors.base import Posterior
@@ -180,6 +180,15 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         self.input_names_, self.output_names_ = fitted.schema.input_names, fitted.schema.output_names
         self.n_features_in_, self.n_outputs_ = fitted.schema.num_given, fitted.schema.num_outputs
         self._fitted_settings = self.get_params(deep=False)
+
+    def update(self, X: Any, Y: Any) -> Self:
+        """Condition the model on more rows, in place. It needs none of the old ones, and keeps its kernels and noise.
+
+        Y may have gaps, and if labelled only some of the outputs. After an error the model is as it was.
+        """
+        self._model = self._fitted.updated(X, Y, np.random.default_rng(settings.whole_number("seed", self.seed, 0)))
+        self._notes = list(dict.fromkeys([*self._notes, UPDATED_NOTE]))
+        return self
 
     @property
     def feature_names_in_(self) -> np.ndarray:

@@ -141,7 +141,11 @@ class GP(Estimator):
         self._check_not_local("log_evidence_, but only an estimate of it in bound_", AttributeError)
         if not isinstance(self._posterior, ExactPosterior):
             raise AttributeError("A fit with inducing points has no log_evidence_. Its lower bound is bound_.")
-        return self.bound_
+        return self._posterior.log_evidence() + self._log_jacobian()
+
+    def _log_jacobian(self) -> float:
+        scaling = self._fitted.scaling
+        return -float(np.nansum((self._exact("evidence").Y + scaling.centre)[:, scaling.logged]))
 
     @property
     def optima_(self) -> pd.DataFrame:
@@ -167,10 +171,8 @@ class GP(Estimator):
 
     def integrated_evidence(self) -> IntegratedEvidence:
         """log p(Y | X) with the hyperparameters integrated over their prior, and that estimate's standard error."""
-        posterior, scaling = self._exact("evidence"), self._fitted.scaling
-        _, integral = marginalise(posterior, search_settings(self, np.random.default_rng(self.seed)))
-        jacobian = -np.nansum((posterior.Y + scaling.centre)[:, scaling.logged])
-        return IntegratedEvidence(integral.log_evidence + float(jacobian), integral.standard_error)
+        _, integral = marginalise(self._exact("evidence"), search_settings(self, np.random.default_rng(self.seed)))
+        return IntegratedEvidence(integral.log_evidence + self._log_jacobian(), integral.standard_error)
 
     def leave_one_out(self, X: Any, Y: Any) -> LeaveOneOut:
         """What refitting without each cell of the training table would predict for it, at the same hyperparameters."""

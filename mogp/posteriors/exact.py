@@ -134,6 +134,13 @@ class ExactPosterior(Regression):
             explained = ops.solve_lower(stored(L, X), ops.transpose(cross)) if with_variance else cross
             yield _Projection(outputs, times(cross, alpha), explained, explained[:0])
 
+    def log_evidence(self) -> float:
+        return -0.5 * sum(
+            float(np.vdot(self.Y[np.ix_(rows, outputs)], alpha))
+            + len(outputs) * (dense.log_determinant(L) + len(rows) * np.log(2 * np.pi))
+            for rows, outputs, L, alpha in self.solved
+        )
+
     def leave_one_out(self) -> tuple[np.ndarray, np.ndarray]:
         """Each observed cell's mean and variance [N, P] given all the others."""
         mean, variance = np.full((2, *self.Y.shape), np.nan)

@@ -74,6 +74,14 @@ class LocalPosterior(Posterior):
     def _summands(self) -> list[Summand]:
         raise NotImplementedError
 
+    def _observed_at(self, X: np.ndarray) -> np.ndarray:
+        """The table's warped values at these very inputs, and NaN where it has none."""
+        raise NotImplementedError
+
+    def holds(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+        """[N]: whether a row's values are all in the table already, so that they must not count again."""
+        return (np.isclose(self.warp.forward(Y), self._observed_at(X), 1e-6, 1e-6) | np.isnan(Y)).all(1)
+
     def updated(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> Self:
         """Conditioned on more rows, each with a value. Those with gaps are remembered, after the earlier ones."""
         raise NotImplementedError

@@ -112,6 +112,11 @@ class MapPosterior(LocalPosterior):
     def _held(self, X: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.filled[self.places[known]], self.gap_variances[self.places[known]]
 
+    def _observed_at(self, X: np.ndarray) -> np.ndarray:
+        near = self._neighbourhoods.closest(X)
+        is_there = (self.sites[near] == X).all(1, keepdims=True) & (self.gap_variances[near] == 0)
+        return np.where(is_there, self.filled[near], np.nan)
+
     def _errors(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Callable[[int], Errors]:
         """Sequential simulation: each query is conditioned on its nearest among the sites and the earlier queries."""
         prior, J, held = self.prior, self.mixing.num_latents, np.flatnonzero(known >= 0)

@@ -35,11 +35,13 @@ class Predictive:
     known: np.ndarray  # [N]
     observed: np.ndarray | None  # [N, P], NaN where not
     noise: bool
+    are_held: np.ndarray | None = None  # [N]: other rows whose observed cells the posterior has used already
 
     def _target(self, rows: slice | np.ndarray, observed: np.ndarray) -> tuple[LowRank, Evidence]:
         target = self.posterior.rows(self.X[rows], self.known[rows], self.noise)
         source = target if self.noise else self.posterior.rows(self.X[rows], self.known[rows], True)
-        return target, Evidence(source, ~np.isnan(observed[rows]), self.known[rows] < 0)
+        are_new = self.known[rows] < 0 if self.are_held is None else (self.known[rows] < 0) & ~self.are_held[rows]
+        return target, Evidence(source, ~np.isnan(observed[rows]), are_new)
 
     def chunks(self, least_cost: int = 0) -> Iterator[slice]:
         return chunks(len(self.X), max(self.posterior.row_cost, least_cost))

@@ -164,6 +164,10 @@ class SeriesPosterior(LocalPosterior):
         inside = rows.clip(0, len(self.filled) - 1)
         return np.where((self.gap_variances[inside] > 0) | (rows != inside)[:, None], np.nan, self.filled[inside])
 
+    def _observed_at(self, X: np.ndarray) -> np.ndarray:
+        rows = self.grid.rows(X[:, 0])
+        return self._observed(rows) + self._line(rows[:, None])
+
     def _errors(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Callable[[int], Errors]:
         (rows, u), J = self._positions(X), self.mixing.num_latents
         intervals, numbers = np.unique(rows, return_inverse=True)

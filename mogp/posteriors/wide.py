@@ -40,13 +40,13 @@ class WidePosterior(Posterior):
         return self._factors.noise * self.variance_factors[0]
 
     @property
-    def _is_small(self) -> bool:
+    def is_small(self) -> bool:
         return self._factors.means.size + self._factors.eigenvectors.size <= _KEPT_UNPACKED
 
     @property
     def row_cost(self) -> int:
         loadings = 2 * len(self.nodes.noise) if self.nodes else 0
-        return len(self._factors.noise) * (loadings + 3) // (1 if self._is_small else _ROWS_PER_UNPACKING)
+        return len(self._factors.noise) * (loadings + 3) // (1 if self.is_small else _ROWS_PER_UNPACKING)
 
     @property
     def marginal_cost(self) -> int:
@@ -73,7 +73,7 @@ class WidePosterior(Posterior):
         return list(self._unpacked())
 
     def column_blocks(self) -> Iterator[tuple[slice, Posterior]]:
-        return iter(self._kept) if self._is_small else self._unpacked()
+        return iter(self._kept) if self.is_small else self._unpacked()
 
     def _joined(self, ask: Callable[[Posterior], LowRank]) -> LowRank:
         return LowRank(

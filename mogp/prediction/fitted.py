@@ -1,14 +1,16 @@
 """A posterior together with the columns and units that it answers in."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from mogp.data.checked_table import CheckedTable, read_tasks
 from mogp.data.schema import Schema
+from mogp.inference.update.posteriors import updated
 from mogp.posteriors.base import PASSES, Posterior, chunks
+from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Predictive
 from mogp.prediction.covariances import part_matrices
@@ -60,25 +62,55 @@ class FittedModel:
             known[open_rows] = [numbers.get(key, -1) for key in keys.tolist()]
         return known
 
+    def _outputs(self, Y: Any, role: str, inputs: CheckedTable) -> np.ndarray:
+        values = self.schema.outputs(Y, role, inputs).copy()
+        for row, position in np.argwhere((values <= 0) & self.scaling.logged):
+            raise ValueError(
+                f"Output {self.schema.output_label(position)!r} is modelled on the log scale, but is "
+                f"{values[row, position]:g} in row {row}. Correct the cell, or make it NaN."
+            )
+        return values
+
+    def updated(self, X: Any, Y: Any, rng: np.random.Generator) -> Self:
+        """Conditioned on more rows, of which those with gaps are remembered."""
+        inputs, scaling = self.schema.inputs(X), self.scaling
+        values = self._outputs(Y, "Y", inputs)
+        is_constant = scaling.places(np.arange(len(scaling.scale))) < 0
+        for row, position in np.argwhere(is_constant & (np.abs(scaling.standardise(values)) > 1)):
+            raise ValueError(
+                f"Output {self.schema.output_label(position)!r} was constant in the fit, but is "
+                f"{values[row, position]:g} in row {row}. Fit the model to all the rows, or make the cell NaN."
+            )
+        encoded = scaling.encode(values)
+        used = ~np.isnan(encoded).all(1)
+        if isinstance(self.posterior, LocalPosterior):
+            used &= ~self.posterior.holds(inputs.values, encoded)
+        if not used.any():
+            return self
+        remembered = used & np.isnan(encoded).any(1)
+        return replace(
+            self,
+            posterior=updated(self.posterior, inputs.values[used], encoded[used], rng),
+            fingerprints=np.append(self.fingerprints, fingerprint(inputs.values[remembered], values[remembered])),
+        )
+
     def results(
         self, inputs: CheckedTable, observed: Any = None, noise: bool = True, recognise: bool = False
     ) -> Results:
         points, known = inputs.values.copy(), np.full(len(inputs.values), -1)  # the prediction is lazy, so copy
-        given = encoded = None
+        given = encoded = are_held = None
         if observed is not None:
-            given = self.schema.outputs(observed, "Y" if recognise else "observed", inputs).copy()
-            for row, position in np.argwhere((given <= 0) & self.scaling.logged):
-                raise ValueError(
-                    f"Output {self.schema.output_label(position)!r} is modelled on the log scale, but is "
-                    f"{given[row, position]:g} in row {row}. Correct the cell, or make it NaN."
-                )
+            given = self._outputs(observed, "Y" if recognise else "observed", inputs)
             encoded = self.scaling.encode(given)
+            if isinstance(self.posterior, LocalPosterior):  # it has its table, whose cells must not count twice
+                are_held, recognise = self.posterior.holds(points, encoded), noise
+                encoded = encoded if noise else np.where(are_held[:, None], np.nan, encoded)
             if recognise:
                 known = self._recognise(points, given)
         query = points, known, encoded, noise
         if isinstance(self.posterior, Mixture):
             return MixtureResults(MixturePredictive(self.posterior, *query), self.scaling, given)
-        return Results(Predictive(self.posterior, *query), self.scaling, given)
+        return Results(Predictive(self.posterior, *query, are_held), self.scaling, given)
 
     def predict_distribution(
         self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False
@@ -86,14 +118,19 @@ class FittedModel:
         inputs = self.schema.inputs(X)
         return Prediction(self.results(inputs, observed, noise, recognise), self.schema, inputs)
 
-    def predict_tasks(self, X: Any, tasks: Any, noise: bool) -> Prediction:
-        """One value for each row: that of the output that `tasks` names."""
-        inputs, scaling, names = self.schema.inputs(X), self.scaling, self.schema.output_names
+    def task_positions(self, tasks: Any, inputs: CheckedTable) -> np.ndarray:
+        """[N]: the output that each row names."""
         labels = read_tasks(tasks, inputs)
-        positions = pd.Index(names or range(self.schema.num_outputs)).get_indexer(labels)
+        positions = pd.Index(self.schema.output_names or range(self.schema.num_outputs)).get_indexer(labels)
         if (positions < 0).any():
             unknown = listed(labels[positions < 0].unique().tolist())
             raise ValueError(f"The model has no task {unknown}. Give tasks that it was fitted on, or fit it again.")
+        return positions
+
+    def predict_tasks(self, X: Any, tasks: Any, noise: bool) -> Prediction:
+        """One value for each row: that of the output that `tasks` names."""
+        inputs, scaling = self.schema.inputs(X), self.scaling
+        positions = self.task_positions(tasks, inputs)
         logged = np.unique(scaling.logged[positions])
         if len(logged) > 1 or isinstance(self.posterior, Mixture):
             cause = "mixes logged outputs with others" if len(logged) > 1 else 'needs inference="vb"'

@@ -7,7 +7,7 @@ import gpflow
 import numpy as np
 import pandas as pd
 import pytest
-from local_tables import rough_map, rough_series, with_gaps
+from local_tables import documented_covariance, rough_map, rough_series, with_gaps
 
 import mogp
 from mogp.inference.plan import Shape, surveyed_outputs
@@ -30,21 +30,6 @@ def fitted(name):
     truth = (latents @ rng.normal(size=(3, 6)) + 0.2 * rng.normal(size=(320, 6))) * np.arange(1, 7) + 10
     Y, hidden = with_gaps(truth)
     return MODELS[name]().fit(X, Y), Y, truth, hidden
-
-
-def documented_covariance(model, X):
-    """[N P, N P], from the fitted values as the manual combines them."""
-    white, P = np.eye(len(X)), model.n_outputs_
-    if isinstance(model, mogp.GP):
-        K = np.kron(model.kernel_(X), np.diag(model.noise_variance_ / model.noise_variance_.mean()))
-    elif isinstance(model, mogp.IndependentGP):
-        parts = zip(model.kernels_, model.signal_variance_, model.offset_variance_, np.eye(P), strict=True)
-        K = sum(np.kron(variance * kernel(X) + offset, np.diag(own)) for kernel, variance, offset, own in parts)
-    else:
-        kernels = [kernel for kernel, rank in zip(model.kernels_, model.ranks_, strict=True) for _ in range(rank)]
-        parts = zip(kernels, model.latent_offset_variance_, model.latent_noise_variance_, model.weights_.T, strict=True)
-        K = sum(np.kron(kernel(X) + offset + noise * white, np.outer(w, w)) for kernel, offset, noise, w in parts)
-    return K + np.kron(white, np.diag(model.noise_variance_))
 
 
 @pytest.mark.parametrize("name", MODELS)

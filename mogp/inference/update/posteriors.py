@@ -1,0 +1,116 @@
+"""The update of each kind of posterior. Outputs are standardised, and each row has a value."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mogp.inference.update.nodes import NodeSites, conditioned_nodes, extended_nodes
+from mogp.inference.update.points import REFIT, extended_basis, padded, with_identity
+from mogp.inference.update.weights import conditioned_weights, extended_weights, members_of, node_sites, patterns_of
+from mogp.kernels.convolved import stack_classes
+from mogp.linalg import dense
+from mogp.linalg.backend import NUMPY
+from mogp.posteriors.base import Posterior
+from mogp.posteriors.calibrated import Calibrated
+from mogp.posteriors.dense import StructuredPosterior
+from mogp.posteriors.exact import ExactPosterior, SparsePosterior
+from mogp.posteriors.independent import IndependentPosterior
+from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
+from mogp.posteriors.local import LocalPosterior
+from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.moments import Moments
+from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.wide import WidePosterior
+
+_BATCH_ROWS = 1000
+_MOST_SWEEPS, _SETTLED = 10, 1e-3  # between nodes and weights, and the change in the nodes at which they end
+
+
+def updated(posterior: Posterior, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> Posterior:
+    """It remembers the rows with gaps, after the earlier ones. Raises ValueError if it cannot take in rows."""
+    match posterior:
+        case LocalPosterior():
+            return posterior.updated(X, Y, rng)
+        case Calibrated():  # the fit that its means were blended with has kept no covariance to be updated by
+            return Calibrated(updated(posterior.posterior, X, Y, rng), posterior.new_rows, posterior.gaps)
+        case ExactPosterior():
+            larger = replace(posterior, X=np.vstack([posterior.X, X]), Y=np.vstack([posterior.Y, Y * posterior.scale]))
+            _ = larger.solved  # a matrix that is too large, or singular, is refused now
+            return larger
+        case IndependentPosterior():
+            parts = (updated(own, X, Y[:, posterior.owners == k], rng) for k, own in enumerate(posterior.parts))
+            return replace(posterior, parts=tuple(parts))
+        case SparsePosterior():
+            return _in_batches(_sparse, posterior, X, Y * posterior.scale)
+        case MixingPosterior():
+            return _in_batches(_convolved if isinstance(posterior, ConvolvedPosterior) else _mixing, posterior, X, Y)
+        case NetworkPosterior():
+            return _in_batches(_network, posterior, X, Y)
+        case WidePosterior() if posterior.is_small:
+            return updated(posterior.columns(slice(None)), X, Y, rng)
+        case Mixture():
+            raise ValueError("A sampled or averaged model cannot take in new rows. Fit it to all the rows.")
+        case StructuredPosterior():
+            raise ValueError(f'The "dense" solver cannot take in new rows. {REFIT} Or fit it with solver="sparse".')
+    raise ValueError(f'So many outputs, from the "wide" or "tasks" solver, cannot take in new rows. {REFIT}')
+
+
+def _in_batches(step: Callable[..., Posterior], posterior: Any, X: np.ndarray, Y: np.ndarray) -> Posterior:
+    for start in range(0, len(X), _BATCH_ROWS):
+        posterior = step(posterior, X[start : start + _BATCH_ROWS], Y[start : start + _BATCH_ROWS])
+    return posterior
+
+
+def _sparse(posterior: SparsePosterior, X: np.ndarray, Y: np.ndarray) -> SparsePosterior:
+    """Each block's precision gains ΦᵀΦ / σ². A block is split if its outputs are now seen at different rows."""
+    noise, basis = posterior.noise_variance, extended_basis(posterior.basis, X, 1 / posterior.noise_variance)
+    features, is_old = np.asarray(basis.features(X, NUMPY).values), np.arange(len(basis.points)) < len(posterior.points)
+    blocks = []
+    for outputs, means, root in zip(posterior.outputs, posterior.means, posterior.factors, strict=True):
+        for own in members_of(patterns_of(~np.isnan(Y[:, outputs]))):
+            rows, mean = ~np.isnan(Y[:, outputs[own[0]]]), padded(means[:, own].T, is_old).T
+            seen = features[rows]
+            factor = dense.cholesky(with_identity(root @ root.T, is_old) + seen.T @ seen / noise, 0.0)
+            mean = mean + dense.solve(factor, seen.T @ (Y[np.ix_(rows, outputs[own])] - seen @ mean) / noise)
+            blocks.append((outputs[own], mean, factor))
+    parts: dict[str, Any] = dict(
+        zip(("outputs", "means", "factors"), map(list, zip(*blocks, strict=True)), strict=True)
+    )
+    return replace(posterior, points=basis.points, pinned_whitener=basis.pinned_whitener, **parts)
+
+
+def _mixing(posterior: MixingPosterior, X: np.ndarray, Y: np.ndarray) -> MixingPosterior:
+    W, precisions = posterior.weights, ~np.isnan(Y) / posterior.noise
+    A = np.einsum("np,pq,pr->nqr", precisions, W, W, optimize=True)
+    sites = NodeSites(A, precisions * np.nan_to_num(Y - posterior.offsets) @ W)
+    remembered = np.isnan(Y).any(1) & (not isinstance(posterior, ConvolvedPosterior))
+    return replace(posterior, nodes=conditioned_nodes(extended_nodes(posterior.nodes, X, sites), X, sites, remembered))
+
+
+def _convolved(posterior: ConvolvedPosterior, X: np.ndarray, Y: np.ndarray) -> MixingPosterior:
+    """Each class of outputs reads the nodes at a row of its own."""
+    count = posterior.classes.max() + 1
+    stacked = np.where(np.arange(count)[:, None] == posterior.classes, Y[:, None], np.nan).reshape(-1, Y.shape[1])
+    used = ~np.isnan(stacked).all(1)
+    return _in_batches(_mixing, posterior, stack_classes(X, count)[used], stacked[used])
+
+
+def _network(posterior: NetworkPosterior, X: np.ndarray, Y: np.ndarray) -> NetworkPosterior:
+    """Streaming variational Bayes (Broderick et al. 2013): the present posterior is the prior of the new rows."""
+    noise, Q = posterior.noise, posterior.num_nodes
+    weights = before = extended_weights(posterior.weights, X, noise)
+    if posterior.nodes is None:
+        fixed = Moments(np.ones((len(X), 1)), np.zeros((len(X), 1, 1)))
+        return replace(posterior, weights=conditioned_weights(before, X, Y, noise, fixed))
+    sites, last = node_sites(weights, X, Y, noise, Q), np.inf
+    earlier = extended_nodes(posterior.nodes, X, sites)
+    for _ in range(_MOST_SWEEPS):
+        nodes = conditioned_nodes(earlier, X, sites, np.isnan(Y).any(1))
+        moments = sites.noisy(nodes.noise).moments(nodes.clean(X))
+        weights = conditioned_weights(before, X, Y, noise, moments.padded(weights.prior.num_functions))
+        if np.abs(moments.mean - last).max() < _SETTLED:
+            break
+        sites, last = node_sites(weights, X, Y, noise, Q), moments.mean
+    return replace(posterior, weights=weights, nodes=nodes)
