@@ -20,8 +20,8 @@ def folder(run, tmp_path, monkeypatch):
 def test_wide_and_long_tables_update_it_as_the_library_does(run, folder):
     expected = mogp.load("fit.mogp").update(TABLE[336:], TABLE[["a", "b"]][336:]).predict(hours(370))
     TABLE[336:].melt("time").to_csv("long.csv", index=False)
-    assert run("update fit.mogp long.csv --long variable,value --out long.mogp").exit_code == 0
-    assert "from 24 rows" in run("update fit.mogp new.csv --out fit.mogp").stderr
+    run("update fit.mogp long.csv --long variable,value --out long.mogp")
+    assert "from 24 rows" in run("update fit.mogp new.csv --out fit.mogp").err
     for name in "fit.mogp", "long.mogp":
         pd.testing.assert_frame_equal(mogp.load(name).predict(hours(370)), expected, atol=1e-6)
 
@@ -35,13 +35,11 @@ def test_no_failure_loses_the_model_or_the_table(run, folder, monkeypatch):
         ("late.csv --out fit.mogp", "after its last"),
         ("new.csv --out new.csv", "new.csv"),
     ):
-        result = run(f"update fit.mogp {arguments}")
-        assert result.exit_code == 1
-        assert message in result.stderr
+        assert message in run(f"update fit.mogp {arguments}", code=1).err
 
     def fill_the_disk(*_, **__):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("numpy.lib.format.write_array", fill_the_disk)
-    assert run("update fit.mogp new.csv --out fit.mogp").exit_code == 1
+    run("update fit.mogp new.csv --out fit.mogp", code=1)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
