@@ -14,7 +14,7 @@ from mogp.linalg import dense
 from mogp.linalg.backend import NUMPY
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated
-from mogp.posteriors.dense import StructuredPosterior
+from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.exact import ExactPosterior, SparsePosterior
 from mogp.posteriors.independent import IndependentPosterior
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
@@ -52,7 +52,7 @@ def updated(posterior: Posterior, X: np.ndarray, Y: np.ndarray, rng: np.random.G
             return updated(posterior.columns(slice(None)), X, Y, rng)
         case Mixture():
             raise ValueError("A sampled or averaged model cannot take in new rows. Fit it to all the rows.")
-        case StructuredPosterior():
+        case DensePosterior():
             raise ValueError(f'The "dense" solver cannot take in new rows. {REFIT} Or fit it with solver="sparse".')
     raise ValueError(f'So many outputs, from the "wide" or "tasks" solver, cannot take in new rows. {REFIT}')
 
