@@ -19,8 +19,8 @@ import mogp
 from mogp.io.archive import read_archive, write_archive
 
 FILES = Path(__file__).parents[1] / "model_files" / "format-1"
-NAMES = ["auto", "structured", "independent", "lmc"]
-ARCHIVES = {name: read_archive(FILES / f"{name}.mogp") for name in NAMES}
+NAMES = [f"format-{number}/{name}" for number in (1, 2) for name in ("auto", "structured", "independent", "lmc")]
+ARCHIVES = {name: read_archive(FILES.parent / f"{name}.mogp") for name in NAMES}
 STRANGE = [None, -1, 0, 10**12, 1e308, "os.system", [], [[]], {}, {"array": "0"}, {"os.system": {"command": "true"}}]
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -13,8 +13,8 @@ FOLDER = Path(__file__).parents[1] / "model_files"
 PATHS = sorted([*FOLDER.glob("*/*.mogp"), *FOLDER.glob("*/selection/*.mogp")])
 
 
-def test_every_released_format_has_its_files():
-    assert {folder.name for folder in FOLDER.iterdir()} == {f"format-{n}" for n in range(1, FORMAT_VERSION)}
+def test_every_format_has_its_files():
+    assert {folder.name for folder in FOLDER.iterdir()} == {f"format-{n}" for n in range(1, FORMAT_VERSION + 1)}
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -25,10 +25,11 @@ def test_a_released_file_answers_as_it_did(path):
     assert ("16 rows" if path.stem == "classifier" else "3 outputs") in model.summary()
 
 
+@pytest.mark.parametrize("number", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", ["wide", "tasks", "blended"])
-def test_a_released_file_of_a_large_fit_answers_as_it_did(name):
-    model = mogp.load(FOLDER / "format-1" / "large" / f"{name}.mogp")
-    with np.load(FOLDER / "format-1" / "large" / "answers.npz") as expected:
+def test_a_released_file_of_a_large_fit_answers_as_it_did(name, number):
+    model = mogp.load(FOLDER / f"format-{number}" / "large" / f"{name}.mogp")
+    with np.load(FOLDER / f"format-{number}" / "large" / "answers.npz") as expected:
         np.testing.assert_allclose(large_answers(model), expected[name], rtol=1e-6, atol=1e-9)
 
 
