@@ -115,7 +115,7 @@ _LOCAL = {
     "spectra": Record("mogp.local.spectra:Spectra", "materns cycles"),
     "modulation": Record("mogp.local.modulation:Modulation", "form width num_phases weights roots"),
     "scales": Record("mogp.local.scales:Scales", "centre spread time periods families metrics"),
-    "time grid": Record("mogp.local.grid:TimeGrid", "origin step"),
+    "time grid": Record("mogp.local.grid:TimeGrid", "origin tick is_open"),
     "warp": Record("mogp.local.warp:Warp", "is_root low centre scale"),
     "ledger": Record("mogp.local.ledger:Ledger", "pieces"),
 }

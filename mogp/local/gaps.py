@@ -10,11 +10,12 @@ from typing import Protocol
 import numpy as np
 
 Operator = Callable[[np.ndarray], np.ndarray]
-_BATCH_CELLS = 1_000_000  # of the tables that are solved for together
-_DRAWN_CELLS, _NUM_DRAWS = 1_500_000, (4, 48)  # of all the exact draws behind the variances, and their number
+_BATCH_CELLS = 100_000  # of the tables that are solved for together
+_DRAWN_CELLS, _NUM_DRAWS = 1_000_000, (6, 24)  # of all the exact draws behind the variances, and their number
+_POOLED_DRAWS = 4
 _MOST_STEPS = 200
 # Squared error of a solve, for each cell and in units of its posterior variance.
-_MEAN_TOLERANCE, _DRAW_TOLERANCE = 1e-5, 1e-3
+_MEAN_TOLERANCE, _DRAW_TOLERANCE = 3e-6, 3e-4
 
 
 class Whitening(Protocol):
@@ -106,15 +107,21 @@ class Gaps:
 
         The preconditioner alone turns the same right-hand sides into rough draws, at a small part of the cost. Many
         of those give each cell's variance, and the few exact draws correct it by their ratio to their own rough twins.
+        That ratio is drawn towards the one of all cells in rows with about as many values.
         """
         exact, twins, rough = np.zeros((3, len(self._cells)))
         num_draws = effort * np.clip(_DRAWN_CELLS / np.prod(self._shape), *_NUM_DRAWS)
         batch, num_rough = int(np.clip(_BATCH_CELLS // np.prod(self._shape), 1, num_draws)), 0
-        while num_rough < 6 * num_draws and len(self._cells):
+        while num_rough < 8 * num_draws and len(self._cells):
             right = self._adjoint(self._noise(batch, rng))
             squares = np.square(self._precondition(right)).sum(0)
             if num_rough < num_draws:
                 exact += np.square(self._solve(right, _DRAW_TOLERANCE)).sum(0)
                 twins += squares
             rough, num_rough = rough + squares, num_rough + batch
-        return self._tables((rough / max(num_rough, 1) * exact / twins)[None].astype(self._prior.dtype))[0]
+        rough /= max(num_rough, 1)
+        exact, twins, rows = exact / rough, twins / rough, self._cells // self._shape[1]
+        kinds = np.log2(self._shape[1] + 1 - np.bincount(rows)[rows]).astype(int)
+        usual = (np.bincount(kinds, exact) / (np.bincount(kinds, twins) + 1e-300))[kinds]
+        variances = rough * (exact + _POOLED_DRAWS * usual) / (twins + _POOLED_DRAWS)
+        return self._tables(variances[None].astype(self._prior.dtype))[0]

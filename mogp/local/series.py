@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from scipy import fft
+from scipy.ndimage import uniform_filter1d
 from scipy.linalg import cho_solve_banded, cholesky_banded
 
 from mogp.local.gaps import Operator
@@ -110,6 +111,8 @@ class Circulant:
         self.dtype, self.num_latents = np.dtype(dtype), prior.mixing.num_latents
         self._prior, self._rows, self._mixing = prior, rows, prior.mixing.astype(dtype)
         self._spectrum = densities.T @ prior.variances.T.astype(np.float32)  # [F, J]
+        count = 1 + len(prior.spectra.materns)
+        self._acyclic = densities[:count].T @ prior.variances[:, :count].T.astype(np.float32)
         self._filter = np.sqrt(prior.mixing.unshared / self._spectrum).astype(dtype)
         self._rotation = prior.rotation.astype(dtype)
         ends = np.searchsorted(fft.rfftfreq(len(rows)), [*prior.band_starts, 1]).clip(1, (len(rows) + 1) // 2)
@@ -159,6 +162,13 @@ class Circulant:
         waves *= self._filter
         return self._mixing.latents_adjoint(fft.irfft(waves, len(self._rows), axis=-2, overwrite_x=True))
 
+    def _without_peaks(self) -> np.ndarray:
+        """The spectrum [F, J] that a gap's errors have: the rest of the series has settled the cycles' narrow peaks."""
+        if not len(periods := self._prior.spectra.periods):
+            return self._spectrum
+        precision = uniform_filter1d(1 / self._spectrum, max(int(len(self._rows) / periods.min() / 2), 1), 0)
+        return np.maximum(1 / precision, self._acyclic)
+
     def preconditioner(self, rows: np.ndarray, outputs: np.ndarray) -> tuple[Operator, float]:
         """Each output alone, given the others. In empty rows, where their errors go together, each latent alone."""
         P, J, mixing = len(self._mixing.weights), self.num_latents, self._mixing
@@ -169,8 +179,9 @@ class Circulant:
             local = grouping.multiply(local, np.square(roots))
         common = np.broadcast_to(local.mean(1, keepdims=True), (len(local), J))
         channels = np.repeat(np.arange(J), len(empty))
-        by_latent, of_latents = _markov_solver(self._spectrum, common, np.tile(empty, J), channels)
-        conditional = 1 / mixing.precisions(1 / self._spectrum)
+        spectrum = self._without_peaks()
+        by_latent, of_latents = _markov_solver(spectrum, common, np.tile(empty, J), channels)
+        conditional = 1 / mixing.precisions(1 / spectrum)
         by_output, of_outputs = _markov_solver(conditional, local, rows[single], outputs[single])
 
         def precondition(right: np.ndarray) -> np.ndarray:

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 from scipy import fft, special
 
-_MEMORIES = (2, 16, 128)  # periods, over which a cycle's shape changes
+_SIDEBAND_DECAY = 0.7  # a week mostly scales its days' shapes, so its teeth are tallest beside the day's
+_MEMORIES = (4, 24, 128)  # periods, over which a cycle's shape changes
 _HARMONIC_RATIO = 2.0  # between the centres of one window and the next
 _DISTANT_PERIODS = 30
 
@@ -75,6 +76,11 @@ class Spectra:
             total = _window(np.arange(1, period / 2 + 1) / harmonic).sum()
             # A tooth narrower than the frequencies' spacing could fall between them.
             comb = _autoregressive(period / min(memory, size), angles[near] * period)
+            is_divisor = np.isclose(period / self.periods, np.round(period / self.periods)) & (
+                self.periods * _DISTANT_PERIODS > period
+            )
+            for shorter in self.periods[(self.periods < period) & is_divisor][-1:]:
+                comb *= _autoregressive(_SIDEBAND_DECAY, angles[near] * shorter)
             density[near] = period / (2 * total) * _window(angles[near] / centre) * comb
         return densities
 

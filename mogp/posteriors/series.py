@@ -141,8 +141,9 @@ class SeriesPosterior(LocalPosterior):
         ahead = u * u * (3 - 2 * u)
         tables = self._interpolated(self._variances_at, rows, np.arange(2), ops.stack([1 - ahead, ahead], 1))
         between = _between(u)[:, None] * self.mixing.variances(self._halfway_variances)
+        unknown = self.grid.closedness(X) * self.mixing.variances(self.prior.variances.sum(1))
         noise = tables[:, 0] * self.mixing.variances(self.prior.variances[:, 0])
-        return LocalMoments(mean, tables[:, 0] * (tables[:, 1] + between), noise, tables[:, 2])
+        return LocalMoments(mean, tables[:, 0] * (tables[:, 1] + between), noise, tables[:, 2] + unknown)
 
     def _latent_weights(self, X: np.ndarray, moments: LocalMoments) -> tuple[np.ndarray, np.ndarray]:
         rows, u = self._positions(X)
@@ -206,6 +207,11 @@ class SeriesPosterior(LocalPosterior):
         if rows.min() < 0 or rows.max() > count + _MOST_EMPTY:
             where = "before the series' first row" if rows.min() < 0 else f"over {_MOST_EMPTY:,} rows after its last"
             raise ValueError(f"A new row lies {where}. Check its time and the units, or fit the model to all the rows.")
+        if (self.grid.closedness(X) > 0.5).any():
+            raise ValueError(
+                "A new row lies at a time of the day or week at which the series never had one. Check its time zone, "
+                "drop it, or fit the model to all the rows."
+            )
         window = self._window(rows.min(), rows.max())
         new = self.grid.table(rows - window[0], self.warp.forward(Y) - self._line(rows[:, None]), len(window))
         values = np.where(np.isnan(new), self._observed(window), new).astype(self.filled.pieces[0].dtype)

@@ -75,7 +75,11 @@ def periods_of(times: np.ndarray, Y: np.ndarray, grid: TimeGrid | None, is_date:
     spacing = grid.step if grid else float(np.median(np.diff(distinct)))
     grid = grid or TimeGrid(distinct[0], max(spacing / 2, np.ptp(distinct) / _MOST_ROWS))
     rows, span = grid.rows(times), np.ptp(distinct) + spacing
-    known = [own / grid.step for own in CALENDAR.values() if is_date and 2 * spacing <= own <= span / _FEWEST_REPEATS]
+    known = [
+        grid.length(own)
+        for own in CALENDAR.values()
+        if is_date and 2 * spacing / grid.step <= grid.length(own) and own <= span / _FEWEST_REPEATS
+    ]
     columns = np.linspace(0, Y.shape[1] - 1, min(Y.shape[1], 2**25 // (rows.max() + 1) + 1, 128)).astype(int)
     peaks = _peaks(grid.table(rows, Y[:, columns], rows.max() + 1))
     peaks = peaks[peaks * spacing / grid.step <= 0.5]

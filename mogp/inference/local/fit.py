@@ -17,7 +17,8 @@ def fit_local(
     with ops.host_work():
         if survey.grid:
             fit = SeriesFit(X[:, 0], Y, survey.grid, survey.periods, options, rng).fit(report)
-            notes = [f"The rows are evenly spaced, {named(survey.grid.step, survey.is_date)} apart."]
+            notes = [f"The rows are evenly spaced, {named(survey.grid.tick, survey.is_date)} apart."]
+            notes += ["Times that never have a row, such as nights, are skipped."] * (not survey.grid.is_open.all())
         else:
             fit = MapFit(X, Y, survey.time, survey.periods, options, rng).fit(report)
             notes = ["Each row is predicted from its neighbours."]

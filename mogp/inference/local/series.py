@@ -116,7 +116,7 @@ class SeriesFit:
         """Of all those cells, and of those in rows with nothing left, which are as new rows are."""
         rows, outputs = self._held
         distinct, places = np.unique(rows, return_inverse=True)
-        X, trend = self._grid.origin + self._grid.step * distinct, self._levels + np.outer(distinct, self._slopes)
+        X, trend = self._grid.times(distinct), self._levels + np.outer(distinct, self._slopes)
         bridged, truth = self._start[distinct] + trend, trend.copy()
         truth[places, outputs] += self._truth
         tables = self._warp.backward(truth), *posterior.remembered(X[:, None], distinct), self._warp.backward(bridged)
