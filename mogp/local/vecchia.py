@@ -15,9 +15,9 @@ from mogp.local.gaps import Operator
 from mogp.local.mixing import LatentMixing
 from mogp.local.scales import Scales
 
-NUM_NEIGHBOURS = 24
+NUM_NEIGHBOURS = 22
 _JITTER = 1e-9
-_SITES_AT_ONCE = 250  # whose matrices stay in the cache
+_BATCH_VALUES = 30_000  # in the matrices of a batch of sites, which then stay in the cache
 
 
 def tree_of(points: np.ndarray) -> KDTree:
@@ -26,7 +26,7 @@ def tree_of(points: np.ndarray) -> KDTree:
 
 def earlier_neighbours(scales: Scales, features: np.ndarray, sites: np.ndarray) -> np.ndarray:
     """[N, m + 1]: for ascending sites, the nearest in each metric by turns, and the site itself; -1 for none."""
-    count = NUM_NEIGHBOURS + 8 * len(scales.periods)
+    count = NUM_NEIGHBOURS + 5 * len(scales.periods)
     found, ends = np.full((len(sites), count + 1), -1), np.minimum(2 ** np.arange(6, 40), len(features))
     for first, end in pairwise([0, *np.unique(ends)]):
         places = np.arange(*np.searchsorted(sites, [first, end]))
@@ -42,6 +42,11 @@ def earlier_neighbours(scales: Scales, features: np.ndarray, sites: np.ndarray) 
             found[own, : chosen.shape[1]] = np.take_along_axis(np.where(is_usable, candidates, -1), chosen, 1)
     found[:, -1] = sites
     return found
+
+
+def site_batches(neighbours: np.ndarray) -> list[slice]:
+    size = _BATCH_VALUES // neighbours.shape[1] ** 2 + 1
+    return [slice(first, first + size) for first in range(0, len(neighbours), size)]
 
 
 def covariances(matrices: np.ndarray, shares: np.ndarray, is_present: np.ndarray) -> np.ndarray:
@@ -86,15 +91,15 @@ class MapPrior:
         Sites after the first `num_noisy` stand for the signal alone.
         """
         filters = np.empty((len(self.shares), *neighbours.shape))
-        for first in range(0, len(neighbours), _SITES_AT_ONCE):
-            near = neighbours[first : first + _SITES_AT_ONCE]
+        for batch in site_batches(neighbours):
+            near = neighbours[batch]
             points = features[near] - features[near[:, -1:]]
             matrices = self.scales.matrices(points, points)
             for own, shares in zip(filters, self.shares, strict=True):
                 K = covariances(matrices, shares, near >= 0)
                 np.einsum("nii->ni", K)[:] -= (near >= num_noisy) * (shares[0] - _JITTER * shares.sum())
                 u, variance, _ = regressions(K)
-                own[first : first + len(near)] = u / np.sqrt(variance)[:, None]
+                own[batch] = u / np.sqrt(variance)[:, None]
         return filters
 
 

@@ -4,7 +4,7 @@ With u_i and σ_i² the regression of site i on its neighbours under a group's k
 
     log p(f_j) = -½ Σ_i [log 2π c_j σ_i² + (u_iᵀ f_j)² / (c_j σ_i²)].
 
-Each c_j is maximised out. The gradient by the neighbours' covariance has rank two, so it costs no more than the value.
+The gradient by the neighbours' covariance has rank two, so it costs no more than the value.
 """
 
 from dataclasses import replace
@@ -15,7 +15,15 @@ from scipy.optimize import minimize
 from mogp.inference.local.structure import LEAST_VARIANCE, LocalStructure, start_mixing, unmixing_step
 from mogp.local.mixing import LatentMixing
 from mogp.local.scales import Scales
-from mogp.local.vecchia import MapPrior, covariances, earlier_neighbours, filter_matrix, regressions, tree_of
+from mogp.local.vecchia import (
+    MapPrior,
+    covariances,
+    earlier_neighbours,
+    filter_matrix,
+    regressions,
+    site_batches,
+    tree_of,
+)
 
 _SAMPLE_SITES, _UNMIXED_SITES, _MOST_PAIRS = 2000, 6000, 50_000
 _STEPS = 20  # of L-BFGS, between choices of the neighbours
@@ -69,6 +77,14 @@ def _groups(roughness: np.ndarray, structure: LocalStructure) -> np.ndarray:
     return np.unique(groups, return_inverse=True)[1]
 
 
+def _sizes(prior: MapPrior, filters: np.ndarray, neighbours: np.ndarray, latents: np.ndarray) -> np.ndarray:
+    """The best c [J]."""
+    sizes = np.empty(len(prior.groups))
+    for own, members in zip(filters, prior.members, strict=True):
+        sizes[members] = np.square(filter_matrix(own, neighbours, len(latents)) @ latents[:, members]).mean(0)
+    return sizes + LEAST_VARIANCE
+
+
 class NeighbourLikelihood:
     """Half its sites are drawn evenly, and half from early in the order, where the long scales show."""
 
@@ -82,7 +98,7 @@ class NeighbourLikelihood:
     def _objective(
         self, prior: MapPrior, near: np.ndarray, latents: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
-        """The log likelihood, and its gradients by the shares [G, 1 + S] and by the metrics [S, F, F]."""
+        """The log likelihood of latents of size one, and its gradients by the shares [G, 1 + S] and by the metrics [S, F, F]."""
         points, scales = self._features[near] - self._features[near[:, -1:]], prior.scales
         profiles = list(scales.profiles(points, points))
         matrices, total, pulls = np.stack([own[0] for own in profiles]), 0.0, []
@@ -90,10 +106,9 @@ class NeighbourLikelihood:
             values = latents[..., members[:: -(-len(members) // _MOST_MEMBERS)]]
             u, variance, solved = regressions(covariances(matrices, shares, near >= 0), values[:, :-1])
             residuals = (u[:, None] @ values)[:, 0] / variance[:, None]
-            sizes = variance @ residuals**2 / len(u) + LEAST_VARIANCE
-            total -= 0.5 * (len(sizes) * np.log(variance).sum() + len(u) * np.log(sizes).sum())
-            right = u * (0.5 * (residuals**2 / sizes - 1 / variance[:, None]).sum(1))[:, None]
-            right[:, :-1] += (solved @ (residuals / sizes)[..., None])[..., 0]
+            total -= 0.5 * (np.log(variance)[:, None] + variance[:, None] * residuals**2).sum()
+            right = u * (0.5 * (residuals**2 - 1 / variance[:, None]).sum(1))[:, None]
+            right[:, :-1] += (solved @ residuals[..., None])[..., 0]
             pulls.append((u, right))
         u, right = np.moveaxis(np.array(pulls), 0, -1)  # each [N, m + 1, G]; the gradient by K is u rightᵀ
         by_shares = np.einsum("nig,snig->gs", u, matrices @ right)
@@ -126,7 +141,8 @@ class NeighbourLikelihood:
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             moved, stretches = unpacked(parameters)
-            value, by_shares, by_metrics = self._objective(moved, near, latents)
+            terms = (self._objective(moved, near[own], latents[own]) for own in site_batches(near))
+            value, by_shares, by_metrics = map(sum, zip(*terms, strict=True))
             by_moves, by_logs = (
                 by_metrics @ start.swapaxes(1, 2),
                 by_shares * (moved.shares - _LEAST_SHARE * (np.arange(S + 1) == 0)),
@@ -175,13 +191,13 @@ class NeighbourLikelihood:
             mixing = self._unmixed(Y, prior)
         near = earlier_neighbours(prior.scales, self._features, self._sites)
         sites, places = np.unique(near, return_inverse=True)
-        latents = (mixing.latents(Y[sites]) * (sites >= 0)[:, None]).astype(np.float32)[places.reshape(near.shape)]
-        prior = self._optimised(replace(prior, mixing=mixing), near, latents)
+        places, latents = places.reshape(near.shape), mixing.latents(Y[sites]) * (sites >= 0)[:, None]
+        sizes = _sizes(prior, prior.filters(self._features, near), places, latents)
+        units = (latents / np.sqrt(sizes)).astype(np.float32)
+        prior = self._optimised(replace(prior, mixing=mixing), near, units[places])
 
         filters = prior.filters(self._features, near)
-        sizes = np.empty(len(prior.groups))
-        for own, members in zip(filters, prior.members, strict=True):
-            sizes[members] = np.square(own[:, None] @ latents[..., members]).mean((0, 1)) + LEAST_VARIANCE
+        sizes = _sizes(prior, filters, places, latents)
         is_even = np.isin(self._sites, self._even)
         log_variances = np.log(sizes) - 2 * np.log(filters[:, is_even, -1]).mean(1)[prior.groups]
         log_density = -0.5 * len(Y) * (mixing.log_determinant(log_variances) + Y.shape[1] * np.log(2 * np.pi * np.e))
