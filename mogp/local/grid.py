@@ -10,8 +10,9 @@ from mogp.linalg import ops
 from mogp.linalg.ops import Array
 from mogp.local.spectra import Spectra
 
-_JITTER = 0.12  # of a step, within which a time counts as on the grid. Calendar months are within 0.07
+_ON_GRID = 0.12  # of a step, within which a time counts as on the grid. Calendar months are within 0.07
 _STRAY_SHARE = 0.02  # of the times, that may be further off, or repeat another
+_JITTER_SHARE = 0.01
 _LEAST_OCCUPANCY = 0.2  # below it, nearest neighbours cost less than the absent rows
 
 
@@ -50,7 +51,7 @@ class TimeGrid:
         # Counted from one time to the next, ticks survive a length that is slightly off. A line through them mends it.
         line = np.polyfit(np.r_[0, np.cumsum(np.round(steps / tick))], elapsed, 1)
         shift = tick * np.median(elapsed / tick - np.round(elapsed / tick))
-        for length, start, jitter in ((tick, 0.0, 1e-6), (*line, _JITTER), (tick, shift, _JITTER)):
+        for length, start, jitter in ((tick, 0.0, 1e-6), (*line, _ON_GRID), (tick, shift, _ON_GRID)):
             ticks = (elapsed - start) / length
             if np.mean(np.abs(ticks - ticks.round()) > jitter) <= _STRAY_SHARE:
                 first = round(ticks[0])
@@ -114,6 +115,15 @@ def interpolated(table: np.ndarray) -> np.ndarray:
             places = np.r_[seen[-1] - len(table), seen, seen[0] + len(table)]
             column[is_gap] = np.interp(np.flatnonzero(is_gap), places, column[places % len(table)])
     return np.ascontiguousarray(bridged.T)
+
+
+def jittered(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """With a little of each column, from another time, added to itself.
+
+    A prior learned from that stays well conditioned even if outputs repeat each other, add up, or stand still.
+    """
+    shifts = rng.integers(len(table), size=table.shape[1])
+    return table + _JITTER_SHARE * np.stack(list(map(np.roll, table.T, shifts)), 1)
 
 
 def on_circle(table: np.ndarray, spectra: Spectra) -> tuple[np.ndarray, np.ndarray]:

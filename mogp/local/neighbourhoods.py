@@ -17,10 +17,11 @@ from mogp.local.ledger import Ledger
 from mogp.local.scales import Scales
 from mogp.local.vecchia import tree_of
 
-_NEAREST = 48  # sites in each metric
-_FURTHER, _THINNING = 12, 6  # sites from each level, which has a sixth of the sites of the last
+_NEAREST = 220  # sites in each metric, when divided by one more than the number of metrics
+_FURTHER, _THINNING = 16, 6  # sites from each level, which has a sixth of the sites of the last
 _MOST_LEVELS = 4
-_CELL_WIDTH = 2.5  # at most, in distances to the furthest of the nearest sites
+_CELL_DIAGONAL = 2.8  # at most, in distances from a query's few closest sites to the last of its nearest
+_CLOSEST = 8
 _OFFSETS = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19]) % 1 / 50  # of a cell's centre, so that gridded sites make no ties
 
 
@@ -34,7 +35,7 @@ class Forest:
     def trees(self) -> list[list]:
         features = self._scales.features(self.sites)
         levels = [features[:: _THINNING**level] for level in range(_MOST_LEVELS)]
-        return [[tree_of(own @ metric.T) for own in levels] for metric in self._scales.metrics]
+        return [[tree_of(own @ metric.T) for own in levels] for metric in self._scales.search_metrics]
 
 
 class Neighbourhoods:
@@ -43,12 +44,13 @@ class Neighbourhoods:
     def __init__(self, scales: Scales, sites: Ledger, earlier: Self | None = None) -> None:
         """The trees of an `earlier` one serve the pieces that it has too."""
         self._scales, self._sites = scales, sites
+        self._num_nearest = max(_NEAREST // (1 + len(scales.search_metrics)), 4 * _CLOSEST)
         built = {id(forest.sites): forest for forest in earlier._forests} if earlier else {}
         self._forests: list[Forest] = [built.get(id(piece)) or Forest(scales, piece) for piece in sites.pieces]
 
     def _nearest(self, features: Array, scale: int, level: int, count: int) -> tuple[Array, Array]:
         """Distances and sites [N, count], nearest first."""
-        points, stride = features @ self._scales.metrics[scale].T, _THINNING**level
+        points, stride = features @ self._scales.search_metrics[scale].T, _THINNING**level
         trees, starts = [forest.trees[scale][level] for forest in self._forests], self._sites.starts[:-1]
         count = min(count, sum(tree.n for tree in trees))
         if not ops.on_host(points):
@@ -73,8 +75,10 @@ class Neighbourhoods:
     def centres(self, X: Array) -> Array:
         """Of the cell that each query [N, D] is in."""
         features, rates = self._scales.features(X), self._scales.rates()
-        radii = ops.stack([self._nearest(features, scale, 0, _NEAREST)[0][:, -1] for scale in range(len(rates))], 1)
-        reach = ops.maximum(radii[..., None] * (_CELL_WIDTH / rates), 1e-9 * self._scales.spread)
+        radii = ops.stack([self._nearest(features, own, 0, self._num_nearest)[0] for own in range(len(rates))], 1)
+        # Beside a dense cluster, a centre that moved far would lose the query's own neighbours for the cluster's.
+        margins = ops.maximum(radii[..., -1:] - radii[..., :_CLOSEST][..., -1:], 0.25 * radii[..., -1:])
+        reach = ops.maximum(margins * (_CELL_DIAGONAL / np.sqrt(rates.shape[1]) / rates), 1e-9 * self._scales.spread)
         widths = 2.0 ** ops.floor(ops.log(ops.least(reach, 1)) / np.log(2))
         # The lattice is shifted too, since a query on a cell's edge has no gradient.
         offsets = np.resize(_OFFSETS, len(self._scales.centre))
@@ -83,7 +87,7 @@ class Neighbourhoods:
     def around(self, centres: Array) -> Array:
         """[N, C] sites, with repeats, by rank in their metric and level: first every one's nearest."""
         features, found, ranks = self._scales.features(centres), [], []
-        for scale, level in np.ndindex(len(self._scales.metrics), _MOST_LEVELS):
-            found.append(self._nearest(features, scale, level, _FURTHER if level else _NEAREST)[1])
+        for scale, level in np.ndindex(len(self._scales.search_metrics), _MOST_LEVELS):
+            found.append(self._nearest(features, scale, level, _FURTHER if level else self._num_nearest)[1])
             ranks.append((0.5 + np.arange(found[-1].shape[1])) * _THINNING**level)
         return ops.gather(ops.concat(found, 1), np.argsort(np.concatenate(ranks), kind="stable"), 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from mogp.kernels.matern import DISTANCE_FACTORS, ROUNDING, profile
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
 from mogp.local.descriptions import Summand
+
+_UNLIKE = 6.0  # the ratio by which two metrics differ in shape
 
 
 @dataclass(frozen=True)
@@ -46,9 +49,20 @@ class Scales:
         """[S, ..., N, M]"""
         return ops.stack([own[0] for own in self.profiles(a, b)])
 
+    @cached_property
+    def search_metrics(self) -> np.ndarray:
+        """The finest metric, and each other that would find quite different neighbours."""
+        kept: list[np.ndarray] = []
+        for metric in self.metrics[np.argsort(-np.linalg.norm(self.metrics, axis=(1, 2)))]:
+            is_used = metric.any(0)
+            alike = (own for own in kept if (own.any(0) == is_used).all())
+            if all(np.linalg.cond((metric @ np.linalg.pinv(own))[is_used][:, is_used]) > _UNLIKE for own in alike):
+                kept.append(metric)
+        return np.array(kept)
+
     def rates(self) -> np.ndarray:
-        """[S, D]: the distance in each metric of a small step in each input, for each of its units."""
-        norms, D = np.linalg.norm(self.metrics, axis=1), len(self.centre)
+        """The distance in each search metric of a small step in each input, for each of its units."""
+        norms, D = np.linalg.norm(self.search_metrics, axis=1), len(self.centre)
         rates = norms[:, :D] / self.spread
         rates[:, self.time] += norms[:, D::2] @ (2 * np.pi / self.periods)
         return rates

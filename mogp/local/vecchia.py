@@ -30,7 +30,7 @@ def earlier_neighbours(scales: Scales, features: np.ndarray, sites: np.ndarray) 
     found, ends = np.full((len(sites), count + 1), -1), np.minimum(2 ** np.arange(6, 40), len(features))
     for first, end in pairwise([0, *np.unique(ends)]):
         places = np.arange(*np.searchsorted(sites, [first, end]))
-        trees = [tree_of(features[:end] @ metric.T) for metric in scales.metrics] if len(places) else []
+        trees = [tree_of(features[:end] @ metric.T) for metric in scales.search_metrics] if len(places) else []
         for own in np.array_split(places, len(places) // 20_000 + 1) if trees else []:
             near = [tree.query(tree.data[sites[own]], min(5 * count // 2, end))[1] for tree in trees]
             candidates = np.stack(near, -1).reshape(len(own), -1)

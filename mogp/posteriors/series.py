@@ -15,7 +15,7 @@ from mogp.linalg.tracing import stored
 from mogp.local.descriptions import Summand
 from mogp.local.forecast import LatentForecast
 from mogp.local.gaps import Gaps
-from mogp.local.grid import TimeGrid, on_circle
+from mogp.local.grid import TimeGrid, jittered, on_circle
 from mogp.local.ledger import Ledger
 from mogp.local.series import Circulant, SeriesPrior, modulated
 from mogp.posteriors.draws import Streams
@@ -220,7 +220,7 @@ class SeriesPosterior(LocalPosterior):
         densities, is_last = prior.spectra.on_circle(len(table)), window[-1] >= count - 1
         if prior.modulations:
             table = Gaps(Circulant(prior, around, table.dtype, densities), is_missing).draw(table, rng)
-            innovations = Circulant(prior.steady(), around, table.dtype, densities).whiten(table)
+            innovations = Circulant(prior.steady(), around, table.dtype, densities).whiten(jittered(table, rng))
             own = slice(None if is_last else len(window))
             prior = modulated(prior.steady(), list(prior.modulations), around[own], innovations[own], ~is_missing[own])
         tables = conditioned(Circulant(prior, around, table.dtype, densities), table, is_missing, rng, 0.25)

@@ -8,6 +8,7 @@ from mogp.local.grid import TimeGrid, interpolated
 CALENDAR = {"day": 86_400.0, "week": 7 * 86_400.0, "year": 365.2425 * 86_400}
 _FEWEST_REPEATS = 1.9  # of a calendar's cycle, or of a multiple of one that was found
 _FEWEST_FOUND_REPEATS = 4
+_CLEAR_REPEATS = 12  # fewer, off the calendar, may as well be the wiggles of a smooth function
 _MOST_PERIODS, _MOST_MULTIPLE = 4, 7
 _MOST_COMPONENTS, _MOST_ROWS = 8, 2**20
 _FALSE_ALARM = 7.0  # a peak passes the background by this, plus the log of the number of frequencies, times
@@ -70,8 +71,8 @@ def _explaining(peaks: np.ndarray, known: list[float], N: int) -> list[float]:
 
 
 def periods_of(times: np.ndarray, Y: np.ndarray, grid: TimeGrid | None, is_date: bool) -> tuple[list[float], bool]:
-    """In the units of the times [N], which are seconds for dates; and whether the table shows any cycle clearly."""
-    distinct = np.unique(times)
+    """In the units of the times [N], which are seconds for dates; and whether forecasts should keep any."""
+    distinct, is_even = np.unique(times), grid is not None
     spacing = grid.step if grid else float(np.median(np.diff(distinct)))
     grid = grid or TimeGrid(distinct[0], max(spacing / 2, np.ptp(distinct) / _MOST_ROWS))
     rows, span = grid.rows(times), np.ptp(distinct) + spacing
@@ -83,7 +84,8 @@ def periods_of(times: np.ndarray, Y: np.ndarray, grid: TimeGrid | None, is_date:
     columns = np.linspace(0, Y.shape[1] - 1, min(Y.shape[1], 2**25 // (rows.max() + 1) + 1, 128)).astype(int)
     peaks = _peaks(grid.table(rows, Y[:, columns], rows.max() + 1))
     peaks = peaks[peaks * spacing / grid.step <= 0.5]
-    return [period * grid.step for period in _explaining(peaks, known, rows.max() + 1)], bool(len(peaks))
+    has_cycles = bool(known and is_even) or bool((peaks[:1] * rows.max() >= _CLEAR_REPEATS).any())
+    return [period * grid.step for period in _explaining(peaks, known, rows.max() + 1)], has_cycles
 
 
 def duration(seconds: float) -> str:

@@ -23,7 +23,7 @@ def fit_local(
             fit = MapFit(X, Y, survey.time, survey.periods, options, rng).fit(report)
             notes = ["Each row is predicted from its neighbours."]
     if survey.periods:
-        notes.append(f"Cycles: {', '.join(named(period, survey.is_date) for period in survey.periods)}.")
+        notes.append(f"Cycles allowed for: {', '.join(named(period, survey.is_date) for period in survey.periods)}.")
     if num_roots := np.count_nonzero(fit.posterior.warp.is_root):
         notes.append(
             f"Outputs whose changes grow with their level, and whose square roots are modelled: {num_roots:,}."

@@ -40,7 +40,7 @@ class HeldOut(NamedTuple):
         squares = np.square(truth - mean) / variance + 1e-12
         for_intervals = np.quantile(squares, 0.95) / 1.96**2
         factor = np.sqrt(np.clip(squares.mean(), for_intervals / 2, 2 * for_intervals) * for_intervals)
-        inflation = np.clip(factor, 0.25, 100) ** (len(truth) / (len(truth) + _TRUSTED))
+        inflation = np.clip(factor, 0.5, 100) ** (len(truth) / (len(truth) + _TRUSTED))
         return cls(float(inflation), float(np.square(truth - mean).mean()), float(np.square(truth - reference).mean()))
 
     def notes(self, reference: str) -> list[str]:

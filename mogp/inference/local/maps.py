@@ -20,6 +20,7 @@ from mogp.posteriors.maps import MapPosterior
 
 _HELD_SITES, _MOST_HELD_SHARE = 600, 0.1
 _COMPLETE_SWEEPS = 2  # without gaps, a further sweep only chooses the neighbours anew
+_JITTER_SHARE = 0.01  # of the difference between neighbours
 _REFERENCE_SITES = 5
 
 
@@ -80,7 +81,9 @@ class MapFit:
         prior: MapPrior | Scales = self._scales
         whitening, log_jacobian = None, self._warp.log_jacobian(self._values)
         for number in count():
-            prior, elbo = self._likelihood.step(table, prior, self._pairs)
+            # A little noise keeps outputs that repeat each other, or add up, from making the prior singular.
+            jitter = _JITTER_SHARE * np.std(table[self._pairs[0]] - table[self._pairs[1]], 0) * (table.shape[1] > 1)
+            prior, elbo = self._likelihood.step(table + jitter * self._rng.normal(size=table.shape), prior, self._pairs)
             prior = self._likelihood.pruned(prior) if number else prior
             if self._is_missing.any():
                 gaps = Gaps(whitening := Vecchia(prior, self._features), self._is_missing)

@@ -12,7 +12,7 @@ from mogp.inference.local.sweeps import LocalFit, LocalOptions, LocalSweep, unti
 from mogp.inference.local.whittle import Whittle
 from mogp.inference.shared.progress import Report, run
 from mogp.local.gaps import Gaps
-from mogp.local.grid import TimeGrid, on_circle
+from mogp.local.grid import TimeGrid, jittered, on_circle
 from mogp.local.ledger import Ledger
 from mogp.local.series import SeriesPrior, modulated
 from mogp.local.spectra import Spectra
@@ -73,7 +73,8 @@ class SeriesFit:
         self._whittle = Whittle(spectra, len(values), len(table), options.structure)
 
     def _step(self, table: np.ndarray, prior: SeriesPrior | None, is_missing: np.ndarray, varies: bool) -> SeriesPrior:
-        prior, whittle = self._whittle.step(table, prior), self._whittle
+        table, whittle = jittered(table, self._rng), self._whittle
+        prior = whittle.step(table, prior)
         if not (varies and (candidates := whittle.modulations())):
             return prior
         return modulated(prior, candidates, whittle.rows, whittle.circle(prior, table.dtype).whiten(table), ~is_missing)
@@ -109,7 +110,7 @@ class SeriesFit:
         table[self._held], is_missing[self._held] = self._truth, False
         table = Gaps(self._whittle.circle(prior, table.dtype), is_missing).draw(table, self._rng)
         posterior = self._posterior(self._step(table, prior, is_missing, True), table, is_missing, 1.0)
-        posterior = replace(posterior, inflation=in_empty_rows.inflation, gap_inflation=held_out.inflation)
+        posterior = replace(posterior, inflation=max(in_empty_rows.inflation, 1), gap_inflation=held_out.inflation)
         return LocalFit(posterior, converged, held_out.notes("linear interpolation"))
 
     def _held_out(self, posterior: LocalPosterior) -> tuple[HeldOut, HeldOut]:
