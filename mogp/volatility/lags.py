@@ -29,6 +29,10 @@ def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
     return (vectors * np.maximum(values, 1e-6 * values[-1]) ** exponent) @ vectors.T
 
 
+def _bounded(matrix: np.ndarray) -> np.ndarray:
+    return matrix * min(1.0, _STRONGEST / float(np.linalg.norm(matrix, 2)))
+
+
 @dataclass(frozen=True)
 class Autoregression:
     basis: np.ndarray  # [P, K]: the portfolios, of returns over their volatilities
@@ -69,7 +73,10 @@ class LaggedMoments:
     variances: np.ndarray  # [P]
     previous: np.ndarray  # [K]
     products: np.ndarray  # [2, K, K]
+    was_seen: np.ndarray  # [P]: in the previous row
     num_rows: int = 0
+    num_returns: float = 0.0  # forgotten likewise
+    num_pairs: float = 0.0  # those of them that came the day after another of the same asset
 
     @classmethod
     def of(cls, X: np.ndarray) -> Self:
@@ -77,7 +84,7 @@ class LaggedMoments:
         basis = np.eye(min(P := X.shape[1], _MOST_ASSETS))
         if P > _MOST_ASSETS:
             basis = leading_components(np.clip(np.nan_to_num(X[-1000:]), -_CLIP, _CLIP), _NUM_COMPONENTS)[1].T
-        moments = cls(basis, np.ones(P), np.zeros(K := basis.shape[1]), np.zeros((2, K, K)))
+        moments = cls(basis, np.ones(P), np.zeros(K := basis.shape[1]), np.zeros((2, K, K)), np.ones(P, bool))
         for row in X:
             moments.step(row)
         return moments
@@ -90,10 +97,13 @@ class LaggedMoments:
         scores = x @ self.basis / np.sqrt(0.5 + 0.5 * (x @ x) / len(x))  # or a few wild days decide
         self.products *= _MEMORY
         self.products += scores[:, None] * np.array([scores, self.previous])[:, None]
-        self.previous, self.num_rows = scores, self.num_rows + 1
+        self.num_returns = _MEMORY * self.num_returns + np.count_nonzero(seen)
+        self.num_pairs = _MEMORY * self.num_pairs + np.count_nonzero(seen & self.was_seen)
+        self.previous, self.was_seen, self.num_rows = scores, seen, self.num_rows + 1
 
     def add_assets(self, count: int) -> None:
         """While there is room each is a portfolio of its own. Otherwise it follows those that it moves with."""
+        self.was_seen = np.pad(self.was_seen, (0, count))
         new = min(count, _MOST_ASSETS - len(self.previous))
         self.basis, self.variances = (
             block_diag(self.basis, np.eye(count, new)),
@@ -105,7 +115,7 @@ class LaggedMoments:
         )
 
     def autoregression(self) -> Autoregression | None:
-        """K, with its diagonal and the rest each shrunk as by James and Stein. None if chance explains all of it."""
+        """None if chance explains the lagged correlations. Own and cross ones are shrunk, as by James and Stein."""
         same, lagged = self.products
         if not (used := same.diagonal() > 1e-6 * same.diagonal().max()).any():
             return None
@@ -115,8 +125,10 @@ class LaggedMoments:
         kept = _MEMORY**self.num_rows
         effective_rows = (1 + _MEMORY) / (1 - _MEMORY) * (1 - kept) / (1 + kept)
         for part in (is_own, ~is_own):
-            chance, squares = part.sum() + _DOUBT * np.sqrt(2 * part.sum()), effective_rows * np.sum(found[part] ** 2)
-            matrix[part] = found[part] * (1 - chance / squares if squares > chance else 0.0)
+            count, squares = part.sum(), effective_rows * np.sum(found[part] ** 2)
+            matrix[part] = found[part] * (1 - count / squares if squares > count + _DOUBT * np.sqrt(2 * count) else 0.0)
         if not matrix.any():
             return None
-        return Autoregression(self.basis[:, used], matrix * min(1.0, _STRONGEST / float(np.linalg.norm(matrix, 2))))
+        # News that comes a day late echoes no further, so K is chosen to give long sums the covariance of one lag.
+        matrix = _bounded(matrix * self.num_returns / max(self.num_pairs, 1.0))  # gaps had counted as zeros
+        return Autoregression(self.basis[:, used], _bounded(np.linalg.solve(np.eye(len(matrix)) + matrix, matrix)))

@@ -10,7 +10,10 @@ FORECASTER_RECORDS = RECORDS | {
         units="sizes",
     ),
     "convention": Record("mogp.volatility.units:Convention", "scale differenced noted_scale"),
-    "lagged moments": Record("mogp.volatility.lags:LaggedMoments", "basis variances previous products num_rows"),
+    "lagged moments": Record(
+        "mogp.volatility.lags:LaggedMoments",
+        "basis variances previous products was_seen num_rows num_returns num_pairs",
+    ),
     "last prices": Record("mogp.volatility.prices:LastPrices", "stale_after levels dates moves run repeats changes"),
     "calendar": Record("mogp.volatility.dates:Calendar", "last step shift longest_closure"),
     "recalibrated": Record(
