@@ -170,6 +170,11 @@ def opened(table: Any) -> Any:
     return on_disk(table) if isinstance(table, str | os.PathLike) else table
 
 
-def loaded(table: Any) -> Any:
+def loaded(table: Any, index: pd.Index | None = None) -> Any:
+    """A source's rows have no labels, so they take `index`: that of the inputs which they are paired with."""
     table = opened(table)
-    return table.whole() if isinstance(table, Source) else table
+    if not isinstance(table, Source):
+        return table
+    whole = table.whole()
+    is_paired = isinstance(whole, pd.DataFrame) and index is not None and len(index) == len(whole)
+    return pd.DataFrame(whole).set_axis(index) if is_paired else whole

@@ -34,7 +34,7 @@ def read_columns(fitted: FittedModel, inputs: CheckedTable, Y: Any, positions: n
         check_lengths(inputs, source.shape[0], "Y")
         if source.names in (None, schema.output_names):
             return source.columns(positions)
-    return schema.outputs(loaded(source), "Y", inputs)[:, positions]
+    return schema.outputs(loaded(source, inputs.index), "Y", inputs)[:, positions]
 
 
 def _shares(hits: np.ndarray, seen: np.ndarray) -> np.ndarray:

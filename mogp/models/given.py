@@ -29,7 +29,7 @@ class GivenTable:
     @cached_property
     def outputs(self) -> CheckedTable:
         """Loaded whole."""
-        return read_outputs(loaded(self._Y), "Y", self.inputs)
+        return read_outputs(loaded(self._Y, self.inputs.index), "Y", self.inputs)
 
     @cached_property
     def _large(self) -> Source | None:
@@ -76,7 +76,7 @@ class GivenTasks(GivenTable):
 
     def __init__(self, X: Any, y: Any, tasks: Any) -> None:
         inputs = read_inputs(loaded(X))
-        values, labels = read_outputs(loaded(y), "Y", inputs), read_tasks(tasks, inputs)
+        values, labels = read_outputs(loaded(y, inputs.index), "Y", inputs), read_tasks(tasks, inputs)
         if (width := values.values.shape[1]) != 1:
             raise ValueError(f"Y has {width:,} columns. With tasks=, give one value for each row of X.")
         values.check_not_vanishing()

@@ -32,7 +32,7 @@ class Validation(NamedTuple):
 def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Validation:
     schema = model._fitted.schema
     inputs = schema.inputs(loaded(X))
-    values = schema.outputs(loaded(Y), "Y", inputs)
+    values = schema.outputs(loaded(Y, inputs.index), "Y", inputs)
     train, test = make_folds(scheme, inputs, read_outputs(values, "Y", inputs), _NUM_FOLDS, None, model.seed)[-1]
     # An output with no value left could not be fitted, so its rows stay in.
     needed = ~np.isnan(values[test][:, np.isnan(values[train]).all(0)]).all(1)

@@ -81,6 +81,13 @@ def test_a_large_npy_table_holds_its_inputs_or_takes_them_from_another(run):
     assert "Y.npy has 80 rows and --inputs-from has 4" in run("fit Y.npy --inputs-from new.npy --out m", code=1).err
 
 
+def test_a_small_npy_table_takes_its_inputs_from_another(run):
+    np.save("X.npy", X)
+    np.save("Y.npy", Y[:, :3])
+    run(f"fit Y.npy --inputs-from X.npy {SMALL} --out m.mogp")
+    np.testing.assert_allclose(mogp.load("m.mogp").predict(X_NEW), small_fit(X, Y[:, :3]).predict(X_NEW), atol=1e-5)
+
+
 COLUMNS = {
     "level": np.linspace(0, 1, 12),
     "count": np.arange(12) % 5,
