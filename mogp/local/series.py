@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 from scipy import fft
-from scipy.ndimage import uniform_filter1d
 from scipy.linalg import cho_solve_banded, cholesky_banded
+from scipy.ndimage import uniform_filter1d
 
 from mogp.local.gaps import Operator
 from mogp.local.mixing import LatentMixing

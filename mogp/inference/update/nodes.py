@@ -13,7 +13,7 @@ from mogp.posteriors.nodes import NodePosterior
 _STEP_VALUES = 512  # rows times nodes, in one step
 
 
-class NodeSites(NamedTuple):
+class NewRowSites(NamedTuple):
     """What each row says of its noisy nodes: log p(y | f̂) = hᵀ f̂ - ½ f̂ᵀ A f̂, up to a constant."""
 
     precision: np.ndarray  # A [N, Q, Q]
@@ -26,7 +26,7 @@ class NodeSites(NamedTuple):
         return NoisyNodes(np.einsum("nqr,nr->nq", covariance, self.pull), gain, covariance)
 
 
-def extended_nodes(nodes: NodePosterior, X: np.ndarray, sites: NodeSites) -> NodePosterior:
+def extended_nodes(nodes: NodePosterior, X: np.ndarray, sites: NewRowSites) -> NodePosterior:
     precisions = 1 / (1 / (sites.precision.diagonal(0, 1, 2).max(0) + 1e-300) + nodes.noise)
     prior, is_old = extended_prior(nodes.prior, X, precisions)
     larger = replace(nodes, prior=prior, mean=padded(nodes.mean, is_old))
@@ -39,7 +39,7 @@ def _spans(nodes: NodePosterior) -> list[slice]:
     return nodes.readout.spans if nodes.are_independent else [slice(None)]
 
 
-def conditioned_nodes(nodes: NodePosterior, X: np.ndarray, sites: NodeSites, has_gaps: np.ndarray) -> NodePosterior:
+def conditioned_nodes(nodes: NodePosterior, X: np.ndarray, sites: NewRowSites, has_gaps: np.ndarray) -> NodePosterior:
     """With Ψ the features, S the covariance and P = (I + A D)⁻¹ A, it is S - S Ψᵀ (I + P Ψ S Ψᵀ)⁻¹ P Ψ S.
 
     Nodes that were independent stay so, with those marginals. Rows with gaps are remembered, after the earlier ones.

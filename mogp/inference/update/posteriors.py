@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.update.nodes import NodeSites, conditioned_nodes, extended_nodes
+from mogp.inference.update.nodes import NewRowSites, conditioned_nodes, extended_nodes
 from mogp.inference.update.points import REFIT, extended_basis, padded, with_identity
 from mogp.inference.update.weights import conditioned_weights, extended_weights, members_of, node_sites, patterns_of
 from mogp.kernels.convolved import stack_classes
@@ -84,7 +84,7 @@ def _sparse(posterior: SparsePosterior, X: np.ndarray, Y: np.ndarray) -> SparseP
 def _mixing(posterior: MixingPosterior, X: np.ndarray, Y: np.ndarray) -> MixingPosterior:
     W, precisions = posterior.weights, ~np.isnan(Y) / posterior.noise
     A = np.einsum("np,pq,pr->nqr", precisions, W, W, optimize=True)
-    sites = NodeSites(A, precisions * np.nan_to_num(Y - posterior.offsets) @ W)
+    sites = NewRowSites(A, precisions * np.nan_to_num(Y - posterior.offsets) @ W)
     remembered = np.isnan(Y).any(1) & (not isinstance(posterior, ConvolvedPosterior))
     return replace(posterior, nodes=conditioned_nodes(extended_nodes(posterior.nodes, X, sites), X, sites, remembered))
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mogp.inference.plan import FACTOR_VALUES
-from mogp.inference.update.nodes import NodeSites
+from mogp.inference.update.nodes import NewRowSites
 from mogp.inference.update.points import REFIT, extended_prior, padded, with_identity
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.weights import WeightPosterior
@@ -71,7 +71,9 @@ def conditioned_weights(
     return replace(weights, means=means, variances=variances, eigenvectors=np.stack(vectors), groups=groups)
 
 
-def node_sites(weights: WeightPosterior, X: np.ndarray, Y: np.ndarray, noise: np.ndarray, num_nodes: int) -> NodeSites:
+def node_sites(
+    weights: WeightPosterior, X: np.ndarray, Y: np.ndarray, noise: np.ndarray, num_nodes: int
+) -> NewRowSites:
     """In expectation over the weights: A = Σ_i E w_i w_iᵀ / σ_i², over each row's observed cells."""
     features, precisions = weights.readout.features(X), ~np.isnan(Y) / noise
     W, J = np.asarray(weights.mean(features)), len(features.blocks)
@@ -82,4 +84,4 @@ def node_sites(weights: WeightPosterior, X: np.ndarray, Y: np.ndarray, noise: np
         A += (turned * (precisions[:, outputs] @ weights.variances[outputs])[:, None]) @ turned.swapaxes(1, 2)
     first = J - num_nodes  # the mean process, whose node is fixed at 1, comes before them
     pull = np.einsum("njp,np->nj", W, precisions * np.nan_to_num(Y)) - A[..., :first].sum(2)
-    return NodeSites(A[:, first:, first:], pull[:, first:])
+    return NewRowSites(A[:, first:, first:], pull[:, first:])
