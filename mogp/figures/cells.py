@@ -9,7 +9,9 @@ import pandas as pd
 from mogp.data.checked_table import CheckedTable, check_lengths
 from mogp.data.sources import ArraySource, Source, loaded, opened
 from mogp.figures.canvas import spaced
+from mogp.posteriors.maps import MapPosterior
 from mogp.posteriors.mixture import Mixture
+from mogp.posteriors.series import SeriesPosterior
 from mogp.prediction.covariances import restricted
 from mogp.prediction.fitted import FittedModel
 
@@ -41,7 +43,7 @@ def _shares(hits: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return np.where(seen, hits, 0).sum(0) / np.where(seen.any(0), seen.sum(0), np.nan)
 
 
-def _r2(Y: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def r_squared(Y: np.ndarray, errors: np.ndarray) -> np.ndarray:
     seen, shifted = ~np.isnan(Y), Y - np.fmax.reduce(Y, 0)  # so that a constant column has no spread at all
     spread = _shares(np.square(shifted - _shares(shifted, seen)), seen)
     return 1 - _shares(np.square(errors), seen) / np.where(spread > 0, spread, np.nan)
@@ -54,6 +56,13 @@ def narrowed(fitted: FittedModel, positions: np.ndarray) -> tuple[FittedModel, n
     return replace(fitted, schema=schema, scaling=scaling, posterior=posterior), places
 
 
+def _kept_inputs(fitted: FittedModel) -> np.ndarray:
+    """All of a local model's, and a sample of any other's."""
+    if isinstance(posterior := fitted.posterior, SeriesPosterior):
+        return posterior.grid.origin + posterior.grid.step * np.arange(len(posterior.filled))[:, None]
+    return np.asarray(posterior.sites) if isinstance(posterior, MapPosterior) else fitted.typical_inputs
+
+
 class Subtable(NamedTuple):
     X: np.ndarray  # [N, D]
     Y: np.ndarray  # [N, K]
@@ -64,11 +73,10 @@ class Subtable(NamedTuple):
         """Without X, the training inputs that the model kept. Without Y, no observed cell."""
         if X is None and Y is not None:
             raise ValueError("Y was given without X. Give the inputs of its rows too.")
-        if X is None:
-            return cls(fitted.typical_inputs, np.full((len(fitted.typical_inputs), len(positions)), np.nan), positions)
-        inputs = fitted.schema.inputs(loaded(X))
         if Y is None:
-            return cls(inputs.values, np.broadcast_to(np.nan, (len(inputs.values), len(positions))), positions)
+            points = _kept_inputs(fitted) if X is None else fitted.schema.inputs(loaded(X)).values
+            return cls(points, np.broadcast_to(np.nan, (len(points), len(positions))), positions)
+        inputs = fitted.schema.inputs(loaded(X))
         return cls(inputs.values, read_columns(fitted, inputs, Y, positions), positions)
 
     @property
@@ -108,7 +116,7 @@ class Scored:
         tenths = [0, *lower[3::-1].sum((1, 2)), below(0.5).sum(), *upper[:4].sum((1, 2)), seen.sum()]
         by_output = {
             "cells": seen.sum(0),
-            "r2": _r2(Y, errors),
+            "r2": r_squared(Y, errors),
             "rmse": np.sqrt(_shares(np.square(errors), seen)),
             "mae": _shares(np.abs(errors), seen),
             "coverage": _shares(inside[LEVELS == 0.95][0], seen),
@@ -130,4 +138,4 @@ class Scored:
             observed[:, places[hidden]] = np.nan
             prediction = narrow.predict_distribution(narrow.schema.as_given(X), observed)
             errors[:, hidden] = Y[:, hidden] - np.asarray(prediction.mean)[:, places[hidden]]
-        return pd.Series(_r2(Y, errors), positions)[self.by_output.index]
+        return pd.Series(r_squared(Y, errors), positions)[self.by_output.index]

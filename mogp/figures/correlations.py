@@ -82,7 +82,7 @@ def draw_summary(panels: list[Axes], fitted: FittedModel, X: np.ndarray, positio
     """In three panels: the mean correlations, and the pair whose signal correlation changes most."""
     found = at_rows(fitted, X, positions)
     images = [_draw_matrix(panels[k], fitted, positions, found[part].mean(0), part) for k, part in enumerate(PARTS)]
-    cut, pair = Slice.of(fitted.schema, X, None, fitted.relevances), most_changing(found, positions)
+    cut, pair = Slice.of_model(fitted, X), most_changing(found, positions)
     _draw_pair(panels[2], fitted, cut, pair, PARTS[:1] if cut.is_map else PARTS)
     canvas.title(panels[2], f"{'signal ' * cut.is_map}correlation of\n{_pair_name(fitted, pair, 16)}")
     if not cut.is_map:
@@ -97,7 +97,7 @@ def matrices(fitted: FittedModel, found: dict[Part, np.ndarray], positions: np.n
 
 
 def over_inputs(fitted: FittedModel, X: np.ndarray, pair: np.ndarray, over: Any = None) -> Figure:
-    cut = Slice.of(fitted.schema, X, over, fitted.relevances)
+    cut = Slice.of_model(fitted, X, over)
     figure = canvas.canvas(4.4 if cut.is_map else 3.4)
     if cut.is_map:
         for axes, part in zip(canvas.panels(figure, 2, 2), PARTS, strict=True):
@@ -137,7 +137,7 @@ def noise_levels(fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> n
 
 
 def noise(fitted: FittedModel, X: np.ndarray, positions: np.ndarray, over: Any = None) -> Figure:
-    cut = Slice.of(fitted.schema, X, over, fitted.relevances)
+    cut = Slice.of_model(fitted, X, over)
     figure = canvas.canvas(0.6 + 2.8 * canvas.num_rows(len(positions), 3))
     levels = noise_levels(fitted, cut.points, positions).T
     for axes, position, level in zip(canvas.panels(figure, len(positions), 3), positions, levels, strict=True):

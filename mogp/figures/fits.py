@@ -15,10 +15,12 @@ from mogp.figures.cells import Subtable, narrowed
 from mogp.figures.places import Places
 from mogp.figures.slices import MOST_CURVE_POINTS, Slice, describe_row, varying_inputs
 from mogp.posteriors.inspection import thinned
+from mogp.posteriors.local import LocalPosterior
 from mogp.prediction.fitted import FittedModel
 
 _MOST_INTERVALS = 400
 _MOST_GROUPS = 6
+_CLOSE_ROWS = 240
 _LONG_SERIES = 150  # distinct inputs, from which a curve needs more than a third of the width
 
 
@@ -50,7 +52,7 @@ def _draw_curves(panels: list[Axes], fitted: FittedModel, cells: Subtable) -> li
         key += [(name, Patch(color=colour)) for name, (_, colour) in zip(names, groups, strict=True)]
     for rows, colour in groups:
         group = Subtable(cells.X[rows], cells.Y[rows], cells.positions)
-        line = Slice.of(fitted.schema, group.X, numeric[0].name if numeric else None)
+        line = Slice.of_model(fitted, group.X, numeric[0].name if numeric else None)
         seen = group.some_rows(MOST_CURVE_POINTS)
         mean, lower, upper = _marginals(fitted, line.points, cells.positions)
         for k, axes in enumerate(panels):
@@ -94,7 +96,34 @@ def draw_fit(panels: list[Axes], fitted: FittedModel, cells: Subtable) -> None:
     _finish(panels, fitted, cells, draw(panels, fitted, cells))
 
 
+def _close_up(cells: Subtable, along: np.ndarray) -> Subtable:
+    """Consecutive rows: those with the most nearly a third of one output's cells missing, and of those the last."""
+    order = np.argsort(along, kind="stable")
+    gaps = np.cumsum(np.isnan(cells.Y[order]), 0)
+    misfits = np.abs(gaps[_CLOSE_ROWS:] - gaps[:-_CLOSE_ROWS] - _CLOSE_ROWS / 3).min(1)
+    rows = order[len(misfits) - np.argmin(misfits[::-1]) :][:_CLOSE_ROWS]
+    return Subtable(cells.X[rows], cells.Y[rows], cells.positions)
+
+
+def _long_series(fitted: FittedModel, cells: Subtable, along: np.ndarray) -> Figure:
+    """Each output whole, beside a stretch that is short enough to show the detail."""
+    figure = canvas.canvas(0.4 + max(3.3, 2.0 * len(cells.positions)))
+    panels = canvas.panels(figure, 2 * len(cells.positions), 2)
+    _draw_curves(panels[1::2], fitted, _close_up(cells, along))
+    for axes in panels[1::2]:
+        canvas.title(axes, "close up")
+    draw_fit(panels[::2], fitted, cells)
+    return figure
+
+
 def fit(fitted: FittedModel, cells: Subtable) -> Figure:
+    if (
+        isinstance(fitted.posterior, LocalPosterior)
+        and has_curves(fitted, cells.X)
+        and len(cells.X) > MOST_CURVE_POINTS
+    ):
+        for column in varying_inputs(fitted.schema, cells.X)[0]:
+            return _long_series(fitted, cells, column.values(cells.X))
     count, per_row, height = len(cells.positions), 2 if len(cells.positions) == 4 else 3, 3.1
     if has_curves(fitted, cells.X) and len(np.unique(cells.X, axis=0)) >= _LONG_SERIES:
         per_row, height = 1 if count <= 3 else 2, 2.3
@@ -112,7 +141,7 @@ def against_observed(fitted: FittedModel, cells: Subtable) -> Figure:
 
 def response(fitted: FittedModel, cells: Subtable, over: Any = None) -> Figure:
     """Along one input, or as maps of the mean and of its uncertainty over two."""
-    cut, count = Slice.of(fitted.schema, cells.X, over, fitted.relevances), len(cells.positions)
+    cut, count = Slice.of_model(fitted, cells.X, over), len(cells.positions)
     mean, lower, upper = _marginals(fitted, cut.points, cells.positions)
     if cut.is_map:
         per_row, seen = 3 if count == 3 else 2, cells.some_rows(500)

@@ -37,7 +37,7 @@ def nodes_and_weights(
     fitted: FittedModel, X: np.ndarray, outputs: np.ndarray | None, over: Any, most_nodes: int
 ) -> Figure:
     """A row for each of the nodes that move the outputs most. Weights are those of standardised outputs."""
-    schema, cut = fitted.schema, Slice.of(fitted.schema, X, over, fitted.relevances)
+    schema, cut = fitted.schema, Slice.of_model(fitted, X, over)
     places = Places.of(schema) if outputs is None else None
     many = places.positions if places else typical_outputs(fitted, _TYPICAL_OUTPUTS) if outputs is None else outputs
     few = typical_outputs(fitted, _MOST_MAPS if cut.is_map else _MOST_CURVES) if outputs is None else outputs

@@ -11,11 +11,15 @@ from mogp.data.categories import indicator_names
 from mogp.data.checked_table import as_dates
 from mogp.data.schema import Schema
 from mogp.figures import canvas
+from mogp.posteriors.local import LocalPosterior
+from mogp.prediction.fitted import FittedModel
 from mogp.support.wording import listed
 
 MOST_CURVE_POINTS = 1200
 _FEWEST_CURVE_POINTS = 100
 _MAP_SIDE = 40
+_FINE_CURVE_POINTS, _FINE_MAP_SIDE = 12_000, 120  # for the local solver, whose detail grows with the rows
+_STRETCHES = 300  # that a longer curve is summed up in
 _MOST_CATEGORIES = 20
 _REACH = 0.06  # of a map's side: how far beyond the data it is drawn
 
@@ -75,12 +79,15 @@ def _named(schema: Schema, X: np.ndarray, over: Any) -> list[Input]:
     return [known[name] for name in names]
 
 
-def _ticks(along: Input, X: np.ndarray) -> np.ndarray:
+def _ticks(along: Input, X: np.ndarray, is_fine: bool) -> np.ndarray:
     """The data's own values, since a rough process looks different between them, and more where they are sparse."""
     if along.labels:
         return along.commonest(X, _MOST_CATEGORIES)
     seen = np.unique(along.values(X))
-    seen = seen[canvas.spaced(len(seen), MOST_CURVE_POINTS)]
+    if is_fine:  # at random, since even steps may fall in with a cycle
+        seen = np.union1d(np.random.default_rng(0).permutation(seen)[:_FINE_CURVE_POINTS], seen[[0, -1]])
+    else:
+        seen = seen[canvas.spaced(len(seen), MOST_CURVE_POINTS)]
     even = np.linspace(seen[0], seen[-1], 2 * _FEWEST_CURVE_POINTS)
     gaps = np.diff(seen, append=seen[-1])[np.searchsorted(seen, even, "right") - 1]
     return np.union1d(seen, even[gaps > np.ptp(seen) / _FEWEST_CURVE_POINTS])
@@ -95,8 +102,17 @@ class Slice:
     note: str  # on the other inputs
 
     @classmethod
+    def of_model(cls, fitted: FittedModel, X: np.ndarray, over: Any = None) -> Self:
+        return cls.of(fitted.schema, X, over, fitted.relevances, isinstance(fitted.posterior, LocalPosterior))
+
+    @classmethod
     def of(
-        cls, schema: Schema, X: np.ndarray, over: Any = None, relevances: Callable[[], np.ndarray] | None = None
+        cls,
+        schema: Schema,
+        X: np.ndarray,
+        over: Any = None,
+        relevances: Callable[[], np.ndarray] | None = None,
+        is_fine: bool = False,
     ) -> Self:
         """Along the inputs `over`: by default the one or two numeric ones that matter most."""
         numeric, categorical = varying_inputs(schema, X)
@@ -107,11 +123,12 @@ class Slice:
         else:
             along = (numeric[:2] or (categorical or inputs_of(schema))[:1]) if over is None else _named(schema, X, over)
         if len(along) == 1:
-            ticks = [_ticks(along[0], X)]
+            ticks = [_ticks(along[0], X, is_fine)]
             places, near = ticks, np.ones(len(ticks[0]), bool)
         else:
-            ticks = [np.linspace(column.values(X).min(), column.values(X).max(), _MAP_SIDE) for column in along]
-            near = _near_data(np.column_stack([column.values(X) for column in along]))
+            side = _FINE_MAP_SIDE if is_fine else _MAP_SIDE
+            ticks = [np.linspace(column.values(X).min(), column.values(X).max(), side) for column in along]
+            near = _near_data(np.column_stack([column.values(X) for column in along]), side)
             places = [part[near] for part in np.meshgrid(*ticks)]
         points = np.tile(np.median(X, 0), (near.sum(), 1))
         for column in inputs_of(schema):
@@ -148,6 +165,8 @@ class Slice:
     def curve(self, axes: Axes, values: np.ndarray, band: Any = None, color: Any = canvas.BLUE) -> Any:
         """A line, or a dot for each category. `band` holds the lower and upper ends of intervals."""
         x, is_categorical = self.x(), bool(self.along[0].labels) or len(self.points) == 1
+        if len(x) > 2 * MOST_CURVE_POINTS:
+            x, values, band = _in_stretches(axes, x, values, band, color)
         if band is not None and is_categorical:
             axes.vlines(x, *band, color=color, alpha=0.25, lw=9)
         elif band is not None:
@@ -172,6 +191,16 @@ class Slice:
             target.supxlabel(self.note, fontsize="small", color=canvas.GREY)
 
 
+def _in_stretches(axes: Axes, x: np.ndarray, values: np.ndarray, band: Any, color: Any) -> tuple[Any, Any, Any]:
+    """Too many points for a line: shades their range in each stretch, and gives its middle, mean and widest band."""
+    starts = canvas.spaced(len(x), _STRETCHES + 1)[:-1]
+    counts = np.diff(starts, append=len(x))
+    x, ends = x[starts + counts // 2], (np.minimum, np.maximum)
+    axes.fill_between(x, *(end.reduceat(values, starts) for end in ends), color=color, alpha=0.35, lw=0)
+    band = band and [end.reduceat(own, starts) for end, own in zip(ends, band, strict=True)]
+    return x, np.add.reduceat(values, starts) / counts, band
+
+
 def _held(column: Input, points: np.ndarray) -> str:
     value = column.values(points[:1])
     if column.labels:
@@ -185,9 +214,9 @@ def describe_row(schema: Schema, X: np.ndarray) -> str:
     return ", ".join(parts[:3]) + ", …" * (len(parts) > 3)
 
 
-def _near_data(places: np.ndarray) -> np.ndarray:
+def _near_data(places: np.ndarray, side: int) -> np.ndarray:
     """Which cells of the map [side, side] are in or near the convex hull of the places [N, 2]."""
     unit, angles = (places - places.min(0)) / np.ptp(places, axis=0), np.linspace(0, 2 * np.pi, 32, endpoint=False)
     directions = np.stack([np.cos(angles), np.sin(angles)])
-    cells = np.stack(np.meshgrid(*[np.linspace(0, 1, _MAP_SIDE)] * 2), -1)
+    cells = np.stack(np.meshgrid(*[np.linspace(0, 1, side)] * 2), -1)
     return (cells @ directions <= [(unit @ direction).max() + _REACH for direction in directions.T]).all(-1)

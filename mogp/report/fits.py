@@ -143,7 +143,7 @@ def of_fit(
     fitted, schema = model._fitted, model._fitted.schema
     cells, trial = _shown(fitted, X, Y, outputs), trial_of(model, X, Y, validation)
     places, nodes = Places.of(schema, int(cells.positions[0])), num_nodes(fitted.posterior)
-    over = [column.name for column in Slice.of(schema, cells.X, None, fitted.relevances).along]
+    over = [column.name for column in Slice.of_model(fitted, cells.X).along]
     scores = accuracy.scores(trial) if trial else None
     sections = [_predictions(fitted, X, Y, cells, places, over), *(accuracy.sections(trial, scores) if trial else [])]
     if len(fitted.scaling.modelled) > 1:
