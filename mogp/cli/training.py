@@ -131,7 +131,8 @@ class Training:
             yield model
 
     def _keep(self, model: Any, path: Path | None) -> str:
-        resuming = " The same command goes on from the last checkpoint." * bool(self.checkpoint_dir)
+        has_checkpoint = self.checkpoint_dir is not None and any(self.checkpoint_dir.glob("*.npz"))
+        resuming = " The same command goes on from the last checkpoint." * has_checkpoint
         if path is None or not self.is_chief:
             return f"Nothing was written here.{resuming}"
         if not hasattr(model, "history_"):

@@ -18,6 +18,7 @@ SOLVERS = {
     "exact": "one kernel, on its full covariance matrix",
     "mcmc": "posterior sampling, from a variational start",
 }
+GAPS_THAT_MATTER = 0.01  # as a share of the cells
 BATCHED = ("wide", "long", "tasks")  # these fit the kernels on a sample, and never hold the table whole
 
 
@@ -39,7 +40,8 @@ class Shape:
 
     @property
     def has_gaps(self) -> bool:
-        return self.cells is not None and self.cells < self.size
+        """Enough for filling them to be the likely job."""
+        return self.cells is not None and self.cells <= (1 - GAPS_THAT_MATTER) * self.size
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,8 @@ def make_plan(shape: Shape, request: Request) -> Plan:
 def _solver(shape: Shape, request: Request) -> str:
     suits = {
         "tasks": shape.is_long_form and not makes_a_table(shape),
-        "local": shape.is_intricate,
-        "long": _is_long(shape),
+        "local": shape.is_intricate or _is_gappy_series(shape, request),
+        "long": shape.rows > WHOLE_ROWS,
         "wide": _is_wide(shape),
         "dense": request.num_nodes <= _dense_nodes(shape),
     }
@@ -128,11 +130,6 @@ def is_large(shape: Shape) -> bool:
 
 def _is_wide(shape: Shape) -> bool:
     return shape.outputs > WHOLE_OUTPUTS or (shape.size > WHOLE_CELLS and shape.outputs > SAMPLE_OUTPUTS)
-
-
-def _is_long(shape: Shape) -> bool:
-    """Few outputs fill each other's long gaps better in an LMC, which needs the whole table."""
-    return shape.rows > WHOLE_ROWS and not (shape.outputs <= FEW_OUTPUTS and shape.rows <= MOST_ROWS and shape.has_gaps)
 
 
 def makes_a_table(shape: Shape) -> bool:
@@ -184,6 +181,13 @@ def surveyed_outputs(shape: Shape, request: Request) -> int:
     )
     is_open = request.name is None and "local" in request.solvers and may_hide_detail(shape, request) and is_held
     return min(shape.outputs, SURVEY_OUTPUTS, SURVEY_CELLS // shape.rows + 1) * (is_open or request.name == "local")
+
+
+def _is_gappy_series(shape: Shape, request: Request) -> bool:
+    """However smooth it is: on inducing points, a GPRN hands shared signal to its mean processes, and fills badly."""
+    is_sparse_network = "dense" in request.solvers and request.num_nodes > _dense_nodes(shape)
+    is_gappy = shape.inputs == 1 and 1 < shape.outputs <= FEW_OUTPUTS and shape.has_gaps and not is_mostly_empty(shape)
+    return is_sparse_network and is_gappy and surveyed_outputs(shape, request) > 0
 
 
 def _local_nodes(shape: Shape) -> int:

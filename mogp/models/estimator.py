@@ -112,6 +112,8 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             request = settings.with_solver(self._request(), self.solver)
             given = GivenTable(X, Y, request.name in BATCHED) if tasks is None else GivenTasks(X, Y, tasks)
             survey = given.survey(surveyed_outputs(given.shape, request)) if strategy is None else None
+            if survey is None and request.name is None:
+                request = replace(request, solvers=tuple(name for name in request.solvers if name != "local"))
             plan = make_plan(replace(given.shape, is_intricate=bool(survey and survey.is_intricate)), request)
             cluster.check_shareable(plan.solver, validation is not None)
             training = self._training_set(given, plan, cluster)

@@ -1,12 +1,13 @@
 """The Gaussian process regression network."""
 
+import warnings
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.local.structure import LocalStructure
-from mogp.inference.plan import BATCHED, Plan, Request, Shape, make_plan
+from mogp.inference.plan import BATCHED, Plan, Request, Shape, make_plan, surveyed_outputs
 from mogp.inference.search.whole import fit_whole
 from mogp.models import gprn_settings, sampled, settings
 from mogp.models.by_task import TaskEstimator
@@ -122,6 +123,8 @@ class GPRN(TaskEstimator):
             if self.warm_start:
                 raise ValueError('Chains cannot take in new rows. Set warm_start=False, or inference="vb".')
         job = self._job(X, Y, log_dir, validation, tasks, strategy)
+        if checkpoint_dir is not None and job.plan.solver == "local":
+            warnings.warn("The local solver keeps no checkpoints, so an interrupted fit starts again.", stacklevel=2)
         return self._learn(job, partial(self._train, checkpoint_dir=checkpoint_dir))
 
     def _request(self) -> Request:
@@ -155,7 +158,7 @@ class GPRN(TaskEstimator):
     def estimate_memory(self, num_rows: int, num_outputs: int, num_patterns: int = 1) -> int:
         """Roughly the bytes that a variational fit of such a table takes, beyond the table and the libraries.
 
-        Where `num_latents` or `num_inducing` is "auto", it counts the most that the data may call for.
+        Where `solver`, `num_latents` or `num_inducing` is "auto", it counts the most that the data may call for.
 
         Args:
             num_patterns: of gaps. Each output of a mostly empty table has its own.
@@ -164,8 +167,11 @@ class GPRN(TaskEstimator):
             settings.whole_number("num_rows", num_rows, 1), settings.whole_number("num_outputs", num_outputs, 1)
         )
         count = settings.whole_number("num_patterns", num_patterns, 1, num_outputs)
-        plan = make_plan(shape, settings.with_solver(self._request(), self.solver))
-        return int(replace(Footprint.of(self, shape, plan), num_patterns=count).bytes())
+        request = settings.with_solver(self._request(), self.solver)
+        shapes = shape, replace(shape, is_intricate=surveyed_outputs(shape, request) > 0)
+        return int(
+            max(replace(Footprint.of(self, own, make_plan(own, request)), num_patterns=count).bytes() for own in shapes)
+        )
 
     def sample_more(self, X: Any, Y: Any, num_draws: int | None = None, log_dir: FilePath | None = None) -> Self:
         """Run each chain for `num_draws` more draws, by default as many as the setting, from where it stopped.

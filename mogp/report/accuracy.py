@@ -5,7 +5,8 @@ import pandas as pd
 
 from mogp.figures import checks, fits
 from mogp.figures.canvas import MOST_BARS
-from mogp.figures.cells import HIDDEN_GROUPS, Scored, Subtable
+from mogp.figures.cells import HIDDEN_GROUPS, Scored, Subtable, r_squared
+from mogp.inference.shared.references import plain_predictions
 from mogp.posteriors.inspection import num_nodes
 from mogp.report.held_out import Validation
 from mogp.report.page import Grid, Picture, Section, Text, Tile, number
@@ -57,12 +58,32 @@ def cautions(trial: Validation) -> list[str]:
     return found
 
 
+def _beside_a_reference(trial: Validation) -> list[Text]:
+    if trial.training is None:
+        return []
+    (X, Y, positions), few = trial.scored.cells, trial.training.positions
+    truth, found = Y[:, np.searchsorted(positions, few)], plain_predictions(*trial.training[:2], X)
+    plain = pd.DataFrame({name: r_squared(truth, truth - mean) for name, mean in found.items()}).median().dropna()
+    if plain.empty:
+        return []
+    ours, what = (
+        trial.scored.by_output["r2"][few].median(),
+        "R²" if len(few) == 1 else f"median R² of {len(few)} outputs",
+    )
+    return [
+        Text(
+            f"The {what} is {ours:.3f}. Of the plain predictors, the best is {plain.idxmax()}, with {plain.max():.3f}."
+        )
+    ]
+
+
 def sections(trial: Validation, table: pd.DataFrame) -> list[Section]:
     scored = trial.scored
     (X, Y, positions), total = scored.cells, scored.fitted.schema.num_outputs
     outputs = counted(total, "output") if len(table) == total else f"{len(table):,} of the {total:,} outputs"
     blocks: list[Text | Picture | Grid] = [
-        Text(f"Scored on {counted(len(X), trial.rows + ' row')} and {outputs}. {trial.method}")
+        Text(f"Scored on {counted(len(X), trial.rows + ' row')} and {outputs}. {trial.method}"),
+        *_beside_a_reference(trial),
     ]
     meaning = "R² is 1 for perfect predictions, and 0 for each output's mean. Errors are in the outputs' own units."
     if "given_others" in table:

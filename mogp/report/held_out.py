@@ -10,10 +10,12 @@ from sklearn.base import clone
 from mogp.data.checked_table import read_outputs
 from mogp.data.folds import make_folds
 from mogp.data.sources import loaded
+from mogp.figures.canvas import spaced
 from mogp.figures.cells import MOST_OUTPUTS, Scored, Subtable, typical_outputs
 from mogp.models import Estimator
 
 _NUM_FOLDS = 5
+_REFERENCE_OUTPUTS = 50
 _HELD_OUT = {"random": "a random fifth", "blocked": "one compact fifth", "time": "the last sixth"}
 _FAMILIAR = 0.1  # of the rows, or of the training inputs that the model kept
 _FLATTERING = (
@@ -27,6 +29,12 @@ class Validation(NamedTuple):
     rows: str  # what to call them
     method: str
     cautions: list[str]
+    training: Subtable | None = None  # some of the outputs, in the rows that the model was fitted on, if they are known
+
+
+def _few(scored: Scored) -> np.ndarray:
+    """The outputs that plain predictors are tried on."""
+    return scored.by_output.index.to_numpy()[spaced(len(scored.by_output), _REFERENCE_OUTPUTS)]
 
 
 def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Validation:
@@ -48,9 +56,9 @@ def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Validation:
         f"{_HELD_OUT[scheme].capitalize()} of the rows was held out from a second fit with the same settings, which "
         "then predicted them from their inputs alone."
     )
-    return Validation(
-        Scored.of(fitted, Subtable(inputs.values[test], values[test][:, positions], positions)), "held-out", method, []
-    )
+    scored = Scored.of(fitted, Subtable(inputs.values[test], values[test][:, positions], positions))
+    few = _few(scored)
+    return Validation(scored, "held-out", method, [], Subtable(inputs.values[train], values[np.ix_(train, few)], few))
 
 
 def _as_given(model: Estimator, X: Any, Y: Any) -> Validation:
@@ -69,7 +77,11 @@ def _as_given(model: Estimator, X: Any, Y: Any) -> Validation:
 def trial_of(model: Estimator, X: Any, Y: Any, validation: Any) -> Validation | None:
     """None if there is nothing to score."""
     if isinstance(validation, tuple | list) and len(validation) == 2:
-        return _as_given(model, *validation)
+        trial = _as_given(model, *validation)
+        is_comparable = Y is not None and trial.rows == "held-out"
+        return (
+            trial._replace(training=Subtable.read(model._fitted, X, Y, _few(trial.scored))) if is_comparable else trial
+        )
     if validation is None:
         return None if Y is None else _as_given(model, X, Y)
     if not isinstance(validation, str) or validation not in _HELD_OUT:

@@ -54,7 +54,6 @@ class StructureSearch:
         tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
         self.tried: list[Candidate] = []
-        self._unthinned: LMCState | None = None  # the chosen structure again, on all the rows
 
     @property
     def is_possible(self) -> bool:
@@ -182,7 +181,7 @@ class StructureSearch:
     def correction(self, chosen: Candidate, max_sweeps: int) -> Correction:
         """What the held-out errors say of the chosen structure's variances and means."""
         if self.holdout.fills_gaps:
-            return Correction(variance_factor(self._gap_losses(chosen), chosen.is_dense, True), in_gaps=True)
+            return Correction(variance_factor(chosen.losses, chosen.is_dense, True), in_gaps=True)
         # What a part of the rows shows of the fit's faults fades as it gets the rest.
         relevance = np.sqrt(len(self.holdout.folds[0].X) / len(self._final.data.X))
         simple, share, losses = self.tried[0], 0.0, chosen.losses
@@ -199,25 +198,13 @@ class StructureSearch:
         state, _ = run(self._sparse_refit(simple), max_sweeps, lambda sweep: self._report(TrialSweep(sweep)))
         return Correction(factor, False, share, state.snapshot())
 
-    def _gap_losses(self, chosen: Candidate) -> Losses:
-        """Thinning a long table changes how sure a fit is inside gaps, so its losses are taken anew."""
-        X, Y = self._table
-        if not (len(X) > _MOST_ROWS and isinstance(chosen.states[0], LMCState)):
-            return chosen.losses
-        folds = hold_out(X, Y, self._final.rng, keeps_empty_rows=False).folds
-        if not folds:
-            return chosen.losses
-        for state in replace(self._final, data=folds[0].data).slfm(chosen.structure):
-            self._report(TrialSweep(state))
-        self._unthinned = state
-        return folds[0].losses(state.posterior())
-
     def explain(self, chosen: Candidate) -> list[str]:
         varying = self.kept(chosen).varying
         return [
             f"Nodes: {len(varying)}, {sum(varying)} with varying weights. "
             f"Chosen on held-out {self.holdout.description}:",
             *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in self.tried),
+            self.holdout.beside_a_reference(chosen.losses),
         ]
 
     def kept(self, chosen: Candidate) -> Structure:
@@ -229,7 +216,7 @@ class StructureSearch:
         """The chosen structure on the whole table."""
         state, structure = chosen.states[0], self.kept(chosen)
         if isinstance(state, LMCState):
-            return self._final.slfm(structure, (self._unthinned or state) if self._is_thinned else None)
+            return self._final.slfm(structure, state if self._is_thinned else None)
         if isinstance(state, DenseState) and structure.varying:
             return self._final.dense_from_fit(state, np.flatnonzero(chosen.used), structure)
         return self._sparse_refit(chosen)

@@ -1,5 +1,6 @@
 """Training cells set aside to choose a model by, picked to resemble the job that the table suggests."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.plan import MOSTLY_EMPTY
+from mogp.inference.plan import GAPS_THAT_MATTER, MOSTLY_EMPTY
 from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.references import plain_predictions
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.predictive import Predictive
 
 _HELD_OUT = 0.2
 _FEWEST_HELD_OUT_ROWS = 12  # short tables are held out in several folds to reach this many
 _MOST_FOLDS = 4
-_GAPS_THAT_MATTER = 0.01  # share of the cells
 _OUTPUT_SETS = 4  # each set hidden adds a pattern of gaps, and with it a factorisation
 
 
@@ -48,6 +49,12 @@ class HeldOutCells:
     def data(self) -> Observations:
         return Observations.group(self.X[self._kept], np.where(self.hidden, np.nan, self.Y)[self._kept])
 
+    def plain_squares(self) -> dict[str, float]:
+        """The sum of each plain predictor's squared errors."""
+        rows = self.hidden.any(1)
+        found = plain_predictions(self.X, np.where(self.hidden, np.nan, self.Y), self.X[rows])
+        return {name: np.square(mean - self.Y[rows])[self.hidden[rows]].sum() for name, mean in found.items()}
+
     def losses(self, posterior: Posterior) -> Losses:
         """Densities get half the correction, in logs, that the variances need: the final model is calibrated too."""
         known, has_gaps = np.full(len(self.X), -1), ~self.data.patterns.all(0)
@@ -69,6 +76,17 @@ class Holdout:
     folds: list[HeldOutCells]
     fills_gaps: bool  # or else predicts new rows
     description: str
+
+    def beside_a_reference(self, losses: Losses) -> str:
+        """A note that sets a model's error on these folds beside the best plain predictor's."""
+        squares: Counter[str] = Counter()
+        for fold in self.folds:
+            squares.update(fold.plain_squares())
+        (name, least), cells = squares.most_common()[-1], losses.cells.sum()
+        return (
+            f"Held-out squared error, as a share of variance: {losses.squares.sum() / cells:.3g}; "
+            f"{name} has {least / cells:.3g}."
+        )
 
 
 def _long_gap(gaps: np.ndarray) -> int:
@@ -103,7 +121,7 @@ def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty
     """
     distinct, copies = _distinct_rows(X, Y)
     inputs, seen, N = X[distinct], ~np.isnan(Y[distinct]), len(distinct)
-    fills_gaps = bool(1 - seen.mean() >= _GAPS_THAT_MATTER)
+    fills_gaps = bool(1 - seen.mean() >= GAPS_THAT_MATTER)
     if fills_gaps:
         order = np.argsort(inputs[:, 0], kind="stable") if X.shape[1] == 1 else np.arange(N)
         position, length = np.argsort(order), min(_long_gap(~seen[order]), max(int(_HELD_OUT * N), 1))

@@ -64,15 +64,19 @@ def test_varying_weights_are_found(num_outputs):
     assert scores[0] > scores[1]
 
 
-def test_a_long_table_with_few_outputs_fills_a_gap_from_the_others():
+@pytest.mark.parametrize(
+    ("num_latents", "num_inputs", "solver"), [("auto", 1, "local"), (1, 1, "local"), ("auto", 5, "lmc")]
+)
+def test_a_long_table_with_few_outputs_fills_a_gap_from_the_others(num_latents, num_inputs, solver):
     rng = np.random.default_rng(3)
     x = np.linspace(0, 1, 1600)
     truth = np.outer(np.sin(60 * x) * np.cos(9 * x), [1.0, -2.0, 0.5]) + 0.1 * np.sin(np.outer(x, [31, 43, 53]))
     Y = truth + 0.05 * rng.standard_normal(truth.shape)
     Y[600:900, 1] = np.nan
-    model = mogp.GPRN().fit(x, Y)
-    filled = model.impute(x, Y)
-    assert "no mean process" in model.summary()
+    X = np.pad(x[:, None], [(0, 0), (0, num_inputs - 1)])
+    model = mogp.GPRN(num_latents).fit(X, Y)
+    filled = model.impute(X, Y)
+    assert f"Solver: {solver}" in model.summary()
     assert np.sqrt(np.mean((filled.mean - truth)[600:900, 1] ** 2)) < 0.25 * truth[:, 1].std()
     assert metrics.coverage(np.where(np.isnan(Y), truth, np.nan), *filled.interval()) > 0.9
 
