@@ -42,6 +42,7 @@ class Recipe:
     restarts: Annotated[int | None, option(None, "For gp: random restarts of the optimiser.", MODEL, min=0)] = None
     latents: Annotated[str | None, option("N|auto", "The number of latent functions.", MODEL)] = None
     inducing: Annotated[int | None, option(None, "The number of inducing points.", MODEL, min=1)] = None
+    solver: Annotated[str | None, option("NAME", "Such as local. Default: auto, by the table.", MODEL)] = None
     log_outputs: Annotated[str | None, option("NAMES", "Outputs to model on the log scale.", MODEL)] = None
     seed: Seed = None
     published: Annotated[
@@ -87,6 +88,7 @@ class Recipe:
             "ranks" if self.model == "lmc" else "num_latents": latents,
             "num_inducing": self.inducing,
             "log_outputs": logged or None,
+            "solver": self.solver,
             "seed": self.seed,
             "inference": self.inference,
             "objective": self.objective,
