@@ -81,7 +81,7 @@ def _california() -> Task:
 
 
 def _simulated_series(num_rows: int, num_outputs: int) -> Task:
-    """Autoregressions with three memories, each mixed in its own way, and noise. Shorter ones are the longer's start."""
+    """Autoregressions with three memories, each mixed in its own way, and noise. Longer ones start the same."""
     mixings, *streams = np.random.default_rng(0).spawn(5)
     Y = 0.2 * streams[0].normal(size=(num_rows, num_outputs))
     for kept, rng in zip(np.exp(-1 / np.array([2, 12, 60])), streams[1:], strict=True):

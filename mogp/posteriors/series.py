@@ -28,6 +28,7 @@ _CUBIC = np.array([[0, 0, 12, 0, 0, 0], [1, -8, 0, 8, -1, 0], [-2, 15, -28, 20, 
 _BRIDGE_TERMS = np.arange(1, 5)  # of the sine series of a Brownian bridge, for draws between two rows
 _LEAST_MEMORY, _REMEMBERED_CYCLES = 2048, 10  # the rows that a forecast is made from
 _HALO = 512, 16_384  # the least and the most rows, on each side of some, that are solved for with them
+_FADING_ROWS = 8
 _MOST_EMPTY = 1_000_000  # rows that an update may skip
 
 
@@ -119,7 +120,10 @@ class SeriesPosterior(LocalPosterior):
     def _variances_at(self, rows: np.ndarray) -> np.ndarray:
         """[N, 3, P]: the amplitudes, the signal's variance without them, and the gaps' variance."""
         gaps = self.gap_variances[rows.clip(0, len(self.filled) - 1)]
-        return np.stack([self.prior.amplitudes(rows), self.mixing.variances(self._latent_signal_at(rows)), gaps], 1)
+        # The inflation mends variances that were measured on the very rows nearby. A forecast's are not.
+        distances = np.abs(rows - rows.clip(0, len(self.filled) - 1))[:, None]
+        amplitudes = self.prior.amplitudes(rows) * self.inflation ** np.expm1(-distances / _FADING_ROWS)
+        return np.stack([amplitudes, self.mixing.variances(self._latent_signal_at(rows)), gaps], 1)
 
     def _interpolated(
         self, table: Callable[[np.ndarray], np.ndarray], rows: Array, taps: np.ndarray, weights: Array

@@ -189,5 +189,15 @@ def test_calendar_months_make_a_grid_and_random_times_do_not():
     assert TimeGrid.of(np.random.default_rng(0).random(500)) is None
 
 
+def test_trading_hours_are_consecutive_rows():
+    hours = np.arange(24 * 7 * 6.0)
+    times = hours[(hours % 24 >= 9) & (hours % 24 < 16) & (hours // 24 % 7 < 5)]
+    grid = TimeGrid.of(times)
+    np.testing.assert_array_equal(grid.rows(times), np.arange(len(times)))
+    np.testing.assert_array_equal(grid.times(np.arange(len(times))), times)
+    assert [grid.length(24), grid.length(168)] == pytest.approx([7, 35])
+    np.testing.assert_allclose([grid.positions(np.array([24.0])), grid.closedness(np.array([24.0]))], [[6.5], [1]])
+
+
 def test_gaps_at_the_ends_are_bridged_round_the_circle():
     np.testing.assert_allclose(interpolated(np.array([[np.nan, 1, np.nan, 4, np.nan]]).T)[:, 0], [2, 1, 2.5, 4, 3])

@@ -98,7 +98,7 @@ class NeighbourLikelihood:
     def _objective(
         self, prior: MapPrior, near: np.ndarray, latents: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
-        """The log likelihood of latents of size one, and its gradients by the shares [G, 1 + S] and by the metrics [S, F, F]."""
+        """The log likelihood of latents of size one, and its gradients by the shares and by the metrics."""
         points, scales = self._features[near] - self._features[near[:, -1:]], prior.scales
         profiles = list(scales.profiles(points, points))
         matrices, total, pulls = np.stack([own[0] for own in profiles]), 0.0, []

@@ -86,11 +86,34 @@ def test_forecasts_keep_the_day_and_the_week(spacing):
     assert rmse(model.predict(X[1008:]), F[1008:]) < 0.1
 
 
+def test_nights_without_rows_are_skipped_and_not_claimed_to_be_known():
+    X, truth = hours(24 * 40), rough_series(24 * 40, 3, seed=6)
+    is_day = X.time.dt.hour.between(8, 17).to_numpy()
+    Y = with_gaps(truth[is_day])[0]
+    model = mogp.GPRN().fit(X[is_day], Y)
+    assert "are skipped" in model.summary()
+    assert rmse(model.impute(X[is_day], Y).mean, truth[is_day]) < 0.7 * rmse(
+        pd.DataFrame(Y).interpolate().bfill(), truth[is_day]
+    )
+    assert coverage(model.predict_distribution(X[~is_day]), truth[~is_day]) > 0.8
+    with pytest.raises(ValueError, match="never had one"):
+        model.update(X[-1:], truth[-1:])
+
+
+def test_outputs_that_repeat_or_add_up_fill_each_other():
+    parts = rough_series(500, 2, seed=7)
+    truth = np.column_stack([parts, parts[:, 0], parts.sum(1)])
+    Y, hidden = with_gaps(truth)
+    errors = np.abs(mogp.GPRN().fit(np.arange(500), Y).impute(np.arange(500), Y).mean - truth)
+    assert errors[hidden.sum(1) == 1].max() < 0.05
+    assert errors.max() < 2.5
+
+
 def test_time_beside_another_input():
     rng = np.random.default_rng(4)
-    X = hours(1500).assign(wind=rng.normal(size=1500))
-    Y, test = rough_series(1500, 2, 4, 0.1) + np.outer(np.sin(X.wind), [1, 2]), rng.random(1500) < 0.1
-    plain = rough_series(1500, 2, 4, 0.1)
+    X = hours(1150).assign(wind=rng.normal(size=1150))
+    Y, test = rough_series(1150, 2, 4, 0.1) + np.outer(np.sin(X.wind), [1, 2]), rng.random(1150) < 0.1
+    plain = rough_series(1150, 2, 4, 0.1)
     known_wind = pd.DataFrame(np.where(test[:, None], np.nan, plain)).interpolate().bfill().to_numpy()
     error = rmse(mogp.GPRN().fit(X[~test], Y[~test]).predict(X[test]), Y[test])
     assert error < 1.1 * rmse(known_wind[test], plain[test])
