@@ -12,6 +12,7 @@ from mogp.local.ledger import Ledger
 Form = Literal["scalar", "diagonal", "full"]
 _WINDOWS = (1, 3, 9, 33, 129)  # groups, over which covariances are averaged
 _MOST_WEIGHT = 0.97  # of those averages together, against the identity
+_FADING_SHARE = 0.3  # of a window that is seen, below which its covariance fades to the identity
 _LEAST_WEIGHT = 0.02  # below it, a modulation is not worth applying
 
 
@@ -92,7 +93,7 @@ class Modulation:
         for window in _WINDOWS:
             sums = [window * uniform_filter1d(own.sum(0), window, 0, mode=mode)[None] for own in (excess, counts)]
             total, count = (sums[0] - excess, sums[1] - counts) if leave_out else sums
-            averages.append(total / (count + 0.1 * window * counts.max() + 1e-6))
+            averages.append(total / (np.maximum(count, _FADING_SHARE * window * counts.max()) + 1e-6))
         return np.stack(averages)
 
     def _best_weights(self, excess: np.ndarray, counts: np.ndarray) -> np.ndarray:

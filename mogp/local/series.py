@@ -59,7 +59,7 @@ class SeriesPrior:
         return amplitudes
 
     def node_mixing(self, rows: np.ndarray) -> np.ndarray:
-        """[N, K, K]: the matrix T by which H mixes the nodes at each row, so that the weights there are W T."""
+        """[N, K, K]: the matrix T by which H mixes the standardised nodes at each row."""
         K = self.mixing.num_nodes
         product = np.tile(self.rotation.T, (len(rows), 1, 1))
         for modulation in self.modulations:

@@ -59,8 +59,8 @@ class LocalPosterior(Posterior):
     def _moments(self, X: Array) -> LocalMoments:
         raise NotImplementedError
 
-    def _latent_weights(self, X: np.ndarray, moments: LocalMoments) -> tuple[np.ndarray, np.ndarray]:
-        """The weights [N or 1, K, P] at some rows, and the variances of the latents' signal there [N, J]."""
+    def _latent_errors(self, X: np.ndarray, moments: LocalMoments) -> tuple[np.ndarray | None, np.ndarray]:
+        """How the standardised nodes are mixed at some rows [N, K, K], if at all, and the signal's variances [N, J]."""
         raise NotImplementedError
 
     def _held(self, X: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -134,24 +134,29 @@ class LocalPosterior(Posterior):
         mean, ratio = self.warp.moments(filled, variances)
         return Marginals(mean, ratio * variances)
 
-    def _mixed(self, weights: np.ndarray, latent_variances: np.ndarray) -> LowRank:
+    def _mixed(self, local: np.ndarray | None, latent_variances: np.ndarray) -> LowRank:
         nodes, own = np.split(latent_variances, [self.mixing.num_nodes], 1)
-        zeros = np.zeros((len(nodes), weights.shape[-1]))
-        return LowRank(zeros, np.sqrt(nodes)[..., None] * weights, own if self.mixing.has_own else zeros)
+        zeros, loadings = (
+            np.zeros((len(nodes), len(self.mixing.weights))),
+            np.sqrt(nodes)[..., None] * self.mixing.weights.T,
+        )
+        return LowRank(
+            zeros, loadings if local is None else local.swapaxes(1, 2) @ loadings, own if self.mixing.has_own else zeros
+        )
 
     def _parts(self, X: np.ndarray, with_gaps: bool = True) -> tuple[LocalMoments, LowRank, LowRank]:
         """The signal's errors and the noise, before the warp."""
         moments, prior_variances = self._moments(X), self.prior.variances[:, 1:].sum(1)
         signal, from_gaps, white = self._variances(moments)
-        weights, latent_signal = self._latent_weights(X, moments)
+        local, latent_signal = self._latent_errors(X, moments)
         if with_gaps:  # the longer a gap, the more its errors are correlated as the outputs themselves are
             share = from_gaps.sum(1, keepdims=True) / (self.mixing.variances(prior_variances).sum() + 1e-300)
             signal, latent_signal = signal + from_gaps, latent_signal + share * prior_variances
         latent_noise = np.broadcast_to(moments.latent_amplitudes * self.prior.variances[:, 0], latent_signal.shape)
         return (
             moments,
-            _rescaled(self._mixed(weights, latent_signal), signal),
-            _rescaled(self._mixed(weights, latent_noise), white),
+            _rescaled(self._mixed(local, latent_signal), signal),
+            _rescaled(self._mixed(local, latent_noise), white),
         )
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
@@ -172,12 +177,12 @@ class LocalPosterior(Posterior):
     def _prior_covariance(self, X: np.ndarray, variances: np.ndarray) -> LowRank:
         """Of the latents with these variances [J], through the weights at each row."""
         moments = self._moments(X)
-        weights, white = self._latent_weights(X, moments)[0], self.prior.variances[:, 0]
+        local, white = self._latent_errors(X, moments)[0], self.prior.variances[:, 0]
         amplitudes = np.broadcast_to(moments.latent_amplitudes, (len(X), len(variances)))
         by_output = moments.noise / self.mixing.variances(amplitudes * white)
         ratio = self.warp.moments(moments.mean, moments.signal + moments.noise)[1]
         sizes = ratio * by_output * self.mixing.variances(amplitudes * variances)
-        return _rescaled(self._mixed(weights, amplitudes * variances), sizes)
+        return _rescaled(self._mixed(local, amplitudes * variances), sizes)
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         return self._prior_covariance(X, self.prior.variances[:, 1:].sum(1))
@@ -188,10 +193,10 @@ class LocalPosterior(Posterior):
     def network(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The means and variances [N, Q] of the nodes that are shown, and their weights [N, Q, P]."""
         moments, shown = self._moments(X), slice(self.num_shown)
-        (weights, variances), sizes = self._latent_weights(X, moments), self.prior.variances[shown].sum(1)
-        means = self.mixing.latents(moments.mean)[:, shown] / np.sqrt(sizes)
-        amplitudes = np.broadcast_to(moments.latent_amplitudes, variances.shape)[:, shown]
-        return means, variances[:, shown] / sizes, np.sqrt(amplitudes * sizes)[..., None] * weights[:, shown]
+        (local, variances), sizes = self._latent_errors(X, moments), self.prior.variances.sum(1)
+        weights = self._mixed(local, np.broadcast_to(moments.latent_amplitudes * sizes, variances.shape)).loadings
+        means = self.mixing.latents(moments.mean) / np.sqrt(sizes)
+        return means[:, shown], (variances / sizes)[:, shown], weights[:, shown]
 
     def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         """Standardised errors carry the dependence between rows, and each row's own covariance scales them."""

@@ -106,8 +106,8 @@ class MapPosterior(LocalPosterior):
         signal, noise = (self.mixing.variances(amplitudes * own) for own in (variance, self.prior.variances[:, 0]))
         return LocalMoments(self.mixing.outputs(mean), signal, noise, gaps, amplitudes * variance, amplitudes)
 
-    def _latent_weights(self, X: np.ndarray, moments: LocalMoments) -> tuple[np.ndarray, np.ndarray]:
-        return self.mixing.weights.T[None], moments.latent_signal
+    def _latent_errors(self, X: np.ndarray, moments: LocalMoments) -> tuple[None, np.ndarray]:
+        return None, moments.latent_signal
 
     def _held(self, X: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.filled[self.places[known]], self.gap_variances[self.places[known]]

@@ -149,12 +149,11 @@ class SeriesPosterior(LocalPosterior):
         noise = tables[:, 0] * self.mixing.variances(self.prior.variances[:, 0])
         return LocalMoments(mean, tables[:, 0] * (tables[:, 1] + between), noise, tables[:, 2] + unknown)
 
-    def _latent_weights(self, X: np.ndarray, moments: LocalMoments) -> tuple[np.ndarray, np.ndarray]:
+    def _latent_errors(self, X: np.ndarray, moments: LocalMoments) -> tuple[np.ndarray | None, np.ndarray]:
         rows, u = self._positions(X)
-        weights, rows = self.mixing.weights.T[None], rows + (u > 0.5)
-        if self.prior.modulations:
-            weights = self.prior.node_mixing(rows).swapaxes(1, 2) @ weights
-        return weights, self._latent_signal_at(rows) + np.outer(_between(u), self._halfway_variances)
+        rows = rows + (u > 0.5)
+        mixing = self.prior.node_mixing(rows) if self.prior.modulations else None
+        return mixing, self._latent_signal_at(rows) + np.outer(_between(u), self._halfway_variances)
 
     def _held(self, X: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = self.grid.rows(X[:, 0])
