@@ -195,9 +195,9 @@ def _in_stretches(axes: Axes, x: np.ndarray, values: np.ndarray, band: Any, colo
     """Too many points for a line: shades their range in each stretch, and gives its middle, mean and widest band."""
     starts = canvas.spaced(len(x), _STRETCHES + 1)[:-1]
     counts = np.diff(starts, append=len(x))
-    x, ends = x[starts + counts // 2], (np.minimum, np.maximum)
-    axes.fill_between(x, *(end.reduceat(values, starts) for end in ends), color=color, alpha=0.35, lw=0)
-    band = band and [end.reduceat(own, starts) for end, own in zip(ends, band, strict=True)]
+    x, least, most = x[starts + counts // 2], np.minimum.reduceat, np.maximum.reduceat
+    axes.fill_between(x, least(values, starts), most(values, starts), color=color, alpha=0.35, lw=0)
+    band = band and (least(band[0], starts), most(band[1], starts))
     return x, np.add.reduceat(values, starts) / counts, band
 
 

@@ -99,7 +99,7 @@ def test_held_out_rows_are_unseen_and_a_rare_output_keeps_its_values():
 def test_many_outputs_are_summarised_and_narrow_intervals_are_pointed_out(unrendered):
     X, Y = waves(30, 60)
     page = mogp.report.of_fit(mogp.SLFM(2).fit(X, Y), X, Y, waves(40, 60, noise=0.5, seed=1))
-    _, _, ends, whole, _ = next(section for section in page.sections if section.title == "Accuracy").blocks
+    *_, ends, whole, _ = next(section for section in page.sections if section.title == "Accuracy").blocks
     assert (len(ends.rows), len(whole.rows), bool(whole.fold)) == (10, 60, True)
     assert [own.partition(":")[0] for own in page.cautions] == ["The intervals are too narrow"]
 

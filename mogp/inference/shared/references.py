@@ -20,7 +20,7 @@ def plain_predictions(X: np.ndarray, Y: np.ndarray, X_new: np.ndarray) -> dict[s
         if not len(rows := np.flatnonzero(~np.isnan(Y[:, outputs[0]]))):
             continue
         rows = rows[np.argsort(X[rows, 0], kind="stable")]
-        points, values = X[rows], Y[np.ix_(rows, outputs)]
+        points, values = X[rows], Y[:, outputs][rows]
         nearest[:, outputs] = values[tree_of(points).query(X_new, np.arange(min(_NEAREST, len(rows))) + 1)[1]].mean(1)
         centred = points - points.mean(0)
         slopes = np.linalg.solve(centred.T @ centred + np.eye(X.shape[1]), centred.T @ values)

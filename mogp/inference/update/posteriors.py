@@ -40,7 +40,7 @@ def updated(posterior: Posterior, X: np.ndarray, Y: np.ndarray, rng: np.random.G
             _ = larger.solved  # a matrix that is too large, or singular, is refused now
             return larger
         case IndependentPosterior():
-            parts = (updated(own, X, Y[:, posterior.owners == k], rng) for k, own in enumerate(posterior.parts))
+            parts: Any = (updated(own, X, Y[:, posterior.owners == k], rng) for k, own in enumerate(posterior.parts))
             return replace(posterior, parts=tuple(parts))
         case SparsePosterior():
             return _in_batches(_sparse, posterior, X, Y * posterior.scale)
@@ -89,7 +89,7 @@ def _mixing(posterior: MixingPosterior, X: np.ndarray, Y: np.ndarray) -> MixingP
     return replace(posterior, nodes=conditioned_nodes(extended_nodes(posterior.nodes, X, sites), X, sites, remembered))
 
 
-def _convolved(posterior: ConvolvedPosterior, X: np.ndarray, Y: np.ndarray) -> MixingPosterior:
+def _convolved(posterior: ConvolvedPosterior, X: np.ndarray, Y: np.ndarray) -> Posterior:
     """Each class of outputs reads the nodes at a row of its own."""
     count = posterior.classes.max() + 1
     stacked = np.where(np.arange(count)[:, None] == posterior.classes, Y[:, None], np.nan).reshape(-1, Y.shape[1])
