@@ -74,4 +74,6 @@ def best_log_density(shocks: np.ndarray) -> float:
         excess, spread, scale = np.exp(at)
         return -jumpy_log_densities(shocks / scale, shocks.shape[1], excess, spread).mean() / shocks.shape[1] + at[2]
 
-    return -shocks.shape[1] * minimize(loss, np.log([3.0, 0.4, 1.0]), method="L-BFGS-B", options={"ftol": 1e-6}).fun
+    bounds = np.log([[1.0, 200.0], [0.01, 1.5], [0.3, 3.0]])  # on a peg's zeros, the density would have no bound
+    found = minimize(loss, np.log([3.0, 0.4, 1.0]), method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-6})
+    return -shocks.shape[1] * found.fun
