@@ -30,11 +30,9 @@ def training_data(
     if chosen.long:
         X_and_groups = X.assign(**{groups: table.categories(groups)}) if groups and groups not in X else X
         form = long_form(table, X_and_groups, chosen.long)
-        known, wanted, excluded = (
-            pd.Index(form.labels.unique()),
-            split_names(chosen.outputs),
-            split_names(chosen.exclude),
-        )
+        known = pd.Index(form.labels.unique())
+        wanted = split_names(chosen.outputs)
+        excluded = split_names(chosen.exclude)
         for name in {*wanted, *excluded} - set(known):
             raise ValueError(
                 f"Column {form.tasks.name!r} of {table.path} never holds {name!r}. It has {listed(known)}."

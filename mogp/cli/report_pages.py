@@ -92,10 +92,8 @@ def of_scores(given: SimpleNamespace) -> "Report":
 
 
 def of_backtest(given: SimpleNamespace) -> "Report":
-    names, holdings = (
-        forecaster_names(given.models or USUAL_FORECASTERS),
-        Holdings(given.weights, given.positions, given.level),
-    )
+    names = forecaster_names(given.models or USUAL_FORECASTERS)
+    holdings = Holdings(given.weights, given.positions, given.level)
     pricing = Pricing(given.returns, given.stale_after, given.differences, given.accept)
     plan = Backtesting(names, holdings, given.start, given.refit_every, given.window, given.backtest_horizon)
     table, chosen = given.reading.table(given.data), given.chosen

@@ -66,10 +66,8 @@ def _stationary(kernels: Sequence[Stationary], X: np.ndarray) -> Stack:
 
 
 def _two_scale(kernels: Sequence[TwoScale], X: np.ndarray) -> Stack:
-    long, short = (
-        _stationary([kernel.long for kernel in kernels], X),
-        _stationary([kernel.short for kernel in kernels], X),
-    )
+    long = _stationary([kernel.long for kernel in kernels], X)
+    short = _stationary([kernel.short for kernel in kernels], X)
     split = 1 + X.shape[1]
     return lambda parameters: blend(parameters[:, :1], long(parameters[:, 1:split]), short(parameters[:, split:]))
 

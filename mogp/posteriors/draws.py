@@ -74,10 +74,8 @@ class Process(NamedTuple):
             tried += len(anchors)
             triangle, pivots, rank, _ = lapack.dpstrf(unexplained(anchors, anchors), tol=floor, lower=True)
             if rank:
-                whitener, columns = (
-                    lapack.dtrtri(np.tril(triangle[:rank, :rank]), lower=True)[0],
-                    np.empty((len(X), rank)),
-                )
+                whitener = lapack.dtrtri(np.tril(triangle[:rank, :rank]), lower=True)[0]
+                columns = np.empty((len(X), rank))
                 for_each(partial(add_columns, columns, anchors[pivots[:rank] - 1], whitener), parts)
                 factors.append(columns)
         rows = np.sort(waiting)

@@ -66,10 +66,8 @@ def _beside_a_reference(trial: Validation) -> list[Text]:
     plain = pd.DataFrame({name: r_squared(truth, truth - mean) for name, mean in found.items()}).median().dropna()
     if plain.empty:
         return []
-    ours, what = (
-        trial.scored.by_output["r2"][few].median(),
-        "R²" if len(few) == 1 else f"median R² of {len(few)} outputs",
-    )
+    ours = trial.scored.by_output["r2"][few].median()
+    what = "R²" if len(few) == 1 else f"median R² of {len(few)} outputs"
     return [
         Text(
             f"The {what} is {ours:.3f}. Of the plain predictors, the best is {plain.idxmax()}, with {plain.max():.3f}."

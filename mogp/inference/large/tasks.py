@@ -87,10 +87,8 @@ class TaskFit(BatchedSolver):
             features = Features(snapshot.nodes, data.X, backend)
             noisy = integrate_noise(NodeSites(*(backend.array(part[rows]) for part in sites)), self._noise)[0]
             moments = noisy.moments(node_moments(features, values.mean, values.covariances)[0])
-        tolerance, weights = (
-            noise_scale.pools and _NOISE_SETTLED * data.num_cells,
-            Features(snapshot.weights, data.X, backend),
-        )
+        tolerance = noise_scale.pools and _NOISE_SETTLED * data.num_cells
+        weights = Features(snapshot.weights, data.X, backend)
         update = weight_update(data, weights, moments, noise_scale.columns(tasks), tolerance)
         noise_scale.noise[tasks], noise_scale.scale[tasks] = update.noise_scale.noise, update.noise_scale.scale
         factors, collapsed = update.factors(), update.fit.objective.sum()

@@ -80,10 +80,8 @@ class WideFit(BatchedSolver):
         return [*map(np.asarray, state.moments), *np.hstack([part for (part,) in self._cluster.gathered(local)])]
 
     def restored(self, point: Point) -> WideState:
-        whole, edges = (
-            NoiseScale(point[2], point[3], self.snapshot.noise_scale.pools),
-            np.cumsum([0, *self._table.sizes]),
-        )
+        whole = NoiseScale(point[2], point[3], self.snapshot.noise_scale.pools)
+        edges = np.cumsum([0, *self._table.sizes])
         numbers = (k for shard in self._shards.numbers for k in shard)
         by_chunk = {k: whole.columns(slice(edges[k], edges[k + 1])).placed(tensor) for k in numbers}
         return WideState(Moments(*map(tensor, point[:2])), by_chunk)

@@ -72,13 +72,11 @@ class CollapsedPoint:
         coordinates: Rotated,
         log_ratios: np.ndarray,
     ) -> None:
-        self.model, self.given, self.parameters, self.coordinates, self.log_ratios = (
-            model,
-            given,
-            parameters,
-            coordinates,
-            log_ratios,
-        )
+        self.model = model
+        self.given = given
+        self.parameters = parameters
+        self.coordinates = coordinates
+        self.log_ratios = log_ratios
         J, Q, N = model.num_weights, model.num_nodes, len(given.Y)
         self.num_whitened = 0 if given.strengths is None else log_ratios.size
         matrices, self._pullback = model.grams(parameters[model.kernels])

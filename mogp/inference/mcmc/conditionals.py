@@ -24,11 +24,9 @@ class WeightConditional:
     """
 
     def __init__(self, likelihood: Likelihood, side: Side, nodes: tf.Tensor, table: tf.Tensor) -> None:
-        self._sizes, self.design, self.residual_variance = (
-            likelihood.sizes,
-            side.design(nodes),
-            side.residual_variance(nodes),
-        )
+        self._sizes = likelihood.sizes
+        self.design = side.design(nodes)
+        self.residual_variance = side.residual_variance(nodes)
         masked = [self.design * tensor(pattern[:, None] * 1.0) for pattern in likelihood.patterns]
         spectra = [tf.linalg.eigh(tf.matmul(rows, rows, transpose_a=True)) for rows in masked]
         self.eigenvectors = [vectors for _, vectors in spectra]

@@ -116,12 +116,10 @@ class ChainStarts:
         return self._run(target, watched, chains, bound)
 
     def _collapsed_chain(self, fit: SparseState) -> Arrays:
-        logs, nodes, features, back = (
-            _log_variances(fit),
-            self._nodes(fit),
-            fit.weights.features,
-            np.argsort(self.data.order),
-        )
+        logs = _log_variances(fit)
+        nodes = self._nodes(fit)
+        features = fit.weights.features
+        back = np.argsort(self.data.order)
         design = Side(features.blocks, features.residual, tensor([]), tensor(0.0)).design(nodes).numpy()
         gaps = (design @ np.asarray(fit.weights.means)[back].T)[~self.data.in_given_order()[1].T]
         chain = {"parameters": np.concatenate(_parameters(fit))[1:], "nodes": nodes.numpy(), "gaps": gaps}

@@ -171,11 +171,9 @@ class PriorSweep:
         def by_output(log_variances: LogVariances, priors: Sides) -> tf.Tensor:
             return self.log_likelihood(z, position._replace(log_variances=log_variances), priors)
 
-        log_variances, ratios, accepted = (
-            position.log_variances,
-            [tensor(-np.inf)] * len(sides),
-            [tf.constant(False)] * len(sides),
-        )
+        log_variances = position.log_variances
+        ratios = [tensor(-np.inf)] * len(sides)
+        accepted = [tf.constant(False)] * len(sides)
         if (moves := self.variance_moves) is not None:
             log_variances = moves(log_variances, lambda logs: by_output(logs, sides), seeds)
             for k, other in enumerate(proposed):

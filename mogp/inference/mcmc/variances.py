@@ -64,14 +64,10 @@ class VarianceMoves:
             trial = log_variances._replace(noise=log_variances.noise + step[0], scale=log_variances.scale + step[1])
             value = log_likelihood(trial) + _output_log_prior(trial) + _floor(trial)
             accepted = seeds.accepts(value - current)
-            noise, scale = (
-                tf.where(accepted, trial.noise, log_variances.noise),
-                tf.where(accepted, trial.scale, log_variances.scale),
-            )
-            log_variances, current = (
-                log_variances._replace(noise=noise, scale=scale),
-                tf.where(accepted, value, current),
-            )
+            noise = tf.where(accepted, trial.noise, log_variances.noise)
+            scale = tf.where(accepted, trial.scale, log_variances.scale)
+            log_variances = log_variances._replace(noise=noise, scale=scale)
+            current = tf.where(accepted, value, current)
         return log_variances
 
     def _move_pools(self, log_variances: LogVariances, seeds: Seeds) -> LogVariances:

@@ -146,10 +146,8 @@ class SparseFit:
         weights, nodes, start = state.weights, state.nodes, self._start
         features, noise_scale = weights.features, weights.noise_scale
         if restructure:
-            features, noise_scale = (
-                start.weight_rule.renewed(features, _precision(weights)),
-                repooled(weights.spectrum, weights.fit),
-            )
+            features = start.weight_rule.renewed(features, _precision(weights))
+            noise_scale = repooled(weights.spectrum, weights.fit)
         if nodes is None:
             return _SweepInputs(features, noise_scale, moments, None, np.zeros(0))
         node_features = start.node_rule.renewed(nodes.features, _precision(nodes)) if restructure else nodes.features

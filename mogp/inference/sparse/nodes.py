@@ -163,10 +163,8 @@ class NodeUpdate:
 
     def posterior(self, remembered: np.ndarray) -> NodePosterior:
         """It keeps q(f̂ | f) at the `remembered` rows [N]."""
-        covariances, noisy = (
-            tuple(map(np.asarray, self.covariances)),
-            (np.asarray(part)[remembered] for part in self.noisy),
-        )
+        covariances = tuple(map(np.asarray, self.covariances))
+        noisy = (np.asarray(part)[remembered] for part in self.noisy)
         return NodePosterior(self.features.prior, np.asarray(self.mean), covariances, np.exp(self.log_noise), *noisy)
 
     @cached_property

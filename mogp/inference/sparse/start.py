@@ -145,10 +145,8 @@ def _weight_limits(structure: Structure) -> list[int]:
 
 
 def _node_prior(structure: Structure, pilot: Pilot, X: np.ndarray) -> Prior:
-    Q, pilots = (
-        len(structure.varying),
-        [fit_pilot(pilot.tiles, kernel) if kernel else pilot for kernel in structure.node_kernels],
-    )
+    Q = len(structure.varying)
+    pilots = [fit_pilot(pilot.tiles, kernel) if kernel else pilot for kernel in structure.node_kernels]
     pilots *= min(Q, OWN_KERNELS + 1) if len(pilots) == 1 else 1
     terms = tuple(Term(j, min(j, len(pilots) - 1)) for j in range(Q))
     variances = [pilots[term.basis or 0].variance for term in terms]
@@ -194,10 +192,8 @@ def start(
     # Probabilistic PCA's uncertainty keeps the first weight update from taking few outputs' scores at their word.
     variances = noise / (noise + len(data.order) * shares)
     moments = Moments(scores * np.sqrt(1 - variances), np.tile(np.diag(variances), (len(X), 1, 1)))
-    node_noise, nodes = (
-        np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5),
-        _node_prior(structure, pilot, X) if Q else None,
-    )
+    node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
+    nodes = _node_prior(structure, pilot, X) if Q else None
     noise_scale = NoiseScale.uniform(noise, len(data.order), structure.shared_noise)
     snapshot = Snapshot(weight_prior(structure, pilot, shares, X)[0], noise_scale, moments, nodes, np.log(node_noise))
     return SparseStart.at(snapshot, data, structure, rng).placed(1 / noise, 1 / (node_noise + variances))

@@ -34,8 +34,6 @@ def from_trial(fresh: SparseStart, trial: SparseState, used: np.ndarray, X: np.n
     if fresh.nodes is None or learned.nodes is None:
         return begin
     mean, covariance = conditioned_nodes(trial.posterior(), np.arange(Y.shape[1]), X, Y)
-    moments, nodes = (
-        Moments(mean[:, used], covariance[:, used][..., used]),
-        _as_learned(fresh.nodes, learned.nodes, np.flatnonzero(used)),
-    )
+    moments = Moments(mean[:, used], covariance[:, used][..., used])
+    nodes = _as_learned(fresh.nodes, learned.nodes, np.flatnonzero(used))
     return replace(begin, moments=moments, nodes=nodes, log_node_noise=learned.log_node_noise[used])

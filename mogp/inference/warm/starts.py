@@ -78,12 +78,10 @@ def inducing_start(
 
 def dense_start(earlier: Earlier, data: Observations, structure: Structure, rng: np.random.Generator) -> DenseStart:
     """The weights are functions, so their posterior holds at the new rows too. The nodes follow from them."""
-    q, mean_processes, nodes, ratio = (
-        earlier.posterior.weights,
-        earlier.posterior.mean_processes,
-        earlier.posterior.nodes,
-        earlier.ratio,
-    )
+    q = earlier.posterior.weights
+    mean_processes = earlier.posterior.mean_processes
+    nodes = earlier.posterior.nodes
+    ratio = earlier.ratio
     Q, X = len(nodes.kernels), data.X
     chosen = replace(structure, varying=varying_nodes(q.prior, Q), mean_process=False)
     rule = inducing_rule(X, chosen, weight_prior(chosen, None, np.ones(Q), X)[1], rng)
