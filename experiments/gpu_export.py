@@ -31,7 +31,8 @@ from mogp.inference.sparse.nodes import node_moments, solve_nodes
 from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg import blocks
-from mogp.linalg.batched import add_diagonal, tensor
+from mogp.linalg.batched import tensor
+from mogp.linalg.ops import add_diagonal
 from mogp.models.gprn_settings import network_options
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.variance_terms import along, shared_variance

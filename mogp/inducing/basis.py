@@ -13,8 +13,8 @@ from mogp.kernels.protocol import Kernel, Pullback
 from mogp.kernels.stationary import centre_and_spread
 from mogp.linalg import ops
 from mogp.linalg.backend import TENSORFLOW, Backend
-from mogp.linalg.batched import add_diagonal, greedy_pivots, inverse_root
-from mogp.linalg.ops import Array
+from mogp.linalg.batched import greedy_pivots, inverse_root
+from mogp.linalg.ops import Array, add_diagonal
 from mogp.linalg.tracing import stored
 
 JITTER = 1e-12  # relative to the kernel's variance; more would act as noise on noise-free data

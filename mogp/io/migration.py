@@ -37,7 +37,8 @@ def upgrade_record(tag: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any
 
 def _whitener(basis: Any) -> np.ndarray:
     """Format 1 does not hold L⁻¹. Where that depends on rounding, its coefficients go with the one TensorFlow gives."""
-    from mogp.linalg.batched import add_diagonal, inverse_root, tensor
+    from mogp.linalg.batched import inverse_root, tensor
+    from mogp.linalg.ops import add_diagonal
 
     basis = replace(basis, kernel=_with_expanded_distances(basis.kernel))
     if basis.is_well_conditioned:

@@ -10,7 +10,7 @@ from gpflow import kernels
 from mogp.kernels import library
 from mogp.kernels.expression import Node, parse
 from mogp.kernels.formulas.roles import roles
-from mogp.kernels.periods import likely_periods
+from mogp.kernels.periods import likely_period
 from mogp.kernels.stationary import centre_and_spread
 
 _STATIONARY = {
@@ -95,7 +95,7 @@ class _Builder:
             case "periodic":
                 kernel = kernels.Periodic(kernels.SquaredExponential(lengthscales=ones, active_dims=columns), ones)
                 if self._Y is not None and "period" not in node.settings:
-                    self._choose(kernel.period, [likely_periods(x, self._Y)[0] for x in X.T])
+                    self._choose(kernel.period, [likely_period(x, self._Y) for x in X.T])
                 return kernel
         return _STATIONARY[node.name](lengthscales=ones, active_dims=columns)
 

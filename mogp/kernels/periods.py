@@ -11,11 +11,11 @@ _BINS_PER_CYCLE = 8  # of the shortest period; rounding the inputs to them costs
 _TREND_DEGREE = 3
 
 
-def likely_periods(x: np.ndarray, Y: np.ndarray, count: int = 1) -> list[float]:
-    """The highest peaks of the periodogram of Y [N, P] over x [N], once a cubic trend is removed. NaN is skipped."""
+def likely_period(x: np.ndarray, Y: np.ndarray) -> float:
+    """The highest peak of the periodogram of Y [N, P] over x [N], once a cubic trend is removed. NaN is skipped."""
     extent, distinct = float(np.ptp(x)), len(np.unique(x))
     if distinct <= 2 * (_TREND_DEGREE + 1):
-        return [extent or 1.0]
+        return extent or 1.0
     t, most = (x - x.min()) / extent, min(distinct // 2, _MOST_CYCLES)
     num_bins, trend = fft.next_fast_len(_BINS_PER_CYCLE * most), np.vander(2 * t - 1, _TREND_DEGREE + 1)
     bins, steps = np.rint(t * num_bins).astype(int), np.arange(*np.multiply([_FEWEST_CYCLES, most], _STEPS_PER_CYCLE))
@@ -24,6 +24,4 @@ def likely_periods(x: np.ndarray, Y: np.ndarray, count: int = 1) -> list[float]:
         seen = ~np.isnan(y)
         residuals = y[seen] - trend[seen] @ np.linalg.lstsq(trend[seen], y[seen], rcond=None)[0]
         power += np.abs(fft.rfft(np.bincount(bins[seen], residuals, 1), _STEPS_PER_CYCLE * num_bins)[steps]) ** 2
-    padded = np.pad(power, 1)
-    peaks = np.flatnonzero((power >= padded[:-2]) & (power >= padded[2:]))
-    return (extent * _STEPS_PER_CYCLE / steps[peaks[np.argsort(-power[peaks])[:count]]]).tolist()
+    return float(extent * _STEPS_PER_CYCLE / steps[power.argmax()])

@@ -9,7 +9,6 @@ from scipy.linalg import lapack
 
 from mogp.linalg import dense, ops
 from mogp.linalg.ops import Array
-from mogp.linalg.ops import add_diagonal as add_diagonal
 
 _TINY, _SMALL = 8, 40  # rows. Between them, TensorFlow's loop over a batch is the quickest,
 _FEW = 32  # unless the batch has no more matrices than this
@@ -84,6 +83,7 @@ def _by_lapack_on_cpu(decompose: Callable[[Array], tuple[Array, Array]], A: Arra
 
 
 def quick_inverse(A: Array) -> tuple[Array, Array]:
+    """`inverse`, for a caller that needs no gradient."""
     return _by_lapack_on_cpu(inverse, A)
 
 

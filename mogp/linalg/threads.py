@@ -1,7 +1,7 @@
 """Independent pieces of NumPy work, spread over the cores."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
@@ -13,6 +13,10 @@ from mogp.support.blas import blas_threads
 
 T = TypeVar("T")
 _MOST_THREADS = 8  # more would wait for the interpreter, and each holds its own temporaries
+
+
+def slices(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def for_each(work: Callable[[T], object], items: Iterable[T], threaded: bool = True) -> None:

@@ -48,7 +48,7 @@ def _structure(model: Any, X: np.ndarray, plan: Plan) -> Structure:
         mean_process=model.mean_process,
         weight_offset=settings.one_of("weight_offset", model.weight_offset, True, False),
         shared_noise=settings.one_of("noise", model.noise, "per_output", "shared") == "shared",
-        num_inducing=settings.whole_number("num_inducing", model.num_inducing, 1, settings.MOST_INDUCING, auto=True),
+        num_inducing=settings.effort(model)[0],
         dense_nodes=plan.dense_nodes,
         mean_kernel=settings.kernel("mean_kernel", model.mean_kernel, X),
         weight_kernel=settings.kernel("weight_kernel", model.weight_kernel, X),
@@ -57,6 +57,6 @@ def _structure(model: Any, X: np.ndarray, plan: Plan) -> Structure:
 
 
 def network_options(model: Any, X: np.ndarray, plan: Plan, earlier: Earlier | None = None) -> NetworkOptions:
-    structure, (_, tolerance, max_sweeps) = _structure(model, X, plan), settings.effort(model)
+    structure, (tolerance, max_sweeps) = _structure(model, X, plan), settings.stopping(model)
     may_vary = model.weights == "varying"
     return NetworkOptions(plan, structure, searches(model), may_vary, tolerance, max_sweeps, earlier=earlier)

@@ -53,12 +53,8 @@ def candidate_kernels(
 
 
 def search_settings(model: Any, rng: np.random.Generator) -> MultiStart:
-    return MultiStart(
-        settings.whole_number("num_restarts", model.num_restarts, 0, MOST_RESTARTS),
-        settings.positive_number("tolerance", model.tolerance),
-        settings.whole_number("max_sweeps", model.max_sweeps, 1),
-        rng,
-    )
+    num_restarts = settings.whole_number("num_restarts", model.num_restarts, 0, MOST_RESTARTS)
+    return MultiStart(num_restarts, *settings.stopping(model), rng)
 
 
 def describe_kernel(signal: "GPflowKernel") -> list[str]:

@@ -10,6 +10,7 @@ from mogp.kernels.protocol import Kernel
 from mogp.linalg import ops
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.ops import Array
+from mogp.linalg.threads import slices
 from mogp.posteriors.draws import Streams
 
 CHUNK_VALUES = 2_000_000  # per temporary array; larger ones cost more in page faults than in arithmetic
@@ -20,8 +21,7 @@ Kind = Literal["node", "weights", "mean process", "process", "kernel", "model"]
 
 
 def chunks(count: int, cost_each: int) -> Iterator[slice]:
-    size = max(CHUNK_VALUES // max(cost_each, 1), 1)
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+    return slices(count, max(CHUNK_VALUES // max(cost_each, 1), 1))
 
 
 class Component(NamedTuple):

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior
 from mogp.linalg.backend import NUMPY
-from mogp.linalg.threads import for_each
+from mogp.linalg.threads import for_each, slices
 
 MOST_ANCHORS = 2000
 _ANCHORS_AT_ONCE, _ROWS_AT_ONCE = 250, 500
@@ -65,7 +65,7 @@ class Process(NamedTuple):
             result[rows] = unexplained(rows, anchors) @ whitener.T
             residual[rows] -= np.square(result[rows]).sum(1)
 
-        parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(X), _ROWS_AT_ONCE)]
+        parts = list(slices(len(X), _ROWS_AT_ONCE))
         for_each(add_features, parts)
         floor = _NEGLIGIBLE * float(np.max(basis.kernel.diagonal(X)[0])) + 1e-300
         waiting, tried = np.random.default_rng(0).permutation(len(X)), 0

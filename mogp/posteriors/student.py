@@ -6,8 +6,9 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import gammainccinv, gammaincinv, softmax
 
-from mogp.linalg.batched import add_diagonal, inverse_root, tensor
+from mogp.linalg.batched import inverse_root, tensor
 from mogp.linalg.low_rank import LowRank
+from mogp.linalg.ops import add_diagonal
 
 _NEGLECTED = 1e-6  # of λ's distribution, at each end
 _PARTICLES = 16

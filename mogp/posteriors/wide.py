@@ -9,6 +9,7 @@ import numpy as np
 from mogp.inducing.prior import Prior
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.ops import Array
+from mogp.linalg.threads import slices
 from mogp.posteriors.base import Component, Marginals, Posterior, Sampler
 from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.draws import Streams
@@ -63,10 +64,7 @@ class WidePosterior(Posterior):
 
     def _unpacked(self) -> Iterator[tuple[slice, Posterior]]:
         P, G = len(self._factors.noise), len(self._factors.eigenvalues)
-        size = min(_PART_OUTPUTS, _PART_GROUPS * P // G)
-        return (
-            (part, self.columns(part)) for part in (slice(start, min(start + size, P)) for start in range(0, P, size))
-        )
+        return ((part, self.columns(part)) for part in slices(P, min(_PART_OUTPUTS, _PART_GROUPS * P // G)))
 
     @cached_property
     def _kept(self) -> list[tuple[slice, Posterior]]:

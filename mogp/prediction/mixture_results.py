@@ -9,7 +9,7 @@ import tensorflow as tf
 from scipy.special import log_softmax, logsumexp, ndtr, ndtri
 
 from mogp.linalg.batched import tensor
-from mogp.linalg.threads import for_each
+from mogp.linalg.threads import for_each, slices
 from mogp.posteriors.base import PASSES, Marginals, chunks
 from mogp.posteriors.predictive import CellBlock
 from mogp.posteriors.student import StudentNoise, gaussian_log_density
@@ -74,9 +74,9 @@ class MixtureResults(Results):
     predictive: MixturePredictive
 
     def _blocks(self) -> list[slice]:
-        posterior, N = self.predictive.posterior, self.shape[0]
+        posterior = self.predictive.posterior
         size = max(_BLOCK_VALUES // (len(posterior.draws) * len(posterior.noise)), 1)
-        return [slice(start, min(start + size, N)) for start in range(0, N, size)]
+        return list(slices(self.shape[0], size))
 
     def _gather(self, block: slice) -> _Draws:
         posterior = self.predictive.posterior

@@ -7,24 +7,20 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from mogp.data.checked_table import as_dates, read_inputs
+from mogp.figures import canvas
 from mogp.kernels.analysis import sample_prior
 from mogp.models import GP
 from mogp.selection.surface import objective_surface
 
-_MOST_PANELS = 24
 _PANELS_PER_ROW = 3
 _SHOWN_NATS = 12  # below the surface's top
 
 
-def _panels(count: int, per_row: int, size: tuple[float, float]) -> tuple[Figure, np.ndarray]:
-    if not 0 < count <= _MOST_PANELS:
-        raise ValueError(f"The figure would have {count} panels. It can have 1 to {_MOST_PANELS}.")
-    rows, columns = -(-count // per_row), min(count, per_row)
-    figure = Figure((size[0] * columns, size[1] * rows), dpi=100, layout="constrained")
-    panels = figure.subplots(rows, columns, squeeze=False).ravel()
-    for unused in panels[count:]:
-        unused.remove()
-    return figure, panels[:count]
+def _panels(count: int, per_row: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
+    if not 0 < count <= canvas.MOST_PANELS:
+        raise ValueError(f"The figure would have {count} panels. It can have 1 to {canvas.MOST_PANELS}.")
+    figure = canvas.canvas(size[1] * canvas.num_rows(count, per_row), size[0] * min(count, per_row))
+    return figure, canvas.panels(figure, count, per_row)
 
 
 def _title(axes: Any, text: Any) -> None:
@@ -50,7 +46,7 @@ def plot_prior(kernels: Any, X: Any = None, num_samples: int = 3, seed: int = 0)
         if len(shown) == 1:
             axes.plot(shown[0][order], samples.T[order], lw=1.2)
         else:
-            figure.colorbar(axes.scatter(*shown, c=samples[0], marker="s", cmap="RdBu_r"))
+            figure.colorbar(axes.scatter(*shown, c=samples[0], marker="s", cmap=canvas.SIGNED))
         _title(axes, name)
     return figure
 

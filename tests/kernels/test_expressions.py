@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from mogp import kernels
 from mogp.kernels.expression import MOST_CHARACTERS, MOST_DEPTH, MOST_KERNELS, SETTINGS, parse
-from mogp.kernels.periods import likely_periods
+from mogp.kernels.periods import likely_period
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 2)) * [1, 50], columns=["t", "depth, m"])
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
@@ -90,10 +90,10 @@ def test_parsing_imports_no_tensorflow():
 def test_the_periodogram_sees_through_a_trend_and_gaps():
     x = np.random.default_rng(1).uniform(0, 40, 300)
     y = np.where(np.arange(300) % 7, 0.1 * x**2 + np.sin(2 * np.pi * x / 1.3), np.nan)
-    assert likely_periods(x, y[:, None])[0] == pytest.approx(1.3, rel=0.005)
+    assert likely_period(x, y[:, None]) == pytest.approx(1.3, rel=0.005)
 
 
 def test_a_daily_period_is_found_in_years_of_hours():
     hours = np.arange(4 * 365 * 24.0)
     y = np.sin(2 * np.pi * hours / 24) + np.random.default_rng(0).normal(size=len(hours))
-    assert likely_periods(hours, np.c_[y, np.nan * y])[0] == pytest.approx(24, rel=1e-4)
+    assert likely_period(hours, np.c_[y, np.nan * y]) == pytest.approx(24, rel=1e-4)

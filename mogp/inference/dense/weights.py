@@ -8,7 +8,8 @@ import numpy as np
 from mogp.inducing.prior import Features
 from mogp.inference.dense.precisions import Precisions
 from mogp.linalg import blocks, ops
-from mogp.linalg.batched import add_diagonal, inverse
+from mogp.linalg.batched import inverse
+from mogp.linalg.ops import add_diagonal
 from mogp.posteriors.weight_covariance import pairs, varying_terms
 
 

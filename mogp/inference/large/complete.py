@@ -111,4 +111,4 @@ def node_half(
     """The nodes' new moments, and what they add to the weights' share of the ELBO, which was taken at `earlier`."""
     noisy, _, values = solve_nodes(features, noise, sites, joint)
     clean = node_moments(features, values.mean, values.covariances)[0]
-    return noisy.moments(clean), values.value - sites.total(earlier)
+    return noisy.moments(clean), values.value - sites.expectation(earlier)

@@ -134,7 +134,7 @@ class LongFit(BatchedSolver):
                 values = NodeSums.solved(_blended(node_sums, state.node_sums, left))
                 without_noise = node_moments(batch.node_features, values.mean, values.covariances)[0]
                 moments = noisy.moments(without_noise)
-                divergence += float(sites.total(moments) - clean.total(without_noise) - constant)
+                divergence += float(sites.expectation(moments) - clean.expectation(without_noise) - constant)
             sums = reduction.added([sums, batch.sums(moments)])
             weights = self._solve(_blended(sums, state.sums, left), weights.noise_scale)
         elbo = weights.fit.objective.sum() - divergence - (values.divergence if values else 0.0)

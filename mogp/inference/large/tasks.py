@@ -97,7 +97,7 @@ class TaskFit(BatchedSolver):
             return (collapsed,)
         sites.linear[rows], sites.precision[rows] = update.sites
         node_sums = NodeSums.of(features, *integrate_noise(update.sites, self._noise)[1:])
-        return collapsed - update.sites.total(moments), node_sums
+        return collapsed - update.sites.expectation(moments), node_sums
 
     def sweep(self, state: TaskState) -> tuple[TaskState, float]:
         """The ELBO is that of `sparse.fit.elbo`, with its sums taken batch by batch."""

@@ -11,7 +11,8 @@ from mogp.inference.mcmc.state import LogVariances, Position, Side
 from mogp.inference.sparse.nodes import integrate_noise
 from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks
-from mogp.linalg.batched import add_diagonal, tensor
+from mogp.linalg.batched import tensor
+from mogp.linalg.ops import add_diagonal
 from mogp.posteriors.base import chunks
 from mogp.posteriors.moments import NoisyNodes
 

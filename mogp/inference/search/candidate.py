@@ -10,6 +10,7 @@ from mogp.inference.lmc.fit import LMCState
 from mogp.inference.search.holdout import Losses
 from mogp.inference.search.network import NetworkState
 from mogp.inference.sparse.start import Structure
+from mogp.support.wording import counted
 
 _LIKELY, _CLEAR = 1.0, 2.0  # standard errors
 _CLEAR_ELBO = 3.0  # nats, beyond what a roughly converged fit may have left:
@@ -59,10 +60,10 @@ class Candidate:
         varying, cells = self.structure.varying, self.losses.cells.sum()
         kind = "" if not varying else ", varying weights" if any(varying) else ", constant weights"
         if self.has_failed:
-            return f"{len(varying)} node{'s' * (len(varying) != 1)}{kind}: the fit broke down"
+            return f"{counted(len(varying), 'node')}{kind}: the fit broke down"
         kind += ", no mean process" if isinstance(self.states[0], LMCState) else ""
         return (
-            f"{len(varying)} node{'s' * (len(varying) != 1)}{kind}: "
+            f"{counted(len(varying), 'node')}{kind}: "
             f"log score {self.losses.log_density.sum() / cells:.3f}, "
             f"squared error {self.losses.squares.sum() / cells:.4g}"
         )

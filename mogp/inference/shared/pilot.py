@@ -15,8 +15,9 @@ from mogp.kernels.protocol import Kernel, Pullback
 from mogp.kernels.stationary import FAMILIES, Stationary, centre_and_spread
 from mogp.kernels.two_scale import TwoScale
 from mogp.linalg import ops
-from mogp.linalg.batched import add_diagonal, inverse
+from mogp.linalg.batched import inverse
 from mogp.linalg.dense import semidefinite_root
+from mogp.linalg.ops import add_diagonal
 
 _WHOLE_UP_TO = 400  # rows
 _TILE_ROWS = 192

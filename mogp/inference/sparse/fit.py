@@ -39,7 +39,7 @@ def elbo(weights: WeightUpdate, nodes: NodeUpdate | None) -> float:
     of_weights = float(weights.fit.elbos.sum()) + weights.log_prior
     if nodes is None:
         return of_weights
-    return of_weights + nodes.log_normaliser + nodes.log_prior - nodes.sites.expectation(weights.nodes)
+    return of_weights + nodes.log_normaliser + nodes.log_prior - float(nodes.sites.expectation(weights.nodes))
 
 
 @dataclass(frozen=True)

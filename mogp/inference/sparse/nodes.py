@@ -10,8 +10,8 @@ from mogp.inducing.prior import Features, FeatureValues
 from mogp.inference.plan import ALWAYS_JOINT, NEVER_JOINT
 from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks, ops
-from mogp.linalg.batched import add_diagonal, conjugate_gradients, inverse, quick_inverse
-from mogp.linalg.ops import Array
+from mogp.linalg.batched import conjugate_gradients, inverse, quick_inverse
+from mogp.linalg.ops import Array, add_diagonal
 from mogp.posteriors.moments import Moments, NoisyNodes
 from mogp.posteriors.nodes import NodePosterior
 
@@ -206,4 +206,4 @@ class NodeUpdate:
 
     @property
     def divergence(self) -> float:
-        return self.sites.expectation(self.moments) - self.log_normaliser
+        return float(self.sites.expectation(self.moments)) - self.log_normaliser

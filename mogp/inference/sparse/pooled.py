@@ -18,8 +18,8 @@ from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.kernels.stationary import centre_and_spread
 from mogp.linalg import blocks, ops
-from mogp.linalg.batched import add_diagonal, conjugate_gradients
-from mogp.linalg.ops import Array
+from mogp.linalg.batched import conjugate_gradients
+from mogp.linalg.ops import Array, add_diagonal
 from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.predictive import chunks

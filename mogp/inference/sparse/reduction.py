@@ -17,8 +17,8 @@ from mogp.inference.shared.patterns import Patterns
 from mogp.inference.sparse.collapsed import CollapsedFit, column
 from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks, ops
-from mogp.linalg.batched import add_diagonal, eigh
-from mogp.linalg.ops import Array
+from mogp.linalg.batched import eigh
+from mogp.linalg.ops import Array, add_diagonal
 from mogp.posteriors.moments import Moments
 
 _EIGENVALUE_ERROR = 1e-15  # as a share of the largest

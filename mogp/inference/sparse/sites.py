@@ -13,11 +13,9 @@ class NodeSites(NamedTuple):
     linear: Array  # h [N, J]
     precision: Array  # P [N, J, J]
 
-    def total(self, moments: Moments) -> Array:
+    def expectation(self, moments: Moments) -> Array:
+        """E Σ_n t_n(f_n), under these moments of f."""
         return ops.dot(self.linear, moments.mean) - 0.5 * ops.dot(self.precision, moments.second())
-
-    def expectation(self, moments: Moments) -> float:
-        return float(self.total(moments))
 
     def unpadded(self, size: int) -> "NodeSites":
         """The sites on the last `size` nodes, given that the one before them, if any, is 1."""

@@ -12,7 +12,8 @@ from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior
 from mogp.inference.plan import UPDATED_POINTS
 from mogp.linalg.backend import NUMPY
-from mogp.linalg.batched import add_diagonal, greedy_pivots, inverse_root
+from mogp.linalg.batched import greedy_pivots, inverse_root
+from mogp.linalg.ops import add_diagonal
 
 REFIT = "Fit it to all the rows, which warm_start=True makes quicker."
 _NOISE_SHARE = 1e-3  # below it, a residual variance is not worth a point
