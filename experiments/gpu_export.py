@@ -134,7 +134,7 @@ def export_case(folder: Path, rows: int, outputs: int, latents: int, dtype: tf.D
     )
     start, plan = time.perf_counter(), network_options(model, X, Plan("wide", "float64"))
     plan = replace(plan, structure=replace(plan.structure, inducing_only=True))
-    snapshot = fit_whole(plan, (X, Y), np.random.default_rng(0), lambda _: None).seed().snapshot
+    snapshot = fit_whole(plan, (X, Y), np.random.default_rng(0), lambda _: None).restart().snapshot
     groups: Groups = {"moments": tf.nest.map_structure(tensor, snapshot.moments)}
     for prefix, at in (("", X), ("new_", X_new)):
         for name, prior in (("features", snapshot.weights), ("node_features", snapshot.nodes)):

@@ -83,6 +83,7 @@ def make_plan(shape: Shape, request: Request) -> Plan:
 
 
 def _solver(shape: Shape, request: Request) -> str:
+    """The first of these that suits the table and can fit the model; or else the model's usual one."""
     suits = {
         "tasks": shape.is_long_form and not makes_a_table(shape),
         "local": shape.is_intricate or _is_gappy_series(shape, request),

@@ -13,7 +13,7 @@ import numpy as np
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.sweeps import Point
 from mogp.inference.search.calibration import Correction
-from mogp.inference.search.whole import Seed
+from mogp.inference.search.whole import Restart
 from mogp.inference.shared.noise_scale import NoiseScale, Pool
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.io.archive import ModelFileError, read_archive, write_archive
@@ -28,7 +28,7 @@ _NO_BEARING = ("max_sweeps", "progress")
 
 @dataclass(frozen=True)
 class Checkpoint:
-    seed: Seed
+    restart: Restart
     history: dict[str, np.ndarray]
     point: Point | None = None  # of the sweeps over a large table, once its sample has been fitted
     elbo: float | None = None  # at that point
@@ -36,7 +36,7 @@ class Checkpoint:
 
 # A checkpoint serves one fit, so these are no part of the file format.
 _CHECKPOINT_RECORDS = {
-    kind.__name__: Record.mirroring(kind) for kind in (Checkpoint, Seed, Snapshot, Correction, NoiseScale, Pool)
+    kind.__name__: Record.mirroring(kind) for kind in (Checkpoint, Restart, Snapshot, Correction, NoiseScale, Pool)
 }
 _CODEC = Codec(RECORDS | _CHECKPOINT_RECORDS)
 
@@ -102,9 +102,9 @@ class Checkpoints:
         self._monitor.after(checkpoint.history)
         return checkpoint
 
-    def keep(self, seed: Seed, point: Point | None = None, elbo: float | None = None) -> Checkpoint:
+    def keep(self, restart: Restart, point: Point | None = None, elbo: float | None = None) -> Checkpoint:
         history = {name: column.to_numpy() for name, column in self._monitor.history().items()}
-        checkpoint = Checkpoint(seed, history, point, elbo)
+        checkpoint = Checkpoint(restart, history, point, elbo)
         if self.are_kept:
             with dispensable("checkpoints"):
                 _write(self._path, checkpoint, self._fit)

@@ -71,7 +71,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     Attributes:
         history_: a DataFrame with one row per sweep.
         converged_: whether the fit stopped because the bound had stopped rising, or the chains had mixed.
-        bound_: the final lower bound on the log evidence, in the units of Y.
+        bound_: the final ELBO, a lower bound on the log evidence, in the units of Y.
     """
 
     log_outputs: Any
@@ -156,6 +156,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         return [*notes, WARM if job.earlier else AFRESH] if is_warm(self) and AFRESH not in notes else notes
 
     def _learn(self, job: Job, train: Callable[[Job], Outcome]) -> Self:
+        """Runs the solver under the monitor, and keeps its posterior; after Ctrl-C, the last sweep's."""
         with job.monitor as monitor:
             # TensorFlow keeps a tensor for every Python number that it has met, and has no public way to drop them.
             monitor.callback(pywrap_tfe.TFE_ClearScalarCache)

@@ -152,7 +152,7 @@ class GPRN(TaskEstimator):
         if job.plan.solver in BATCHED:
             return fit_large(job, options, checkpoints, spare_bytes)
         start, keep = checkpoints.read(), checkpoints.keep if checkpoints.are_kept else None
-        whole = fit_whole(options, job.table, job.rng, job.report, start.seed if start else None, keep)
+        whole = fit_whole(options, job.table, job.rng, job.report, start.restart if start else None, keep)
         return Outcome(whole.posterior(), whole.converged, whole.notes, solver=whole.solver)
 
     def estimate_memory(self, num_rows: int, num_outputs: int, num_patterns: int = 1) -> int:

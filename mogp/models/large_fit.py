@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from mogp.inference.large.interruption import deferred_interrupt
 from mogp.inference.large.sweeps import LargeSweep
-from mogp.inference.search.whole import NetworkOptions, Seed, fit_whole
+from mogp.inference.search.whole import NetworkOptions, Restart, fit_whole
 from mogp.inference.shared.progress import Sweep, TrialSweep, run
 from mogp.linalg.backend import NOISE_FOR_FLOAT32
 from mogp.models.checkpoints import Checkpoint, Checkpoints, from_chief
@@ -30,37 +30,37 @@ def fit_large(job: Job, options: NetworkOptions, checkpoints: Checkpoints, spare
         start = from_chief(start, cluster)
         assert start is not None and start.point is not None
         job.monitor.after(start.history)
-        seed = start.seed
-        solver = training.fit(seed, _dtype(job.plan.precision, seed), spare_bytes)
+        restart = start.restart
+        solver = training.fit(restart, _dtype(job.plan.precision, restart), spare_bytes)
 
         def record(sweep: LargeSweep) -> None:
             stops = cluster.roll_call(pressed.is_set()).any()
             # What an interrupted fit leaves to the user needs every worker's shard.
             job.report(replace(sweep, finished=solver.posterior(sweep.state, finished=True)) if stops else sweep)
             if keeps_checkpoints:
-                checkpoints.keep(seed, solver.saved(sweep.state), sweep.bound)
+                checkpoints.keep(restart, solver.saved(sweep.state), sweep.bound)
             if stops:
                 raise KeyboardInterrupt
 
         sweeps = solver.sweeps(start.point, start.elbo or -np.inf, options.tolerance * training.num_cells)
         last, converged = run(sweeps, options.max_sweeps, record)
         note = f"The kernels were fitted on {training.description}, and the weights and nodes on the whole table."
-        return Outcome(solver.posterior(last.state, finished=True), converged, [*seed.notes, note])
+        return Outcome(solver.posterior(last.state, finished=True), converged, [*restart.notes, note])
 
 
 def _fit_sample(
     job: Job, options: NetworkOptions, checkpoints: Checkpoints, start: Checkpoint | None, pressed: Event
-) -> Seed:
+) -> Restart:
     def record(sweep: Sweep) -> None:
         job.report(TrialSweep(sweep))
         if pressed.is_set():
             raise KeyboardInterrupt
 
     keep = checkpoints.keep if checkpoints.are_kept else None
-    return fit_whole(options, job.table, job.rng, record, start.seed if start else None, keep).seed()
+    return fit_whole(options, job.table, job.rng, record, start.restart if start else None, keep).restart()
 
 
-def _dtype(precision: str, seed: Seed) -> tf.DType:
+def _dtype(precision: str, restart: Restart) -> tf.DType:
     if precision != "auto":
         return tf.as_dtype(precision)
-    return tf.float32 if seed.snapshot.noise_scale.noise.min() > NOISE_FOR_FLOAT32 else tf.float64
+    return tf.float32 if restart.snapshot.noise_scale.noise.min() > NOISE_FOR_FLOAT32 else tf.float64

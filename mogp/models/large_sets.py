@@ -15,7 +15,7 @@ from mogp.inference.large.sweeps import BatchedSolver
 from mogp.inference.large.tasks import TaskCells, TaskFit
 from mogp.inference.large.wide import Shards, WideFit, WideTable
 from mogp.inference.plan import BATCHED_NODE_POINTS, SAMPLE_ROWS, Plan, most_features
-from mogp.inference.search.whole import Seed
+from mogp.inference.search.whole import Restart
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.memory import check_free
 from mogp.inference.sparse.start import Structure
@@ -80,7 +80,7 @@ class LargeSet(TrainingSet):
         structure = replace(structure, most_features=most_features(self._plan.solver, self.shape, self.num_bases))
         return structure if self._plan.solver == "wide" else replace(structure, most_node_points=BATCHED_NODE_POINTS)
 
-    def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
+    def fit(self, restart: Restart, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
         raise NotImplementedError
 
 
@@ -143,16 +143,16 @@ class WideSet(LargeSet):
         has_one_each = sample.is_sparse and len(sample.sizes) > len(sample.order) / 2
         return len(self.scaling.modelled) if has_one_each else 1
 
-    def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
+    def fit(self, restart: Restart, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
         sizes = [len(chunk) for chunk in self._modelled]
         table = WideTable(
             self.inputs, lambda k: self._standardised(self._modelled[k]), sizes, self._has_gaps, self._rows_with_gaps
         )
         local_bytes = dtype.size * len(self.inputs) * sum(chunk.stop - chunk.start for chunk in self._local_chunks)
-        stored = 1.5 * dtype.size * sum(sizes) * sum(seed.snapshot.weights.sizes)  # the weights, with a chunk's room
+        stored = 1.5 * dtype.size * sum(sizes) * sum(restart.snapshot.weights.sizes)  # the weights, with a chunk's room
         check_free(stored, "The weights that this table calls for")
         shards = Shards(table, self._cluster, dtype, local_bytes < 0.5 * self._cluster.room(spare_bytes - stored))
-        return WideFit(shards, seed.snapshot, seed.correction)
+        return WideFit(shards, restart.snapshot, restart.correction)
 
 
 class LongSet(LargeSet):
@@ -187,8 +187,8 @@ class LongSet(LargeSet):
     def num_bases(self) -> int:
         return int(self._groups.max()) + 1
 
-    def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
-        return LongFit(LongTable(self._batches, len(self.inputs), self._groups, self.modelled), seed.snapshot)
+    def fit(self, restart: Restart, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
+        return LongFit(LongTable(self._batches, len(self.inputs), self._groups, self.modelled), restart.snapshot)
 
 
 class TaskSet(LargeSet):
@@ -213,8 +213,8 @@ class TaskSet(LargeSet):
         self._take_sample(*cells.table(chosen[ranks < 2 * SAMPLE_ROWS // len(sampled)]), modelled[sampled])
         self.description = f"{len(sampled):,} of the tasks"
 
-    def fit(self, seed: Seed, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
-        return TaskFit(self._cells, seed.snapshot, self.modelled, dtype.as_numpy_dtype)
+    def fit(self, restart: Restart, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
+        return TaskFit(self._cells, restart.snapshot, self.modelled, dtype.as_numpy_dtype)
 
 
 LARGE_SETS = {"wide": WideSet, "long": LongSet, "tasks": TaskSet}

@@ -20,7 +20,7 @@ from mogp.inference.search.whole import fit_whole
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
 from mogp.inference.sparse.fit import SparseState
-from mogp.inference.sparse.start import survey
+from mogp.inference.sparse.start import choose_pilot
 from mogp.models import gprn_settings, settings
 from mogp.models.estimator import Job, Outcome
 from mogp.models.summary import SOLVER_NOTE
@@ -118,7 +118,7 @@ def sample(model: Any, job: Job) -> Outcome:
         chosen = replace(structure, varying=tuple((usage(state, X)[1] | (not structure.weight_offset)).tolist()))
         if isinstance(state, LMCState):  # chosen for having none
             chosen = replace(chosen, mean_process=False)
-        fitter = Fitter(data, survey(data, structure.mean_kernel, rng), network.tolerance, rng)
+        fitter = Fitter(data, choose_pilot(data, structure.mean_kernel, rng), network.tolerance, rng)
         solver = fitter.dense if may_be_dense and chosen.is_dense else fitter.sparse
         state, _ = run(solver(chosen), network.max_sweeps, job.report)
     assert isinstance(state, SparseState | DenseState)

@@ -20,7 +20,7 @@ from mogp.inference.mcmc.target import Advance, Arrays, Sampler
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import SparseFit
-from mogp.inference.sparse.start import Structure, start, survey
+from mogp.inference.sparse.start import Structure, choose_pilot, start
 from mogp.kernels.protocol import Kernel
 
 MOST_ROWS = 64  # beyond, quantiles are safe
@@ -78,7 +78,11 @@ def clean(X: np.ndarray, Y: np.ndarray, kernel: Kernel | None, centres: bool, rn
     (N, P), seen = Y.shape, ~np.isnan(Y)
     cleaned = _standardised(np.where(far_out(Y), np.nanmedian(Y, 0), Y), far_out(Y), True)
     for done in range(1, _ROUNDS + 1):
-        pilot, Z, replaced = survey(Observations.group(X, cleaned.Y), kernel, rng), np.nan_to_num(cleaned.Y), Y.copy()
+        pilot, Z, replaced = (
+            choose_pilot(Observations.group(X, cleaned.Y), kernel, rng),
+            np.nan_to_num(cleaned.Y),
+            Y.copy(),
+        )
         total = Z @ Z.T + N * (pilot.variance * pilot.kernel.matrix(X)[0] + pilot.noise * np.eye(N))
         for i, (z, observed) in enumerate(zip(Z.T, seen.T, strict=True)):
             K, rows = (total - np.outer(z, z)) / (N + P - 1) + 1.0 + _NOISE * np.eye(N), np.flatnonzero(observed)

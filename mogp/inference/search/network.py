@@ -59,6 +59,8 @@ def lmc_sweeps(
 
 @dataclass(frozen=True)
 class Fitter:
+    """Each method starts one solver on `data`, and returns an iterator over its sweeps."""
+
     data: Observations
     pilot: Pilot
     tolerance: float

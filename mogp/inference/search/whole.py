@@ -16,7 +16,7 @@ from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import Report, run
 from mogp.inference.sparse.fit import SparseFit, SparseState
 from mogp.inference.sparse.snapshot import Snapshot
-from mogp.inference.sparse.start import SparseStart, Structure, survey
+from mogp.inference.sparse.start import SparseStart, Structure, choose_pilot
 from mogp.inference.warm.earlier import AFRESH, Earlier
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated
@@ -37,8 +37,8 @@ class NetworkOptions:
 
 
 @dataclass(frozen=True)
-class Seed:
-    """What a fit can go on from."""
+class Restart:
+    """What a sparse fit resumes from: after an interruption, or on the table that it saw a sample of."""
 
     snapshot: Snapshot
     correction: Correction | None
@@ -58,9 +58,9 @@ class WholeFit(NamedTuple):
         """The one that the search ended in."""
         return {SparseState: "sparse", DenseState: "dense"}.get(type(self.state), "lmc")
 
-    def seed(self) -> Seed:
+    def restart(self) -> Restart:
         assert isinstance(self.state, SparseState)
-        return Seed(self.state.snapshot(), self.correction, self.notes)
+        return Restart(self.state.snapshot(), self.correction, self.notes)
 
     def posterior(self) -> Posterior:
         posterior, correction = final_posterior(self.state, self.structure), self.correction
@@ -76,6 +76,7 @@ class WholeFit(NamedTuple):
 def _chosen_sweeps(
     options: NetworkOptions, table: tuple[np.ndarray, np.ndarray], fitter: Fitter, report: Report
 ) -> tuple[Iterator[NetworkState], Correction | None, list[str]]:
+    """The final fit, not yet run: of the structure that the search chooses, or else of the one given."""
     structure = options.structure
     search = StructureSearch(*table, structure, options.may_vary, fitter, report) if options.searches else None
     if search is None or not search.is_possible:
@@ -91,17 +92,20 @@ def fit_whole(
     table: tuple[np.ndarray, np.ndarray],
     rng: np.random.Generator,
     report: Report,
-    earlier: Seed | None = None,
-    keep: Callable[[Seed], object] | None = None,
+    earlier: Restart | None = None,
+    keep: Callable[[Restart], object] | None = None,
 ) -> WholeFit:
-    """Goes on from `earlier`, if given. `keep` gets a seed after each final sweep of the sparse solver."""
+    """Runs the sweeps of a warm start, of a new fit, or of the one that `earlier` was taken from.
+
+    `keep` is called after each final sweep of the sparse solver, to write a checkpoint.
+    """
     data = Observations.group(*table, options.plan)
     sweeps: Iterator[NetworkState]
     warm = WarmFit(table[1], data, options.structure, options.tolerance, rng)
     if earlier is None and options.earlier and (resumed := warm.resume(options.earlier, report)):
         (sweeps, correction), notes = resumed, options.earlier.notes
     elif earlier is None:
-        pilot = survey(data, options.structure.mean_kernel, rng)
+        pilot = choose_pilot(data, options.structure.mean_kernel, rng)
         sweeps, correction, notes = _chosen_sweeps(options, table, Fitter(data, pilot, options.tolerance, rng), report)
         notes = [*notes, AFRESH] if options.earlier else notes
     else:
@@ -113,7 +117,7 @@ def fit_whole(
     def record(state: NetworkState) -> None:
         report(state)
         if keep and isinstance(state, SparseState):
-            keep(Seed(state.snapshot(), correction, notes))
+            keep(Restart(state.snapshot(), correction, notes))
 
     state, converged = run(sweeps, options.max_sweeps, record)
     return WholeFit(state, correction, notes, converged, data, options.structure)

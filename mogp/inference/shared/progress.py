@@ -13,7 +13,8 @@ class Sweep(Protocol):
     """The state of a fit after one pass over its parameters."""
 
     @property
-    def bound(self) -> float: ...
+    def bound(self) -> float:
+        """The ELBO."""
 
     @property
     def num_latents(self) -> int: ...
@@ -63,7 +64,7 @@ def run(sweeps: Iterable[S], max_sweeps: int, report: Callable[[S], None]) -> tu
     for sweep in islice(remaining, max_sweeps):
         if not np.isfinite(sweep.bound):
             raise ValueError(
-                "The fit broke down: its bound is not a number. If you gave a kernel, check that it is positive "
+                "The fit broke down: its ELBO is not a number. If you gave a kernel, check that it is positive "
                 "definite and of a sane size on these inputs; otherwise try fewer latents or inducing points."
             )
         report(sweep)

@@ -120,6 +120,7 @@ class SparseFit:
 
     @ops.host_work()
     def _sweep(self, point: _SweepInputs) -> SparseState:
+        """The optimal q(W) and a few steps of its hyperparameters, then likewise of the nodes."""
         data, Q = self._data, len(point.log_node_noise)
         sizes = sum(point.weights.prior.sizes), sum(point.nodes.prior.sizes) if point.nodes else 0
         self._bytes = SweepSize(data.shape, *sizes, Q, data.num_bases, len(data.sizes) > 1).check_growth(self._bytes)
@@ -142,7 +143,7 @@ class SparseFit:
         )
 
     def _next_point(self, state: SparseState, moments: Moments, restructure: bool) -> _SweepInputs:
-        """To `restructure` is to renew the inducing points, the pools' strengths and the form of q(u)."""
+        """To `restructure` is to renew the inducing points, the priors on noise and scale, and the form of q(u)."""
         weights, nodes, start = state.weights, state.nodes, self._start
         features, noise_scale = weights.features, weights.noise_scale
         if restructure:
@@ -155,7 +156,7 @@ class SparseFit:
             features, noise_scale, moments, node_features, nodes.log_noise, None if restructure else nodes.joint
         )
 
-    def _is_short(self, state: SparseState) -> bool:
+    def _lacks_points(self, state: SparseState) -> bool:
         sides = ((self._start.weight_rule, state.weights), (self._start.node_rule, state.nodes))
         return any(rule.is_short(side.features, _precision(side)) for rule, side in sides if side)
 
@@ -174,7 +175,7 @@ class SparseFit:
         yield state
         done, quiet, streak, restructured, earlier = 1, 0, 0, 0, state.moments
         while quiet < 2:
-            restructure = done >= 2 * restructured or (done >= restructured + 3 and self._is_short(state))
+            restructure = done >= 2 * restructured or (done >= restructured + 3 and self._lacks_points(state))
             restructured = done if restructure else restructured
             moments, push = state.moments, 0.0 if restructure else streak / (streak + 3)
             # Weights and nodes trade off along narrow valleys; momentum on the nodes' means runs down them.
@@ -184,7 +185,7 @@ class SparseFit:
             if push and state.nodes and not following.bound >= state.bound:
                 following, streak = self._sweep(self._next_point(state, moments, restructure)), 0
             gain = following.bound - state.bound
-            # New pools and points can lower the ELBO, which hides what the sweep gained.
+            # New priors and inducing points can lower the ELBO, which hides what the sweep gained.
             quiet = 0 if gain >= self._enough else quiet + (gain > -self._enough or not restructure)
             # One quiet sweep will do if the hyperparameters are at rest too.
             if abs(gain) < self._enough and self._weight_ascent.settled and (self._node_ascent.settled or not nodes):

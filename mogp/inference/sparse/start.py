@@ -166,7 +166,8 @@ def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: n
     )
 
 
-def survey(data: Observations, kernel: Kernel | None, rng: np.random.Generator) -> Pilot:
+def choose_pilot(data: Observations, kernel: Kernel | None, rng: np.random.Generator) -> Pilot:
+    """An exact fit on a few tiles of the table: of the given kernel, or else of the best default."""
     tiles = cut_tiles(data, rng)
     return fit_pilot(tiles, kernel) if kernel else choose_scales(choose_smoothness(tiles, data.X))
 
@@ -183,7 +184,7 @@ def start(
     data: Observations, structure: Structure, rng: np.random.Generator, pilot: Pilot | None = None
 ) -> SparseStart:
     X, Q = data.X, len(structure.varying)
-    pilot = pilot or survey(data, structure.mean_kernel, rng)
+    pilot = pilot or choose_pilot(data, structure.mean_kernel, rng)
     scores, shares = np.zeros((len(X), 0)), np.zeros(0)
     if Q:
         scores, shares = principal_components(_smoothed(data, pilot, rng) if data.is_sparse else data, Q, rng)

@@ -13,7 +13,7 @@ from mogp.inference.dense.start import from_components
 from mogp.inference.dense.weights import DenseWeightUpdate
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot
-from mogp.inference.sparse.start import Structure, survey
+from mogp.inference.sparse.start import Structure, choose_pilot
 from mogp.kernels.stationary import Stationary
 from mogp.kernels.two_scale import TwoScale
 
@@ -38,7 +38,7 @@ def table():
 def state(request, table):
     """Two sweeps in, with two scales to each kernel and so few inducing points that the weights' residual matters."""
     data, rng = Observations.group(*table), np.random.default_rng(0)
-    tiles = survey(data, None, rng).tiles
+    tiles = choose_pilot(data, None, rng).tiles
     pilot = Pilot(tiles, TwoScale.around(Stationary.for_inputs(data.X, "Matern32").stretched(0.5)), 0.8, 0.1)
     start = from_components(data, STRUCTURES[request.param], rng, pilot)
     start = replace(start, rule=replace(start.rule, limits=(3,)))

@@ -44,13 +44,13 @@ def test_without_nodes_a_pass_gives_each_outputs_dense_regression(outputs):
 
 @pytest.mark.parametrize("order", [slice(None), np.argsort(X[:, 0])], ids=["shuffled", "sorted"])
 def test_the_stream_reaches_the_full_batch_optimum_in_any_order(order, monkeypatch):
-    seeds = []
+    restarts = []
     fit = mogp.models.large_sets.LongSet.fit
-    monkeypatch.setattr(mogp.models.large_sets.LongSet, "fit", lambda *own: seeds.append(own[1]) or fit(*own))
+    monkeypatch.setattr(mogp.models.large_sets.LongSet, "fit", lambda *own: restarts.append(own[1]) or fit(*own))
     model = LongGPRN(2).fit(X[order], Y[order])
     assert "of the rows" in model.summary()
 
-    snapshot, scaling = seeds[0].snapshot, model._fitted.scaling
+    snapshot, scaling = restarts[0].snapshot, model._fitted.scaling
     data = Observations.group(X, scaling.encode(Y))
     weights, nodes = Features(snapshot.weights, X), Features(snapshot.nodes, X)
     moments, levels = model._fitted.posterior.nodes.clean(X), snapshot.noise_scale
