@@ -11,9 +11,3 @@ def count_as_wide(patch):
     patch.setattr(plan, "WHOLE_OUTPUTS", 50)
     patch.setattr(plan, "SAMPLE_OUTPUTS", 40)
     patch.setattr(plan, "CHUNK_OUTPUTS", (35, 35))
-
-
-def count_as_long(patch):
-    patch.setattr(plan, "WHOLE_ROWS", 500)
-    patch.setattr(plan, "SAMPLE_ROWS", 300)
-    patch.setattr(plan, "BATCH_ROWS", 250)

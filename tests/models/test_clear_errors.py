@@ -126,12 +126,11 @@ def test_a_fit_never_returns_nan_silently(setting, factor):
         mogp.GPRN(1, **{setting: Broken()}).fit(X, Y)
 
 
-def test_tables_past_the_limits_are_refused(monkeypatch):
-    rng = np.random.default_rng(0)
-    x, Y = rng.random(40), np.where(np.eye(40, 6), np.nan, rng.normal(size=(40, 6)))
-    monkeypatch.setattr("mogp.inference.shared.observations.MOST_PATTERNS", 5)
-    with pytest.raises(ValueError, match="6 different patterns of gaps, and the limit is 5"):
-        mogp.GPRN().fit(x, Y)
-    monkeypatch.setattr("mogp.inference.shared.observations.MOST_ROWS", 39)
-    with pytest.raises(ValueError, match="40 rows, and the limit is 39"):
-        mogp.GPRN().fit(x, Y)
+def test_tables_past_the_limits_are_refused():
+    rng, model = np.random.default_rng(0), mogp.GPRN(1, num_inducing=2, solver="sparse")
+    Y = rng.normal(size=(18, 20_001))
+    Y[:15][np.arange(20_001) >> np.arange(15)[:, None] & 1 == 1] = np.nan  # each output's number, in binary
+    with pytest.raises(ValueError, match="20,001 different patterns of gaps, and the limit is 20,000"):
+        model.fit(rng.random(18), Y)
+    with pytest.raises(ValueError, match="2,000,001 rows, and the limit is 2,000,000"):
+        model.fit(*rng.random((2, 2_000_001)))

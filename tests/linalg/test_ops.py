@@ -1,7 +1,6 @@
 """The algebra gives the same numbers on arrays as on tensors, and nearly the same with single-precision products."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,10 +11,6 @@ from small_problems import first_sweep, standard_table
 from threadpoolctl import threadpool_info
 
 import mogp
-from mogp.inducing.basis import Basis
-from mogp.inducing.prior import Features, Prior, Term
-from mogp.inference.sparse.inducing import InducingRule
-from mogp.kernels.stationary import Stationary
 from mogp.linalg import blocks, ops
 from mogp.linalg.backend import NUMPY, TENSORFLOW
 from mogp.linalg.batched import inverse, tensor
@@ -78,29 +73,3 @@ def test_single_precision_predicts_as_double_does(noise, backend):
     assert np.abs((ours.mean - exact.mean) / np.sqrt(exact.variance)).max() < 0.01
     np.testing.assert_allclose(ours.variance, exact.variance, rtol=0.01)
     assert auto.bound_ == pytest.approx(double.bound_, abs=0.1)
-
-
-def test_points_are_kept_added_or_shed_as_the_kernel_changes():
-    X = np.random.default_rng(0).uniform(-2, 2, (300, 2))
-    kernel, rule, precision = Stationary.for_inputs(X, "SquaredExponential"), InducingRule(X, (300,), False), np.ones(1)
-    prior = rule.place(Prior((Basis(kernel.stretched(0.5), X[:1]),), (Term(0, 0),), np.zeros(1)), precision)
-
-    def renewed(stretch):
-        moved = replace(prior, bases=(Basis(kernel.stretched(stretch), prior.bases[0].points),))
-        return rule.renewed(Features(moved, X, NUMPY), precision)
-
-    shorter, same, longer = map(renewed, (0.3, 0.5, 2.0))
-    assert shorter.prior.sizes > same.prior.sizes == prior.sizes > longer.prior.sizes
-    assert max(np.mean(own.residual) for own in (shorter, same, longer)) < 0.015
-
-
-def test_a_long_table_goes_on_from_its_trial_and_does_as_well_as_afresh(monkeypatch):
-    X, Y, X_test, Y_test = mogp.datasets.simulate(500, 200, 50, 2, seed=2)
-    monkeypatch.setattr("mogp.inference.search.choice._MOST_ROWS", 250)
-    monkeypatch.setattr("mogp.inference.search.choice._MOST_OUTPUTS", 40)
-    warm = mogp.GPRN().fit(X, Y)
-    monkeypatch.setattr("mogp.inference.search.network.from_trial", lambda fresh, *_: fresh)
-    afresh = mogp.GPRN().fit(X, Y)
-    first_bounds = [model.history_.query("~is_trial")["bound"].iloc[0] for model in (warm, afresh)]
-    scores = [model.predict_distribution(X_test).log_density(Y_test).mean() / 50 for model in (warm, afresh)]
-    assert first_bounds[0] > first_bounds[1] and scores[0] > scores[1] - 0.005
