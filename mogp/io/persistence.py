@@ -35,7 +35,7 @@ class Persistent:
     def save(self, path: FilePath) -> None:
         """Write the model to one file, atomically, for `mogp.load`. The file holds no pickle.
 
-        That of an exact `GP`, a `ModelAverage` or a `GPClassifier` holds the training data.
+        That of a fit by the local solver, an exact `GP`, a `ModelAverage` or a `GPClassifier` holds the training data.
         """
         arrays: dict[str, np.ndarray] = {}
         content = Codec(self._records).encode(self._content(), arrays)

@@ -32,6 +32,15 @@ class Ledger:
             found[is_inside] = piece[rows[is_inside] - start]
         return found
 
+    def amended(self, rows: np.ndarray, values: np.ndarray) -> Self:
+        """With other values in some rows. Only the pieces that hold them are copied."""
+        pieces = list(self.pieces)
+        owners = np.searchsorted(self.starts, rows, "right") - 1
+        for owner in np.unique(owners):
+            pieces[owner] = pieces[owner].copy()
+            pieces[owner][rows[owners == owner] - self.starts[owner]] = values[owners == owner]
+        return type(self)(tuple(pieces))
+
     def spliced(self, first: int, rows: np.ndarray) -> Self:
         """With these rows from `first` on, in place of any that were there."""
         placed = list(zip(self.starts, self.pieces, strict=False))

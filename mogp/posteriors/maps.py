@@ -151,6 +151,21 @@ class MapPosterior(LocalPosterior):
         return posterior
 
     def updated(self, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> Self:
+        """A row at a site that is held, and which differs from it only in its gaps, fills those. Any other is added."""
+        sites, values, observed = self._neighbourhoods.closest(X), self.warp.forward(Y), self._observed_at(X)
+        agrees = (np.isclose(values, observed, 1e-6, 1e-6) | np.isnan(values + observed)).all(1)
+        late = np.flatnonzero(agrees & (self.sites[sites] == X).all(1))
+        late = late[np.unique(sites[late], return_index=True)[1]]
+        is_gap, new = np.isnan(Y[late]), np.setdiff1d(np.arange(len(X)), late)
+        posterior = self.replaced(
+            filled=self.filled.amended(sites[late], np.where(is_gap, self.filled[sites[late]], values[late])),
+            gap_variances=self.gap_variances.amended(sites[late], is_gap * self.gap_variances[sites[late]]),
+        )
+        if len(new := rng.permutation(new)):
+            posterior, sites[new] = posterior._with_sites(X[new], Y[new]), len(self.sites) + np.arange(len(new))
+        return posterior.replaced(places=self.places.spliced(len(self.places), sites[np.isnan(Y).any(1)]))
+
+    def _with_sites(self, X: np.ndarray, Y: np.ndarray) -> Self:
         """A new row's gaps are filled from its other cells and from the sites that were held before."""
         filled, gap_variances = self.warp.forward(Y).copy(), np.zeros(Y.shape)
         gappy, unwarped = np.flatnonzero(np.isnan(Y).any(1)), self.replaced(warp=self.warp.none(Y.shape[1]))
@@ -159,10 +174,10 @@ class MapPosterior(LocalPosterior):
             gaussian = Evidence(gaussian, is_seen).condition(gaussian, filled[rows])
             filled[rows] = np.where(is_seen, filled[rows], gaussian.mean)
             gap_variances[rows] = ~is_seen * gaussian.variance() / self.gap_inflation
-        count, order = len(self.sites), rng.permutation(len(X))
         tables = {"sites": X, "filled": filled, "gap_variances": gap_variances}
-        spliced = {name: getattr(self, name).spliced(count, own[order]) for name, own in tables.items()}
-        return self.replaced(places=self.places.spliced(len(self.places), count + np.argsort(order)[gappy]), **spliced)
+        return self.replaced(
+            **{name: getattr(self, name).spliced(len(self.sites), own) for name, own in tables.items()}
+        )
 
 
 def _deviations(factor: sparse.csr_array) -> np.ndarray:

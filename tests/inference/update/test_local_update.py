@@ -71,6 +71,16 @@ def test_late_values_fill_an_old_gap_and_leave_distant_rows_alone():
     np.testing.assert_array_equal(later.predict(X[1000:1400]), model.predict(X[1000:1400]))
 
 
+def test_late_values_go_into_a_sites_gaps_whether_or_not_its_others_come_again():
+    model, X, Y, truth = on_a_map()
+    rows, before = np.flatnonzero(np.isnan(Y[:400]).sum(1) == 1), model.predict(X[:400])
+    alone = copy.copy(model).update(X[rows], np.where(np.isnan(Y), truth, np.nan)[rows])
+    again = copy.copy(model).update(X[:400], np.where(np.isin(np.arange(400), rows)[:, None], truth[:400], Y[:400]))
+    np.testing.assert_allclose(alone.predict(X[:500]), again.predict(X[:500]), atol=1e-6)
+    np.testing.assert_allclose(alone.impute(X[rows], Y[rows]).mean, truth[rows], atol=1e-6)
+    np.testing.assert_array_equal(model.predict(X[:400]), before)
+
+
 def test_a_map_learns_from_new_sites_nearly_as_the_true_model_does(tmp_path):
     model, X, Y, truth = on_a_map()
     later = copy.copy(model).update(X[400:450], Y[400:450]).update(X[450:750], Y[450:750])
