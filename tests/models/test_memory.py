@@ -49,7 +49,7 @@ def test_a_fit_whose_data_call_for_more_points_than_there_is_room_for_is_refused
     set_free(monkeypatch, 200e6)
     mogp.GPRN(0).fit(x, np.sin(6 * x) + 0.1 * np.cos(np.arange(len(x)) ** 2))
     with pytest.raises(MemoryError, match=r"\d+ inducing points that this table calls for .* Set num_inducing"):
-        mogp.GPRN(0).fit(x, np.sin(600 * x) + 0.1 * np.cos(np.arange(len(x)) ** 2))
+        mogp.GPRN(0, solver="sparse").fit(x, np.sin(600 * x) + 0.1 * np.cos(np.arange(len(x)) ** 2))
 
 
 def test_the_estimate_holds_the_bases_that_a_fit_keeps():
