@@ -94,3 +94,11 @@ class Convolved(UnitVariance):
     def to_gpflow(self, variance: float) -> object:
         """The latent process's kernel."""
         return self.latent.to_gpflow(variance)
+
+
+def stack_table(X: np.ndarray, Y: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The table with a row for each input and class, in which only that class's outputs are observed."""
+    count = classes.max() + 1
+    stacked = np.where(np.arange(count)[:, None] == classes, Y[:, None], np.nan).reshape(-1, Y.shape[1])
+    used = ~np.isnan(stacked).all(1)
+    return stack_classes(X, count)[used], stacked[used]

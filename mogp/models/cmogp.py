@@ -10,7 +10,7 @@ from mogp.inference.lmc.start import Survey, roughened
 from mogp.inference.shared.observations import Observations
 from mogp.inference.warm.earlier import Earlier
 from mogp.inference.warm.starts import lmc_start
-from mogp.kernels.convolved import Convolved, stack_classes
+from mogp.kernels.convolved import Convolved, stack_table
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import Stationary
 from mogp.models import settings
@@ -63,7 +63,7 @@ class CMOGP(ConstantWeightEstimator):
         pilots = [roughened(pilot, float(start.noise.mean())) for pilot in pilots]
         weights = start.weights[np.argsort(survey.data.order)]
         classes = _classes(weights, survey.roughness(pilots[0], count), num_classes)
-        data = _stacked(X, Y, classes)
+        data = Observations.group(*stack_table(X, Y, classes))
         bases = tuple(
             Basis(kernel.matching(pilot.kernel, num_classes, _STARTING_WIDTH), data.X[:1])
             for kernel, pilot in zip(convolved * repeats, pilots * repeats, strict=True)
@@ -72,7 +72,7 @@ class CMOGP(ConstantWeightEstimator):
         return LMCSetup(data, replace(start, prior=replace(start.prior, bases=bases)), notes, classes)
 
     def _warm_setup(self, X: np.ndarray, Y: np.ndarray, earlier: Earlier) -> LMCSetup:
-        data = _stacked(X, Y, earlier.posterior.classes)
+        data = Observations.group(*stack_table(X, Y, earlier.posterior.classes))
         return LMCSetup(data, lmc_start(earlier, data), [], earlier.posterior.classes)
 
     @property
@@ -112,11 +112,3 @@ def _classes(weights: np.ndarray, roughness: np.ndarray, count: int) -> np.ndarr
     shares = np.square(weights)
     ranks = np.argsort(np.argsort(shares @ roughness / shares.sum(1)))
     return np.arange(count) if count == len(weights) else ranks * count // len(weights)
-
-
-def _stacked(X: np.ndarray, Y: np.ndarray, classes: np.ndarray) -> Observations:
-    """The table with a row for each input and class, in which only that class's outputs are observed."""
-    count = classes.max() + 1
-    stacked = np.where(np.arange(count)[:, None] == classes, Y[:, None], np.nan).reshape(-1, Y.shape[1])
-    used = ~np.isnan(stacked).all(1)
-    return Observations.group(stack_classes(X, count)[used], stacked[used])

@@ -9,7 +9,7 @@ import numpy as np
 from mogp.inference.update.nodes import NewRowSites, conditioned_nodes, extended_nodes
 from mogp.inference.update.points import REFIT, extended_basis, padded, with_identity
 from mogp.inference.update.weights import conditioned_weights, extended_weights, members_of, node_sites, patterns_of
-from mogp.kernels.convolved import stack_classes
+from mogp.kernels.convolved import stack_table
 from mogp.linalg import dense
 from mogp.linalg.backend import NUMPY
 from mogp.posteriors.base import Posterior
@@ -91,10 +91,7 @@ def _mixing(posterior: MixingPosterior, X: np.ndarray, Y: np.ndarray) -> MixingP
 
 def _convolved(posterior: ConvolvedPosterior, X: np.ndarray, Y: np.ndarray) -> Posterior:
     """Each class of outputs reads the nodes at a row of its own."""
-    count = posterior.classes.max() + 1
-    stacked = np.where(np.arange(count)[:, None] == posterior.classes, Y[:, None], np.nan).reshape(-1, Y.shape[1])
-    used = ~np.isnan(stacked).all(1)
-    return _in_batches(_mixing, posterior, stack_classes(X, count)[used], stacked[used])
+    return _in_batches(_mixing, posterior, *stack_table(X, Y, posterior.classes))
 
 
 def _network(posterior: NetworkPosterior, X: np.ndarray, Y: np.ndarray) -> NetworkPosterior:
