@@ -204,6 +204,11 @@ DENSE_WORK = 1.2e10  # (P + Q³) N³: about half a second a step on two cores
 SEARCHED_DENSE_NODES = 4  # their cost is cubic; beyond, the search turns to an LMC
 
 
+def may_update_densely(shape: Shape, num_nodes: int) -> bool:
+    """An update takes few steps, so it may go to twice the rows that a fit would."""
+    return num_nodes <= _dense_nodes(replace(shape, rows=shape.rows // 2))
+
+
 def _dense_nodes(shape: Shape) -> int:
     spare = DENSE_WORK / max(float(shape.rows), 1) ** 3 - shape.outputs
     return int(spare ** (1 / 3)) if spare > 0 and shape.outputs <= FEW_OUTPUTS else 0

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mogp.inference.update.dense import updated_densely
 from mogp.inference.update.nodes import NewRowSites, conditioned_nodes, extended_nodes
 from mogp.inference.update.points import REFIT, extended_basis, padded, with_identity
 from mogp.inference.update.weights import conditioned_weights, extended_weights, members_of, node_sites, patterns_of
@@ -53,7 +54,7 @@ def updated(posterior: Posterior, X: np.ndarray, Y: np.ndarray, rng: np.random.G
         case Mixture():
             raise ValueError("A sampled or averaged model cannot take in new rows. Fit it to all the rows.")
         case DensePosterior():
-            raise ValueError(f'The "dense" solver cannot take in new rows. {REFIT} Or fit it with solver="sparse".')
+            return updated_densely(posterior, X, Y)
     raise ValueError(f'So many outputs, from the "wide" or "tasks" solver, cannot take in new rows. {REFIT}')
 
 

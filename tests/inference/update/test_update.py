@@ -25,6 +25,7 @@ INDUCING = {
     "cmogp": lambda: mogp.CMOGP(2),
     "gprn": lambda: mogp.GPRN(2, solver="sparse"),
     "searched gprn": lambda: mogp.GPRN(solver="sparse"),
+    "dense": lambda: mogp.GPRN(2, solver="dense"),
     "wide": lambda: mogp.GPRN(2, solver="wide"),
     "long": lambda: mogp.GPRN(2, solver={"name": "long", "sample_size": 100}),
 }
@@ -85,6 +86,13 @@ def test_rows_far_from_the_inducing_points_are_learned_nearly_as_by_a_new_fit(na
     assert np.abs(filled.mean - conditioned.mean).max() < 0.5  # a remembered row is its own, and not another's
 
 
+def test_a_small_tables_model_keeps_what_it_knew_of_its_own_rows():
+    model, X, Y = fitted("dense", False)
+    before, after = model.impute(X, Y), copy.copy(model).update([[500.0]], model.predict([[500.0]])).impute(X, Y)
+    np.testing.assert_allclose(after.mean, before.mean, atol=0.02)
+    np.testing.assert_allclose(after.variance, before.variance, rtol=0.03)
+
+
 def test_tasks_are_taken_in_as_their_table_is():
     X, Y, _ = table(60, 10, 0)
     rows, tasks = np.nonzero(~np.isnan(Y))
@@ -98,7 +106,7 @@ def test_tasks_are_taken_in_as_their_table_is():
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (mogp.GPRN(1, solver="dense", tolerance=1.0), '"dense" solver'),
+        (mogp.GPRN(1, solver="dense", tolerance=1.0), 'too many for the "dense" solver'),
         (mogp.ModelAverage(["se"]), "sampled or averaged"),
     ],
 )
@@ -106,12 +114,12 @@ def test_the_others_refuse_by_name_and_stay_as_they_were(model, message):
     X, Y, _ = table(25, 10, 0)
     before = model.fit(X, Y).predict(X), model.summary()
     with pytest.raises(ValueError, match=message):
-        model.update(X + 1, Y)
+        model.update(*table(3000, 10, 1)[:2])
     np.testing.assert_array_equal(model.predict(X), before[0])
     assert model.summary() == before[1]
 
 
-@pytest.mark.parametrize("name", ["independent", "slfm", "gprn", "sparse gp"])
+@pytest.mark.parametrize("name", ["independent", "slfm", "gprn", "sparse gp", "dense"])
 def test_a_warm_start_can_follow(name):
     (model, X, Y), (new_X, new_Y, F) = fitted(name, False), table(100, 13, 1)
     model = copy.copy(model).update(new_X, new_Y)
