@@ -43,11 +43,11 @@ class CovariancePath:
     index: pd.Index | None
 
 
-def _tails(draws: WishartDraws, rng: np.random.Generator) -> Student:
-    """The t with the kurtosis that the doubt in the next day's overall level gives a Gaussian."""
+def _freedom(draws: WishartDraws, rng: np.random.Generator) -> float:
+    """Of the t with the kurtosis that the doubt in the next day's overall level gives a Gaussian."""
     following = draws.onward(draws.processes[:, -1], 1, rng)
     variance = draws.day_variance + np.var(following[:, 0] + following[:, 1:].mean(1))
-    return Student(float(4 + 2 / np.expm1(variance)))
+    return float(4 + 2 / np.expm1(variance))
 
 
 class WishartProcess(Forecaster):
@@ -136,9 +136,9 @@ class WishartProcess(Forecaster):
             draws = WishartChain(table.values, rows, start, over_time, rng).run(count // 2, count, record)
         schema = Schema.of(table, CheckedTable.of_outputs(rows, None))
         engine = WishartParticles(draws, schema, self.window, self.seed, rows, np.full(len(rows), NO_DATE), len(X))
-        tails = _tails(draws, rng)
-        parameters = {"num_latents": Q, "over_time": float(over_time), "freedom": tails.freedom}
-        return FittedEngine(engine, tails, parameters, network.converged_)
+        freedom = _freedom(draws, rng)
+        parameters = {"num_latents": Q, "over_time": float(over_time), "freedom": freedom}
+        return FittedEngine(engine, Student(freedom), parameters, network.converged_)
 
     def _fit_kernel(self, X: np.ndarray, returns: np.ndarray, over_time: bool) -> Any:
         """The published model, with one node and constant levels. Over time, it gets the returns less their storms."""

@@ -176,6 +176,5 @@ def constant_start(features: KnotFeatures, returns: np.ndarray, num_nodes: int) 
     coefficients, J = np.zeros((1, num_nodes, 1 + len(features.knots), P)), num_nodes + P
     coefficients[0, : len(weights), 0] = weights
     means, amplitudes = np.append(np.zeros(num_nodes), np.log(noise))[None], np.full(num_nodes, _AMPLITUDE_PRIOR[1])
-    return WishartDraws(
-        features, coefficients, amplitudes, means, np.zeros((1, 1, 1 + J)), 0, *np.zeros((2, 1 + J)), 0.0
-    )
+    still = np.zeros(1 + J)
+    return WishartDraws(features, coefficients, amplitudes, means, still[None, None], 0, still, still, 0.0)
