@@ -147,7 +147,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             if "local" in request.solvers
             else "The local solver resolves it: use GPRN(), or leave the kernels and the model's structure unset."
         )
-        return [f"{UNRESOLVED_NOTE} {share:.0%} of the outputs' variance is detail that this fit calls noise. {mend}"]
+        return [f"{UNRESOLVED_NOTE} some {share:.0%} of the variance is detail that this fit calls noise. {mend}"]
 
     def _notes_on(self, job: Job, outcome: Outcome) -> list[str]:
         """The solver's notes, after its name and before a word on what became of a warm start."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mogp.inference.local.survey import TableSurvey
-from mogp.inference.plan import SURVEY_OUTPUTS
+from mogp.inference.plan import LOCAL_SERIES_ROWS, SURVEY_OUTPUTS
 from mogp.local.vecchia import tree_of
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.inspection import thinned
@@ -20,6 +20,9 @@ def unresolved_share(posterior: Posterior, X: np.ndarray, Y: np.ndarray, outputs
     """
     rng, chosen = np.random.default_rng(0), slice(None, None, len(outputs) // SURVEY_OUTPUTS + 1)
     rows = rng.choice(len(X), min(len(X), _MOST_ROWS), replace=False)
+    rows = rng.permutation(rows[np.unique(X[rows], axis=0, return_index=True)[1]])  # a row's copy shares its noise
+    if len(rows) < LOCAL_SERIES_ROWS:
+        return 0.0
     X, Y, outputs = X[rows], np.asarray(Y[:, chosen][rows], float), outputs[chosen]
     tree = tree_of((X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1))
     pairs = tree.query(tree.data[:_PAIRS], 2)[1].T

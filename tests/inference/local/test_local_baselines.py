@@ -111,10 +111,17 @@ def test_the_planner_gives_them_a_long_rough_series_also_on_a_warm_start(kind):
     assert model.score(times, Y) > 0.9
 
 
+def test_repeated_rows_are_not_taken_for_detail():
+    rng = np.random.default_rng(0)
+    x = rng.random(600)
+    y = np.sin(5 * x) + 0.5 * rng.normal(size=600)
+    assert "too few" not in mogp.IndependentGP(num_inducing=20).fit(np.tile(x, 2), np.tile(y, 2)).summary()
+
+
 def test_detail_that_inducing_points_miss_is_warned_of_unless_the_kernel_carries_it():
     rng, times = np.random.default_rng(0), np.arange(2400.0)
     y = np.sin(2 * np.pi * times / 12) + 0.2 * rng.normal(size=2400)
-    with pytest.warns(UserWarning, match=r"inducing points are too few: [89]\d% .* local solver"):
+    with pytest.warns(UserWarning, match=r"inducing points are too few: some [78]\d% .* local solver"):  # 0.93 cos 30°
         model = mogp.IndependentGP(num_inducing=20).fit(times, y)
     assert "too few" in model.summary()
     periodic = gpflow.kernels.Periodic(gpflow.kernels.SquaredExponential(), 12.0)
