@@ -9,6 +9,7 @@ import numpy as np
 
 from mogp.inference.local.held_out import HeldOut, held_cells
 from mogp.inference.local.sweeps import LocalFit, LocalOptions, LocalSweep, until_settled
+from mogp.inference.local.thin_outputs import with_thin_outputs_drawn
 from mogp.inference.local.whittle import Whittle
 from mogp.inference.shared.progress import Report, run
 from mogp.local.gaps import Gaps
@@ -91,7 +92,8 @@ class SeriesFit:
         return SeriesPosterior(prior, self._warp, filled, variances, self._options.num_shown, self._grid, trend, signal)
 
     def _sweeps(self) -> Iterator[LocalSweep]:
-        table, prior, share = self._start, None, 1 + len(self._truth) / np.count_nonzero(~self._is_missing)
+        table, prior = with_thin_outputs_drawn(self._start, self._is_missing, self._rng), None
+        share = 1 + len(self._truth) / np.count_nonzero(~self._is_missing)
         for number in count():
             prior = self._step(table, prior, self._is_missing, number >= _STEADY_SWEEPS)
             gaps = Gaps(self._whittle.circle(prior, table.dtype), self._is_missing)
