@@ -13,6 +13,7 @@ from mogp.local.spectra import Spectra
 _ON_GRID = 0.12  # of a step, within which a time counts as on the grid. Calendar months are within 0.07
 _STRAY_SHARE = 0.02  # of the times, that may be further off, or repeat another
 _JITTER_SHARE = 0.01
+_TRACE = 2e-4  # the range of uniform noise whose variance is a few times the least that a prior has
 _LEAST_OCCUPANCY = 0.2  # below it, nearest neighbours cost less than the absent rows
 
 
@@ -118,12 +119,13 @@ def interpolated(table: np.ndarray) -> np.ndarray:
 
 
 def jittered(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """With a little of each column, from another time, added to itself.
+    """With a little of each column, from another time, added to itself, and a trace of white noise.
 
-    A prior learned from that stays well conditioned even if outputs repeat each other, add up, or stand still.
+    A prior learned from that stays well conditioned even if outputs repeat each other, add up, or have no noise.
     """
     shifts = rng.integers(len(table), size=table.shape[1])
-    return table + _JITTER_SHARE * np.stack(list(map(np.roll, table.T, shifts)), 1)
+    trace = _TRACE * (np.random.default_rng(shifts).random(table.shape, np.float32) - 0.5)
+    return table + _JITTER_SHARE * np.stack(list(map(np.roll, table.T, shifts)), 1) + trace
 
 
 def on_circle(table: np.ndarray, spectra: Spectra) -> tuple[np.ndarray, np.ndarray]:
