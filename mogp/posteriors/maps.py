@@ -27,6 +27,7 @@ from mogp.posteriors.local import Errors, LocalMoments, LocalPosterior
 _AMPLITUDE_SITES = 24.0  # the nearest sites' innovations set the local amplitude, with weights that fade over so many
 _AMPLITUDE_PRIOR = 3.0  # and the usual amplitude counts as so many sites
 _GAP_SITES = 4.0  # likewise, for the variance of the filled cells near a query
+_BLUR = 1e-11  # of a site's squared distance
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,20 @@ class MapPosterior(LocalPosterior):
         Its nearest site comes last, so that the last innovations are those of close sites at fine scales.
         """
         prior, features = self.prior, self.prior.scales.features(ops.concat([sites, X], 0))
-        count, features = ops.length(sites), features - features[-1:]
+        count = ops.length(sites)
+        features = features - features[count - 1]
         matrices = prior.scales.matrices(features, features[:count])
+        # Rounding blurs the distances among sites that are very far off, and noise to match keeps K positive definite.
+        offsets = features[None, :count] @ prior.scales.metrics.swapaxes(1, 2)
+        blurs = _BLUR * ops.total(offsets * offsets, -1)
         ranks = ops.cumulative(ops.filled(sites[:, 0], 1.0))[::-1, None]
-        weights, parts = ops.exp(-ranks / _AMPLITUDE_SITES), []
+        weights, parts = ops.exp(-ranks / _AMPLITUDE_SITES) / (1 + ops.total(blurs, 0)[:, None]), []
         total = _AMPLITUDE_PRIOR + ops.total(weights)
         for shares, members in zip(prior.shares, prior.members, strict=True):
             K = ops.weighted_sum(shares[1:], matrices)
             right = ops.concat([ops.gather(latents, members, 1), ops.transpose(K[count:])], 1)
-            solved, deviations = whitened(ops.add_diagonal(K[:count], shares[0]), right)
+            noise = shares[0] + ops.total(shares[1:, None] * blurs, 0)
+            solved, deviations = whitened(ops.add_diagonal(K[:count], noise), right)
             z, gain, sizes = solved[:, : len(members)], solved[:, len(members) :], prior.sizes[members]
             variance = ops.maximum(shares[1:].sum() - ops.dot(gain, gain, 0), 0.0)[:, None]
             # How rough the field is near the sites says little of a query far from them.
