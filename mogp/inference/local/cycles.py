@@ -92,7 +92,7 @@ def duration(seconds: float) -> str:
     unit, size = next(
         (own for own in (("day", 86_400), ("hour", 3600), ("minute", 60)) if seconds >= own[1]), ("second", 1)
     )
-    return f"{seconds / size:.4g} {unit}{'s' * (round(seconds / size, 4) != 1)}"
+    return f"{seconds / size:.4g} {unit}{'' if round(seconds / size, 4) == 1 else 's'}"
 
 
 def named(period: float, is_date: bool) -> str:

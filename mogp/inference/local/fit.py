@@ -9,16 +9,18 @@ from mogp.inference.local.survey import TableSurvey
 from mogp.inference.local.sweeps import LocalFit, LocalOptions
 from mogp.inference.shared.progress import Report
 from mogp.linalg import ops
+from mogp.local.grid import TimeGrid
 
 
 def fit_local(
     X: np.ndarray, Y: np.ndarray, survey: TableSurvey, options: LocalOptions, rng: np.random.Generator, report: Report
 ) -> LocalFit:
     with ops.host_work():
-        if survey.grid:
-            fit = SeriesFit(X[:, 0], Y, survey.grid, survey.periods, options, rng).fit(report)
-            notes = [f"The rows are evenly spaced, {named(survey.grid.tick, survey.is_date)} apart."]
-            notes += ["Times that never have a row, such as nights, are skipped."] * (not survey.grid.is_open.all())
+        # Outputs that were not surveyed may have earlier rows, or rows at other times.
+        if grid := survey.grid and TimeGrid.of(X[:, 0]):
+            fit = SeriesFit(X[:, 0], Y, grid, survey.periods, options, rng).fit(report)
+            notes = [f"The rows are evenly spaced, {named(grid.tick, survey.is_date)} apart."]
+            notes += ["Times that never have a row, such as nights, are skipped."] * (not grid.is_open.all())
         else:
             fit = MapFit(X, Y, survey.time, survey.periods, options, rng).fit(report)
             notes = ["Each row is predicted from its neighbours."]

@@ -88,8 +88,9 @@ class TableSurvey:
         Y = Y[:, (np.fmax.reduce(Y) > np.fmin.reduce(Y)) & ~np.isinf(Y).any(0)]  # faults are reported when Y is read
         Y, is_seen = (Y - np.nanmean(Y, 0)) / np.nanstd(Y, 0), ~np.isnan(Y)
         is_complete, used = is_seen.all(0), is_seen.any(1)
-        gappy = np.flatnonzero(~is_complete & (is_seen.sum(0) > 100))
-        patterns = [np.flatnonzero(is_complete), *gappy[:: len(gappy) // _MOST_PATTERNS + 1, None]]
+        has_rows = is_seen.sum(0) > 100
+        gappy = np.flatnonzero(~is_complete & has_rows)
+        patterns = [np.flatnonzero(is_complete & has_rows), *gappy[:: len(gappy) // _MOST_PATTERNS + 1, None]]
         has_detail = any(
             _has_detail(X[is_seen[:, own[0]]], Y[is_seen[:, own[0]]][:, own], time, rng) for own in patterns if len(own)
         )
