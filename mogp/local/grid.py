@@ -20,7 +20,9 @@ _LEAST_OCCUPANCY = 0.2  # below it, nearest neighbours cost less than the absent
 def _open_slots(ticks: np.ndarray) -> np.ndarray:
     """The ticks of a repeating span that ever have a row, where others never do, as nights and weekends may not."""
     lengths, best = np.diff(ticks), np.ones(1, bool)
-    starts = ticks[:-1][lengths > max(np.quantile(lengths[lengths > 1], 0.9) / 2, 1)] if lengths.max() > 1 else []
+    if lengths.max() <= 1:
+        return best
+    starts = ticks[:-1][lengths > max(np.quantile(lengths[lengths > 1], 0.9) / 2, 1)]
     for span in np.round(np.median(np.diff(starts)) * np.array([1, 7])).astype(int) if len(starts) > 2 else []:
         counts, repeats = np.bincount(ticks % span, minlength=span), ticks[-1] // span
         is_open = counts > 0

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import solve
 from scipy.spatial.distance import cdist
 
@@ -12,6 +13,7 @@ from mogp.local.grid import TimeGrid
 from mogp.local.vecchia import tree_of
 
 _FITTED_ROWS, _NUM_FEATURES, _ROWS_PER_FEATURE = 2000, 256, 3
+_FEWEST_ROWS = 100
 _MOST_PATTERNS = 8  # of gaps, each of which takes a regression of its own
 _LEAST_CORRELATION = 0.05  # between neighbours' residuals, beyond four standard errors
 _LEAST_SHARE = 1e-3  # of an output's variance, that the detail must have
@@ -34,7 +36,13 @@ def _has_detail(X: np.ndarray, Y: np.ndarray, time: int | None, rng: np.random.G
     are not, the inputs are weighted by the regression's slopes and it is tried again, as lengthscales would allow.
     """
     points, order = (X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1), rng.permutation(len(X))
-    fitted, others = np.split(order, [min(len(X) // 2, _FITTED_ROWS)])
+    # A row that is repeated exactly shares its noise with its copy.
+    rows = np.hstack([points, Y])
+    keys = (rows * np.sin(1 + np.arange(rows.shape[1]))).sum(1)
+    order = order[~pd.Index(keys).duplicated()[order]]
+    if len(order) <= _FEWEST_ROWS:
+        return False
+    fitted, others = np.split(order, [min(len(order) // 2, _FITTED_ROWS)])
     centres, weights = fitted[: min(_NUM_FEATURES, len(fitted) // _ROWS_PER_FEATURE)], np.ones(X.shape[1])
     views = [slice(None)] + ([] if time is None or X.shape[1] == 1 else [[time]])
     partners = [others[tree_of(points[others][:, own]).query(points[fitted][:, own])[1]] for own in views]
@@ -88,9 +96,8 @@ class TableSurvey:
         Y = Y[:, (np.fmax.reduce(Y) > np.fmin.reduce(Y)) & ~np.isinf(Y).any(0)]  # faults are reported when Y is read
         Y, is_seen = (Y - np.nanmean(Y, 0)) / np.nanstd(Y, 0), ~np.isnan(Y)
         is_complete, used = is_seen.all(0), is_seen.any(1)
-        has_rows = is_seen.sum(0) > 100
-        gappy = np.flatnonzero(~is_complete & has_rows)
-        patterns = [np.flatnonzero(is_complete & has_rows), *gappy[:: len(gappy) // _MOST_PATTERNS + 1, None]]
+        gappy = np.flatnonzero(~is_complete & (is_seen.sum(0) > _FEWEST_ROWS))
+        patterns = [np.flatnonzero(is_complete), *gappy[:: len(gappy) // _MOST_PATTERNS + 1, None]]
         has_detail = any(
             _has_detail(X[is_seen[:, own[0]]], Y[is_seen[:, own[0]]][:, own], time, rng) for own in patterns if len(own)
         )

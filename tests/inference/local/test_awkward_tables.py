@@ -5,6 +5,7 @@ import pytest
 from local_tables import hours, rough_map, rough_series, with_gaps
 
 import mogp
+from mogp.inference.local.survey import TableSurvey
 
 
 def rmse(errors):
@@ -64,3 +65,12 @@ def test_a_site_far_from_all_others_can_be_predicted():
     prediction = mogp.GPRN(solver="local").fit(X, Y).predict_distribution(X)
     assert (np.abs(prediction.mean - Y) < 3 * np.sqrt(prediction.variance)).all()
     assert rmse(prediction.mean - Y) < 0.5 * Y.std()
+
+
+@pytest.mark.parametrize("copies", [2, 5])
+def test_rows_that_repeat_exactly_neither_make_detail_nor_hide_it(copies):
+    X, rough, _ = rough_map(1500, 2)
+    smooth = np.sin(4 * X) + 0.3 * np.random.default_rng(1).normal(size=X.shape)
+    for Y in smooth, rough:
+        survey = TableSurvey.of(X.repeat(copies, 0), Y.repeat(copies, 0), np.zeros(2, bool))
+        assert survey.has_detail == (Y is rough)
