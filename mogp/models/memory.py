@@ -90,6 +90,8 @@ class Footprint:
         return replace(self, num_patterns=count, is_pooled=data.is_scattered)
 
     def _mends(self, free: float) -> list[str]:
+        if self.plan.solver == "local":
+            return ['solver="long", which streams the rows but cannot follow fine detail']
         mends, single = [], replace(self, plan=replace(self.plan, precision="float32"))
         if single.bytes() <= free:
             mends.append('precision="float32"')
