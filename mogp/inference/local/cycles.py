@@ -56,6 +56,11 @@ def _refined(period: float, peaks: np.ndarray, num_rows: int) -> float:
 def _explaining(peaks: np.ndarray, known: list[float], N: int) -> list[float]:
     """Periods in rows, of which the peaks of a series of N rows are harmonics: the `known` ones, and others."""
     periods = list(known)
+    # Nearly any frequency is close to some high harmonic of a long cycle, so the strongest peak must be a low one.
+    if len(peaks) and not any(
+        _is_harmonic(peaks[0], own, N) and peaks[0] * own < _MOST_MULTIPLE + 0.5 for own in known
+    ):
+        periods.append(_refined(1 / peaks[0], peaks, N))
     for peak in peaks:
         if len(periods) == _MOST_PERIODS or any(_is_harmonic(peak, own, N) for own in periods):
             continue

@@ -86,6 +86,11 @@ def test_forecasts_keep_the_day_and_the_week(spacing):
     assert rmse(model.predict(X[1008:]), F[1008:]) < 0.1
 
 
+def test_a_cycle_off_the_calendar_is_not_taken_for_a_harmonic_of_the_year():
+    weeks = pd.DataFrame({"time": pd.date_range("2010-01-03", periods=400, freq="W")})
+    assert "168 days" in mogp.GPRN().fit(weeks, rough_series(400, 2, seed=8)).summary()
+
+
 def test_nights_without_rows_are_skipped_and_not_claimed_to_be_known():
     X, truth = hours(24 * 40), rough_series(24 * 40, 3, seed=6)
     is_day = X.time.dt.hour.between(8, 17).to_numpy()
