@@ -94,7 +94,19 @@ def write_large(folder):
     np.savez(folder / "answers.npz", **{name: large_answers(model) for name, model in models.items()})
 
 
+def write_local(folder):
+    """The local solver's posteriors, on evenly and unevenly spaced rows."""
+    X, Y = table()
+    inputs = {"series": X, "map": X**2}
+    models = {name: mogp.GPRN(solver="local").fit(own, Y) for name, own in inputs.items()}
+    folder.mkdir(parents=True)
+    for name, model in models.items():
+        model.save(folder / f"{name}.mogp")
+    np.savez(folder / "answers.npz", **{name: answers(model) for name, model in models.items()})
+
+
 if __name__ == "__main__":
     write(Path(sys.argv[1]))
     write_selection(Path(sys.argv[1]) / "selection")
     write_large(Path(sys.argv[1]) / "large")
+    write_local(Path(sys.argv[1]) / "local")

@@ -10,7 +10,7 @@ import mogp
 from mogp.io.archive import FORMAT_VERSION
 
 FOLDER = Path(__file__).parents[1] / "model_files"
-PATHS = sorted([*FOLDER.glob("*/*.mogp"), *FOLDER.glob("*/selection/*.mogp")])
+PATHS = sorted([*FOLDER.glob("*/*.mogp"), *FOLDER.glob("*/selection/*.mogp"), *FOLDER.glob("*/local/*.mogp")])
 
 
 def test_every_format_has_its_files():
