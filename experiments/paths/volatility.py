@@ -73,7 +73,7 @@ def _operations(template: Any, returns: np.ndarray, case: Panel, path: Path, **f
 
 
 def _import_all() -> None:
-    for name in ("arch", "mogp.volatility.saving", "mogp.volatility.backtesting", "mogp.loading"):
+    for name in ("arch", "mogp.volatility.saving", "mogp.volatility.backtesting", "mogp.io.persistence"):
         import_module(name)
 
 
