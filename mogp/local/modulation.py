@@ -16,8 +16,8 @@ _FADING_SHARE = 0.3  # of a window that is seen, below which its covariance fade
 _LEAST_WEIGHT = 0.02  # below it, a modulation is not worth applying
 
 
-def inverse_root(covariances: np.ndarray) -> np.ndarray:
-    """The symmetric one, which turns the innovations least."""
+def symmetric_inverse_root(covariances: np.ndarray) -> np.ndarray:
+    """Of all the roots, it turns the innovations least."""
     values, vectors = np.linalg.eigh(covariances)
     return (vectors / np.sqrt(np.maximum(values, 1 - _MOST_WEIGHT))[..., None, :]) @ vectors.conj().swapaxes(-1, -2)
 
@@ -124,7 +124,7 @@ class Modulation:
         weights = self._best_weights(excess, counts) if self.weights is None else self.weights
         change = np.tensordot(weights.astype(excess.dtype), self._averages(excess, counts, False)[:, 0], 1)
         if self.form == "full":
-            roots = inverse_root(change + np.eye(change.shape[-1], dtype=change.dtype))
+            roots = symmetric_inverse_root(change + np.eye(change.shape[-1], dtype=change.dtype))
         else:
             roots = (1 + change) ** -0.5
         return replace(

@@ -3,6 +3,7 @@
 Sites come in random order, so early ones have distant neighbours, and carry the long scales.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from mogp.linalg.threads import slices
 from mogp.local.gaps import Operator
 from mogp.local.mixing import LatentMixing
 from mogp.local.scales import Scales
@@ -44,9 +46,8 @@ def earlier_neighbours(scales: Scales, features: np.ndarray, sites: np.ndarray) 
     return found
 
 
-def site_batches(neighbours: np.ndarray) -> list[slice]:
-    size = _BATCH_VALUES // neighbours.shape[1] ** 2 + 1
-    return [slice(first, first + size) for first in range(0, len(neighbours), size)]
+def site_batches(neighbours: np.ndarray) -> Iterator[slice]:
+    return slices(len(neighbours), _BATCH_VALUES // neighbours.shape[1] ** 2 + 1)
 
 
 def covariances(matrices: np.ndarray, shares: np.ndarray, is_present: np.ndarray) -> np.ndarray:

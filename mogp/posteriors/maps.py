@@ -23,6 +23,7 @@ from mogp.local.vecchia import MapPrior, Vecchia, earlier_neighbours, filter_mat
 from mogp.posteriors.base import chunks
 from mogp.posteriors.draws import Streams
 from mogp.posteriors.local import Errors, LocalMoments, LocalPosterior
+from mogp.support.groups import members_of
 
 _AMPLITUDE_SITES = 24.0  # the nearest sites' innovations set the local amplitude, with weights that fade over so many
 _AMPLITUDE_PRIOR = 3.0  # and the usual amplitude counts as so many sites
@@ -84,7 +85,7 @@ class MapPosterior(LocalPosterior):
     def _cell_by_cell(self, X: np.ndarray) -> np.ndarray:
         centres, cells = np.unique(self._neighbourhoods.centres(X), axis=0, return_inverse=True)
         found = np.empty((len(X), 3 * self.mixing.num_latents + len(self.mixing.weights)))
-        members = np.split(np.argsort(cells, kind="stable"), np.cumsum(np.bincount(cells))[:-1])
+        members = members_of(cells)
         for batch in chunks(len(centres), 2000):
             for rows, candidates in zip(members[batch], self._neighbourhoods.around(centres[batch]), strict=True):
                 near = candidates[np.sort(np.unique(candidates, return_index=True)[1])[::-1]]

@@ -21,6 +21,7 @@ from mogp.linalg.tracing import stored, times
 from mogp.posteriors.draws import FunctionDraws, Streams
 from mogp.posteriors.factors import Factors
 from mogp.posteriors.variance_terms import VarianceTerms
+from mogp.support.groups import members_of
 
 _FEWEST_DETERMINED = 0.1  # coefficients per output
 _MORE_THAN_CONSTANT = 2.0  # likewise
@@ -104,7 +105,7 @@ class WeightPosterior:
     def column_sampler(self, X: np.ndarray, streams: Streams) -> Callable[[int], Iterator[np.ndarray]]:
         """Draws [N, S, P] of each of W's J columns in turn."""
         functions = FunctionDraws(self.prior, X, streams)
-        members = np.split(np.argsort(self.groups, kind="stable"), np.cumsum(np.bincount(self.groups))[:-1])
+        members = members_of(self.groups)
 
         def draw(count: int) -> Iterator[np.ndarray]:
             coefficients = np.empty((count, *self.means.shape))

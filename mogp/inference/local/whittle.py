@@ -10,7 +10,7 @@ from scipy import fft, sparse
 
 from mogp.inference.local.structure import LEAST_VARIANCE, LocalStructure, constrained, start_mixing, unmixing_step
 from mogp.local.mixing import LatentMixing
-from mogp.local.modulation import Form, Modulation, inverse_root
+from mogp.local.modulation import Form, Modulation, symmetric_inverse_root
 from mogp.local.series import Circulant, SeriesPrior
 from mogp.local.spectra import Spectra
 
@@ -39,7 +39,7 @@ def _coherence_root(waves: np.ndarray) -> np.ndarray:
     noise = ((power.T @ power / len(waves) - np.abs(C) ** 2) * (1 - identity)).sum() / (2 * len(waves))
     real, imaginary = (np.square(part * (1 - identity)).sum() + 1e-30 for part in (C.real, C.imag))
     kept = np.clip(1 - noise / np.array([real, min(real, imaginary)]), 0, 1)
-    root = inverse_root(identity + kept[0] * (C.real - identity) + 1j * kept[1] * C.imag)
+    root = symmetric_inverse_root(identity + kept[0] * (C.real - identity) + 1j * kept[1] * C.imag)
     return np.stack([root.real, root.imag], -1)
 
 

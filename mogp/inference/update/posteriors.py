@@ -9,7 +9,7 @@ import numpy as np
 from mogp.inference.update.dense import updated_densely
 from mogp.inference.update.nodes import NewRowSites, conditioned_nodes, extended_nodes
 from mogp.inference.update.points import REFIT, extended_basis, padded, with_identity
-from mogp.inference.update.weights import conditioned_weights, extended_weights, members_of, node_sites, patterns_of
+from mogp.inference.update.weights import conditioned_weights, extended_weights, node_sites, patterns_of
 from mogp.kernels.convolved import stack_table
 from mogp.linalg import dense
 from mogp.linalg.backend import NUMPY
@@ -24,6 +24,7 @@ from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
 from mogp.posteriors.wide import WidePosterior
+from mogp.support.groups import members_of
 
 _BATCH_ROWS = 1000
 _MOST_SWEEPS, _SETTLED = 10, 1e-3  # between nodes and weights, and the change in the nodes at which they end

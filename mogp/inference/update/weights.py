@@ -9,11 +9,7 @@ from mogp.inference.update.nodes import NewRowSites
 from mogp.inference.update.points import REFIT, extended_prior, padded, with_identity
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.weights import WeightPosterior
-
-
-def members_of(labels: np.ndarray) -> list[np.ndarray]:
-    """The positions that have each label, from 0 up."""
-    return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+from mogp.support.groups import members_of
 
 
 def patterns_of(is_seen: np.ndarray) -> np.ndarray:
