@@ -199,6 +199,7 @@ cumulative = _elementwise(np.cumsum, tf.cumsum)
 sin = _elementwise(np.sin, tf.sin)
 cos = _elementwise(np.cos, tf.cos)
 arcsin = _elementwise(np.arcsin, tf.asin)
+arcsinh = _elementwise(np.arcsinh, tf.asinh)
 sigmoid = _elementwise(scipy.special.expit, tf.sigmoid)
 softplus = _elementwise(lambda A: np.logaddexp(0.0, A), tf.nn.softplus)
 
