@@ -13,7 +13,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-GPU_MEND = "A GPU needs NVIDIA's driver, and the libraries from: pip install 'mogp-tf[gpu]'"
+from mogp.support.cuda import GPU_MEND, take_memory_as_needed
+
 _PRELOADED = "keras.src.optimizers"
 _AS_OPTIONS = {
     r"num_inducing(=|\b)": "--inducing ",
@@ -101,6 +102,7 @@ def import_tensorflow_quietly(first: Callable[[], Any] = lambda: None) -> Any:
         try:
             with _without_collecting():
                 tf = _import_without_keras()
+                take_memory_as_needed()
                 result = first()
                 import_module("mogp.models")
             tf.config.list_logical_devices()  # Looking for a GPU complains where there is none.

@@ -43,6 +43,7 @@ class Recipe:
     latents: Annotated[str | None, option("N|auto", "The number of latent functions.", MODEL)] = None
     inducing: Annotated[int | None, option(None, "The number of inducing points.", MODEL, min=1)] = None
     solver: Annotated[str | None, option("NAME", "Such as local. Default: auto, by the table.", MODEL)] = None
+    device: Annotated[str | None, option("NAME", "cpu, gpu or gpu:1. Default: auto, by the table.", MODEL)] = None
     log_outputs: Annotated[str | None, option("NAMES", "Outputs to model on the log scale.", MODEL)] = None
     seed: Seed = None
     published: Annotated[
@@ -89,6 +90,7 @@ class Recipe:
             "num_inducing": self.inducing,
             "log_outputs": logged or None,
             "solver": self.solver,
+            "device": self.device,
             "seed": self.seed,
             "inference": self.inference,
             "objective": self.objective,

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import BadParameter
 
-from mogp.cli.console import GPU_MEND, import_tensorflow_quietly, say
+from mogp.cli.console import import_tensorflow_quietly, say
 from mogp.cli.options import LARGE, LogDir, Quiet, Validation, option
 from mogp.cli.recipe import Recipe
+from mogp.support.cuda import GPU_MEND
 
 if TYPE_CHECKING:
     from mogp.cli.data import Data

@@ -101,6 +101,16 @@ def _solver(shape: Shape, request: Request) -> str:
 NUMPY_FEATURE_VALUES, NUMPY_WORK = 2_000_000, 2e9
 FLOAT64_WORK = 2e7  # below, single precision saves less than the casts cost
 
+# A GPU waits for each operation's launch, and for each number that is read back. These sizes are estimates.
+GPU_CELLS, GPU_ROWS, GPU_EXACT_ROWS = 2_000_000, 50_000, 2000
+
+
+def gains_from_gpu(shape: Shape, solver: str | None = None) -> bool:
+    """Whether a fit by this solver, or a prediction, is large enough. A few tasks at a time never are."""
+    return solver != "tasks" and (
+        shape.size >= GPU_CELLS or shape.rows >= (GPU_EXACT_ROWS if solver == "exact" else GPU_ROWS)
+    )
+
 
 def choose_backend(plan: Plan, shape: Shape, num_features: int, num_node_points: int = 0) -> tuple[str, str]:
     """The backend and the precision of all the algebra on a table, once its inducing points have been counted."""

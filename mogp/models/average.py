@@ -33,7 +33,7 @@ class ModelAverage(Estimator):
         models: a dict from names to exact `GP`s, kernels or expressions; or a list of those. They stay unfitted.
             All are equally probable beforehand, and must have the same `mean`.
         stored_draws: the draws of a model and its hyperparameters that predictions average.
-        log_outputs, progress, seed: as for `GPRN`. They hold for every model.
+        log_outputs, device, progress, seed: as for `GPRN`. They hold for every model.
 
     Attributes:
         evidence_: a DataFrame of each model's `log_evidence`, its standard error, and its `probability`.
@@ -45,6 +45,7 @@ class ModelAverage(Estimator):
     _: KW_ONLY
     stored_draws: int = 64
     log_outputs: Any = False
+    device: str = "auto"
     progress: bool | None = None
     seed: int = 0
 

@@ -23,7 +23,7 @@ from mogp.models.estimator import Job
 from mogp.support.files import FilePath, check_writable, dispensable
 
 _FILE = "checkpoint.npz"
-_NO_BEARING = ("max_sweeps", "progress")
+_NO_BEARING = ("max_sweeps", "progress", "device")
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ class CMOGP(ConstantWeightEstimator):
         kernel: a GPflow SquaredExponential, or a list with one for each latent. It is copied, then optimised.
         num_widths: outputs are sorted by their roughness into this many classes, which share smoothing kernels.
             "auto" gives up to 16 outputs a class each, and more outputs 3 classes.
-        num_inducing, log_outputs, tolerance, max_sweeps, solver, progress, seed, warm_start: as for `GPRN`.
+        num_inducing, log_outputs, tolerance, max_sweeps, solver, device, progress, seed, warm_start: as for `GPRN`.
     """
 
     num_latents: int | str = "auto"

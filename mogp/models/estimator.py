@@ -18,10 +18,20 @@ from mogp.inference.local.structure import LocalStructure
 from mogp.inference.local.survey import TableSurvey
 from mogp.inference.local.sweeps import LocalOptions
 from mogp.inference.local.unresolved import unresolved_share
-from mogp.inference.plan import BATCHED, SOLVERS, Plan, Request, make_plan, may_hide_detail, surveyed_outputs
+from mogp.inference.plan import (
+    BATCHED,
+    SOLVERS,
+    Plan,
+    Request,
+    gains_from_gpu,
+    make_plan,
+    may_hide_detail,
+    surveyed_outputs,
+)
 from mogp.inference.shared.progress import Sweep
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.io.persistence import Persistent
+from mogp.linalg.devices import HOST, Placement, find_device
 from mogp.models import settings
 from mogp.models.given import GivenTable, GivenTasks
 from mogp.models.monitor import Monitor
@@ -54,6 +64,7 @@ class Job:
     monitor: Monitor
     earlier: Earlier | None  # the fit that a warm start goes on from
     cluster: Cluster
+    placement: Placement
     survey: TableSurvey | None = None
 
     @property
@@ -79,6 +90,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     progress: bool | None
     seed: int
     solver: Any = "auto"
+    device: str = "auto"
 
     def _request(self) -> Request:
         """What the settings ask of the planner."""
@@ -116,11 +128,15 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
                 request = replace(request, solvers=tuple(name for name in request.solvers if name != "local"))
             plan = make_plan(replace(given.shape, is_intricate=bool(survey and survey.is_intricate)), request)
             cluster.check_shareable(plan.solver, validation is not None)
+            gains = gains_from_gpu(given.shape, plan.solver) if strategy is None else cluster.is_on_gpus
+            placement = Placement.on(find_device(self.device, gains and plan.backend != "numpy"), plan.backend)
+            plan = plan if placement.device == HOST else replace(plan, backend="tensorflow")
+            cluster.default_to(placement.device)
             training = self._training_set(given, plan, cluster)
             monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
         goes_on = warm and plan.solver != "local" and not self._local
         earlier = earlier_fit(self._fitted, self._notes, training) if goes_on else None
-        return Job(training, plan, rng, monitor, earlier, cluster, survey)
+        return Job(training, plan, rng, monitor, earlier, cluster, placement, survey)
 
     def _local_structure(self, most_nodes: int, num_outputs: int) -> tuple[LocalStructure, int]:
         """What the settings ask of the local solver, and how many of its nodes to report as such."""
@@ -152,12 +168,12 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     def _notes_on(self, job: Job, outcome: Outcome) -> list[str]:
         """The solver's notes, after its name and before a word on what became of a warm start."""
         solver = outcome.solver or job.plan.solver
-        notes = [f"{SOLVER_NOTE} {solver} ({SOLVERS[solver]}).", *outcome.notes]
+        notes = [f"{SOLVER_NOTE} {solver} ({SOLVERS[solver]}). Device: {job.placement}.", *outcome.notes]
         return [*notes, WARM if job.earlier else AFRESH] if is_warm(self) and AFRESH not in notes else notes
 
     def _learn(self, job: Job, train: Callable[[Job], Outcome]) -> Self:
         """Runs the solver under the monitor, and keeps its posterior; after Ctrl-C, the last sweep's."""
-        with job.monitor as monitor:
+        with job.placement.entered(), job.monitor as monitor:
             # TensorFlow keeps a tensor for every Python number that it has met, and has no public way to drop them.
             monitor.callback(pywrap_tfe.TFE_ClearScalarCache)
             try:

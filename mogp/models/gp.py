@@ -53,7 +53,7 @@ class GP(Estimator):
         tolerance, max_sweeps: optimisation stops when five steps gain under `tolerance` nats, or after `max_sweeps`.
         solver: "auto" is "exact", or with `num_inducing` "sparse". But a series or a map of over 5,000 rows with fine
             detail goes to the "local" solver, if the settings above leave the kernel and its fit to the data.
-        log_outputs, progress, seed, warm_start: as for `GPRN`.
+        log_outputs, device, progress, seed, warm_start: as for `GPRN`.
     """
 
     kernel: Any = None
@@ -71,6 +71,7 @@ class GP(Estimator):
     tolerance: float = 1e-3
     max_sweeps: int = 500
     solver: Any = "auto"
+    device: str = "auto"
     progress: bool | None = None
     seed: int = 0
     warm_start: bool = False

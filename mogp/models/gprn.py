@@ -50,6 +50,7 @@ class GPRN(TaskEstimator):
         precision: of a fit's large products: "float32", "float64", or "auto" for float32 where the noise allows.
         solver: "auto" leaves it to the planner; or "dense", "sparse", "local", "wide", "long" or "tasks". A dict may
             give its "name", a "backend" ("numpy" or "tensorflow"), and the last three's "sample_size" and "batch_size".
+        device: where to fit and predict: "cpu", "gpu", "gpu:1", or "auto" for a GPU where the table is large.
         progress: whether to show a progress bar; None shows one on a terminal.
         seed: fixes every random choice.
         warm_start: whether `fit` sets out from the present fit, and keeps its structure. Give it old and new rows.
@@ -81,6 +82,7 @@ class GPRN(TaskEstimator):
     max_sweeps: int = 300
     precision: str = "auto"
     solver: Any = "auto"
+    device: str = "auto"
     progress: bool | None = None
     seed: int = 0
     warm_start: bool = False

@@ -33,7 +33,7 @@ class IndependentGP(GaussianEstimator):
         noise: "per_output" for a noise variance and a signal variance each, under a pooled prior; or "shared" for one
             of each on the standardised outputs that share a kernel.
         solver: "auto" takes the "local" solver for a long series or a large map, and otherwise "sparse".
-        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
+        num_inducing, log_outputs, tolerance, max_sweeps, device, progress, seed, warm_start: as for `GPRN`.
     """
 
     kernel: Any = None

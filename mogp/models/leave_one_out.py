@@ -55,6 +55,7 @@ class GaussianEstimator(Estimator):
     tolerance: float = 5e-4
     max_sweeps: int = 300
     solver: Any = "auto"
+    device: str = "auto"
     progress: bool | None = None
     seed: int = 0
     warm_start: bool = False

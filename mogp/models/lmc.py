@@ -26,7 +26,7 @@ class LMC(ConstantWeightEstimator):
             one kernel for each of `ranks`, so that `LMC(3)` is the ICM of rank 3, and two for "auto".
         latent_noise: whether each latent has white noise of its own, which correlates the outputs' noise.
         solver: "auto" takes the "local" solver for a long series or a large map, and otherwise "lmc".
-        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
+        num_inducing, log_outputs, tolerance, max_sweeps, device, progress, seed, warm_start: as for `GPRN`.
     """
 
     ranks: Any = "auto"

@@ -20,7 +20,7 @@ class SLFM(ConstantWeightEstimator):
             None chooses from the Matérn family.
         latent_noise: whether each latent has white noise of its own, which correlates the outputs' noise.
         solver: "auto" takes the "local" solver for a long series or a large map, and otherwise "lmc".
-        num_inducing, log_outputs, tolerance, max_sweeps, progress, seed, warm_start: as for `GPRN`.
+        num_inducing, log_outputs, tolerance, max_sweeps, device, progress, seed, warm_start: as for `GPRN`.
     """
 
     num_latents: int | str = "auto"

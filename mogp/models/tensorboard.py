@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from mogp.linalg.devices import placement
 from mogp.prediction.fitted import FittedModel
 from mogp.support.files import FilePath, dispensable, run_folder
 
@@ -34,6 +35,8 @@ class Board:
         self._writer, folder = tf.summary.create_noop_writer(), run_folder(log_dir).resolve()
         with dispensable("logs", tf.errors.OpError):
             self._writer = tf.summary.create_file_writer(str(folder))
+            with self._writer.as_default(0):
+                tf.summary.text("device", str(placement()))
 
     def __enter__(self) -> Self:
         return self

@@ -15,7 +15,7 @@ from mogp.support.arrays import as_pandas
 from mogp.support.wording import listed
 
 _MEND = "or set warm_start=False to fit afresh."
-_MAY_CHANGE = {"warm_start", "tolerance", "max_sweeps", "progress", "seed", "precision", "solver"}
+_MAY_CHANGE = {"warm_start", "tolerance", "max_sweeps", "progress", "seed", "precision", "solver", "device"}
 _OF_ONE_FIT = (
     SOLVER_NOTE,
     UNRESOLVED_NOTE,

@@ -1,9 +1,11 @@
-"""Helps TensorFlow to the CUDA libraries that pip installed."""
+"""Sets TensorFlow up for a GPU, before it starts."""
 
 import ctypes
 import sys
 from contextlib import suppress
 from pathlib import Path
+
+GPU_MEND = "A GPU needs NVIDIA's driver, and the libraries from: pip install 'mogp-tf[gpu]'"
 
 
 def load_cusolver() -> None:
@@ -15,3 +17,16 @@ def load_cusolver() -> None:
     if library := next(filter(Path.is_file, libraries), None):
         with suppress(OSError):
             ctypes.CDLL(str(library))
+
+
+def take_memory_as_needed() -> None:
+    """Left to itself, TensorFlow takes all of every card. A program that has configured or started it is let be."""
+    import tensorflow as tf
+
+    gpus, config = tf.config.list_physical_devices("GPU"), tf.config.experimental
+    if all(
+        config.get_memory_growth(gpu) is None and not tf.config.get_logical_device_configuration(gpu) for gpu in gpus
+    ):
+        with suppress(RuntimeError):  # it has started
+            for gpu in gpus:
+                config.set_memory_growth(gpu, True)

@@ -17,6 +17,7 @@ import tensorflow as tf
 from tensorflow.python.client.device_lib import list_local_devices
 
 from mogp.inference.plan import WHOLE_OUTPUTS, WHOLE_ROWS
+from mogp.linalg.devices import HOST
 
 _GPU_CHUNK_CELLS = 2**28
 _ROUND_BYTES = 2**24  # from all workers together; larger messages cost more in page faults than they save
@@ -30,11 +31,11 @@ class WorkerError(ConnectionError):
 
 
 class Cluster:
-    """Without a strategy: this process alone, on its first GPU if TensorFlow sees one."""
+    """Without a strategy: this process alone, on one device."""
 
     def __init__(self, strategy: tf.distribute.Strategy | None = None) -> None:
         self._strategy = strategy
-        self.devices, self.replicas, self.num_replicas = [self.own_device()], [0], 1
+        self.devices, self.replicas, self.num_replicas = [HOST], [0], 1
         if strategy is not None:
             if not isinstance(strategy, tf.distribute.Strategy):
                 raise ValueError(
@@ -48,9 +49,9 @@ class Cluster:
             self.devices, self.num_replicas = list(strategy.extended.worker_devices), strategy.num_replicas_in_sync
         self.worker, self.num_workers = (count // len(self.replicas) for count in (self.replicas[0], self.num_replicas))
 
-    @staticmethod
-    def own_device() -> str:
-        return "/GPU:0" if tf.config.list_logical_devices("GPU") else "/CPU:0"
+    def default_to(self, device: str) -> None:
+        if self._strategy is None:
+            self.devices = [device]
 
     @property
     def is_chief(self) -> bool:
