@@ -202,18 +202,21 @@ def read_tasks(tasks: Any, inputs: CheckedTable) -> pd.Index:
     return labels
 
 
-def read_outputs(Y: Any, role: str, inputs: CheckedTable) -> CheckedTable:
-    table = paired_outputs(Y, role, inputs)
+def read_outputs(Y: Any, role: str, inputs: CheckedTable, keeps_empty: bool = False) -> CheckedTable:
+    """With `keeps_empty`, a field's cells that are never observed are outputs too."""
+    table = paired_outputs(Y, role, inputs, None, keeps_empty)
     table.check_range(GAP_MEND)
     return table
 
 
-def paired_outputs(Y: Any, role: str, inputs: CheckedTable, fitted: Field | None = None) -> CheckedTable:
+def paired_outputs(
+    Y: Any, role: str, inputs: CheckedTable, fitted: Field | None, keeps_empty: bool = False
+) -> CheckedTable:
     """With a row for each of the inputs. Their range is yet to be checked."""
     grid = None
     if is_xarray(Y):
         index = pd.RangeIndex(len(inputs.values)) if inputs.index is None else inputs.index
-        grid, Y = Field.read(Y, role, index, fitted)
+        grid, Y = Field.read(Y, role, index, fitted, keeps_empty)
     table = replace(CheckedTable.read(Y, role), grid=grid)
     check_lengths(inputs, len(table.values), role)
     _check_aligned(inputs.index, table.index, role)

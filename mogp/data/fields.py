@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mogp.support.arrays import without_fill_values
+from mogp.support.wording import listed
 from mogp.tables.arrays import axis_labels, cell_names
 
 _VARIABLE = "variable"  # the dimension along which a Dataset's variables are stacked
@@ -35,8 +36,10 @@ class Field:
     is_dataset: bool
 
     @classmethod
-    def read(cls, Y: Any, role: str, index: pd.Index, fitted: Self | None = None) -> tuple[Self, pd.DataFrame]:
-        """Y's grid, and a column for each cell that is ever observed. `index` is that of the inputs."""
+    def read(
+        cls, Y: Any, role: str, index: pd.Index, fitted: Self | None, keeps_empty: bool
+    ) -> tuple[Self, pd.DataFrame]:
+        """Y's grid, and a column for each cell, or each that is ever observed. `index` is that of the inputs."""
         Y, is_dataset = without_fill_values(Y), hasattr(Y, "data_vars")
         if is_dataset:
             if len({frozenset(variable.dims) for variable in Y.data_vars.values()}) != 1:
@@ -56,7 +59,7 @@ class Field:
         ]
         names = cell_names(name or "y", axes)
         values = Y.to_numpy().reshape(Y.sizes[rows], len(names))
-        cells = np.flatnonzero(~pd.isna(values).all(0))
+        cells = np.flatnonzero(~pd.isna(values).all(0) | keeps_empty)
         if not len(cells):  # One empty column stands for a field with nothing in it.
             cells = fitted.cells[:1] % len(names) if fitted else np.array([0])
         labels = Y.indexes.get(rows, index if len(index) == len(values) else None)
@@ -71,6 +74,26 @@ class Field:
                 positions = rounded.get_indexer(pd.Index(np.float32(given)))
                 Y = Y.assign_coords({name: known[positions]}) if (positions >= 0).all() else Y
         return Y
+
+    def places(self, names: list[str] | None) -> tuple[pd.DataFrame, np.ndarray]:
+        """Each output's value of these coordinates [P, K], and its position along the dimensions that they leave out.
+
+        By default they are all that hold numbers or dates, but not a dimension's own where it has others, as a
+        station's number has a longitude.
+        """
+        known = {
+            name: own for name, own in self.coordinates.items() if own["dims"] and own["data"].dtype.kind in "fiuMm"
+        }
+        spanned = {dimension for name, own in known.items() if name not in self.sizes for dimension in own["dims"]}
+        names = [name for name in known if name not in spanned] if names is None else names
+        if not names or not known.keys() >= set(names):
+            raise ValueError(
+                f"output_inputs must name numeric coordinates of Y's cells, and Y has {listed(known) or 'none'}."
+            )
+        positions = dict(zip(self.sizes, np.unravel_index(self.cells, tuple(self.sizes.values())), strict=True))
+        columns = {name: known[name]["data"][tuple(positions[key] for key in known[name]["dims"])] for name in names}
+        others = [own for key, own in positions.items() if not any(key in known[name]["dims"] for name in names)]
+        return pd.DataFrame(columns), np.reshape(others, (len(others), len(self.cells))).T
 
     def wrap(self, values: np.ndarray, index: pd.Index) -> Any:
         """Values [N, P] on the grid, with NaN in the masked cells."""

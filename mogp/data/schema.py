@@ -12,14 +12,17 @@ import pandas as pd
 from mogp.data.categories import Categories, indicator_names
 from mogp.data.checked_table import GAP_MEND, CheckedTable, as_dates, paired_outputs, read_inputs
 from mogp.data.fields import Field, inputs_as_pandas
+from mogp.data.globe import Globe
 from mogp.data.sources import loaded
 from mogp.support.arrays import as_pandas, is_xarray
 from mogp.support.wording import listed
 
+TYPICAL_ROWS, _SORTED_ROWS = 200, 4000
+
 
 @dataclass(frozen=True)
 class Schema:
-    """Inputs are listed as the kernels see them, with a column for each category. `given_names` are the user's."""
+    """Inputs are listed with a column for each category. `given_names` are the user's. A globe adds one, unlisted."""
 
     input_names: list[Any] | None
     output_names: list[Any] | None
@@ -32,6 +35,10 @@ class Schema:
     # [2, D] and [2, P]: roughly where the training values lay, which tells a code such as -999 in later rows from data
     input_spans: np.ndarray | None = field(default=None, compare=False)
     output_spans: np.ndarray | None = field(default=None, compare=False)
+    globe: Globe | None = None
+    input_quantiles: np.ndarray | None = field(
+        default=None, compare=False
+    )  # [TYPICAL_ROWS, D], if there were more rows
 
     def __post_init__(self) -> None:
         """A damaged model file must not get as far as a prediction."""
@@ -41,12 +48,14 @@ class Schema:
             raise ValueError("its lists of columns differ in length")
 
     @classmethod
-    def of(cls, X: CheckedTable, Y: CheckedTable) -> Self:
+    def of(cls, X: CheckedTable, Y: CheckedTable, globe: Globe | None = None) -> Self:
+        """X is in degrees, not yet on the `globe`."""
         X.check_not_vanishing()
         Y.check_not_vanishing()
         grid = asdict(Y.grid) if Y.grid else None
         spans = _rounded_outwards(X.spans), _rounded_outwards(Y.spans) if len(Y.values) == len(X.values) else None
-        return cls(X.names, Y.names, X.is_time, Y.values.shape[1], Y.is_vector, X.is_zoned, X.categories, grid, *spans)
+        columns = X.names, Y.names, X.is_time, Y.values.shape[1], Y.is_vector, X.is_zoned, X.categories
+        return cls(*columns, grid, *spans, globe, _quantiles(X.values))
 
     @property
     def given_names(self) -> list[Any] | None:
@@ -92,12 +101,22 @@ class Schema:
             now, then = ("a", "none") if table.is_zoned[position] else ("no", "one")
             message = f"{table.column(position)} has {now} time zone, but had {then} when the model was fitted."
             warnings.warn(f"{message} Times without a zone are taken as UTC.", stacklevel=2)
+        table = self.globe.table(table) if self.globe else table
         if wants_field and self.grid and table.index is not None:
             return replace(table, index=table.index.rename(self.grid["rows"]))
         return table
 
+    def embedded(self, X: np.ndarray) -> np.ndarray:
+        """As the kernels see them, from the listed inputs."""
+        return self.globe.embedded(X) if self.globe else X
+
+    def listed_inputs(self, X: np.ndarray) -> np.ndarray:
+        """The inverse of `embedded`."""
+        return self.globe.degrees(X) if self.globe else X
+
     def as_given(self, X: np.ndarray) -> Any:
         """Checked inputs, in a form that `inputs` accepts again."""
+        X = self.listed_inputs(X)
         if not any(self.time_inputs) and not self.categories:
             return X
         columns = dict(zip(self.input_names or range(X.shape[1]), X.T, strict=True))
@@ -189,6 +208,14 @@ def _rounded_outwards(spans: np.ndarray) -> np.ndarray:
     """To two digits, since a model's file must hold no copy of a training value."""
     step = 10.0 ** (np.floor(np.log10(np.fmax(np.abs(spans), 1.0))) - 1)
     return np.array([np.floor(spans[0] / step[0]), np.ceil(spans[1] / step[1])]) * step
+
+
+def _quantiles(X: np.ndarray) -> np.ndarray | None:
+    """They give each input's distribution far more closely than the TYPICAL_ROWS rows that a model keeps."""
+    if len(X) <= TYPICAL_ROWS:
+        return None
+    rows = np.random.default_rng(0).choice(len(X), min(len(X), _SORTED_ROWS), replace=False)
+    return np.sort(X[rows], 0)[((np.arange(TYPICAL_ROWS) + 0.5) * len(rows) / TYPICAL_ROWS).astype(int)]
 
 
 def _check_width(given: int, fitted: int, is_vector: bool) -> None:

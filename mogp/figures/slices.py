@@ -32,10 +32,11 @@ class Input(NamedTuple):
     columns: list[int]
     is_time: bool
     labels: list[str] | None
+    schema: Schema
 
     def values(self, X: np.ndarray) -> np.ndarray:
         """Numbers, seconds, or the categories' positions [N]."""
-        return X[:, self.columns].argmax(1) if self.labels else X[:, self.columns[0]]
+        return X[:, self.columns].argmax(1) if self.labels else self.schema.listed_inputs(X)[:, self.columns[0]]
 
     def shown(self, values: np.ndarray) -> np.ndarray:
         return as_dates(values) if self.is_time else values
@@ -46,7 +47,9 @@ class Input(NamedTuple):
         return np.sort(np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))])
 
     def put(self, X: np.ndarray, values: Any) -> None:
-        X[:, self.columns] = np.eye(len(self.labels))[values] if self.labels else np.reshape(values, (-1, 1))
+        rows = self.schema.listed_inputs(X)
+        rows[:, self.columns] = np.eye(len(self.labels))[values] if self.labels else np.reshape(values, (-1, 1))
+        X[:] = self.schema.embedded(rows)
 
 
 def inputs_of(schema: Schema) -> list[Input]:
@@ -56,7 +59,7 @@ def inputs_of(schema: Schema) -> list[Input]:
         columns = [list(encoded).index(key) for key in (indicator_names(name, labels) if labels else [name])]
         title = canvas.literal(name) if schema.input_names else f"input {name}"
         zone = " (UTC)" if schema.zoned_inputs and schema.zoned_inputs[columns[0]] else ""
-        found.append(Input(name, title + zone, columns, schema.time_inputs[columns[0]], labels))
+        found.append(Input(name, title + zone, columns, schema.time_inputs[columns[0]], labels, schema))
     return found
 
 

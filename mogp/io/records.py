@@ -45,8 +45,9 @@ _TABLES = {
     "schema": Record(
         "mogp.data.schema:Schema",
         "input_names output_names time_inputs num_outputs is_vector zoned_inputs categories grid "
-        "input_spans output_spans",
+        "input_spans output_spans globe input_quantiles",
     ),
+    "globe": Record("mogp.data.globe:Globe", "longitude latitude meridian"),
     "scaling": Record("mogp.prediction.scaling:Scaling", "centre scale logged modelled"),
 }
 _PRIORS = {

@@ -58,6 +58,7 @@ class Outcome(NamedTuple):
 class Job:
     """One fit, checked and planned: all that a solver is given besides the model's settings."""
 
+    given: GivenTable
     training: TrainingSet
     plan: Plan
     rng: np.random.Generator
@@ -91,6 +92,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     seed: int
     solver: Any = "auto"
     device: str = "auto"
+    globe: Any = None
 
     def _request(self) -> Request:
         """What the settings ask of the planner."""
@@ -113,16 +115,29 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         return self._learn(self._job(X, Y, log_dir, validation), self._train)
 
     def _job(
-        self, X: Any, Y: Any, log_dir: FilePath | None, validation: Any, tasks: Any = None, strategy: Any = None
+        self,
+        X: Any,
+        Y: Any,
+        log_dir: FilePath | None,
+        validation: Any,
+        tasks: Any = None,
+        strategy: Any = None,
+        output_inputs: Any = None,
     ) -> Job:
         """Reads the table and plans its fit. What one worker refuses, all of them do."""
         rng, cluster = np.random.default_rng(settings.whole_number("seed", self.seed, 0)), Cluster(strategy)
         with cluster.together():
+            globe = self.globe
             if warm := is_warm(self):
                 schema = self._fitted.schema
                 X, Y = in_fitted_order(X, schema.given_names), in_fitted_order(Y, schema.output_names)
+                globe = schema.globe
             request = settings.with_solver(self._request(), self.solver)
-            given = GivenTable(X, Y, request.name in BATCHED) if tasks is None else GivenTasks(X, Y, tasks)
+            if tasks is None:
+                given = GivenTable(X, Y, request.name in BATCHED, globe, output_inputs is not None)
+            else:
+                given = GivenTasks(X, Y, tasks, globe)
+            given.place(output_inputs, self.globe, self.log_outputs)
             survey = given.survey(surveyed_outputs(given.shape, request)) if strategy is None else None
             if survey is None and request.name is None:
                 request = replace(request, solvers=tuple(name for name in request.solvers if name != "local"))
@@ -136,7 +151,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
         goes_on = warm and plan.solver != "local" and not self._local
         earlier = earlier_fit(self._fitted, self._notes, training) if goes_on else None
-        return Job(training, plan, rng, monitor, earlier, cluster, placement, survey)
+        return Job(given, training, plan, rng, monitor, earlier, cluster, placement, survey)
 
     def _local_structure(self, most_nodes: int, num_outputs: int) -> tuple[LocalStructure, int]:
         """What the settings ask of the local solver, and how many of its nodes to report as such."""
@@ -291,7 +306,9 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     def _restore(self, fitted: FittedModel, history: dict[str, np.ndarray], converged: bool, notes: list[str]) -> None:
         sweeps = pd.RangeIndex(1, len(history["bound"]) + 1, name="sweep")
         self._adopt(fitted, pd.DataFrame(history, sweeps), converged, notes)
-        np.asarray(self.predict(fitted.schema.as_given(np.zeros((1, len(fitted.schema.time_inputs))))))
+        np.asarray(
+            self.predict(fitted.schema.as_given(fitted.schema.embedded(np.zeros((1, len(fitted.schema.time_inputs))))))
+        )
 
     def to_tensorflow(self, noise: bool = True, num_draws: int | None = None) -> tf.Module:
         """A module whose `predict(X)` gives each output's "mean" and "variance" [N, P], differentiably in X.

@@ -1,5 +1,6 @@
 """The tables given to `fit`, read only as far as the planner needs: a large Y stays where it is."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,28 +9,57 @@ import numpy as np
 import pandas as pd
 
 from mogp.data.checked_table import CheckedTable, check_lengths, read_inputs, read_outputs, read_tasks
+from mogp.data.globe import Globe
+from mogp.data.places import Loan, OutputPlaces
 from mogp.data.schema import Schema
 from mogp.data.sources import ArraySource, Source, loaded, opened
 from mogp.inference.local.survey import TableSurvey
-from mogp.inference.plan import BATCH_ROWS, FEW_OUTPUTS, Shape, is_large
+from mogp.inference.plan import BATCH_ROWS, CHUNK_CELLS, FEW_OUTPUTS, Shape, is_large
+from mogp.support.wording import listed
 from mogp.tables.pivot import pivot, table_rows
-
-
-def _schema(inputs: CheckedTable, names: list[Any] | None, num_outputs: int) -> Schema:
-    """For outputs of which only the names are at hand."""
-    return Schema.of(inputs, CheckedTable.of_outputs(np.ones((1, num_outputs)), names))
 
 
 class GivenTable:
     """Outputs Y [N, P] at inputs X [N, D]."""
 
-    def __init__(self, X: Any, Y: Any, is_batched: bool = False) -> None:
-        self.inputs, self._Y, self._is_batched = read_inputs(loaded(X)), opened(Y), is_batched
+    places: OutputPlaces | None = None
+    loans: Sequence[Loan] = ()  # the outputs that are left out of the fit, to borrow from their neighbours
+
+    def __init__(self, X: Any, Y: Any, is_batched: bool = False, globe: Any = None, has_places: bool = False) -> None:
+        self.inputs, self._Y = self._read_inputs(X, globe), opened(Y)
+        self._is_batched, self._has_places = is_batched, has_places
+
+    def _read_inputs(self, X: Any, globe: Any) -> CheckedTable:
+        """`globe` is the setting, or an earlier fit's `Globe`."""
+        self._listed = read_inputs(loaded(X))
+        self._globe = globe if isinstance(globe, Globe) else Globe.of(globe, self._listed)
+        return self._globe.table(self._listed) if self._globe else self._listed
+
+    def place(self, output_inputs: Any, globe: Any, log_outputs: Any) -> None:
+        """Reads where the outputs lie, if that is given. `globe` must have named columns of that or of X."""
+        if output_inputs is not None:
+            self.places = OutputPlaces.read(output_inputs, schema := self.schema, globe)
+            self.loans = self.places.loans(self.batches(), schema, schema.mask(log_outputs))
+        if globe is not None and not self._globe and not (self.places and self.places.on_globe):
+            known = listed(self._listed.names or range(len(self._listed.is_time)))
+            raise ValueError(f"globe is {globe!r}, but X has the columns {known}. Name two of X or of output_inputs.")
+
+    @property
+    def borrowers(self) -> list[int]:
+        return [position for loan in self.loans for position in loan.borrowers]
+
+    def batches(self) -> Iterator[np.ndarray]:
+        """Of the rows of Y."""
+        return self.source.batches(CHUNK_CELLS // self.source.shape[1] + 1)
+
+    def _schema(self, names: list[Any] | None, num_outputs: int) -> Schema:
+        """For outputs of which only the names are at hand."""
+        return Schema.of(self._listed, CheckedTable.of_outputs(np.ones((1, num_outputs)), names), self._globe)
 
     @cached_property
     def outputs(self) -> CheckedTable:
         """Loaded whole."""
-        return read_outputs(loaded(self._Y, self.inputs.index), "Y", self.inputs)
+        return read_outputs(loaded(self._Y, self.inputs.index), "Y", self.inputs, self._has_places)
 
     @cached_property
     def _large(self) -> Source | None:
@@ -49,8 +79,8 @@ class GivenTable:
     @property
     def schema(self) -> Schema:
         if self._large is None:
-            return Schema.of(self.inputs, self.outputs)
-        return _schema(self.inputs, self._large.names, self._large.shape[1])
+            return Schema.of(self._listed, self.outputs, self._globe)
+        return self._schema(self._large.names, self._large.shape[1])
 
     @cached_property
     def shape(self) -> Shape:
@@ -74,8 +104,8 @@ class GivenTasks(GivenTable):
 
     _large = None
 
-    def __init__(self, X: Any, y: Any, tasks: Any) -> None:
-        inputs = read_inputs(loaded(X))
+    def __init__(self, X: Any, y: Any, tasks: Any, globe: Any = None) -> None:
+        inputs = self._read_inputs(X, globe)
         values, labels = read_outputs(loaded(y, inputs.index), "Y", inputs), read_tasks(tasks, inputs)
         if (width := values.values.shape[1]) != 1:
             raise ValueError(f"Y has {width:,} columns. With tasks=, give one value for each row of X.")
@@ -105,7 +135,7 @@ class GivenTasks(GivenTable):
 
     @property
     def schema(self) -> Schema:
-        return _schema(self._inputs, self._names, len(self._names))
+        return self._schema(self._names, len(self._names))
 
     @cached_property
     def shape(self) -> Shape:

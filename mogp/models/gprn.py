@@ -45,6 +45,7 @@ class GPRN(TaskEstimator):
         weight_offset: whether each weight varies around a constant of its own, or around zero.
         noise: "per_output", or "shared" for one σ_y on the standardised outputs.
         log_outputs: True, or a list of names or positions: outputs to model on the log scale.
+        globe: the names or positions of a longitude and a latitude in degrees, in X or in `output_inputs`.
         tolerance: the fit ends when sweeps raise the ELBO by less than this many nats per observed cell.
         max_sweeps: the fit ends here at the latest, with a warning.
         precision: of a fit's large products: "float32", "float64", or "auto" for float32 where the noise allows.
@@ -78,6 +79,7 @@ class GPRN(TaskEstimator):
     weight_offset: bool = True
     noise: str = "per_output"
     log_outputs: Any = False
+    globe: Any = None
     tolerance: float = 5e-4
     max_sweeps: int = 300
     precision: str = "auto"

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from mogp.data.schema import TYPICAL_ROWS
 from mogp.models.given import GivenTable
 from mogp.posteriors.base import Posterior
 from mogp.prediction.fitted import FittedModel, fingerprint
 from mogp.prediction.scaling import ColumnMoments, Scaling
-
-_TYPICAL_INPUTS = 200
 
 
 class TrainingSet:
@@ -24,7 +23,8 @@ class TrainingSet:
         self.inputs, self.shape = X, given.shape  # of the whole table, also where X is a part
         # Row by row, so that rounding does not depend on whether a frame, an array or a pivot held the table.
         outputs = replace(outputs, values=np.ascontiguousarray(outputs.values))
-        self.scaling = Scaling.from_moments(ColumnMoments.of(outputs, logged, robust), len(X), logged, outputs.column)
+        moments = ColumnMoments.of(outputs, logged, robust).as_constants(given.borrowers)
+        self.scaling = Scaling.from_moments(moments, len(X), logged, outputs.column)
 
         encoded = self.scaling.encode(outputs.values)
         gaps = np.isnan(encoded)
@@ -45,7 +45,7 @@ class TrainingSet:
 
     @staticmethod
     def _typical(X: np.ndarray) -> np.ndarray:
-        return X[np.random.default_rng(0).permutation(len(X))[:_TYPICAL_INPUTS]]
+        return X[np.random.default_rng(0).permutation(len(X))[:TYPICAL_ROWS]]
 
     def fitted(self, posterior: Posterior) -> FittedModel:
         return FittedModel(self.schema, self.scaling, posterior, self._fingerprints, self._typical_inputs)

@@ -49,7 +49,7 @@ class FittedModel:
 
     def relevances(self) -> np.ndarray:
         """[D]: the share of the outputs' variance that is lost without each input (Sobol's total effect)."""
-        return total_effects(self.posterior, self.typical_inputs)
+        return total_effects(self.posterior, self.schema, self.typical_inputs)
 
     def _recognise(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
         """Only rows with gaps are remembered."""

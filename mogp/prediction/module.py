@@ -36,7 +36,11 @@ def _numeric_names(schema: Schema) -> list[Any]:
 
 def _encoded(schema: Schema, X: tf.Tensor, categories: tf.Tensor | None) -> tf.Tensor:
     """The inputs as the kernels see them."""
-    X = tf.debugging.assert_all_finite(X, "X must be finite.")
+    X = _with_indicators(schema, tf.debugging.assert_all_finite(X, "X must be finite."), categories)
+    return schema.globe.embedded(X, tf) if schema.globe else X
+
+
+def _with_indicators(schema: Schema, X: tf.Tensor, categories: tf.Tensor | None) -> tf.Tensor:
     if categories is None or schema.input_names is None:
         return X
     parts, names = [X], _numeric_names(schema)

@@ -49,6 +49,11 @@ class ColumnMoments(NamedTuple):
         centre = np.bincount(tasks, cells) / counts
         return cls(counts, centre, np.bincount(tasks, np.square(cells - centre[tasks])))
 
+    def as_constants(self, outputs: list[int]) -> "ColumnMoments":
+        """With these outputs taken for constants, which are not modelled."""
+        is_kept = ~np.isin(np.arange(len(self.counts)), outputs)
+        return ColumnMoments(np.where(is_kept, self.counts, _FEW_CELLS), self.centre * is_kept, self.squares * is_kept)
+
     def merged(self, other: "ColumnMoments") -> "ColumnMoments":
         """With those of other rows."""
         counts, step = self.counts + other.counts, other.centre - self.centre

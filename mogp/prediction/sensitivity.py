@@ -4,27 +4,28 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mogp.data.schema import Schema
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.mixture import Mixture
 
 _TYPICAL_OUTPUTS = 256
 
 
-def mean_function(posterior: Posterior) -> Callable[[np.ndarray], np.ndarray]:
-    """From inputs [N, D] to the standardised means [N, K]: of a sample of many outputs, and of a few of many draws."""
+def mean_function(posterior: Posterior, schema: Schema) -> Callable[[np.ndarray], np.ndarray]:
+    """From listed inputs [N, D] to standardised means [N, K]: of a sample of many outputs, or of a few draws."""
     if posterior.is_compact:
         posterior = posterior.columns(np.arange(0, P := len(posterior.noise), 1 + P // _TYPICAL_OUTPUTS)) or posterior
     parts = posterior.few() if isinstance(posterior, Mixture) else [posterior]
-    return lambda X: np.mean([part.chunked_marginals(X, False, False).mean for part in parts], 0)
+    return lambda X: np.mean([part.chunked_marginals(schema.embedded(X), False, False).mean for part in parts], 0)
 
 
-def total_effects(posterior: Posterior, X: np.ndarray) -> np.ndarray:
+def total_effects(posterior: Posterior, schema: Schema, X: np.ndarray) -> np.ndarray:
     """[D]: the share of the outputs' variance that is lost without each input, from rows X in random order.
 
     Each is measured against shuffling all the inputs, whose effect is known: it is the means' whole variance. That
     cancels the luck of the shuffle. Inputs that move together can still be shuffled to where the means run wild.
     """
-    means = mean_function(posterior)
+    X, means = schema.listed_inputs(X), mean_function(posterior, schema)
     reference, others = means(X), np.roll(X, 1, 0)
     shuffled = (np.where(np.arange(X.shape[1]) == d, others, X) for d in range(X.shape[1]))
     changes = np.array([np.square(means(rows) - reference).mean() for rows in shuffled])

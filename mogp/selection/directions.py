@@ -16,7 +16,8 @@ _Means = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]  # some training 
 
 def _means(model: Estimator | GPClassifier) -> _Means:
     if not isinstance(model, GPClassifier):
-        return model._fitted.typical_inputs, mean_function(model._fitted.posterior)
+        fitted = model._fitted
+        return fitted.schema.listed_inputs(fitted.typical_inputs), mean_function(fitted.posterior, fitted.schema)
     posterior = model._fitted.posterior
     return np.random.default_rng(0).permutation(posterior.X)[:_MOST_ROWS], lambda X: posterior.moments(X)[0]
 
