@@ -1,13 +1,16 @@
-"""Markdown tables of measurements."""
+"""Measurements as Markdown tables, and as files."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 # Key: (heading, format), in the order of printing.
-_COLUMNS = {
+COLUMNS = {
     "task": ("Task", ""),
     "method": ("Method", ""),
-    "splits": ("Splits", ""),
+    "seeds": ("Seeds", ""),
     "outputs": ("Outputs", ","),
     "smse": ("SMSE", "#.4g"),
     "msll": ("MSLL", ".3f"),
@@ -17,8 +20,10 @@ _COLUMNS = {
     "cadmium_mae": ("Cd MAE", ".4f"),
     "nrmse": ("NRMSE", "#.3g"),
     "smse_over_test_variance": ("SMSE over test variance", ".3f"),
-    "best_error": ("Best error of any iteration", "#.4g"),
-    "near_best_seconds": ("Within 3% of it (s)", ".2f"),
+    "smse_given_a_tenth": ("SMSE given a tenth", "#.4g"),
+    "mae": ("MAE", "#.4g"),
+    "rmse": ("RMSE", "#.4g"),
+    "cpu": ("CPU (s)", ".1f"),
     "sweeps": ("Sweeps", ""),
     "product_seconds": ("Two products (s)", ".3f"),
     "sweep_seconds": ("Sweep (s)", ".4f"),
@@ -29,20 +34,20 @@ _COLUMNS = {
 }
 
 
-def heading(key: str) -> str:
-    return _COLUMNS[key][0]
-
-
-def _cell(value: Any, style: str) -> str:
-    """A pair is a mean and its standard error."""
-    return f"{value[0]:{style}} ± {value[1]:.2g}" if isinstance(value, tuple) else format(value, style)
-
-
 def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
     """One line for each row, with only the columns that some row fills."""
-    keys = [key for key in _COLUMNS if any(key in row for row in rows)]
-    header = [heading(key) for key in keys]
-    body = [[_cell(row[key], _COLUMNS[key][1]) if key in row else "" for key in keys] for row in rows]
-    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
-    lines = [header, ["-" * width for width in widths], *body]
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+    cells = [{key: format(row[key], COLUMNS[key][1]) for key in row if key in COLUMNS} for row in rows]
+    table = pd.DataFrame(cells, columns=list(COLUMNS)).dropna(axis=1, how="all").fillna("")
+    return table.rename(columns=lambda key: COLUMNS[key][0]).to_markdown(index=False, disable_numparse=True)
+
+
+def saved_rows(path: Path, key: list[str]) -> dict[tuple[str, ...], dict[str, Any]]:
+    rows = pd.read_csv(path, dtype=dict.fromkeys(key, str)).to_dict("records") if path.exists() else []
+    return {tuple(row[name] for name in key): row for row in rows}
+
+
+def replace_rows(path: Path, rows: Sequence[Mapping[str, Any]], key: list[str]) -> None:
+    """Updates a CSV file of results. Its other rows stay, and so does their order."""
+    merged = saved_rows(path, key) | {tuple(row[name] for name in key): row for row in rows}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pd.DataFrame(merged.values()).to_csv(path, index=False, float_format="%.4g")

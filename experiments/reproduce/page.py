@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from experiments import report
 
 # Key: (heading, format).
-_COLUMNS = report._COLUMNS | {
+_COLUMNS = report.COLUMNS | {
     "log_evidence": ("Log evidence", ".2f"),
     "bound": ("Bound", ".1f"),
     "rmse": ("RMSE (ppm)", ".2f"),
@@ -20,7 +20,6 @@ _COLUMNS = report._COLUMNS | {
     "forecast_rmse": ("Forecast RMSE", ".3f"),
     "historical_rmse": ("Historical RMSE", ".3f"),
     "band_coverage": ("Truth within the 95% bands", ".2f"),
-    "cpu": ("CPU (s)", ".1f"),
 }
 
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 import mogp
 from experiments import tasks
-from experiments.harness import fit_and_score
+from experiments.accuracy import predicted, scores, summaries
 from experiments.reproduce.page import Page
 from experiments.reproduce.runs import Effort, Runs, repeat
 from mogp.datasets import Split
@@ -41,7 +41,10 @@ def _baselines(num_latents: int | str, independent: mogp.IndependentGP) -> dict[
 
 
 def _run(task: str, split: Split, models: dict[str, Any], effort: Effort) -> Runs:
-    return repeat(models, lambda model: fit_and_score(task, split, model) | {"bound": model.bound_}, effort)
+    def measure(model: Any) -> dict[str, float]:
+        return scores(task, split, *summaries(predicted(model, split))) | {"bound": model.bound_}
+
+    return repeat(models, measure, effort)
 
 
 def _draw_jura(model: mogp.GPRN, split: Split) -> Figure:
