@@ -16,42 +16,7 @@ if TYPE_CHECKING:
     from mogp.models import CMOGP, GP, GPRN, LMC, SLFM, GPClassifier, IndependentGP, ModelAverage
     from mogp.prediction.prediction import Prediction
 
-__all__ = [
-    "CMOGP",
-    "GP",
-    "GPRN",
-    "LMC",
-    "SLFM",
-    "GPClassifier",
-    "IndependentGP",
-    "ModelAverage",
-    "ModelFileError",
-    "Prediction",
-    "compare",
-    "datasets",
-    "kernels",
-    "load",
-    "metrics",
-    "on_disk",
-    "plot",
-    "real_values",
-    "report",
-    "selection",
-    "volatility",
-]
-_load, __dir__ = lazy_names(
-    __name__,
-    {f".{name}": name for name in ("datasets", "kernels", "metrics", "plot", "report", "selection", "volatility")}
-    | {
-        ".io.archive": "ModelFileError",
-        ".comparison.cross_validation": "compare",
-        ".io.persistence": "load",
-        ".models": "CMOGP GP GPRN LMC SLFM GPClassifier IndependentGP ModelAverage",
-        ".prediction.prediction": "Prediction",
-        ".data.missing_codes": "real_values",
-        ".data.sources": "on_disk",
-    },
-)
+_load, __dir__, __all__ = lazy_names(__name__)
 load_cusolver()  # before anything asks TensorFlow for its devices
 
 

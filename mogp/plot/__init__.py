@@ -3,16 +3,17 @@
 Names load on first use, because the plots of comparisons and of volatility need no TensorFlow.
 """
 
+from typing import TYPE_CHECKING
+
 from mogp.support.lazy import lazy_names
 
-__getattr__, __dir__ = lazy_names(
-    __name__,
-    {
-        ".predictions": "overview fit response field calibration errors",
-        ".structure": "correlation_matrix correlation correlation_field noise network relevances",
-        ".histories": "convergence comparison",
-        ".risk": "volatility portfolio_volatility value_at_risk log_score minimum_variance forecast",
-        ".kernels": "prior components surface",
-    },
-)
-__all__ = __dir__()
+if TYPE_CHECKING:
+    from mogp.plot.histories import comparison, convergence
+    from mogp.plot.predictions import calibration, errors, field, fit, overview, response
+    from mogp.plot.risk import forecast, log_score, minimum_variance, portfolio_volatility, value_at_risk, volatility
+    from mogp.plot.structure import correlation, correlation_field, correlation_matrix, network, noise, relevances
+    from mogp.selection.plot import plot_components as components
+    from mogp.selection.plot import plot_prior as prior
+    from mogp.selection.plot import plot_surface as surface
+
+__getattr__, __dir__, __all__ = lazy_names(__name__)

@@ -16,17 +16,7 @@ if TYPE_CHECKING:
     from mogp.report.forecasts import of_forecast
     from mogp.report.page import Report
 
-__all__ = ["Report", "of_backtest", "of_comparison", "of_fit", "of_forecast"]
-__getattr__, __dir__ = lazy_names(
-    __name__,
-    {
-        ".page": "Report",
-        ".backtests": "of_backtest",
-        ".comparisons": "of_comparison",
-        ".fits": "of_fit",
-        ".forecasts": "of_forecast",
-    },
-)
+__getattr__, __dir__, __all__ = lazy_names(__name__)
 
 
 def is_page(path: FilePath) -> bool:

@@ -1,21 +1,25 @@
 """Packages whose names load on first use, since importing TensorFlow takes seconds."""
 
-from collections.abc import Callable, Mapping
+import ast
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 
-def lazy_names(package: str, contents: Mapping[str, str]) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """The package's `__getattr__` and `__dir__`, from each module's path to the names in it, apart by spaces.
+def lazy_names(package: str, **others: str) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
+    """The package's `__getattr__`, `__dir__` and `__all__`: the names that it imports under `if TYPE_CHECKING`.
 
-    A path that starts with a dot is within the package. A name that ends its path stands for that module itself.
+    `others` gives the module of each name that it only passes on, from a higher layer.
     """
-    homes = {name: path for path, names in contents.items() for name in names.split()}
+    tree = ast.parse(import_module(package).__loader__.get_source(package))  # type: ignore[union-attr]
+    imports: Any = next(node for node in tree.body if isinstance(node, ast.If)).body
+    homes = {name.asname or name.name: (line.module, name.name) for line in imports for name in line.names}
+    homes |= {name: (module, name) for name, module in others.items()}
 
     def get(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        module = import_module(homes[name], package)
-        return module if homes[name] == f".{name}" else getattr(module, name)
+        module, attribute = homes[name]
+        return import_module(f"{package}.{name}") if module == package else getattr(import_module(module), attribute)
 
-    return get, lambda: list(homes)
+    return get, lambda: list(homes), sorted(homes)

@@ -1,9 +1,7 @@
-"""Numbers and names in sentences."""
+"""Numbers and names in sentences. The command line loads this before NumPy."""
 
 from collections.abc import Iterable
 from typing import Any
-
-import numpy as np
 
 MOST_LISTED = 8
 
@@ -12,8 +10,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
-def first_numbers(values: np.ndarray, digits: int) -> str:
-    flat = np.ravel(values)
+def first_numbers(values: Any, digits: int) -> str:
+    flat = values.ravel()
     return " ".join(f"{value:.{digits}g}" for value in flat[:MOST_LISTED]) + " ..." * (len(flat) > MOST_LISTED)
 
 

@@ -9,7 +9,4 @@ if TYPE_CHECKING:
     from mogp.tables.reading import Table, read_table
     from mogp.tables.writing import write_frame, write_table
 
-__all__ = ["LongForm", "Table", "read_table", "write_frame", "write_table"]
-__getattr__, __dir__ = lazy_names(
-    __name__, {".long_form": "LongForm", ".reading": "Table read_table", ".writing": "write_frame write_table"}
-)
+__getattr__, __dir__, __all__ = lazy_names(__name__)

@@ -18,38 +18,4 @@ if TYPE_CHECKING:
     from mogp.volatility.statistics import christoffersen, diebold_mariano, kupiec, traffic_light
     from mogp.volatility.wishart import WishartProcess
 
-__all__ = [
-    "BEKK",
-    "DCC",
-    "EWMA",
-    "Backtest",
-    "Forecast",
-    "Forecaster",
-    "GPRNVolatility",
-    "IteratedEWMA",
-    "PanelWarning",
-    "RollingWindow",
-    "WishartProcess",
-    "backtest",
-    "christoffersen",
-    "diebold_mariano",
-    "kupiec",
-    "returns_from_prices",
-    "simulate",
-    "traffic_light",
-]
-_CONTENTS = {
-    ".backtesting": "backtest",
-    ".forecast": "Forecast",
-    ".forecaster": "Forecaster",
-    ".garch": "BEKK DCC",
-    ".gprn": "GPRNVolatility",
-    ".panel": "PanelWarning",
-    ".prices": "returns_from_prices",
-    ".results": "Backtest",
-    ".rivals": "EWMA IteratedEWMA RollingWindow",
-    ".simulation": "simulate",
-    ".statistics": "christoffersen diebold_mariano kupiec traffic_light",
-    ".wishart": "WishartProcess",
-}
-__getattr__, __dir__ = lazy_names(__name__, _CONTENTS)  # only `WishartProcess` needs TensorFlow
+__getattr__, __dir__, __all__ = lazy_names(__name__)  # only `WishartProcess` needs TensorFlow
