@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 
 from mogp.cli.data import Data, TaskData, header
-from mogp.cli.names import split_names
-from mogp.cli.options import ColumnChoice, Reading
+from mogp.cli.options import ColumnChoice, Reading, split_names
 from mogp.cli.stored import StoredTable
 from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.inference.plan import Shape, makes_a_table
 from mogp.support.wording import listed
 from mogp.tables import LongForm, Table
+from mogp.tables.layout import row_name
+from mogp.tables.numbers import MISSING
 
 
 def training_data(
@@ -126,6 +127,14 @@ def select_outputs(table: Table, names: Sequence[str]) -> pd.DataFrame:
     for name in Y.select_dtypes(["datetime", "datetimetz"]):
         raise ValueError(f"Column {name!r} of {table.path} holds dates, which cannot be outputs. Leave it out.")
     return Y
+
+
+def group_labels(table: Table, name: str) -> pd.Series:
+    labels = pd.Series(table.categories(name), table.index)
+    for row in np.flatnonzero(labels.isna() | labels.isin(MISSING))[:1]:
+        place = row_name(table.index, row)
+        raise ValueError(f"Column {name!r} of {table.path} is empty in {place}. Give every row a group.")
+    return labels
 
 
 def _warn_if_long(data: Data, groups: str | None) -> None:

@@ -9,8 +9,7 @@ import typer
 import mogp
 from mogp.cli import options
 from mogp.cli.console import import_tensorflow_quietly, say
-from mogp.cli.destinations import check_destinations
-from mogp.support.files import atomic_write
+from mogp.cli.destinations import check_destinations, write_figure
 
 
 def demo(
@@ -21,8 +20,7 @@ def demo(
     """Fit simulated data, print held-out scores and draw the fit."""
     from matplotlib.backend_bases import FigureCanvasBase
 
-    figure_format = figure.suffix[1:].lower()
-    if figure_format not in FigureCanvasBase.get_supported_filetypes():
+    if figure.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise typer.BadParameter("End its name in .png, .pdf or .svg.", param_hint="--figure")
     check_destinations([], files={"--figure": figure}, folders={"--log-dir": log_dir})
     import_tensorflow_quietly()
@@ -39,6 +37,5 @@ def demo(
     print(f"  SMSE      {metrics.smse(Y_test, mean, Y):6.3f}  (lower is better; the training mean scores 1)")
     print(f"  MSLL      {metrics.msll(Y_test, mean, variance, Y):6.3f}  (lower is better; a fixed Gaussian scores 0)")
     print(f"  Coverage  {metrics.coverage(Y_test, *prediction.interval(0.95)):6.1%}  (of 95% intervals)")
-    with atomic_write(figure) as file:
-        plot.overview(model, X_test, Y_test).savefig(file, format=figure_format)
+    write_figure(figure, plot.overview(model, X_test, Y_test))
     say(f"Wrote {figure}")

@@ -10,7 +10,7 @@ from mogp.cli.console import say
 from mogp.cli.destinations import check_destinations
 from mogp.cli.recipe import Recipe
 from mogp.cli.training import Training
-from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
+from mogp.tables.file_names import STANDARD_OUTPUT
 
 
 def impute(
@@ -37,8 +37,7 @@ def impute(
             "Omit --exclude, --categorical and the model options, which are for a new fit.", param_hint="--fitted"
         )
     if training.is_chief:
-        check_destinations([data, fitted, training.validation], files={"--out": out}, folders=training.folders)
-        check_destination(out, out_format)
+        check_destinations([data, fitted, training.validation], table=(out, out_format), folders=training.folders)
     table = reading.table(data)
     if fitted:
         saved = SavedModel(fitted)

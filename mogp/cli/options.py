@@ -1,22 +1,19 @@
 """Arguments and options that several commands share."""
 
+import csv
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Context, Option
 
 import mogp
-from mogp.cli.names import split_names
+from mogp import tables
 from mogp.kernels.expression import parse
 from mogp.tables.file_names import Format
 
-if TYPE_CHECKING:
-    from mogp.tables import Table
-
 COLUMNS, MODEL, LARGE, _FORMAT = "Columns", "Model", "Large fits", "Table format"
-PRICES, BACKTEST, RISK = "Prices", "Backtest", "Risk"
-USUAL_RISK_LEVEL = 0.99
 TABLE_HELP = "A CSV, TSV, Excel, Parquet, NetCDF, .npy or .npz file."
 
 
@@ -24,15 +21,29 @@ def option(metavar: str | None, text: str, panel: str, *names: str, **more: Any)
     return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
 
 
+def split_names(option: str | None) -> list[str]:
+    """The names in `x,y`. One that holds a comma is put in double quotes."""
+    cells = next(csv.reader((option or "").splitlines(), skipinitialspace=True), [])
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def chosen_models(option: str, known: Collection[str]) -> list[str]:
+    """As they were spelled, since they label the results."""
+    names = split_names(option)
+    if not names or any(name.lower() not in known for name in names):
+        raise BadParameter(f"Choose among {', '.join(known)}.", param_hint="--models")
+    return names
+
+
+def given_options(context: Context) -> dict[str, str]:
+    """The parameters that are not at their defaults, and how the user names each."""
+    given = (own for own in context.command.params if context.params[str(own.name)] != own.default)
+    return {str(own.name): "TABLE" if own.name == "data" else own.opts[0] for own in given}
+
+
 def _check_level(level: float) -> float:
     if not 0 < level < 1:
         raise BadParameter(f"{level:g} is not between 0 and 1. For 95% intervals, give 0.95.")
-    return level
-
-
-def _check_risk_level(level: float) -> float:
-    if not 0.5 < level < 1:
-        raise BadParameter(f"{level:g} is not between 0.5 and 1. For 99%, give 0.99.")
     return level
 
 
@@ -62,6 +73,7 @@ def _declare_real(context: Context, values: str | None) -> str | None:
 
 
 TablePath = Annotated[Path, Argument(metavar="TABLE", help=TABLE_HELP)]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file from `mogp fit` or `model.save`.")]
 TableOut = Annotated[
     str, Option(metavar="FILE", help="The .csv, .tsv, .parquet or .json file to write, or - for standard output.")
 ]
@@ -72,29 +84,13 @@ Quiet = Annotated[bool, Option("--quiet", help="Show only results, warnings and 
 Inputs = Annotated[str | None, option("NAMES", "Input columns, such as x,y.", COLUMNS)]
 Outputs = Annotated[str | None, option("NAMES", "Output columns. A fit defaults to the other number columns.", COLUMNS)]
 Exclude = Annotated[str | None, option("NAMES", "Columns not to model.", COLUMNS)]
+Categorical = Annotated[str | None, option("NAMES", "Inputs whose numbers are codes for categories.", COLUMNS)]
 _LONG = "For a table with one value in each row: the columns of the output's name and of its value."
 Long = Annotated[str | None, option("NAME,VALUE", _LONG, COLUMNS, callback=_check_long)]
 Seed = Annotated[int | None, option(None, "Fixes every random choice.", MODEL, min=0)]
 LogDir = Annotated[Path | None, option("DIR", "Write TensorBoard logs here.", MODEL, file_okay=False)]
 Validation = Annotated[Path | None, option("FILE", "A held-out table to score while fitting.", MODEL)]
-
-Returns = Annotated[bool, option(None, "The table holds returns, not prices.", PRICES, "--returns")]
-Date = Annotated[str | None, option("COLUMN", "Default: the first that holds dates.", PRICES)]
-Assets = Annotated[str | None, option("NAMES", "Default: all number columns.", PRICES)]
-StaleAfter = Annotated[
-    int | None, option("N", "Take a price as missing from its Nth repeat on; 0 never does.", PRICES, min=0)
-]
-Differences = Annotated[str | None, option("NAMES|all|none", "Yields and spreads: model their changes.", PRICES)]
-Accept = Annotated[str | None, option("NAMES|all", "Their huge moves are real, not splits or bad ticks.", PRICES)]
-BacktestHorizon = Annotated[int, option("N", "Days over which each scored return is summed.", BACKTEST, min=1)]
-Start = Annotated[str | None, option("N|DATE", "Rows to fit on, or the first day to score. Default: half.", BACKTEST)]
-RefitEvery = Annotated[int | None, option("N", "Fit afresh after this many days.", BACKTEST, min=1)]
-Window = Annotated[int | None, option("N", "Fit on only the latest rows.", BACKTEST, min=30)]
-Weights = Annotated[
-    str | None, option("A=0.6,B=0.4|FILE", "The portfolio, or a table with a column for each. Default: equal.", RISK)
-]
-Positions = Annotated[str | None, option("A=5e6,B=-2e6|FILE", "As --weights, but in money; so is the risk.", RISK)]
-RiskLevel = Annotated[float, option(None, "Of the value at risk.", RISK, callback=_check_risk_level)]
+_DayFirst = Annotated[bool | None, option(None, "How to read 01/02/2024.", _FORMAT, "--day-first/--month-first")]
 
 
 @dataclass(frozen=True)
@@ -104,9 +100,7 @@ class ColumnChoice:
     inputs: Inputs = None
     outputs: Outputs = None
     exclude: Exclude = None
-    categorical: Annotated[str | None, option("NAMES", "Inputs whose numbers are codes for categories.", COLUMNS)] = (
-        None
-    )
+    categorical: Categorical = None
     long: Long = None
 
 
@@ -116,23 +110,19 @@ class Reading:
 
     sheet: Annotated[str | None, option("NAME", "A workbook's sheet, if not the first.", _FORMAT)] = None
     decimal: Annotated[str | None, option("MARK", "The decimal mark: . or ,", _FORMAT)] = None
-    day_first: Annotated[bool | None, option(None, "How to read 01/02/2024.", _FORMAT, "--day-first/--month-first")] = (
-        None
-    )
+    day_first: _DayFirst = None
     encoding: Annotated[str | None, option("NAME", "Such as cp1252, if not UTF-8.", _FORMAT)] = None
     missing: Annotated[str | None, option("CODES", "Numbers or words that mark a gap, such as -999.", _FORMAT)] = None
     real: Annotated[
         str | None, option("NUMBERS", "Numbers such as 9999 that are data, not codes.", _FORMAT, callback=_declare_real)
     ] = None
 
-    def table(self, path: Path) -> "Table":
+    def table(self, path: Path) -> "tables.Table":
         return self.other_table(path, sheet=self.sheet)
 
-    def other_table(self, path: Path, **more: Any) -> "Table":
+    def other_table(self, path: Path, **more: Any) -> "tables.Table":
         """One that --sheet does not apply to."""
-        from mogp.tables import Table
-
         missing = split_names(self.missing)
-        return Table(
+        return tables.Table(
             path, decimal=self.decimal, day_first=self.day_first, encoding=self.encoding, missing=missing, **more
         )

@@ -8,8 +8,8 @@ import pandas as pd
 
 from mogp.cli import columns
 from mogp.cli.console import say
-from mogp.cli.names import split_names
-from mogp.cli.options import ColumnChoice
+from mogp.cli.options import ColumnChoice, split_names
+from mogp.cli.risk_options import Pricing
 from mogp.support.wording import listed
 from mogp.tables import Table
 
@@ -17,16 +17,10 @@ _ONE_ASSETS_FIELDS = {"open", "high", "low", "close", "volume"}
 
 
 def read_panel(
-    table: Table,
-    date: str | None,
-    assets: str | None,
-    exclude: str | None,
-    long: str | None,
-    quiet: bool,
-    unwanted: Collection[str] = (),
+    table: Table, pricing: Pricing, exclude: str | None, long: str | None, quiet: bool, unwanted: Collection[str] = ()
 ) -> pd.DataFrame:
     """A column for each asset, indexed by date if the table has dates. Only `assets` can bring back the `unwanted`."""
-    kinds = table.kinds
+    kinds, date, assets = table.kinds, pricing.date, pricing.assets
     date = table.find([date])[0] if date else next((name for name, kind in kinds.items() if kind == "date"), None)
     if date is None:
         if long:

@@ -1,19 +1,18 @@
 """The `predict` command."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from mogp.cli import options
 from mogp.cli.destinations import check_destinations
-from mogp.cli.names import split_names
-from mogp.tables.file_names import STANDARD_OUTPUT, check_destination
+from mogp.cli.options import split_names
+from mogp.tables.file_names import STANDARD_OUTPUT
 
 
 def predict(
     *,
-    fitted: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `mogp fit` or `model.save`.")],
+    fitted: options.ModelPath,
     data: options.TablePath,
     out: options.TableOut = STANDARD_OUTPUT,
     out_format: options.OutFormat = None,
@@ -31,8 +30,7 @@ def predict(
     from mogp.cli.saved import SavedModel
     from mogp.tables import write_table
 
-    check_destinations([fitted, data], files={"--out": out})
-    check_destination(out, out_format)
+    check_destinations([fitted, data], table=(out, out_format))
     saved = SavedModel(fitted)
     table = reading.table(data)
     X = saved.inputs(table, inputs)

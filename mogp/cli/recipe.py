@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import BadParameter
 
-from mogp.cli.names import ModelName, split_names
-from mogp.cli.options import MODEL, Seed, check_kernel, option
+from mogp.cli.options import MODEL, Seed, check_kernel, option, split_names
 from mogp.kernels.expression import parse
+from mogp.support.wording import listed
 
 if TYPE_CHECKING:
     from mogp.cli.data import Data
 
+ModelName = Literal["gprn", "independent", "slfm", "lmc", "cmogp", "gp"]
 _PUBLISHED = {"mean_process": False, "weight_offset": False, "noise": "shared"}
 
 
@@ -78,8 +79,6 @@ class Recipe:
         return dict.fromkeys(names, by_position(self.kernel, data))
 
     def settings(self, data: "Data") -> dict[str, Any]:
-        from mogp.support.wording import listed  # NumPy loads only once a command runs
-
         names, Y = split_names(self.log_outputs), data.Y
         logged = names if data.long else data.table.expand(names)
         for name in set(logged) - set(Y):

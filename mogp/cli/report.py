@@ -12,6 +12,7 @@ from mogp.cli.console import say
 from mogp.cli.destinations import check_destinations
 from mogp.cli.options import option
 from mogp.cli.recipe import Recipe
+from mogp.cli.risk_options import Backtesting, Pricing
 from mogp.report import is_page
 from mogp.tables.file_names import STANDARD_OUTPUT
 
@@ -42,19 +43,8 @@ def report(
     recipe: Recipe,
     log_dir: options.LogDir = None,
     validation: options.Validation = None,
-    returns: options.Returns = False,
-    date: options.Date = None,
-    assets: options.Assets = None,
-    stale_after: options.StaleAfter = None,
-    differences: options.Differences = None,
-    accept: options.Accept = None,
-    backtest_horizon: options.BacktestHorizon = 1,
-    start: options.Start = None,
-    refit_every: options.RefitEvery = None,
-    window: options.Window = None,
-    weights: options.Weights = None,
-    positions: options.Positions = None,
-    level: options.RiskLevel = options.USUAL_RISK_LEVEL,
+    pricing: Pricing,
+    plan: Backtesting,
     reading: options.Reading,
     quiet: options.Quiet = False,
 ) -> None:
@@ -81,11 +71,9 @@ def report(
 
 
 def _check_options(context: typer.Context, kind: str, taken: str, given: SimpleNamespace) -> None:
-    allowed = f"{_COMMON} {taken}".split()
-    for parameter in context.command.params:
-        if parameter.name not in allowed and context.params[str(parameter.name)] != parameter.default:
-            hint = "TABLE" if parameter.name == "data" else parameter.opts[0]
-            raise typer.BadParameter(f"It does not go with {kind}. Omit it.", param_hint=hint)
+    for name, flag in options.given_options(context).items():
+        if name not in f"{_COMMON} {taken}".split():
+            raise typer.BadParameter(f"It does not go with {kind}. Omit it.", param_hint=flag)
     for is_wrong, hint, message in (
         (not (given.data or given.fitted or given.scores), "TABLE", "Give a table, or a model with --fitted."),
         (given.out != STANDARD_OUTPUT and not is_page(given.out), "--out", "End its name in .html."),

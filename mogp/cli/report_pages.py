@@ -3,23 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import fields
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mogp
-from mogp.cli import columns, comparisons
-from mogp.cli.backtests import Backtesting, Pricing
+from mogp.cli import columns
+from mogp.cli.compare import model_names, named_models
 from mogp.cli.console import say
-from mogp.cli.holdings import Holdings
-from mogp.cli.names import USUAL_FORECASTERS, USUAL_MODELS, forecaster_names, model_names, split_names
+from mogp.cli.options import split_names
 from mogp.cli.panels import read_panel
 from mogp.cli.recipe import Recipe
+from mogp.cli.risk_options import USUAL_FORECASTERS, forecasters
 from mogp.cli.saved import SavedModel
 from mogp.cli.training import Training
 from mogp.support.wording import listed
 from mogp.tables import Table
-
-if TYPE_CHECKING:
-    from mogp.report import Report
 
 _RECIPE = [field.name for field in fields(Recipe)]
 _TABLE = "data long inputs outputs exclude categorical folds"
@@ -41,7 +38,7 @@ def _shown(option: str | None, names: Sequence[str]) -> list[int]:
     return [list(names).index(name) for name in wanted]
 
 
-def of_new_fit(given: SimpleNamespace) -> "Report":
+def of_new_fit(given: SimpleNamespace) -> "mogp.report.Report":
     data = _training(given)
     held_out = columns.held_out_data(given.validation, given.reading, data, given.chosen.long)
     shown = list(data.Y.columns[_shown(given.show, list(data.Y))]) or None
@@ -56,7 +53,7 @@ def of_new_fit(given: SimpleNamespace) -> "Report":
     )
 
 
-def of_saved_fit(given: SimpleNamespace) -> "Report":
+def of_saved_fit(given: SimpleNamespace) -> "mogp.report.Report":
     saved, chosen = SavedModel(given.fitted), given.chosen
     is_unnamed = saved.schema.output_names is None and not (chosen.outputs or given.data or given.validation)
     names = list(map(str, range(saved.schema.num_outputs))) if is_unnamed else saved.output_names(chosen.outputs)
@@ -74,16 +71,16 @@ def of_saved_fit(given: SimpleNamespace) -> "Report":
     return mogp.report.of_fit(model, X, Y, validation, outputs=shown, title=given.title)
 
 
-def of_comparison(given: SimpleNamespace) -> "Report":
-    names, data = model_names(given.models or USUAL_MODELS), _training(given)
+def of_comparison(given: SimpleNamespace) -> "mogp.report.Report":
+    names, data = model_names(given.models or None), _training(given)
     folds, count, seed = given.folds or "random", given.num_folds or 5, given.recipe.seed or 0
-    models = comparisons.estimators(names, [], data, seed, given.quiet)
+    models = named_models(names, [], data, seed, given.quiet)
     scores = mogp.compare(models, data.X, data.Y, folds, count, seed=seed)
     notes = [f"Rows: {len(data.X):,}, in {count} {folds} folds", *data.describe()]
     return mogp.report.of_comparison(scores, title=given.title, notes=notes)
 
 
-def of_scores(given: SimpleNamespace) -> "Report":
+def of_scores(given: SimpleNamespace) -> "mogp.report.Report":
     table = given.reading.table(given.scores)
     (name,) = table.find(["model"])
     numbers = [column for column, kind in table.kinds.items() if kind == "number" and column != name]
@@ -91,20 +88,17 @@ def of_scores(given: SimpleNamespace) -> "Report":
     return mogp.report.of_comparison(scores, title=given.title)
 
 
-def of_backtest(given: SimpleNamespace) -> "Report":
-    names = forecaster_names(given.models or USUAL_FORECASTERS)
-    holdings = Holdings(given.weights, given.positions, given.level)
-    pricing = Pricing(given.returns, given.stale_after, given.differences, given.accept)
-    plan = Backtesting(names, holdings, given.start, given.refit_every, given.window, given.backtest_horizon)
-    table, chosen = given.reading.table(given.data), given.chosen
-    panel = pricing.returns(read_panel(table, given.date, given.assets, chosen.exclude, chosen.long, given.quiet))
+def of_backtest(given: SimpleNamespace) -> "mogp.report.Report":
+    models, pricing, chosen = forecasters(given.models or USUAL_FORECASTERS), given.pricing, given.chosen
+    table = given.reading.table(given.data)
+    panel = pricing.as_returns(read_panel(table, pricing, chosen.exclude, chosen.long, given.quiet))
     if not given.quiet:
-        say(f"Backtesting {', '.join(names)}.")
+        say(f"Backtesting {', '.join(models)}.")
     notes = [
         f"Assets ({panel.shape[1]:,}): {listed(panel)}",
-        "Returns: " + ("as in the table" if given.returns else "from the table's prices, in percent"),
+        "Returns: " + ("as in the table" if pricing.returns else "from the table's prices, in percent"),
     ]
-    return mogp.report.of_backtest(plan.run(panel), title=given.title, notes=notes)
+    return mogp.report.of_backtest(given.plan.run(models, panel, given.quiet), title=given.title, notes=notes)
 
 
 # Each kind of page, and the options that it takes.

@@ -9,7 +9,7 @@ import pandas as pd
 
 import mogp
 from mogp.cli.console import import_tensorflow_quietly
-from mogp.cli.names import split_names
+from mogp.cli.options import split_names
 from mogp.data.schema import Schema
 from mogp.io.archive import ModelFileError, read_archive
 from mogp.io.persistence import codec_for

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mogp.cli.names import split_names
-from mogp.cli.options import Reading
+from mogp.cli.options import Reading, split_names
 from mogp.data.sources import SUFFIXES, Source, on_disk
 from mogp.tables import Table
 from mogp.tables.cells import Column, Conventions, is_named_as_label, read_column

@@ -8,12 +8,13 @@ import typer
 from mogp.cli import options
 from mogp.cli.console import say
 from mogp.cli.destinations import check_destinations
-from mogp.cli.names import split_names
+from mogp.cli.options import split_names
+from mogp.support.wording import counted, listed
 
 
 def update(
     *,
-    fitted: Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `mogp fit` or `model.save`.")],
+    fitted: options.ModelPath,
     data: options.TablePath,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write. It may be MODEL itself.")],
     inputs: options.Inputs = None,
@@ -25,7 +26,6 @@ def update(
     """Condition a saved model on a table of new rows, without the old table or a new fit."""
     from mogp.cli import columns
     from mogp.cli.saved import SavedModel
-    from mogp.support.wording import counted, listed
 
     check_destinations([data], models={"--out": out})  # a model is replaced in one step, once the new one is written
     saved, table = SavedModel(fitted), reading.table(data)

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 import mogp
 from mogp.cli.columns import training_data
 from mogp.cli.console import plain_messages
-from mogp.cli.names import split_names
-from mogp.cli.options import ColumnChoice
+from mogp.cli.options import ColumnChoice, split_names
 from mogp.tables import Table
 
 
