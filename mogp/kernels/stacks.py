@@ -5,7 +5,6 @@ A sampler asks for the matrices on a few dozen rows a hundred thousand times, an
 
 from collections.abc import Callable, Sequence
 from itertools import groupby, pairwise
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,9 @@ from mogp.kernels.two_scale import TwoScale, blend
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
 
-Stack = Callable[[np.ndarray], tuple[np.ndarray, Pullback]]  # from parameters [B, K] to matrices [B, N²]
+Stack = Callable[[np.ndarray], tuple[np.ndarray, Pullback]]  # from parameters [B, K] to matrices [B, N M]
 
-_MOST_DIFFERENCES = 50_000  # N² D
+_MOST_DIFFERENCES = 50_000  # N M D
 _MOST_EXPANDED = 100.0  # lengthscales from the centre; more than for Kuu, since nothing is factorised
 
 
@@ -52,8 +51,8 @@ class CrossCovariances:
         return parts[0] if len(parts) == 1 else ops.concat(parts, 1)
 
 
-def _stationary(kernels: Sequence[Stationary], X: np.ndarray) -> Stack:
-    differences = np.square(X.T[:, :, None] - X.T[:, None]).reshape(X.shape[1], -1)
+def _stationary(kernels: Sequence[Stationary], X: np.ndarray, Z: np.ndarray | None) -> Stack:
+    differences = np.square(X.T[:, :, None] - (X if Z is None else Z).T[:, None]).reshape(X.shape[1], -1)
     units = np.array([kernel.at(0 * kernel.parameters).lengthscales ** -2 for kernel in kernels])
     family = kernels[0].family
 
@@ -65,16 +64,16 @@ def _stationary(kernels: Sequence[Stationary], X: np.ndarray) -> Stack:
     return stack
 
 
-def _two_scale(kernels: Sequence[TwoScale], X: np.ndarray) -> Stack:
-    long = _stationary([kernel.long for kernel in kernels], X)
-    short = _stationary([kernel.short for kernel in kernels], X)
+def _two_scale(kernels: Sequence[TwoScale], X: np.ndarray, Z: np.ndarray | None) -> Stack:
+    long = _stationary([kernel.long for kernel in kernels], X, Z)
+    short = _stationary([kernel.short for kernel in kernels], X, Z)
     split = 1 + X.shape[1]
     return lambda parameters: blend(parameters[:, :1], long(parameters[:, 1:split]), short(parameters[:, split:]))
 
 
-def _general(kernels: Sequence[Kernel], X: np.ndarray) -> Stack:
+def _general(kernels: Sequence[Kernel], X: np.ndarray, Z: np.ndarray | None) -> Stack:
     def stack(parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        found = [kernel.at(row).matrix(X) for kernel, row in zip(kernels, parameters, strict=True)]
+        found = [kernel.at(row).matrix(X, Z) for kernel, row in zip(kernels, parameters, strict=True)]
 
         def pullback(gradient: np.ndarray) -> np.ndarray:
             parts = zip(found, gradient, strict=True)
@@ -85,7 +84,7 @@ def _general(kernels: Sequence[Kernel], X: np.ndarray) -> Stack:
     return stack
 
 
-_QUICK: dict[type, Callable[[Any, np.ndarray], Stack]] = {Stationary: _stationary, TwoScale: _two_scale}
+_QUICK: dict[type, Callable[..., Stack]] = {Stationary: _stationary, TwoScale: _two_scale}
 
 
 def are_quick(kernels: Sequence[Kernel]) -> bool:
@@ -94,21 +93,21 @@ def are_quick(kernels: Sequence[Kernel]) -> bool:
 
 
 class Grams:
-    """Called with all the kernels' parameters in a row, it gives their matrices [B, N, N] and a pullback."""
+    """Called with all the kernels' parameters in a row, it gives k(X, Z) [B, N, M], or k(X, X), and a pullback."""
 
-    def __init__(self, kernels: Sequence[Kernel], X: np.ndarray) -> None:
-        self._kernels, self._shape = kernels, (len(kernels), len(X), len(X))
+    def __init__(self, kernels: Sequence[Kernel], X: np.ndarray, Z: np.ndarray | None = None) -> None:
+        self._kernels, self._shape = kernels, (len(kernels), len(X), len(X if Z is None else Z))
         ends = np.cumsum([0, *(len(kernel.parameters) for kernel in kernels)])
         self._places = [np.arange(first, last) for first, last in pairwise(ends)]
         kinds: dict[tuple, list[int]] = {}
         for number, kernel in enumerate(kernels):
             kinds.setdefault((type(kernel), kernel.name, len(kernel.parameters)), []).append(number)
-        quick = _QUICK if len(X) * X.size <= _MOST_DIFFERENCES else {}
+        quick = _QUICK if self._shape[2] * X.size <= _MOST_DIFFERENCES else {}
         self._stacks = [
             (
                 np.array(members),
                 np.array([self._places[b] for b in members]),
-                quick.get(kind, _general)([kernels[b] for b in members], X),
+                quick.get(kind, _general)([kernels[b] for b in members], X, Z),
             )
             for (kind, *_), members in kinds.items()
         ]
@@ -119,7 +118,7 @@ class Grams:
             self._gaussian = at_zero / (at_zero - at_one), at_zero - at_one
 
     def __call__(self, parameters: np.ndarray) -> tuple[np.ndarray, Pullback]:
-        matrices, pullbacks = np.empty((self._shape[0], self._shape[1] ** 2)), []
+        matrices, pullbacks = np.empty((self._shape[0], self._shape[1] * self._shape[2])), []
         for members, places, stack in self._stacks:
             matrices[members], back = stack(parameters[places])
             pullbacks.append(back)
