@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.io
+from scipy.io import arff
 
 Tables = list[pd.DataFrame]
 Arrays = dict[str, np.ndarray]
@@ -29,8 +30,8 @@ def _numbered(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def jura(file: Path) -> Tables:
-    tables = _read_r(file)
-    return [pd.concat(tables[f"{part}.dat"].assign(split=part) for part in ("prediction", "validation"))]
+    sites = _read_r(file)
+    return [pd.concat(sites[f"{part}.dat"].assign(split=part) for part in ("prediction", "validation"))]
 
 
 def gene(file: Path) -> Tables:
@@ -170,3 +171,50 @@ def heat(inputs: Path, solutions: Path) -> list[Arrays]:
 
 def motorcycle(file: Path) -> Tables:
     return [_read_numbers(file, ["time_ms", "acceleration_g"])]
+
+
+def aqi36(readings: Path, thinned: Path, places: Path) -> Tables:
+    series = [
+        pd.read_csv(file, index_col=0, parse_dates=True, dtype_backend="numpy_nullable") for file in (readings, thinned)
+    ]
+    stations = pd.read_csv(places, dtype={"sensor_id": str}, float_precision="round_trip")
+    stations["sensor_id"] = "s" + stations["sensor_id"]
+    return [*(own.add_prefix("s").reset_index(names="time") for own in series), stations]
+
+
+def etth1(file: Path) -> Tables:
+    return [pd.read_csv(file, dtype=str)]
+
+
+california = etth1  # both are kept as they are
+
+
+def metro(file: Path) -> Tables:
+    """The source is [stations, days, 108], and has no times."""
+    counts = scipy.io.loadmat(file)["tensor"]
+    times = pd.date_range("2019-01-01", periods=144 * counts.shape[1], freq="10min", name="time")
+    return [pd.DataFrame(counts.reshape(len(counts), -1).T, times[times.hour >= 6]).add_prefix("station").reset_index()]
+
+
+def satellite(file: Path) -> Tables:
+    pixels = _read_r(file)["all.sat.temps"].dropna(subset="TrueTemp")
+    table = pixels[["Lon", "Lat", "TrueTemp"]].round(6).set_axis(["lon", "lat", "temperature"], axis=1)
+    return [table.assign(is_test=pixels["MaskTemp"].isna().astype(int))]
+
+
+def tables(*files: Path) -> list[Arrays]:
+    """The outputs are the last columns."""
+    counts = {"atp1d": 6, "oes10": 16, "enb": 2, "wq": 14, "edm": 2, "slump": 3}
+    parts = (np.hsplit(np.array(arff.loadarff(file)[0].tolist()), [-counts[file.stem]]) for file in files)
+    return [{"X": X, "Y": Y} for X, Y in parts]
+
+
+def ozone(file: Path) -> list[Arrays]:
+    record = _read_r(file)["ozone2"]
+    return [{"Y": np.asarray(record["y"]), "lonlat": record["lon.lat"]}]
+
+
+def markets(file: Path) -> Tables:
+    """Daily returns, compounded into prices."""
+    returns = pd.read_csv(file, index_col=0)
+    return [(100 * (1 + returns).cumprod()).map(lambda own: float(f"{own:.8g}")).reset_index()]

@@ -64,6 +64,10 @@ def crash(mirror, monkeypatch):
     return mirror
 
 
+def lines_of(path):
+    return (gzip.decompress if path.suffix == ".gz" else bytes)(path.read_bytes()).decode().splitlines()
+
+
 def files_in(folder):
     return sorted(path.name for path in folder.rglob("*") if path.is_file())
 
@@ -83,7 +87,7 @@ def test_the_pinned_sources_convert_to_the_benchmarks_files(name, mirror, tmp_pa
         if file.endswith(".npz"):
             np.testing.assert_equal(dict(np.load(ours)), dict(np.load(theirs)))
         else:
-            for line, expected in zip(ours.read_text().splitlines(), theirs.read_text().splitlines(), strict=True):
+            for line, expected in zip(lines_of(ours), lines_of(theirs), strict=True):
                 assert line == expected
 
 
@@ -112,7 +116,7 @@ def stand_in(name, mean_size, mirror, monkeypatch):
 def test_a_time_series_of_prices_becomes_a_dated_table(mirror, tmp_path, monkeypatch):
     stand_in("sp500", (153.5 + 1 / 3) / 6, mirror, monkeypatch)
     mirror.download(tmp_path, "sp500")
-    lines = gzip.decompress((tmp_path / "sp500/prices.csv.gz").read_bytes()).decode().splitlines()
+    lines = lines_of(tmp_path / "sp500/prices.csv.gz")
     assert lines == ["date,A,BRK.B", "2015-01-05,1.5,40.0", "2015-01-06,2.0,50.0", "2015-01-08,0.33333333,60.0"]
 
 
