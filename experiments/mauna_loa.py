@@ -1,9 +1,4 @@
-"""Fit Mauna Loa's CO2 from 1958 to 2003 with a four-part kernel, and extrapolate it to the years since."""
-
-import argparse
-import time
-from pathlib import Path
-from typing import Any
+"""Mauna Loa's CO2 from 1958 to 2003 under a four-part kernel, and its extrapolation to the years since."""
 
 import numpy as np
 import pandas as pd
@@ -33,8 +28,8 @@ def fit_scikit_learn(train: pd.DataFrame) -> GaussianProcessRegressor:
     return GaussianProcessRegressor(kernel, alpha=0).fit(train[["year"]], train["co2_ppm"] - train["co2_ppm"].mean())
 
 
-def guessed(**settings: Any) -> mogp.GP:
-    return mogp.GP(GUESSED, noise=mogp.kernels.White(0.01), **settings)
+def guessed() -> mogp.GP:
+    return mogp.GP(GUESSED, noise=mogp.kernels.White(0.01))
 
 
 def describe(model: mogp.GP) -> str:
@@ -64,29 +59,3 @@ def draw(model: mogp.GP, train: pd.DataFrame, test: pd.DataFrame) -> Figure:
     axes.set(xlabel="year", ylabel="CO₂ (ppm)")
     axes.legend()
     return figure
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--figures", type=Path, default=Path(), help="the folder to draw in")
-    folder, (train, test) = parser.parse_args().figures, load()
-    X, y = train[["year"]], train["co2_ppm"]
-    for name, fit in {
-        "scikit-learn, from the guess": lambda: fit_scikit_learn(train),
-        "mogp, from the form alone": lambda: mogp.GP(FORM).fit(X, y),
-        "mogp, from the guess": lambda: guessed().fit(X, y),
-        "mogp, with tolerance=1e-6": lambda: guessed(tolerance=1e-6).fit(X, y),
-    }.items():
-        started = time.perf_counter(), time.process_time()
-        model = fit()
-        evidence = model.log_evidence_ if isinstance(model, mogp.GP) else model.log_marginal_likelihood_value_
-        wall, processor = time.perf_counter() - started[0], time.process_time() - started[1]
-        print(f"{name}: log evidence {evidence:.7f} in {wall:.1f} s ({processor:.1f} s of CPU)")
-    print(describe(model))
-    print(extrapolation(model, test))
-    draw(model, train, test).savefig(folder / "mauna-loa.png")
-    mogp.selection.plot.plot_components(model, X).savefig(folder / "mauna-loa-components.png")
-
-
-if __name__ == "__main__":
-    main()

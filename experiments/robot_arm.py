@@ -1,25 +1,18 @@
-"""The SARCOS robot arm's first torque from 21 inputs, by a squared exponential with a lengthscale for each.
+"""The SARCOS robot arm's first torque from 21 inputs, by a squared exponential with a lengthscale for each."""
 
-"speed" times mogp against GPflow and scikit-learn. "objectives" compares the evidence with leave-one-out.
-"""
-
-import argparse
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import scipy.io
 
 import mogp
 from experiments import tasks
-from experiments.options import positive_integer
 from experiments.paths.exact_peers import gpflow_regression, scikit_learn_regression
 from mogp import metrics
 from mogp.datasets import Split
-from mogp.inference.exact.fit import RegressionFit
 
 PEERS = {"GPflow": gpflow_regression, "scikit-learn": scikit_learn_regression}
 _NEAR = 0.1  # nats
@@ -64,31 +57,6 @@ def time_peer(fit: Callable, X: np.ndarray, y: np.ndarray, target: float, limit:
     return {"log_evidence": values[-1], "steps": len(values)} | clock.read()
 
 
-def step_costs(model: mogp.GP) -> pd.DataFrame:
-    """The least time of five evaluations of each objective with its gradient, at the fitted values."""
-    posterior, rows = model._exact("steps"), {}
-    position = np.concatenate([posterior.signal.parameters, posterior.white.parameters])
-    for objective in ("evidence", "loo", "loo_squared"):
-        fit = RegressionFit(posterior.X, posterior.Y, posterior.scale, posterior.white, objective)
-        problem, times = fit.problem(posterior.signal), []
-        for _ in range(5):
-            clock = Clock()
-            problem.at(position)
-            times.append(clock.read())
-        rows[objective] = pd.DataFrame(times).min()
-    return pd.DataFrame(rows).T
-
-
-def speed(split: Split, limit: float) -> None:
-    clock = Clock()
-    model = mogp.GP("se").fit(split.X, split.Y)
-    rows = {"mogp": {"log_evidence": model.log_evidence_, "steps": len(model.history_) - 1} | clock.read()}
-    print(f"One step:\n{step_costs(model).round(3)}\n", flush=True)
-    for name, fit in PEERS.items():
-        rows[name] = time_peer(fit, split.X, split.Y, model.log_evidence_, limit)
-    print(pd.DataFrame(rows).T.round(2))
-
-
 def fit_and_score(model: mogp.GP, split: Split) -> dict[str, float]:
     clock = Clock()
     model.fit(split.X, split.Y)
@@ -100,26 +68,3 @@ def fit_and_score(model: mogp.GP, split: Split) -> dict[str, float]:
         "log_evidence": model.log_evidence_,
         "steps": len(model.history_) - 1,
     } | times
-
-
-def objectives(split: Split) -> None:
-    rows = {name: fit_and_score(mogp.GP("se", objective=name), split) for name in ("evidence", "loo", "loo_squared")}
-    print(pd.DataFrame(rows).T.round(4).to_string())
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["speed", "objectives"])
-    parser.add_argument("--rows", type=positive_integer, default=2000, help="the number of training rows")
-    parser.add_argument("--training-file", type=Path, help="sarcos_inv.mat, with the 44,484 training rows")
-    parser.add_argument("--limit", type=positive_integer, default=600, help="CPU seconds after which a peer is stopped")
-    options = parser.parse_args()
-    split = load(options.rows, options.training_file)
-    if options.part == "speed":
-        speed(split, options.limit)
-    else:
-        objectives(split)
-
-
-if __name__ == "__main__":
-    main()

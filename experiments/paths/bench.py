@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from experiments.paths.results import Log
 from experiments.paths.timing import Timing
 
 _ROOT = Path(__file__).parents[2]
@@ -17,39 +16,35 @@ _ROOT = Path(__file__).parents[2]
 
 @dataclass
 class Bench:
-    log: Log
     folder: Path  # empty at first, for the section's files
     quick: bool = False  # tiny sizes, which only show that the section runs
     peer_python: str | None = None
     matching: str = ""
     failures: list[str] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
 
     def run(self, job: Callable[..., Iterable[Timing]], *arguments: Any) -> list[Timing]:
         """What the job yields. One that fails, or does not match `--matching`, gives an empty list."""
         return self._run(sys.executable, f"{job.__module__}:{job.__qualname__}", arguments)
 
-    def run_peer(self, job: str, *arguments: Any, skipped: Iterable[Timing] = ()) -> list[Timing]:
-        """Runs "module:function" in the peers' interpreter. Without one, it logs `skipped` with the reason."""
-        if self.peer_python:
-            return self._run(self.peer_python, job, arguments)
-        for timing in skipped:
-            self.log.append(Timing(timing.operation, timing.case, timing.by, note="skipped without `--peer-python`"))
-        return []
+    def run_peer(self, job: str, *arguments: Any) -> list[Timing]:
+        """Runs "module:function" in the peers' interpreter, if there is one."""
+        return self._run(self.peer_python, job, arguments) if self.peer_python else []
 
     def _run(self, python: str, job: str, arguments: tuple[Any, ...]) -> list[Timing]:
         call = f"{job.rpartition('.')[2]}{arguments}"
         if self.matching not in call:
             return []
-        earlier = len(self.log.timings())
+        file = self.folder / "timings.pickle"
         process = subprocess.run(
             [python, "-m", "experiments.paths.worker"],
-            input=pickle.dumps((self.log, job, arguments)),
+            input=pickle.dumps((file, job, arguments)),
             env={"TF_CPP_MIN_LOG_LEVEL": "2", **os.environ},
             cwd=_ROOT,
             stdout=subprocess.DEVNULL,
         )
         if process.returncode:
             self.failures.append(call)
-            self.log.append(Timing(f"`{job}`", "", note="failed"))
             return []
-        return self.log.timings()[earlier:]
+        self.timings += (timings := pickle.loads(file.read_bytes()))
+        return timings

@@ -17,7 +17,7 @@ from experiments.paths.timing import OURS, Growth, Timing, timed
 _REGRESSIONS = Shape(150, 1, inputs=1, kernel="matern32"), Shape(1200, 1, inputs=8, kernel="matern52")
 _CLASSIFICATIONS = Shape(150, 1), Shape(700, 1, inputs=4, kernel="matern52")
 _USUAL, _QUICK = Shape(150, 1), Shape(30, 1)
-_FIT_GROWTHS = Growth("N", "N³", time=1000, memory=100), Growth("D", "N² D")
+_FIT_GROWTHS = Growth("N", time=60), Growth("D")
 _NEW_ROWS = 5000
 _NEAR = 0.1  # nats
 

@@ -93,7 +93,7 @@ def read_and_write(rows: int, columns: int | None, suffixes: list[str], folder: 
 def grow(rows: int, columns: int, folder: Path) -> Iterator[Timing]:
     _warm_up(folder)
     for size, axis in (((rows, columns), None), ((10 * rows, columns), "N"), ((rows, 10 * columns), "P")):
-        frame, case, growth = _frame(*size), f"{rows:,} × {columns:,}", axis and Growth(axis, "N P")
+        frame, case, growth = _frame(*size), f"{rows:,} × {columns:,}", axis and Growth(axis)
         for suffix in ("csv", "parquet"):
             with timed(f"Write {_NAMES[suffix]}", case, growth=growth) as timing:
                 write_frame(folder / f"table.{suffix}", frame)

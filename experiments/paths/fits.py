@@ -21,19 +21,8 @@ _QUICK = Shape(30, 3, inputs=1, latents=1)
 _FLOOR_FEATURES = 256
 _DRAWS = {"num_chains": 2, "num_draws": 40, "max_draws": 40}
 
-_NETWORK = (
-    Growth("N", "N P R + N R²"),
-    Growth("D", "N M D"),
-    Growth("P", "N P R + P R²"),
-    Growth("Q", "N R² + R³", time=1000, memory=100),
-)
-_MIXING = (
-    Growth("N", "N P Q + N Q M²"),
-    Growth("D", "N M D"),
-    Growth("P", "N P Q"),
-    Growth("Q", "N Q³", time=1000, memory=100),
-)
-_INDEPENDENT = Growth("N", "N P M + N M²"), Growth("D", "N M D"), Growth("P", "N P M + P M²")
+_LINEAR = Growth("N"), Growth("D"), Growth("P")
+_NETWORK, _MIXING = (*_LINEAR, Growth("Q", time=30)), (*_LINEAR, Growth("Q"))
 
 
 class Model(NamedTuple):
@@ -54,10 +43,10 @@ MODELS = {
     "`GPRN()`": Model("GPRN", _NETWORK[:3:2]),
     "`GPRN(Q)`": Model("GPRN", _NETWORK, "num_latents"),
     "`GPRN(Q)`, 2 × 40 draws": Model("GPRN", _NETWORK, "num_latents", True, _SHAPES[:3:2], Shape(300, 30, latents=1)),
-    "`IndependentGP()`": Model("IndependentGP", _INDEPENDENT),
+    "`IndependentGP()`": Model("IndependentGP", _LINEAR),
     "`SLFM(Q)`": Model("SLFM", _MIXING, "num_latents"),
     "`LMC(Q)`": Model("LMC", _MIXING, "ranks"),
-    "`CMOGP(Q)`": Model("CMOGP", _MIXING, "num_latents", shapes=_SHAPES[:3]),
+    "`CMOGP(Q)`": Model("CMOGP", (*_LINEAR, Growth("Q", time=60)), "num_latents", shapes=_SHAPES[:3]),
 }
 
 
@@ -88,7 +77,7 @@ def _one_regression(name: str, shape: Shape, X: np.ndarray, Y: np.ndarray) -> Ti
 
 
 def _grow(name: str, usual: Shape) -> Iterator[Timing]:
-    """The stated costs are for a given number of inducing points."""
+    """The limits are for a given number of inducing points."""
     for growth in (None, *MODELS[name].growths):
         shape = usual.grown(growth.axis) if growth else usual
         split, model = simulate(shape), MODELS[name].build(shape, num_inducing=_INDUCING)

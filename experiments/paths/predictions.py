@@ -57,7 +57,6 @@ def _cases() -> list[Case]:
 
 class Operation(NamedTuple):
     call: Callable[[], object]
-    cost: str
     floor: str
     floor_call: Callable[[], object]
 
@@ -78,21 +77,21 @@ def _operations(model: Any, X: np.ndarray, path: Path) -> dict[str, Operation]:
     arrays = read_archive(path)[1]
     np.savez(archive, **arrays)
     return {
-        "`predict`": Operation(partial(model.predict, X), "N P", *one),
-        _MOMENTS: Operation(lambda: moments(at()), "N P", *two),
-        "`interval`": Operation(lambda: at().interval(), "N P", *two),
-        "`quantile`": Operation(lambda: at().quantile(0.01), "N P", *one),
-        _CONDITIONED: Operation(lambda: moments(at(Y)), "N P", *two),
-        "`impute`": Operation(lambda: moments(model.impute(X, Y)), "N P", *two),
-        _DENSITY: Operation(lambda: at().log_density(Y), "N P", *logs),
-        "`log_density(joint=False)`": Operation(lambda: at().log_density(Y, joint=False), "N P", *logs),
-        _SAMPLE: Operation(lambda: at().sample(_SAMPLES), "S N P", *normals),
-        "`score`": Operation(partial(model.score, X, Y), "N P", *one),
-        "`covariance` of 10": Operation(lambda: at().covariance(some), "N K²", *matrices),
-        "`signal_covariance` of 10": Operation(partial(model.signal_covariance, X, some), "N K²", *matrices),
-        "`noise_covariance` of 10": Operation(partial(model.noise_covariance, X, some), "N K²", *matrices),
-        "`save`": Operation(partial(model.save, path), "P", "`numpy.savez`", partial(np.savez, archive, **arrays)),
-        "`mogp.load`": Operation(partial(mogp.load, path), "P", "`numpy.load`", lambda: dict(np.load(archive))),
+        "`predict`": Operation(partial(model.predict, X), *one),
+        _MOMENTS: Operation(lambda: moments(at()), *two),
+        "`interval`": Operation(lambda: at().interval(), *two),
+        "`quantile`": Operation(lambda: at().quantile(0.01), *one),
+        _CONDITIONED: Operation(lambda: moments(at(Y)), *two),
+        "`impute`": Operation(lambda: moments(model.impute(X, Y)), *two),
+        _DENSITY: Operation(lambda: at().log_density(Y), *logs),
+        "`log_density(joint=False)`": Operation(lambda: at().log_density(Y, joint=False), *logs),
+        _SAMPLE: Operation(lambda: at().sample(_SAMPLES), *normals),
+        "`score`": Operation(partial(model.score, X, Y), *one),
+        "`covariance` of 10": Operation(lambda: at().covariance(some), *matrices),
+        "`signal_covariance` of 10": Operation(partial(model.signal_covariance, X, some), *matrices),
+        "`noise_covariance` of 10": Operation(partial(model.noise_covariance, X, some), *matrices),
+        "`save`": Operation(partial(model.save, path), "`numpy.savez`", partial(np.savez, archive, **arrays)),
+        "`mogp.load`": Operation(partial(mogp.load, path), "`numpy.load`", lambda: dict(np.load(archive))),
     }
 
 
@@ -114,16 +113,6 @@ def _peer(case: Case, X: np.ndarray, labels: dict[int, str]) -> Iterator[Timing]
             yield repeated(partial(predict, X[:rows]), f"{case.name}: {_MOMENTS}", label, by=by)
 
 
-def _by_rows(case: Case, name: str, cost: str) -> Growth:
-    """Draws under a rough kernel rest on all the rows, until there are enough of those."""
-    from mogp.posteriors.draws import MOST_ANCHORS
-
-    if name != _SAMPLE or case.shape.kernel == "se":
-        return Growth("N", cost)
-    anchors = min(10 * case.rows, MOST_ANCHORS) / min(case.rows, MOST_ANCHORS)
-    return Growth("N", f"{cost} + N A²", time=10 * anchors**2, memory=10 * anchors)
-
-
 def _case_timings(case: Case, path: Path) -> Iterator[Timing]:
     model, X = _fitted(case), inputs(10 * case.rows, case.shape.inputs)
     labels = {rows: f"{rows:,} × {case.shape.outputs:,}; fitted on {case.shape}" for rows in (case.rows, 1)}
@@ -141,21 +130,19 @@ def _case_timings(case: Case, path: Path) -> Iterator[Timing]:
             if not (case.peer and name == _MOMENTS):
                 yield repeated(own.floor_call, title, label, calls, by=own.floor, is_floor=True)
         if name not in _FILES:
-            yield repeated(longer[name].call, title, labels[case.rows], growth=_by_rows(case, name, longer[name].cost))
+            # Draws under a rough kernel are exact at more rows, until there are enough of those.
+            limits = (50, 40) if name == _SAMPLE and case.shape.kernel != "se" else ()
+            yield repeated(longer[name].call, title, labels[case.rows], growth=Growth("N", *limits))
     if case.peer:
         yield from _peer(case, X, labels)
     if case.operations is None:
         title, label = f"{case.name}: {_SAMPLE}", labels[case.rows]
         draw = partial(model.predict_distribution(X[: case.rows]).sample, 10 * _SAMPLES)
-        yield repeated(draw, title, label, growth=Growth("S", "S N P"))
+        yield repeated(draw, title, label, growth=Growth("S"))
         wider = _operations(_fitted(case._replace(shape=case.shape.grown("P"))), X[: case.rows], path)
         for name, own in wider.items():
-            growth = Growth("P", own.cost) if "P" in own.cost else Growth("P", own.cost, time=1, memory=1)
-            if growth.time == 1:
-                own.call()  # these take no more than a chunk, which the allocator then holds, as it did before
-            yield repeated(
-                own.call, f"{case.name}: {name}", str(case.shape) if name in _FILES else label, growth=growth
-            )
+            case_name = str(case.shape) if name in _FILES else label
+            yield repeated(own.call, f"{case.name}: {name}", case_name, growth=Growth("P"))
 
 
 def operate(folder: Path, cases: list[Case]) -> Iterator[Timing]:

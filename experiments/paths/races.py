@@ -95,9 +95,8 @@ def fit_peers(case: Case, entries: list[Entry], most_seconds: float) -> Iterator
 
 def _race(bench: Bench, case: Case, in_gpflow: list[Entry], in_gpytorch: list[Entry], seconds: float) -> None:
     most_seconds = 0.0 if bench.quick else seconds
-    skipped = [Timing(ours.operation, case.name, entry.by) for entry in in_gpytorch for ours in entry.rivals]
     bench.run(fit_peers, case, in_gpflow, most_seconds)
-    bench.run_peer(f"{__name__}:fit_peers", case, in_gpytorch, most_seconds, skipped=skipped)
+    bench.run_peer(f"{__name__}:fit_peers", case, in_gpytorch, most_seconds)
 
 
 def _race_network(bench: Bench, rows: int, outputs: int) -> None:

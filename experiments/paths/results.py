@@ -1,36 +1,34 @@
-"""The results file: a line of JSON for each timing, stamped with its section and the start of its run."""
+"""Timings as a table, each compared with our usual one of the same operation and case."""
 
-import json
+from collections.abc import Iterable
 from dataclasses import asdict
-from pathlib import Path
-from typing import NamedTuple
 
-from experiments.paths.timing import Growth, Timing
+import pandas as pd
 
+from experiments.paths.timing import OURS, Timing
 
-class Log(NamedTuple):
-    """One run of one section."""
-
-    path: Path
-    section: str
-    started: str
-
-    def append(self, timing: Timing) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
-            print(json.dumps({"section": self.section, "started": self.started, **asdict(timing)}), file=file)
-
-    def timings(self) -> list[Timing]:
-        return _runs(self.path).get((self.section, self.started), [])
+KEY = ["operation", "case", "by"]
+# Less than this is lost in the noise of the clock or the allocator, so growth is measured from here.
+_LEAST_SECONDS, _LEAST_MEGABYTES = 1e-4, 10.0
+_MEASURES = ["seconds", "cpu_seconds", "peak_megabytes", "added_megabytes", "score"]
 
 
-def latest(path: Path) -> dict[str, list[Timing]]:
-    """Each section's timings from the last run that included it."""
-    return {section: timings for (section, _), timings in _runs(path).items()}
+def compared(timings: Iterable[Timing], clock: str = "seconds") -> pd.DataFrame:
+    """The medians of repeats. `ratio` is a row's time over ours: a peer that beats us has less than 1."""
+    rows = pd.DataFrame(map(asdict, timings)).astype(dict.fromkeys(_MEASURES, float))
+    growths = rows.pop("growth")
+    rows["by"] += [f", 10 × {own.axis}" if own else "" for own in growths]
+    rows[["time_limit", "memory_limit"]] = pd.DataFrame(
+        [own[1:] if own else 2 * [None] for own in growths], dtype=float
+    )
+    how = dict.fromkeys(rows.columns.drop(KEY), "first") | dict.fromkeys(_MEASURES, "median")
+    table = rows.groupby(KEY, sort=False, as_index=False).agg(how | {"is_lower_bound": "any"})
+    ours = table[KEY].assign(by=OURS).merge(table, "left", KEY)
 
+    def factor(measure: str, least: float) -> pd.Series:
+        return table[measure].clip(lower=least) / ours[measure].clip(lower=least)
 
-def _runs(path: Path) -> dict[tuple[str, str], list[Timing]]:
-    runs: dict[tuple[str, str], list[Timing]] = {}
-    for fields in map(json.loads, path.read_text("utf-8").splitlines()):
-        fields["growth"] = fields["growth"] and Growth(*fields["growth"])
-        runs.setdefault((fields.pop("section"), fields.pop("started")), []).append(Timing(**fields))
-    return runs
+    table["ratio"] = (table[clock] / ours[clock]).where(table["by"] != OURS)
+    table["in_excess"] = factor(clock, _LEAST_SECONDS) > table["time_limit"]
+    table["in_excess"] |= factor("added_megabytes", _LEAST_MEGABYTES) > table["memory_limit"]
+    return table

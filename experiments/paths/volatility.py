@@ -95,8 +95,8 @@ def grow(usual: Panel, folder: Path) -> Iterator[Timing]:
     _import_all()
     for panel, growth in (
         (usual, None),
-        (usual._replace(days=10 * usual.days), Growth("T", "P Q² a scored day", time=13.5)),
-        (usual._replace(assets=10 * usual.assets), Growth("P", "P Q² a day")),
+        (usual._replace(days=10 * usual.days), Growth("T", time=20)),
+        (usual._replace(assets=10 * usual.assets), Growth("P")),
     ):
         timings = _operations(volatility.GPRNVolatility(4), panel.returns(), usual, folder / "m.mogp", growth=growth)
         for timing in timings:

@@ -41,7 +41,7 @@ def compare(shapes: list[Shape]) -> Iterator[Timing]:
         cpu_seconds = seconds * timing.cpu_seconds / timing.seconds
         yield Timing(timing.operation, timing.case, "its fits and predictions", seconds, cpu_seconds, is_floor=True)
     for axis in "NP":
-        yield compared(shapes[0].grown(axis), shapes[0], Growth(axis, "its fits, and N P for each sample"))[0]
+        yield compared(shapes[0].grown(axis), shapes[0], Growth(axis))[0]
 
 
 def search(shape: Shape, is_quick: bool) -> Iterator[Timing]:
@@ -56,7 +56,7 @@ def search(shape: Shape, is_quick: bool) -> Iterator[Timing]:
     yield timing
     if not is_quick:
         X, Y, _, _ = simulate(shape.grown("N"))
-        with timed(operation, shape, growth=Growth("N", "N³ for each kernel", time=1000, memory=100)) as timing:
+        with timed(operation, shape, growth=Growth("N", time=30)) as timing:
             search_kernels(X, Y, max_steps=2)
         yield timing
 

@@ -1,85 +1,57 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from experiments.paths import results
-from experiments.paths.__main__ import with_tables
+from experiments.paths import fits
+from experiments.paths.__main__ import main
 from experiments.paths.bench import Bench
 from experiments.paths.cases import Shape, simulate
-from experiments.paths.tables import section_tables
+from experiments.paths.results import compared
 from experiments.paths.timing import Growth, Timing, timed
 
 
-def lines_of(timings, **options):
-    lines = section_tables(timings, **options).splitlines()
-    headings, _, *rest = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
-    return [dict(zip(headings, line, strict=True)) for line in rest]
+def test_peers_are_compared_with_the_median_of_our_repeats_on_either_clock():
+    ours = [Timing("fit", "small", seconds=seconds, cpu_seconds=4.0) for seconds in (9.0, 2.0, 1.0)]
+    timings = [Timing("fit", "small", "slow", 30.0, 8.0), *ours, Timing("fit", "small", "fast", 1.0, 1.0)]
+    timings.append(Timing("fit", "large", "alone", 1.0, 1.0))
+    np.testing.assert_array_equal(compared(timings)["ratio"], [15, np.nan, 0.5, np.nan])
+    np.testing.assert_array_equal(compared(timings, "cpu_seconds")["ratio"], [2, np.nan, 0.25, np.nan])
 
 
-def test_a_row_has_its_peers_fastest_first_and_then_its_floor():
-    lines = lines_of(
-        [
-            Timing("fit", "small", "slow", 30.0, is_lower_bound=True),
-            Timing("fit", "small", "absent", note="skipped"),
-            Timing("fit", "small", "a product", 0.05, is_floor=True),
-            *(Timing("fit", "small", seconds=seconds).scored("MSLL", -1.25) for seconds in (9.0, 2.0, 1.0)),
-            Timing("fit", "small", "fast", 1.0),
-        ]
-    )
-    assert (lines[0]["Time"], lines[0]["Score"]) == ("2.0 s", "MSLL −1.250")
-    assert [(line["Beside"], line["Its time"], line["Ratio"]) for line in lines] == [
-        ("fast", "1.0 s", "**0.50×**"),
-        ("slow", "> 30 s", "> 15×"),
-        ("Floor: a product", "50 ms", "40 floors"),
-        ("absent", "skipped", ""),
-    ]
+@pytest.mark.parametrize(("seconds", "megabytes", "fails"), [(12, 600, False), (100, 600, True), (12, 5000, True)])
+def test_quadratic_growth_in_any_axis_of_any_fit_fails_the_command(seconds, megabytes, fails, tmp_path, monkeypatch):
+    def run(bench):
+        for name, model in fits.MODELS.items():
+            bench.timings.append(Timing(name, "usual", seconds=1.0, added_megabytes=50))
+            grown = {"seconds": seconds, "added_megabytes": megabytes}
+            bench.timings += [Timing(name, "usual", growth=growth, **grown) for growth in model.growths]
 
-
-def test_cpu_time_can_stand_for_the_wall_clock():
-    timings = [Timing("fit", "small", "mogp", 1.0, 2.0), Timing("fit", "small", "peer", 8.0, 8.0)]
-    assert [lines_of(timings, use_cpu_time=use)[0]["Ratio"] for use in (False, True)] == ["8.0×", "4.0×"]
-
-
-def test_growth_beyond_the_stated_cost_is_flagged():
-    linear, cubic = lines_of(
-        [
-            Timing("fit", "small", seconds=1.0, added_megabytes=50),
-            Timing("fit", "small", seconds=40.0, added_megabytes=400, growth=Growth("P", "P")),
-            Timing("fit", "small", seconds=40.0, added_megabytes=20_000, growth=Growth("N", "N³", 1000, 100)),
-        ]
-    )
-    assert (linear["Growth (allowed)"], linear["Its growth (allowed)"]) == ("**40 (10), in excess**", "8.0 (10)")
-    assert (cubic["Growth (allowed)"], cubic["Its growth (allowed)"]) == ("40 (1,000)", "**400 (100), in excess**")
+    monkeypatch.setattr(fits, "run", run)
+    with pytest.raises(SystemExit, match=r"GPRN\(Q\)`: mogp, 10 × Q") if fails else nullcontext():
+        main(["--only", "fits", "--results", str(tmp_path / "speed.csv")])
+    assert set(pd.read_csv(tmp_path / "speed.csv").query("by != 'mogp'")["in_excess"]) == {fails}
 
 
 def allocate(*megabytes):
     for size in megabytes:
-        with timed("allocate", size, growth=Growth("N", "N")) as timing:
+        with timed("allocate", size, growth=Growth("N")) as timing:
             np.ones(size * 125_000)
         yield timing
 
 
 def test_a_job_runs_apart_and_each_timing_has_its_own_peak(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
-    path = tmp_path / "results.jsonl"
-    results.Log(path, "section", "earlier").append(Timing("old", ""))
-    bench = Bench(results.Log(path, "section", "now"), tmp_path)
+    bench = Bench(tmp_path)
     timings = bench.run(allocate, 200, 50)
     assert [timing.added_megabytes for timing in timings] == pytest.approx([200, 50], abs=10)
-    assert results.latest(path) == {"section": timings}
+    assert bench.timings == timings
     assert timings[0].growth.axis == "N"
 
-    assert bench.run(allocate, -1) == bench.run_peer("torch:job", skipped=[Timing("fit", "small", "GPyTorch")]) == []
+    assert bench.run(allocate, -1) == bench.run_peer("torch:job") == []
     assert bench.failures == ["test_speed_benchmark:allocate(-1,)"]
-    assert [timing.note for timing in bench.log.timings()[2:]] == ["failed", "skipped without `--peer-python`"]
-
-
-def test_tables_replace_only_what_stands_between_their_markers():
-    page = "A\n<!-- one -->\nold\n<!-- end -->\nB\n<!-- two -->\nkept\n<!-- end -->\n"
-    assert with_tables(page, {"one": r"\1"}) == page.replace("old\n", "\n\\1\n\n")
-    with pytest.raises(ValueError, match="<!-- three -->"):
-        with_tables(page, {"three": ""})
 
 
 @pytest.mark.parametrize(("gaps", "missing"), [("", 0), ("scattered", 0.2), ("blocks", 0.2)])

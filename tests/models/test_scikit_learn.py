@@ -9,13 +9,17 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 from small_problems import waves
 
 import mogp
-from experiments.estimator_checks import EXCEPTIONS, run_checks
 from mogp.inference.shared.pilot import Pilot
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+EXCEPTIONS = {
+    "check_fit1d": "A one-dimensional X is taken as one input, as for a time series.",
+    "check_dtype_object": "A cell that is no number raises a ValueError that names it, not a TypeError.",
+}
 ROUGH = {"tolerance": 1.0, "max_sweeps": 1}
 MODELS = [
     mogp.GPRN(1, num_inducing=20, **ROUGH),
@@ -40,7 +44,7 @@ def target(model):
 def test_the_checks_pass_but_for_the_listed_exceptions(model, monkeypatch):
     monkeypatch.setattr(Pilot, "optimised", lambda self, *_: self)  # most of the time of these hundred small fits
     everything = not isinstance(model, mogp.LMC | mogp.CMOGP | mogp.ModelAverage)  # slow, and built on SLFM's or GP's
-    results = run_checks(model, everything)
+    results = check_estimator(model, expected_failed_checks=EXCEPTIONS, legacy=everything, on_skip=None, on_fail=None)
     assert [(own["check_name"], own["exception"]) for own in results if own["status"] == "failed"] == []
     assert {own["check_name"] for own in results if own["status"] == "xfail"} == (
         EXCEPTIONS.keys() if everything else set()

@@ -16,7 +16,6 @@ from scipy.stats import gamma, norm
 
 import mogp
 from experiments import mauna_loa, robot_arm
-from experiments.two_optima import fit_two_optima
 from mogp import kernels as k
 from mogp.posteriors.weights import WeightPosterior
 from mogp.selection import input_directions, objective_surface, plot, search_kernels
@@ -77,7 +76,8 @@ def test_mcmc_matches_quadrature_and_predictions_average_over_it(tmp_path):
 
 
 def test_restarts_report_both_optima_and_they_are_the_surfaces_peaks():
-    model = fit_two_optima()
+    X, y = [-7.3, -6.9, -3.5, 1.6, 2.1, 4.7, 6.2], [0.95, 0.58, -1.28, -0.63, -0.53, -2.34, -0.96]  # picked for it
+    model = mogp.GP("se(variance=fixed(1))", mean="zero", num_restarts=20).fit(X, y)
     assert len(model.optima_) == 2 and model.optima_["starts"].sum() >= 20
     for _, optimum in model.optima_.iterrows():
         grid = {name: optimum[name] * np.array([0.9, 1, 1.1]) for name in ("lengthscales", "noise_variance")}
