@@ -63,6 +63,12 @@ class NoiseScale:
         """[1]: the precision with which a typical cell measures a function of unit scale."""
         return np.mean(self.scale / self.noise, keepdims=True)
 
+    def noise_for(self, errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """The likeliest noise variances, given each output's squared errors over so many degrees of freedom."""
+        if self.pools is None:
+            return np.full_like(errors, max(errors.sum() / counts.sum(), NOISE_FLOOR))
+        return ops.maximum(self.pools[0].shrink(errors, counts), NOISE_FLOOR)
+
     def placed(self, array: Callable[[Any], Any]) -> "NoiseScale":
         return NoiseScale(array(self.noise), array(self.scale), self.pools)
 

@@ -1,7 +1,7 @@
 """The training table, with outputs grouped by their pattern of gaps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Self
 
@@ -12,13 +12,17 @@ from mogp.inference.plan import MOST_PATTERNS, MOST_ROWS, Plan, Shape, choose_ba
 from mogp.inference.shared.patterns import Patterns
 from mogp.linalg.backend import Backend
 from mogp.linalg.ops import Array
+from mogp.posteriors.cell_sites import CellSites
 
 _DOUBLE = Plan("sparse", "float64")
 
 
 @dataclass(frozen=True)
 class Observations:
-    """Outputs with the same gaps share one factorisation, so they are stored side by side."""
+    """Outputs with the same gaps share one factorisation, so they are stored side by side.
+
+    With `sites`, Y holds their means, and each output is a group of its own, in the caller's order.
+    """
 
     X: np.ndarray  # [N, D]
     Y: np.ndarray  # [N, P] in group order, zero in the gaps
@@ -28,13 +32,17 @@ class Observations:
     counts: np.ndarray  # [P], observed cells
     squares: np.ndarray  # [P], their sum of squares
     plan: Plan
+    sites: CellSites | None = None
+    log_scale: float = 0.0  # what the ELBO of a `weighed` table lacks
 
     @classmethod
-    def group(cls, X: np.ndarray, Y: np.ndarray, plan: Plan = _DOUBLE) -> Self:
+    def group(cls, X: np.ndarray, Y: np.ndarray, plan: Plan = _DOUBLE, sites: CellSites | None = None) -> Self:
         if len(Y) > MOST_ROWS:
             raise ValueError(f"The table has {len(Y):,} rows, and the limit is {MOST_ROWS:,}. Fit a sample of them.")
         seen = ~np.isnan(Y)
-        if seen.all():
+        if sites:
+            order, patterns, sizes, Y = np.arange(Y.shape[1]), seen.T, np.ones(Y.shape[1], int), np.nan_to_num(Y)
+        elif seen.all():
             order, patterns, sizes = np.arange(Y.shape[1]), np.ones((1, len(Y)), bool), np.array([Y.shape[1]])
         else:
             packed = np.ascontiguousarray(np.packbits(seen, axis=0).T)
@@ -48,7 +56,26 @@ class Observations:
             order, patterns = np.argsort(groups, kind="stable"), seen[:, first].T
             Y = np.where(seen, Y, 0.0)[:, order]
         counts = np.repeat(patterns.sum(1), sizes).astype(float)
-        return cls(X, Y, order, patterns, sizes.tolist(), counts, np.einsum("np,np->p", Y, Y), plan)
+        return cls(X, Y, order, patterns, sizes.tolist(), counts, np.einsum("np,np->p", Y, Y), plan, sites)
+
+    def refined(self, errors: np.ndarray, variances: np.ndarray) -> Self:
+        """With new sites for the censored cells, from every cell's leave-one-out error and variance [N, P]."""
+        assert self.sites is not None
+        Y, sites = self.sites.refined(self.Y, errors, variances)
+        return replace(self, Y=Y, squares=np.einsum("np,np->p", Y, Y), sites=sites)
+
+    def weighed(self, noise: np.ndarray) -> Self:
+        """With a site of variance v as the share r = σ² / (σ² + v) of a plain cell: `patterns` holds r, and Y r y."""
+        if self.sites is None:
+            return self
+        shares = noise / (noise + self.sites.variances)
+        Y, log_scale = shares * self.Y, 0.5 * np.log(shares)[self.mask].sum() + self.sites.log_scale
+        squares, patterns = np.einsum("np,np->p", Y, self.Y), shares.T * self.patterns
+        return replace(self, Y=Y, patterns=patterns, squares=squares, sites=None, log_scale=log_scale)
+
+    @property
+    def is_weighed(self) -> bool:
+        return self.patterns.dtype != bool
 
     def backend(self, noise: np.ndarray, *priors: Prior | None) -> Backend:
         """The planner's, for these noise variances and the features of the weights' and the nodes' priors."""
@@ -69,6 +96,9 @@ class Observations:
 
     def columns(self, positions: np.ndarray) -> "Observations":
         """The outputs at these positions, which the result's `order` numbers from 0 up."""
+        if self.is_weighed:
+            parts = self.patterns[positions], [1] * len(positions), self.counts[positions], self.squares[positions]
+            return Observations(self.X, self.Y[:, positions], np.arange(len(positions)), *parts, self.plan)
         seen = self.patterns[self.groups[positions]].T
         return Observations.group(self.X, np.where(seen, self.Y[:, positions], np.nan), self.plan)
 
@@ -111,7 +141,7 @@ class Observations:
     @property
     def group_cells(self) -> np.ndarray:
         """The observed cells of each group [G]. NumPy's default integers have only 32 bits on Windows."""
-        return self.patterns.sum(1, dtype=np.int64) * self.sizes
+        return np.count_nonzero(self.patterns, 1).astype(np.int64) * self.sizes
 
     @cached_property
     def num_cells(self) -> int:

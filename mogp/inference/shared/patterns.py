@@ -16,13 +16,12 @@ class Stack(NamedTuple):
 
     rows: np.ndarray  # [G, n]
     counts: np.ndarray  # [G]
+    weights: np.ndarray  # [G, n], zero in the padding
 
     def at(self, features: FeatureValues, second: Array | None) -> tuple[list[Array], Array | None]:
-        """The blocks, and the nodes' second moments with zeros in the padding."""
-        phi, seen = [ops.gather(block, self.rows) for block in features.blocks], np.arange(self.rows.shape[1])
-        if second is None:
-            return phi, None
-        return phi, ops.gather(second, self.rows) * (seen < self.counts[:, None])[..., None, None].astype(float)
+        """The blocks, and the nodes' second moments times the weights."""
+        phi = [ops.gather(block, self.rows) for block in features.blocks]
+        return phi, None if second is None else ops.gather(second, self.rows) * self.weights[..., None, None]
 
 
 class Patterns(NamedTuple):
@@ -33,14 +32,14 @@ class Patterns(NamedTuple):
 
     @classmethod
     def of(cls, seen: np.ndarray) -> "Patterns | None":
-        """From [G, N]. None for the one pattern of a complete table."""
-        if len(seen) == 1 and seen.all():
+        """From truth values or weights [G, N]. None for the one pattern of a complete table."""
+        if len(seen) == 1 and (seen == 1).all():
             return None
-        by_missed = 2 * np.count_nonzero(seen) > seen.size + seen.shape[1]
+        by_missed = seen.dtype == bool and 2 * np.count_nonzero(seen) > seen.size + seen.shape[1]
         listed = ~seen if by_missed else seen
-        counts = listed.sum(1)
+        counts = np.count_nonzero(listed, 1)
         size, stacks = max(_STACKED_ROWS // max(counts.max(), 1), 1), []
         for groups in (slice(first, first + size) for first in range(0, len(counts), size)):
-            rows = np.argsort(~listed[groups], 1, kind="stable")[:, : max(counts[groups].max(), 1)]
-            stacks.append(Stack(rows.copy(), counts[groups]))
+            rows = np.argsort(listed[groups] == 0, 1, kind="stable")[:, : max(counts[groups].max(), 1)]
+            stacks.append(Stack(rows.copy(), counts[groups], np.take_along_axis(listed[groups], rows, 1).astype(float)))
         return cls(stacks, by_missed)

@@ -33,6 +33,7 @@ class PilotTile(NamedTuple):
     X: np.ndarray  # [n, D]
     root: np.ndarray  # of Y Yᵀ, [n, at most n]
     num_outputs: int
+    variances: np.ndarray | float = 0.0  # of the sites [n], for a tile of one output
 
 
 class _Solved(NamedTuple):
@@ -58,7 +59,8 @@ def cut_tiles(data: Observations, rng: np.random.Generator) -> list[PilotTile]:
         for chosen in choices:
             part = data.Y[chosen][:, outputs]
             root = part if part.shape[1] <= len(part) else semidefinite_root(part @ part.T)
-            tiles.append(PilotTile(data.X[chosen], root, part.shape[1]))
+            variances = data.sites.variances[chosen, outputs[0]] if data.sites else 0.0
+            tiles.append(PilotTile(data.X[chosen], root, part.shape[1], variances))
     return tiles
 
 
@@ -92,7 +94,7 @@ class Pilot:
         solved = []
         for tile in self.tiles:
             K, pullback = self.kernel.matrix(tile.X)
-            covariance = add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter)
+            covariance = add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter + tile.variances)
             precision, log_determinant = inverse(covariance)
             solved.append(_Solved(K, pullback, precision, precision @ tile.root, log_determinant))
         return solved
@@ -106,14 +108,15 @@ class Pilot:
 
     @cached_property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        gradient, left_over = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]]), 0.0
+        gradient, left_over, by_sites = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]]), 0.0, 0.0
         for tile, (K, pullback, precision, errors, _) in zip(self.tiles, self._solved, strict=True):
             twice = errors @ errors.T - precision * float(tile.num_outputs)
             gradient[0] += 0.5 * self.variance * float(np.vdot(twice, K))
             gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(np.trace(twice))
             gradient[2:] += 0.5 * self.variance * pullback(twice)
             left_over += tile.num_outputs * self.noise * float(np.trace(precision))
-        determined, count = self.num_cells - left_over, len(gradient) - 2
+            by_sites += float(np.sum(tile.variances * precision.diagonal()))
+        determined, count = self.num_cells - left_over - by_sites, len(gradient) - 2
         curvature = np.array(
             [0.5 * determined, 0.5 * left_over, *[self.kernel.stiffness * determined / max(count, 1)] * count]
         )

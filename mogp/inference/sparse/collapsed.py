@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.shared.noise_scale import NOISE_FLOOR, NoiseScale
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
 
@@ -24,6 +24,7 @@ class Spectrum(NamedTuple):
     squares: np.ndarray  # ‖y‖² [P]
     residual: np.ndarray  # Σ_n ρ_n · diag E_n [P]
     counts: np.ndarray  # N_i [P]
+    holds_noise: bool = False  # the cells are weighted by σ², so only the scale may move
 
 
 class CollapsedFit(NamedTuple):
@@ -66,16 +67,14 @@ def collapsed_elbos(spectrum: Spectrum, noise_scale: NoiseScale) -> CollapsedFit
     return CollapsedFit(noise_scale, shrinkage, elbos, shrinkage.shape[1] - undetermined, ratio**2 * squared, errors)
 
 
-def _noise(noise_scale: NoiseScale, errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    if noise_scale.pools is None:
-        return np.full_like(errors, max(errors.sum() / counts.sum(), NOISE_FLOOR))
-    return ops.maximum(noise_scale.pools[0].shrink(errors, counts), NOISE_FLOOR)
+def _noise(spectrum: Spectrum, noise_scale: NoiseScale, errors: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return noise_scale.noise if spectrum.holds_noise else noise_scale.noise_for(errors, counts)
 
 
 def mackay_step(spectrum: Spectrum, fit: CollapsedFit) -> NoiseScale:
     """MacKay's fixed-point step."""
     noise_scale, scale = fit.noise_scale, fit.noise_scale.scale
-    noise = _noise(noise_scale, fit.error_squares, ops.maximum(spectrum.counts - fit.determined, 1e-3))
+    noise = _noise(spectrum, noise_scale, fit.error_squares, ops.maximum(spectrum.counts - fit.determined, 1e-3))
     if noise_scale.pools is not None:
         scale = noise_scale.pools[1].shrink(
             fit.signal_squares, fit.determined + scale * spectrum.residual / noise_scale.noise
@@ -86,7 +85,7 @@ def mackay_step(spectrum: Spectrum, fit: CollapsedFit) -> NoiseScale:
 def _safeguarded_step(spectrum: Spectrum, fit: CollapsedFit, bold: NoiseScale, gained: np.ndarray) -> NoiseScale:
     """`bold` where it gained; elsewhere the EM step, which is slower but cannot lower the ELBO."""
     noise_scale, kept = fit.noise_scale, gained & (fit.noise_scale.pools is not None)
-    noise = _noise(noise_scale, fit.error_squares + fit.determined * noise_scale.noise, spectrum.counts)
+    noise = _noise(spectrum, noise_scale, fit.error_squares + fit.determined * noise_scale.noise, spectrum.counts)
     return replace(
         noise_scale, noise=np.where(kept, bold.noise, noise), scale=np.where(kept, bold.scale, noise_scale.scale)
     )

@@ -1,7 +1,7 @@
 """The sparse solver: coordinate ascent on the ELBO, by the weights and the nodes in turn."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -16,6 +16,7 @@ from mogp.inference.sparse.collapsed import repooled
 from mogp.inference.sparse.memory import SweepSize
 from mogp.inference.sparse.nodes import NodeUpdate, needs_joint_covariance
 from mogp.inference.sparse.pooled import weight_update
+from mogp.inference.sparse.reweighing import reweighed
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import SparseStart
 from mogp.inference.sparse.weights import WeightUpdate
@@ -36,7 +37,7 @@ def elbo(weights: WeightUpdate, nodes: NodeUpdate | None) -> float:
 
         ELBO = Σ_i L_i + log Z - E_q₀ Σ_n t_n.
     """
-    of_weights = float(weights.fit.elbos.sum()) + weights.log_prior
+    of_weights = float(weights.fit.elbos.sum()) + weights.log_prior + weights.data.log_scale
     if nodes is None:
         return of_weights
     return of_weights + nodes.log_normaliser + nodes.log_prior - float(nodes.sites.expectation(weights.nodes))
@@ -93,6 +94,7 @@ class SparseState:
 
 @dataclass(frozen=True)
 class _SweepInputs:
+    data: Observations
     weights: Features
     noise_scale: NoiseScale
     moments: Moments
@@ -121,15 +123,11 @@ class SparseFit:
     @ops.host_work()
     def _sweep(self, point: _SweepInputs) -> SparseState:
         """The optimal q(W) and a few steps of its hyperparameters, then likewise of the nodes."""
-        data, Q = self._data, len(point.log_node_noise)
+        data, Q = point.data, len(point.log_node_noise)
         sizes = sum(point.weights.prior.sizes), sum(point.nodes.prior.sizes) if point.nodes else 0
         self._bytes = SweepSize(data.shape, *sizes, Q, data.num_bases, len(data.sizes) > 1).check_growth(self._bytes)
-        backend = self._data.backend(
-            point.noise_scale.noise, point.weights.prior, point.nodes.prior if point.nodes else None
-        )
-        weights = weight_update(
-            self._data, point.weights.on(backend), point.moments, point.noise_scale, 0.5 * self._enough
-        )
+        backend = data.backend(point.noise_scale.noise, point.weights.prior, point.nodes.prior if point.nodes else None)
+        weights = weight_update(data, point.weights.on(backend), point.moments, point.noise_scale, 0.5 * self._enough)
         weights = self._weight_ascent.maximise(WeightUpdate.moved, weights, _WEIGHT_STEPS, 0.5 * self._enough)
         if point.nodes is None:
             return SparseState(weights, None)
@@ -142,19 +140,20 @@ class SparseFit:
             self._node_ascent.maximise(NodeUpdate.moved, nodes, _NODE_STEPS, 0.5 * self._enough_for_nodes),
         )
 
-    def _next_point(self, state: SparseState, moments: Moments, restructure: bool) -> _SweepInputs:
+    def _next_point(self, state: SparseState, data: Observations, restructure: bool) -> _SweepInputs:
         """To `restructure` is to renew the inducing points, the priors on noise and scale, and the form of q(u)."""
         weights, nodes, start = state.weights, state.nodes, self._start
         features, noise_scale = weights.features, weights.noise_scale
         if restructure:
             features = start.weight_rule.renewed(features, _precision(weights))
             noise_scale = repooled(weights.spectrum, weights.fit)
+        if data.sites:
+            data, noise_scale = reweighed(data, weights, state.moments, noise_scale)
         if nodes is None:
-            return _SweepInputs(features, noise_scale, moments, None, np.zeros(0))
+            return _SweepInputs(data, features, noise_scale, state.moments, None, np.zeros(0))
         node_features = start.node_rule.renewed(nodes.features, _precision(nodes)) if restructure else nodes.features
-        return _SweepInputs(
-            features, noise_scale, moments, node_features, nodes.log_noise, None if restructure else nodes.joint
-        )
+        joint = None if restructure else nodes.joint
+        return _SweepInputs(data, features, noise_scale, state.moments, node_features, nodes.log_noise, joint)
 
     def _lacks_points(self, state: SparseState) -> bool:
         sides = ((self._start.weight_rule, state.weights), (self._start.node_rule, state.nodes))
@@ -163,16 +162,11 @@ class SparseFit:
     def __iter__(self) -> Iterator[SparseState]:
         start, X = self._start, self._data.X
         nodes = Features(start.nodes, X) if start.nodes else None
-        state = self._sweep(
-            _SweepInputs(
-                Features(start.weights, X),
-                start.noise_scale.reordered(self._data.order),
-                start.moments,
-                nodes,
-                start.log_node_noise,
-            )
+        noise_scale = start.noise_scale.reordered(self._data.order)
+        point = _SweepInputs(
+            self._data, Features(start.weights, X), noise_scale, start.moments, nodes, start.log_node_noise
         )
-        yield state
+        yield (state := self._sweep(point))
         done, quiet, streak, restructured, earlier = 1, 0, 0, 0, state.moments
         while quiet < 2:
             restructure = done >= 2 * restructured or (done >= restructured + 3 and self._lacks_points(state))
@@ -180,13 +174,16 @@ class SparseFit:
             moments, push = state.moments, 0.0 if restructure else streak / (streak + 3)
             # Weights and nodes trade off along narrow valleys; momentum on the nodes' means runs down them.
             ahead = Moments(moments.mean + push * (moments.mean - earlier.mean), moments.covariance)
-            following = self._sweep(self._next_point(state, ahead, restructure))
+            point = self._next_point(state, point.data, restructure)
+            following = self._sweep(replace(point, moments=ahead))
             streak += 1
             if push and state.nodes and not following.bound >= state.bound:
-                following, streak = self._sweep(self._next_point(state, moments, restructure)), 0
+                following, streak = self._sweep(point), 0
             gain = following.bound - state.bound
-            # New priors and inducing points can lower the ELBO, which hides what the sweep gained.
-            quiet = 0 if gain >= self._enough else quiet + (gain > -self._enough or not restructure)
+            # New priors and inducing points can lower the ELBO, which hides what the sweep gained. So can new sites.
+            quiet = (
+                0 if gain >= self._enough else quiet + (gain > -self._enough or not (restructure or point.data.sites))
+            )
             # One quiet sweep will do if the hyperparameters are at rest too.
             if abs(gain) < self._enough and self._weight_ascent.settled and (self._node_ascent.settled or not nodes):
                 quiet = 2

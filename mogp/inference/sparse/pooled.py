@@ -37,7 +37,8 @@ _FEWEST_EXPECTED = 12  # cells in a neighbourhood; with fewer, chance looks like
 def weight_update(
     data: Observations, features: Features, nodes: Moments, noise_scale: NoiseScale, tolerance: float | None
 ) -> WeightUpdate:
-    return (PooledWeightUpdate if data.is_scattered else WeightUpdate)(data, features, nodes, noise_scale, tolerance)
+    update = PooledWeightUpdate if data.is_scattered else WeightUpdate
+    return update(data.weighed(noise_scale.noise), features, nodes, noise_scale, tolerance)
 
 
 def _seen_nearby(data: Observations, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -46,14 +47,14 @@ def _seen_nearby(data: Observations, rows: int) -> tuple[np.ndarray, np.ndarray]
     points = (X - X.mean(0)) / np.where(spread > 0, spread, 1.0)
     count = int(np.clip(len(X) // rows, 1, _MOST_NEIGHBOURHOODS))
     owners = vq(points, points[np.random.default_rng(0).permutation(len(X))[:count]])[0]
-    seen = np.stack([np.count_nonzero(data.mask[owners == k], 0) for k in range(count)])
+    seen = np.stack([data.mask[owners == k].sum(0) for k in range(count)]) / data.mask.max(0)
     return seen, np.bincount(owners, minlength=count)
 
 
 def _clumping(data: Observations) -> np.ndarray:
     """[P]: Pearson's χ² of each output's cells against the pooled pattern, over the most that chance would give."""
     seen, sizes = _seen_nearby(data, _SMALL_NEIGHBOURHOOD)
-    expected = np.outer(seen.sum(1) / data.num_cells, data.counts)
+    expected = np.outer(seen.sum(1) / seen.sum(), seen.sum(0))
     variances = expected * (1 - expected / np.maximum(sizes, 1)[:, None])
     return (np.square(seen - expected) / np.maximum(variances, 1.0)).sum(0) / chdtri(len(sizes), _BY_CHANCE)
 
@@ -61,7 +62,7 @@ def _clumping(data: Observations) -> np.ndarray:
 def long_gaps(data: Observations) -> np.ndarray:
     """The positions of the outputs that are all but unseen in some region, or whose gaps clump; the worst first."""
     seen, sizes = _seen_nearby(data, _NEIGHBOURHOOD)
-    expected, clumping = np.outer(sizes, data.counts / len(data.X)), _clumping(data)
+    expected, clumping = np.outer(sizes, seen.sum(0) / len(data.X)), _clumping(data)
     missed = np.where((expected >= _FEWEST_EXPECTED) & (seen < _LONG_GAP * expected), expected - seen, 0.0).sum(0)
     badness = missed + np.where(clumping > 1, clumping, 0.0)
     return np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]
@@ -76,7 +77,7 @@ class PooledWeightUpdate(WeightUpdate):
 
     def _problem(self, design: Array, noise_scale: NoiseScale) -> tuple[Bases, Array, Array]:
         data, backend = self.data, self.features.backend
-        coverage, density = data.counts / len(data.X), np.einsum("gn,g->n", data.patterns, data.sizes)
+        coverage, density = data.patterns.mean(1)[data.groups], np.einsum("gn,g->n", data.patterns, data.sizes)
         self._density = backend.array(density / density.mean())[:, None]
         self._weighted_second = self._second * self._density[:, None]
         gram = reduction.grams(self.features, self._weighted_second)
@@ -98,7 +99,7 @@ class PooledWeightUpdate(WeightUpdate):
         fitted = ops.matmul(design, means, transpose_b=True)
         errors = Y - fitted * ops.cast(mask, np.float64)
         responses = pooled * fitted + errors
-        return bases, responses, ops.dot(errors, Y, 0) + ops.dot(fitted, responses, 0)
+        return bases, responses, data.squares + ops.dot(fitted, responses - Y, 0)
 
     def _project(self, seconds: Iterator[Array]) -> tuple[Array, list[Array]]:
         return blocks.project(self.features.blocks, next(seconds), self._weighted_second, self.features.backend.dtype)
@@ -110,9 +111,9 @@ class PooledWeightUpdate(WeightUpdate):
         *rounded, means = (ops.cast(A, backend.dtype) for A in (*phi, self.means * root[:, None]))
         parts = []
         for rows in chunks(len(self.data.X), len(phi) * len(root)):
-            mask = self.data.mask_on(backend)[rows]
-            W = ops.stack([w * mask for w in blocks.apply([block[rows] for block in rounded], means)], 1)
-            parts.append((ops.matvec(W, backend.rounded(self.data.Y[rows] * root)), ops.matmul(W, W, transpose_b=True)))
+            W = ops.stack(blocks.apply([block[rows] for block in rounded], means), 1)
+            outer = ops.matmul(W * self.data.mask_on(backend)[rows, None], W, transpose_b=True)
+            parts.append((ops.matvec(W, backend.rounded(self.data.Y[rows] * root)), outer))
         linear, precision = (ops.cast(ops.concat(part, 0), np.float64) for part in zip(*parts, strict=True))
         spread = ops.total(self.variances * (self._coverage / self.noise_scale.noise)[:, None], 0)
         G = reduction.unrotated(ops.diagonal_matrix(spread), self.eigenvectors[0])

@@ -89,8 +89,8 @@ def projected(
         (phi, weights), stacked = stack.at(features, second), ops.stack([next(G) for _ in stack.counts])
         projection, gradient = blocks.project(phi, stacked, weights, dtype)
         of_all = of_all + ops.total(stacked, 0)
-        for total, parts in zip(totals, [projection, *gradient], strict=True):
-            for rows, count, part in zip(*stack, np.asarray(parts), strict=True):
+        for total, parts in zip(totals, [projection * stack.weights[..., None, None], *gradient], strict=True):
+            for rows, count, part in zip(stack.rows, stack.counts, np.asarray(parts), strict=True):
                 total[rows[:count]] += part[:count]
     if patterns.by_missed:
         projection, gradient = blocks.project(features.blocks, of_all, second, dtype)

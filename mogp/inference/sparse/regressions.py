@@ -52,13 +52,20 @@ class Regressions:
     """
 
     def __init__(
-        self, bases: Bases, sums: OutputSums, noise_scale: NoiseScale, tolerance: float | None, dtype: Any = np.float64
+        self,
+        bases: Bases,
+        sums: OutputSums,
+        noise_scale: NoiseScale,
+        tolerance: float | None,
+        dtype: Any = np.float64,
+        holds_noise: bool = False,
     ) -> None:
         self._dtype = dtype if len(bases.sizes) == 1 else np.float64  # the products of many groups are small
         self.bases, self.eigenvectors, self.tolerance = bases, bases.eigenvectors, tolerance
         self._coverage = 1.0 if bases.coverage is None else bases.coverage
         self._rotated, squares = sums.targets, ops.cast(sums.targets * sums.targets, self._dtype)
-        self.spectrum = Spectrum(ops.cast(bases.output_eigenvalues(), self._dtype), squares, *map(np.asarray, sums[1:]))
+        eigenvalues = ops.cast(bases.output_eigenvalues(), self._dtype)
+        self.spectrum = Spectrum(eigenvalues, squares, *map(np.asarray, sums[1:]), holds_noise=holds_noise)
         self.fit = improve(self.spectrum, noise_scale, tolerance or 0.0, rounds=0 if tolerance is None else 6)
         self.noise_scale = self.fit.noise_scale
 

@@ -99,7 +99,7 @@ def principal_components(data: Observations, count: int, rng: np.random.Generato
     N, P = data.Y.shape
     rank, has_gaps = min(count, N, P), not data.patterns.all()
     backend = Backend(choose_backend(data.plan, data.shape, count + 6)[0])
-    Y = table = backend.array(data.Y)
+    Y = table = backend.array(data.Y / (1 + data.sites.variances) if data.sites else data.Y)
     gaps, directions = backend.array(~data.mask) if has_gaps else None, rng.standard_normal((P, min(count + 6, N, P)))
     for _ in range(_FILL_ROUNDS if has_gaps else 3):
         span = np.linalg.qr(ops.matmul(Y, directions))[0]
@@ -176,7 +176,7 @@ def _smoothed(data: Observations, pilot: Pilot, rng: np.random.Generator) -> Obs
     """The table filled by each output's own regression. Outputs that share few rows show no components otherwise."""
     begin = start(data, Structure((), most_points=_SMOOTHING_POINTS), rng, pilot)
     features = data.features(begin.weights, begin.noise_scale.noise)
-    means = WeightUpdate(data, features, begin.moments, begin.noise_scale, None).means
+    means = WeightUpdate(data.weighed(begin.noise_scale.noise), features, begin.moments, begin.noise_scale, None).means
     return Observations.group(data.X, np.asarray(features.blocks[0]) @ np.asarray(means).T)
 
 
@@ -191,10 +191,13 @@ def start(
     shares = np.maximum(shares, 1e-3)
     noise = float(np.clip(min(pilot.noise, max(1 - shares.sum(), 0.3 * pilot.noise)), 1e-6, 1.0))
     # Probabilistic PCA's uncertainty keeps the first weight update from taking few outputs' scores at their word.
-    variances = noise / (noise + len(data.order) * shares)
+    blurred = noise + (data.sites.variances[data.mask] if data.sites else 0.0)
+    variances = 1 / (1 + len(data.order) * shares / np.mean(blurred / (1 + blurred - noise)))
     moments = Moments(scores * np.sqrt(1 - variances), np.tile(np.diag(variances), (len(X), 1, 1)))
     node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
     nodes = _node_prior(structure, pilot, X) if Q else None
     noise_scale = NoiseScale.uniform(noise, len(data.order), structure.shared_noise)
     snapshot = Snapshot(weight_prior(structure, pilot, shares, X)[0], noise_scale, moments, nodes, np.log(node_noise))
-    return SparseStart.at(snapshot, data, structure, rng).placed(1 / noise, 1 / (node_noise + variances))
+    return SparseStart.at(snapshot, data, structure, rng).placed(
+        float(np.mean(1 / blurred)), 1 / (node_noise + variances)
+    )

@@ -45,6 +45,7 @@ class WeightUpdate(Regressions):
             noise_scale,
             tolerance,
             features.backend.dtype,
+            holds_noise=data.is_weighed,
         )
         self.log_prior = features.prior.log_prior()[0] + self.noise_scale.log_prior().sum()
 
@@ -135,7 +136,9 @@ class WeightUpdate(Regressions):
         )
         parts = zip(self.eigenvectors, ops.split(self.variances, self.bases.sizes), strict=True)
         spread = np.hstack([ops.matmul(ops.matmul(design, U) ** 2, d, transpose_b=True) for U, d in parts])
-        kept = np.maximum(1 - spread / self.noise_scale.noise, 1e-12)
-        Y, seen = self.data.Y[rows], self.data.patterns[:, rows][self.data.groups].T
+        weights = self.data.patterns[:, rows][self.data.groups].T
+        kept = np.maximum(1 - spread * weights / self.noise_scale.noise, 1e-12)
+        Y = ops.ratio(self.data.Y[rows], weights)
         errors = (Y - np.asarray(ops.matmul(design, self.means, transpose_b=True))) / kept
-        return leave_one_out_scores(Y[seen], errors[seen], (self.noise_scale.noise / kept)[seen])
+        seen = weights > 0
+        return leave_one_out_scores(Y[seen], errors[seen], (self.noise_scale.noise / kept)[seen] / weights[seen])
