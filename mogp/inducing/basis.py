@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
@@ -47,7 +47,7 @@ class _Whitening(NamedTuple):
 class Basis:
     kernel: Kernel
     points: np.ndarray  # Z [M, D]
-    nugget: float = 0.0  # the variance of white noise on the values at Z
+    nugget: Any = 0.0  # the variance of white noise on the values at Z: one for all, or [M]
     jitter_is_signal: bool = False
     pinned_whitener: np.ndarray | None = None  # L⁻¹, where it is not to be computed again
 
@@ -63,7 +63,7 @@ class Basis:
     def _whitening(self) -> _Whitening:
         K, pullback = self.kernel.matrix(self.points)
         size = float(K.diagonal().mean())
-        added = self.nugget or JITTER * size + 1e-300
+        added = self.nugget if np.any(self.nugget) else JITTER * size + 1e-300
         whitener = inverse_root(add_diagonal(K, added))[0] if self.pinned_whitener is None else self.pinned_whitener
         is_stable = bool(np.abs(whitener).max() ** 2 * size < _WELL_CONDITIONED)
         return _Whitening(whitener, is_stable, added, pullback)

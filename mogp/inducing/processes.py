@@ -45,10 +45,16 @@ class Processes:
     log_noise: np.ndarray  # [J]
     offset: float
     pooled: bool  # whether the processes' parameters are drawn towards each other
+    site_variances: np.ndarray | None = None  # [J, N], on top of the noise
 
     @property
     def noise(self) -> np.ndarray:
         return np.exp(self.log_noise) + NOISE_FLOOR
+
+    @property
+    def cell_noise(self) -> np.ndarray:
+        """[J, N]"""
+        return self.noise[:, None] + (np.zeros(self.seen.shape) if self.site_variances is None else self.site_variances)
 
     @property
     def parameters(self) -> np.ndarray:
@@ -80,5 +86,7 @@ class Processes:
         return value, np.concatenate([slope.ravel() for slope in slopes])
 
     def bases(self) -> list[Basis]:
-        parts = zip(self.kernels, np.exp(self.log_variances), self.seen, self.noise, strict=True)
-        return [Basis(Scaled(k, variance, self.offset), self.X[seen], noise) for k, variance, seen, noise in parts]  # type: ignore[arg-type]
+        parts = zip(self.kernels, np.exp(self.log_variances), self.seen, self.cell_noise, strict=True)
+        return [
+            Basis(Scaled(k, variance, self.offset), self.X[seen], noise[seen]) for k, variance, seen, noise in parts
+        ]  # type: ignore[arg-type]

@@ -20,6 +20,7 @@ SOLVERS = {
 }
 GAPS_THAT_MATTER = 0.01  # as a share of the cells
 BATCHED = ("wide", "long", "tasks")  # these fit the kernels on a sample, and never hold the table whole
+WITH_SITES = ("sparse", "dense")  # these take known errors and output kinds
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,8 @@ _TABLES = {
         "input_spans output_spans globe input_quantiles",
     ),
     "globe": Record("mogp.data.globe:Globe", "longitude latitude meridian"),
-    "scaling": Record("mogp.prediction.scaling:Scaling", "centre scale logged modelled"),
+    "scaling": Record("mogp.prediction.scaling:Scaling", "centre scale logged modelled kinds"),
+    "output kind": Record("mogp.prediction.kinds:OutputKind", "name positions offset power bend"),
 }
 _PRIORS = {
     "stationary": Record("mogp.kernels.stationary:Stationary", "family centre spread parameters"),
@@ -60,7 +61,9 @@ _PRIORS = {
     ),
     "term": Record("mogp.inducing.prior:Term", "function basis learned"),
     "prior": Record("mogp.inducing.prior:Prior", "bases terms log_variances"),
-    "processes": Record("mogp.inducing.processes:Processes", "X seen kernels log_variances log_noise offset pooled"),
+    "processes": Record(
+        "mogp.inducing.processes:Processes", "X seen kernels log_variances log_noise offset pooled site_variances"
+    ),
 }
 _POSTERIORS = {
     "weights": Record("mogp.posteriors.weights:WeightPosterior", "prior means variances eigenvectors groups scales"),

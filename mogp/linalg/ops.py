@@ -200,6 +200,7 @@ sin = _elementwise(np.sin, tf.sin)
 cos = _elementwise(np.cos, tf.cos)
 arcsin = _elementwise(np.arcsin, tf.asin)
 arcsinh = _elementwise(np.arcsinh, tf.asinh)
+ndtr = _elementwise(scipy.special.ndtr, lambda A: 0.5 * tf.math.erfc(A * -(0.5**0.5)))
 sigmoid = _elementwise(scipy.special.expit, tf.sigmoid)
 softplus = _elementwise(lambda A: np.logaddexp(0.0, A), tf.nn.softplus)
 

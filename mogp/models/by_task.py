@@ -20,19 +20,22 @@ class TaskEstimator(Estimator):
         return self.predict_distribution(X, tasks=tasks)._mean_alone()
 
     def predict_distribution(
-        self, X: Any, observed: Any = None, noise: bool = True, *, tasks: Any = None
+        self, X: Any, observed: Any = None, noise: bool = True, *, errors: Any = None, tasks: Any = None
     ) -> Prediction:
         """The distribution of the outputs at new inputs X.
 
         Args:
             observed: outputs already seen at these inputs [N, P], NaN where not. Each row conditions its own others.
             noise: False gives the signal alone, without node or output noise.
+            errors: the known standard errors of `observed`.
             tasks: the one output to predict in each row, by name. Results then have one value for each row.
         """
         if tasks is None:
-            return super().predict_distribution(X, observed, noise)
-        if observed is not None:
-            raise ValueError("With tasks=, a row has no other outputs to condition on. Omit observed= or tasks=.")
+            return super().predict_distribution(X, observed, noise, errors=errors)
+        if observed is not None or errors is not None:
+            raise ValueError(
+                "With tasks=, a row has no other outputs to condition on. Omit observed= and errors=, or tasks=."
+            )
         return self._fitted.predict_tasks(X, tasks, settings.one_of("noise", noise, True, False))
 
     def update(self, X: Any, Y: Any, *, tasks: Any = None) -> Self:

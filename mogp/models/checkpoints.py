@@ -90,7 +90,8 @@ class Checkpoints:
         self._monitor, self.are_kept = job.monitor, folder is not None and job.cluster.is_chief
         if folder is not None and self.are_kept:
             scaling, self._path = job.training.scaling, Path(folder).expanduser() / _FILE
-            self._fit = _identity(settings, (*job.table, scaling.centre, scaling.scale))
+            of_sites = [job.training.sites.variances] if job.training.sites else []
+            self._fit = _identity(settings, (*job.table, *of_sites, scaling.centre, scaling.scale))
             self._path.parent.mkdir(parents=True, exist_ok=True)
             check_writable(self._path)
 

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from tensorflow.python import pywrap_tfe
 
+from mogp.data.errors import labelled_like
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.local.fit import fit_local
 from mogp.inference.local.structure import LocalStructure
@@ -93,6 +94,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     solver: Any = "auto"
     device: str = "auto"
     globe: Any = None
+    output_kinds: Any = None
 
     def _request(self) -> Request:
         """What the settings ask of the planner."""
@@ -123,20 +125,24 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         tasks: Any = None,
         strategy: Any = None,
         output_inputs: Any = None,
+        errors: Any = None,
     ) -> Job:
         """Reads the table and plans its fit. What one worker refuses, all of them do."""
         rng, cluster = np.random.default_rng(settings.whole_number("seed", self.seed, 0)), Cluster(strategy)
         with cluster.together():
-            globe = self.globe
+            globe, errors = self.globe, labelled_like(errors, Y)
             if warm := is_warm(self):
                 schema = self._fitted.schema
                 X, Y = in_fitted_order(X, schema.given_names), in_fitted_order(Y, schema.output_names)
                 globe = schema.globe
             request = settings.with_solver(self._request(), self.solver)
+            if errors is not None or self.output_kinds:
+                request = settings.with_sites(request, "output_kinds" if self.output_kinds else "errors=", strategy)
             if tasks is None:
                 given = GivenTable(X, Y, request.name in BATCHED, globe, output_inputs is not None)
             else:
                 given = GivenTasks(X, Y, tasks, globe)
+            given.errors = errors
             given.place(output_inputs, self.globe, self.log_outputs)
             survey = given.survey(surveyed_outputs(given.shape, request)) if strategy is None else None
             if survey is None and request.name is None:
@@ -168,7 +174,13 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         """A warning, if the table was not surveyed for the local solver and the fit has missed its detail."""
         request, (X, Y), shown = self._request(), job.table, job.training.shown
         is_exact = (outcome.solver or job.plan.solver) in ("exact", "dense")
-        if job.survey or is_exact or job.plan.solver == "tasks" or not may_hide_detail(job.training.shape, request):
+        if (
+            job.survey
+            or job.training.sites
+            or is_exact
+            or job.plan.solver == "tasks"
+            or not may_hide_detail(job.training.shape, request)
+        ):
             return []
         outputs = np.arange(Y.shape[1]) if shown is None else job.training.scaling.places(shown)
         if not (share := outcome.converged and unresolved_share(outcome.posterior, X, Y[:, : len(outputs)], outputs)):
@@ -183,7 +195,11 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     def _notes_on(self, job: Job, outcome: Outcome) -> list[str]:
         """The solver's notes, after its name and before a word on what became of a warm start."""
         solver = outcome.solver or job.plan.solver
-        notes = [f"{SOLVER_NOTE} {solver} ({SOLVERS[solver]}). Device: {job.placement}.", *outcome.notes]
+        notes = [
+            f"{SOLVER_NOTE} {solver} ({SOLVERS[solver]}). Device: {job.placement}.",
+            *outcome.notes,
+            *job.training.notes(),
+        ]
         return [*notes, WARM if job.earlier else AFRESH] if is_warm(self) and AFRESH not in notes else notes
 
     def _learn(self, job: Job, train: Callable[[Job], Outcome]) -> Self:
@@ -256,21 +272,26 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         """The mean of each output [N, P]."""
         return self.predict_distribution(X)._mean_alone()
 
-    def predict_distribution(self, X: Any, observed: Any = None, noise: bool = True) -> Prediction:
+    def predict_distribution(
+        self, X: Any, observed: Any = None, noise: bool = True, *, errors: Any = None
+    ) -> Prediction:
         """The distribution of the outputs at new inputs X.
 
         Args:
             observed: outputs already seen at these inputs [N, P], NaN where not. Each row conditions its own others.
             noise: False gives the signal alone, without node or output noise.
+            errors: the known standard errors of `observed`.
         """
-        return self._fitted.predict_distribution(X, observed, settings.one_of("noise", noise, True, False))
+        return self._fitted.predict_distribution(
+            X, observed, settings.one_of("noise", noise, True, False), errors=errors
+        )
 
-    def impute(self, X: Any, Y: Any) -> Prediction:
+    def impute(self, X: Any, Y: Any, *, errors: Any = None) -> Prediction:
         """The table Y with its gaps filled from all that was seen. Observed cells are unchanged.
 
-        Rows that were not in the training table are conditioned on their own cells, as with `observed=`.
+        Rows that were not in the training table are conditioned on their own cells, as with `observed=` and `errors=`.
         """
-        return self._fitted.predict_distribution(X, Y, recognise=True)
+        return self._fitted.predict_distribution(X, Y, recognise=True, errors=errors)
 
     def signal_covariance(self, X: Any, outputs: Any = None) -> np.ndarray:
         """E[W(x) diag(k_f(x, x)) W(x)ᵀ] [N, K, K], between K outputs given by name or position; by default all."""

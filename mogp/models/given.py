@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mogp.data.checked_table import CheckedTable, check_lengths, read_inputs, read_outputs, read_tasks
+from mogp.data.errors import read_errors
 from mogp.data.globe import Globe
 from mogp.data.places import Loan, OutputPlaces
 from mogp.data.schema import Schema
@@ -24,6 +25,7 @@ class GivenTable:
 
     places: OutputPlaces | None = None
     loans: Sequence[Loan] = ()  # the outputs that are left out of the fit, to borrow from their neighbours
+    errors: Any = None  # as they were given
 
     def __init__(self, X: Any, Y: Any, is_batched: bool = False, globe: Any = None, has_places: bool = False) -> None:
         self.inputs, self._Y = self._read_inputs(X, globe), opened(Y)
@@ -60,6 +62,10 @@ class GivenTable:
     def outputs(self) -> CheckedTable:
         """Loaded whole."""
         return read_outputs(loaded(self._Y, self.inputs.index), "Y", self.inputs, self._has_places)
+
+    def known_errors(self, has_kind: np.ndarray) -> np.ndarray:
+        """[N, P]"""
+        return read_errors(self.errors, self.outputs.values, self.schema, self.inputs, has_kind)
 
     @cached_property
     def _large(self) -> Source | None:
@@ -117,13 +123,21 @@ class GivenTasks(GivenTable):
         if seen.sum() == len(names) > 1:
             raise ValueError("Every task has one value, so signal and noise cannot be told apart. Omit tasks=.")
         index = pd.RangeIndex(len(seen)) if values.index is None else values.index
-        self._inputs, self._names = inputs, names.tolist()
+        self._inputs, self._names, self._all_values = inputs, names.tolist(), values
         self.X, self.tasks = inputs.values[seen], numbers[seen]
         self.values = replace(values, values=values.values[seen], index=index[seen])
 
     @cached_property
     def _pivoted(self) -> tuple[np.ndarray, np.ndarray]:
         return pivot(self.X, self.tasks, self.values.values[:, 0])
+
+    def known_errors(self, has_kind: np.ndarray) -> np.ndarray:
+        values = self._all_values
+        errors = read_errors(
+            self.errors, values.values, Schema.of(self._inputs, values), self._inputs, np.zeros(1, bool)
+        )
+        errors = pivot(self.X, self.tasks, errors[~np.isnan(values.values)])[1]
+        return read_errors(errors, self.outputs.values, self.schema, replace(self.inputs, index=None), has_kind)
 
     @cached_property
     def inputs(self) -> CheckedTable:  # type: ignore[override]

@@ -45,6 +45,7 @@ class GPRN(TaskEstimator):
         weight_offset: whether each weight varies around a constant of its own, or around zero.
         noise: "per_output", or "shared" for one σ_y on the standardised outputs.
         log_outputs: True, or a list of names or positions: outputs to model on the log scale.
+        output_kinds: "count", "binary", "fraction" or "nonnegative" for all outputs; or a dict of those for some.
         globe: the names or positions of a longitude and a latitude in degrees, in X or in `output_inputs`.
         tolerance: the fit ends when sweeps raise the ELBO by less than this many nats per observed cell.
         max_sweeps: the fit ends here at the latest, with a warning.
@@ -79,6 +80,7 @@ class GPRN(TaskEstimator):
     weight_offset: bool = True
     noise: str = "per_output"
     log_outputs: Any = False
+    output_kinds: Any = None
     globe: Any = None
     tolerance: float = 5e-4
     max_sweeps: int = 300
@@ -104,6 +106,7 @@ class GPRN(TaskEstimator):
         log_dir: FilePath | None = None,
         validation: tuple[Any, ...] | None = None,
         *,
+        errors: Any = None,
         tasks: Any = None,
         checkpoint_dir: FilePath | None = None,
         strategy: Any = None,
@@ -115,18 +118,20 @@ class GPRN(TaskEstimator):
         Args:
             log_dir: a folder for TensorBoard logs.
             validation: held-out (X, Y), or (X, Y, tasks), to score after each sweep. It has no effect on the fit.
+            errors: known standard errors, shaped like Y or one for all, on top of the noise that is learned.
             tasks: for tasks with inputs of their own: the task of each row, of which Y then holds the one value.
             checkpoint_dir: a folder in which to record each sweep after the search. The same call goes on from there.
             strategy: a `tf.distribute` strategy, over whose devices and workers the outputs are sharded.
         """
         sampled.sampler_settings(self)
         if self.inference != "vb":
-            for name, value in {"tasks": tasks, "checkpoint_dir": checkpoint_dir, "strategy": strategy}.items():
+            for_vb = {"errors": errors, "output_kinds": self.output_kinds, "tasks": tasks}
+            for name, value in (for_vb | {"checkpoint_dir": checkpoint_dir, "strategy": strategy}).items():
                 if value is not None:
                     raise ValueError(f'{name} is for inference="vb". Omit it, or set that.')
             if self.warm_start:
                 raise ValueError('Chains cannot take in new rows. Set warm_start=False, or inference="vb".')
-        job = self._job(X, Y, log_dir, validation, tasks, strategy)
+        job = self._job(X, Y, log_dir, validation, tasks, strategy, errors=errors)
         if checkpoint_dir is not None and job.plan.solver == "local":
             warnings.warn("The local solver keeps no checkpoints, so an interrupted fit starts again.", stacklevel=2)
         return self._learn(job, partial(self._train, checkpoint_dir=checkpoint_dir))
@@ -138,7 +143,7 @@ class GPRN(TaskEstimator):
         Footprint.least(self, given.shape, plan).check()  # before a large table is read
         if plan.solver in BATCHED:
             return LARGE_SETS[plan.solver](given, self.log_outputs, plan, cluster)
-        return TrainingSet(given, self.log_outputs, robust=self.degrees_of_freedom is not None)
+        return TrainingSet(given, self.log_outputs, self.degrees_of_freedom is not None, self.output_kinds)
 
     def _local_structure(self, most_nodes: int, num_outputs: int) -> tuple[LocalStructure, int]:
         """A number of latents only says how many to report as nodes: the mean processes are mixed from the rest."""
@@ -151,6 +156,7 @@ class GPRN(TaskEstimator):
             return sampled.sample(self, job)
         with job.cluster.together():
             options = gprn_settings.network_options(self, job.training.inputs, job.plan, job.earlier)
+            options = replace(options, sites=job.training.sites)
             spare_bytes = Footprint.least(self, job.training.shape, job.plan).with_gaps(job.training).check()
             checkpoints = Checkpoints(checkpoint_dir, self.get_params(deep=False), job)
         if job.plan.solver in BATCHED:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mogp.inference.plan import Request
+from mogp.inference.plan import WITH_SITES, Request
 from mogp.kernels.protocol import Kernel
 from mogp.support.checks import one_of as one_of
 from mogp.support.checks import positive_number as positive_number
@@ -24,6 +24,14 @@ def with_solver(request: Request, solver: Any) -> Request:
     for key, value in choices.items():
         choices[key] = whole_number(one_of("A key of solver", key, "sample_size", "batch_size"), value, 1)
     return replace(request, name=None if name == "auto" else name, backend=backend, **choices)
+
+
+def with_sites(request: Request, cause: str, strategy: Any) -> Request:
+    """With only the solvers that take a site for each cell. `cause` names the argument that calls for them."""
+    if request.name not in (None, *WITH_SITES) or strategy is not None:
+        refused = "strategy=" if strategy is not None else f'solver="{request.name}"'
+        raise ValueError(f"{cause} is not available with {refused}. Omit that, and the table is fitted whole.")
+    return replace(request, solvers=tuple(name for name in request.solvers if name in WITH_SITES))
 
 
 def kernel(name: str, value: Any, X: np.ndarray) -> Kernel | None:

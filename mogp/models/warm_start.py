@@ -8,6 +8,7 @@ import pandas as pd
 from mogp.data.schema import Schema
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.models import settings
+from mogp.models.output_kinds import KINDS_NOTE
 from mogp.models.summary import SOLVER_NOTE, UNRESOLVED_NOTE, UPDATED_NOTE
 from mogp.models.training_set import TrainingSet
 from mogp.prediction.fitted import FittedModel
@@ -20,6 +21,7 @@ _OF_ONE_FIT = (
     SOLVER_NOTE,
     UNRESOLVED_NOTE,
     UPDATED_NOTE,
+    KINDS_NOTE,
     WARM,
     AFRESH,
     "The kernels were fitted on",
@@ -63,10 +65,10 @@ def check_same_columns(old: Schema, new: Schema) -> None:
 
 
 def earlier_fit(fitted: FittedModel, notes: list[str], training: TrainingSet) -> Earlier | None:
-    """None if outputs that were constant vary now, or the reverse."""
+    """None if outputs that were constant vary now, or the reverse; and with kinds, whose warps are fitted anew."""
     old, new = fitted.scaling, training.scaling
     check_same_columns(fitted.schema, training.schema)
-    if not np.array_equal(old.modelled, new.modelled):
+    if new.kinds or not np.array_equal(old.modelled, new.modelled):
         return None
     outputs = new.modelled if training.shown is None else training.shown
     shift, ratio = (new.centre - old.centre)[outputs] / old.scale[outputs], new.scale[outputs] / old.scale[outputs]

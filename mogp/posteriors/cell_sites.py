@@ -113,8 +113,9 @@ class CellSites:
         )
 
     @ops.host_work()
-    def cell_log_densities(self, mean: np.ndarray, variance: np.ndarray, means: np.ndarray) -> np.ndarray:
-        """Of each cell alone [N, P], from the marginals of z."""
+    def cell_log_densities(self, gaussian: LowRank, means: np.ndarray) -> np.ndarray:
+        """Of each cell alone [N, P]."""
+        mean, variance = gaussian.mean, gaussian.variance()
         densities = log_normal(means - mean, variance + self.variances)
         if self.bounds is None:
             return densities

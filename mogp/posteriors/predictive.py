@@ -10,6 +10,7 @@ import numpy as np
 from mogp.linalg.low_rank import Evidence, LowRank
 from mogp.linalg.threads import for_each
 from mogp.posteriors.base import Marginals, Posterior, chunks
+from mogp.posteriors.cell_sites import CellSites
 from mogp.posteriors.draws import Streams
 
 _KEPT_CHUNKS = 8  # whose evidence serves every batch of samples; more would be worked out again for each
@@ -36,10 +37,12 @@ class Predictive:
     observed: np.ndarray | None  # [N, P], NaN where not
     noise: bool
     are_held: np.ndarray | None = None  # [N]: other rows whose observed cells the posterior has used already
+    sites: CellSites | None = None  # of the observed cells, which are then their means
 
     def _target(self, rows: slice | np.ndarray, observed: np.ndarray) -> tuple[LowRank, Evidence]:
         target = self.posterior.rows(self.X[rows], self.known[rows], self.noise)
         source = target if self.noise else self.posterior.rows(self.X[rows], self.known[rows], True)
+        source = self.sites.at(rows).added_to(source) if self.sites else source
         are_new = self.known[rows] < 0 if self.are_held is None else (self.known[rows] < 0) & ~self.are_held[rows]
         return target, Evidence(source, ~np.isnan(observed[rows]), are_new)
 
@@ -83,7 +86,8 @@ class Predictive:
 
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Batches [S, N, P]. Conditioning moves each draw by the regression on its own misses (Matheron's rule)."""
-        draw, observed = self.posterior.sampler(self.X, self.known, Streams(seed)), self.observed
+        streams, observed = Streams(seed), self.observed
+        draw = self.posterior.sampler(self.X, self.known, streams)
 
         @lru_cache(_KEPT_CHUNKS)
         def target_of(start: int, stop: int) -> tuple[LowRank, Evidence]:
@@ -99,6 +103,9 @@ class Predictive:
             values = noisy if self.noise else signal
             if observed is not None:
                 values = values.copy()
+                if self.sites:
+                    z = streams.normal("sites", batch.stop - batch.start, *observed.shape)
+                    noisy = noisy + (z * np.sqrt(self.sites.variances)).swapaxes(0, 1)
                 work = partial(shift, values, observed[:, None] - noisy)
                 for_each(work, self.chunks(), threaded=not self.posterior.is_compact)
             yield batch, values.swapaxes(0, 1)

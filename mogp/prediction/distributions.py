@@ -77,6 +77,8 @@ def _atoms(predictive: Any) -> tuple[int, Iterator[Atom]]:
 def convert(results: Results, is_vector: bool) -> Any:
     """One of TFP's own classes, unless outputs are logged or cells are given."""
     scaling, given = results.scaling, np.full(results.shape, np.nan) if results.given is None else results.given
+    if scaling.kinds:
+        raise ValueError("TFP has no distribution for output_kinds. Use this prediction's own sample and log_density.")
     (N, P), (S, atoms), is_given = given.shape, _atoms(results.predictive), ~np.isnan(given)
     log_weights, stacked = np.empty((N, S)), np.empty(0)
     for draw, rows, log_weight, gaussian, tails in atoms:

@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 
 from mogp.data.checked_table import CheckedTable, read_tasks
+from mogp.data.errors import labelled_like, read_errors
 from mogp.data.schema import Schema
 from mogp.inference.update.posteriors import updated
 from mogp.posteriors.base import PASSES, Posterior, chunks
+from mogp.posteriors.cell_sites import CellSites
 from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Predictive
 from mogp.prediction.covariances import part_matrices
+from mogp.prediction.kind_results import KindResults
+from mogp.prediction.kinds import check_kinds
 from mogp.prediction.mixture_predictive import MixturePredictive
 from mogp.prediction.mixture_results import MixtureResults
 from mogp.prediction.one_output_each import OneOutputEach
@@ -69,11 +73,26 @@ class FittedModel:
                 f"Output {self.schema.output_label(position)!r} is modelled on the log scale, but is "
                 f"{values[row, position]:g} in row {row}. Correct the cell, or make it NaN."
             )
+        for kind in self.scaling.kinds:
+            table = replace(CheckedTable.of_outputs(values, self.schema.output_names, inputs.index), role=role)
+            check_kinds(table, kind.name, kind.positions)
         return values
+
+    def _settled(self, X: np.ndarray, means: np.ndarray, sites: CellSites) -> tuple[np.ndarray, CellSites]:
+        """With the sites of the censored cells matched to the prediction at their rows."""
+        if sites.bounds is None:
+            return means, sites
+        variances = sites.variances.copy()
+        for rows, gaussian in Predictive(self.posterior, X, np.full(len(X), -1), None, True):
+            means[rows], found = CellSites(variances[rows], sites.bounds[:, rows]).settled(gaussian, means[rows])
+            variances[rows] = found.variances
+        return means, CellSites(variances)
 
     def updated(self, X: Any, Y: Any, rng: np.random.Generator) -> Self:
         """Conditioned on more rows, of which those with gaps are remembered."""
         inputs, scaling = self.schema.inputs(X), self.scaling
+        if scaling.kinds:
+            raise ValueError("update is not available with output_kinds. Fit the model to the old and the new rows.")
         values = self._outputs(Y, "Y", inputs)
         is_constant = scaling.places(np.arange(len(scaling.scale))) < 0
         for row, position in np.argwhere(is_constant & (np.abs(scaling.standardise(values)) > 1)):
@@ -95,13 +114,26 @@ class FittedModel:
         )
 
     def results(
-        self, inputs: CheckedTable, observed: Any = None, noise: bool = True, recognise: bool = False
+        self,
+        inputs: CheckedTable,
+        observed: Any = None,
+        noise: bool = True,
+        recognise: bool = False,
+        errors: Any = None,
     ) -> Results:
         points, known = inputs.values.copy(), np.full(len(inputs.values), -1)  # the prediction is lazy, so copy
-        given = encoded = are_held = None
+        given = encoded = are_held = sites = None
+        if errors is not None and observed is None:
+            raise ValueError("errors= are those of the cells in observed=. Give both, or give them to log_density.")
         if observed is not None:
             given = self._outputs(observed, "Y" if recognise else "observed", inputs)
-            encoded = self.scaling.encode(given)
+            if errors is not None:
+                errors = read_errors(labelled_like(errors, observed), given, self.schema, inputs, self.scaling.has_kind)
+            encoded, sites = self.scaling.encode_sites(given, errors)
+            if sites and isinstance(self.posterior, Mixture):
+                raise ValueError('errors= needs a model that was fitted with inference="vb". Omit it, or fit one.')
+            if sites:
+                encoded, sites = self._settled(points, encoded, sites)
             if isinstance(self.posterior, LocalPosterior):  # it has its table, whose cells must not count twice
                 are_held, recognise = self.posterior.holds(points, encoded), noise
                 encoded = encoded if noise else np.where(are_held[:, None], np.nan, encoded)
@@ -110,13 +142,14 @@ class FittedModel:
         query = points, known, encoded, noise
         if isinstance(self.posterior, Mixture):
             return MixtureResults(MixturePredictive(self.posterior, *query), self.scaling, given)
-        return Results(Predictive(self.posterior, *query, are_held), self.scaling, given)
+        results = KindResults if self.scaling.kinds else Results
+        return results(Predictive(self.posterior, *query, are_held, sites), self.scaling, given)
 
     def predict_distribution(
-        self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False
+        self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False, errors: Any = None
     ) -> Prediction:
         inputs = self.schema.inputs(X)
-        return Prediction(self.results(inputs, observed, noise, recognise), self.schema, inputs)
+        return Prediction(self.results(inputs, observed, noise, recognise, errors), self.schema, inputs)
 
     def task_positions(self, tasks: Any, inputs: CheckedTable) -> np.ndarray:
         """[N]: the output that each row names."""
@@ -131,6 +164,8 @@ class FittedModel:
         """One value for each row: that of the output that `tasks` names."""
         inputs, scaling = self.schema.inputs(X), self.scaling
         positions = self.task_positions(tasks, inputs)
+        if scaling.has_kind[positions].any():
+            raise ValueError("tasks= cannot predict output_kinds. Omit it to predict every output in every row.")
         logged = np.unique(scaling.logged[positions])
         if len(logged) > 1 or isinstance(self.posterior, Mixture):
             cause = "mixes logged outputs with others" if len(logged) > 1 else 'needs inference="vb"'

@@ -19,7 +19,7 @@ from mogp.linalg.tracing import VARIABLES, GraphSizeError
 from mogp.posteriors.base import CHUNK_VALUES, Posterior
 from mogp.posteriors.mixture import Mixture
 from mogp.prediction.fitted import FittedModel
-from mogp.prediction.scaling import Scaling, lognormal_moments
+from mogp.prediction.scaling import Scaling
 from mogp.support.files import FilePath
 
 _CALLS_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
@@ -77,22 +77,27 @@ def _with_chunked_gradient(traced: Any, size: int, shape: list[int], X: tf.Tenso
     return moments(X)
 
 
-def _in_user_units(scaling: Scaling, mean: tf.Tensor, variance: tf.Tensor) -> dict[str, tf.Tensor]:
+def _in_user_units(scaling: Scaling, mean: tf.Tensor, *variances: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The variances are those predicted, and for the signal of kinds then those with noise."""
     if len(scaling.modelled) < len(scaling.scale):  # constant outputs read a standard normal column, put first
         places = 1 + scaling.places(np.arange(len(scaling.scale)))
-        mean, variance = ops.gather(ops.pad(mean, [1]), places, 1), ops.gather(ops.pad(variance, [1], 1.0), places, 1)
-    mean, variance = mean * scaling.scale + scaling.centre, variance * scaling.scale**2
-    if scaling.logged.any():
-        # The other outputs must not overflow in the branch not taken, or their gradients would be NaN.
-        level, spread = lognormal_moments(mean * scaling.logged.astype(float), variance * scaling.logged.astype(float))
-        mean, variance = tf.where(scaling.logged, level, mean), tf.where(scaling.logged, spread, variance)
+        mean = ops.gather(ops.pad(mean, [1]), places, 1)
+        variances = tuple(ops.gather(ops.pad(variance, [1], 1.0), places, 1) for variance in variances)
+    mean, (variance, *noisy) = mean * scaling.scale + scaling.centre, (part * scaling.scale**2 for part in variances)
+    if scaling.is_warped:
+        mean, variance = scaling.moments(mean, variance, noisy[0] - variance if noisy else None)
     return {"mean": mean, "variance": variance}
 
 
-def _traced(posterior: Posterior, noise: bool, example: np.ndarray) -> Any:
-    """A graph from the rows [N, D] to their means and variances [N, 2, P]."""
-    posterior.marginals(example, noise)  # what it works out once is no part of the graph
-    function = tf.function(lambda X: tf.stack(posterior.marginals(X, noise), 1), autograph=False)
+def _traced(posterior: Posterior, noises: list[bool], example: np.ndarray) -> Any:
+    """A graph from the rows [N, D] to their means, and their variances with or without noise [N, 2 or 3, P]."""
+
+    def moments(X: Any) -> tf.Tensor:
+        parts = [posterior.marginals(X, noise) for noise in noises]
+        return tf.stack([parts[0].mean, *(part.variance for part in parts)], 1)
+
+    posterior.marginals(example, noises[0])  # what it works out once is no part of the graph
+    function = tf.function(moments, autograph=False)
     try:
         traced = function.get_concrete_function(tf.TensorSpec([None, example.shape[1]], tf.float64))
     except GraphSizeError:
@@ -109,13 +114,17 @@ def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf
     schema, posterior = fitted.schema, fitted.posterior
     if isinstance(posterior, Mixture) and num_draws and num_draws < len(posterior.draws):
         posterior = posterior.of_draws(np.linspace(0, len(posterior.draws) - 1, num_draws).round().astype(int))
-    traced, size = _traced(posterior, noise, fitted.typical_inputs[:1]), max(CHUNK_VALUES // posterior.marginal_cost, 1)
+    noises = [False, True] if fitted.scaling.kinds and not noise else [noise]
+    traced, size = (
+        _traced(posterior, noises, fitted.typical_inputs[:1]),
+        max(CHUNK_VALUES // posterior.marginal_cost, 1),
+    )
 
     def predict(X: tf.Tensor, categories: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         # To save the chunked gradient would take longer than all the rest, so a SavedModel keeps TensorFlow's own.
         in_chunks: Any = _in_chunks if in_save_context() else _with_chunked_gradient
-        moments = in_chunks(traced, size, [2, len(posterior.noise)], _encoded(schema, X, categories))
-        return _in_user_units(fitted.scaling, *tf.unstack(moments, 2, 1))
+        moments = in_chunks(traced, size, [1 + len(noises), len(posterior.noise)], _encoded(schema, X, categories))
+        return _in_user_units(fitted.scaling, *tf.unstack(moments, 1 + len(noises), 1))
 
     columns = [tf.TensorSpec([None, len(_numeric_names(schema))], tf.float64, "X")]
     if schema.categories:

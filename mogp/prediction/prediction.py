@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mogp.data.checked_table import CheckedTable
+from mogp.data.errors import labelled_like, read_errors
 from mogp.data.schema import Schema
 from mogp.prediction.results import Results
 
@@ -54,7 +55,7 @@ class Prediction:
 
     @property
     def median(self) -> Any:
-        """[N, P]. It differs from the mean only after sampling, and for outputs modelled on the log scale."""
+        """[N, P]. It differs from the mean only after sampling, and for outputs with a log scale or a kind."""
         return self.quantile(0.5)
 
     def quantile(self, probability: float) -> Any:
@@ -72,9 +73,15 @@ class Prediction:
         """[N, K, K]: the covariance within each row between K outputs, given by name or position; by default all."""
         return self._results.covariances(self._schema.positions(outputs))
 
-    def log_density(self, Y: Any, joint: bool = True) -> Any:
-        """[N]: the joint log density of each row's cells that are not NaN. With joint=False, each cell's [N, P]."""
-        result = self._results.log_density(self._schema.outputs(Y, "Y", self._inputs), joint)
+    def log_density(self, Y: Any, joint: bool = True, errors: Any = None) -> Any:
+        """[N]: the joint log density of each row's cells that are not NaN. With joint=False, each cell's [N, P].
+
+        `errors` are the known standard errors of Y. Counts, binary outputs and exact zeros have probabilities.
+        """
+        values, has_kind = self._schema.outputs(Y, "Y", self._inputs), self._results.scaling.has_kind
+        if errors is not None:
+            errors = read_errors(labelled_like(errors, Y), values, self._schema, self._inputs, has_kind)
+        result = self._results.log_density(values, joint, errors)
         if not joint:
             return self._label(result)
         return result if self._inputs.index is None else pd.Series(result, self._inputs.index, name="log_density")

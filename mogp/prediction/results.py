@@ -10,9 +10,10 @@ from scipy.special import ndtri
 from mogp.linalg.low_rank import only
 from mogp.linalg.threads import for_each
 from mogp.posteriors.base import PASSES, chunks
+from mogp.posteriors.cell_sites import CellSites
 from mogp.posteriors.predictive import CellBlock, Predictive
 from mogp.prediction.covariances import allocate, matrices, restricted, zero_matrices
-from mogp.prediction.scaling import Scaling, lognormal_moments
+from mogp.prediction.scaling import Scaling
 
 _KEPT_CELLS = 2**24  # up to so many, means and variances are worked out once, and each result starts from a copy
 Standardised = Callable[[slice], np.ndarray]  # the standardised outputs in some rows
@@ -74,19 +75,27 @@ class Results:
             np.copyto(values, self.given[rows], where=~np.isnan(self.given[rows]))
         return values
 
+    def _in_units(self, values: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """The outputs at these values of their Gaussians, which are overwritten."""
+        return self._pin(self.scaling.unwarp(values), rows)
+
+    def _moments(self, mean: np.ndarray, variance: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Of the outputs in some rows, from those of their Gaussians."""
+        return self.scaling.moments(mean, variance)
+
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        (mean, variance), logged = self._marginals(), self.scaling.logged
+        mean, variance = self._marginals()
 
-        def unlog(rows: slice) -> None:
-            mean[rows, logged], variance[rows, logged] = lognormal_moments(mean[rows, logged], variance[rows, logged])
+        def unwarp(rows: slice) -> None:
+            mean[rows], variance[rows] = self._moments(mean[rows], variance[rows], rows)
 
-        if logged.any():
-            self._in_chunks(unlog)
+        if self.scaling.is_warped:
+            self._in_chunks(unwarp)
         return self._pin(mean), variance
 
     def means(self) -> np.ndarray:
-        """Without the cost of variances, unless logarithms need them."""
-        return self.moments()[0] if self.scaling.logged.any() else self._pin(self._computed(False)[0])
+        """Without the cost of variances, unless logarithms or kinds need them."""
+        return self.moments()[0] if self.scaling.is_warped else self._pin(self._computed(False)[0])
 
     def quantiles(self, *probabilities: float) -> list[np.ndarray]:
         """One or two, written over the means and variances."""
@@ -95,7 +104,7 @@ class Results:
         def fill(rows: slice) -> None:
             mean, deviation = results[0][rows].copy(), np.sqrt(results[1][rows])
             for result, z in zip(results, ndtri(probabilities), strict=False):
-                self._pin(self.scaling.unlog(np.add(mean, z * deviation, out=result[rows])), rows)
+                self._in_units(np.add(mean, z * deviation, out=result[rows]), rows)
 
         self._in_chunks(fill)
         return results[: len(probabilities)]
@@ -141,11 +150,24 @@ class Results:
         self._in_chunks(fill_cells)
         return mean
 
-    def log_density(self, Y: np.ndarray, joint: bool) -> np.ndarray:
+    def _site_log_density(self, sites: Callable[[slice], tuple[np.ndarray, CellSites]], joint: bool) -> np.ndarray:
+        """As `_standard_log_density`, for cells with errors or kinds."""
+        scaling, result = self.scaling, np.empty(self.shape[0] if joint else self.shape)
+        if not hasattr(self.predictive, "at"):
+            raise ValueError('errors= needs a model that was fitted with inference="vb". Omit it, or fit one.')
+
+        def fill(rows: slice) -> None:
+            gaussian, (means, here) = scaling.widen_rows(self.predictive.at(rows)).floored(), sites(rows)
+            result[rows] = here.log_density(gaussian, means) if joint else here.cell_log_densities(gaussian, means)
+
+        for_each(fill, self.predictive.chunks(), self._are_chunks_small)
+        return result
+
+    def log_density(self, Y: np.ndarray, joint: bool, errors: np.ndarray | None = None) -> np.ndarray:
         def scored(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-            """The cells that have a density, and where those are that no logarithm can give."""
+            """The cells that have a density, and where those are that no output can give."""
             cells = Y[rows] if self.given is None else np.where(np.isnan(self.given[rows]), Y[rows], np.nan)
-            impossible = (cells <= 0) & self.scaling.logged
+            impossible = self.scaling.is_impossible(cells)
             return np.where(impossible, np.nan, cells) if impossible.any() else cells, impossible
 
         def to_units(rows: slice) -> None:
@@ -154,14 +176,22 @@ class Results:
             result[rows] += only(~np.isnan(cells), jacobian).sum(1) if joint else jacobian
             result[rows][impossible.any(1) if joint else impossible] = -np.inf
 
-        result = self._standard_log_density(lambda rows: self.scaling.standardise(scored(rows)[0]), joint)
+        def sites(rows: slice) -> tuple[np.ndarray, CellSites]:
+            return self.scaling.sites(scored(rows)[0], None if errors is None else errors[rows])
+
+        if errors is None and not self.scaling.kinds:
+            result = self._standard_log_density(lambda rows: self.scaling.standardise(scored(rows)[0]), joint)
+        else:
+            result = self._site_log_density(sites, joint)
         self._in_chunks(to_units)
         return result
 
     def samples(self, count: int, seed: int) -> np.ndarray:
         result = allocate((count, *self.shape), "Samples", "Draw fewer at a time, with different seeds.")
         for batch, values in self.predictive.samples(count, seed):
-            self._pin(self.scaling.decode(self.scaling.widen(values), out=result[batch]))
+            self._in_units(
+                np.add(self.scaling.widen(values) * self.scaling.scale, self.scaling.centre, out=result[batch])
+            )
         return result
 
     def r_squared(self, Y: np.ndarray, by_row: np.ndarray) -> np.ndarray:

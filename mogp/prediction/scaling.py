@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,10 +13,13 @@ from mogp.data.outliers import far_out
 from mogp.linalg import ops
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.ops import Array
+from mogp.posteriors.cell_sites import CellSites
+from mogp.prediction.kinds import OutputKind, is_outside
 
 _CONSTANT_SPREAD = 1e-9  # relative to its value: not zero, so that a constant output's densities stay finite
 _FEW_CELLS = 10  # with fewer, a mostly missing output's spread leans on the other outputs'
 _FEWEST_LENDERS = 10
+_REWEIGHINGS = 12
 _MIXED_UNITS = 4.0  # a variance of the outputs' log variances above which they say nothing of one another
 _NOT_POSITIVE = "not positive", "It has no logarithm: take it out of log_outputs."
 
@@ -49,6 +53,20 @@ class ColumnMoments(NamedTuple):
         centre = np.bincount(tasks, cells) / counts
         return cls(counts, centre, np.bincount(tasks, np.square(cells - centre[tasks])))
 
+    def given_errors(self, Y: np.ndarray, errors: np.ndarray, logged: np.ndarray) -> "ColumnMoments":
+        """With each cell weighted by 1 / (spread² + error²), so that one that is barely known sets no units."""
+        seen, values, variances = ~np.isnan(Y), np.nan_to_num(_logs(Y, logged)), _variances(Y, errors, logged)
+        centre, spread = self.centre, self.squares / np.maximum(self.counts, 1)
+        for _ in range(_REWEIGHINGS):
+            weights = seen / (1 + variances / np.where(spread > 0, spread, np.inf))
+            weights /= np.maximum(weights.sum(0), 1e-300)
+            centre = ops.dot(weights, values, 0)
+            # Errors beside a few exact cells would draw the spread down to nothing.
+            spread = np.maximum(
+                ops.dot(weights, np.square(values - centre), 0), 0.1 * ops.dot(weights, variances, 0) * (spread > 0)
+            )
+        return ColumnMoments(self.counts, centre, spread * self.counts)
+
     def as_constants(self, outputs: list[int]) -> "ColumnMoments":
         """With these outputs taken for constants, which are not modelled."""
         is_kept = ~np.isin(np.arange(len(self.counts)), outputs)
@@ -65,7 +83,7 @@ class ColumnMoments(NamedTuple):
 
 @dataclass(frozen=True)
 class Scaling:
-    """Output i, or its logarithm where `logged`, is centre_i + scale_i z_i.
+    """Output i, or its logarithm where `logged`, is centre_i + scale_i z_i. So is the Gaussian value behind a kind.
 
     A constant output says nothing about the others and would wreck the pooled noise, so it is not modelled.
     """
@@ -74,6 +92,7 @@ class Scaling:
     scale: np.ndarray  # [P]
     logged: np.ndarray  # [P]
     modelled: np.ndarray  # positions
+    kinds: tuple[OutputKind, ...] = ()
 
     @classmethod
     def from_moments(
@@ -96,6 +115,15 @@ class Scaling:
             scale, is_constant = np.where(borrows, borrowed, scale), is_constant & ~borrows
         return cls(centre, scale, logged, np.flatnonzero(~is_constant | is_constant.all()))
 
+    @property
+    def is_warped(self) -> bool:
+        return bool(self.kinds or self.logged.any())
+
+    @cached_property
+    def has_kind(self) -> np.ndarray:
+        """[P]"""
+        return np.isin(np.arange(len(self.scale)), [position for kind in self.kinds for position in kind.positions])
+
     def places(self, positions: np.ndarray) -> np.ndarray:
         """Where some outputs are among the modelled ones; -1 if they are not."""
         places = np.searchsorted(self.modelled, positions).clip(max=len(self.modelled) - 1)
@@ -103,7 +131,33 @@ class Scaling:
 
     def columns(self, positions: np.ndarray) -> "Scaling":
         chosen = self.centre[positions], self.scale[positions], self.logged[positions]
-        return Scaling(*chosen, np.flatnonzero(self.places(positions) >= 0))
+        kinds = tuple(part for kind in self.kinds if len((part := kind.among(positions)).positions))
+        return Scaling(*chosen, np.flatnonzero(self.places(positions) >= 0), kinds)
+
+    def is_impossible(self, Y: np.ndarray) -> np.ndarray:
+        """Where Y is what its output cannot be."""
+        found = (Y <= 0) & self.logged
+        for kind in self.kinds:
+            found[:, kind.positions] = is_outside(kind.name, Y[:, kind.positions])
+        return found
+
+    def sites(self, Y: np.ndarray, errors: np.ndarray | None) -> tuple[np.ndarray, CellSites]:
+        """Of all P outputs, standardised: the sites' means, and the sites."""
+        values, bounds = self.standardise(Y), np.full((2, *Y.shape), np.nan) if self.kinds else None
+        variances = np.zeros(Y.shape) if errors is None else _variances(Y, errors, self.logged) / self.scale**2
+        for kind in self.kinds:
+            own = kind.positions
+            ends = (kind.bounds(Y[:, own]) - self.centre[own]) / self.scale[own]
+            values[:, own], bounds[..., own] = ends[0], np.where(ends[0] < ends[1], ends, np.nan)  # type: ignore[index]
+        return CellSites.of(values, variances, bounds)
+
+    def encode_sites(self, Y: np.ndarray, errors: np.ndarray | None) -> tuple[np.ndarray, CellSites | None]:
+        """Those of the modelled outputs. Plain cells need none."""
+        if not self.kinds and (errors is None or not errors.any()):
+            return self.encode(Y), None
+        return self.columns(self.modelled).sites(
+            Y[:, self.modelled], None if errors is None else errors[:, self.modelled]
+        )
 
     def standardise(self, Y: np.ndarray) -> np.ndarray:
         """All P outputs. A logged value at or below zero becomes -inf."""
@@ -118,18 +172,45 @@ class Scaling:
 
     def decode(self, values: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         """From all P standardised outputs, along the last axis."""
-        return self.unlog(np.add(values * self.scale, self.centre, out=out))
+        return self.unwarp(np.add(values * self.scale, self.centre, out=out))
+
+    def unwarp(self, values: np.ndarray) -> np.ndarray:
+        """The outputs at these values of their Gaussians, in place."""
+        for kind in self.kinds:
+            values[..., kind.positions] = kind.values(values[..., kind.positions])
+        return self.unlog(values)
+
+    def moments(self, mean: Array, variance: Array, noise: Array = None) -> tuple[Array, Array]:
+        """Of the outputs, from those of their Gaussians. Given the `noise` that those lack, of the kinds' signals."""
+        forms: list[tuple[np.ndarray, Callable]] = [(np.flatnonzero(self.logged), lognormal_moments)]
+        for kind in self.kinds:
+            own = kind.positions
+            forms.append(
+                (own, kind.moments if noise is None else partial(kind.signal_moments, noise=ops.gather(noise, own, -1)))
+            )
+        parts, sources, done = [(mean, variance)], np.arange(len(self.scale)), len(self.scale)
+        for own, convert in forms:
+            parts.append(convert(ops.gather(mean, own, -1), ops.gather(variance, own, -1)))
+            sources[own], done = done + np.arange(len(own)), done + len(own)
+        mean, variance = (ops.gather(ops.concat(columns, -1), sources, -1) for columns in zip(*parts, strict=True))
+        return mean, variance
 
     def unlog(self, values: np.ndarray) -> np.ndarray:
         """Exponentiate the logged outputs, in place."""
         return np.exp(values, out=values, where=self.logged) if self.logged.any() else values
 
     def log_jacobian(self, Y: np.ndarray) -> np.ndarray:
-        """log |dz/dy| in each cell."""
-        return -np.log(self.scale) - np.where(self.logged, _logs(Y, self.logged), 0.0)
+        """log |dz/dy| in each cell, and zero in one that is censored."""
+        result = -np.log(self.scale) - np.where(self.logged, _logs(Y, self.logged), 0.0)
+        for kind in self.kinds:
+            own, values = kind.positions, Y[:, kind.positions]
+            result[:, own] = np.where(np.less(*kind.bounds(values)), 0.0, result[:, own] + kind.log_slope(values))
+        return result
 
     def total_log_jacobian(self, Y: np.ndarray) -> float:
         """Its sum over the observed cells of the modelled outputs, which takes an evidence to the user's units."""
+        if self.kinds:
+            return float(np.where(np.isnan(Y), 0.0, self.log_jacobian(Y))[:, self.modelled].sum())
         log_sums = np.zeros(len(self.scale))
         log_sums[self.logged] = np.nansum(np.log(Y[:, self.logged]), 0)
         return self.summed_log_jacobian(len(Y) - np.isnan(Y).sum(0), log_sums)
@@ -173,6 +254,11 @@ def _borrowed_spreads(counts: np.ndarray, squares: np.ndarray) -> np.ndarray | N
         return None
     strength = 1 + 2 / between
     return np.sqrt((strength * np.exp(typical) + squares) / (strength + counts - 1))
+
+
+def _variances(Y: np.ndarray, errors: np.ndarray, logged: np.ndarray) -> np.ndarray:
+    """Of the outputs, or to first order of their logarithms. Zero in the gaps."""
+    return np.nan_to_num(np.square(errors / np.where(logged | np.isnan(Y), Y, 1.0)))
 
 
 def _logs(Y: np.ndarray, logged: np.ndarray) -> np.ndarray:

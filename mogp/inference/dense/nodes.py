@@ -58,15 +58,23 @@ class DenseState:
 
     @ops.host_work()
     def __init__(
-        self, Y: np.ndarray, weights: DenseWeights, offsets: np.ndarray, outputs: Precisions, nodes: Precisions
+        self,
+        Y: np.ndarray,
+        weights: DenseWeights,
+        offsets: np.ndarray,
+        outputs: Precisions,
+        nodes: Precisions,
+        log_scale: float = 0.0,
     ) -> None:
+        """`log_scale` is that of the sites of censored cells."""
+        self._log_scale = log_scale
         self.weights, self.offsets, self.outputs, self.nodes = weights, offsets, outputs, nodes
         self.weight_means, self.num_latents = weights.means.copy(), len(nodes.matrices)
         self.weight_means[:, weights.columns] = offsets / weights.amplitudes
         self.collapsed = CollapsedELBO(Y, weights.moments(self.weight_means), outputs, nodes)
         self._log_prior = outputs.log_prior + nodes.log_prior + weights.features.prior.log_prior()[0]
         self._weight_divergence = weights.divergence_at_zero + 0.5 * np.square(self.weight_means).sum()
-        self.value = self.bound = self.collapsed.value - self._weight_divergence + self._log_prior
+        self.value = self.bound = self.collapsed.value + log_scale - self._weight_divergence + self._log_prior
 
     @property
     def parameters(self) -> np.ndarray:
@@ -78,7 +86,9 @@ class DenseState:
         sizes = self.offsets.size, len(self.outputs.processes.parameters)
         offsets, outputs, nodes = np.split(parameters, np.cumsum(sizes))
         precisions = self.outputs.at(outputs), self.nodes.at(nodes)
-        return DenseState(self.collapsed.Y, self.weights, offsets.reshape(self.offsets.T.shape).T, *precisions)
+        return DenseState(
+            self.collapsed.Y, self.weights, offsets.reshape(self.offsets.T.shape).T, *precisions, self._log_scale
+        )
 
     @cached_property
     @ops.host_work()
@@ -100,10 +110,17 @@ class DenseState:
     def terms(self) -> dict[str, float]:
         return elbo_terms(self.bound, self._weight_divergence, self.collapsed.node_divergence, self._log_prior)
 
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's error and variance [N, P] when it is predicted from all the others, with W at its mean."""
+        q, Lambda = self.collapsed, self.outputs.matrices
+        through = (Lambda[:, :, None] * q.weights.mean.swapaxes(0, 1)[:, None]).reshape(*q.Y.shape, -1)
+        precisions = ops.diagonal(Lambda) - ops.dot(through @ q.covariance, through, 2)
+        variances = 1 / np.maximum(precisions, 1e-6 * ops.diagonal(Lambda) + 1e-100)
+        return (self.outputs.times(q.errors) * variances).T, variances.T
+
     def training_scores(self) -> dict[str, float]:
-        seen, alpha = self.outputs.processes.seen, self.outputs.times(self.collapsed.errors)
-        precision = ops.diagonal(self.outputs.matrices)[seen]
-        return leave_one_out_scores(self.collapsed.Y[seen], alpha[seen] / precision, 1 / precision)
+        seen = self.outputs.processes.seen.T
+        return leave_one_out_scores(*(cells[seen] for cells in (self.collapsed.Y.T, *self.left_out())))
 
     def posterior(self) -> DensePosterior:
         q, prior, P = self.collapsed, self.weights.features.prior, len(self.weight_means)

@@ -7,7 +7,9 @@ from scipy.linalg.blas import dtrmm
 
 from mogp.inducing.processes import Processes
 from mogp.kernels.stacks import Grams
+from mogp.linalg import ops
 from mogp.linalg.batched import inverse
+from mogp.posteriors.cell_sites import CellSites
 
 # Relative to a process's variance. A smooth, noise-free output drives that variance up without end, and a product with
 # an explicit inverse is off by the condition number times the rounding unit. This keeps that error below the noise.
@@ -30,7 +32,7 @@ class Precisions:
         self._variances = np.exp(processes.log_variances)
         self._jitter = RELATIVE_JITTER * self._variances * _diagonals(self._K).sum(1) / seen.shape[1]
         covariances = self._K * self._variances[:, None, None] + processes.offset
-        _diagonals(covariances)[:] += (processes.noise + self._jitter)[:, None]
+        _diagonals(covariances)[:] += processes.cell_noise + self._jitter[:, None]
         self.matrices, self.log_determinant = np.zeros_like(covariances), 0.0
         for cells in [...] if seen.all() else [(j, *np.ix_(rows, rows)) for j, rows in enumerate(seen)]:
             self.matrices[cells], log_determinants = inverse(covariances[cells])
@@ -39,6 +41,9 @@ class Precisions:
 
     def at(self, parameters: np.ndarray) -> "Precisions":
         return Precisions(self.processes.at(parameters), self._grams)
+
+    def with_sites(self, sites: CellSites) -> "Precisions":
+        return Precisions(replace(self.processes, site_variances=sites.variances.T), self._grams)
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         return (self.matrices @ vectors[..., None])[..., 0]
@@ -66,7 +71,10 @@ class Precisions:
         """A guess at it, from how many dimensions of each process are noise and how many are signal."""
         processes = self.processes
         noisy = (processes.noise + self._jitter) * _diagonals(self.matrices).sum(1)
-        determined = np.maximum(processes.seen.sum(1) - noisy, 0.0)
+        determined = np.maximum(
+            processes.seen.sum(1) - ops.dot(processes.cell_noise + self._jitter[:, None], _diagonals(self.matrices), 1),
+            0.0,
+        )
         parts = [_CURVATURE * np.append(noisy, determined) + np.abs(gradient - self.by_prior)[: 2 * len(noisy)]]
         for kernel, count in zip(processes.kernels, determined, strict=True):
             size = len(kernel.parameters)

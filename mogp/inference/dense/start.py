@@ -28,8 +28,9 @@ def from_components(data: Observations, structure: Structure, rng: np.random.Gen
     begin = start(data, replace(structure, mean_process=False), rng, pilot)
     assert begin.nodes is not None
     Y, seen = data.in_given_order()
+    shrunk = Y / (1 + data.sites.variances.T) if data.sites else Y
     (P, N), Q, scores = Y.shape, len(structure.varying), np.asarray(begin.moments.mean)
-    unexplained = np.clip(1 - np.square(Y @ scores).sum(1) / seen.sum(1) ** 2, 0.05, 1.0)
+    unexplained = np.clip(1 - np.square(shrunk @ scores).sum(1) / seen.sum(1) ** 2, 0.05, 1.0)
     # Varying weights lose the race for the signal if the mean processes start with any of it.
     variances = pilot.variance * unexplained * (0.01 if any(structure.varying) else 1.0)
     noise = np.maximum(pilot.noise * unexplained, 1e-6)
@@ -37,6 +38,7 @@ def from_components(data: Observations, structure: Structure, rng: np.random.Gen
     kernels = tuple(begin.nodes.bases[term.basis or 0].kernel for term in begin.nodes.terms)
     logs = begin.nodes.log_variances, begin.log_node_noise
     nodes = Processes(data.X, np.ones((Q, N), bool), kernels, *logs, 0.0, pooled=False)
+    outputs = replace(outputs, site_variances=data.sites.variances.T) if data.sites else outputs
     coupling = Coupling.of_known_nodes(Y, Precisions(outputs), scores.T)
     # Likewise, variation starts as large as the constant that it is added to.
     largest = np.log(begin.weights.loadings().max(0))[[term.function for term in begin.weights.terms]]

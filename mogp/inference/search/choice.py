@@ -49,7 +49,8 @@ class StructureSearch:
         most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
         everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
         rows, self._outputs = everything if self._is_dense else _part_of(Y, most_rows, final.rng)
-        self.holdout = hold_out(X[rows], Y[np.ix_(rows, self._outputs)], final.rng, keeps_empty_rows=self._is_dense)
+        cells, sites = np.ix_(rows, self._outputs), final.data.sites
+        self.holdout = hold_out(X[rows], Y[cells], final.rng, self._is_dense, sites and sites.at(cells))
         tolerance = _LOOSER[self._is_dense] * final.tolerance
         tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
@@ -165,7 +166,7 @@ class StructureSearch:
         has_few_outputs = (
             1 < len(self._final.data.order) <= FEW_OUTPUTS
             and base.mean_process
-            and not (base.shared_noise or base.inducing_only)
+            and not (base.shared_noise or base.inducing_only or self._final.data.sites)
         )
         if self._is_dense:
             best = self._or_varying(self._best_count())

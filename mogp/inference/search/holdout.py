@@ -12,6 +12,7 @@ from mogp.inference.plan import GAPS_THAT_MATTER, MOSTLY_EMPTY
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.references import plain_predictions
 from mogp.posteriors.base import Posterior
+from mogp.posteriors.cell_sites import CellSites
 from mogp.posteriors.predictive import Predictive
 
 _HELD_OUT = 0.2
@@ -40,6 +41,7 @@ class HeldOutCells:
     hidden: np.ndarray  # [N, P]
     units: np.ndarray  # [N]; neighbouring rows of one block share a unit
     keeps_empty_rows: bool  # so that a fit can be resumed on the whole table
+    sites: CellSites | None
 
     @cached_property
     def _kept(self) -> np.ndarray:
@@ -47,13 +49,19 @@ class HeldOutCells:
 
     @cached_property
     def data(self) -> Observations:
-        return Observations.group(self.X[self._kept], np.where(self.hidden, np.nan, self.Y)[self._kept])
+        Y, sites = np.where(self.hidden, np.nan, self.Y)[self._kept], self.sites and self.sites.at(self._kept)
+        return Observations.group(self.X[self._kept], Y, sites=sites)
+
+    def _weights(self, rows: np.ndarray) -> np.ndarray | float:
+        """Of squared errors, so that the vaguest sites do not decide."""
+        return 1 / (1 + self.sites.variances[rows]) if self.sites else 1.0
 
     def plain_squares(self) -> dict[str, float]:
         """The sum of each plain predictor's squared errors."""
         rows = self.hidden.any(1)
         found = plain_predictions(self.X, np.where(self.hidden, np.nan, self.Y), self.X[rows])
-        return {name: np.square(mean - self.Y[rows])[self.hidden[rows]].sum() for name, mean in found.items()}
+        squares = {name: np.square(mean - self.Y[rows]) * self._weights(rows) for name, mean in found.items()}
+        return {name: cells[self.hidden[rows]].sum() for name, cells in squares.items()}
 
     def losses(self, posterior: Posterior) -> Losses:
         """Densities get half the correction, in logs, that the variances need: the final model is calibrated too."""
@@ -62,10 +70,13 @@ class HeldOutCells:
         rows = self.hidden.any(1)
         truth = np.where(self.hidden, self.Y, np.nan)[rows]
         parts = list(Predictive(posterior, self.X[rows], known[rows], None, True))
+        if self.sites:
+            parts = [(chunk, self.sites.at(rows).at(chunk).added_to(gaussian)) for chunk, gaussian in parts]
         squares = np.square(truth - np.concatenate([gaussian.mean for _, gaussian in parts]))
         standardised = squares / np.concatenate([gaussian.variance() for _, gaussian in parts])
         factor = max(float(np.nanmean(standardised)), 1e-3) ** 0.5
         densities = [gaussian.widened(factor).log_density(truth[chunk]) for chunk, gaussian in parts]
+        squares = squares * self._weights(rows)
         per_row = self.hidden[rows].sum(1), np.nansum(squares, 1), np.nansum(standardised, 1), np.concatenate(densities)
         units = np.unique(self.units[rows], return_inverse=True)[1]
         return Losses(*(np.bincount(units, values) for values in per_row))
@@ -113,7 +124,9 @@ def _distinct_rows(X: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.unique(first[copies], return_inverse=True)
 
 
-def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty_rows: bool) -> Holdout:
+def hold_out(
+    X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty_rows: bool, sites: CellSites | None = None
+) -> Holdout:
     """Whole rows from a complete table. From one with gaps, runs of cells as long as its own gaps.
 
     Runs are taken along the input if there is only one, and otherwise along the table.
@@ -138,5 +151,5 @@ def hold_out(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty
         description = "rows"
     masks = [mask & seen for mask in masks]
     masks = [mask & (2 * mask.sum(0) <= seen.sum(0)) for mask in masks]  # every output keeps half of its cells
-    folds = [HeldOutCells(X, Y, mask[copies], units[copies], keeps_empty_rows) for mask in masks if mask.any()]
+    folds = [HeldOutCells(X, Y, mask[copies], units[copies], keeps_empty_rows, sites) for mask in masks if mask.any()]
     return Holdout(folds, fills_gaps, description)

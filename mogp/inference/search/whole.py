@@ -20,6 +20,7 @@ from mogp.inference.sparse.start import SparseStart, Structure, choose_pilot
 from mogp.inference.warm.earlier import AFRESH, Earlier
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated
+from mogp.posteriors.cell_sites import CellSites
 
 _TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."
 
@@ -34,6 +35,7 @@ class NetworkOptions:
     max_sweeps: int
     corrects: bool = True  # whether held-out errors may correct the predictions, after a search
     earlier: Earlier | None = None  # a fit to fewer rows, for a warm start
+    sites: CellSites | None = None  # of the table's cells
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def _chosen_sweeps(
         sweeps = fitter.dense(structure) if structure.is_dense else fitter.sparse(structure)
         return sweeps, None, [] if search is None else [_TOO_SMALL]
     chosen = search.choose()
-    correction = search.correction(chosen, options.max_sweeps) if options.corrects else None
+    correction = search.correction(chosen, options.max_sweeps) if options.corrects and not options.sites else None
     return search.refit(chosen), correction, search.explain(chosen) + (correction.explain() if correction else [])
 
 
@@ -99,7 +101,7 @@ def fit_whole(
 
     `keep` is called after each final sweep of the sparse solver, to write a checkpoint.
     """
-    data = Observations.group(*table, options.plan)
+    data = Observations.group(*table, options.plan, options.sites)
     sweeps: Iterator[NetworkState]
     warm = WarmFit(table[1], data, options.structure, options.tolerance, rng)
     if earlier is None and options.earlier and (resumed := warm.resume(options.earlier, report)):

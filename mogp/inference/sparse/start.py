@@ -191,13 +191,12 @@ def start(
     shares = np.maximum(shares, 1e-3)
     noise = float(np.clip(min(pilot.noise, max(1 - shares.sum(), 0.3 * pilot.noise)), 1e-6, 1.0))
     # Probabilistic PCA's uncertainty keeps the first weight update from taking few outputs' scores at their word.
-    blurred = noise + (data.sites.variances[data.mask] if data.sites else 0.0)
-    variances = 1 / (1 + len(data.order) * shares / np.mean(blurred / (1 + blurred - noise)))
+    of_sites = data.sites.variances[data.mask] if data.sites else 0.0
+    blurred, precision = noise + np.mean(of_sites / (1 + of_sites)), float(np.mean(1 / (noise + of_sites)))
+    variances = blurred / (blurred + len(data.order) * shares)
     moments = Moments(scores * np.sqrt(1 - variances), np.tile(np.diag(variances), (len(X), 1, 1)))
     node_noise = np.full(Q, np.clip(pilot.noise, 1e-6, 0.5) * 0.5)
     nodes = _node_prior(structure, pilot, X) if Q else None
     noise_scale = NoiseScale.uniform(noise, len(data.order), structure.shared_noise)
     snapshot = Snapshot(weight_prior(structure, pilot, shares, X)[0], noise_scale, moments, nodes, np.log(node_noise))
-    return SparseStart.at(snapshot, data, structure, rng).placed(
-        float(np.mean(1 / blurred)), 1 / (node_noise + variances)
-    )
+    return SparseStart.at(snapshot, data, structure, rng).placed(precision, 1 / (node_noise + variances))

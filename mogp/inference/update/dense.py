@@ -31,7 +31,8 @@ def updated_densely(posterior: DensePosterior, X_new: np.ndarray, Y_new: np.ndar
     if not may_update_densely(Shape(len(X), len(seen)), Q):
         raise ValueError(f'{len(X):,} rows are too many for the "dense" solver. Fit the model to all of them afresh.')
     Y = np.hstack([_table(posterior), np.nan_to_num(Y_new).T])
-    outputs = Precisions(replace(processes, X=X, seen=seen))
+    of_sites = None if processes.site_variances is None else np.pad(processes.site_variances, [(0, 0), (0, len(X_new))])
+    outputs = Precisions(replace(processes, X=X, seen=seen, site_variances=of_sites))
     nodes = Precisions(replace(posterior.nodes, X=X, seen=np.ones((Q, len(X)), bool)))
     covariances = q.eigenvectors * q.variances[:, None] @ q.eigenvectors.swapaxes(1, 2)
     weights = DenseWeights(Features(q.prior, X, NUMPY), q.means, covariances, -np.log(q.variances + 1e-300).sum(1))

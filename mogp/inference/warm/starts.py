@@ -95,7 +95,7 @@ def dense_start(earlier: Earlier, data: Observations, structure: Structure, rng:
     return DenseStart(
         weights,
         rule,
-        replace(mean_processes, X=X, seen=data.in_given_order()[1]),
+        replace(mean_processes, X=X, seen=data.in_given_order()[1], site_variances=None),
         replace(nodes, X=X, seen=np.ones((Q, len(X)), bool)),
     )
 
