@@ -16,7 +16,7 @@ from mogp.linalg.low_rank import LowRank
 
 _SHRINKAGE = 1e-8, 1 - 1e-10  # of a cavity's variance. Between these a site's variance is finite and positive
 _STEP = 0.7  # all sites move at once, so a whole step can overshoot
-_MOST_ITERATIONS, _SETTLED = 100, 1e-6  # nats in a row
+_MOST_ITERATIONS, _SETTLED = 100, 1e-6
 
 
 def log_normal(errors: np.ndarray, variances: np.ndarray | float) -> np.ndarray:
@@ -99,9 +99,9 @@ class CellSites:
         """Refined until they agree with a Gaussian over each row's z."""
         sites = self
         for done in range(_MOST_ITERATIONS if self.bounds is not None else 0):
-            before = sites.log_scales
+            before = means / (1 + sites.variances)
             means, sites = sites.refined(means, *_left_out(sites.added_to(gaussian), means), _STEP if done else 1.0)
-            if not np.abs(sites.log_scales - before).max() > _SETTLED:  # type: ignore[operator]
+            if not (np.abs(means / (1 + sites.variances) - before) > _SETTLED).any():
                 break
         return means, sites
 
