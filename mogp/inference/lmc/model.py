@@ -9,6 +9,7 @@ import numpy as np
 from mogp.inducing.prior import Prior
 from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.optimism import optimism
 
 NO_NOISE = np.log(1e-100)  # a log variance whose gradient vanishes too, so that it stays put
 _MOST_PRECISION = 3e8
@@ -92,11 +93,27 @@ class LMCModel:
         return (Q + 1) * max(1 - Q / P, 0.0)
 
     def widened(self, counts: np.ndarray) -> Self:
-        """With the noise that a new cell shows: its variance's expectation, and the error of the fitted weights."""
+        """With the variances that a new cell shows: their expectations, and the errors of the fitted parameters."""
         used_freedom = np.minimum(self.used_freedom, counts / 2)
         factor = (1 + used_freedom / counts) * (1 + 2 / np.maximum(counts - used_freedom + self.pooling - 2, 2.0))
         # Where none is left, the noise's prior has widened it already.
-        return replace(self, log_noise=self.log_noise + np.log(factor) * (counts > self.used_freedom))
+        log_noise = self.log_noise + np.log(factor) * (counts > self.used_freedom)
+
+        # The weights that only rotate the nodes, and the kernels, are fitted to the nodes' own series.
+        P, Q = self.loadings.shape
+        series = min(P, Q)
+        fitted = (series + 1) * series / P + (len(self.prior.parameters) - Q) / series + 1
+        shift = np.log(optimism(fitted * max(1 - self.noise.mean(), 0.0), counts.mean()))
+        return replace(
+            self,
+            prior=replace(self.prior, log_variances=self.prior.log_variances + shift * self._is_learned),
+            log_noise=log_noise + shift * series / P,
+            log_node_noise=self.log_node_noise + shift * self.has_node_noise,
+        )
+
+    @property
+    def _is_learned(self) -> np.ndarray:
+        return np.array([term.learned for term in self.prior.terms])
 
     def noisier(self, variances: np.ndarray) -> Self:
         """With these variances [Q] added to the nodes' noise, or passed on to the outputs' if the nodes have none."""

@@ -11,6 +11,7 @@ from mogp.inference.plan import EXACT_INPUTS
 from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.optimism import independent_outputs, optimism
 from mogp.inference.sparse.collapsed import expected_noise
 from mogp.inference.sparse.fit import SparseFit
 from mogp.inference.sparse.inducing import InducingRule
@@ -99,8 +100,11 @@ class IndependentFit:
         return (IndependentState(state.weights) for state in SparseFit(self._data, self._start, self._tolerance))
 
     def _finished(self, update: WeightUpdate) -> Part:
-        """With each noise variance at its expectation, which is wider where cells are few; exact on small data."""
-        noise_scale = replace(update.noise_scale, noise=expected_noise(update.spectrum, update.fit))
+        """With the variances that a new cell shows, which are wider where cells are few; exact on small data."""
+        data, noise = update.data, expected_noise(update.spectrum, update.fit)
+        fitted = 1 + len(update.parameters) / independent_outputs(data.Y)
+        factor = optimism(fitted * max(1 - noise.mean(), 0.0), data.counts.mean())
+        noise_scale = replace(update.noise_scale, noise=factor * noise, scale=factor * update.noise_scale.scale)
         if self.is_exact:
             return Part.of(update.exact(noise_scale))
         prior = self._rule.finer().place(update.features.prior, noise_scale.mean_ratio)
