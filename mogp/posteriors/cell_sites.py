@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from mogp.linalg import ops
-from mogp.linalg.low_rank import LowRank
+from mogp.linalg.low_rank import LowRank, only
 
 _SHRINKAGE = 1e-8, 1 - 1e-10  # of a cavity's variance. Between these a site's variance is finite and positive
 _STEP = 0.7  # all sites move at once, so a whole step can overshoot
@@ -42,7 +42,7 @@ def matched(bounds: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple
 
 def _left_out(gaussian: LowRank, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The error and the variance of each cell that is not NaN, when it is predicted from the rest of its row."""
-    precision, errors = ~np.isnan(Y) / gaussian.diagonal, np.nan_to_num(Y - gaussian.mean)
+    precision, errors = only(~np.isnan(Y), 1 / gaussian.diagonal), np.nan_to_num(Y - gaussian.mean)
     weighted = gaussian.loadings * precision[:, None]
     gains = np.linalg.solve(ops.add_diagonal(weighted @ gaussian.loadings.swapaxes(1, 2), 1.0), weighted)
     variances = 1 / (precision - ops.dot(weighted, gains, 1))
