@@ -75,7 +75,8 @@ class ModelAverage(Estimator):
         return Request(("exact",), precision="float64")
 
     def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> SharedUnits:
-        return SharedUnits(given, self.log_outputs, next(iter(self._members().values())).mean)
+        members = list(self._members().values())
+        return SharedUnits(given, self.log_outputs, members[0].mean, all(member.noise is None for member in members))
 
     def _train(self, job: Job) -> Outcome:
         count, members = settings.whole_number("stored_draws", self.stored_draws, 1, MOST_STORED), self._members()

@@ -23,6 +23,7 @@ from mogp.models.training_set import TrainingSet
 from mogp.posteriors.average import Average
 from mogp.posteriors.base import chunks
 from mogp.posteriors.exact import ExactPosterior, Regression
+from mogp.support.wording import first_numbers
 
 if TYPE_CHECKING:
     import arviz
@@ -37,12 +38,13 @@ class IntegratedEvidence(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class GP(Estimator):
-    """y_i(x) = offset_[i] + f_i(x) + noise. The f_i are independent, and share `kernel_` and the noise variance.
+    """y_i(x) = offset_[i] + output_scales_[i] (f_i(x) + noise). The f_i are independent, and share `kernel_`.
 
     Args:
         kernel: a GPflow kernel or an expression, in the units of X and Y. It is copied, then optimised. None chooses
             from the Matérn family, with a lengthscale for each input.
         noise: None learns its variance, and a number fixes it. A GPflow `White` gives a start, bounds or a prior.
+            Any but None takes all the outputs to be in the same units.
         mean: "constant" takes each output's mean as its prior mean; or "zero".
         objective: what the hyperparameters maximise: the "evidence"; "map", the evidence times their prior; "loo", the
             leave-one-out log probability; or "loo_squared", minus its squared error. None keeps the given values.
@@ -95,7 +97,7 @@ class GP(Estimator):
     def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> TrainingSet:
         if plan.solver == "local":
             return TrainingSet(given, self.log_outputs)
-        return SharedUnits(given, self.log_outputs, self.mean)
+        return SharedUnits(given, self.log_outputs, self.mean, self.noise is None)
 
     def _train(self, job: Job) -> Outcome:
         return train(self, job, job.report, self._posterior if job.earlier else None)
@@ -137,6 +139,13 @@ class GP(Estimator):
         return local_values.offsets(self._fitted)
 
     @property
+    def output_scales_(self) -> np.ndarray:
+        """[P]: 1, or for an output that is clearly larger or smaller than the others, its size relative to theirs."""
+        if self._local:
+            return np.sqrt(self.noise_variance_ / self.noise_variance_.mean())
+        return self._fitted.scaling.scale / self._posterior.scale
+
+    @property
     def log_evidence_(self) -> float:
         """log p(Y | X) at the fitted hyperparameters. A fit with inducing points has only `bound_`."""
         self._check_not_local("log_evidence_, but only an estimate of it in bound_", AttributeError)
@@ -145,8 +154,8 @@ class GP(Estimator):
         return self._posterior.log_evidence() + self._log_jacobian()
 
     def _log_jacobian(self) -> float:
-        scaling = self._fitted.scaling
-        return -float(np.nansum((self._exact("evidence").Y + scaling.centre)[:, scaling.logged]))
+        Y, scaling, sizes = self._exact("evidence").Y, self._fitted.scaling, self.output_scales_
+        return -float(np.nansum((Y * sizes + scaling.centre) * scaling.logged + np.log(sizes)))
 
     @property
     def optima_(self) -> pd.DataFrame:
@@ -190,13 +199,12 @@ class GP(Estimator):
     def components(self, X: Any) -> dict[str, tuple[Any, Any]]:
         """The posterior mean and variance [N, P] of each term of the kernel's sum. With `offset_`, the means add up."""
         self._check_not_local("components")
-        posterior, schema = self._posterior, self._fitted.schema
+        posterior, schema, scale = self._posterior, self._fitted.schema, self._fitted.scaling.scale
         inputs, found = schema.inputs(X), {}
         for name, part in summands(posterior.signal).items():
             batches = chunks(len(inputs.values), posterior.row_cost)
             mean, variance = np.concatenate([posterior.moments(inputs.values[rows], part) for rows in batches], 1)
-            scaled = mean * posterior.scale, variance * posterior.scale**2
-            found[name] = schema.label(scaled[0], inputs.index), schema.label(scaled[1], inputs.index)
+            found[name] = schema.label(mean * scale, inputs.index), schema.label(variance * scale**2, inputs.index)
         return found
 
     def summary(self) -> str:
@@ -212,4 +220,8 @@ class GP(Estimator):
             relevance_line(self._fitted),
             f"Noise variance: {posterior.noise_variance:.4g}",
         ]
+        if (self.output_scales_ != 1).any():
+            lines.append(
+                f"The outputs' sizes, relative to the kernel and noise: {first_numbers(self.output_scales_, 4)}"
+            )
         return "\n".join(lines + describe_kernel(posterior.signal))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mogp.inference.exact.units import relative_sizes
 from mogp.inference.tuning.optima import MultiStart
 from mogp.models import settings
 from mogp.models.given import GivenTable
@@ -25,19 +26,23 @@ def shows_nothing(deviations: np.ndarray) -> bool:
 
 
 class SharedUnits(TrainingSet):
-    """Every output is divided by the same number, so that one kernel in the user's units serves them all."""
+    """Outputs are divided by the same `scale`, so that one kernel in the user's units serves them all.
 
-    def __init__(self, given: GivenTable, log_outputs: Any, mean: str) -> None:
+    If `may_differ`, those in other units are first divided by their size relative to the rest.
+    """
+
+    def __init__(self, given: GivenTable, log_outputs: Any, mean: str, may_differ: bool = True) -> None:
         super().__init__(given, log_outputs)
-        separate, count = self.scaling, self.schema.num_outputs
+        separate, count, used = self.scaling, self.schema.num_outputs, ~np.isnan(self.Y).all(1)
         centre = separate.centre if settings.one_of("mean", mean, "constant", "zero") == "constant" else np.zeros(count)
-        deviations = replace(separate, centre=centre, scale=np.ones(count)).standardise(self.Y)
+        deviations = replace(separate, centre=centre, scale=np.ones(count)).standardise(self.Y[used])
+        sizes = relative_sizes(self.X[used], deviations) if may_differ else np.ones(count)
+        deviations /= sizes
         # Lone values show no spread, so their size stands in for it.
-        least = separate.scale.max() if shows_nothing(deviations) else separate.scale.min() * 1e-3
+        least = separate.scale.max() if shows_nothing(deviations) else (separate.scale / sizes).min() * 1e-3
         self.scale = float(max(np.sqrt(np.nanmean(np.square(deviations))), least))
-        self.scaling = replace(separate, centre=centre, scale=np.full(count, self.scale), modelled=np.arange(count))
-        used = ~np.isnan(self.Y).all(1)
-        self.modelled = self.X[used], deviations[used] / self.scale
+        self.scaling = replace(separate, centre=centre, scale=self.scale * sizes, modelled=np.arange(count))
+        self.modelled = self.X[used], deviations / self.scale
         self._fingerprints = self._fingerprints[:0]  # the outputs are independent, so no row need be remembered
 
 

@@ -147,6 +147,28 @@ def test_tasks_with_their_own_inputs_share_hyperparameters_and_add_their_evidenc
         model.fit_tasks(tasks | {"b": (X[:, 0], Y[:, 0])})
 
 
+@pytest.mark.parametrize("units", [(1, 1, 1000), (1e-4, 1, 50)])
+def test_outputs_in_other_units_get_their_own_scale(units):
+    model = mogp.GP("se").fit(X, Y * units)
+    sizes = model.output_scales_
+    assert np.ptp(np.log(sizes / units)) < 0.5
+    same = mogp.GP(model.kernel_, noise=model.noise_variance_[0] / sizes[0] ** 2, objective=None)
+    same.fit(X, Y * units / sizes)
+    ours, theirs = (own.predict_distribution(X_NEW) for own in (model, same))
+    np.testing.assert_allclose([ours.mean / sizes, ours.variance / sizes**2], [theirs.mean, theirs.variance])
+    assert model.log_evidence_ == pytest.approx(same.log_evidence_ - len(X) * np.log(sizes).sum())
+    assert model.bound_ == pytest.approx(model.log_evidence_)
+    np.testing.assert_allclose(model.components(X_NEW)["1: SquaredExponential"][0] + model.offset_, ours.mean)
+
+
+def test_a_task_on_a_short_range_is_not_taken_for_a_small_one():
+    rng = np.random.default_rng(0)
+    inputs = {"wide": rng.uniform(0, 12, 40), "short": rng.uniform(1.3, 1.9, 20)}
+    tasks = {name: (x, np.sin(x) + rng.normal(0, 0.05, len(x))) for name, x in inputs.items()}
+    assert tasks["wide"][1].std() > 8 * tasks["short"][1].std()
+    assert (mogp.GP("se").fit_tasks(tasks).output_scales_ == 1).all()
+
+
 def test_inducing_points_give_gpflows_bound_and_never_an_evidence():
     model = mogp.GP(kernel(), noise=0.8, objective=None, num_inducing=9).fit(X, Y)
     reference = gpflow.models.SGPR((X, Y - Y.mean(0)), kernel(), model._posterior.points, noise_variance=0.8)
