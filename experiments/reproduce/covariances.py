@@ -86,7 +86,7 @@ def backtests(
         "runs": table,
         "columns": [key for key in scores if key in table],
         "charted": ["gaussian_log_density", "forecast_rmse", "cpu"],
-        "figures": {"history": _draw_history(first[VB], fitted, truth), "lead": figures.log_score(daily)},
+        "figures": {"history": _draw_history(first[VB], fitted, truth), "lead": figures.log_score_lead(daily)},
     }
 
 

@@ -1,4 +1,4 @@
-"""Format 1, which release 0.3.0 wrote, in terms of today's records. Only `volatility.migration` knows more of it."""
+"""Format 1, which release 0.3.0 wrote, in terms of today's records. Only `volatility.saving` knows more of it."""
 
 from dataclasses import replace
 from typing import Any

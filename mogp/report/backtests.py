@@ -5,12 +5,11 @@ from collections.abc import Iterable
 import pandas as pd
 
 from mogp.figures.scores import Score
-from mogp.plot import risk
 from mogp.report.comparisons import score_grid
 from mogp.report.forecasts import amount, risk_parts
 from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, notes_section, number
 from mogp.support.wording import counted
-from mogp.volatility import Backtest, Forecast
+from mogp.volatility import Backtest, Forecast, figures
 from mogp.volatility.dates import shown
 
 _SCORES = {
@@ -79,7 +78,7 @@ def of_backtest(
 
     The risk is that of `forecast`, by default the first model's over the backtest's horizon.
     """
-    paths = Picture.of(risk.portfolio_volatility(result), "Each forecast was made before its days were seen.")
+    paths = Picture.of(figures.portfolio_volatility(result), "Each forecast was made before its days were seen.")
     summary, coverage, days, (first, *rivals) = result.summary, result.coverage, result.daily.index, result.models
     own, model, portfolio = coverage.iloc[0], result.models[first], result.portfolio_names[0]
     forecast = forecast or model.forecast(result.horizon, cumulative=True)
@@ -101,7 +100,7 @@ def of_backtest(
     exceedances: list[Grid | Picture] = [
         _lights(coverage, terms),
         score_grid(summary, _RISK, f"The {terms} of {portfolio}, {dates}. A p below 0.05 speaks against it.", _STYLES),
-        Picture.of(risk.value_at_risk(result), "Crosses mark the losses beyond the value at risk."),
+        Picture.of(figures.value_at_risk(result), "Crosses mark the losses beyond the value at risk."),
         _breaches(result, first),
     ]
     units = f"Volatilities are annualised, in {model._fitted.convention.name}."
@@ -110,9 +109,9 @@ def of_backtest(
             summary, _SCORES, f"Returns over {result._span}, {dates}. Log scores are per asset. {units}", _STYLES
         ),
         *([_tests(result, first)] if rivals else []),
-        Picture.of(risk.log_score(result), "The log score through time."),
+        Picture.of(figures.log_score(result), "The log score through time."),
     ]
-    portfolios = Picture.of(risk.minimum_variance(result), "A better covariance forecast gives a calmer portfolio.")
+    portfolios = Picture.of(figures.minimum_variance(result), "A better covariance forecast gives a calmer portfolio.")
     sections = [
         *ahead,
         Section("Value at risk in the backtest", exceedances),

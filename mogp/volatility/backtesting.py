@@ -17,10 +17,9 @@ from mogp.support import checks
 from mogp.volatility.dates import is_weekend
 from mogp.volatility.forecaster import FEWEST_ROWS, MOST_STEPS, Forecaster
 from mogp.volatility.outlook import Outlook, checked_simulation
-from mogp.volatility.panel import read_returns, some_rows
-from mogp.volatility.portfolios import EQUAL, in_money, read_portfolios
+from mogp.volatility.panel import Convention, read_returns, some_rows
+from mogp.volatility.portfolios import EQUAL, read_portfolios
 from mogp.volatility.results import PORTFOLIO_COLUMNS, SCORE_COLUMNS, Backtest
-from mogp.volatility.units import Convention
 
 _SEASONING = 20  # returns that an asset needs before it is scored or held
 
@@ -57,15 +56,6 @@ def _first_row(start: Any, table: CheckedTable) -> int:
     return int(start)
 
 
-def _read_truth(truth: Any, shape: tuple[int, ...]) -> np.ndarray | None:
-    if truth is not None and np.shape(truth) != (*shape, shape[1]):
-        raise ValueError(
-            f"truth has shape {np.shape(truth)}. Give a covariance matrix for each row of returns, oldest first: "
-            f"{(*shape, shape[1])}."
-        )
-    return None if truth is None else np.asarray(truth, float)
-
-
 def _scores(outlook: Outlook, returns: np.ndarray, used: np.ndarray, truth: np.ndarray | None) -> tuple[float, ...]:
     """The values of `SCORE_COLUMNS` for the outlook's last row, over the `used` assets."""
     covariance, y, count = outlook.covariance(len(outlook.steps) - 1).columns(used), returns[used], int(used.sum())
@@ -93,7 +83,7 @@ def _risks(outlook: Outlook, returns: np.ndarray, weights: np.ndarray, level: fl
     found, rows = np.full((len(weights), len(PORTFOLIO_COLUMNS)), np.nan), range(len(outlook.steps))[-1:]
     if (is_held := weights.any(1)).any():
         held = weights[is_held]
-        volatilities = np.linalg.norm(outlook.covariance(rows[0]).exposures(held), axis=1)
+        volatilities = outlook.covariance(rows[0]).volatilities(held)
         gains = held @ outlook.convention.simple(returns)
         found[is_held] = np.transpose([gains, volatilities, *outlook.losses(held, level, rows)[0]])
     return found
@@ -146,16 +136,17 @@ def backtest(
     checked_simulation(num_paths, 0, P)
     held = None if weights is None and not money else read_portfolios(weights, Schema(None, table.names, [], P, False))
     if held and money:
-        held = held._replace(weights=in_money(held.weights, convention))
-    truth, seen = _read_truth(truth, values.shape), ~np.isnan(values)
+        held = held._replace(weights=convention.in_money(held.weights))
+    if truth is not None and np.shape(truth) != (T, P, P):
+        mend = f"Give a covariance matrix for each row of returns, oldest first: {(T, P, P)}."
+        raise ValueError(f"truth has shape {np.shape(truth)}. {mend}")
+    truth, seen = None if truth is None else np.asarray(truth, float), ~np.isnan(values)
     is_seasoned = seen.cumsum(0, dtype=np.int32) - seen >= _SEASONING
     used = {day: is_seasoned[day] & seen[day : day + horizon].any(0) for day in range(first, T - horizon + 1, every)}
     if not (rows := {day: row for row, day in enumerate(day for day in used if used[day].any())}):
         raise ValueError("No row after the start has a return to score. Move the start earlier.")
-    index, portfolios = (
-        pd.RangeIndex(T, name="row") if table.index is None else table.index,
-        held.names if held else [EQUAL],
-    )
+    index = pd.RangeIndex(T, name="row") if table.index is None else table.index
+    portfolios = held.names if held else [EQUAL]
     labels = index[np.array(list(rows)) + horizon - 1]
     daily, risks, fitted, seconds = {}, {}, {}, {}
     for number, (name, template) in enumerate(named.items(), 1):
@@ -171,9 +162,8 @@ def backtest(
                 outlook = state.outlook(horizon, True, chosen, num_paths=num_paths, seed=day)
                 outcome = np.nansum(values[days], 0)
                 scores[rows[day]] = _scores(outlook, outcome, chosen, None if truth is None else truth[days].sum(0))
-                found[rows[day]] = _risks(
-                    outlook, outcome, chosen * (held.weights if held else [[1 / chosen.sum()]]), level
-                )
+                traded = chosen * (held.weights if held else [[1 / chosen.sum()]])
+                found[rows[day]] = _risks(outlook, outcome, traded, level)
             state.step(values[day], weekends[day])
             if progress:
                 progress(name, day + 1 - first, T - first)
@@ -182,14 +172,6 @@ def backtest(
         columns = pd.MultiIndex.from_product([portfolios, PORTFOLIO_COLUMNS])
         risks[name] = pd.DataFrame(found.reshape(len(rows), -1), labels, columns)
         fitted[name], seconds[name] = model, time.perf_counter() - clock
-    return Backtest(
-        pd.concat(daily, axis=1, names=["model", "quantity"]),
-        fitted,
-        seconds,
-        level,
-        pd.concat(risks, axis=1, names=["model", "portfolio", "quantity"]),
-        horizon,
-        every,
-        weights,
-        bool(money),
-    )
+    by_day = pd.concat(daily, axis=1, names=["model", "quantity"])
+    by_portfolio = pd.concat(risks, axis=1, names=["model", "portfolio", "quantity"])
+    return Backtest(by_day, fitted, seconds, level, by_portfolio, horizon, every, weights, bool(money))

@@ -112,8 +112,8 @@ class Calendar:
         if (index.tz is None) != (self.last.tz is None):
             raise ValueError("Only one of the new and the fitted dates has a time zone. Give both one, or neither.")
 
-    def after(self, index: pd.Index | None, count: int) -> "Calendar":
-        """Once `count` more rows have come, with these labels or none."""
+    def after(self, index: pd.Index | None, count: int, may_skip: bool = True) -> "Calendar":
+        """Once `count` more rows have come, with these labels or none. To skip is to leave out more than a closure."""
         if not isinstance(index, pd.DatetimeIndex):
             return replace(self, last=self.following(count)[-1])
         self.check_zone(index)
@@ -122,19 +122,16 @@ class Calendar:
                 f"The new returns start on {shown(index[0])}, but the model has seen returns up to {shown(self.last)}. "
                 "Give only later rows: returns[returns.index > model.last_date_]."
             )
-        return replace(self, last=index[-1])
-
-    def check_unbroken(self, index: pd.DatetimeIndex) -> None:
-        """Refuses later dates that leave out more than a closure would."""
         step = pd.tseries.frequencies.to_offset(self.step)
-        one_step = (self.last + 13 * step - (self.last + step)) / 12
+        longest = max(1.6 * (self.last + 13 * step - (self.last + step)) / 12, self.longest_closure * _DAY)
         for before, date in pairwise([self.last, *index]):
-            if date - before > max(1.6 * one_step, self.longest_closure * _DAY):
+            if date - before > longest and not may_skip:
                 raise ValueError(
                     f"There is no row between {shown(before)} and {shown(date)}, so the model would miss those days' "
                     "moves. Give every row since its last date. If the market was closed, set accept=True "
                     "(--accept all)."
                 )
+        return replace(self, last=index[-1])
 
 
 def is_weekend(index: pd.Index | None, count: int, before: pd.Timestamp | None = None) -> np.ndarray:

@@ -15,11 +15,6 @@ from mogp.volatility.panel import as_rows, in_fitted_order, read_panel, some_row
 from mogp.volatility.prices import LastPrices, as_levels
 from mogp.volatility.state import ForecasterState
 
-_UNKNOWN_UNITS = (
-    "This model was fitted on returns of unknown units, so it cannot make its own from prices. Give it returns with "
-    "update (--returns), or fit it again with fit_prices."
-)
-
 
 class Feed(NamedTuple):
     returns: CheckedTable  # [k, P + L], in the model's units
@@ -27,13 +22,6 @@ class Feed(NamedTuple):
     first_rows: np.ndarray  # [L]: those prices' rows
     differenced: np.ndarray  # [L]
     prices: LastPrices  # after the last row
-
-
-def _num_past_rows(state: ForecasterState, table: CheckedTable) -> int:
-    if not state.calendar or not isinstance(table.index, pd.DatetimeIndex):
-        return 0
-    state.calendar.check_zone(table.index)
-    return int(np.sum(table.index <= state.calendar.last))
 
 
 def _last_prices(state: ForecasterState, past: CheckedTable, count: int) -> LastPrices:
@@ -56,9 +44,16 @@ def _last_prices(state: ForecasterState, past: CheckedTable, count: int) -> Last
 def read_feed(state: ForecasterState, prices: Any, differences: Any, accept: Any) -> Feed | None:
     """Leaves the state as it is, so that a refusal loses nothing. None if no row is new."""
     if (scale := state.convention.scale) is None:
-        raise ValueError(_UNKNOWN_UNITS)
+        raise ValueError(
+            "This model was fitted on returns of unknown units, so it cannot make its own from prices. Give it returns "
+            "with update (--returns), or fit it again with fit_prices."
+        )
     table, known = read_panel(as_rows(prices, state.schema), "prices"), state.schema.output_names
-    if (seen := _num_past_rows(state, table)) == len(table.values):
+    seen = 0  # rows
+    if state.calendar and isinstance(table.index, pd.DatetimeIndex):
+        state.calendar.check_zone(table.index)
+        seen = int(np.sum(table.index <= state.calendar.last))
+    if seen == len(table.values):
         return None
     schema, P, listings, first_rows = state.schema, len(state.sizes), [], np.zeros(0, int)
     if known and table.names:
@@ -77,10 +72,8 @@ def read_feed(state: ForecasterState, prices: Any, differences: Any, accept: Any
     if differences is None and listings:
         price_checks.refuse_yields(replace(table, values=table.values[:, P:], names=listings))
     levels = as_levels(table, differenced)
-    before, new = (
-        _last_prices(state, some_rows(levels, slice(seen)), len(listings)),
-        some_rows(levels, slice(seen, None)),
-    )
+    before = _last_prices(state, some_rows(levels, slice(seen)), len(listings))
+    new = some_rows(levels, slice(seen, None))
     moves, after = before.advanced(new)
     sizes = np.append(state.sizes, np.full(len(listings), np.median(state.sizes))) / scale
     price_checks.check_moves(replace(new, values=moves), sizes, before.moves, differenced, schema.mask(accept))

@@ -1,6 +1,6 @@
 """Figures of backtests and forecasts. No window or pyplot state is involved."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,7 @@ from matplotlib.figure import Figure
 from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, LIGHT, RED, SIGNED, literal
 from mogp.volatility.forecast import Forecast
-
-if TYPE_CHECKING:
-    from mogp.volatility.results import Backtest
+from mogp.volatility.results import Backtest
 
 _MOST_ASSETS, _MOST_BARS = 40, 20
 _IN_FULL = "{x:,.10g}"  # money, with no power of ten in a corner
@@ -33,6 +31,12 @@ def legend(axes: Axes, handles: list[Any], names: list[str]) -> None:
     axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1), fontsize="small", frameon=False)
 
 
+def _daily(result: Any) -> pd.DataFrame:
+    if not isinstance(result, Backtest):
+        raise ValueError(f"result is a {type(result).__name__}. Give what mogp.volatility.backtest returned.")
+    return result.daily
+
+
 def _lines(daily: pd.DataFrame, lines: dict[str, pd.Series], title: str, label: str) -> Figure:
     figure, models = canvas.canvas(4), list(daily.columns.unique("model"))
     (axes,) = canvas.panels(figure, 1, 1)
@@ -47,7 +51,12 @@ def _lines(daily: pd.DataFrame, lines: dict[str, pd.Series], title: str, label: 
     return figure
 
 
-def log_score(daily: pd.DataFrame, span: str = "1 day") -> Figure:
+def log_score(result: Backtest) -> Figure:
+    """The first model's running lead over each of the others."""
+    return log_score_lead(_daily(result), result._span)
+
+
+def log_score_lead(daily: pd.DataFrame, span: str = "1 day") -> Figure:
     first, *others = daily.columns.unique("model")
     scores = {model: daily[model, "log_density"] / daily[model, "assets"] for model in (first, *others)}
     if not others:
@@ -58,15 +67,17 @@ def log_score(daily: pd.DataFrame, span: str = "1 day") -> Figure:
     return _lines(daily, leads, title, "nats per asset, summed")
 
 
-def minimum_variance(result: "Backtest") -> Figure:
-    squares = result.daily.xs("minimum_variance_return", axis=1, level="quantity") ** 2
+def minimum_variance(result: Backtest) -> Figure:
+    """The realised volatility of each model's minimum-variance portfolio."""
+    squares = _daily(result).xs("minimum_variance_return", axis=1, level="quantity") ** 2
     lines = (result.periods_per_year * squares.rolling(_ROLLING, min(_ROLLING // 3, len(squares))).mean()) ** 0.5
     title = f"Realised volatility of the minimum-variance portfolio: its last {_ROLLING} returns over {result._span}"
     return _lines(result.daily, dict(lines.items()), title, f"annualised, in {result._first._fitted.convention.name}")
 
 
-def portfolio_volatility(result: "Backtest") -> Figure:
-    daily, name = result.daily, literal(result.portfolio_names[0])
+def portfolio_volatility(result: Backtest) -> Figure:
+    """Each model's forecasts of the portfolio's volatility, beside the sizes of its returns."""
+    daily, name = _daily(result), literal(result.portfolio_names[0])
     lines = dict(daily.xs("portfolio_volatility", axis=1, level="quantity").items())
     title = f"Forecast volatility of {name} over {result._span}, and the sizes of its returns (dots)"
     figure = _lines(daily, lines, title, f"in {result.units}")
@@ -78,8 +89,9 @@ def portfolio_volatility(result: "Backtest") -> Figure:
     return figure
 
 
-def value_at_risk(result: "Backtest") -> Figure:
-    daily, figure = result.daily, canvas.canvas(1.0 + 2.0 * len(result.models))
+def value_at_risk(result: Backtest) -> Figure:
+    """The portfolio's returns against each model's value at risk."""
+    daily, figure = _daily(result), canvas.canvas(1.0 + 2.0 * len(result.models))
     panels = figure.subplots(len(result.models), sharex=True, sharey=True, squeeze=False)[:, 0]
     time = time_axis(panels[-1], daily.index, len(daily))
     for number, (axes, model) in enumerate(zip(map(canvas.tidy, panels), result.models, strict=True)):

@@ -190,9 +190,6 @@ class Filter:
             later = replace(self, weights=weights, **levels)
             yield Covariance(later.core, later.scale)
 
-    def feedback(self) -> "LevelFeedback":
-        return LevelFeedback(self.dynamics)
-
     def add_assets(self, count: int) -> None:
         """Each starts as a typical asset that follows only the first node."""
 
@@ -206,34 +203,29 @@ class Filter:
         self._settle()
 
 
-@dataclass(frozen=True)
-class LevelFeedback:
+def level_feedback(
+    h: Dynamics, steps: list[Covariance], tails: Tails, count: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
     """The filter's recursions on simulated paths, for the levels that many assets share.
 
     Those are the mean size, the common noise, and the market's level and weights. A fall or a wild day raises them,
     which gives a sum its skew and tails. A path's variances are relative to their mean over paths, so each step keeps
     its covariance.
     """
+    size, common, market, market_weights = np.zeros((4, count))
+    for step in steps:
+        assert isinstance(step.core, Factored)
+        y, direction = tails.sample(step, count, rng), step.core.leading_direction()
+        z = step.whiten(y)
+        along = z @ direction
+        others, first = (np.sqrt(count * softmax(size + level)) for level in (common, market + market_weights))
+        yield others[:, None] * y + np.outer((first - others) * along, step.core.colour(direction) * step.scale)
 
-    dynamics: Dynamics
-
-    def draws(
-        self, steps: list[Covariance], tails: Tails, count: int, rng: np.random.Generator
-    ) -> Iterator[np.ndarray]:
-        h, (size, common, market, market_weights) = self.dynamics, np.zeros((4, count))
-        for step in steps:
-            assert isinstance(step.core, Factored)
-            y, direction = tails.sample(step, count, rng), step.core.leading_direction()
-            z = step.whiten(y)
-            along = z @ direction
-            others, first = (np.sqrt(count * softmax(size + level)) for level in (common, market + market_weights))
-            yield others[:, None] * y + np.outer((first - others) * along, step.core.colour(direction) * step.scale)
-
-            own = _score(z * z, h.noise_bound).sum(1) / (len(direction) + _DOUBTFUL_ASSETS)
-            node, bounded = _score(along**2, h.node_bound), _bounded(along, along**2, h.node_bound)
-            sizes = _score(y * y / step.variance(), h.noise_bound).mean(1)
-            size = size * (1 - h.size_decay) + np.log1p(h.size_gain * sizes)
-            common = common * (1 - h.common_decay) + h.common_gain * own + h.common_from_market * node
-            news = h.market_gain * node + h.node_from_common * own - h.leverage * bounded
-            market = market * (1 - h.node_decay) + news
-            market_weights = market_weights * (1 - h.weight_decay) + (h.slow_mixing + h.weight_mixing) * node
+        own = _score(z * z, h.noise_bound).sum(1) / (len(direction) + _DOUBTFUL_ASSETS)
+        node, bounded = _score(along**2, h.node_bound), _bounded(along, along**2, h.node_bound)
+        sizes = _score(y * y / step.variance(), h.noise_bound).mean(1)
+        size = size * (1 - h.size_decay) + np.log1p(h.size_gain * sizes)
+        common = common * (1 - h.common_decay) + h.common_gain * own + h.common_from_market * node
+        news = h.market_gain * node + h.node_from_common * own - h.leverage * bounded
+        market = market * (1 - h.node_decay) + news
+        market_weights = market_weights * (1 - h.weight_decay) + (h.slow_mixing + h.weight_mixing) * node

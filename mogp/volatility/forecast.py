@@ -1,6 +1,7 @@
 """The distribution of future returns, in the user's units and with their labels."""
 
 import warnings
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +12,13 @@ from mogp.data.schema import Schema
 from mogp.support import checks
 from mogp.support.wording import listed
 from mogp.volatility.dates import Calendar, shown, span
-from mogp.volatility.marginals import StudentMixtures
 from mogp.volatility.matrices import Covariance, correlations
 from mogp.volatility.outlook import Outlook
 from mogp.volatility.panel import PanelWarning, read_rows
-from mogp.volatility.portfolios import EQUAL, MEASURES, Portfolios, in_money, read_portfolios, volatility_shares
+from mogp.volatility.portfolios import EQUAL, MEASURES, Portfolios, read_portfolios
+from mogp.volatility.tails import StudentMixtures
 
-_ASSETS_AT_ONCE = 256
+_BLOCK = 256  # assets
 
 
 class Forecast:
@@ -114,10 +115,9 @@ class Forecast:
         """[H, K, K] between K assets, given by name or position; by default all."""
         positions = self._schema.positions(outputs)
         checks.fits_memory("The covariances", len(self._rows) * len(positions) ** 2, "Choose assets with outputs=.")
-        unique, repeats = np.unique(positions, return_inverse=True)
         result = np.empty((len(self._rows), len(positions), len(positions)))
         for own, row in zip(result, self._rows, strict=True):
-            own[:] = row.matrix() if outputs is None else row.columns(unique).matrix()[np.ix_(repeats, repeats)]
+            own[:] = row.matrix() if outputs is None else row.block(positions)
         return result
 
     def correlation(self, outputs: Any = None) -> np.ndarray:
@@ -137,22 +137,24 @@ class Forecast:
         """`correlation` with labels, as `covariance_table`."""
         return self._matrices(self.correlation(outputs), outputs)
 
-    def _assets(self, row: Covariance) -> list[StudentMixtures]:
+    def _of_each(self, row: Covariance, measure: Callable[[StudentMixtures, slice], np.ndarray]) -> np.ndarray:
+        """[P]: a measure of each asset's marginal, a block of assets at a time."""
         P = self._schema.num_outputs
-        blocks = (np.eye(min(_ASSETS_AT_ONCE, P - first), P, first) for first in range(0, P, _ASSETS_AT_ONCE))
-        return [self._outlook.tails.marginals(row, block) for block in blocks]
+        blocks = (
+            (np.eye(min(_BLOCK, P - first), P, first), slice(first, first + _BLOCK)) for first in range(0, P, _BLOCK)
+        )
+        return np.concatenate([measure(self._outlook.tails.marginals(row, block), some) for block, some in blocks])
 
     def quantile(self, probability: float) -> Any:
         """[H, P]: the return that each asset falls below with this probability."""
         probability = checks.between("probability", probability, 0, 1, 0.01)
-        return self._by_asset(
-            [
-                np.concatenate([part.quantile(probability) for part in self._assets(own)])
-                if isinstance(own, Covariance)
-                else np.quantile(own, probability, 0)
-                for own in self._outlook.distributions(self._steps)
-            ]
-        )
+
+        def of(row: Covariance | np.ndarray) -> np.ndarray:
+            if isinstance(row, Covariance):
+                return self._of_each(row, lambda marginals, _: marginals.quantile(probability))
+            return np.quantile(row, probability, 0)
+
+        return self._by_asset(list(map(of, self._outlook.distributions(self._steps))))
 
     @property
     def median(self) -> Any:
@@ -172,20 +174,14 @@ class Forecast:
         values = read_rows(returns, self._schema)[0]
         if len(values) != len(self._rows):
             raise ValueError(f"returns has {len(values):,} rows. Give one for each of {len(self._rows):,} steps.")
-        pairs = zip(self._rows, values, ~np.isnan(values), strict=True)
-        if joint:
-            each = [
-                self._outlook.tails.log_density(row.columns(seen), y[seen]) if seen.any() else 0.0
-                for row, y, seen in pairs
-            ]
-            return self._by_step(each, "log_density")
-        cuts = range(_ASSETS_AT_ONCE, values.shape[1], _ASSETS_AT_ONCE)
-        return self._by_asset(
-            [
-                np.hstack(list(map(StudentMixtures.log_density, self._assets(row), np.split(y, cuts))))
-                for row, y, _ in pairs
-            ]
-        )
+
+        def of(row: Covariance, y: np.ndarray) -> Any:
+            if not joint:
+                return self._of_each(row, lambda marginals, assets: marginals.log_density(y[assets]))
+            return self._outlook.tails.log_density(row.columns(seen), y[seen]) if (seen := ~np.isnan(y)).any() else 0.0
+
+        found = list(map(of, self._rows, values))
+        return self._by_step(found, "log_density") if joint else self._by_asset(found)
 
     def sample(self, num_samples: int = 1, seed: int = 0) -> np.ndarray:
         """[S, H, P]: paths on which each step's returns move the volatility of later ones."""
@@ -204,7 +200,7 @@ class Forecast:
         if idle := [self._schema.output_label(own) for own in np.flatnonzero(held.weights.any(0) & ~self._active)]:
             message = f"The portfolio holds assets with no recent returns, whose risk is a guess: {listed(idle)}."
             warnings.warn(f"{message} Give their returns, or leave them out.", PanelWarning, stacklevel=3)
-        return held._replace(weights=in_money(held.weights, self._outlook.convention)) if money else held
+        return held._replace(weights=self._outlook.convention.in_money(held.weights)) if money else held
 
     def _by_portfolio(self, values: np.ndarray, held: Portfolios, name: str) -> Any:
         if held.is_single:
@@ -212,7 +208,7 @@ class Forecast:
         return pd.DataFrame(values, self._row_labels, pd.Index(held.names, name="portfolio"))
 
     def _volatilities(self, held: Portfolios) -> np.ndarray:
-        return np.array([np.linalg.norm(row.exposures(held.weights), axis=1) for row in self._rows])
+        return np.array([row.volatilities(held.weights) for row in self._rows])
 
     def _losses(self, held: Portfolios, level: float, by_asset: bool = False) -> np.ndarray:
         return self._outlook.losses(held.weights, checks.between("level", level, 0.5, 1, 0.99), self._steps, by_asset)
@@ -252,7 +248,8 @@ class Forecast:
         """Each held asset's share of the last row of `risk`, by portfolio and asset. A hedge's is negative."""
         last, held = self.last_step(), self._portfolios(weights, money)
         sizes = held.weights * (self._outlook.convention.scale if money else 1.0)
-        values = np.array([sizes, volatility_shares(last._rows[0], held.weights), *last._losses(held, level, True)[0]])
+        of_volatility = held.weights * last._rows[0].times(held.weights) / last._volatilities(held).T  # w ∂σ/∂w
+        values = np.array([sizes, of_volatility, *last._losses(held, level, True)[0]])
         portfolios, assets = np.nonzero(sizes)
         labels = [[held.names[own] for own in portfolios], [self._schema.output_label(own) for own in assets]]
         rows = pd.MultiIndex.from_arrays(labels, names=["portfolio", "asset"])

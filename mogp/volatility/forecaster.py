@@ -22,14 +22,12 @@ from mogp.volatility.dates import Calendar, is_weekend, shown
 from mogp.volatility.feeds import read_feed
 from mogp.volatility.forecast import Forecast
 from mogp.volatility.lags import LaggedMoments
-from mogp.volatility.migration import upgrade_record
 from mogp.volatility.outlook import checked_simulation
-from mogp.volatility.panel import PanelWarning, read_panel, read_returns, read_rows, typical_sizes
+from mogp.volatility.panel import Convention, PanelWarning, read_panel, read_returns, read_rows, typical_sizes
 from mogp.volatility.prices import convert
-from mogp.volatility.saving import FORECASTER_RECORDS
+from mogp.volatility.saving import FORECASTER_RECORDS, upgrade_record
 from mogp.volatility.state import IDLE_ROWS, Engine, ForecasterState, per_day
 from mogp.volatility.tails import Tails
-from mogp.volatility.units import Convention
 
 FEWEST_ROWS = 30
 MOST_STEPS = 2520
@@ -108,9 +106,8 @@ class Forecaster(Persistent, BaseEstimator):
 
             def record(row: dict[str, float]) -> None:
                 nonlocal clock
-                rows.append(
-                    row | {"log_score": row["log_score"] + to_user_units, "seconds": time.perf_counter() - clock}
-                )
+                seconds = time.perf_counter() - clock
+                rows.append(row | {"log_score": row["log_score"] + to_user_units, "seconds": seconds})
                 if board:
                     board.write(len(rows), rows[-1])
                 clock = time.perf_counter()
@@ -125,7 +122,7 @@ class Forecaster(Persistent, BaseEstimator):
             )
             if board:
                 board.finish(len(rows), outcome.parameters, self._first_forecast())
-        return self
+        return self._dated(table.index)
 
     @property
     def _fitted(self) -> ForecasterState:
@@ -141,19 +138,19 @@ class Forecaster(Persistent, BaseEstimator):
 
         Rows that seem to be in other units, or to skip days, are refused unless `accept` is true.
         """
-        state = self._fitted
+        state = self._over_time("update")
         if getattr(returns, "shape", ())[:1] == (0,):
             return self
         values, index = read_rows(returns, state.schema)
-        calendar = state.calendar and state.calendar.after(index, len(values))
+        calendar = state.calendar and state.calendar.after(index, len(values), accept)
         if not accept:
             state.convention.check(returns, values, state.sizes, lambda: state.ahead(1)[0])
-            self._check_unbroken(index)
-        for row, weekend in zip(values, self._weekends(index, len(values)), strict=True):
+        for row, weekend in zip(values, state.weekends(index, len(values)), strict=True):
             state.step(row, weekend)
         if state.prices and state.convention.scale:
             state.prices = state.prices.moved(values / state.convention.scale)
-        return self._reached(calendar, index)
+        state.calendar = calendar
+        return self._dated(index)
 
     def update_prices(self, prices: Any, *, differences: Any = None, accept: Any = False) -> Self:
         """Take in the rows of `prices` that are after `last_date_`, in place. Earlier rows may be there too.
@@ -161,41 +158,32 @@ class Forecaster(Persistent, BaseEstimator):
         An asset that is new to the model joins it, and is modelled by differences if it is named in `differences`.
         `accept` is as for `returns_from_prices`; True also lets days be skipped.
         """
-        state = self._fitted
+        state = self._over_time("update_prices")
         if (feed := read_feed(state, prices, differences, accept)) is None:
             return self
         values, index = feed.returns.values, feed.returns.index
-        calendar = state.calendar and state.calendar.after(index, len(values))
-        if accept is not True:
-            self._check_unbroken(index)
+        calendar = state.calendar and state.calendar.after(index, len(values), accept is True)
         if feed.listings:
             self._check_room(feed.listings)
             message = f"New assets join the model, as typical ones until they have a history: {listed(feed.listings)}."
             warnings.warn(message, PanelWarning, stacklevel=2)
-        for day, (row, weekend) in enumerate(zip(values, self._weekends(index, len(values)), strict=True)):
+        for day, (row, weekend) in enumerate(zip(values, state.weekends(index, len(values)), strict=True)):
             if len(joining := np.flatnonzero(feed.first_rows == day)):
                 state.add_assets([feed.listings[own] for own in joining], feed.differenced[joining])
             state.step(row[: len(state.sizes)], weekend)
-        state.prices = feed.prices
-        return self._reached(calendar, index)
+        state.prices, state.calendar = feed.prices, calendar
+        return self._dated(index)
 
-    def _check_unbroken(self, index: pd.Index | None) -> None:
-        if (calendar := self._fitted.calendar) and isinstance(index, pd.DatetimeIndex):
-            calendar.check_unbroken(index)
+    def _over_time(self, method: str) -> ForecasterState:
+        """The state, for a method that needs a model of time."""
+        return self._fitted
 
     def _check_room(self, listings: list[Any]) -> None:
-        if len(self._fitted.sizes) + len(listings) > self._most_assets:
-            raise ValueError(
-                f"{type(self).__name__} takes at most {self._most_assets:,} assets. Drop {listed(listings)}."
-            )
+        if len(self._fitted.sizes) + len(listings) > (most := self._most_assets):
+            raise ValueError(f"{type(self).__name__} takes at most {most:,} assets. Drop {listed(listings)}.")
 
-    def _weekends(self, index: pd.Index | None, count: int) -> np.ndarray:
-        state = self._fitted
-        return is_weekend(None if state.pending is None else index, count, state.calendar and state.calendar.last)
-
-    def _reached(self, calendar: Calendar | None, index: pd.Index | None) -> Self:
+    def _dated(self, index: pd.Index | None) -> Self:
         """Once the rows with these labels have been taken in."""
-        self._fitted.calendar = calendar
         return self
 
     def forecast(
@@ -206,7 +194,7 @@ class Forecaster(Persistent, BaseEstimator):
         The quantiles and risk of sums come from `num_paths` simulated paths: by default 20,000, or down to 2,000 for a
         wide panel or a long horizon.
         """
-        state, horizon = self._fitted, checks.whole_number("horizon", horizon, 1, MOST_STEPS)
+        state, horizon = self._over_time("forecast"), checks.whole_number("horizon", horizon, 1, MOST_STEPS)
         checks.fits_memory("The forecast", horizon * self._values_per_step(), "Give a shorter horizon.")
         simulation = checked_simulation(num_paths, seed, len(state.sizes))
         outlook = state.outlook(horizon, bool(cumulative), **simulation)
@@ -256,9 +244,8 @@ class Forecaster(Persistent, BaseEstimator):
             lines.append(f"Assets with no return in the last {IDLE_ROWS} rows: {idle:,}.")
         if not state.converged:
             lines.append("The fit stopped at its limit, before it had converged.")
-        return "\n".join(
-            [*lines, *state.notes, *(f"  {key:<20}{value:.4g}" for key, value in state.parameters.items())]
-        )
+        values = (f"  {key:<20}{value:.4g}" for key, value in state.parameters.items())
+        return "\n".join([*lines, *state.notes, *values])
 
     def _content(self) -> dict[str, Any]:
         return {"settings": self.get_params(deep=False), "state": self._fitted}

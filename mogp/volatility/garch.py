@@ -2,24 +2,88 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq, minimize
+from scipy.signal import lfilter
+from scipy.special import expit, logit
 
 from mogp.support import checks
 from mogp.volatility.forecaster import FittedEngine, Forecaster, Recorder
-from mogp.volatility.garch_likelihood import NARROW, likelihood, maximise
 from mogp.volatility.matrices import correlations, diagonal_of
-from mogp.volatility.recursions import LEAST_SHRINKAGE, PLAIN_GARCH, Margins, Recursion
+from mogp.volatility.recursions import LEAST_SHRINKAGE, LEAST_VARIANCE, PLAIN_GARCH, Margins, Recursion
 from mogp.volatility.rivals import outcome, run, second_moments
 from mogp.volatility.shrinkage import nonlinear_shrinkage
+from mogp.volatility.tails import student_log_densities
 
+_NARROW = 25  # assets, up to which the full likelihood is affordable, and the sample target good enough
 _FEWEST_FOR_GARCH = 30
 _FEWEST_DEGREES = 2.5  # of freedom. A t with fewer has latched on to a peg's zeros, and its variance means nothing
 _MOST_CUTS = 3
 _NO_LIMIT = 1e6
 _MOST_DIAGONAL_ASSETS = 10
+
+
+def _paths(products: np.ndarray, target: np.ndarray, news: Any, memory: Any) -> np.ndarray:
+    """C_t [T, ...] from C_1 = target, each before its own day's products. Coefficients are numbers, or one per cell."""
+    if np.ndim(news):
+        cells = np.ndindex(target.shape)
+        each = [_paths(products[:, *cell], target[cell], news[cell], memory[cell]) for cell in cells]
+        return np.stack(each, -1).reshape(products.shape)
+    return target + lfilter([0.0, news], [1.0, -memory], products - target, axis=0)
+
+
+def _likelihood(X: np.ndarray, target: np.ndarray, normalised: bool) -> Callable[[Any, Any, float | None], float]:
+    """The log likelihood per cell, of the coefficients and the degrees of freedom.
+
+    Wide panels take that of neighbouring pairs, which costs O(P) a day (Pakel, Shephard, Sheppard and Engle, 2021).
+    """
+    P = X.shape[1]
+    groups = np.arange(P)[None] if P <= _NARROW else np.column_stack([np.arange(P - 1), np.arange(1, P)])
+    seen, x = np.isfinite(X)[:, groups], np.nan_to_num(X)[:, groups]  # [T, G, K]
+    targets, identity = target[groups[:, :, None], groups[:, None]], np.eye(groups.shape[1])
+    both = seen[..., None] & seen[..., None, :]
+    neither = ~seen[..., None] & ~seen[..., None, :]
+    products = np.where(neither, targets, x[..., None] * x[..., None, :])
+
+    def value(news: Any, memory: Any, freedom: float | None) -> float:
+        C = _paths(products, targets, news, memory)
+        C = np.where(both, correlations(C) if normalised else C, identity) + LEAST_VARIANCE * identity
+        if groups.shape[1] == 2:
+            first, second, cross = C[..., 0, 0], C[..., 1, 1], C[..., 0, 1]
+            determinants = first * second - cross**2
+            squares = (second * x[..., 0] ** 2 + first * x[..., 1] ** 2 - 2 * cross * x.prod(-1)) / determinants
+            log_determinants = np.log(determinants)
+        else:
+            log_determinants = 2 * np.log(diagonal_of(np.linalg.cholesky(C))).sum(-1)
+            squares = (x * np.linalg.solve(C, x[..., None])[..., 0]).sum(-1)
+        counts = groups.shape[1] if seen.all() else seen.sum(-1)
+        return float((student_log_densities(squares, counts, freedom) - 0.5 * log_determinants).sum() / seen.sum())
+
+    return value
+
+
+def _maximise(value: Callable[..., float], start: np.ndarray, is_t: bool, record: Recorder) -> tuple[Any, Any, bool]:
+    """News and memory from `start` [2] or [2, P], over their sum, news's share of it and the degrees of freedom."""
+
+    def unpack(free: np.ndarray) -> tuple[Any, Any, float | None]:
+        total, share = expit(free[: start.size].reshape(start.shape))
+        own = (total * share, total * (1 - share))
+        news, memory = (np.sqrt(np.outer(part, part))[None] if start.ndim > 1 else float(part) for part in own)
+        return news, memory, 2 + np.exp(free[-1]) if is_t else None
+
+    def report(intermediate_result: Any) -> None:
+        record({"log_score": -intermediate_result.fun})
+
+    free = np.append(logit([start.sum(0), start[0] / start.sum(0)]), [np.log(6.0)] * is_t)
+    bounds = [(-9.0, 9.0)] * start.size + [(-2.0, 6.0)] * is_t
+    options = {"ftol": 1e-9, "gtol": 1e-6, "maxiter": 60}
+    found = minimize(
+        lambda at: -value(*unpack(at)), free, method="L-BFGS-B", bounds=bounds, callback=report, options=options
+    )
+    return *unpack(found.x)[:2], found.status != 1
 
 
 def _given(coefficients: Any) -> tuple[float, float, bool] | None:
@@ -36,7 +100,7 @@ def _given(coefficients: Any) -> tuple[float, float, bool] | None:
 def _target(X: np.ndarray, shrinkage: Any) -> np.ndarray:
     """The long-run second moments, whose correlations are shrunk in a wide panel."""
     moments, rows = second_moments(X), int(np.nan_to_num(X).any(1).sum())
-    is_wide = X.shape[1] > min(NARROW, rows // 2)
+    is_wide = X.shape[1] > min(_NARROW, rows // 2)
     shrinks = is_wide if checks.is_auto(shrinkage) else checks.one_of("shrinkage", shrinkage, "auto", True, False)
     shape = correlations(nonlinear_shrinkage(correlations(moments), rows) if shrinks else moments)
     return (shape + LEAST_SHRINKAGE * np.eye(len(shape))) * np.sqrt(np.outer(moments.diagonal(), moments.diagonal()))
@@ -60,29 +124,20 @@ def _garch(returns: np.ndarray, asymmetric: bool, errors: str) -> tuple[float, .
     return (constant, news, bad_news, memory) if is_sound else PLAIN_GARCH
 
 
-def _finish(
-    build: Callable[[Any, Any], Recursion],
-    news: Any,
-    memory: Any,
-    converged: bool,
-    X: np.ndarray,
-    distribution: str,
-    is_given: bool,
-) -> FittedEngine:
+def _finish(model: Any, build: Callable[[Any, Any], Recursion], X: np.ndarray, fit: tuple) -> FittedEngine:
     """Runs the recursion through X. Pairs ask for more news than a wide matrix can take, so less is tried there."""
-    best = -np.inf
-    for _ in range(1 if is_given or X.shape[1] <= NARROW else _MOST_CUTS):
-        score, tails = run(engine := build(news, memory), X, 0, distribution)
+    (news, memory, converged), best = fit, -np.inf
+    for _ in range(1 if model.coefficients is not None or X.shape[1] <= _NARROW else _MOST_CUTS):
+        score, tails = run(engine := build(news, memory), X, 0, model.distribution)
         if score <= best:
             break
-        means = {
-            name: float(np.mean(np.diagonal(np.atleast_2d(own)))) for name, own in (("news", news), ("memory", memory))
-        }
-        best, found = score, outcome(engine, tails, means, converged)
+        means = [float(np.atleast_2d(part).diagonal().mean()) for part in (news, memory)]
+        best, found = score, outcome(engine, tails, {"news": means[0], "memory": means[1]}, converged)
         news, memory = news / 4, memory + 0.75 * news
     return found
 
 
+@dataclass(eq=False, repr=False)
 class DCC(Forecaster):
     """Engle's dynamic conditional correlation (2002), on GARCH(1, 1) margins fitted by `arch`.
 
@@ -94,20 +149,12 @@ class DCC(Forecaster):
         coefficients: the correlations' news and memory, (a, b), to use in place of fitted ones.
     """
 
-    def __init__(
-        self,
-        distribution: str = "t",
-        *,
-        margins: str | None = None,
-        asymmetric: bool = False,
-        shrinkage: bool | str = "auto",
-        coefficients: tuple[float, float] | None = None,
-    ) -> None:
-        self.distribution = distribution
-        self.margins = margins
-        self.asymmetric = asymmetric
-        self.shrinkage = shrinkage
-        self.coefficients = coefficients
+    distribution: str = "t"
+    _: KW_ONLY
+    margins: str | None = None
+    asymmetric: bool = False
+    shrinkage: bool | str = "auto"
+    coefficients: tuple[float, float] | None = None
 
     def _fit_margins(self, X: np.ndarray, asymmetric: bool, errors: str) -> np.ndarray:
         return np.array([_garch(column, asymmetric, errors) for column in X.T]).T
@@ -123,15 +170,16 @@ class DCC(Forecaster):
             standardised[:] = row / np.sqrt(running.variances)
             running.step(row)
         target = _target(Z, self.shrinkage)
-        value = likelihood(Z, target, normalised=True)
-        news, memory, converged = given or maximise(value, np.array([0.01, 0.96]), distribution == "t", record)
+        value = _likelihood(Z, target, normalised=True)
+        fit = given or _maximise(value, np.array([0.01, 0.96]), distribution == "t", record)
 
         def build(news: float, memory: float) -> Recursion:
             return Recursion(replace(margins), target.copy(), (1 - news - memory) * target, news, memory, _NO_LIMIT)
 
-        return _finish(build, news, memory, converged, X, distribution, given is not None)
+        return _finish(self, build, X, fit)
 
 
+@dataclass(eq=False, repr=False)
 class BEKK(Forecaster):
     """Σ ← C + A y yᵀ A + B Σ B (Engle and Kroner, 1995), with C set so that Σ returns to the sample's.
 
@@ -140,59 +188,49 @@ class BEKK(Forecaster):
         distribution, shrinkage, coefficients: as for `DCC`.
     """
 
-    def __init__(
-        self,
-        diagonal: bool = False,
-        *,
-        distribution: str = "t",
-        shrinkage: bool | str = "auto",
-        coefficients: tuple[float, float] | None = None,
-    ) -> None:
-        self.diagonal = diagonal
-        self.distribution = distribution
-        self.shrinkage = shrinkage
-        self.coefficients = coefficients
+    diagonal: bool = False
+    _: KW_ONLY
+    distribution: str = "t"
+    shrinkage: bool | str = "auto"
+    coefficients: tuple[float, float] | None = None
 
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         distribution, P = checks.one_of("distribution", self.distribution, "t", "gaussian"), X.shape[1]
         if checks.one_of("diagonal", self.diagonal, True, False) and P > _MOST_DIAGONAL_ASSETS:
             raise ValueError(f"Diagonal BEKK takes up to {_MOST_DIAGONAL_ASSETS} assets, not {P}. Set diagonal=False.")
         target = _target(X, self.shrinkage)
-        value = likelihood(X, target, normalised=False)
-        news, memory, converged = _given(self.coefficients) or maximise(
-            value, np.array([0.03, 0.95]), distribution == "t", record
-        )
+        value = _likelihood(X, target, normalised=False)
+        fit = _given(self.coefficients) or _maximise(value, np.array([0.03, 0.95]), distribution == "t", record)
         if self.diagonal and self.coefficients is None:
-            news, memory, converged = self._by_asset(value, target, np.outer([news, memory], np.ones(P)), record)
+            fit = self._by_asset(value, target, np.array(fit[:2]), record)
 
         def build(news: Any, memory: Any) -> Recursion:
             constant = (1 - news - memory) * target
             own = [np.diagonal(part).copy() if np.ndim(part) else part for part in (target, constant, news, memory)]
             return Recursion(Margins(own[0], own[1], own[2], 0.0, own[3]), target.copy(), constant, news, memory, None)
 
-        return _finish(build, news, memory, converged, X, distribution, self.coefficients is not None)
+        return _finish(self, build, X, fit)
 
-    def _by_asset(
-        self, value: Callable[..., float], target: np.ndarray, start: np.ndarray, record: Recorder
-    ) -> tuple[np.ndarray, np.ndarray, bool]:
+    def _by_asset(self, value: Callable[..., float], target: np.ndarray, scalar: np.ndarray, record: Recorder) -> tuple:
         """C must stay positive definite, so coefficients that break that are drawn back towards the scalar fit's."""
-        scalar = start[:, 0]
 
         def feasible(news: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-            roots, home, low, high = np.sqrt(diagonal_of(np.vstack([news, memory]))), np.sqrt(scalar)[:, None], 0.0, 1.0
-            for attempt in range(30):
-                share = 0.5 * (low + high) if attempt else 1.0
-                a, b = home + share * (roots - home)
-                is_sound = np.linalg.eigvalsh((1 - np.outer(a, a) - np.outer(b, b)) * target)[0] >= 0
-                low, high = (share, high) if is_sound else (low, share)
-                if low == 1:
-                    break
-            a, b = home + low * (roots - home)
-            return np.outer(a, a), np.outer(b, b), 1 - low
+            roots, home = np.sqrt(diagonal_of(np.vstack([news, memory]))), np.sqrt(scalar)[:, None]
+
+            def at(share: float) -> list[np.ndarray]:
+                return [np.outer(root, root) for root in home + share * (roots - home)]
+
+            def least_eigenvalue(share: float) -> float:
+                return np.linalg.eigvalsh((1 - sum(at(share))) * target)[0]
+
+            share = 1.0 if least_eigenvalue(1.0) >= 0 else (1 - 1e-9) * brentq(least_eigenvalue, 0.0, 1.0)
+            news, memory = at(share)
+            return news, memory, 1 - share
 
         def guarded(news: np.ndarray, memory: np.ndarray, freedom: float | None) -> float:
             news, memory, excess = feasible(news, memory)
             return value(news[None], memory[None], freedom) - 1e-3 * excess**2
 
-        news, memory, converged = maximise(guarded, start, self.distribution == "t", record)
+        start = np.outer(scalar, np.ones(len(target)))
+        news, memory, converged = _maximise(guarded, start, self.distribution == "t", record)
         return *feasible(news, memory)[:2], converged

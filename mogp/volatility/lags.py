@@ -105,14 +105,10 @@ class LaggedMoments:
         """While there is room each is a portfolio of its own. Otherwise it follows those that it moves with."""
         self.was_seen = np.pad(self.was_seen, (0, count))
         new = min(count, _MOST_ASSETS - len(self.previous))
-        self.basis, self.variances = (
-            block_diag(self.basis, np.eye(count, new)),
-            np.append(self.variances, np.ones(count)),
-        )
-        self.previous, self.products = (
-            np.pad(self.previous, (0, new)),
-            np.pad(self.products, [(0, 0), (0, new), (0, new)]),
-        )
+        self.basis = block_diag(self.basis, np.eye(count, new))
+        self.variances = np.append(self.variances, np.ones(count))
+        self.previous = np.pad(self.previous, (0, new))
+        self.products = np.pad(self.products, [(0, 0), (0, new), (0, new)])
 
     def autoregression(self) -> Autoregression | None:
         """None if chance explains the lagged correlations. Own and cross ones are shrunk, as by James and Stein."""

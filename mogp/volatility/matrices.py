@@ -229,6 +229,11 @@ class Covariance(NamedTuple):
         rare = None if self.rare is None else self.rare[chosen]
         return Covariance(self.core.columns(chosen), self.scale[chosen], rare)
 
+    def block(self, positions: np.ndarray) -> np.ndarray:
+        """The matrix of these assets, which may repeat."""
+        unique, repeats = np.unique(positions, return_inverse=True)
+        return self.columns(unique).matrix()[np.ix_(repeats, repeats)]
+
     def log_determinant(self) -> float:
         return float(self.core.log_determinant() + 2 * np.log(self.scale).sum())
 
@@ -237,6 +242,9 @@ class Covariance(NamedTuple):
 
     def exposures(self, weights: np.ndarray) -> np.ndarray:
         return self.core.exposures(weights * self.scale)
+
+    def volatilities(self, weights: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(self.exposures(weights), axis=1)
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         """w Σ: each asset's covariance with each portfolio."""

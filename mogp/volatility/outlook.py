@@ -1,31 +1,27 @@
 """The joint distribution of the next returns, without labels: each step's covariance, their sums', and paths."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from mogp.support import checks
-from mogp.volatility import portfolios
 from mogp.volatility.lags import Autoregression
 from mogp.volatility.matrices import Covariance
+from mogp.volatility.panel import Convention
 from mogp.volatility.tails import Tails
-from mogp.volatility.units import Convention
 
 _NUM_PATHS = (2_000, 20_000)
 _CELLS_PER_STEP, _CELLS_IN_ALL = 2e6, 2e8
+_NEAR = 0.5  # of the paths beyond the value at risk: so many on each side of it show who contributes to it
 
 
-class Feedback(Protocol):
-    """How a path's returns move its later volatility. Later updates of the model do not change it."""
-
-    def draws(
-        self, steps: list[Covariance], tails: Tails, count: int, rng: np.random.Generator
-    ) -> Iterator[np.ndarray]:
-        """Each step's returns [S, P], which are uncorrelated over steps and have the step's covariance."""
+# How a path's returns move its later volatility. From the steps' covariances, the tails and a count S, it gives each
+# step's returns [S, P], which are uncorrelated over steps. Later updates of the model do not change it.
+Feedback = Callable[[list[Covariance], Tails, int, np.random.Generator], Iterator[np.ndarray]]
 
 
 def checked_simulation(num_paths: Any, seed: Any, num_assets: int) -> dict[str, Any]:
@@ -61,7 +57,7 @@ class Outlook:
         rng = np.random.default_rng(seed)
         draws: Iterator[np.ndarray] = (self.tails.sample(step, count, rng) for step in self.steps)
         if self.feedback:
-            draws = self.feedback.draws(self.steps, self.tails, count, rng)
+            draws = self.feedback(self.steps, self.tails, count, rng)
         return self.lags.linked(self.steps, draws) if self.lags else draws
 
     def distributions(self, rows: range) -> Iterator[Covariance | np.ndarray]:
@@ -75,11 +71,40 @@ class Outlook:
 
     def losses(self, weights: np.ndarray, level: float, rows: range, by_asset: bool = False) -> np.ndarray:
         """Value at risk and expected shortfall [H, 2, K] of portfolios [K, P], or each asset's share [H, 2, K, P]."""
-        found, simulated = [], portfolios.simulated_shares if by_asset else portfolios.simulated_risk
-        for own in self.distributions(rows):
-            if isinstance(own, Covariance):
-                shares = portfolios.one_step_shares(own, self.tails, self.convention, weights, level)
+        found, simulated = [], _simulated_shares if by_asset else _simulated_risk
+        for row in self.distributions(rows):
+            if isinstance(row, Covariance):
+                shares = self._one_step_shares(row, weights, level)
                 found.append(shares if by_asset else shares.sum(-1))
             else:
-                found.append(simulated(self.convention.simple(own), weights, level))
+                found.append(simulated(self.convention.simple(row), weights, level))
         return np.array(found)
+
+    def _one_step_shares(self, covariance: Covariance, weights: np.ndarray, level: float) -> np.ndarray:
+        """[2, K, P]: each asset's loss when the portfolio's is its value at risk, and its expected shortfall.
+
+        Those are found for the weighted sum of log returns. Given that sum, an asset's return has its regression on it
+        as a mean, and is then compounded.
+        """
+        losses, products = np.array(self.tails.marginals(covariance, weights).risk(level)), covariance.times(weights)
+        betas = products / (products * weights).sum(1, keepdims=True)
+        return -weights * self.convention.simple(-losses[..., None] * betas, covariance.variance() - betas * products)
+
+
+def _simulated_risk(gains: np.ndarray, weights: np.ndarray, level: float) -> np.ndarray:
+    """[2, K]: value at risk and expected shortfall, from the assets' gains [S, P] on simulated paths."""
+    losses = weights @ -gains.T
+    limits = np.quantile(losses, level, 1)
+    return np.array([limits, losses.mean(1, where=losses >= limits[:, None])])
+
+
+def _simulated_shares(gains: np.ndarray, weights: np.ndarray, level: float) -> np.ndarray:
+    """[2, K, P]: each asset's mean loss on the paths near the value at risk, and on those beyond it."""
+    shares, limits = np.empty((2, *weights.shape)), _simulated_risk(gains, weights, level)[0]
+    for k, (own, limit) in enumerate(zip(weights, limits, strict=True)):
+        losses = -gains @ own
+        order, beyond = np.argsort(-losses), np.count_nonzero(losses >= limit)
+        near = order[int((1 - _NEAR) * beyond) : int((1 + _NEAR) * beyond) + 1]
+        shares[0, k] = -own * gains[near].mean(0) * limit / losses[near].mean()
+        shares[1, k] = -own * gains[order[:beyond]].mean(0)
+    return shares

@@ -7,7 +7,7 @@ import numpy as np
 
 from mogp.data.checked_table import CheckedTable
 from mogp.support.wording import listed
-from mogp.volatility.dates import is_weekend, shown
+from mogp.volatility.dates import shown
 from mogp.volatility.panel import PanelWarning
 
 # Surprises are moves over the asset's typical one, and over how wild the day was for the whole panel.
@@ -16,7 +16,6 @@ _TICK = 15.0  # a surprise that the next day undoes
 _SPLITS = {1.5: 30.0, 2.0: 10.0, 3.0: 10.0}  # price ratios, and the surprise from which each is suspect
 _ANY_SPLIT = 3.5  # a ratio beyond which a price has hardly ever moved in a day
 _UNCONFIRMED = ((30.0, 0.0), (10.0, 0.22))  # a surprise and a log return, in a row that no later one bears out
-_FILLED_SHARE = 0.27  # of all days; weekends are 0.29
 _HIGHEST_YIELD = 25.0
 _YIELD_NAME = re.compile(
     r"(?i).*(yield|spread|libor|sofr|euribor).*|dgs\d+\w*|(.*[\W_]|[a-z]{0,4})\d+ ?(y|yr|years?|m|mo)"
@@ -32,23 +31,12 @@ def _row(table: CheckedTable, row: int) -> str:
     return str(row + 1) if table.index is None else shown(table.index[row])
 
 
-def _warn(table: CheckedTable, found: np.ndarray, what: str, mend: str) -> None:
+def warn_of(table: CheckedTable, found: np.ndarray, what: str, mend: str) -> None:
     if found.any():
         columns = np.flatnonzero(found.any(0))
         where = _row(table, int(np.argmax(found[:, columns[0]])))
         message = f"Column {listed(_names(table, columns))} has {what}, first at row {where}. {mend}"
         warnings.warn(message, PanelWarning, stacklevel=2)
-
-
-def warn_of_stale(table: CheckedTable, is_stale: np.ndarray) -> None:
-    mend = "They count as gaps. If the asset is pegged, set stale_after (--stale-after) to 0."
-    _warn(table, is_stale, "a run of unchanged prices that looks stale", mend)
-
-
-def warn_of_filled_weekends(moves: CheckedTable) -> None:
-    is_filled = (moves.values == 0) & is_weekend(moves.index, len(moves.values))[:, None]
-    mend = "To skip those days, set stale_after (--stale-after) to 1."
-    _warn(moves, is_filled & (is_filled.mean(0) > _FILLED_SHARE), "Friday's price on weekends", mend)
 
 
 def refuse_yields(prices: CheckedTable) -> None:
@@ -87,9 +75,8 @@ def check_moves(
     moves, is_price = table.values, ~np.isin(np.arange(len(sizes)), differenced)
     if not (np.abs(moves) > min(_SPLITS.values()) * sizes).any():
         return
-    sizes = np.where(
-        is_price, np.maximum(sizes, 0.1 * np.median(sizes[is_price] if is_price.any() else 0)), sizes
-    )  # pegs
+    least = 0.1 * np.median(sizes[is_price] if is_price.any() else 0)  # or any move of a peg would be suspect
+    sizes = np.where(is_price, np.maximum(sizes, least), sizes)
     (surprises, expected), logs = _surprises(moves, sizes), np.abs(moves) * is_price
     is_undone, is_undoing = np.zeros((2, *moves.shape), bool)
     for column in np.flatnonzero(surprises.max(0) > min(_SPLITS.values())):
@@ -116,4 +103,4 @@ def check_moves(
             f"set accept=[{names[0]!r}] (--accept)."
         )
     mend = "If that price is a bad tick, empty its cell."
-    _warn(table, is_undone & (surprises > _TICK) & ~accepted, "a huge move that the next day undoes", mend)
+    warn_of(table, is_undone & (surprises > _TICK) & ~accepted, "a huge move that the next day undoes", mend)

@@ -10,10 +10,11 @@ from mogp.data.checked_table import CheckedTable
 from mogp.data.schema import Schema
 from mogp.support import checks
 from mogp.volatility import price_checks
-from mogp.volatility.panel import read_panel, some_rows, typical_sizes
-from mogp.volatility.units import Convention
+from mogp.volatility.dates import is_weekend
+from mogp.volatility.panel import Convention, read_panel, some_rows, typical_sizes
 
 _FEWEST_STALE, _STALE_CHANCE = 3, 1e-6
+_FILLED_SHARE = 0.27  # of all days; weekends are 0.29
 _NEVER = np.datetime64("NaT", "us")
 
 
@@ -73,7 +74,8 @@ class LastPrices:
         """The moves [T, P] that the levels in `table` make, and the record after them."""
         is_stale, counts = self._stale(table.values)
         if self.stale_after is None:
-            price_checks.warn_of_stale(table, is_stale)
+            mend = "They count as gaps. If the asset is pegged, set stale_after (--stale-after) to 0."
+            price_checks.warn_of(table, is_stale, "a run of unchanged prices that looks stale", mend)
         levels = np.where(is_stale, np.nan, table.values)
         carried, seen = _carried(levels, self.levels), ~np.isnan(levels)
         moves = levels - carried[:-1]
@@ -113,7 +115,9 @@ def convert(
     moves, last = LastPrices.empty(schema.num_outputs, stale_after).advanced(levels)
     table = some_rows(replace(prices, values=moves), slice(1, None))
     if stale_after is None:
-        price_checks.warn_of_filled_weekends(table)
+        is_filled = (table.values == 0) & is_weekend(table.index, len(table.values))[:, None]
+        mend = "To skip those days, set stale_after (--stale-after) to 1."
+        price_checks.warn_of(table, is_filled & (is_filled.mean(0) > _FILLED_SHARE), "Friday's price on weekends", mend)
     if np.nan_to_num(moves).any():
         before = np.zeros(schema.num_outputs)
         price_checks.check_moves(table, typical_sizes(moves), before, convention.differenced, schema.mask(accept))

@@ -7,12 +7,15 @@ to one day in hundreds, and leaves the other days' distribution as it was. For m
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from mogp.volatility.filtering import CLIP, Filter, LevelFeedback
+from mogp.volatility.filtering import CLIP, Filter, level_feedback
 from mogp.volatility.matrices import Covariance, Factored
+from mogp.volatility.outlook import Feedback
+from mogp.volatility.tails import Tails
 
 LARGEST_JUMP = 20.0  # typical moves of the asset or of the panel; more would let one tick outweigh years
 _MEMORY = (1000, 2500)  # the fewest and the most returns over which a jump is spread
@@ -39,11 +42,11 @@ class Floored:
             self.usual = np.log(_conditional_variances(self.filter))
 
     @classmethod
-    def around(cls, filter: Filter, units: np.ndarray) -> Self:
+    def around(cls, filter: Filter, units: np.ndarray, **more: Any) -> Self:
         limits = np.square(LARGEST_JUMP * np.maximum(np.median(units) / units, 1.0))
-        return cls(filter, limits, np.zeros(len(units)), np.zeros(len(units)))
+        return cls(filter, limits, np.zeros(len(units)), np.zeros(len(units)), **more)
 
-    def step(self, returns: np.ndarray) -> None:
+    def step(self, returns: np.ndarray) -> Tails | None:
         own, seen = self.filter, returns == returns
         jumps = np.fmax(np.minimum(returns**2, self.limits) - CLIP**2 * own.core.variance() * own.scale**2, 0.0)
         fresh = np.maximum(jumps - self.latest, 0.0)  # a tick and its undoing are one jump
@@ -52,6 +55,7 @@ class Floored:
         change = np.log(_conditional_variances(own)) - self.usual
         self.usual = self.usual + seen * change / np.minimum(own.counts + 1, _MEMORY[1])
         own.step(returns)
+        return None
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:
         lasting = np.maximum(self.floors, _LEAST_FLOOR)
@@ -63,8 +67,8 @@ class Floored:
             rare = np.maximum(floors / scale**2 - core.variance(), least / scale**2 - core.noise / free).clip(0.0)
             yield Covariance(Factored(core.loadings, core.noise + rare), scale, rare) if rare.any() else covariance
 
-    def feedback(self) -> LevelFeedback:
-        return self.filter.feedback()
+    def feedback(self) -> Feedback:
+        return partial(level_feedback, self.filter.dynamics)
 
     def add_assets(self, count: int) -> None:
         self.filter.add_assets(count)

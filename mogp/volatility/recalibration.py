@@ -10,12 +10,12 @@ would thin the tails just before a crash.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 from scipy.special import softmax
 
-from mogp.volatility.filtering import CLIP, LevelFeedback
+from mogp.volatility.filtering import CLIP
 from mogp.volatility.matrices import Covariance, Factored
 from mogp.volatility.rare import Floored
 from mogp.volatility.tails import MARKET_PRIOR, Jumps
@@ -29,8 +29,8 @@ _DIFFERENCE = 1e-4
 
 
 @dataclass(eq=False)
-class Recalibrated:
-    floored: Floored
+class Recalibrated(Floored):
+    _: KW_ONLY
     tails: Jumps
     realised: float = 0.0  # the spread that the market node leaves, summed over days
     expected: float = 0.0  # the filter's forecasts of that
@@ -39,7 +39,7 @@ class Recalibrated:
     num_waiting: int = 0  # days since the last step of scoring
 
     def step(self, returns: np.ndarray) -> Jumps:
-        own, moved = self.floored.filter, np.abs(returns) > 0  # a peg's zeros say nothing of the others
+        own, moved = self.filter, np.abs(returns) > 0  # a peg's zeros say nothing of the others
         if (count := np.count_nonzero(moved)) > 1:
             weights = moved / np.sqrt(own.core.variance())
             x = np.minimum(np.maximum(np.where(moved, returns, 0.0) * weights / own.scale, -CLIP), CLIP)
@@ -56,7 +56,7 @@ class Recalibrated:
             self.num_waiting = (self.num_waiting + 1) % _BATCH
             if not self.num_waiting:
                 self._learn_skew(concentration)
-        self.floored.step(returns)
+        super().step(returns)
         return self.tails
 
     def _learn_skew(self, concentration: float) -> None:
@@ -75,14 +75,8 @@ class Recalibrated:
         trust = self.num_days / (self.num_days + _DOUBT)
         ratio = 1 + trust * (self.realised / self.expected - 1) if self.expected > 0 else 1.0
         root = min(max(ratio, _RATIOS[0]), _RATIOS[1]) ** 0.5
-        for core, scale, rare in self.floored.ahead(horizon):
+        for core, scale, rare in super().ahead(horizon):
             assert isinstance(core, Factored)
             loadings = core.loadings.copy()
             loadings[0] /= root
             yield Covariance(Factored(loadings, core.noise), root * scale, rare)
-
-    def feedback(self) -> LevelFeedback:
-        return self.floored.feedback()
-
-    def add_assets(self, count: int) -> None:
-        self.floored.add_assets(count)

@@ -9,6 +9,7 @@ from scipy.linalg import block_diag
 from scipy.linalg.blas import dger
 
 from mogp.volatility.matrices import Covariance, Dense, Factored
+from mogp.volatility.outlook import Feedback
 from mogp.volatility.tails import Tails
 
 LEAST_VARIANCE = 1e-7  # of an asset's typical one: a peg would otherwise sink to zero
@@ -99,8 +100,8 @@ class Recursion:
             products, variances = self.constant + (self.news + self.memory) * products, self.margins.expected(variances)
             yield _covariance(products, variances, self.shrinkage)
 
-    def feedback(self) -> Margins:
-        return replace(self.margins)
+    def feedback(self) -> Feedback:
+        return replace(self.margins).draws
 
     def add_assets(self, count: int) -> None:
         """Each starts with a typical variance, and no correlations."""

@@ -155,7 +155,7 @@ class Backtest:
         from mogp.volatility import figures  # Matplotlib takes half a second to import
 
         return {
-            "log_score": figures.log_score(self.daily, self._span),
+            "log_score": figures.log_score(self),
             "value_at_risk": figures.value_at_risk(self),
             "minimum_variance": figures.minimum_variance(self),
             "correlations": figures.forecast((forecast or self._first.forecast()).last_step()),

@@ -1,6 +1,7 @@
 """The moving-average rivals. What is left on "auto" is chosen by the one-step log score of the fitting rows."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -45,15 +46,9 @@ def outcome(engine: Engine, tails: Student, parameters: dict[str, float], conver
     return FittedEngine(engine, tails, parameters | ({"freedom": tails.freedom} if tails.freedom else {}), converged)
 
 
-def _search(
-    build: Callable[..., Engine],
-    grids: dict[str, tuple[float, ...]],
-    X: np.ndarray,
-    distribution: Any,
-    record: Recorder,
-) -> FittedEngine:
+def _search(model: Any, build: Callable[..., Engine], X: np.ndarray, record: Recorder, **grids: tuple) -> FittedEngine:
     """Steps from the grids' middle to better neighbours while there are any. Engines start from the first rows."""
-    distribution = checks.one_of("distribution", distribution, "t", "gaussian")
+    distribution = checks.one_of("distribution", model.distribution, "t", "gaussian")
     days = np.flatnonzero(np.isfinite(X).any(1))
     skipped = min(len(days) // 3, 250)
     first, scores, best = X[: days[skipped]], {}, None
@@ -85,6 +80,7 @@ def _shrinkages(value: Any) -> tuple[float, ...]:
     return _SHRINKAGES if checks.is_auto(value) else (checks.between("shrinkage", value, 0, 1, 0.1, closed=True),)
 
 
+@dataclass(eq=False, repr=False)
 class RollingWindow(Forecaster):
     """The second moments of the last `window` rows.
 
@@ -93,21 +89,20 @@ class RollingWindow(Forecaster):
         distribution: "t" for a multivariate Student-t with fitted degrees of freedom, or "gaussian".
     """
 
-    def __init__(self, window: int | str = "auto", *, shrinkage: float | str = "auto", distribution: str = "t") -> None:
-        self.window = window
-        self.shrinkage = shrinkage
-        self.distribution = distribution
+    window: int | str = "auto"
+    _: KW_ONLY
+    shrinkage: float | str = "auto"
+    distribution: str = "t"
 
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         def build(first: np.ndarray, window: int, shrinkage: float) -> Window:
             return Window(np.full((window, X.shape[1]), np.nan), shrinkage)
 
         windows = _WINDOWS if checks.is_auto(self.window) else (checks.whole_number("window", self.window, 2, 10_000),)
-        return _search(
-            build, {"window": windows, "shrinkage": _shrinkages(self.shrinkage)}, X, self.distribution, record
-        )
+        return _search(self, build, X, record, window=windows, shrinkage=_shrinkages(self.shrinkage))
 
 
+@dataclass(eq=False, repr=False)
 class EWMA(Forecaster):
     """Σ ← decay Σ + (1 - decay) y yᵀ. RiskMetrics is `EWMA(0.94, shrinkage=0, distribution="gaussian")`.
 
@@ -115,18 +110,11 @@ class EWMA(Forecaster):
         diagonal: whether to keep the variances alone. Other settings are as for `RollingWindow`.
     """
 
-    def __init__(
-        self,
-        decay: float | str = "auto",
-        *,
-        diagonal: bool = False,
-        shrinkage: float | str = "auto",
-        distribution: str = "t",
-    ) -> None:
-        self.decay = decay
-        self.diagonal = diagonal
-        self.shrinkage = shrinkage
-        self.distribution = distribution
+    decay: float | str = "auto"
+    _: KW_ONLY
+    diagonal: bool = False
+    shrinkage: float | str = "auto"
+    distribution: str = "t"
 
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         def build(first: np.ndarray, decay: float, shrinkage: float) -> Recursion:
@@ -135,28 +123,21 @@ class EWMA(Forecaster):
             return Recursion(margins, moments, 0.0, 1 - decay, decay, None, shrinkage)
 
         shrinkages = (1.0,) if checks.one_of("diagonal", self.diagonal, True, False) else _shrinkages(self.shrinkage)
-        grids = {"decay": _decays("decay", self.decay), "shrinkage": shrinkages}
-        return _search(build, grids, X, self.distribution, record)
+        return _search(self, build, X, record, decay=_decays("decay", self.decay), shrinkage=shrinkages)
 
 
+@dataclass(eq=False, repr=False)
 class IteratedEWMA(Forecaster):
     """One EWMA for the variances, and a slower one for the correlations of the returns that it has standardised.
 
     Those are clipped at ±4.2, as by Barratt and Boyd (2022). Other settings are as for `RollingWindow`.
     """
 
-    def __init__(
-        self,
-        volatility_decay: float | str = "auto",
-        correlation_decay: float | str = "auto",
-        *,
-        shrinkage: float | str = "auto",
-        distribution: str = "t",
-    ) -> None:
-        self.volatility_decay = volatility_decay
-        self.correlation_decay = correlation_decay
-        self.shrinkage = shrinkage
-        self.distribution = distribution
+    volatility_decay: float | str = "auto"
+    correlation_decay: float | str = "auto"
+    _: KW_ONLY
+    shrinkage: float | str = "auto"
+    distribution: str = "t"
 
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         def build(first: np.ndarray, volatility_decay: float, correlation_decay: float, shrinkage: float) -> Recursion:
@@ -169,6 +150,5 @@ class IteratedEWMA(Forecaster):
         grids = {
             "volatility_decay": _decays("volatility_decay", self.volatility_decay),
             "correlation_decay": _decays("correlation_decay", self.correlation_decay)[-6:],
-            "shrinkage": _shrinkages(self.shrinkage),
         }
-        return _search(build, grids, X, self.distribution, record)
+        return _search(self, build, X, record, **grids, shrinkage=_shrinkages(self.shrinkage))

@@ -1,6 +1,13 @@
-"""The records of a forecaster's file, as in `mogp.io.records`. A Wishart process holds a regression's too."""
+"""The records of a forecaster's file, as in `mogp.io.records`, and the forecasters' part of format 1."""
 
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from mogp.io import migration
 from mogp.io.records import RECORDS, Record
+from mogp.volatility.matrices import Factored
 
 FORECASTER_RECORDS = RECORDS | {
     "forecaster": Record(
@@ -9,7 +16,7 @@ FORECASTER_RECORDS = RECORDS | {
         "prices left_out",
         units="sizes",
     ),
-    "convention": Record("mogp.volatility.units:Convention", "scale differenced noted_scale"),
+    "convention": Record("mogp.volatility.panel:Convention", "scale differenced noted_scale"),
     "lagged moments": Record(
         "mogp.volatility.lags:LaggedMoments",
         "basis variances previous products was_seen num_rows num_returns num_pairs",
@@ -18,7 +25,7 @@ FORECASTER_RECORDS = RECORDS | {
     "calendar": Record("mogp.volatility.dates:Calendar", "last step shift longest_closure"),
     "recalibrated": Record(
         "mogp.volatility.recalibration:Recalibrated",
-        "floored tails realised expected num_days histogram num_waiting",
+        "filter limits floors latest usual tails realised expected num_days histogram num_waiting",
     ),
     "floored": Record("mogp.volatility.rare:Floored", "filter limits floors latest usual"),
     "filter": Record(
@@ -48,3 +55,54 @@ FORECASTER_RECORDS = RECORDS | {
     ),
     "knot features": Record("mogp.volatility.wishart_draws:KnotFeatures", "kernel knots"),
 }
+_WISHART_PATHS = 2000
+
+
+def upgrade_record(tag: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if tag == "reweighed":
+        return "wishart particles", _wishart_particles(**fields)
+    return migration.upgrade_record(tag, fields)
+
+
+def _wishart_particles(
+    settings: dict[str, Any], fitted: Any, rows: np.ndarray, num_later: int, num_steps: int, **same: Any
+) -> dict[str, Any]:
+    """A Wishart process held a GPRN's posterior with constant levels, whose paths the later rows weighed."""
+    from mogp.volatility.wishart_draws import KnotFeatures, WishartDraws
+    from mogp.volatility.wishart_paths import on_knots
+
+    rng, knots, steps = np.random.default_rng(0), np.unique(fitted.typical_inputs, axis=0), np.arange(num_steps)
+    if knots.shape[1] == 1 and np.isin(knots, steps).all():  # over time
+        knots = np.linspace(num_steps - len(rows), num_steps + 250, 300)[:, None]
+    earlier, later = np.split(rows, [len(rows) - num_later])
+    X = np.vstack([knots, np.broadcast_to(steps[len(steps) - num_later :, None], (num_later, knots.shape[1]))])
+    weights, noise = _wishart_paths(fitted, X, np.isfinite(earlier).sum(0), rng)
+    if num_later:
+        past = Factored(weights[len(knots) :], noise).ignoring(np.isfinite(later)[:, None])
+        squares = np.square(past.whiten(np.nan_to_num(later)[:, None])).sum(-1)
+        chosen = rng.choice(len(noise), len(noise), p=softmax(-0.5 * (squares + past.log_determinant()).sum(0)))
+        weights, noise = weights[:, chosen], noise[chosen]
+    means = np.hstack([np.zeros(weights.shape[1:3]), np.log(noise)])
+    features, still = KnotFeatures(settings["weight_kernel"], knots), np.zeros(1 + means.shape[1])
+    amplitudes, processes = weights.var(0).mean((0, 2)) + 1e-6, np.tile(still, (len(means), 1, 1))
+    constant = WishartDraws(features, np.zeros(0), amplitudes, means, processes, 0, still, still, 0.0)
+    draws = on_knots(constant, features, weights[: len(knots)])
+    kept = {"rows": rows, "num_later": num_later, "num_steps": num_steps, **same}
+    return kept | {"draws": draws, "schema": fitted.schema, "seed": settings["seed"]}
+
+
+def _wishart_paths(fitted: Any, X: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+    """Draws of W σ_f [N, S, Q, P] and σ_y² [S, P]. A variational fit's levels got inverse gamma errors."""
+    from mogp.posteriors.draws import Streams
+    from mogp.posteriors.mixture import Mixture
+
+    posterior, scaling, streams = fitted.posterior, fitted.scaling, Streams(0)
+    parts: list[Any] = [part for part, _ in posterior.parts()] if isinstance(posterior, Mixture) else [posterior]
+    each = -(-_WISHART_PATHS // len(parts))
+    weights = [part.weights.sampler(X, streams)(each) * np.sqrt(part.nodes.noise)[:, None] for part in parts]
+    W = np.asarray(scaling.widen(np.concatenate(weights, 1))) * scaling.scale
+    noise = np.repeat([np.asarray(scaling.widen(part.noise, 1.0)) for part in parts], each, 0) * scaling.scale**2
+    if not isinstance(posterior, Mixture):
+        noise *= (counts + 2) / rng.chisquare(counts + 4, noise.shape)
+        W *= np.sqrt((counts.max() + 2) / rng.chisquare(counts.max() + 4, (*W.shape[1:3], 1)))
+    return W, noise

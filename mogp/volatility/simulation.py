@@ -14,10 +14,8 @@ def simulate(
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """Dated percent returns [T, P] of a factor model with stochastic volatility and jumps, and their covariances."""
     T, P = checks.whole_number("num_days", num_days, 1, 50_000), checks.whole_number("num_assets", num_assets, 1)
-    Q, rng = (
-        checks.whole_number("num_factors", num_factors, 1),
-        np.random.default_rng(checks.whole_number("seed", seed, 0)),
-    )
+    Q = checks.whole_number("num_factors", num_factors, 1)
+    rng = np.random.default_rng(checks.whole_number("seed", seed, 0))
     checks.fits_memory("The covariances", T * P * (P + Q), "Simulate fewer days or assets.")
 
     def wander(memory: float, spread: float, *shape: int) -> np.ndarray:

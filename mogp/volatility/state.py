@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from mogp.data.schema import Schema
-from mogp.volatility.dates import Calendar
+from mogp.volatility.dates import Calendar, is_weekend
 from mogp.volatility.lags import LaggedMoments
 from mogp.volatility.matrices import Covariance
 from mogp.volatility.outlook import Feedback, Outlook
+from mogp.volatility.panel import Convention
 from mogp.volatility.prices import LastPrices
 from mogp.volatility.tails import Tails
-from mogp.volatility.units import Convention
 
 IDLE_ROWS = 20  # without a return, after which an asset counts as delisted
 
@@ -34,7 +35,7 @@ class Engine(Protocol):
         """Make room for assets of typical size, after the others."""
 
 
-def per_day(returns: np.ndarray, pending: np.ndarray, is_weekend: bool) -> np.ndarray:
+def per_day(returns: np.ndarray, pending: np.ndarray, weekend: bool) -> np.ndarray:
     """A row [P] with each move over k days divided by √k.
 
     `pending` [P] counts the trading days since each asset's last price, is NaN before its first return, and is moved on
@@ -42,7 +43,7 @@ def per_day(returns: np.ndarray, pending: np.ndarray, is_weekend: bool) -> np.nd
     """
     seen = returns == returns
     daily = returns / np.sqrt(1 + np.fmax(pending, 0.0))
-    pending += not is_weekend and (len(seen) == 1 or seen.any())
+    pending += not weekend and (len(seen) == 1 or seen.any())
     pending[seen] = 0.0
     return daily
 
@@ -72,8 +73,11 @@ class ForecasterState:
     def active(self) -> np.ndarray:
         return self.last_seen > self.last_seen.max() - IDLE_ROWS
 
-    def step(self, returns: np.ndarray, is_weekend: bool = False) -> None:
-        daily = (returns if self.pending is None else per_day(returns, self.pending, is_weekend)) / self.sizes
+    def weekends(self, index: pd.Index | None, count: int) -> np.ndarray:
+        return is_weekend(None if self.pending is None else index, count, self.calendar and self.calendar.last)
+
+    def step(self, returns: np.ndarray, weekend: bool = False) -> None:
+        daily = (returns if self.pending is None else per_day(returns, self.pending, weekend)) / self.sizes
         self.tails = self.engine.step(daily) or self.tails
         if self.lags:
             self.lags.step(daily)

@@ -2,20 +2,83 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import gammaln, poch, softmax
+from scipy.special import gammaln, poch, softmax, stdtr, stdtrit
 
-from mogp.volatility.marginals import MOST_FREEDOM, StudentMixtures, log_mix
+from mogp.support.quantiles import solve_quantile
 from mogp.volatility.matrices import Covariance, Factored
 
+_MOST_FREEDOM = 1e9  # stands for the Gaussian
 _DAY_GRID, _MARKET_GRID = np.linspace(-3.0, 4.2, 17), np.linspace(-2.4, 3.6, 7)
 _DAY_SHARES, _MARKET_SHARES = softmax(-0.5 * _DAY_GRID**2), softmax(-0.5 * _MARKET_GRID**2)
 _DAY_SHAPE = _DAY_GRID + 0.04 * np.maximum(_DAY_GRID, 0.0) ** 3  # crashes lie beyond a log-normal's reach
 MARKET_PRIOR = np.array([[np.log(0.55), 0.15], [0.4, 0.25]])  # means and deviations of log spread and skew
 _RARE_SHARE = 0.002  # of days
+
+
+def _student_log_density(z: np.ndarray, freedom: np.ndarray | float) -> np.ndarray:
+    """Of the textbook t, whose variance is freedom / (freedom - 2)."""
+    return np.log(poch(freedom / 2, 0.5) / np.sqrt(np.pi * freedom)) - (freedom + 1) / 2 * np.log1p(z * z / freedom)
+
+
+def _log_mix(terms: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    top = terms.max(-1)
+    return top + np.log(np.exp(terms - top[..., None]) @ shares)
+
+
+class StudentMixtures(NamedTuple):
+    """K returns, each a mixture of C components."""
+
+    shares: np.ndarray  # [C]
+    means: np.ndarray  # [K, C]
+    deviations: np.ndarray  # [K, C]
+    freedom: np.ndarray  # [K, 1] or [K, C]
+
+    @staticmethod
+    def mixed(parts: "list[tuple[float, StudentMixtures]]") -> "StudentMixtures":
+        """From mixtures of the same returns, each with its share."""
+        if len(parts) == 1:
+            return parts[0][1]
+        columns = zip(*(np.broadcast_arrays(*own[1:]) for _, own in parts), strict=True)
+        return StudentMixtures(np.concatenate([share * own.shares for share, own in parts]), *map(np.hstack, columns))
+
+    @property
+    def _scales(self) -> np.ndarray:
+        return self.deviations * np.sqrt(1 - 2 / self.freedom)
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        scales = self._scales
+        terms = _student_log_density((values[:, None] - self.means) / scales, self.freedom) - np.log(scales)
+        return _log_mix(terms, self.shares)
+
+    def quantile(self, probability: float) -> np.ndarray:
+        scales = self._scales
+        freedoms, positions = np.unique(self.freedom, return_inverse=True)  # few differ, and the inverse is slow
+        own = self.means + scales * stdtrit(freedoms, probability)[positions].reshape(self.freedom.shape)
+        if len(self.shares) == 1:
+            return own[:, 0]
+
+        def distribution(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            z = (values[:, None] - self.means) / scales
+            densities = np.exp(_student_log_density(z, self.freedom)) / scales
+            return stdtr(self.freedom, z) @ self.shares, densities @ self.shares
+
+        return solve_quantile(distribution, probability, own @ self.shares, (own.min(1), own.max(1)))
+
+    def partial_mean(self, limits: np.ndarray) -> np.ndarray:
+        """E[y; y < limit]."""
+        scales, freedom = self._scales, self.freedom
+        z = (limits[:, None] - self.means) / scales
+        tail = np.exp(_student_log_density(z, freedom)) * (freedom + z * z) / (freedom - 1)
+        return (self.means * stdtr(freedom, z) - scales * tail) @ self.shares
+
+    def risk(self, level: float) -> tuple[np.ndarray, np.ndarray]:
+        """Value at risk and expected shortfall, as positive losses."""
+        limits = self.quantile(1 - level)
+        return -limits, -self.partial_mean(limits) / (1 - level)
 
 
 def student_log_densities(squares: Any, counts: Any, freedom: float | None) -> Any:
@@ -44,8 +107,8 @@ class Student:
         return float(student_log_densities(z @ z, len(z), self.freedom)) - 0.5 * covariance.log_determinant()
 
     def marginals(self, covariance: Covariance, weights: np.ndarray) -> StudentMixtures:
-        deviations = np.linalg.norm(covariance.exposures(weights), axis=1, keepdims=True)
-        freedom = np.full_like(deviations, self.freedom or MOST_FREEDOM)
+        deviations = covariance.volatilities(weights)[:, None]
+        freedom = np.full_like(deviations, self.freedom or _MOST_FREEDOM)
         return StudentMixtures(np.ones(1), np.zeros_like(deviations), deviations, freedom)
 
     def sample(self, covariance: Covariance, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -69,7 +132,7 @@ def jumpy_log_densities(Z: np.ndarray, counts: Any, excess: Any, spread: Any) ->
     terms = (Z * Z)[..., None, :] * (1 / scales)[..., None]
     terms += 1.0
     constant = np.log(poch(1 + excess / 2, 0.5)) - 0.5 * np.log(np.pi * scales)
-    return log_mix(counts * constant - (excess + 3) / 2 * np.log(terms, out=terms).sum(-1), _DAY_SHARES)
+    return _log_mix(counts * constant - (excess + 3) / 2 * np.log(terms, out=terms).sum(-1), _DAY_SHARES)
 
 
 def _student_shocks(freedom: float, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
@@ -138,7 +201,7 @@ class Jumps:
         terms += 1.0
         constant = len(z) * np.log(poch(self.freedom / 2, 0.5) / np.sqrt(np.pi * excess) / days) - np.log(roots)
         by_atom = constant - (self.freedom + 1) / 2 * np.log(terms, out=terms).sum(-1)
-        return float(log_mix(log_mix(by_atom, _MARKET_SHARES), _DAY_SHARES)) - 0.5 * covariance.log_determinant()
+        return float(_log_mix(_log_mix(by_atom, _MARKET_SHARES), _DAY_SHARES)) - 0.5 * covariance.log_determinant()
 
     def mixture(self, deviations: np.ndarray, cosines: np.ndarray, concentrations: np.ndarray) -> StudentMixtures:
         """Of K sums aᵀe of unit vectors a, with aᵀu = `cosines` and Σ a⁴ = `concentrations`, times `deviations`.
@@ -149,7 +212,7 @@ class Jumps:
         days = deviations[:, None, None] * self._days[:, None]
         spreads = days * np.sqrt(1 + (roots**2 - 1) * cosines**2)
         growth = max(self.freedom - 4, (self.freedom - 2) / 2)  # matches the kurtosis, where that is a sound guide
-        freedom = np.minimum(self.freedom + growth * (1 / concentrations - 1), MOST_FREEDOM)
+        freedom = np.minimum(self.freedom + growth * (1 / concentrations - 1), _MOST_FREEDOM)
         shares, shape = np.outer(_DAY_SHARES, _MARKET_SHARES).ravel(), (len(deviations), -1)
         return StudentMixtures(
             shares, (days * cosines * means).reshape(shape), spreads.reshape(shape), freedom[:, None]

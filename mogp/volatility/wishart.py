@@ -1,7 +1,7 @@
 """The GPRN's noise process as published: the generalised Wishart process of Wilson and Ghahramani (2011)."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import gpflow
@@ -15,14 +15,14 @@ from mogp.data.schema import Schema
 from mogp.support import checks
 from mogp.support.blas import one_blas_thread
 from mogp.support.files import FilePath
-from mogp.volatility.dates import Calendar, in_time_order
+from mogp.volatility.dates import in_time_order
 from mogp.volatility.forecast import Forecast
 from mogp.volatility.forecaster import FEWEST_ROWS, FittedEngine, Forecaster, Recorder
 from mogp.volatility.matrices import Factored, correlations
 from mogp.volatility.outlook import Outlook
-from mogp.volatility.panel import read_returns
+from mogp.volatility.panel import Convention, read_returns
+from mogp.volatility.state import ForecasterState
 from mogp.volatility.tails import Student
-from mogp.volatility.units import Convention
 from mogp.volatility.wishart_draws import KnotFeatures, WishartDraws
 from mogp.volatility.wishart_paths import NO_DATE, WishartParticles, knots_over, mean_covariance
 from mogp.volatility.wishart_sampler import WishartChain, constant_start
@@ -50,6 +50,7 @@ def _freedom(draws: WishartDraws, rng: np.random.Generator) -> float:
     return float(4 + 2 / np.expm1(variance))
 
 
+@dataclass(eq=False, repr=False)
 class WishartProcess(Forecaster):
     """Σ(x) = W(x) diag(σ_f²(x)) W(x)ᵀ + diag(σ_y²(x)), where each entry of W is a Gaussian process over time or inputs.
 
@@ -68,45 +69,32 @@ class WishartProcess(Forecaster):
 
     _most_assets = 200
 
-    def __init__(
-        self,
-        num_latents: int | str = "auto",
-        *,
-        kernel: Any = None,
-        inference: str = "vb",
-        num_draws: int = 400,
-        window: int = 1000,
-        seed: int = 0,
-    ) -> None:
-        self.num_latents = num_latents
-        self.kernel = kernel
-        self.inference = inference
-        self.num_draws = num_draws
-        self.window = window
-        self.seed = seed
+    num_latents: int | str = "auto"
+    _: KW_ONLY
+    kernel: Any = None
+    inference: str = "vb"
+    num_draws: int = 400
+    window: int = 1000
+    seed: int = 0
 
     def fit(self, returns: Any, log_dir: FilePath | None = None, inputs: Any = None) -> Self:
         """As for every forecaster. `inputs` [T, D], in the order of the rows given, take the place of time."""
         table = read_returns(returns)
         if inputs is not None:
-            if len(read_inputs(inputs).values) != len(table.values):
-                raise ValueError(
-                    f"inputs has {len(inputs):,} rows and returns {len(table.values):,}. Give one for each."
-                )
+            if len(read_inputs(inputs).values) != (count := len(table.values)):
+                raise ValueError(f"inputs has {len(inputs):,} rows and returns {count:,}. Give one for each.")
             if isinstance(table.index, pd.DatetimeIndex):  # the returns may have been put in order
                 numbered = returns.to_frame() if returns.ndim == 1 else returns.copy()
                 numbered[object()] = np.arange(len(numbered))
                 order = in_time_order(numbered, "returns").iloc[:, -1].to_numpy()
-                inputs = (
-                    inputs.iloc[order] if isinstance(inputs, pd.Series | pd.DataFrame) else np.asarray(inputs)[order]
-                )
+                inputs = inputs.iloc[order] if hasattr(inputs, "iloc") else np.asarray(inputs)[order]
         return self._fit(table, Convention.of(returns, table), log_dir, inputs=inputs)
 
     def _fit(self, table: CheckedTable, convention: Convention, log_dir: FilePath | None, **more: Any) -> Self:
         rows = table.values[-self._rows_used(more.get("inputs")) :]
         for position in np.flatnonzero(np.isfinite(rows).sum(0) < 2)[:1]:
             raise ValueError(f"{table.column(position)} has no returns to fit. Drop it, or use GPRNVolatility.")
-        return super()._fit(table, convention, log_dir, **more)._dated(table.index)
+        return super()._fit(table, convention, log_dir, **more)
 
     def _dated(self, index: pd.Index | None) -> Self:
         if isinstance(index, pd.DatetimeIndex):
@@ -120,17 +108,14 @@ class WishartProcess(Forecaster):
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder, inputs: Any = None) -> FittedEngine:
         rows, over_time = X[-self._rows_used(inputs) :], inputs is None
         Q = checks.whole_number("num_latents", self.num_latents, 1, 50, auto=True)
-        Q, count = (
-            Q or min(-(-X.shape[1] // 2), _MOST_AUTOMATIC_NODES),
-            checks.whole_number("num_draws", self.num_draws, 10),
-        )
+        Q = Q or min(-(-X.shape[1] // 2), _MOST_AUTOMATIC_NODES)
+        count = checks.whole_number("num_draws", self.num_draws, 10)
         table = read_inputs(np.arange(len(X) - len(rows), len(X)) if over_time else inputs)
         network = self._fit_kernel(table.values, rows, over_time)
         distinct = np.unique(table.values, axis=0)
         knots = distinct[np.unique(np.linspace(0, len(distinct) - 1, _MOST_KNOTS).round().astype(int))]
-        features = KnotFeatures(
-            network.weight_kernels_[0], knots_over(len(X) - len(rows), len(X)) if over_time else knots
-        )
+        knots = knots_over(len(X) - len(rows), len(X)) if over_time else knots
+        features = KnotFeatures(network.weight_kernels_[0], knots)
         with one_blas_thread():
             start, rng = constant_start(features, rows, Q), np.random.default_rng(self.seed)
             draws = WishartChain(table.values, rows, start, over_time, rng).run(count // 2, count, record)
@@ -173,27 +158,13 @@ class WishartProcess(Forecaster):
         assert isinstance(engine, WishartParticles)
         return engine
 
-    def _require_time(self, method: str) -> None:
+    def _over_time(self, method: str) -> ForecasterState:
         if not self._fitted.parameters["over_time"]:
             raise ValueError(f"This model was fitted on inputs, so {method} does not apply. Use forecast_at(inputs).")
-
-    def update(self, returns: Any, accept: bool = False) -> Self:
-        self._require_time("update")
-        return super().update(returns, accept)
-
-    def update_prices(self, prices: Any, **options: Any) -> Self:
-        self._require_time("update_prices")
-        return super().update_prices(prices, **options)
+        return self._fitted
 
     def _check_room(self, listings: list[Any]) -> None:
         self._engine.add_assets(len(listings))  # which refuses, before any row is taken in
-
-    def _reached(self, calendar: Calendar | None, index: pd.Index | None) -> Self:
-        return super()._reached(calendar, index)._dated(index)
-
-    def forecast(self, horizon: int = 1, cumulative: bool = False, **simulation: Any) -> Forecast:
-        self._require_time("forecast")
-        return super().forecast(horizon, cumulative, **simulation)
 
     def _values_per_step(self) -> int:
         return 3 * max(self._engine.draws.coefficients[:, :, 0].size, len(self._fitted.sizes) ** 2)
@@ -201,7 +172,7 @@ class WishartProcess(Forecaster):
     def _paths(self, inputs: Any) -> tuple[Factored, pd.Index | None]:
         engine, calendar = self._engine, self._fitted.calendar
         if inputs is None:
-            self._require_time("a path with no inputs")
+            self._over_time("a path with no inputs")
             steps = np.arange(engine.num_steps - len(engine.rows), engine.num_steps - engine.num_later)
             dates = pd.DatetimeIndex(engine.dates[: len(steps)], name="date")
             if calendar and calendar.last.tz:
@@ -214,13 +185,9 @@ class WishartProcess(Forecaster):
     def forecast_at(self, inputs: Any) -> Forecast:
         """The distribution of the returns at each row of `inputs`, under the last fit."""
         (paths, index), state = self._paths(inputs), self._fitted
-        steps = [
-            mean_covariance(Factored(*own))._replace(scale=state.sizes)
-            for own in zip(paths.loadings, paths.noise, strict=True)
-        ]
-        return Forecast(
-            Outlook(steps, state.tails, state.convention), state.schema, index, state.active, range(len(steps))
-        )
+        steps = [mean_covariance(row)._replace(scale=state.sizes) for row in map(Factored, paths.loadings, paths.noise)]
+        outlook = Outlook(steps, state.tails, state.convention)
+        return Forecast(outlook, state.schema, index, state.active, range(len(steps)))
 
     def covariance_path(
         self, inputs: Any = None, level: float = 0.95, outputs: Any = None, correlation: bool = False

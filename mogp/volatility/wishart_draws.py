@@ -67,9 +67,8 @@ class WishartDraws:
         """[N, S, 1 + J]. Outside the fitted rows, each row is drawn on its own."""
         rows = np.round(X[:, 0]) - self.first_row
         nearest = rows.clip(0, self.processes.shape[1] - 1)
-        return self.onward(
-            self.processes[:, nearest.astype(int)].swapaxes(0, 1), abs(rows - nearest)[:, None, None], rng
-        )
+        starts = self.processes[:, nearest.astype(int)].swapaxes(0, 1)
+        return self.onward(starts, abs(rows - nearest)[:, None, None], rng)
 
     def at(self, X: np.ndarray, rng: np.random.Generator) -> Factored:
         """Σ [N, S], averaged over the day's own scale."""

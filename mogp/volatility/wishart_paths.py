@@ -38,11 +38,14 @@ def mean_covariance(draws: Factored) -> Covariance:
 def on_knots(draws: WishartDraws, features: KnotFeatures, weights: np.ndarray) -> WishartDraws:
     """`draws` with other features, and the coefficients that give `weights` [M, S, Q, P] at their knots."""
     constants = weights.mean(0, keepdims=True)
-    solved = np.linalg.lstsq(features(features.knots)[0][:, 1:], (weights - constants).reshape(len(weights), -1), 1e-3)[
-        0
-    ]
+    at_knots = features(features.knots)[0][:, 1:]
+    solved = np.linalg.lstsq(at_knots, (weights - constants).reshape(len(weights), -1), 1e-3)[0]
     coefficients = np.concatenate([constants, solved.reshape(weights.shape)])
     return replace(draws, features=features, coefficients=np.moveaxis(coefficients, 0, 2))
+
+
+def _borrowed(weights: np.ndarray) -> np.ndarray:
+    return weights[np.arange(NUM_PARTICLES) % len(weights)]
 
 
 @dataclass(eq=False)
@@ -55,9 +58,7 @@ class WishartParticles:
     dates: np.ndarray  # of those rows, in UTC; NaT where not known
     num_steps: int  # the number of the next row
     num_later: int = 0  # rows that the draws have not seen
-    origins: np.ndarray = field(
-        default_factory=lambda: np.zeros(0, int)
-    )  # [N]: the draw that gave each particle's mean levels
+    origins: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # [N]: the draw of each particle's means
     processes: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [N, 1 + J]: its levels at the last row
 
     def __post_init__(self) -> None:
@@ -77,16 +78,12 @@ class WishartParticles:
             self._weights = self.draws.weights(X, np.random.default_rng([self.seed, first]))
         return self._weights[self.num_later : needed]
 
-    @staticmethod
-    def _borrowed(weights: np.ndarray) -> np.ndarray:
-        return weights[np.arange(NUM_PARTICLES) % len(weights)]
-
     def step(self, returns: np.ndarray) -> None:
         draws, rng, seen = self.draws, np.random.default_rng([self.seed, self.num_steps, 1]), ~np.isnan(returns)
         processes = draws.onward(self.processes, 1, rng)
         day = np.sqrt(draws.day_variance) * rng.normal(size=(NUM_PARTICLES, 1))
         levels = draws.means[self.origins] + shared_plus_own(processes) + day
-        core = covariances(self._borrowed(self._weights_ahead(1)[0]), levels).ignoring(seen)
+        core = covariances(_borrowed(self._weights_ahead(1)[0]), levels).ignoring(seen)
         chances = softmax(-0.5 * (np.square(core.whiten(np.nan_to_num(returns))).sum(1) + core.log_determinant()))
         chosen = np.searchsorted(chances.cumsum()[:-1], (rng.random() + np.arange(NUM_PARTICLES)) / NUM_PARTICLES)
         self.origins, self.processes = self.origins[chosen], processes[chosen]
@@ -97,11 +94,8 @@ class WishartParticles:
 
     def _redraw(self, rng: np.random.Generator) -> None:
         """On the latest rows with the same kernel, from where the last chain ended."""
-        self.rows, self.dates, first = (
-            self.rows[-self.window :],
-            self.dates[-self.window :],
-            self.num_steps - min(len(self.rows), self.window),
-        )
+        self.rows, self.dates = self.rows[-self.window :], self.dates[-self.window :]
+        first = self.num_steps - len(self.rows)
         features = KnotFeatures(self.draws.features.kernel, knots_over(first, self.num_steps))
         start = on_knots(self.draws, features, self.draws.weights(features.knots, rng)[:, -1:])
         X = np.arange(first, self.num_steps, dtype=float)[:, None]
@@ -113,10 +107,9 @@ class WishartParticles:
         draws = self.draws
         for step, weights in enumerate(self._weights_ahead(horizon), 1):
             kept = draws.memories**step
-            expected = (
-                shared_plus_own(kept * self.processes + draws.variances * (1 - kept**2) / 2) + draws.day_variance / 2
-            )
-            yield mean_covariance(covariances(self._borrowed(weights), draws.means[self.origins] + expected))
+            expected = shared_plus_own(kept * self.processes + draws.variances * (1 - kept**2) / 2)
+            levels = draws.means[self.origins] + expected + draws.day_variance / 2
+            yield mean_covariance(covariances(_borrowed(weights), levels))
 
     def feedback(self) -> None:
         return None

@@ -103,9 +103,8 @@ class WishartChain:
         noise = precisions[:, Q:] * self.seen
         weighted = self.weights * noise[:, None]
         prior = precisions[:, :Q, None] * np.eye(Q)
-        nodes = _gaussian(
-            weighted @ self.weights.swapaxes(1, 2) + prior, (weighted @ self.y[..., None])[..., 0], self.rng
-        )
+        pulls = (weighted @ self.y[..., None])[..., 0]
+        nodes = _gaussian(weighted @ self.weights.swapaxes(1, 2) + prior, pulls, self.rng)
         residuals = self.y - (nodes[:, None] @ self.weights)[:, 0]
         for q, node in enumerate(nodes.T[..., None]):
             residuals += node * self.weights[:, q]
@@ -116,9 +115,8 @@ class WishartChain:
     def _draw_weights(self, q: int, precisions: np.ndarray, pulls: np.ndarray) -> None:
         size, (shape, scale) = self.features.shape[1], _AMPLITUDE_PRIOR
         prior = np.diag(np.append(len(self.amplitudes), np.full(size - 1, 1 / self.amplitudes[q])))
-        drawn = _gaussian(
-            (precisions.T @ self.products).reshape(-1, size, size) + prior, pulls.T @ self.features, self.rng
-        ).T
+        posterior = (precisions.T @ self.products).reshape(-1, size, size) + prior
+        drawn = _gaussian(posterior, pulls.T @ self.features, self.rng).T
         self.coefficients[q], self.weights[:, q] = drawn, self.features @ drawn
         self.amplitudes[q] = (scale + np.square(drawn[1:]).sum() / 2) / self.rng.gamma(shape + drawn[1:].size / 2)
 
@@ -132,9 +130,8 @@ class WishartChain:
 
         totals, (centre, deviation) = precisions.sum(0) + _MEAN_PRIOR[1] ** -2, _MEAN_PRIOR
         pulls = (precisions * (targets - self.levels + self.means)).sum(0) + centre / deviation**2
-        self.means[Q:] = (pulls / totals + self.rng.normal(size=len(totals)) / np.sqrt(totals))[
-            Q:
-        ]  # weights scale nodes
+        drawn = pulls / totals + self.rng.normal(size=len(totals)) / np.sqrt(totals)
+        self.means[Q:] = drawn[Q:]  # the nodes' stay, since the weights scale them
         totals = precisions.sum(1, keepdims=True)
         for common in (self.shared, self.day) if self.moves else (self.day,):
             rest = (precisions * (targets - self.levels)).sum(1, keepdims=True) / totals
@@ -155,9 +152,8 @@ class WishartChain:
             if record and sweep % 20 == 0:
                 record({"log_score": self.log_score()})
             if sweep >= 0 and sweep % every == 0:
-                processes = np.hstack([self.shared.values, self.own.values], dtype=np.float32)[
-                    : None if self.moves else 1
-                ]
+                processes = np.hstack([self.shared.values, self.own.values], dtype=np.float32)
+                processes = processes if self.moves else processes[:1]
                 settings = [[own.variance, own.memory] for own in (self.shared, self.own, self.day)]
                 kept.append((self.coefficients.copy(), self.amplitudes.copy(), self.means.copy(), processes, settings))
         coefficients, amplitudes, means, processes, hyperparameters = map(np.array, zip(*kept, strict=True))

@@ -51,7 +51,7 @@ def test_sums_have_the_spread_and_skew_of_the_filters_own_futures(leveraged):
     model, rng = GPRNVolatility(1).fit(leveraged), np.random.default_rng(0)
     state, futures = model._fitted, np.zeros(600)
     for path in range(len(futures)):
-        future = copy.deepcopy(state.engine.floored.filter)
+        future = copy.deepcopy(state.engine.filter)
         for _ in range(10):
             future.step(day := state.tails.sample(next(future.ahead(1)), 1, rng)[0])
             futures[path] += (day * state.sizes).mean()

@@ -70,7 +70,7 @@ def test_fitting_then_updating_is_filtering_straight_through():
     straight = Filter.at(factor_analysis(X[:120], model.num_latents_, market), dynamics)
     for row in X:
         straight.step(row)
-    found = next(model._fitted.engine.floored.filter.ahead(1)).matrix()
+    found = next(model._fitted.engine.filter.ahead(1)).matrix()
     np.testing.assert_allclose(found, next(straight.ahead(1)).matrix(), rtol=1e-10)
 
 
