@@ -95,6 +95,18 @@ class Field:
         others = [own for key, own in positions.items() if not any(key in known[name]["dims"] for name in names)]
         return pd.DataFrame(columns), np.reshape(others, (len(others), len(self.cells))).T
 
+    def weights(self, weights: Any) -> pd.Series | pd.DataFrame:
+        """A DataArray over some of the grid's dimensions [P], and perhaps over one of its own [P, K]."""
+        numbers = self.wrap(np.arange(len(self.cells))[None], pd.RangeIndex(1)).isel({self.rows: 0}, drop=True)
+        numbers = numbers.to_dataarray(_VARIABLE) if self.is_dataset else numbers
+        weights = weights.reindex_like(numbers).broadcast_like(numbers).transpose(*self.sizes, ...)
+        if len(own := weights.dims[len(self.sizes) :]) > 1:
+            raise ValueError(
+                f"weights has the dimensions {listed(own)}, which Y lacked. At most one can list the sums."
+            )
+        values = weights.to_numpy().reshape(numbers.size, -1)[self.cells]
+        return pd.DataFrame(values, columns=weights.indexes.get(own[0])) if own else pd.Series(values[:, 0])
+
     def wrap(self, values: np.ndarray, index: pd.Index) -> Any:
         """Values [N, P] on the grid, with NaN in the masked cells."""
         import xarray as xr

@@ -78,10 +78,12 @@ class Loan(NamedTuple):
 class OutputPlaces:
     coordinates: np.ndarray  # [P, K]
     kinds: np.ndarray  # [P]: outputs borrow only from those of their own kind, such as a Dataset's variable
-    on_globe: bool
+    on_globe: list[int]  # the coordinates that make up a point on it
 
     @classmethod
     def read(cls, Z: Any, schema: Schema, globe: Any) -> Self:
+        if isinstance(Z, cls):
+            return Z
         are_names = isinstance(Z, str) or (isinstance(Z, tuple | list) and all(isinstance(key, str) for key in Z))
         table, labels = _of_field(Z, schema) if Z is True or are_names else _given(Z, schema)
         mend = "Give every output a place."
@@ -90,8 +92,15 @@ class OutputPlaces:
         if not np.ptp(table.values, axis=0).any():
             raise ValueError(f"{_ROLE} puts all the outputs in one place. Give numbers that differ between them.")
         sphere = Globe.of(globe, table)
+        on_globe = [sphere.longitude, sphere.latitude, -1] if sphere else []
         kinds = np.unique(np.c_[labels, np.zeros(len(labels))], axis=0, return_inverse=True)[1]
-        return cls((sphere.table(table) if sphere else table).values, kinds.ravel(), bool(sphere))
+        return cls((sphere.table(table) if sphere else table).values, kinds.ravel(), on_globe)
+
+    def standardised(self) -> np.ndarray:
+        """With a spread of one in each coordinate; on the globe, in all three of a place's together."""
+        spreads = self.coordinates.std(0)
+        spreads[self.on_globe] = np.linalg.norm(spreads[self.on_globe]) / np.sqrt(2)
+        return (self.coordinates - self.coordinates.mean(0)) / np.where(np.ptp(self.coordinates, 0) > 0, spreads, 1.0)
 
     def loans(self, batches: Iterable[np.ndarray], schema: Schema, logged: np.ndarray) -> list[Loan]:
         """One for each kind that has outputs with few values, from all the rows of Y.

@@ -1,0 +1,1 @@
+"""Outputs with few values or none, predicted from their neighbours."""
