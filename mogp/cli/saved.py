@@ -21,7 +21,8 @@ class SavedModel:
     def __init__(self, path: Path) -> None:
         header, arrays = read_archive(path)
         try:
-            fitted = header["content"]["dict"]["fitted"]["model"]
+            tagged = header["content"]["dict"]["fitted"]
+            fitted = tagged.get("placed model") or tagged["model"]
             self.schema: Schema = codec_for(header).decode(fitted["schema"], arrays)
             self.path, self._input_names = path, self.schema.given_names
         except Exception as error:  # damage can surface as any type

@@ -91,7 +91,7 @@ class OutputPlaces:
         table.check_range(mend)
         if not np.ptp(table.values, axis=0).any():
             raise ValueError(f"{_ROLE} puts all the outputs in one place. Give numbers that differ between them.")
-        sphere = Globe.of(globe, table)
+        sphere = Globe.of(globe, table) if globe and isinstance(globe[0], str) else None  # positions are of X
         on_globe = [sphere.longitude, sphere.latitude, -1] if sphere else []
         kinds = np.unique(np.c_[labels, np.zeros(len(labels))], axis=0, return_inverse=True)[1]
         return cls((sphere.table(table) if sphere else table).values, kinds.ravel(), on_globe)
@@ -112,7 +112,7 @@ class OutputPlaces:
             counts += np.count_nonzero(~np.isnan(values), 0)
             least, most = np.fmin(least, np.fmin.reduce(values)), np.fmax(most, np.fmax.reduce(values))
         found = []
-        for members in members_of(2 * self.kinds + logged):
+        for members in filter(len, members_of(2 * self.kinds + logged)):
             ordered = np.sort(counts[members])
             typical = ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)]
             is_thin = counts[members] < np.clip(typical / 2, 1, FEW_VALUES)

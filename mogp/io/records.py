@@ -38,6 +38,10 @@ def home_of(kind: type) -> str:
 
 _TABLES = {
     "model": Record("mogp.prediction.fitted:FittedModel", "schema scaling posterior fingerprints typical_inputs"),
+    "placed model": Record(
+        "mogp.prediction.placed:PlacedModel", "schema scaling posterior fingerprints typical_inputs places"
+    ),
+    "output places": Record("mogp.data.places:OutputPlaces", "coordinates kinds on_globe"),
     "classifier": Record(
         "mogp.models.classifier:FittedClassifier",
         "schema classes posterior log_evidence converged optima prior_is_given",
@@ -76,6 +80,9 @@ _POSTERIORS = {
     "calibrated": Record(
         "mogp.posteriors.calibrated:Calibrated",
         "posterior new_rows gaps nested_share nested_prior nested_means",
+    ),
+    "placed": Record(
+        "mogp.posteriors.placed:PlacedPosterior", "posterior is_borrower neighbours weights variances loadings usual"
     ),
     "independent": Record("mogp.posteriors.independent:IndependentPosterior", "parts owners"),
     "mixing": Record("mogp.posteriors.lmc:MixingPosterior", "nodes offsets weights noise"),

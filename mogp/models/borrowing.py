@@ -12,7 +12,9 @@ from mogp.models.given import GivenTable
 from mogp.posteriors.placed import PlacedPosterior
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.placed import PlacedModel
+from mogp.support.wording import MOST_LISTED, counted, listed
 
+BORROWING_NOTE = "Predicted from their neighbours:"
 _SAMPLED_ROWS, _MATCHED_ROWS = 200, 32
 _RANK = 64  # of the correlations between the borrowers' errors
 
@@ -73,3 +75,10 @@ def with_borrowers(fitted: FittedModel, given: GivenTable) -> FittedModel:
     ).matched_at(fitted.typical_inputs[:_MATCHED_ROWS])
     parts_of_model = vars(fitted) | {"scaling": replace(scaling, centre=centre, scale=scale, modelled=modelled)}
     return PlacedModel(**parts_of_model | {"posterior": posterior, "places": given.places})
+
+
+def borrowing_notes(given: GivenTable) -> list[str]:
+    if not given.loans:
+        return []
+    names = listed(map(given.schema.output_label, sorted(given.borrowers)), MOST_LISTED)
+    return [f"{BORROWING_NOTE} {counted(len(given.borrowers), 'output')} with few values or none: {names}."]

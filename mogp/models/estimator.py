@@ -34,6 +34,7 @@ from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.io.persistence import Persistent
 from mogp.linalg.devices import HOST, Placement, find_device
 from mogp.models import settings
+from mogp.models.borrowing import borrowing_notes, with_borrowers
 from mogp.models.given import GivenTable, GivenTasks
 from mogp.models.monitor import Monitor
 from mogp.models.summary import SOLVER_NOTE, UNRESOLVED_NOTE, UPDATED_NOTE, summarise
@@ -44,6 +45,7 @@ from mogp.posteriors.local import LocalPosterior
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.module import traced_module, write_saved_model
 from mogp.prediction.prediction import Prediction
+from mogp.prediction.sensitivity import SobolIndices
 from mogp.support.files import FilePath
 
 
@@ -156,7 +158,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             training = self._training_set(given, plan, cluster)
             monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
         goes_on = warm and plan.solver != "local" and not self._local
-        earlier = earlier_fit(self._fitted, self._notes, training) if goes_on else None
+        earlier = earlier_fit(self._fitted.core, self._notes, training) if goes_on else None
         return Job(given, training, plan, rng, monitor, earlier, cluster, placement, survey)
 
     def _local_structure(self, most_nodes: int, num_outputs: int) -> tuple[LocalStructure, int]:
@@ -199,6 +201,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             f"{SOLVER_NOTE} {solver} ({SOLVERS[solver]}). Device: {job.placement}.",
             *outcome.notes,
             *job.training.notes(),
+            *borrowing_notes(job.given),
         ]
         return [*notes, WARM if job.earlier else AFRESH] if is_warm(self) and AFRESH not in notes else notes
 
@@ -211,9 +214,11 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
                 outcome = self._train_locally(job) if job.plan.solver == "local" else train(job)
             except KeyboardInterrupt:
                 if unfinished := monitor.so_far():
-                    self._adopt(unfinished, monitor.history(), False, ["The fit was interrupted."])
+                    self._adopt(
+                        with_borrowers(unfinished, job.given), monitor.history(), False, ["The fit was interrupted."]
+                    )
                 raise
-            fitted = job.training.fitted(outcome.posterior)
+            fitted = with_borrowers(job.training.fitted(outcome.posterior), job.given)
             monitor.finish(fitted)
         unresolved = self._unresolved(job, outcome)
         self._adopt(fitted, monitor.history(), outcome.converged, unresolved + self._notes_on(job, outcome))
@@ -254,7 +259,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     @property
     def _local(self) -> LocalPosterior | None:
         """The posterior, if it is the local solver's."""
-        posterior = self._fitted.posterior
+        posterior = self._fitted.core.posterior
         return posterior if isinstance(posterior, LocalPosterior) else None
 
     @property
@@ -267,6 +272,17 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     def relevances_(self) -> np.ndarray:
         """[D]: the share of the outputs' variance that the predicted means lose when each input is shuffled."""
         return self._fitted.relevances()
+
+    def sensitivity(self, inputs: Any = None, num_samples: int = 4096, seed: int = 0) -> SobolIndices:
+        """Sobol indices of the predicted means: tables `first_order` and `total` [D, P], and their `overall()`.
+
+        Args:
+            inputs: a dict that gives some inputs a range (low, high) or a SciPy distribution; or a list for all.
+                The others are spread as in the training table. All vary independently.
+            num_samples: Sobol' points, rounded up to a power of two. Each takes D + 2 predictions.
+        """
+        count = settings.whole_number("num_samples", num_samples, 2, 2**22)
+        return self._fitted.sensitivity(inputs, count, settings.whole_number("seed", seed, 0))
 
     def predict(self, X: Any) -> Any:
         """The mean of each output [N, P]."""

@@ -46,7 +46,7 @@ class GPRN(TaskEstimator):
         noise: "per_output", or "shared" for one σ_y on the standardised outputs.
         log_outputs: True, or a list of names or positions: outputs to model on the log scale.
         output_kinds: "count", "binary", "fraction" or "nonnegative" for all outputs; or a dict of those for some.
-        globe: the names or positions of a longitude and a latitude in degrees, in X or in `output_inputs`.
+        globe: a longitude and a latitude in degrees: names or positions in X, or names in `output_inputs`.
         tolerance: the fit ends when sweeps raise the ELBO by less than this many nats per observed cell.
         max_sweeps: the fit ends here at the latest, with a warning.
         precision: of a fit's large products: "float32", "float64", or "auto" for float32 where the noise allows.
@@ -107,6 +107,7 @@ class GPRN(TaskEstimator):
         validation: tuple[Any, ...] | None = None,
         *,
         errors: Any = None,
+        output_inputs: Any = None,
         tasks: Any = None,
         checkpoint_dir: FilePath | None = None,
         strategy: Any = None,
@@ -119,19 +120,29 @@ class GPRN(TaskEstimator):
             log_dir: a folder for TensorBoard logs.
             validation: held-out (X, Y), or (X, Y, tasks), to score after each sweep. It has no effect on the fit.
             errors: known standard errors, shaped like Y or one for all, on top of the noise that is learned.
+            output_inputs: where each output lies [P, K]; for an xarray Y, True or the names of its coordinates.
+                Outputs with few values or none then borrow from their neighbours.
             tasks: for tasks with inputs of their own: the task of each row, of which Y then holds the one value.
             checkpoint_dir: a folder in which to record each sweep after the search. The same call goes on from there.
             strategy: a `tf.distribute` strategy, over whose devices and workers the outputs are sharded.
         """
         sampled.sampler_settings(self)
         if self.inference != "vb":
-            for_vb = {"errors": errors, "output_kinds": self.output_kinds, "tasks": tasks}
+            for_vb = {
+                "errors": errors,
+                "output_kinds": self.output_kinds,
+                "tasks": tasks,
+                "output_inputs": output_inputs,
+            }
             for name, value in (for_vb | {"checkpoint_dir": checkpoint_dir, "strategy": strategy}).items():
                 if value is not None:
                     raise ValueError(f'{name} is for inference="vb". Omit it, or set that.')
             if self.warm_start:
                 raise ValueError('Chains cannot take in new rows. Set warm_start=False, or inference="vb".')
-        job = self._job(X, Y, log_dir, validation, tasks, strategy, errors=errors)
+        rivals = {"errors": errors, "output_kinds": self.output_kinds, "tasks": tasks, "strategy": strategy}
+        for name in (name for name, value in rivals.items() if value is not None and output_inputs is not None):
+            raise ValueError(f"output_inputs cannot be used together with {name}. Omit one of them.")
+        job = self._job(X, Y, log_dir, validation, tasks, strategy, output_inputs, errors)
         if checkpoint_dir is not None and job.plan.solver == "local":
             warnings.warn("The local solver keeps no checkpoints, so an interrupted fit starts again.", stacklevel=2)
         return self._learn(job, partial(self._train, checkpoint_dir=checkpoint_dir))

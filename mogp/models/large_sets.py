@@ -35,7 +35,7 @@ class LargeSet(TrainingSet):
 
     def __init__(self, given: GivenTable, log_outputs: Any, plan: Plan, cluster: Cluster) -> None:
         self.schema, self.shape, self._plan, self._cluster = given.schema, given.shape, plan, cluster
-        self._borrowers = given.borrowers
+        self.borrowers = given.borrowers
         with cluster.together():
             self._read(given, self.schema.mask(log_outputs))
 
@@ -44,7 +44,7 @@ class LargeSet(TrainingSet):
 
     def _survey(self, moments: ColumnMoments, num_rows: int, logged: np.ndarray) -> None:
         self.scaling = Scaling.from_moments(
-            moments.as_constants(self._borrowers),
+            moments.as_constants(self.borrowers),
             num_rows,
             logged,
             lambda k: f"Y column {self.schema.output_label(k)!r}",

@@ -23,6 +23,7 @@ class TrainingSet:
     def __init__(self, given: GivenTable, log_outputs: Any, robust: bool = False, output_kinds: Any = None) -> None:
         X, outputs, schema = given.inputs.values, given.outputs, given.schema
         self.X, self.Y, self.schema, logged = X, outputs.values, schema, schema.mask(log_outputs)
+        self.borrowers = given.borrowers
         self.inputs, self.shape = X, given.shape  # of the whole table, also where X is a part
         # Row by row, so that rounding does not depend on whether a frame, an array or a pivot held the table.
         outputs = replace(outputs, values=np.ascontiguousarray(outputs.values))

@@ -8,6 +8,7 @@ import pandas as pd
 from mogp.data.schema import Schema
 from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.models import settings
+from mogp.models.borrowing import BORROWING_NOTE
 from mogp.models.output_kinds import KINDS_NOTE
 from mogp.models.summary import SOLVER_NOTE, UNRESOLVED_NOTE, UPDATED_NOTE
 from mogp.models.training_set import TrainingSet
@@ -22,6 +23,7 @@ _OF_ONE_FIT = (
     UNRESOLVED_NOTE,
     UPDATED_NOTE,
     KINDS_NOTE,
+    BORROWING_NOTE,
     WARM,
     AFRESH,
     "The kernels were fitted on",

@@ -13,6 +13,7 @@ from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.placed import PlacedPosterior
 
 _FEWEST_DRAWS = 8
 _ROW_COST = 20_000  # beyond it a mixture takes so few rows at a time that it does little but factorise kernels
@@ -60,6 +61,10 @@ def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def network(posterior: Posterior, X: np.ndarray, outputs: np.ndarray) -> Network:
     """The nodes at X, and their weights in K of the modelled outputs. The posterior must have nodes."""
+    if isinstance(posterior, PlacedPosterior):
+        lenders = np.unique((lent := posterior.matrix[:, outputs]).nonzero()[0])
+        theirs = network(posterior.posterior, X, lenders)
+        return theirs._replace(weights=theirs.weights @ lent[lenders].toarray())
     core, outputs = _core(posterior, outputs)
     if isinstance(core, LocalPosterior):
         found = (core.network(X[rows]) for rows in chunks(len(X), core.row_cost))

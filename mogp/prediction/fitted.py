@@ -12,6 +12,7 @@ from mogp.data.schema import Schema
 from mogp.inference.update.posteriors import updated
 from mogp.posteriors.base import PASSES, Posterior, chunks
 from mogp.posteriors.cell_sites import CellSites
+from mogp.posteriors.inspection import thinned
 from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Predictive
@@ -24,7 +25,7 @@ from mogp.prediction.one_output_each import OneOutputEach
 from mogp.prediction.prediction import Prediction
 from mogp.prediction.results import Results
 from mogp.prediction.scaling import Scaling
-from mogp.prediction.sensitivity import total_effects
+from mogp.prediction.sensitivity import SobolIndices, sobol_indices, total_effects
 from mogp.support.wording import listed
 
 
@@ -50,6 +51,19 @@ class FittedModel:
     def can_predict(self) -> bool:
         """False for a candidate that the search fits on only some of the outputs."""
         return len(self.posterior.noise) == len(self.scaling.modelled)
+
+    @property
+    def core(self) -> "FittedModel":
+        """Without the outputs that borrow from their neighbours."""
+        return self
+
+    def sensitivity(self, inputs: Any, count: int, seed: int) -> SobolIndices:
+        schema, lighter = self.schema, replace(self, posterior=thinned(self.posterior))
+
+        def means(X: np.ndarray) -> np.ndarray:
+            return lighter.results(schema.inputs(schema.as_given(schema.embedded(X)))).means()
+
+        return sobol_indices(means, schema, schema.listed_inputs(self.typical_inputs), inputs, count, seed)
 
     def relevances(self) -> np.ndarray:
         """[D]: the share of the outputs' variance that is lost without each input (Sobol's total effect)."""

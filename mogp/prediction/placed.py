@@ -39,11 +39,16 @@ class PlacedModel(FittedModel):
         )
 
     def results(
-        self, inputs: CheckedTable, observed: Any = None, noise: bool = True, recognise: bool = False
+        self,
+        inputs: CheckedTable,
+        observed: Any = None,
+        noise: bool = True,
+        recognise: bool = False,
+        errors: Any = None,
     ) -> Results:
         if observed is None:
-            return super().results(inputs, None, noise)
-        lenders = self.core.results(inputs, observed, noise, recognise).predictive
+            return super().results(inputs, None, noise, errors=errors)
+        lenders = self.core.results(inputs, observed, noise, recognise, errors).predictive
         given = self._outputs(observed, "observed", inputs)
         predictive = PlacedPredictive(self.posterior, lenders, lenders.X, self.scaling.encode(given), noise)
         return Results(predictive, self.scaling, given)

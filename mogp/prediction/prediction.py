@@ -11,6 +11,7 @@ from mogp.data.checked_table import CheckedTable
 from mogp.data.errors import labelled_like, read_errors
 from mogp.data.schema import Schema
 from mogp.prediction.results import Results
+from mogp.prediction.sums import DrawnSums, read_weights, summed
 
 
 def _check_probability(value: Any, name: str) -> None:
@@ -94,11 +95,23 @@ class Prediction:
         result = self._results.samples(num_samples, seed)
         return result[..., 0] if self._schema.is_vector else result
 
+    def combine(self, weights: Any) -> "Prediction":
+        """The prediction of weighted sums of each row's outputs, such as a region's mean, with their correlations.
+
+        Args:
+            weights: [P] for one sum or [P, K] for several. A dict, Series or DataFrame may name only some outputs.
+                For a field, it may be a DataArray over its dimensions.
+        """
+        values, schema = read_weights(weights, self._schema)
+        return Prediction(summed(self._results, values), schema, self._inputs)
+
     def to_tfp(self) -> Any:
         """A `tfp.distributions.Distribution` with a batch of N rows, each joint over its P outputs.
 
         Rows are independent in it. Covariances stay low-rank plus diagonal, so nothing of size [P, P] is formed.
         """
+        if isinstance(self._results, DrawnSums):
+            self._results.log_density()
         from mogp.prediction.distributions import convert  # TFP takes seconds to import
 
         return convert(self._results, self._schema.is_vector)

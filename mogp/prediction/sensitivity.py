@@ -89,7 +89,7 @@ def sobol_indices(
 ) -> SobolIndices:
     """Of `means`, from listed inputs to [N, P]. The estimators are those of Saltelli et al. (2010), on Sobol' points.
 
-    With A and B independent, and Aᵢ being A with input i from B: Vᵢ = E f(B) (f(Aᵢ) - f(A)), Vᵢᵀ = E (f(Aᵢ) - f(A))² / 2.
+    Let δᵢ be the change in f when rows A take input i from independent rows B. Then Vᵢ = E f(B) δᵢ and Vᵢᵀ = E δᵢ² / 2.
     """
     factors, P = _factors(schema, typical, inputs), schema.num_outputs
     points = qmc.Sobol(2 * len(factors), seed=seed).random_base2((count - 1).bit_length())

@@ -93,6 +93,6 @@ class DrawnSums(Results):
 
     def log_density(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError(
-            "A sum has no density or TFP distribution if its outputs have log_outputs or output_kinds, or the model was "
-            "sampled. Use its sample()."
+            "A sum has no density or TFP distribution if its outputs have log_outputs or output_kinds, or the model "
+            "was sampled. Use its sample()."
         )

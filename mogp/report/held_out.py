@@ -13,6 +13,7 @@ from mogp.data.sources import loaded
 from mogp.figures.canvas import spaced
 from mogp.figures.cells import MOST_OUTPUTS, Scored, Subtable, typical_outputs
 from mogp.models import Estimator
+from mogp.prediction.placed import PlacedModel
 
 _NUM_FOLDS = 5
 _REFERENCE_OUTPUTS = 50
@@ -50,7 +51,9 @@ def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Validation:
     X = pd.DataFrame(schema.as_given(inputs.values[train]))
     X = X.set_axis(schema.given_names, axis=1) if schema.given_names else X
     with warnings.catch_warnings(action="ignore"):  # the user's own fit has said the same
-        fitted = clone(model).fit(X, pd.DataFrame(values[train], columns=schema.output_names, copy=False))._fitted
+        Y = pd.DataFrame(values[train], columns=schema.output_names, copy=False)
+        more = {"output_inputs": model._fitted.places} if isinstance(model._fitted, PlacedModel) else {}
+        fitted = clone(model).fit(X, Y, **more)._fitted
     positions = typical_outputs(fitted, MOST_OUTPUTS)
     method = (
         f"{_HELD_OUT[scheme].capitalize()} of the rows was held out from a second fit with the same settings, which "

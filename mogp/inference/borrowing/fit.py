@@ -29,7 +29,7 @@ class Lending:
 
     def __init__(
         self, points: np.ndarray, borrowers: np.ndarray, lenders: np.ndarray, Y: np.ndarray, is_seen: np.ndarray
-    ):
+    ) -> None:
         """Y [N, P] holds some rows, in which the lenders' gaps are filled."""
         self._means, self._is_seen, self._borrowers = Y.mean(0), is_seen, borrowers
         self._changes, self._deviations = Y - self._means, Y.std(0)

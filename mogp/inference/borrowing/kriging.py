@@ -84,7 +84,7 @@ class Kriging:
         return self._stencil(targets, self.lenders[np.argpartition(distances, count - 1)[:, :count]])
 
     def fitted(self, differences: np.ndarray, counts: np.ndarray, trial: Stencil) -> Self:
-        """To the leave-one-out likelihood, from each neighbour less its target [N, T, k], and zero in a target's gaps."""
+        """To the leave-one-out likelihood, from each neighbour less its target [N, T, k], or zero in its gaps."""
         roots = np.linalg.qr(differences.swapaxes(0, 1), "r")  # so that a step's cost does not grow with N
         start = self.of(self.points, self.lenders).parameters
         widths = np.append(_PRIOR_SD, np.full(self.points.shape[1], _STRETCH_SD))
