@@ -14,6 +14,7 @@ from mogp.cli.impute import impute
 from mogp.cli.option_groups import with_option_groups
 from mogp.cli.predict import predict
 from mogp.cli.report import report
+from mogp.cli.sensitivity import sensitivity
 from mogp.cli.update import update
 from mogp.cli.volatility import volatility
 
@@ -24,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, fit, predict, impute, update, compare, volatility, report):
+for command in (demo, fit, predict, impute, update, sensitivity, compare, volatility, report):
     app.command()(with_option_groups(command))
 
 

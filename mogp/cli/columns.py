@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +26,11 @@ def training_data(
     *,
     takes_tasks: bool = False,
     inputs_from: Table | None = None,
+    places: pd.DataFrame | None = None,
 ) -> Data:
     """X and Y under the table's own names. The column `groups` is no output, and a pivot keeps its groups apart."""
     X = _inputs(inputs_from or table, chosen.inputs, chosen.categorical, inputs_from is not None)
+    placed = set() if places is None else set(places.index)  # outputs, even without a value
     if chosen.long:
         X_and_groups = X.assign(**{groups: table.categories(groups)}) if groups and groups not in X else X
         form = long_form(table, X_and_groups, chosen.long)
@@ -38,22 +41,32 @@ def training_data(
             raise ValueError(
                 f"Column {form.tasks.name!r} of {table.path} never holds {name!r}. It has {listed(known)}."
             )
-        with_values = known[known.isin(form.labels[form.values.notna()])]
+        with_values = known[known.isin(form.labels[form.values.notna()]) | known.isin(placed)]
         cells = TaskData(table, X, header([name for name in wanted or with_values if name not in excluded]), form)
-        data: Data = (
-            cells if takes_tasks and not makes_a_table(Shape(*form.shape, cells=len(form.X))) else cells.pivoted()
-        )
+        are_tasks = takes_tasks and not placed and not makes_a_table(Shape(*form.shape, cells=len(form.X)))
+        data: Data = cells if are_tasks else cells.pivoted()
     else:
         wanted, excluded = table.expand(split_names(chosen.outputs)), table.expand(split_names(chosen.exclude))
         for name in set(X) & {*wanted, *excluded}:
             raise ValueError(f"Column {name!r} is in --inputs and in --outputs or --exclude. Keep it in one of them.")
         taken = {*X, *excluded, groups}
-        candidates = wanted or [name for name, kind in table.kinds.items() if kind == "number"]
+        candidates = wanted or [name for name, kind in table.kinds.items() if kind == "number" or name in placed]
         data = _wide_data(table, X, [name for name in candidates if name not in taken])
         _warn_if_long(data, groups)
     if data.Y.columns.empty:
         raise ValueError(f"{table.path} has no number column left to model. Name the outputs with --outputs.")
-    return data
+    return replace(data, places=places)
+
+
+def by_output(path: Path | None, reading: Reading) -> pd.DataFrame | None:
+    """The numbers and dates of a table whose first column names outputs."""
+    if path is None:
+        return None
+    table = reading.other_table(path)
+    key, *others = table.kinds
+    if not (names := [name for name in others if table.kinds[name] not in ("text", "identifier", "empty")]):
+        raise ValueError(f"{path} must have the outputs' names in its first column, and numbers in the next.")
+    return table.select(names).set_axis(pd.Index(table.categories(key), dtype=object))
 
 
 def _inputs(table: Table, inputs: str | None, categorical: str | None, all_by_default: bool) -> pd.DataFrame:

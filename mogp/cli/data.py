@@ -22,9 +22,12 @@ class Data:
     Y: pd.DataFrame
     long: LongForm | None = None
     source: Source | None = None  # if the outputs stay in their file, and Y has only their names
+    places: pd.DataFrame | None = None  # of the outputs
 
     def for_fit(self) -> dict[str, Any]:
-        return {"X": self.X, "Y": self.source or self.Y}
+        return {"X": self.X, "Y": self.source or self.Y} | (
+            {} if self.places is None else {"output_inputs": self.places}
+        )
 
     def pivoted(self) -> "Data":
         """With a column for each output."""
@@ -54,6 +57,7 @@ class Data:
         for name, column in self.X.select_dtypes("category").items():
             lines.append(f"Categories of {name!r}: {listed(column.cat.categories)}")
         lines.append(f"Outputs ({self.Y.shape[1]:,}): {listed(self.Y, 8)}")
+        lines += [] if self.places is None else [f"Their places: {listed(self.places)}"]
         used = {*self.X, *((self.long.tasks.name, self.long.values.name) if self.long else self.Y)}
         skipped: dict[str, list[str]] = {}
         for name, kind in self.table.kinds.items():

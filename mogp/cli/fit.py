@@ -28,12 +28,13 @@ def fit(
     if inputs_from and chosen.long:
         raise typer.BadParameter("A long table holds its own inputs. Omit it.", param_hint="--inputs-from")
     if training.is_chief:
-        check_destinations([data, inputs_from, training.validation], models={"--out": out}, folders=training.folders)
+        check_destinations([data, inputs_from, *training.files], models={"--out": out}, folders=training.folders)
     scales = training.recipe.scales
     streams = inputs_from or (scales and not chosen.long and reading.sheet is None and is_large(data))
     table = StoredTable(data, reading, prefix="y" if inputs_from else "") if streams else reading.table(data)
     inputs = reading.table(inputs_from) if inputs_from else None
-    given = columns.training_data(table, chosen, takes_tasks=scales, inputs_from=inputs)
+    places = columns.by_output(training.output_inputs, reading)
+    given = columns.training_data(table, chosen, takes_tasks=scales, inputs_from=inputs, places=places)
     held_out = columns.held_out_data(training.validation, reading, given, chosen.long)
     with training.fitted(given, held_out, if_interrupted=out) as estimator:
         if training.is_chief:

@@ -37,7 +37,7 @@ def impute(
             "Omit --exclude, --categorical and the model options, which are for a new fit.", param_hint="--fitted"
         )
     if training.is_chief:
-        check_destinations([data, fitted, training.validation], table=(out, out_format), folders=training.folders)
+        check_destinations([data, fitted, *training.files], table=(out, out_format), folders=training.folders)
     table = reading.table(data)
     if fitted:
         saved = SavedModel(fitted)
@@ -47,7 +47,8 @@ def impute(
         given = suited(given, estimator)
         X, Y = saved.as_inputs(given.X), saved.as_outputs(given.Y)
     else:
-        given = columns.training_data(table, chosen, takes_tasks=training.recipe.scales)
+        places = columns.by_output(training.output_inputs, reading)
+        given = columns.training_data(table, chosen, takes_tasks=training.recipe.scales, places=places)
         held_out = columns.held_out_data(training.validation, reading, given, chosen.long)
         with training.fitted(given, held_out) as estimator:
             X, Y = given.X, given.Y

@@ -1,13 +1,17 @@
 """The `predict` command."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from mogp.cli import options
 from mogp.cli.destinations import check_destinations
 from mogp.cli.options import split_names
+from mogp.support.wording import listed
 from mogp.tables.file_names import STANDARD_OUTPUT
+
+_COMBINE = "Predict weighted sums instead: a table of outputs' names, and then a column of weights for each sum."
 
 
 def predict(
@@ -19,6 +23,7 @@ def predict(
     level: options.Level = 0.95,
     condition: Annotated[bool, typer.Option("--condition", help="Use the outputs that each row already has.")] = False,
     noise: Annotated[bool, typer.Option(help="Predict new observations, or the signal alone.")] = True,
+    combine: Annotated[Path | None, typer.Option(metavar="FILE", help=_COMBINE)] = None,
     inputs: options.Inputs = None,
     outputs: options.Outputs = None,
     long: options.Long = None,
@@ -30,7 +35,9 @@ def predict(
     from mogp.cli.saved import SavedModel
     from mogp.tables import write_table
 
-    check_destinations([fitted, data], table=(out, out_format))
+    if combine and long:
+        raise typer.BadParameter("A long table's row holds one output, not a sum. Omit it.", param_hint="--combine")
+    check_destinations([fitted, data, combine], table=(out, out_format))
     saved = SavedModel(fitted)
     table = reading.table(data)
     X = saved.inputs(table, inputs)
@@ -40,11 +47,17 @@ def predict(
     if condition and not present:
         raise ValueError(f"{data} has none of the model's outputs to condition on. Add some, or omit --condition.")
     new = columns.matching_data(table, X, names, long, read=present if condition else (), pivots=condition)
+    if (weights := columns.by_output(combine, reading)) is not None:
+        for name in weights.index.difference(names):
+            raise ValueError(f"{combine} names {name!r}, which is no output. Those are {listed(names)}.")
+        weights = weights.groupby(level=0).sum().reindex(names, fill_value=0.0)
     estimator = saved.load()
     new = suited(new, estimator)
     if isinstance(new, TaskData):
-        prediction = TaskPrediction(estimator, saved.as_inputs(new.X), new, noise)
+        prediction: Any = TaskPrediction(estimator, saved.as_inputs(new.X), new, noise)
     else:
         observed = saved.as_outputs(new.Y) if condition else None
         prediction = estimator.predict_distribution(saved.as_inputs(new.X), observed=observed, noise=noise)
+    if weights is not None:
+        prediction, names = prediction.combine(weights.to_numpy()), list(weights)
     write_table(out, table, drop=present.values(), append=new.results(prediction, names, level), format=out_format)

@@ -46,6 +46,7 @@ class Recipe:
     solver: Annotated[str | None, option("NAME", "Such as local. Default: auto, by the table.", MODEL)] = None
     device: Annotated[str | None, option("NAME", "cpu, gpu or gpu:1. Default: auto, by the table.", MODEL)] = None
     log_outputs: Annotated[str | None, option("NAMES", "Outputs to model on the log scale.", MODEL)] = None
+    globe: Annotated[str | None, option("LON,LAT", "For gprn: these inputs are degrees on a sphere.", MODEL)] = None
     seed: Seed = None
     published: Annotated[
         bool, option(None, "No mean process, zero-mean weights and one noise level.", MODEL, "--published")
@@ -60,6 +61,7 @@ class Recipe:
         model = self.model or "gprn"
         for flag, given, owner in (
             ("--published", self.published, "gprn"),
+            ("--globe", self.globe, "gprn"),
             ("--inference", self.inference, "gp" if self.inference == "mcmc" else "gprn"),
             ("--objective", self.objective, "gp"),
             ("--restarts", self.restarts is not None, "gp"),
@@ -88,6 +90,7 @@ class Recipe:
             "ranks" if self.model == "lmc" else "num_latents": latents,
             "num_inducing": self.inducing,
             "log_outputs": logged or None,
+            "globe": tuple(split_names(self.globe)) or None,
             "solver": self.solver,
             "device": self.device,
             "seed": self.seed,

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import BadParameter
 
 from mogp.cli.console import import_tensorflow_quietly, say
-from mogp.cli.options import LARGE, LogDir, Quiet, Validation, option
+from mogp.cli.options import COLUMNS, LARGE, LogDir, Quiet, Validation, option
 from mogp.cli.recipe import Recipe
 from mogp.support.cuda import GPU_MEND
 
@@ -25,6 +25,7 @@ _DISTRIBUTE = (
     "Share a wide table among this machine's GPUs, or among the workers in TF_CONFIG, which each open a port with no "
     "authentication."
 )
+_OUTPUT_INPUTS = "A table of each output's name and then its place. Those with few values borrow from their neighbours."
 _TF_CONFIG = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
@@ -59,6 +60,7 @@ class Training:
     recipe: Recipe
     log_dir: LogDir = None
     validation: Validation = None
+    output_inputs: Annotated[Path | None, option("FILE", _OUTPUT_INPUTS, COLUMNS)] = None
     quiet: Quiet = False
     checkpoint_dir: Annotated[
         Path | None,
@@ -70,12 +72,17 @@ class Training:
     distribute: Annotated[Literal["devices", "workers"] | None, option(None, _DISTRIBUTE, LARGE)] = None
 
     @property
+    def files(self) -> list[Path | None]:
+        return [self.validation, self.output_inputs]
+
+    @property
     def folders(self) -> dict[str, Path | None]:
         return {"--log-dir": self.log_dir, "--checkpoint-dir": self.checkpoint_dir}
 
     def __post_init__(self) -> None:
         large = {
             "--checkpoint-dir": self.checkpoint_dir,
+            "--output-inputs": self.output_inputs,
             "--precision": self.precision,
             "--distribute": self.distribute,
         }
