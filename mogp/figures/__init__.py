@@ -1,1 +1,1 @@
-"""Figures of fitted models, on inputs and outputs that have been checked. No window or pyplot state is involved."""
+"""What the plots and TensorBoard both draw, on checked inputs and outputs. No window or pyplot state is involved."""

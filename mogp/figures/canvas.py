@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 
 from mogp.data.schema import Schema
 
@@ -51,6 +52,11 @@ def panels(target: FigureBase, count: int, per_row: int) -> list[Axes]:
     return [tidy(target.add_subplot(grid[number])) for number in range(count)]
 
 
+def grid(height: float, count: int = 1, per_row: int = 3, width: float = WIDTH) -> tuple[Figure, list[Axes]]:
+    figure = canvas(height, width)
+    return figure, panels(figure, count, per_row)
+
+
 def cards(count: int) -> tuple[list[Figure], list[Axes]]:
     """Figures of one panel each, which stay legible as TensorBoard's thumbnails."""
     figures = [canvas(3.5, 3.9) for _ in range(count)]
@@ -75,7 +81,7 @@ def as_date_axis(axis: Any) -> None:
 
 def as_percent_axis(axis: Any) -> None:
     axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{100 * value:.4g}%"))
+    axis.set_major_formatter((lambda value, _: f"{100 * value:.4g}%"))
 
 
 def colour_bar(axes: Axes, image: Any, **options: Any) -> None:
@@ -99,10 +105,10 @@ def bars(axes: Axes, names: Sequence[str], values: Any) -> Any:
     return drawn
 
 
-def by_output(axes: Axes, schema: Schema, positions: np.ndarray, values: np.ndarray, label: str) -> None:
-    """A bar for each of a few outputs, or a histogram of many."""
-    if len(positions) <= MOST_BARS:
-        bars(axes, [output_name(schema, position) for position in positions], values)
+def by_output(axes: Axes, schema: Schema, values: pd.Series, label: str) -> None:
+    """A bar for each of a few outputs, or a histogram of many. The index holds their positions."""
+    if len(values) <= MOST_BARS:
+        bars(axes, [output_name(schema, position) for position in values.index], values)
     else:
         distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
         if len(distinct) > _BINS:

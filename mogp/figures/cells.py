@@ -83,11 +83,13 @@ class Subtable(NamedTuple):
     def has_values(self) -> bool:
         return not np.isnan(self.Y).all()
 
+    def rows(self, chosen: Any) -> "Subtable":
+        return Subtable(self.X[chosen], self.Y[chosen], self.positions)
+
     def some_rows(self, most: int) -> "Subtable":
         """Of those with a value. They are drawn at random, since even steps may fall in with a cycle."""
         rows = np.flatnonzero(~np.isnan(self.Y).all(1))
-        rows = np.sort(np.random.default_rng(0).permutation(rows)[:most])
-        return Subtable(self.X[rows], self.Y[rows], self.positions)
+        return self.rows(np.sort(np.random.default_rng(0).permutation(rows)[:most]))
 
 
 @dataclass(frozen=True)

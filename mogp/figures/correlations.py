@@ -1,27 +1,24 @@
-"""How the outputs move together, and how that and their noise change with the input."""
+"""The outputs' correlations and noise, and the panels that show them."""
 
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from mogp.figures import canvas
 from mogp.figures.canvas import BLUE, RED, SIGNED, output_name
-from mogp.figures.places import Places
+from mogp.figures.cells import typical_outputs
 from mogp.figures.slices import Slice
-from mogp.posteriors.base import chunks
 from mogp.posteriors.inspection import thinned
-from mogp.prediction.covariances import restricted
 from mogp.prediction.fitted import FittedModel
 
 Part = Literal["signal", "noise"]
 PARTS: tuple[Part, Part] = ("signal", "noise")
 TYPICAL_OUTPUTS = 20
-_ROWS_AVERAGED, _ROWS_FOR_A_FIELD = 200, 24
-_MOST_NUMBERED = 6
-_COLOURS: dict[str, Any] = {"cmap": SIGNED, "vmin": -1, "vmax": 1}
+_ROWS_AVERAGED = 200
+MOST_NUMBERED = 6
+COLOURS: dict[str, Any] = {"cmap": SIGNED, "vmin": -1, "vmax": 1}
 
 
 def _covariance(fitted: FittedModel, part: Part, X: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -34,6 +31,11 @@ def _correlation(fitted: FittedModel, part: Part, X: np.ndarray, positions: np.n
     covariance = _covariance(fitted, part, X, positions)
     deviation = np.sqrt(np.maximum(np.diagonal(covariance, axis1=1, axis2=2), 1e-300))
     return np.where(np.eye(len(positions)), 1.0, covariance / deviation[:, :, None] / deviation[:, None, :])
+
+
+def noise_levels(fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The noise's standard deviations [N, K]."""
+    return np.sqrt(np.einsum("nkk->nk", _covariance(fitted, "noise", X, positions)))
 
 
 def at_rows(fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> dict[Part, np.ndarray]:
@@ -49,8 +51,8 @@ def most_changing(found: dict[Part, np.ndarray], positions: np.ndarray) -> np.nd
     return positions[[first[best], second[best]]]
 
 
-def _draw_matrix(axes: Axes, fitted: FittedModel, positions: np.ndarray, matrix: np.ndarray, part: Part) -> Any:
-    image = axes.imshow(matrix, interpolation="none", **_COLOURS)
+def draw_matrix(axes: Axes, fitted: FittedModel, positions: np.ndarray, matrix: np.ndarray, part: Part) -> Any:
+    image = axes.imshow(matrix, interpolation="none", **COLOURS)
     shown = canvas.spaced(len(positions), 30)
     names = [canvas.literal(fitted.schema.output_label(k), 14) for k in positions[shown]]
     size = "small" if len(names) <= 12 else "x-small"
@@ -58,15 +60,15 @@ def _draw_matrix(axes: Axes, fitted: FittedModel, positions: np.ndarray, matrix:
     axes.set_yticks(shown, names, fontsize=size)
     axes.spines[:].set_visible(False)
     canvas.title(axes, f"mean {part} correlation")
-    for (i, k), value in np.ndenumerate(matrix) if len(matrix) <= _MOST_NUMBERED else ():
+    for (i, k), value in np.ndenumerate(matrix) if len(matrix) <= MOST_NUMBERED else ():
         axes.text(k, i, f"{value:.2f}", ha="center", va="center", size="small", c="w" if abs(value) > 0.6 else "k")
     return image
 
 
-def _draw_pair(axes: Axes, fitted: FittedModel, cut: Slice, pair: np.ndarray, parts: tuple[Part, ...]) -> None:
+def draw_pair(axes: Axes, fitted: FittedModel, cut: Slice, pair: np.ndarray, parts: tuple[Part, ...]) -> None:
     values = [_correlation(fitted, part, cut.points, pair)[:, 0, 1] for part in parts]
     if cut.is_map:
-        cut.map(axes, values[0], **_COLOURS)
+        cut.map(axes, values[0], **COLOURS)
         return
     axes.axhline(0, color=canvas.LIGHT, lw=0.8)
     lines = [cut.curve(axes, curve, color=colour) for curve, colour in zip(values, (BLUE, RED), strict=False)]
@@ -74,80 +76,17 @@ def _draw_pair(axes: Axes, fitted: FittedModel, cut: Slice, pair: np.ndarray, pa
     axes.set_ylim(-1.05, 1.05)
 
 
-def _pair_name(fitted: FittedModel, pair: np.ndarray, longest: int = 30) -> str:
+def pair_name(fitted: FittedModel, pair: np.ndarray, longest: int = 30) -> str:
     return " and ".join(output_name(fitted.schema, position, longest) for position in pair)
 
 
-def draw_summary(panels: list[Axes], fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> None:
+def draw_summary(panels: list[Axes], fitted: FittedModel, X: np.ndarray) -> None:
     """In three panels: the mean correlations, and the pair whose signal correlation changes most."""
+    positions = typical_outputs(fitted, TYPICAL_OUTPUTS)
     found = at_rows(fitted, X, positions)
-    images = [_draw_matrix(panels[k], fitted, positions, found[part].mean(0), part) for k, part in enumerate(PARTS)]
+    images = [draw_matrix(panels[k], fitted, positions, found[part].mean(0), part) for k, part in enumerate(PARTS)]
     cut, pair = Slice.of_model(fitted, X), most_changing(found, positions)
-    _draw_pair(panels[2], fitted, cut, pair, PARTS[:1] if cut.is_map else PARTS)
-    canvas.title(panels[2], f"{'signal ' * cut.is_map}correlation of\n{_pair_name(fitted, pair, 16)}")
+    draw_pair(panels[2], fitted, cut, pair, PARTS[:1] if cut.is_map else PARTS)
+    canvas.title(panels[2], f"{'signal ' * cut.is_map}correlation of\n{pair_name(fitted, pair, 16)}")
     if not cut.is_map:
         canvas.colour_bar(panels[1], images[1])
-
-
-def matrices(fitted: FittedModel, found: dict[Part, np.ndarray], positions: np.ndarray) -> Figure:
-    figure = canvas.canvas(3.4 if len(positions) <= _MOST_NUMBERED else 5.0)
-    for axes, part in zip(canvas.panels(figure, 2, 2), PARTS, strict=True):
-        canvas.colour_bar(axes, _draw_matrix(axes, fitted, positions, found[part].mean(0), part))
-    return figure
-
-
-def over_inputs(fitted: FittedModel, X: np.ndarray, pair: np.ndarray, over: Any = None) -> Figure:
-    cut = Slice.of_model(fitted, X, over)
-    figure = canvas.canvas(4.4 if cut.is_map else 3.4)
-    if cut.is_map:
-        for axes, part in zip(canvas.panels(figure, 2, 2), PARTS, strict=True):
-            _draw_pair(axes, fitted, cut, pair, (part,))
-            canvas.title(axes, part)
-    else:
-        _draw_pair(canvas.panels(figure, 1, 1)[0], fitted, cut, pair, PARTS)
-    figure.suptitle(f"Correlation of {_pair_name(fitted, pair)}")
-    cut.caption(figure)
-    return figure
-
-
-def with_one_output(fitted: FittedModel, part: Part, X: np.ndarray, output: int, positions: np.ndarray) -> np.ndarray:
-    """Its mean correlation with K others, without their [K, K] matrix."""
-    posterior, scaling, places = restricted(thinned(fitted.posterior), fitted.scaling, np.append(positions, output))
-    at, total = posterior.signal_covariance if part == "signal" else posterior.noise_covariance, np.zeros(len(places))
-    for rows in chunks(len(X), posterior.row_cost):
-        gaussian = scaling.widen_rows(at(X[rows])).columns(places)
-        loadings = gaussian.loadings / np.sqrt(np.maximum(gaussian.variance(), 1e-300))[:, None]
-        total += np.einsum("nkp,nk->p", loadings, loadings[..., -1])
-    return np.where(positions == output, 1.0, total[:-1] / len(X))
-
-
-def field(fitted: FittedModel, X: np.ndarray, places: Places, output: int) -> Figure:
-    figure, X = canvas.canvas(0.3 + places.height(2, 2)), X[canvas.spaced(len(X), _ROWS_FOR_A_FIELD)]
-    for axes, part in zip(canvas.panels(figure, 2, 2), PARTS, strict=True):
-        places.map(axes, with_one_output(fitted, part, X, output, places.positions), **_COLOURS)
-        axes.plot(*places.coordinates[:, places.positions == output], "o", color="w", mec="k", markersize=5)
-        canvas.title(axes, part)
-    figure.suptitle(f"Mean correlation with {output_name(fitted.schema, output, 60)}")
-    return figure
-
-
-def noise_levels(fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The noise's standard deviations [N, K]."""
-    return np.sqrt(np.einsum("nkk->nk", _covariance(fitted, "noise", X, positions)))
-
-
-def noise(fitted: FittedModel, X: np.ndarray, positions: np.ndarray, over: Any = None) -> Figure:
-    cut = Slice.of_model(fitted, X, over)
-    figure = canvas.canvas(0.6 + 2.8 * canvas.num_rows(len(positions), 3))
-    levels = noise_levels(fitted, cut.points, positions).T
-    for axes, position, level in zip(canvas.panels(figure, len(positions), 3), positions, levels, strict=True):
-        if cut.is_map:
-            cut.map(axes, level, cmap="Oranges", vmin=0.9 * level.min(), vmax=1.1 * level.max())
-        else:
-            cut.curve(axes, level)
-            axes.set_ylim(0, 1.1 * level.max())
-        name = output_name(fitted.schema, position)
-        canvas.title(axes, f"log {name}" if fitted.scaling.logged[position] else name)
-    figure.suptitle("Standard deviation of the noise")
-    cut.caption(figure)
-    return figure

@@ -74,9 +74,7 @@ class Places:
             drawn: Any = axes.pcolormesh(x, y, image, rasterized=True, **colours)
         else:
             size = np.clip(20_000 / len(values), 4, 60)
-            drawn = axes.scatter(
-                self.coordinates[0], self.coordinates[1], c=values, s=size, lw=0, rasterized=True, **colours
-            )
+            drawn = axes.scatter(*self.coordinates, c=values, s=size, lw=0, rasterized=True, **colours)  # type: ignore[misc]
         axes.set(xlabel=canvas.literal(self.titles[0]), ylabel=canvas.literal(self.titles[1]), facecolor="#cfcfcf")
         axes.set_box_aspect(self.shape)
         canvas.colour_bar(axes, drawn, extend=extend)

@@ -68,14 +68,14 @@ class Board:
     @dispensable("logs", tf.errors.OpError)
     def draw(self, step: int, fitted: FittedModel) -> None:
         from mogp.figures import canvas, correlations, fits  # Matplotlib takes half a second to import
-        from mogp.figures.cells import Subtable, typical_outputs
+        from mogp.figures.cells import Subtable
 
         self._drawn_at = time.perf_counter()
         shown = np.arange(self._Y.shape[1]) if self._shown is None else self._shown
-        columns, correlated = canvas.spaced(len(shown), 3), typical_outputs(fitted, correlations.TYPICAL_OUTPUTS)
+        columns = canvas.spaced(len(shown), 3)
         (of_fit, fit_panels), (of_correlations, correlation_panels) = canvas.cards(len(columns)), canvas.cards(3)
         fits.draw_fit(fit_panels, fitted, Subtable(self._X, self._Y[:, columns], shown[columns]))
-        correlations.draw_summary(correlation_panels, fitted, self._X, correlated)
+        correlations.draw_summary(correlation_panels, fitted, self._X)
         with self._writer.as_default(step):
             for name, figures in (("fit", of_fit), ("correlations", of_correlations)):
                 tf.summary.image(f"images/{name}", np.stack([canvas.pixels(figure) for figure in figures]))

@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING
 from mogp.support.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from mogp.plot.histories import comparison, convergence
-    from mogp.plot.predictions import calibration, errors, field, fit, overview, response
+    from mogp.plot.checks import calibration, errors, relevances
+    from mogp.plot.nodes import network
+    from mogp.plot.predictions import field, fit, overview, response
+    from mogp.plot.progress import convergence
     from mogp.plot.risk import forecast, volatility
-    from mogp.plot.structure import correlation, correlation_field, correlation_matrix, network, noise, relevances
+    from mogp.plot.scores import comparison
+    from mogp.plot.structure import correlation, correlation_field, correlation_matrix, noise
     from mogp.selection.plot import plot_components as components
     from mogp.selection.plot import plot_prior as prior
     from mogp.selection.plot import plot_surface as surface

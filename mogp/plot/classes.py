@@ -35,8 +35,7 @@ def predictions(model: GPClassifier, X: Any, y: Any) -> tuple[np.ndarray, np.nda
 def probabilities(model: GPClassifier, X: Any, y: Any, over: Any = None) -> Figure:
     schema, (points, is_second) = model._fitted.schema, read_rows(model, X, y)
     cut, rows = Slice.of(schema, points, over), canvas.spaced(len(points), _MOST_DOTS)
-    figure, names = canvas.canvas(5.0 if cut.is_map else 3.4), [canvas.literal(label) for label in model.classes_]
-    (axes,) = canvas.panels(figure, 1, 1)
+    (figure, (axes,)), names = canvas.grid(5.0 if cut.is_map else 3.4), list(map(canvas.literal, model.classes_))
     values, groups = model.predict_proba(schema.as_given(cut.points))[:, 1], (~is_second[rows], is_second[rows])
     if cut.is_map:
         cut.map(axes, values, cmap=canvas.SIGNED, vmin=0, vmax=1)
@@ -57,8 +56,7 @@ def reliability(predicted: np.ndarray, outcomes: np.ndarray) -> Figure:
     """How often the class came, in bins of its probability, with 95% Jeffreys intervals."""
     bins = np.minimum(predicted * _BINS, _BINS - 1).astype(int)
     counts, sums, hits = (np.bincount(bins, weights)[np.unique(bins)] for weights in (None, predicted, outcomes))
-    figure = canvas.canvas(3.6)
-    left, right = canvas.panels(figure, 2, 2)
+    figure, (left, right) = canvas.grid(3.6, 2)
     left.plot([0, 1], [0, 1], "--", color=GREY, lw=0.9)
     left.vlines(sums / counts, *beta.interval(0.95, hits + 0.5, counts - hits + 0.5), color=BLUE, alpha=0.3, lw=3)
     left.plot(sums / counts, hits / counts, "o", color=BLUE)

@@ -1,25 +1,36 @@
-"""What a model has learned of its outputs and inputs. `X`, `outputs` and `over` are as for its predictions."""
+"""How the outputs move together, and their noise. `X`, `outputs` and `over` are as for a model's predictions."""
 
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
-from mogp.figures import checks, correlations
-from mogp.figures.canvas import MOST_PANELS
-from mogp.figures.network import nodes_and_weights
+from mogp.figures import canvas, correlations
+from mogp.figures.canvas import output_name
+from mogp.figures.correlations import PARTS, Part
+from mogp.figures.slices import Slice
 from mogp.plot.arguments import chosen, field_of, points, regression
-from mogp.posteriors.inspection import num_nodes
-from mogp.support.checks import whole_number
+from mogp.posteriors.base import chunks
+from mogp.posteriors.inspection import thinned
+from mogp.prediction.covariances import restricted
+from mogp.prediction.fitted import FittedModel
 
 _MOST_CORRELATED = 300
-_MOST_WEIGHTS = 10
+_ROWS_FOR_A_FIELD = 24
 
 
 def correlation_matrix(model: Any, X: Any = None, outputs: Any = None) -> Figure:
     """The signal and the noise correlations between outputs, averaged over X."""
     fitted = regression(model)
     positions = chosen(fitted, outputs, correlations.TYPICAL_OUTPUTS, _MOST_CORRELATED)
-    return correlations.matrices(fitted, correlations.at_rows(fitted, points(fitted, X), positions), positions)
+    return draw_matrices(fitted, correlations.at_rows(fitted, points(fitted, X), positions), positions)
+
+
+def draw_matrices(fitted: FittedModel, found: dict[Part, np.ndarray], positions: np.ndarray) -> Figure:
+    figure, panels = canvas.grid(3.4 if len(positions) <= correlations.MOST_NUMBERED else 5.0, 2)
+    for axes, part in zip(panels, PARTS, strict=True):
+        canvas.colour_bar(axes, correlations.draw_matrix(axes, fitted, positions, found[part].mean(0), part))
+    return figure
 
 
 def correlation(model: Any, X: Any = None, outputs: Any = None, over: Any = None) -> Figure:
@@ -29,7 +40,29 @@ def correlation(model: Any, X: Any = None, outputs: Any = None, over: Any = None
     if len(positions) < 2:
         raise ValueError("A correlation needs two outputs that vary, and there is one.")
     pair = correlations.most_changing(correlations.at_rows(fitted, X, positions), positions)
-    return correlations.over_inputs(fitted, X, pair, over)
+    return draw_over_inputs(fitted, X, pair, over)
+
+
+def draw_over_inputs(fitted: FittedModel, X: np.ndarray, pair: np.ndarray, over: Any) -> Figure:
+    cut = Slice.of_model(fitted, X, over)
+    figure, panels = canvas.grid(4.4, 2) if cut.is_map else canvas.grid(3.4)
+    for axes, part in zip(panels, PARTS, strict=False):
+        correlations.draw_pair(axes, fitted, cut, pair, (part,) if cut.is_map else PARTS)
+        canvas.title(axes, part * cut.is_map)
+    figure.suptitle(f"Correlation of {correlations.pair_name(fitted, pair)}")
+    cut.caption(figure)
+    return figure
+
+
+def _with_one_output(fitted: FittedModel, part: Part, X: np.ndarray, output: int, positions: np.ndarray) -> np.ndarray:
+    """Its mean correlation with K others, without their [K, K] matrix."""
+    posterior, scaling, places = restricted(thinned(fitted.posterior), fitted.scaling, np.append(positions, output))
+    at, total = posterior.signal_covariance if part == "signal" else posterior.noise_covariance, np.zeros(len(places))
+    for rows in chunks(len(X), posterior.row_cost):
+        gaussian = scaling.widen_rows(at(X[rows])).columns(places)
+        loadings = gaussian.loadings / np.sqrt(np.maximum(gaussian.variance(), 1e-300))[:, None]
+        total += np.einsum("nkp,nk->p", loadings, loadings[..., -1])
+    return np.where(positions == output, 1.0, total[:-1] / len(X))
 
 
 def correlation_field(model: Any, X: Any = None, output: Any = None) -> Figure:
@@ -37,24 +70,30 @@ def correlation_field(model: Any, X: Any = None, output: Any = None) -> Figure:
     fitted = regression(model)
     places = field_of(fitted, output)
     position = places.middle if output is None else int(fitted.schema.positions(output)[0])
-    return correlations.field(fitted, points(fitted, X), places, position)
+    (figure, panels), X = canvas.grid(0.3 + places.height(2, 2), 2), points(fitted, X)
+    X = X[canvas.spaced(len(X), _ROWS_FOR_A_FIELD)]
+    for axes, part in zip(panels, PARTS, strict=True):
+        places.map(axes, _with_one_output(fitted, part, X, position, places.positions), **correlations.COLOURS)
+        axes.plot(*places.coordinates[:, places.positions == position], "o", color="w", mec="k", markersize=5)
+        canvas.title(axes, part)
+    figure.suptitle(f"Mean correlation with {output_name(fitted.schema, position, 60)}")
+    return figure
 
 
 def noise(model: Any, X: Any = None, outputs: Any = None, over: Any = None) -> Figure:
     """The noise's standard deviation over the input. Over time, these are the outputs' volatility paths."""
     fitted = regression(model)
-    return correlations.noise(fitted, points(fitted, X), chosen(fitted, outputs, 3), over)
-
-
-def network(model: Any, X: Any = None, outputs: Any = None, over: Any = None, nodes: int = 4) -> Figure:
-    """The `nodes` nodes that move the outputs most, each beside its weights. After sampling, those of one draw."""
-    fitted, most = regression(model), whole_number("nodes", nodes, 1, MOST_PANELS)
-    if not num_nodes(fitted.posterior):
-        raise ValueError(f"This {type(model).__name__} has no nodes: its outputs are independent. Use plot.fit.")
-    positions = None if outputs is None else chosen(fitted, outputs, 0, _MOST_WEIGHTS)
-    return nodes_and_weights(fitted, points(fitted, X), positions, over, most)
-
-
-def relevances(model: Any) -> Figure:
-    """The share of the outputs' variance that depends on each input: `model.relevances_`."""
-    return checks.relevances(regression(model))
+    positions, cut = chosen(fitted, outputs, 3), Slice.of_model(fitted, points(fitted, X), over)
+    figure, panels = canvas.grid(0.6 + 2.8 * canvas.num_rows(len(positions), 3), len(positions))
+    levels = correlations.noise_levels(fitted, cut.points, positions).T
+    for axes, position, level in zip(panels, positions, levels, strict=True):
+        if cut.is_map:
+            cut.map(axes, level, cmap="Oranges", vmin=0.9 * level.min(), vmax=1.1 * level.max())
+        else:
+            cut.curve(axes, level)
+            axes.set_ylim(0, 1.1 * level.max())
+        name = output_name(fitted.schema, position)
+        canvas.title(axes, f"log {name}" if fitted.scaling.logged[position] else name)
+    figure.suptitle("Standard deviation of the noise")
+    cut.caption(figure)
+    return figure

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from mogp.figures import checks, fits
+from mogp.figures import canvas, fits
 from mogp.figures.canvas import MOST_BARS
 from mogp.figures.cells import HIDDEN_GROUPS, Scored, Subtable, r_squared
 from mogp.inference.shared.references import plain_predictions
+from mogp.plot import checks
 from mogp.posteriors.inspection import num_nodes
 from mogp.report.held_out import Validation
 from mogp.report.page import Grid, Picture, Section, Text, Tile, number
@@ -68,11 +69,8 @@ def _beside_a_reference(trial: Validation) -> list[Text]:
         return []
     ours = trial.scored.by_output["r2"][few].median()
     what = "R²" if len(few) == 1 else f"median R² of {len(few)} outputs"
-    return [
-        Text(
-            f"The {what} is {ours:.3f}. Of the plain predictors, the best is {plain.idxmax()}, with {plain.max():.3f}."
-        )
-    ]
+    best = f"Of the plain predictors, the best is {plain.idxmax()}, with {plain.max():.3f}."
+    return [Text(f"The {what} is {ours:.3f}. {best}")]
 
 
 def sections(trial: Validation, table: pd.DataFrame) -> list[Section]:
@@ -92,13 +90,14 @@ def sections(trial: Validation, table: pd.DataFrame) -> list[Section]:
         blocks.append(_grid(scored, table, meaning))
     else:
         ends = ranked if len(ranked) <= 2 * _ENDS else pd.concat([ranked.head(_ENDS), ranked.tail(_ENDS)])
-        blocks += [Picture.of(checks.errors(scored), "Accuracy by output.")] if len(ranked) else []
+        blocks += [Picture.of(checks.draw_errors(scored), "Accuracy by output.")] if len(ranked) else []
         blocks.append(_grid(scored, ends, f"The {_ENDS} best and the {_ENDS} worst outputs. {meaning}"))
         blocks.append(_grid(scored, table, fold=f"All {len(table):,} scored outputs"))
     if trial.rows == "held-out" and len(ranked):
         shown = ranked.index[[0, len(ranked) // 2, -1]].to_numpy() if len(ranked) > 3 else table.index[:3].to_numpy()
         which = " of the best, the median and the worst output" * (len(ranked) > 3)
-        figure = fits.against_observed(scored.fitted, Subtable(X, Y[:, np.searchsorted(positions, shown)], shown))
+        figure, panels = canvas.grid(3.6, len(shown))
+        fits.draw_against_observed(panels, scored.fitted, Subtable(X, Y[:, np.searchsorted(positions, shown)], shown))
         blocks.append(Picture.of(figure, f"Held-out values{which}, against their predictions."))
     caption = "With honest intervals, the curve follows the diagonal and the bars meet the dashed lines."
-    return [Section("Accuracy", blocks), Section("Calibration", [Picture.of(checks.calibration(scored), caption)])]
+    return [Section("Accuracy", blocks), Section("Calibration", [Picture.of(checks.draw_calibration(scored), caption)])]

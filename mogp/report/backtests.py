@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from mogp.figures.scores import Score
+from mogp.plot.scores import Score
 from mogp.report.comparisons import score_grid
 from mogp.report.forecasts import amount, risk_parts
 from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, notes_section, number
@@ -84,8 +84,8 @@ def of_backtest(
     forecast = forecast or model.forecast(result.horizon, cumulative=True)
     tiles, ahead = risk_parts(forecast, result.weights, result.level, result.money)
     terms = f"{100 * result.level:g}% value at risk over {result._span}"
-    record = (
-        f"{own['exceedances']:,} losses beyond it in the whole backtest, {own['expected_exceedances']:,.1f} expected"
+    record = "{exceedances:,} losses beyond it in the whole backtest, {expected_exceedances:,.1f} expected".format(
+        **own
     )
     tiles.append(Tile(own["traffic_light"], f"Basel traffic light of the {terms}; {record}"))
     cautions = [
@@ -103,11 +103,9 @@ def of_backtest(
         Picture.of(figures.value_at_risk(result), "Crosses mark the losses beyond the value at risk."),
         _breaches(result, first),
     ]
-    units = f"Volatilities are annualised, in {model._fitted.convention.name}."
+    units = f"Log scores are per asset. Volatilities are annualised, in {model._fitted.convention.name}."
     scores: list[Grid | Picture] = [
-        score_grid(
-            summary, _SCORES, f"Returns over {result._span}, {dates}. Log scores are per asset. {units}", _STYLES
-        ),
+        score_grid(summary, _SCORES, f"Returns over {result._span}, {dates}. {units}", _STYLES),
         *([_tests(result, first)] if rivals else []),
         Picture.of(figures.log_score(result), "The log score through time."),
     ]

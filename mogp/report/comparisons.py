@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from mogp.figures.scores import Score, comparison, scores_in
+from mogp.plot.scores import Score, comparison, scores_in
 from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, notes_section, number
 from mogp.support.wording import counted
 

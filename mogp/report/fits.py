@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import log_loss
 
-from mogp.figures import checks, correlations, fits, progress
+from mogp import plot
+from mogp.figures import correlations, fits
 from mogp.figures.cells import Subtable, typical_outputs
-from mogp.figures.network import nodes_and_weights
 from mogp.figures.places import Places
 from mogp.figures.slices import Slice, inputs_of, varying_inputs
 from mogp.models import Estimator, GPClassifier
-from mogp.plot import classes
+from mogp.plot import classes, structure
 from mogp.plot.arguments import chosen
 from mogp.posteriors.inspection import num_nodes
 from mogp.posteriors.mixture import Mixture
@@ -26,6 +26,10 @@ from mogp.support.wording import counted
 _SHOWN_OUTPUTS, _SHOWN_NODES = 6, 4
 _NOTICEABLE_CORRELATION, _NOTICEABLE_NOISE = 0.1, 0.2  # changes over the inputs; the latter as a share
 _SEARCHED_FOR_GAPS = 100  # outputs
+_PARTS = (
+    "The signal correlation is that of the smooth variation which the outputs get from the nodes. The noise "
+    "correlation is that of their scatter within a row."
+)
 _NOT_CONVERGED = "The fit did not converge. See the model's summary below."
 
 
@@ -39,62 +43,62 @@ def _shown(fitted: FittedModel, X: Any, Y: Any, outputs: Any) -> Subtable:
     return Subtable.read(fitted, X, Y, positions)
 
 
-def _predictions(fitted: FittedModel, X: Any, Y: Any, cells: Subtable, places: Places | None, over: list) -> Section:
-    pictures, total = [], fitted.schema.num_outputs
-    if places:
-        whole = Subtable.read(fitted, X, Y, places.positions)
-        last = np.flatnonzero(np.isnan(whole.Y).sum(1) == np.isnan(whole.Y).sum(1).min())[-1:]
-        figure = fits.field(fitted, places, Subtable(whole.X[last], whole.Y[last], whole.positions))
-        pictures.append(Picture.of(figure, "The field in one row of the table. Grey cells have no value."))
-    some = f", for {len(cells.positions)} of the {total:,} outputs" if len(cells.positions) < total else ""
-    if fits.has_curves(fitted, cells.X):
-        return Section("Predictions", [*pictures, Picture.of(fits.fit(fitted, cells), f"Means and intervals{some}.")])
-    few = Subtable(cells.X, cells.Y[:, :3], cells.positions[:3])
-    caption = "Predictions along the inputs that matter most. On maps, dots mark observed values."
-    return Section("Predictions", [*pictures, Picture.of(fits.response(fitted, few, over), caption)])
+class _Pictures:
+    """The sections that draw a model, on the table (X, Y) if there is one."""
 
+    def __init__(self, model: Estimator, X: Any, Y: Any, outputs: Any) -> None:
+        self.model, self.X, self.Y, self.fitted = model, X, Y, model._fitted
+        self.cells = _shown(self.fitted, X, Y, outputs)
+        self.labels = [self.fitted.schema.output_label(position) for position in self.cells.positions]
+        self.places = Places.of(self.fitted.schema, int(self.cells.positions[0]))
+        self.over = [column.name for column in Slice.of_model(self.fitted, self.cells.X).along]
 
-def _correlations(
-    fitted: FittedModel, X: np.ndarray, positions: np.ndarray, places: Places | None, over: list
-) -> Section:
-    if not num_nodes(fitted.posterior):
-        return Section("Correlations", [Text("This model takes the outputs to be independent, given the inputs.")])
-    found, total = correlations.at_rows(fitted, X, positions), fitted.schema.num_outputs
-    blocks: list[Text | Picture] = [
-        Text(
-            "The signal correlation is that of the smooth variation which the outputs get from the nodes. The noise "
-            "correlation is that of their scatter within a row."
+    def _some(self, count: int) -> str:
+        return f", for {count} of the {total:,} outputs" if count < (total := self.fitted.schema.num_outputs) else ""
+
+    def predictions(self) -> Section:
+        pictures, table = [], (self.model, self.X, self.Y)
+        if self.places:
+            gaps = np.isnan(Subtable.read(self.fitted, self.X, self.Y, self.places.positions).Y).sum(1)
+            figure = plot.field(*table, np.flatnonzero(gaps == gaps.min())[-1], self.labels[:1])
+            pictures.append(Picture.of(figure, "The field in one row of the table. Grey cells have no value."))
+        if fits.has_curves(self.fitted, self.cells.X):
+            figure, caption = plot.fit(*table, self.labels), f"Means and intervals{self._some(len(self.labels))}."
+        else:
+            figure = plot.response(*table, self.labels[:3], self.over)
+            caption = "Predictions along the inputs that matter most. On maps, dots mark observed values."
+        return Section("Predictions", [*pictures, Picture.of(figure, caption)])
+
+    def correlations(self, positions: np.ndarray) -> Section:
+        fitted, X = self.fitted, self.cells.X
+        if not num_nodes(fitted.posterior):
+            return Section("Correlations", [Text("This model takes the outputs to be independent, given the inputs.")])
+        found, among = correlations.at_rows(fitted, X, positions), counted(len(positions), "output")
+        if self.places:
+            middle = [fitted.schema.output_label(self.places.middle)]
+            figure, some = plot.correlation_field(self.model, self.X, middle), ""
+        else:
+            figure, some = structure.draw_matrices(fitted, found, positions), self._some(len(positions))
+        change: Text | Picture = Text(
+            f"Among {among}, none changes by more than {_NOTICEABLE_CORRELATION} over the inputs."
         )
-    ]
-    if places:
-        blocks.append(Picture.of(correlations.field(fitted, X, places, places.middle), "Averaged over the rows."))
-    else:
-        some = f", for {len(positions)} of the {total:,} outputs" if len(positions) < total else ""
-        blocks.append(Picture.of(correlations.matrices(fitted, found, positions), f"Averaged over the rows{some}."))
-    if max(np.ptp(part, axis=0).max() for part in found.values()) > _NOTICEABLE_CORRELATION:
-        figure = correlations.over_inputs(fitted, X, correlations.most_changing(found, positions), over)
-        blocks.append(Picture.of(figure, f"The pair that changes most, among {counted(len(positions), 'output')}."))
-    else:
-        blocks.append(
-            Text(
-                f"Among {len(positions)} outputs, none changes by more than {_NOTICEABLE_CORRELATION} over the inputs."
-            )
-        )
-    return Section("Correlations", blocks)
+        if max(np.ptp(part, axis=0).max() for part in found.values()) > _NOTICEABLE_CORRELATION:
+            pair = structure.draw_over_inputs(fitted, X, correlations.most_changing(found, positions), self.over)
+            change = Picture.of(pair, f"The pair that changes most, among {among}.")
+        return Section("Correlations", [Text(_PARTS), Picture.of(figure, f"Averaged over the rows{some}."), change])
 
-
-def _network(fitted: FittedModel, cells: Subtable, over: list) -> Section:
-    count, few = num_nodes(fitted.posterior), cells.positions[:3]
-    caption = "Each output is a weighted sum of these shared functions. A node and its weights can swap sign and scale."
-    caption += f" These {_SHOWN_NODES} of the {count} move the outputs most." * (count > _SHOWN_NODES)
-    caption += " They are those of one posterior draw." * isinstance(fitted.posterior, Mixture)
-    pictures = [Picture.of(nodes_and_weights(fitted, cells.X, None, over, _SHOWN_NODES), caption)]
-    levels = correlations.noise_levels(fitted, fitted.typical_inputs, few)
-    if (np.ptp(levels, axis=0) > _NOTICEABLE_NOISE * levels.max(0)).any():
-        pictures.append(
-            Picture.of(correlations.noise(fitted, cells.X, few, over), "The noise changes with the weights.")
-        )
-    return Section("Nodes and weights", pictures)
+    def network(self) -> Section:
+        fitted, count = self.fitted, num_nodes(self.fitted.posterior)
+        caption = "Each output is a weighted sum of these shared functions. "
+        caption += "A node and its weights can swap sign and scale."
+        caption += f" These {_SHOWN_NODES} of the {count} move the outputs most." * (count > _SHOWN_NODES)
+        caption += " They are those of one posterior draw." * isinstance(fitted.posterior, Mixture)
+        pictures = [Picture.of(plot.network(self.model, self.X, None, self.over, _SHOWN_NODES), caption)]
+        levels = correlations.noise_levels(fitted, fitted.typical_inputs, self.cells.positions[:3])
+        if (np.ptp(levels, axis=0) > _NOTICEABLE_NOISE * levels.max(0)).any():
+            figure = plot.noise(self.model, self.X, self.labels[:3], self.over)
+            pictures.append(Picture.of(figure, "The noise changes with the weights."))
+        return Section("Nodes and weights", pictures)
 
 
 def _of_classifier(model: GPClassifier, X: Any, y: Any, validation: Any, title: str, notes: Iterable[str]) -> Report:
@@ -141,24 +145,23 @@ def of_fit(
     if not isinstance(model, Estimator):
         raise ValueError(f"model is a {type(model).__name__}. Give a fitted regression or classifier, such as a GPRN.")
     fitted, schema = model._fitted, model._fitted.schema
-    cells, trial = _shown(fitted, X, Y, outputs), trial_of(model, X, Y, validation)
-    places, nodes = Places.of(schema, int(cells.positions[0])), num_nodes(fitted.posterior)
-    over = [column.name for column in Slice.of_model(fitted, cells.X).along]
+    pictures, trial = _Pictures(model, X, Y, outputs), trial_of(model, X, Y, validation)
+    cells, nodes = pictures.cells, num_nodes(fitted.posterior)
     scores = accuracy.scores(trial) if trial else None
-    sections = [_predictions(fitted, X, Y, cells, places, over), *(accuracy.sections(trial, scores) if trial else [])]
+    sections = [pictures.predictions(), *(accuracy.sections(trial, scores) if trial else [])]
     if len(fitted.scaling.modelled) > 1:
         typical = typical_outputs(fitted, correlations.TYPICAL_OUTPUTS)
         is_chosen = outputs is not None and len(cells.positions) > 1
-        sections.append(_correlations(fitted, cells.X, cells.positions if is_chosen else typical, places, over))
+        sections.append(pictures.correlations(cells.positions if is_chosen else typical))
     if nodes:
-        sections.append(_network(fitted, cells, over))
+        sections.append(pictures.network())
     if sum(map(len, varying_inputs(schema, cells.X))) > 1:
         caption = "What the predictions lose when an input is shuffled. Inputs that act together each get the credit."
-        sections.append(Section("Inputs", [Picture.of(checks.relevances(fitted), caption)]))
+        sections.append(Section("Inputs", [Picture.of(plot.relevances(model), caption)]))
     details: list[Text | Picture] = [Text(model.summary(), "lines")]
     if len(bounds := model.history_.query("~is_trial")["bound"]) > 1:
         falls = " Its bound can fall back, as where a richer model starts." * bool(bounds.diff().min() < 0)
-        details.insert(0, Picture.of(progress.convergence(model.history_), f"The final fit.{falls}"))
+        details.insert(0, Picture.of(plot.convergence(model), f"The final fit.{falls}"))
     tiles = [
         *(accuracy.tiles(trial, scores) if trial else []),
         Tile(f"{schema.num_outputs:,}", "output" + "s" * (schema.num_outputs > 1)),

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from mogp.report.page import Grid, Picture, Report, Section, Tile, notes_section, number
+from mogp.report.page import Block, Grid, Picture, Report, Section, Tile, notes_section, number
 from mogp.support.wording import counted
 from mogp.volatility import Forecast, figures
 from mogp.volatility.dates import shown
@@ -33,20 +33,13 @@ def risk_parts(forecast: Forecast, weights: Any, level: float, money: bool) -> t
     tiles = [
         Tile(amount(row[measure], units), f"{name} of {names[0]}, {forecast._span(row['horizon'])} to {shown(date)}")
         for date, row in risk.xs(names[0], level="portfolio").iterrows()
-        for measure, name in (
-            ("value_at_risk", f"{percent} value at risk"),
-            ("expected_shortfall", "expected shortfall"),
-        )
+        for measure, name in zip(MEASURES[1:], (f"{percent} value at risk", "expected shortfall"), strict=True)
     ]
     labels = [[str(name), forecast._span(steps), shown(date)] for (date, name), steps in risk["horizon"].items()]
     terms = f"in {units}, at the {percent} level"
     totals = Grid(["Portfolio", "Horizon", "To", *_TITLES], _rows(risk, labels), f"Risk{forecast._since}, {terms}.")
-    blocks: list[Grid | Picture] = [
-        Picture.of(
-            figures.contributions(shares.loc[names[0]], names[0], last._title),
-            "The assets' shares sum to the portfolio's risk. A hedge's is negative.",
-        )
-    ]
+    caption = "The assets' shares sum to the portfolio's risk. A hedge's is negative."
+    blocks: list[Block] = [Picture.of(figures.contributions(shares.loc[names[0]], names[0], last._title), caption)]
     for name in names[:_MOST_PORTFOLIOS]:
         own = shares.loc[name].sort_values("value_at_risk", ascending=False)
         rows = _rows(own, ([str(asset), number(size)] for asset, size in own.iloc[:, 0].items()))
@@ -67,9 +60,7 @@ def of_forecast(
 ) -> Report:
     """A volatility model's forecast: portfolios' risk as from `Forecast.risk`, each asset's share, and correlations."""
     if not isinstance(forecast, Forecast):
-        raise ValueError(
-            f"forecast is a {type(forecast).__name__}. Give what a volatility model's forecast() returned."
-        )
+        raise ValueError(f"forecast is a {type(forecast).__name__}. Give what a forecaster's forecast() returned.")
     tiles, sections = risk_parts(forecast, weights, level, money)
     subtitle = f"A forecast of {counted(forecast._schema.num_outputs, 'asset')}{forecast._since}"
     return Report(title, subtitle, tiles, [*sections, *notes_section(notes)])

@@ -66,9 +66,12 @@ class Grid(NamedTuple):
     kind: str = "grid"
 
 
+Block = Text | Picture | Grid
+
+
 class Section(NamedTuple):
     title: str
-    blocks: Sequence[Text | Picture | Grid]
+    blocks: Sequence[Block]
 
 
 @dataclass(frozen=True, repr=False)

@@ -19,8 +19,7 @@ _SHOWN_NATS = 12  # below the surface's top
 def _panels(count: int, per_row: int, size: tuple[float, float]) -> tuple[Figure, list[Any]]:
     if not 0 < count <= canvas.MOST_PANELS:
         raise ValueError(f"The figure would have {count} panels. It can have 1 to {canvas.MOST_PANELS}.")
-    figure = canvas.canvas(size[1] * canvas.num_rows(count, per_row), size[0] * min(count, per_row))
-    return figure, canvas.panels(figure, count, per_row)
+    return canvas.grid(size[1] * canvas.num_rows(count, per_row), count, per_row, size[0] * min(count, per_row))
 
 
 def _title(axes: Any, text: Any) -> None:

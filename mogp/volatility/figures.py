@@ -38,8 +38,7 @@ def _daily(result: Any) -> pd.DataFrame:
 
 
 def _lines(daily: pd.DataFrame, lines: dict[str, pd.Series], title: str, label: str) -> Figure:
-    figure, models = canvas.canvas(4), list(daily.columns.unique("model"))
-    (axes,) = canvas.panels(figure, 1, 1)
+    (figure, (axes,)), models = canvas.grid(4), list(daily.columns.unique("model"))
     time = time_axis(axes, daily.index, len(daily))
     drawn = [
         axes.plot(time, line, color=f"C{models.index(name)}", lw=1.2, zorder=3 + (name == models[0]))[0]

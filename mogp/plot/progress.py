@@ -1,8 +1,9 @@
 """How a fit went, from its history."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -14,14 +15,6 @@ _SAMPLING = {
     "noise_variance_chain": "each chain's mean noise variance",
     "largest_r_hat": "largest R-hat",
 }
-
-
-def _draw(axes: Axes, lines: pd.DataFrame) -> None:
-    lines = lines.dropna(how="all")
-    axes.plot(lines.index, lines.to_numpy(), ".-" if len(lines) < 60 else "-", lw=1.2)
-    axes.set_xlabel(str(lines.index.name))
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 8))
 
 
 def _charts(history: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -41,14 +34,21 @@ def _charts(history: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return charts | {f"validation {name}": final.filter(items=[key]) for key, name in _VALIDATION.items()}
 
 
-def convergence(history: pd.DataFrame) -> Figure:
-    charts = {name: lines for name, lines in _charts(history).items() if lines.notna().any(axis=None)}
+def convergence(model: Any) -> Figure:
+    """The bound at each sweep of the final fit, with the chains' traces and the validation scores if there are any."""
+    if not hasattr(model, "history_"):
+        raise ValueError(f"This {type(model).__name__} has no history_. Give a fitted regression or forecaster.")
+    charts = {name: lines for name, lines in _charts(model.history_).items() if lines.notna().any(axis=None)}
     if not charts:
         raise ValueError("This model was fitted in one step, so it has no history to draw.")
     per_row = 2 if len(charts) == 4 else 3
-    figure = canvas.canvas(0.2 + 2.7 * canvas.num_rows(len(charts), per_row))
-    for axes, (name, lines) in zip(canvas.panels(figure, len(charts), per_row), charts.items(), strict=True):
-        _draw(axes, lines)
+    figure, panels = canvas.grid(0.2 + 2.7 * canvas.num_rows(len(charts), per_row), len(charts), per_row)
+    for axes, (name, lines) in zip(panels, charts.items(), strict=True):
+        lines = lines.dropna(how="all")
+        axes.plot(lines.index, lines.to_numpy(), ".-" if len(lines) < 60 else "-", lw=1.2)
+        axes.set_xlabel(str(lines.index.name))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-4, 8))
         canvas.title(axes, name)
         if name.startswith("its change"):
             axes.set_yscale("log")

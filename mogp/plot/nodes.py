@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -11,18 +12,21 @@ from mogp.figures.canvas import output_name
 from mogp.figures.cells import typical_outputs
 from mogp.figures.places import Places
 from mogp.figures.slices import Slice
-from mogp.posteriors.inspection import Network, network
+from mogp.plot.arguments import chosen, points, regression
+from mogp.posteriors import inspection
 from mogp.prediction.fitted import FittedModel
+from mogp.support.checks import whole_number
 
 _ROWS_AVERAGED = 50
 _TYPICAL_OUTPUTS = 1000
-_MOST_CURVES, _MOST_MAPS = 6, 3
+_MOST_CURVES, _MOST_MAPS, _MOST_WEIGHTS = 6, 3, 10
 _CONSTANT = 0.03  # a weight's standard deviation over the inputs, as a share of the weights' size
 
 
-def _read(fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> Network:
+def _read(fitted: FittedModel, X: np.ndarray, positions: np.ndarray) -> inspection.Network:
+    """The weights are those of standardised outputs."""
     places = fitted.scaling.places(positions)
-    found = network(fitted.posterior, X, places.clip(0))
+    found = inspection.network(fitted.posterior, X, places.clip(0))
     return found._replace(weights=found.weights * (places >= 0))  # a constant output has none
 
 
@@ -33,10 +37,12 @@ def _draw_node(axes: Axes, cut: Slice, mean: np.ndarray, variance: np.ndarray) -
         cut.curve(axes, mean, (mean - 1.96 * np.sqrt(variance), mean + 1.96 * np.sqrt(variance)))
 
 
-def nodes_and_weights(
-    fitted: FittedModel, X: np.ndarray, outputs: np.ndarray | None, over: Any, most_nodes: int
-) -> Figure:
-    """A row for each of the nodes that move the outputs most. Weights are those of standardised outputs."""
+def network(model: Any, X: Any = None, outputs: Any = None, over: Any = None, nodes: int = 4) -> Figure:
+    """The `nodes` nodes that move the outputs most, each beside its weights. After sampling, those of one draw."""
+    fitted, most_nodes = regression(model), whole_number("nodes", nodes, 1, canvas.MOST_PANELS)
+    if not inspection.num_nodes(fitted.posterior):
+        raise ValueError(f"This {type(model).__name__} has no nodes: its outputs are independent. Use plot.fit.")
+    X, outputs = points(fitted, X), None if outputs is None else chosen(fitted, outputs, 0, _MOST_WEIGHTS)
     schema, cut = fitted.schema, Slice.of_model(fitted, X, over)
     places = Places.of(schema) if outputs is None else None
     many = places.positions if places else typical_outputs(fitted, _TYPICAL_OUTPUTS) if outputs is None else outputs
@@ -68,7 +74,7 @@ def nodes_and_weights(
             axes.axhline(0, color=canvas.LIGHT, lw=0.8)
             lines = [cut.curve(axes, weight, color=f"C{k}") for k, weight in enumerate(weights.T)]
         else:
-            canvas.by_output(axes, schema, many, means, "weight")
+            canvas.by_output(axes, schema, pd.Series(means, many), "weight")
     if lines:
         names = [output_name(schema, position, 20) for position in few]
         figure.legend(lines, names, loc="outside upper right", ncols=_MOST_CURVES, fontsize="small", frameon=False)

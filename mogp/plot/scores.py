@@ -17,9 +17,7 @@ class Score(NamedTuple):
         return f"{self.goal} is better" if isinstance(self.goal, str) else f"nearer {self.goal:g} is better"
 
     def losses(self, values: pd.Series) -> pd.Series:
-        return (
-            {"lower": values, "higher": -values}[self.goal] if isinstance(self.goal, str) else abs(values - self.goal)
-        )
+        return values if self.goal == "lower" else -values if self.goal == "higher" else abs(values - self.goal)
 
     def is_best(self, values: pd.Series) -> pd.Series:
         return self.losses(values) == self.losses(values).min()
@@ -47,19 +45,19 @@ def scores_in(table: Any) -> dict[str, Score]:
     return found
 
 
-def comparison(table: pd.DataFrame) -> Figure:
-    """A dot for each model, with one standard error to each side. The best is filled."""
-    scores, rows = scores_in(table), range(len(table))
-    figure = canvas.canvas(canvas.num_rows(len(scores), 4) * (1.1 + 0.3 * max(len(table), 3)))
-    for number, (axes, name) in enumerate(zip(canvas.panels(figure, len(scores), 4), scores, strict=True)):
-        score, values = scores[name], table[name]
-        axes.errorbar(values, rows, xerr=table.get(f"{name}_se"), fmt="none", color=canvas.BLUE, lw=1.3)
+def comparison(scores: pd.DataFrame) -> Figure:
+    """Each score in a table from `mogp.compare`, with its standard error. The best model's dot is filled."""
+    shown, rows = scores_in(scores), range(len(scores))
+    figure, panels = canvas.grid(canvas.num_rows(len(shown), 4) * (1.1 + 0.3 * max(len(scores), 3)), len(shown), 4)
+    for number, (axes, name) in enumerate(zip(panels, shown, strict=True)):
+        score, values = shown[name], scores[name]
+        axes.errorbar(values, rows, xerr=scores.get(f"{name}_se"), fmt="none", color=canvas.BLUE, lw=1.3)
         fills = [canvas.BLUE if is_best else "w" for is_best in score.is_best(values)]
         axes.scatter(values, rows, c=fills, edgecolors=canvas.BLUE, zorder=3)
         if not isinstance(score.goal, str):
             axes.axvline(score.goal, ls="--", color=canvas.GREY, lw=0.9)
-        axes.set_yticks(rows, [canvas.literal(model) * (number % 4 == 0) for model in table.index])
-        axes.set_ylim(len(table) - 0.5, -0.5)
+        axes.set_yticks(rows, [canvas.literal(model) * (number % 4 == 0) for model in scores.index])
+        axes.set_ylim(len(scores) - 0.5, -0.5)
         axes.margins(x=0.1)
         axes.locator_params(axis="x", nbins=3)
         axes.grid(axis="y", alpha=0.25)
