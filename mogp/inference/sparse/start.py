@@ -68,7 +68,8 @@ class SparseStart(Snapshot):
     @classmethod
     def at(cls, snapshot: Snapshot, data: Observations, structure: Structure, rng: np.random.Generator) -> Self:
         X, Q, structure = data.X, snapshot.num_latents, replace(structure, varying=snapshot.varying)
-        if data.is_sparse:  # what the nodes' points miss is paid for in every cell, not once in a row of many
+        # What the points miss is paid for in every cell, not once in a row of many; or by a few precise cells alone.
+        if data.is_sparse or data.sites:
             structure = replace(structure, residual_share=0.1 * RESIDUAL_SHARE)
         room = min(
             FEATURE_VALUES / len(X), most_features("sparse", data.shape, data.num_bases), structure.most_features
