@@ -8,7 +8,7 @@ from mogp.support.lazy import lazy_names
 
 if TYPE_CHECKING:
     from mogp import datasets, kernels, metrics, plot, report, selection, volatility
-    from mogp.comparison.cross_validation import compare
+    from mogp.comparison import compare
     from mogp.data.missing_codes import real_values
     from mogp.data.sources import on_disk
     from mogp.io.archive import ModelFileError

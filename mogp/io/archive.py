@@ -3,8 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -39,39 +38,33 @@ def read_archive(path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]
 
     The header of a file from an earlier release gains its version, as "older_format".
     """
-    with _open_archive(path) as (archive, manifest):
-        older = {"older_format": manifest["format_version"]} if manifest["format_version"] < FORMAT_VERSION else {}
-        return manifest["header"] | older, {name: read_array(archive, name) for name in set(manifest["arrays"])}
-
-
-def _python_scalar(value: object) -> Any:
-    if isinstance(value, np.bool_ | np.integer | np.floating):
-        return value.item()
-    raise ValueError(f"Cannot save a setting of type {type(value).__name__}. Use numbers, text, lists or dicts.")
-
-
-@contextmanager
-def _open_archive(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
     with open(path, "rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
-                _check_members_fit(archive, os.fstat(file.fileno()).st_size)
-                manifest = json.loads(archive.read(_MANIFEST))
-                if manifest["format_version"] > FORMAT_VERSION:
-                    raise ModelFileError(
-                        f"{path} has model format {manifest['format_version']}, and this mogp reads formats up to "
-                        f"{FORMAT_VERSION}. Upgrade mogp to load it."
-                    )
-                if manifest["format_version"] < 1 or not isinstance(manifest["header"], dict):
+            archive = zipfile.ZipFile(file)
+            _check_members_fit(archive, os.fstat(file.fileno()).st_size)
+            manifest = json.loads(archive.read(_MANIFEST))
+            if (version := manifest["format_version"]) <= FORMAT_VERSION:
+                if version < 1 or not isinstance(manifest["header"], dict):
                     raise ValueError("its header is malformed")
-                yield archive, manifest
-        except (ModelFileError, MemoryError):
+                older = {"older_format": version} if version < FORMAT_VERSION else {}
+                return manifest["header"] | older, {name: read_array(archive, name) for name in set(manifest["arrays"])}
+        except MemoryError:
             raise
         except Exception as error:  # zipfile, json and NumPy report damage through a dozen unrelated types.
             raise ModelFileError(
                 f"{path} is not a mogp model file, or is truncated or corrupt ({error}). "
                 "Check the path, or copy or save the model again."
             ) from error
+    raise ModelFileError(
+        f"{path} has model format {version}, and this mogp reads formats up to {FORMAT_VERSION}. "
+        "Upgrade mogp to load it."
+    )
+
+
+def _python_scalar(value: object) -> Any:
+    if isinstance(value, np.bool_ | np.integer | np.floating):
+        return value.item()
+    raise ValueError(f"Cannot save a setting of type {type(value).__name__}. Use numbers, text, lists or dicts.")
 
 
 def _check_members_fit(archive: zipfile.ZipFile, file_size: int) -> None:

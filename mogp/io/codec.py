@@ -14,35 +14,32 @@ Upgrade = Callable[[str, dict[str, Any]], tuple[str, dict[str, Any]]]  # from an
 class Codec:
     """Each value becomes itself if JSON can hold it, a list, or {tag: content}."""
 
-    def __init__(self, records: Mapping[str, Record], upgrade: Upgrade | None = None) -> None:
-        self._records, self._upgrade = records, upgrade
+    def __init__(self, records: Mapping[str, Record], upgrade: Upgrade | None = None, for_pickle: bool = False) -> None:
+        """`for_pickle` leaves among the arrays whatever is not a record, such as a kernel of the user's own."""
+        self._records, self._upgrade, self._keeps_objects = records, upgrade, for_pickle
         self._tags = {record.home: tag for tag, record in records.items()}
 
     def encode(self, value: Any, arrays: dict[str, np.ndarray]) -> Any:
         """Arrays are moved to `arrays`."""
         if value is None or isinstance(value, str | int | float | np.number | np.bool_):
             return value
-        if tag := self._tags.get(home_of(type(value))):
-            return {tag: self._encode_fields(self._records[tag].values(value), arrays)}
+        if tag := "dict" if type(value) is dict else self._tags.get(home_of(type(value))):
+            fields = value if tag == "dict" else self._records[tag].values(value)
+            return {tag: {name: self.encode(item, arrays) for name, item in fields.items()}}
         if type(value) is list:
             return [self.encode(item, arrays) for item in value]
         if type(value) is tuple:
             return {"tuple": self.encode(list(value), arrays)}
-        if type(value) is dict:
-            return {"dict": self._encode_fields(value, arrays)}
+        if self._keeps_objects or (isinstance(value, np.ndarray) and value.dtype != object):
+            arrays[str(len(arrays))] = value
+            return {"array": str(len(arrays) - 1)}
         return self._encode_other(value, arrays)
 
-    def _encode_fields(self, fields: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-        return {name: self.encode(value, arrays) for name, value in fields.items()}
-
     def _encode_other(self, value: Any, arrays: dict[str, np.ndarray]) -> Any:
-        if isinstance(value, list | range | pd.Index) or (isinstance(value, np.ndarray) and value.dtype == object):
+        if isinstance(value, list | range | pd.Index | np.ndarray):
             return self.encode(list(value), arrays)
         if isinstance(value, tuple | dict):
             return self.encode(tuple(value) if isinstance(value, tuple) else dict(value), arrays)
-        if isinstance(value, np.ndarray):
-            arrays[str(len(arrays))] = value
-            return {"array": str(len(arrays) - 1)}
         if isinstance(value, pd.Timestamp):
             return {"time": value.isoformat()}
         import gpflow
@@ -77,11 +74,3 @@ class Codec:
             return fields
         tag, fields = self._upgrade(tag, fields) if self._upgrade else (tag, fields)
         return self._records[tag].build(fields)
-
-
-class PickleCodec(Codec):
-    """Leaves to pickle whatever is not a record, such as a kernel of the user's own."""
-
-    def _encode_other(self, value: Any, arrays: dict[str, Any]) -> Any:
-        arrays[str(len(arrays))] = value
-        return {"array": str(len(arrays) - 1)}

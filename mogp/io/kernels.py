@@ -1,5 +1,6 @@
 """GPflow kernels as JSON-safe descriptions, and back. Only the classes listed here are ever built."""
 
+from inspect import signature
 from typing import Any
 
 import gpflow
@@ -12,37 +13,18 @@ from mogp.kernels import library
 
 MAX_DEPTH = 32
 
-_STATIONARY = ("variance", "lengthscales")
-_PARAMETER_NAMES: dict[type, tuple[str, ...]] = {
-    kernels.SquaredExponential: _STATIONARY,
-    kernels.Exponential: _STATIONARY,
-    kernels.Matern12: _STATIONARY,
-    kernels.Matern32: _STATIONARY,
-    kernels.Matern52: _STATIONARY,
-    kernels.Cosine: _STATIONARY,
-    kernels.RationalQuadratic: (*_STATIONARY, "alpha"),
-    kernels.Linear: ("variance",),
-    kernels.Polynomial: ("variance", "offset"),
-    kernels.Constant: ("variance",),
-    kernels.White: ("variance",),
-    kernels.Periodic: ("period",),
-    kernels.ArcCosine: ("variance", "weight_variances", "bias_variance"),
-    kernels.Coregion: ("W", "kappa"),
-    kernels.Sum: (),
-    kernels.Product: (),
-    kernels.ChangePoints: ("locations", "steepness"),
-    library.FactorAnalysis: (*_STATIONARY, "directions"),
-    library.NeuralNetwork: ("variance", "weight_variances", "bias_variance", "origin"),
-    library.Trend: ("variance", "origin"),
-    library.FunctionalANOVA: ("variances", "pair_variances", "lengthscales"),
-    library.Warped: ("knots", "rates"),
+_KERNELS = {
+    name: getattr(module, name)
+    for module, names in {
+        kernels: "SquaredExponential Exponential Matern12 Matern32 Matern52 Cosine RationalQuadratic Linear Polynomial "
+        "Constant White Periodic ArcCosine Coregion Sum Product ChangePoints",
+        library: "FactorAnalysis NeuralNetwork Trend FunctionalANOVA Warped",
+    }.items()
+    for name in names.split()
 }
-_SETTING_NAMES: dict[type, tuple[str, ...]] = {
-    kernels.Polynomial: ("degree",),
-    kernels.ArcCosine: ("order",),
-    library.FunctionalANOVA: ("order",),
-}
-_KERNELS = {kind.__name__: kind for kind in _PARAMETER_NAMES}
+# A constructor's arguments are the kernel's parameters, but for these.
+_SETTINGS = ("degree", "order")
+_STRUCTURE = ("active_dims", "name", "kwargs", "kernels", "base_kernel", "num_inputs")
 _TRANSFORMS = ("Chain", "Exp", "Identity", "Scale", "Shift", "Sigmoid", "SoftClip", "Softplus")
 _PRIORS = (
     *("Beta", "Cauchy", "Exponential", "Gamma", "HalfCauchy", "HalfNormal", "InverseGamma"),
@@ -54,40 +36,41 @@ _TFP_CLASSES = {name: getattr(tfp.bijectors, name) for name in _TRANSFORMS} | {
 _DTYPES = {name: np.dtype(name) for name in ("float32", "float64", "int32", "int64")}
 
 
+def _names(kind: type) -> tuple[list[str], list[str]]:
+    """Of its parameters, and of its settings."""
+    names = ["W", "kappa"] if kind is kernels.Coregion else list(signature(kind).parameters)
+    return [name for name in names if name not in _SETTINGS + _STRUCTURE], [name for name in names if name in _SETTINGS]
+
+
 def describe_kernel(kernel: kernels.Kernel) -> dict[str, Any]:
     """Describe `kernel` exactly, or raise a ValueError that names the part that could not be restored.
 
     Parameters are listed once and referred to by position, so those that sub-kernels share stay tied.
     """
-    parameters: list[gpflow.Parameter] = []
+    positions: dict[int, int] = {}
     descriptions: list[dict[str, Any]] = []
 
-    def position_of(owner: kernels.Kernel, name: str) -> int:
-        parameter = getattr(owner, name)
-        for position, known in enumerate(parameters):
-            if known is parameter:
-                return position
-        descriptions.append(_describe_parameter(parameter, f"{type(owner).__name__}.{name}"))
-        parameters.append(parameter)
-        return len(parameters) - 1
+    def position_of(parameter: gpflow.Parameter, where: str) -> int:
+        if id(parameter) not in positions:
+            descriptions.append(_describe_parameter(parameter, where))
+        return positions.setdefault(id(parameter), len(positions))
 
-    def describe(part: kernels.Kernel, depth: int) -> dict[str, Any]:
+    def describe(part: Any, depth: int) -> dict[str, Any]:
         _check_depth(depth)
-        kind, dims = type(part), getattr(part, "active_dims", None)
-        if kind not in _PARAMETER_NAMES:
+        if _KERNELS.get(label := (kind := type(part)).__name__) is not kind:
             raise ValueError(
                 f"Cannot save the kernel {kind.__module__}.{kind.__qualname__}: a model file holds no code. "
                 f"Build it from {', '.join(_KERNELS)}."
             )
+        (parameters, settings), dims = _names(kind), part.active_dims
+        ends = (dims.start, dims.stop, dims.step) if isinstance(dims, slice) else ()
+        children = [part.base_kernel] if hasattr(part, "base_kernel") else getattr(part, "kernels", [])
         return {
-            "class": kind.__name__,
-            "active_dims": _describe_active_dims(dims),
-            "settings": {
-                name: _describe_value(getattr(part, name), f"{kind.__name__}.{name}")
-                for name in _SETTING_NAMES.get(kind, ())
-            },
-            "parameters": {name: position_of(part, name) for name in _PARAMETER_NAMES[kind]},
-            "kernels": [describe(child, depth + 1) for child in _children(part)],
+            "class": label,
+            "active_dims": {"slice": [None if end is None else int(end) for end in ends]} if ends else dims.tolist(),
+            "settings": {name: _describe_value(getattr(part, name), f"{label}.{name}") for name in settings},
+            "parameters": {name: position_of(getattr(part, name), f"{label}.{name}") for name in parameters},
+            "kernels": [describe(child, depth + 1) for child in children],
         }
 
     return {"kernel": describe(kernel, 1), "parameters": descriptions}
@@ -109,43 +92,26 @@ def _check_depth(depth: int) -> None:
         raise ValueError(f"The kernel is nested more than {MAX_DEPTH} levels deep. Use a flatter one.")
 
 
-def _children(kernel: kernels.Kernel) -> list[kernels.Kernel]:
-    return [kernel.base_kernel] if hasattr(kernel, "base_kernel") else list(getattr(kernel, "kernels", []))
-
-
 def _build(node: dict[str, Any], parameters: list[gpflow.Parameter], depth: int) -> kernels.Kernel:
     _check_depth(depth)
     kind = _KERNELS[node["class"]]
     children = [_build(child, parameters, depth + 1) for child in node["kernels"]]
-    named = {name: parameters[node["parameters"][name]] for name in _PARAMETER_NAMES[kind]}
-    if kind is kernels.Periodic:
-        kernel = kind(*children)
-    elif kind is kernels.ChangePoints:
-        kernel = kind(children, named["locations"].numpy())
-    elif kind is library.Warped:
-        kernel = kind(children[0], named["knots"].numpy())
-    elif kind is library.FactorAnalysis:
-        kernel = kind(named["directions"].numpy())
-    elif kind is library.FunctionalANOVA:
-        kernel = kind(named["variances"].shape[0], node["settings"]["order"])
-    elif kind is kernels.Coregion:
+    names, settings = _names(kind)
+    named = {name: parameters[node["parameters"][name]] for name in names}
+    given = {name: _build_value(node["settings"][name]) for name in settings}
+    given |= {name: named[name].numpy() for name in named.keys() & {"locations", "knots", "directions"}}
+    if kind is kernels.Coregion:
         kernel = kind(*named["W"].shape)
-    elif kind in (kernels.Sum, kernels.Product):
-        kernel = kind(children)
+    elif kind is library.FunctionalANOVA:
+        kernel = kind(named["variances"].shape[0], **given)
     else:
-        kernel = kind(**{name: _build_value(node["settings"][name]) for name in _SETTING_NAMES.get(kind, ())})
+        kernel = kind(children, **given) if issubclass(kind, kernels.Combination) else kind(*children, **given)
     # Constructors copy their parameters and impose their own transforms, so these are put in afterwards.
     for name, parameter in named.items():
         setattr(kernel, name, parameter)
     dims = node["active_dims"]
     kernel.active_dims = slice(*dims["slice"]) if isinstance(dims, dict) else dims
     return kernel
-
-
-def _describe_active_dims(dims: Any) -> Any:
-    if isinstance(dims, slice):
-        return {"slice": [None if end is None else int(end) for end in (dims.start, dims.stop, dims.step)]}
-    return dims.tolist()
 
 
 def _describe_parameter(parameter: gpflow.Parameter, where: str) -> dict[str, Any]:

@@ -14,11 +14,6 @@ _FIELDS = {  # by today's tag: the fields that have another name now
 }
 
 
-def upgrade_content(header: dict[str, Any], content: dict[str, Any]) -> dict[str, Any]:
-    """A regression kept these in the header."""
-    return content | {name: header[name] for name in ("converged", "notes") if name in header}
-
-
 def upgrade_record(tag: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """The records within `fields` have been upgraded and built already."""
     tag = _TAGS.get(tag, tag)
@@ -58,8 +53,5 @@ def _with_expanded_distances(kernel: Any) -> Any:
     if isinstance(kernel, Stationary):
         return Expanded(kernel.family, kernel.centre, kernel.spread, kernel.parameters)
     parts = [name for name in ("long", "short", "latent") if hasattr(kernel, name)]
-    return (
-        replace(kernel, **{name: _with_expanded_distances(getattr(kernel, name)) for name in parts})
-        if parts
-        else kernel
-    )
+    expanded = {name: _with_expanded_distances(getattr(kernel, name)) for name in parts}
+    return replace(kernel, **expanded) if parts else kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from mogp.io import migration
 from mogp.io.archive import FORMAT_VERSION, ModelFileError, read_archive, write_archive
-from mogp.io.codec import Codec, PickleCodec
+from mogp.io.codec import Codec
 from mogp.io.records import RECORDS, Record
 from mogp.support.files import FilePath
 
@@ -44,7 +44,7 @@ class Persistent:
     def __reduce__(self) -> tuple:
         kind, objects = type(self), dict[str, Any]()
         is_public = kind.__name__ in _MODELS and _model_class(kind.__name__) is kind
-        state = PickleCodec(self._records).encode(vars(self), objects)
+        state = Codec(self._records, for_pickle=True).encode(vars(self), objects)
         return unpickle, (kind.__name__ if is_public else kind, FORMAT_VERSION, state, objects)
 
 
@@ -57,7 +57,7 @@ def unpickle(kind: Any, format_version: int, state: Any, objects: dict[str, Any]
     if format_version > FORMAT_VERSION:
         raise ModelFileError(f"The pickle has model format {format_version}. Upgrade mogp to load it.")
     model = object.__new__(_model_class(kind) if isinstance(kind, str) else kind)
-    vars(model).update(PickleCodec(model._records).decode(state, objects))
+    vars(model).update(Codec(model._records).decode(state, objects))
     return model
 
 
@@ -74,7 +74,7 @@ def load(path: FilePath) -> Any:
     try:
         kind = _model_class(header["class"])
         content = codec_for(header, kind).decode(header["content"], arrays)
-        content = migration.upgrade_content(header, content) if "older_format" in header else content
+        content |= {name: header[name] for name in ("converged", "notes") if name in header}  # as in format 1
         model = kind(**content.pop("settings"))
         model._restore(**content)
     except Exception as error:  # damage can surface anywhere, as any type

@@ -13,14 +13,7 @@ from mogp.kernels.formulas.roles import roles
 from mogp.kernels.periods import likely_period
 from mogp.kernels.stationary import centre_and_spread
 
-_STATIONARY = {
-    "se": kernels.SquaredExponential,
-    "matern12": kernels.Matern12,
-    "matern32": kernels.Matern32,
-    "matern52": kernels.Matern52,
-    "exponential": kernels.Exponential,
-    "rq": kernels.RationalQuadratic,
-}
+_CLASSES = {"se": "SquaredExponential", "rq": "RationalQuadratic"}  # the other names only lack their capital
 _ATTRIBUTES = {"lengthscale": "lengthscales", "weight_variance": "weight_variances"}
 _STRUCTURE = ("inputs", "isotropic", "rank", "order", "knots")
 _MOST_PAIRED_INPUTS = 40
@@ -77,10 +70,8 @@ class _Builder:
         D = X.shape[1]
         ones = np.ones(D) if D > 1 and node.settings.get("isotropic") != (True,) else 1.0
         match node.name:
-            case "constant":
-                return kernels.Constant()
-            case "white":
-                return kernels.White()
+            case "constant" | "white":
+                return getattr(kernels, node.name.title())()
             case "linear":
                 return library.Trend(ones, X.mean(0), columns)
             case "nn":
@@ -97,7 +88,7 @@ class _Builder:
                 if self._Y is not None and "period" not in node.settings:
                     self._choose(kernel.period, [likely_period(x, self._Y) for x in X.T])
                 return kernel
-        return _STATIONARY[node.name](lengthscales=ones, active_dims=columns)
+        return getattr(kernels, _CLASSES.get(node.name, node.name.title()))(lengthscales=ones, active_dims=columns)
 
 
 def _parameter(kernel: kernels.Kernel, key: str) -> gpflow.Parameter:

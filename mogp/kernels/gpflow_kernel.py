@@ -1,6 +1,5 @@
 """Any GPflow kernel, as the immutable `Kernel` that inference works with."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from typing import Any, Self
@@ -10,9 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.kernels.formulas.compiler import compile_kernel, count_matrices
-from mogp.kernels.formulas.coordinates import Layout, Slot, Values
+from mogp.kernels.formulas.coordinates import Layout, Slot, Values, trace_priors
 from mogp.kernels.formulas.leaves import DIAGONAL
-from mogp.kernels.formulas.priors import trace_priors
 from mogp.kernels.formulas.roles import Role, roles
 from mogp.kernels.protocol import Pullback
 from mogp.kernels.stationary import centre_and_spread
@@ -138,15 +136,11 @@ class GPflowKernel:
     def diagonal(self, A: Array) -> tuple[Array, Pullback]:
         return self.matrix(A, DIAGONAL)
 
-    def traced_prior(self, on_coordinates: bool) -> Callable[[tf.Tensor], tuple] | None:
-        """`log_prior` as a TensorFlow function of the parameters; None if none of them has a prior."""
-        return self._compiled.priors(on_coordinates) if self._compiled.with_priors else None
-
     def log_prior(self, on_coordinates: bool = False) -> tuple[float, np.ndarray]:
         """The density of the values that have priors, as GPflow takes it, or that of their coordinates."""
-        if (traced := self.traced_prior(on_coordinates)) is None:
+        if not self._compiled.with_priors:
             return 0.0, np.zeros_like(self.parameters)
-        value, gradient = traced(tensor(self.parameters))
+        value, gradient = self._compiled.priors(on_coordinates)(tensor(self.parameters))
         return float(value), gradient.numpy()
 
     def hyperparameters(self) -> dict[str, np.ndarray]:
@@ -154,10 +148,8 @@ class GPflowKernel:
 
     def named_slots(self) -> dict[str, Slot]:
         """Of the trainable parameters."""
-        slots = self._compiled.layout.slots
-        return {
-            path: slots[id(parameter)] for path, parameter in self._compiled.paths.items() if id(parameter) in slots
-        }
+        slots, paths = self._compiled.layout.slots, self._compiled.paths
+        return {path: slots[id(parameter)] for path, parameter in paths.items() if id(parameter) in slots}
 
     @property
     def name(self) -> str:

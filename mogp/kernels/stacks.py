@@ -137,8 +137,6 @@ class Grams:
             offsets = self._gaussian[0] - parameters
             gradient = self._gaussian[1] * offsets
             return -0.5 * float(offsets @ gradient), gradient
-        priors = [
-            kernel.at(parameters[places]).log_prior()
-            for kernel, places in zip(self._kernels, self._places, strict=True)
-        ]
+        pairs = zip(self._kernels, self._places, strict=True)
+        priors = [kernel.at(parameters[places]).log_prior() for kernel, places in pairs]
         return sum(value for value, _ in priors), np.concatenate([np.zeros(0), *(slope for _, slope in priors)])

@@ -74,13 +74,8 @@ def _default_bases(num_inputs: int) -> list[str]:
     if num_inputs == 1:
         return ["se", "matern12", "matern32", "periodic", "linear"]
     singles = range(num_inputs if num_inputs <= _SINGLE_INPUTS_UP_TO else 0)
-    return [
-        "se",
-        "matern12",
-        "matern32",
-        "linear",
-        *(f"{name}(inputs={d})" for name in ("se", "periodic") for d in singles),
-    ]
+    of_one_input = [f"{name}(inputs={d})" for name in ("se", "periodic") for d in singles]
+    return ["se", "matern12", "matern32", "linear", *of_one_input]
 
 
 @dataclass(frozen=True)

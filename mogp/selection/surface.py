@@ -33,12 +33,12 @@ def objective_surface(model: GP, grid: Mapping[str, Any]) -> pd.DataFrame:
     (first, columns), (second, rows) = ((name, np.ravel(values).astype(float)) for name, values in grid.items())
     if len(columns) * len(rows) > _MOST_POINTS:
         raise ValueError(f"The grid has {len(columns) * len(rows):,} points, and the limit is {_MOST_POINTS:,}.")
-    across, down = (
-        [space.with_value(position, name, value) - position for value in values]
-        for name, values in ((first, columns), (second, rows))
-    )
-    for name, values, moves in ((first, columns, across), (second, rows, down)):
-        for value in (value for value, move in zip(values, moves, strict=True) if not np.isfinite(move).all()):
+
+    def move(name: str, value: float) -> np.ndarray:
+        if not np.isfinite(moved := space.with_value(position, name, value)).all():
             raise ValueError(f"grid gives {name} the value {value:g}, which it cannot take. Stay inside its bounds.")
+        return moved - position
+
+    across, down = [move(first, value) for value in columns], [move(second, value) for value in rows]
     surface = [[problem.value(position + right + up) for right in across] for up in down]
     return pd.DataFrame(surface, pd.Index(rows, name=second), pd.Index(columns, name=first))

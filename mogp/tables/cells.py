@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, count
 from typing import Any, Literal
 
 import numpy as np
@@ -71,6 +72,18 @@ def without_gaps(cells: pa.Array, spellings: Collection[str] = ()) -> pa.Array:
 
 def matching(cells: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(cells, f"^(?:{pattern})$")
+
+
+def joined_text(columns: Iterable[Any]) -> pa.Array:
+    """The text columns in one array, since a call for each would take most of a wide table's time."""
+    texts = (getattr(column, "chunks", [column]) for column in columns if column.type == TEXT)
+    return pa.concat_arrays([pa.array([], TEXT), *chain.from_iterable(texts)])
+
+
+def with_text(columns: Iterable[Any], text: pa.Array) -> list[Any]:
+    """The columns, with the pieces of what `joined_text` gave, since changed, in place of their own text."""
+    starts = count()
+    return [text.slice(next(starts) * len(own), len(own)) if own.type == TEXT else own for own in columns]
 
 
 def _holding(cells: pa.Array, mark: str) -> pa.Array:
@@ -158,18 +171,18 @@ def _kind_of(sample: list[str]) -> Kind:
     """That of most cells, so that one stray word is an error and not a text column."""
     counts = Counter(sample)
 
-    def count(test: Callable[[str], bool]) -> int:
+    def tally(test: Callable[[str], bool]) -> int:
         return sum(times for cell, times in counts.items() if test(cell))
 
-    numbers, stand_ins = count(is_number) + count(is_amount), count(stands_for_number)
+    numbers, stand_ins = tally(is_number) + tally(is_amount), tally(stands_for_number)
     # With no number beside them, <18 and >65 name classes, and ND is a state.
     if not numbers and (stand_ins < len(sample) or any(cell.startswith((">", "≥")) for cell in counts)):
         stand_ins = 0
     if 2 * (numbers + stand_ins) >= len(sample):
         return "number"
-    if 2 * count(dates.starts_as_date) >= len(sample):
+    if 2 * tally(dates.starts_as_date) >= len(sample):
         return "date"
-    if 2 * count(dates.is_time) >= len(sample):
+    if 2 * tally(dates.is_time) >= len(sample):
         return "time"
     return "number" if are_quantities(counts) else "text"
 
@@ -276,9 +289,8 @@ def _numbered_dates(numbers: np.ndarray, known: np.ndarray, day_zero: str) -> Co
         return Column("date", moments.as_unit("us"), serials=numbers)
     for spelling, least, most in (("%Y%m%d", 1700_01_01, 2200_01_01), ("%Y%m", 1700_01, 2200_01)):
         if least <= low and high <= most and not (known % 1).any():
-            moments = pd.to_datetime(
-                pd.Index(numbers).astype("Int64").astype("string"), format=spelling, errors="coerce"
-            )
+            digits = pd.Index(numbers).astype("Int64").astype("string")
+            moments = pd.to_datetime(digits, format=spelling, errors="coerce")
             if moments.notna().sum() == len(known):
                 return Column("date", moments.as_unit("us"), serials=numbers)
     return None

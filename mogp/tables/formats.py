@@ -96,7 +96,8 @@ def _only_member(file: IO[bytes]) -> IO[bytes]:
 
 
 def _parquet_part(source: pyarrow.parquet.ParquetFile, part: Excerpt) -> pa.Table:
-    names = [name for name in source.schema_arrow.names if plain_name(name) in part.names]
+    wanted = set(part.names)
+    names = [name for name in source.schema_arrow.names if plain_name(name) in wanted]
     check_size(part.num_rows or source.metadata.num_rows, len(names))
     if part.num_rows and names:
         return pa.Table.from_batches([next(source.iter_batches(part.num_rows, columns=names))])
@@ -107,10 +108,9 @@ def _read_parquet(file: IO[bytes], part: Excerpt | None) -> Sheet:
     source = pyarrow.parquet.ParquetFile(file, **PARQUET_OPTIONS)
     if part is None:
         groups = map(source.metadata.row_group, range(source.num_row_groups))
-        check_size(
-            source.metadata.num_rows, source.metadata.num_columns, sum(group.total_byte_size for group in groups)
-        )
-    table = _parquet_part(source, part._replace(names=set(part.names))) if part else source.read(use_threads=False)
+        num_bytes = sum(group.total_byte_size for group in groups)
+        check_size(source.metadata.num_rows, source.metadata.num_columns, num_bytes)
+    table = _parquet_part(source, part) if part else source.read(use_threads=False)
     names, columns = table.column_names, [column.combine_chunks() for column in table.columns]
     notes = source.schema_arrow.pandas_metadata or {}
     for note in notes.get("columns", ()):
@@ -135,9 +135,7 @@ def _read_npy(path: FilePath, part: Excerpt | None) -> Sheet:
     positions = list(map(int, part.names)) if part else range(values.shape[1])
     values = values[: part.num_rows] if part else values
     check_size(len(values), len(positions))
-    return _typed_sheet(
-        list(map(str, positions)), list(map(_numpy_column, np.ascontiguousarray(values[:, positions].T)))
-    )
+    return _array_sheet(dict(zip(map(str, positions), np.ascontiguousarray(values[:, positions].T), strict=True)))
 
 
 def _read_npz(file: IO[bytes]) -> Sheet:

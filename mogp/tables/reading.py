@@ -14,7 +14,16 @@ import pyarrow as pa
 
 from mogp.support.files import FilePath
 from mogp.support.wording import listed
-from mogp.tables.cells import Column, Conventions, Kind, detect_decimal, read_column, without_gaps
+from mogp.tables.cells import (
+    Column,
+    Conventions,
+    Kind,
+    detect_decimal,
+    joined_text,
+    read_column,
+    with_text,
+    without_gaps,
+)
 from mogp.tables.delimited import DEFAULT_ENCODING
 from mogp.tables.formats import Excerpt, read_sheet
 from mogp.tables.layout import TEXT, folded, plain_name, row_name
@@ -48,18 +57,17 @@ class Table:
         self._as_read, self._as_text = dict(zip(self.labels, found.columns, strict=True)), found.as_text
         missing = [missing] if isinstance(missing, str | float | int) else missing
         words = [str(code) for code in missing]
-        text = _all_text(found.columns, words)
-        self.decimal = (
-            found.decimal if found.is_decimal_final else decimal or detect_decimal(text, self.separator, found.decimal)
-        )
+        text = without_gaps(joined_text(found.columns), words)
+        self.decimal = found.decimal
+        if not found.is_decimal_final:
+            self.decimal = decimal or detect_decimal(text, self.separator, found.decimal)
         if found.decimal not in (None, self.decimal):  # A later row has put the converted columns in doubt.
             self._as_read = self.cells
-            text = _all_text(self.cells.values(), words)
+            text = without_gaps(joined_text(self.cells.values()), words)
         conventions = Conventions(self.decimal, day_first, found.day_zero, numeric_codes(missing))
-        pieces = (text.slice(start, len(self.index)) for start in range(0, len(text), len(self.index)))
         self.columns: dict[str, Column] = {}
-        for name, (label, cells) in zip(self.header, self._as_read.items(), strict=True):
-            column = read_column(name, next(pieces) if cells.type == TEXT else cells, conventions)
+        for name, label, cells in zip(self.header, self.labels, with_text(self._as_read.values(), text), strict=True):
+            column = read_column(name, cells, conventions)
             if name or column.kind != "empty":
                 self.columns[label] = column
 
@@ -89,9 +97,7 @@ class Table:
         exact = self.columns.keys() & set(wanted)
         found = {}
         for name in wanted:
-            candidates = (
-                [name] if name in exact else [label for label in self._by_folded[folded(name)] if label not in exact]
-            )
+            candidates = [name] if name in exact else [own for own in self._by_folded[folded(name)] if own not in exact]
             if len(candidates) > 1:
                 raise ValueError(f"In {self.path}, {name!r} could be any of {candidates}. Use its exact spelling.")
             if candidates:
@@ -174,13 +180,6 @@ class Table:
         return name
 
 
-def _all_text(columns: Iterable[pa.Array], gaps: Collection[str]) -> pa.Array:
-    """In one array, since a call for each column would take most of a wide table's time."""
-    return without_gaps(
-        pa.concat_arrays([pa.array([], TEXT), *(cells for cells in columns if cells.type == TEXT)]), gaps
-    )
-
-
 def numeric_codes(missing: Iterable[float | str]) -> list[float]:
     """Those that are numbers, and so match however a cell spells them."""
     return [parse_number(str(code), ".") for code in missing if re.fullmatch(number_pattern("."), str(code))]
@@ -199,14 +198,6 @@ def _label(text: str) -> str:
     return text[:-2] if text.endswith(".0") and text[:-2].lstrip("-").isdecimal() else text
 
 
-def read_table(
-    path: FilePath,
-    *,
-    decimal: str | None = None,
-    day_first: bool | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    missing: Collection[float | str] = (),
-) -> pd.DataFrame:
-    """Read a whole file, indexed by line or row. To use only some columns, and ignore faults in others, see `Table`."""
-    return Table(path, decimal=decimal, day_first=day_first, encoding=encoding, sheet=sheet, missing=missing).to_frame()
+def read_table(path: FilePath, **options: Any) -> pd.DataFrame:
+    """A whole file, indexed by line or row. `options` are those of `Table`, which can also read only some columns."""
+    return Table(path, **options).to_frame()

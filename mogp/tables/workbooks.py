@@ -30,9 +30,8 @@ def read_workbook(file: IO[bytes], name: str | None, decimal: str | None) -> She
     file.seek(0)
     workbook = calamine.CalamineWorkbook.from_filelike(file)
     if name is None:
-        visible = [
-            sheet.name for sheet in workbook.sheets_metadata if sheet.visible == calamine.SheetVisibleEnum.Visible
-        ]
+        shown = calamine.SheetVisibleEnum.Visible
+        visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == shown]
         name, *others = visible or workbook.sheet_names
         if others:
             message = f"Reading sheet {name!r} of {file.name}. Choose among {listed(others)} with --sheet."

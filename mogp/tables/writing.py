@@ -19,7 +19,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from mogp.support.files import FilePath, atomic_write
-from mogp.tables.cells import Column, all_bytes, cast_or_none, matching, without_gaps
+from mogp.tables.cells import Column, all_bytes, cast_or_none, joined_text, matching, with_text, without_gaps
 from mogp.tables.file_names import COMPRESSIONS, STANDARD_OUTPUT, Format, check_destination
 from mogp.tables.formats import plain_column
 from mogp.tables.layout import FORMULA_START, TEXT
@@ -40,7 +40,7 @@ def write_frame(
     format = check_destination(destination, format, inputs)
     levels = [name for name in frame.index.names if name is not None]
     columns = [_as_arrow(frame.index.get_level_values(name).to_series()) for name in levels]
-    _write(destination, format, list(map(str, [*levels, *frame.columns])), columns + _frame_columns(frame))
+    _write(destination, format, list(map(str, [*levels, *frame.columns])), columns + _frame_columns(frame), ",", ".")
 
 
 def write_table(
@@ -116,12 +116,7 @@ def _filled(cells: pa.Array, column: Column, numbers: pa.Array, decimal: str) ->
 
 
 def _write(
-    destination: FilePath,
-    format: Format,
-    names: list[str],
-    columns: list[pa.Array],
-    separator: str = ",",
-    decimal: str = ".",
+    destination: FilePath, format: Format, names: list[str], columns: list[pa.Array], separator: str, decimal: str
 ) -> None:
     for name, count in Counter(filter(None, names)).items():
         if count > 1:
@@ -191,11 +186,8 @@ def _write_delimited(file: IO[bytes], names: list[str], columns: list[pa.Array],
     columns = list(map(_briefly, columns))
     if decimal != ".":
         columns = [_spelled(column, decimal) if pa.types.is_floating(column.type) else column for column in columns]
-    positions = [position for position, column in enumerate(columns) if column.type == TEXT]
-    text = _guarded(pa.concat_arrays([pa.array([], TEXT), *(columns[position] for position in positions)]))
-    for number, position in enumerate(positions):
-        columns[position] = text.slice(number * len(columns[position]), len(columns[position]))
-    if len(columns) == 1 and (columns[0].null_count or (positions and "" in columns[0].to_pylist())):
+    columns = with_text(columns, text := _guarded(joined_text(columns)))
+    if len(columns) == 1 and (columns[0].null_count or (len(text) and "" in columns[0].to_pylist())):
         # Arrow would write a gap as a blank line, which readers skip. `csv` writes "".
         file.write(_csv_lines(([cell] for cell in columns[0].cast(TEXT).to_pylist()), separator))
         return

@@ -9,9 +9,8 @@ from sklearn.model_selection import KFold
 from small_problems import waves
 
 import mogp
-from mogp import metrics
+from mogp import comparison, metrics
 from mogp.cli import main
-from mogp.comparison import cross_validation as comparison
 
 X, Y = waves(36)
 Y[[2, 9, 10, 30], 1] = Y[20] = np.nan

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.tables import Table, layout, read_table, write_frame, write_table
-from mogp.tables.body import Body, plain_columns
+from mogp.tables.delimited import Body, plain_columns
 
 CLEAN = "site,day,x,Zürich\n007,2024-01-05,1.5,1250.5\n012,2024-01-13,-2.125,\n103,2024-02-01,3,0.25\n"
 EXPECTED = pd.DataFrame(

@@ -82,30 +82,20 @@ def _sliced(formula: Formula, columns: Any, values: Values, A: Array, B: Any) ->
 
 def _taped(kernel: Any, slots: list[Slot], shift: Any, values: Values, A: Array, B: Any) -> Result:
     others = tensor(B - shift) if isinstance(B, np.ndarray) else None
-    evaluate = partial(
-        kernel if ops.on_host(A) else values.frozen(kernel), tensor(A - shift), others, full_cov=B is not DIAGONAL
-    )
+    callable_kernel = kernel if ops.on_host(A) else values.frozen(kernel)
+    evaluate = partial(callable_kernel, tensor(A - shift), others, full_cov=B is not DIAGONAL)
     return values.taped(slots, evaluate) if ops.on_host(A) else (evaluate(), lambda G, total: None)
 
 
-def _sum(_: Any, parts: list[Formula], values: Values, A: Array, B: Any) -> Result:
-    matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
-
-    def back(G: np.ndarray, total: np.ndarray) -> None:
-        for part_back in backs:
-            part_back(G, total)
-
-    return reduce(add, matrices), back
-
-
-def _product(_: Any, parts: list[Formula], values: Values, A: Array, B: Any) -> Result:
-    matrices, backs = zip(*(part(values, A, B) for part in parts), strict=True)
+def _combined(kernel: Any, parts: list[Formula], values: Values, A: Array, B: Any) -> Result:
+    """A sum or a product."""
+    (matrices, backs), is_sum = zip(*(part(values, A, B) for part in parts), strict=True), type(kernel) is kernels.Sum
 
     def back(G: np.ndarray, total: np.ndarray) -> None:
         for number, part_back in enumerate(backs):
-            part_back(reduce(mul, matrices[:number] + matrices[number + 1 :], G), total)
+            part_back(G if is_sum else reduce(mul, matrices[:number] + matrices[number + 1 :], G), total)
 
-    return reduce(mul, matrices), back
+    return reduce(add if is_sum else mul, matrices), back
 
 
 def _change_points(kernel: Any, parts: list[Formula], values: Values, A: Array, B: Any) -> Result:
@@ -135,4 +125,4 @@ def _change_points(kernel: Any, parts: list[Formula], values: Values, A: Array, 
     return reduce(add, (K * pair(left[:, k], right[:, k]) for k, K in enumerate(matrices))), back
 
 
-_COMBINATIONS: dict[type, Any] = {kernels.Sum: _sum, kernels.Product: _product, kernels.ChangePoints: _change_points}
+_COMBINATIONS = {kernels.Sum: _combined, kernels.Product: _combined, kernels.ChangePoints: _change_points}

@@ -1,20 +1,21 @@
-"""Cross-validates several models on the same folds."""
+"""Several models on the same folds, and by their evidence."""
 
 import time
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 from sklearn.base import ClassifierMixin, clone
 
 from mogp import metrics
-from mogp.comparison.evidence_table import evidence_table, has_evidence
 from mogp.data.checked_table import read_inputs, read_outputs
 from mogp.data.folds import Fold, make_folds
 from mogp.data.schema import Schema
+from mogp.models import GP, ModelAverage
 from mogp.support import checks
 from mogp.support.wording import listed
 
@@ -22,13 +23,7 @@ SCORES = ("smse", "msll", "mae", "crps", "coverage", "joint_log_score", "energy_
 TIMES = ("fit_seconds", "predict_seconds")
 _FEWEST_SAMPLES, _MOST_SAMPLES = 16, 128
 _VALUES_SAMPLED_IN_ALL = 4_000_000  # a large table averages out the sampling error by itself
-
-
-class _FoldTables(NamedTuple):
-    X: pd.DataFrame
-    Y: pd.DataFrame
-    X_test: pd.DataFrame
-    Y_test: pd.DataFrame
+_MOST_TRUSTED_ERROR = 0.5  # nats; beyond it the importance weights are too uneven to trust even their error
 
 
 def compare(
@@ -78,18 +73,16 @@ def compare(
     for model in named.values() if usable else ():
         logged, results = schema.mask(model.log_outputs), []
         for (train, test), kept in usable:
-            split = _FoldTables(X.iloc[train], Y.iloc[train, kept], X.iloc[test], Y.iloc[test, kept])
+            split = X.iloc[train], Y.iloc[train, kept], X.iloc[test], Y.iloc[test, kept]
             fresh = clone(model).set_params(log_outputs=list(Y.columns[logged & kept]))
-            results.append(_evaluate(fresh, split, seed))
+            results.append(_evaluate(fresh, *split, seed))
         rows.append(_summarise(pd.DataFrame(results)))
-    parts = [pd.DataFrame(rows), *([evidence_table(named, X, Y)] if evidence else [])]
+    parts = [pd.DataFrame(rows), *([_evidence_table(named, X, Y)] if evidence else [])]
     return pd.concat(parts, axis=1).set_axis(pd.Index(list(named), name="model", tupleize_cols=False))
 
 
 def _with_average(named: dict[Any, Any], seed: int) -> dict[Any, Any]:
-    from mogp.models import ModelAverage  # it imports TensorFlow
-
-    members = {name: model for name, model in named.items() if has_evidence(model)}
+    members = {name: model for name, model in named.items() if _has_evidence(model)}
     if len(members) < 2 or "average" in named:
         raise ValueError("An average needs two or more exact GPs among the models, and none named 'average'.")
     first = next(iter(members.values()))
@@ -138,20 +131,20 @@ def _usable(folds: list[Fold], Y: pd.DataFrame) -> list[tuple[Fold, np.ndarray]]
     return usable
 
 
-def _evaluate(model: Any, split: _FoldTables, seed: int) -> dict[str, float]:
+def _evaluate(model: Any, X: pd.DataFrame, Y: pd.DataFrame, X_test: pd.DataFrame, Y_test: Any, seed: int) -> dict:
     start = time.perf_counter()
-    model.fit(split.X, split.Y)
+    model.fit(X, Y)
     fitted = time.perf_counter()
-    prediction = model.predict_distribution(split.X_test)
+    prediction = model.predict_distribution(X_test)
     mean, variance = prediction.mean, prediction.variance
     predicted = time.perf_counter()
     return {
-        "smse": metrics.smse(split.Y_test, mean, split.Y),
-        "msll": metrics.msll(split.Y_test, mean, variance, split.Y),
-        "mae": metrics.mae(split.Y_test, prediction.median),
-        "coverage": metrics.coverage(split.Y_test, *prediction.interval(0.95)),
-        "joint_log_score": metrics.joint_log_score(split.Y_test, prediction),
-        **sampled_scores(model, split.X_test, split.Y_test.to_numpy(), seed),
+        "smse": metrics.smse(Y_test, mean, Y),
+        "msll": metrics.msll(Y_test, mean, variance, Y),
+        "mae": metrics.mae(Y_test, prediction.median),
+        "coverage": metrics.coverage(Y_test, *prediction.interval(0.95)),
+        "joint_log_score": metrics.joint_log_score(Y_test, prediction),
+        **sampled_scores(model, X_test, Y_test.to_numpy(), seed),
         "fit_seconds": fitted - start,
         "predict_seconds": predicted - fitted,
     }
@@ -181,3 +174,27 @@ def _summarise(by_fold: pd.DataFrame) -> dict[str, float]:
     for name in SCORES:
         row |= {name: means[name], f"{name}_se": errors[name]}
     return row | {name: means[name] for name in TIMES}
+
+
+def _has_evidence(model: Any) -> bool:
+    """Whether its latent functions integrate out exactly, which leaves only a few hyperparameters."""
+    return isinstance(model, GP) and model._is_exact
+
+
+def _evidence_table(named: dict[Any, Any], X: pd.DataFrame, Y: pd.DataFrame) -> pd.DataFrame:
+    """A variational bound goes in a column of its own, and has no say in the probabilities."""
+    rows = []
+    for name, model in named.items():
+        fitted = clone(model).set_params(**{"solver": "exact"} if _has_evidence(model) else {}).fit(X, Y)
+        log_evidence, error = fitted.integrated_evidence() if _has_evidence(model) else (np.nan, np.nan)
+        if error > _MOST_TRUSTED_ERROR:
+            message = f"The evidence of {name!r} is rough, and probably too low. Fix some parameters."
+            warnings.warn(message, stacklevel=3)
+        has_no_bound = _has_evidence(model) or getattr(model, "inference", None) == "ess" or hasattr(model, "models")
+        row = {"log_evidence": log_evidence, "log_evidence_se": error, "probability": np.nan}
+        relevances = pd.Series(fitted.relevances_, fitted.input_names_).add_prefix("relevance_").to_dict()
+        rows.append(row | {"bound": np.nan if has_no_bound else fitted.bound_} | relevances)
+    table = pd.DataFrame(rows)
+    if (known := table["log_evidence"].notna()).any():
+        table.loc[known, "probability"] = softmax(table.loc[known, "log_evidence"].to_numpy())
+    return table

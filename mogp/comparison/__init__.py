@@ -1,1 +1,0 @@
-"""Several models on the same folds, and by their evidence."""
