@@ -27,6 +27,7 @@ def training_data(
     takes_tasks: bool = False,
     inputs_from: Table | None = None,
     places: pd.DataFrame | None = None,
+    error_suffix: str | None = None,
 ) -> Data:
     """X and Y under the table's own names. The column `groups` is no output, and a pivot keeps its groups apart."""
     X = _inputs(inputs_from or table, chosen.inputs, chosen.categorical, inputs_from is not None)
@@ -49,7 +50,8 @@ def training_data(
         wanted, excluded = table.expand(split_names(chosen.outputs)), table.expand(split_names(chosen.exclude))
         for name in set(X) & {*wanted, *excluded}:
             raise ValueError(f"Column {name!r} is in --inputs and in --outputs or --exclude. Keep it in one of them.")
-        taken = {*X, *excluded, groups}
+        errors = table.match(f"{name}{error_suffix}" for name in table.kinds if error_suffix).values()
+        taken = {*X, *excluded, *errors, groups}
         candidates = wanted or [name for name, kind in table.kinds.items() if kind == "number" or name in placed]
         data = _wide_data(table, X, [name for name in candidates if name not in taken])
         _warn_if_long(data, groups)

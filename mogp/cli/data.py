@@ -1,7 +1,7 @@
 """A table as the library takes it, and the library's results back on the table's rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,26 @@ class Data:
             {} if self.places is None else {"output_inputs": self.places}
         )
 
+    def _error_columns(self, suffix: str | None) -> dict[str, str]:
+        """The table's name for the errors of each of its columns of values that has some."""
+        names = [self.long.values.name] if self.long else list(self.Y)
+        found = self.table.match(f"{name}{suffix}" for name in names if suffix)
+        if suffix and not found:
+            raise ValueError(
+                f"{self.table.path} has no column of errors, such as '{names[0]}{suffix}'. Check --errors."
+            )
+        return {name: found[f"{name}{suffix}"] for name in names if f"{name}{suffix}" in found}
+
+    def _listed_errors(self, suffix: str) -> pd.DataFrame:
+        columns = self._error_columns(suffix)
+        return self.table.select(list(columns.values()), numeric=set(columns.values())).set_axis(list(columns), axis=1)
+
+    def errors(self, suffix: str) -> Any:
+        """The standard errors of Y, laid out as it is."""
+        errors = self._listed_errors(suffix)
+        errors = replace(self.long, values=errors.iloc[:, 0]).pivot()[1] if self.long else errors
+        return errors.reindex(columns=self.Y.columns).to_numpy()
+
     def pivoted(self) -> "Data":
         """With a column for each output."""
         return self
@@ -51,14 +71,16 @@ class Data:
         values = np.stack([frame.to_numpy() for frame in frames], axis=-1).reshape(len(frames[0]), -1)
         return pd.DataFrame(values, columns=[f"{name}_{part}" for name in frames[0] for part in parts], copy=False)
 
-    def describe(self) -> list[str]:
+    def describe(self, error_suffix: str | None = None) -> list[str]:
         """Lines that say which columns are modelled, and why the others are not."""
         lines = [f"Inputs: {listed(self.X)}"]
         for name, column in self.X.select_dtypes("category").items():
             lines.append(f"Categories of {name!r}: {listed(column.cat.categories)}")
         lines.append(f"Outputs ({self.Y.shape[1]:,}): {listed(self.Y, 8)}")
         lines += [] if self.places is None else [f"Their places: {listed(self.places)}"]
-        used = {*self.X, *((self.long.tasks.name, self.long.values.name) if self.long else self.Y)}
+        errors = self._error_columns(error_suffix).values()
+        lines += [f"Their errors: {listed(errors, 8)}"] * bool(errors)
+        used = {*self.X, *errors, *((self.long.tasks.name, self.long.values.name) if self.long else self.Y)}
         skipped: dict[str, list[str]] = {}
         for name, kind in self.table.kinds.items():
             if name not in used:
@@ -81,6 +103,9 @@ class TaskData(Data):
         used = self.long.labels.isin(self.Y.columns).to_numpy()
         return {"X": self.X[used], "Y": self.long.values[used], "tasks": self.long.labels[used]}
 
+    def errors(self, suffix: str) -> Any:
+        return self._listed_errors(suffix).to_numpy()[self.long.labels.isin(self.Y.columns), 0]
+
     def given(self) -> pd.DataFrame:
         return self.long.values.where(self.long.labels.isin(self.Y.columns)).to_frame()
 
@@ -94,7 +119,7 @@ class TaskData(Data):
 
 def suited(data: Data, model: Any) -> Data:
     """A long table stays unpivoted if its tasks have inputs of their own, and the model takes `tasks=`."""
-    is_able = type(model).__name__ == "GPRN" and model.inference == "vb"
+    is_able = type(model).__name__ == "GPRN" and model.inference == "vb" and not model.output_kinds
     is_sparse = isinstance(data, TaskData) and not makes_a_table(
         Shape(data.long.shape[0], data.Y.shape[1], cells=len(data.long.X))
     )

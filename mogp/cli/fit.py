@@ -29,12 +29,14 @@ def fit(
         raise typer.BadParameter("A long table holds its own inputs. Omit it.", param_hint="--inputs-from")
     if training.is_chief:
         check_destinations([data, inputs_from, *training.files], models={"--out": out}, folders=training.folders)
-    scales = training.recipe.scales
-    streams = inputs_from or (scales and not chosen.long and reading.sheet is None and is_large(data))
+    may_stream = training.takes_tasks and not training.errors
+    streams = inputs_from or (may_stream and not chosen.long and reading.sheet is None and is_large(data))
     table = StoredTable(data, reading, prefix="y" if inputs_from else "") if streams else reading.table(data)
     inputs = reading.table(inputs_from) if inputs_from else None
     places = columns.by_output(training.output_inputs, reading)
-    given = columns.training_data(table, chosen, takes_tasks=scales, inputs_from=inputs, places=places)
+    given = columns.training_data(
+        table, chosen, takes_tasks=training.takes_tasks, inputs_from=inputs, places=places, error_suffix=training.errors
+    )
     held_out = columns.held_out_data(training.validation, reading, given, chosen.long)
     with training.fitted(given, held_out, if_interrupted=out) as estimator:
         if training.is_chief:

@@ -1,7 +1,7 @@
 """The `impute` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,7 +32,8 @@ def impute(
     from mogp.cli.saved import SavedModel
     from mogp.tables import write_table
 
-    if fitted and (training != Training(Recipe(), quiet=training.quiet) or chosen.exclude or chosen.categorical):
+    for_any_model = Training(Recipe(), errors=training.errors, quiet=training.quiet)
+    if fitted and (training != for_any_model or chosen.exclude or chosen.categorical):
         raise typer.BadParameter(
             "Omit --exclude, --categorical and the model options, which are for a new fit.", param_hint="--fitted"
         )
@@ -48,13 +49,18 @@ def impute(
         X, Y = saved.as_inputs(given.X), saved.as_outputs(given.Y)
     else:
         places = columns.by_output(training.output_inputs, reading)
-        given = columns.training_data(table, chosen, takes_tasks=training.recipe.scales, places=places)
+        given = columns.training_data(
+            table, chosen, takes_tasks=training.takes_tasks, places=places, error_suffix=training.errors
+        )
         held_out = columns.held_out_data(training.validation, reading, given, chosen.long)
         with training.fitted(given, held_out) as estimator:
             X, Y = given.X, given.Y
     if not training.is_chief:
         return
-    prediction = TaskPrediction(estimator, X, given) if isinstance(given, TaskData) else estimator.impute(X, Y)
+    if isinstance(given, TaskData):
+        prediction: Any = TaskPrediction(estimator, X, given)
+    else:
+        prediction = estimator.impute(X, Y, errors=given.errors(training.errors) if training.errors else None)
     names = list(given.Y)
     before, filled = given.given(), given.by_row(prediction.median if median else prediction.mean, names)
     spread = given.results(prediction, names, level, with_mean=False) if intervals else None

@@ -87,6 +87,8 @@ Exclude = Annotated[str | None, option("NAMES", "Columns not to model.", COLUMNS
 Categorical = Annotated[str | None, option("NAMES", "Inputs whose numbers are codes for categories.", COLUMNS)]
 _LONG = "For a table with one value in each row: the columns of the output's name and of its value."
 Long = Annotated[str | None, option("NAME,VALUE", _LONG, COLUMNS, callback=_check_long)]
+_ERRORS = "The standard errors of each output are in the column whose name adds this to its own, such as _err."
+Errors = Annotated[str | None, option("SUFFIX", _ERRORS, COLUMNS)]
 Seed = Annotated[int | None, option(None, "Fixes every random choice.", MODEL, min=0)]
 LogDir = Annotated[Path | None, option("DIR", "Write TensorBoard logs here.", MODEL, file_okay=False)]
 Validation = Annotated[Path | None, option("FILE", "A held-out table to score while fitting.", MODEL)]

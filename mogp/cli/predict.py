@@ -22,6 +22,7 @@ def predict(
     out_format: options.OutFormat = None,
     level: options.Level = 0.95,
     condition: Annotated[bool, typer.Option("--condition", help="Use the outputs that each row already has.")] = False,
+    errors: options.Errors = None,
     noise: Annotated[bool, typer.Option(help="Predict new observations, or the signal alone.")] = True,
     combine: Annotated[Path | None, typer.Option(metavar="FILE", help=_COMBINE)] = None,
     inputs: options.Inputs = None,
@@ -37,6 +38,8 @@ def predict(
 
     if combine and long:
         raise typer.BadParameter("A long table's row holds one output, not a sum. Omit it.", param_hint="--combine")
+    if errors and not condition:
+        raise typer.BadParameter("They are those of the outputs in a row. Add --condition.", param_hint="--errors")
     check_destinations([fitted, data, combine], table=(out, out_format))
     saved = SavedModel(fitted)
     table = reading.table(data)
@@ -56,8 +59,8 @@ def predict(
     if isinstance(new, TaskData):
         prediction: Any = TaskPrediction(estimator, saved.as_inputs(new.X), new, noise)
     else:
-        observed = saved.as_outputs(new.Y) if condition else None
-        prediction = estimator.predict_distribution(saved.as_inputs(new.X), observed=observed, noise=noise)
+        observed, known = saved.as_outputs(new.Y) if condition else None, new.errors(errors) if errors else None
+        prediction = estimator.predict_distribution(saved.as_inputs(new.X), observed, noise, errors=known)
     if weights is not None:
         prediction, names = prediction.combine(weights.to_numpy()), list(weights)
     write_table(out, table, drop=present.values(), append=new.results(prediction, names, level), format=out_format)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mogp.cli.data import Data
 
 ModelName = Literal["gprn", "independent", "slfm", "lmc", "cmogp", "gp"]
+_KINDS = "For gprn: count, binary, fraction or nonnegative, as in visits=count,ill=binary; or one kind for all."
 _PUBLISHED = {"mean_process": False, "weight_offset": False, "noise": "shared"}
 
 
@@ -22,6 +23,13 @@ def by_position(expression: str, data: "Data") -> str:
 
     inputs = read_inputs(data.X)
     return str(parse(expression).located(inputs.values.shape[1], inputs.names))
+
+
+def _outputs(names: list[str], data: "Data", flag: str) -> list[str]:
+    found = names if data.long else data.table.expand(names)
+    for name in set(found) - set(data.Y):
+        raise ValueError(f"Column {name!r} is in {flag} but is not an output. Those are {listed(data.Y)}.")
+    return found
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,7 @@ class Recipe:
     solver: Annotated[str | None, option("NAME", "Such as local. Default: auto, by the table.", MODEL)] = None
     device: Annotated[str | None, option("NAME", "cpu, gpu or gpu:1. Default: auto, by the table.", MODEL)] = None
     log_outputs: Annotated[str | None, option("NAMES", "Outputs to model on the log scale.", MODEL)] = None
+    output_kinds: Annotated[str | None, option("NAME=KIND,...", _KINDS, MODEL)] = None
     globe: Annotated[str | None, option("LON,LAT", "For gprn: these inputs are degrees on a sphere.", MODEL)] = None
     seed: Seed = None
     published: Annotated[
@@ -62,6 +71,7 @@ class Recipe:
         for flag, given, owner in (
             ("--published", self.published, "gprn"),
             ("--globe", self.globe, "gprn"),
+            ("--output-kinds", self.output_kinds, "gprn"),
             ("--inference", self.inference, "gp" if self.inference == "mcmc" else "gprn"),
             ("--objective", self.objective, "gp"),
             ("--restarts", self.restarts is not None, "gp"),
@@ -80,16 +90,21 @@ class Recipe:
         names = {"gprn": for_network, "lmc": ["kernels"]}.get(self.model or "gprn", ["kernel"])
         return dict.fromkeys(names, by_position(self.kernel, data))
 
+    def _kinds(self, data: "Data") -> dict[str, str] | str | None:
+        if "=" not in (self.output_kinds or ""):
+            return self.output_kinds
+        kinds = {}
+        for name, _, kind in (part.rpartition("=") for part in split_names(self.output_kinds)):
+            kinds |= dict.fromkeys(_outputs([name.strip() or kind], data, "--output-kinds"), kind.strip())
+        return kinds
+
     def settings(self, data: "Data") -> dict[str, Any]:
-        names, Y = split_names(self.log_outputs), data.Y
-        logged = names if data.long else data.table.expand(names)
-        for name in set(logged) - set(Y):
-            raise ValueError(f"Column {name!r} is in --log-outputs but is not an output. Those are {listed(Y)}.")
         latents = int(self.latents) if self.latents and self.latents != "auto" else self.latents
         values = {
             "ranks" if self.model == "lmc" else "num_latents": latents,
             "num_inducing": self.inducing,
-            "log_outputs": logged or None,
+            "log_outputs": _outputs(split_names(self.log_outputs), data, "--log-outputs") or None,
+            "output_kinds": self._kinds(data),
             "globe": tuple(split_names(self.globe)) or None,
             "solver": self.solver,
             "device": self.device,

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import BadParameter
 
 from mogp.cli.console import import_tensorflow_quietly, say
-from mogp.cli.options import COLUMNS, LARGE, LogDir, Quiet, Validation, option
+from mogp.cli.options import COLUMNS, LARGE, Errors, LogDir, Quiet, Validation, option
 from mogp.cli.recipe import Recipe
 from mogp.support.cuda import GPU_MEND
 
@@ -61,6 +61,7 @@ class Training:
     log_dir: LogDir = None
     validation: Validation = None
     output_inputs: Annotated[Path | None, option("FILE", _OUTPUT_INPUTS, COLUMNS)] = None
+    errors: Errors = None
     quiet: Quiet = False
     checkpoint_dir: Annotated[
         Path | None,
@@ -76,12 +77,17 @@ class Training:
         return [self.validation, self.output_inputs]
 
     @property
+    def takes_tasks(self) -> bool:
+        return self.recipe.scales and not self.recipe.output_kinds
+
+    @property
     def folders(self) -> dict[str, Path | None]:
         return {"--log-dir": self.log_dir, "--checkpoint-dir": self.checkpoint_dir}
 
     def __post_init__(self) -> None:
         large = {
             "--checkpoint-dir": self.checkpoint_dir,
+            "--errors": self.errors,
             "--output-inputs": self.output_inputs,
             "--precision": self.precision,
             "--distribute": self.distribute,
@@ -121,7 +127,8 @@ class Training:
     def fitted(self, data: "Data", held_out: "Data | None", if_interrupted: Path | None = None) -> Iterator[Any]:
         """The model. An error in the block, such as the chief's failing to write, ends the other workers too."""
         settings = self.recipe.settings(data) | ({"precision": self.precision} if self.precision else {})
-        for line in data.describe() if self.is_chief and not self.quiet else ():
+        known = {"errors": data.errors(self.errors)} if self.errors else {}
+        for line in data.describe(self.errors) if self.is_chief and not self.quiet else ():
             say(line)
         strategy = self._strategy()
         from mogp.inference.large.cluster import Cluster
@@ -132,7 +139,7 @@ class Training:
         with Cluster(strategy).together():
             model = MODELS[self.recipe.model or "gprn"](**settings, progress=False if self.quiet else None)
             try:
-                model.fit(**data.for_fit(), log_dir=self.log_dir, validation=validation, **large)
+                model.fit(**data.for_fit(), **known, log_dir=self.log_dir, validation=validation, **large)
             except KeyboardInterrupt:
                 say(f"Interrupted. {self._keep(model, if_interrupted)}")
                 raise
