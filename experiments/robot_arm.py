@@ -8,10 +8,8 @@ from pathlib import Path
 import numpy as np
 import scipy.io
 
-import mogp
 from experiments import tasks
 from experiments.paths.exact_peers import gpflow_regression, scikit_learn_regression
-from mogp import metrics
 from mogp.datasets import Split
 
 PEERS = {"GPflow": gpflow_regression, "scikit-learn": scikit_learn_regression}
@@ -31,40 +29,19 @@ def load(num_rows: int, training_file: Path | None) -> Split:
     return Split(X[rows], Y[rows, 0], X_test, Y_test[:, 0])
 
 
-class Clock:
-    def __init__(self) -> None:
-        self._started = time.perf_counter(), time.process_time()
-
-    def read(self) -> dict[str, float]:
-        return {"seconds": time.perf_counter() - self._started[0], "cpu": time.process_time() - self._started[1]}
-
-
 class Finished(Exception):
     """A peer has come near the target, or has used its time."""
 
 
 def time_peer(fit: Callable, X: np.ndarray, y: np.ndarray, target: float, limit: float) -> dict[str, float]:
     """On standardised data, and stopped as soon as it is near the target, which it could not know by itself."""
-    values, clock = [], Clock()
+    values, started = [], time.process_time()
 
     def seen(value: float) -> None:
         values.append(value - len(y) * np.log(y.std()))
-        if values[-1] > target - _NEAR or clock.read()["cpu"] > limit:
+        if values[-1] > target - _NEAR or time.process_time() > started + limit:
             raise Finished
 
     with suppress(Finished):
         fit((X - X.mean(0)) / X.std(0), (y - y.mean()) / y.std(), seen)
-    return {"log_evidence": values[-1], "steps": len(values)} | clock.read()
-
-
-def fit_and_score(model: mogp.GP, split: Split) -> dict[str, float]:
-    clock = Clock()
-    model.fit(split.X, split.Y)
-    times, prediction = clock.read(), model.predict_distribution(split.X_test)
-    return {
-        "smse": metrics.smse(split.Y_test, prediction.mean, split.Y),
-        "msll": metrics.msll(split.Y_test, prediction.mean, prediction.variance, split.Y),
-        "coverage": metrics.coverage(split.Y_test, *prediction.interval()),
-        "log_evidence": model.log_evidence_,
-        "steps": len(model.history_) - 1,
-    } | times
+    return {"log_evidence": values[-1], "cpu": time.process_time() - started}

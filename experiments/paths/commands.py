@@ -1,10 +1,12 @@
 """Each command as a whole process, beside a script that imports what it must and makes the same calls."""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ import numpy as np
 from experiments.paths.bench import Bench
 from experiments.paths.cases import Shape, simulate
 from experiments.paths.timing import OURS, Timing
+from experiments.tasks import data_file
 from mogp import volatility
 
 _SMALL, _LARGE = Shape(200, 10, kernel="matern32", gaps="scattered"), Shape(2000, 1000, latents=3)
@@ -38,6 +41,14 @@ _ON_TABLES = {
         "impute data.csv --fitted fit.mogp --out out.csv",
         _READ + "X.join(mogp.load('fit.mogp').impute(X, Y).mean).to_csv('out.csv')",
     ),
+    "update": Command(
+        "update fit.mogp data.csv --out more.mogp", _READ + "mogp.load('fit.mogp').update(X, Y).save('own.mogp')"
+    ),
+    "predict --combine": Command(
+        "predict fit.mogp data.csv --combine weights.csv",
+        _READ + "own = mogp.load('fit.mogp').predict_distribution(X).combine({'y0': 1, 'y1': -1}); own.interval()",
+    ),
+    "sensitivity": Command("sensitivity fit.mogp", "import mogp; print(mogp.load('fit.mogp').sensitivity())"),
     "compare": Command(
         "compare data.csv --inputs x0,x1 --models independent,slfm --num-folds 2",
         _READ + "print(mogp.compare([mogp.IndependentGP(), mogp.SLFM()], X, Y, num_folds=2))",
@@ -48,6 +59,11 @@ _ON_TABLES = {
     ),
 }
 _HELP = Command("--help", "import typer.rich_utils")
+_SENSORS = Command(
+    "impute {!r} --inputs time --out out.csv",
+    "import mogp, pandas as pd; Y = pd.read_csv({!r}, index_col=0, parse_dates=True); X = Y.index.to_frame(); "
+    "mogp.GPRN().fit(X, Y).impute(X, Y).mean.to_csv('out.csv')",
+)
 _DEMO = Command(
     "demo",
     "import mogp; X, Y, X_new, Y_new = mogp.datasets.simulate(); model = mogp.GPRN(4).fit(X, Y); "
@@ -69,6 +85,7 @@ def run(bench: Bench) -> None:
     bench.run(on_table, _SMALL, list(_ON_TABLES), bench.folder)
     bench.run(on_table, _LARGE, ["fit", "predict"], bench.folder)
     bench.run(demo, bench.folder)
+    bench.run(on_sensors, bench.folder)
 
 
 def _timed_process(timing: Timing, arguments: list[str], folder: Path) -> Timing:
@@ -84,26 +101,34 @@ def _timed_process(timing: Timing, arguments: list[str], folder: Path) -> Timing
     return timing
 
 
-def _beside_script(command: Command, case: object, folder: Path, floor: str = "the script") -> Iterator[Timing]:
-    arguments = command.arguments.split()
-    operation = f"`mogp {arguments[0]}`"
+def _beside_script(
+    name: str, command: Command, case: object, folder: Path, floor: str = "the script"
+) -> Iterator[Timing]:
+    operation, arguments = f"`mogp {name}`", shlex.split(command.arguments)
     yield _timed_process(Timing(operation, str(case), OURS), ["-m", "mogp", *arguments], folder)
     yield _timed_process(Timing(operation, str(case), floor, is_floor=True), ["-c", command.script], folder)
 
 
 def without_tensorflow(folder: Path) -> Iterator[Timing]:
-    yield from _beside_script(_HELP, "", folder, "importing Typer")
+    yield from _beside_script("--help", _HELP, "", folder, "importing Typer")
     volatility.simulate(_DAYS, _ASSETS)[0].to_csv(folder / "returns.csv")
-    yield from _beside_script(_VOLATILITY, f"{_DAYS} days × {_ASSETS} assets", folder)
+    yield from _beside_script("volatility", _VOLATILITY, f"{_DAYS} days × {_ASSETS} assets", folder)
 
 
 def on_table(shape: Shape, names: list[str], folder: Path) -> Iterator[Timing]:
     X, Y, _, _ = simulate(shape)
     columns = ["x0", "x1", *(f"y{number}" for number in range(shape.outputs))]
     np.savetxt(folder / "data.csv", np.c_[X, Y], "%.6f", ",", header=",".join(columns), comments="")
+    (folder / "weights.csv").write_text("output,gap\ny0,1\ny1,-1\n")
     for name in names:
-        yield from _beside_script(_ON_TABLES[name], shape, folder)
+        yield from _beside_script(name, _ON_TABLES[name], shape, folder)
 
 
 def demo(folder: Path) -> Iterator[Timing]:
-    return _beside_script(_DEMO, "2,000 × 1,000", folder)
+    return _beside_script("demo", _DEMO, "2,000 × 1,000", folder)
+
+
+def on_sensors(folder: Path) -> Iterator[Timing]:
+    with suppress(FileNotFoundError):
+        path = str(data_file("aqi36/with_more_gaps.csv.gz").resolve())
+        yield from _beside_script("impute", Command(*(own.format(path) for own in _SENSORS)), "aqi36", folder)

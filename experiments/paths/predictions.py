@@ -1,7 +1,7 @@
 """Every operation on a fitted regression model, beside GPflow's cached posterior or a floor.
 
-After the simulated task, each operation is timed at the usual size, on one row, and at ten times the size. It has been
-called once before, on one row. So has the peer, which is eager, since tracing would take longer than these calls.
+Each is timed at the usual size, on one row, and at ten times the size, after one call on one row. The peer is timed
+eagerly, and after XLA has compiled it for that very size.
 """
 
 import pkgutil
@@ -13,14 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mogp
-from experiments.paths import task_predictions
 from experiments.paths.bench import Bench
 from experiments.paths.cases import Shape, simulate
-from experiments.paths.task_predictions import inputs, moments, repeated
-from experiments.paths.timing import Growth, Timing
+from experiments.paths.timing import Growth, Timing, timed
 from mogp.io.archive import read_archive
 
-_SAMPLES, _ONE_ROW_CALLS, _PEER_ROWS = 5, 10, 1000
+_SAMPLES, _ONE_ROW_CALLS, _PEER_ROWS = 5, 10, 2000
 _MOMENTS, _CONDITIONED, _DENSITY, _SAMPLE = "means and variances", "with `observed=`", "`log_density`", "`sample`"
 _MAIN, _FILES = (_MOMENTS, _CONDITIONED, _DENSITY, _SAMPLE), ("`save`", "`mogp.load`")
 
@@ -40,9 +38,12 @@ def _cases() -> list[Case]:
     exact = "gpflow_exact:ExactLMC", {"kernel": "Matern32", "ranks": (1, 1), "max_iterations": 1}
     sparse = "gpflow_sparse:SparseLMC", {"kernel": "Matern52", "ranks": (1, 1, 1), "num_steps": 0}
     shared = "gpflow_independent:SharedKernelGP", {"kernel": "Matern52", "tolerance": 0.1}
+    many = "gpflow_sparse:SparseLMC", {"lengthscale": mogp.datasets.NODE_LENGTHSCALE, "num_steps": 0}  # 32 latents
     chains = {"inference": "ess", "num_chains": 2, "num_draws": 40, "max_draws": 40, "stored_draws": 20}
     files, logs = _MAIN + _FILES, (_MOMENTS, "`interval`", _DENSITY)
     return [
+        Case("`GPRN(4)`", "GPRN", {"num_latents": 4}, Shape(2000, 1000, latents=4), 6000, (_MOMENTS,), many),
+        Case("`GPRN()`", "GPRN", {}, Shape(300, 40, 4, 3, "matern52"), 500, None),
         Case("`GPRN(3)`", "GPRN", {"num_latents": 3}, Shape(900, 400, 3, 3, gaps="blocks"), 1000, None),
         Case("`GPRN(2)`, log outputs", "GPRN", {"num_latents": 2, "log_outputs": True}, Shape(400, 300), 3000, logs),
         Case("`GPRN(2)`, small table", "GPRN", {"num_latents": 2}, few, 500, peer=exact),
@@ -53,6 +54,17 @@ def _cases() -> list[Case]:
         Case("`CMOGP(2)`", "CMOGP", {"num_latents": 2}, few, 500, peer=exact),
         Case("`IndependentGP()`", "IndependentGP", {}, some, 1000, peer=shared),
     ]
+
+
+def moments(prediction: Any) -> tuple[np.ndarray, np.ndarray]:
+    return prediction.mean, prediction.variance
+
+
+def repeated(call: Callable[[], object], operation: str, case: object, calls: int = 1, **fields: Any) -> Timing:
+    with timed(operation, case, calls=calls, **fields) as timing:
+        for _ in range(calls):
+            call()
+    return timing
 
 
 class Operation(NamedTuple):
@@ -73,6 +85,7 @@ def _operations(model: Any, X: np.ndarray, path: Path) -> dict[str, Operation]:
     )
     logs = "a logarithm for each cell", partial(np.log, np.ones(Y.shape))
     normals = "as many normal draws", partial(rng.standard_normal, (_SAMPLES, *Y.shape))
+    weights = rng.random((Y.shape[1], 10))
     model.save(path)
     arrays = read_archive(path)[1]
     np.savez(archive, **arrays)
@@ -86,6 +99,8 @@ def _operations(model: Any, X: np.ndarray, path: Path) -> dict[str, Operation]:
         _DENSITY: Operation(lambda: at().log_density(Y), *logs),
         "`log_density(joint=False)`": Operation(lambda: at().log_density(Y, joint=False), *logs),
         _SAMPLE: Operation(lambda: at().sample(_SAMPLES), *normals),
+        "`combine` into 10": Operation(lambda: moments(at().combine(weights)), *two),
+        "`sensitivity`": Operation(partial(model.sensitivity, num_samples=max(len(X), 2)), *one),
         "`score`": Operation(partial(model.score, X, Y), *one),
         "`covariance` of 10": Operation(lambda: at().covariance(some), *matrices),
         "`signal_covariance` of 10": Operation(partial(model.signal_covariance, X, some), *matrices),
@@ -106,15 +121,16 @@ def _peer(case: Case, X: np.ndarray, labels: dict[int, str]) -> Iterator[Timing]
 
     assert case.peer
     peer = pkgutil.resolve_name(f"experiments.peers.{case.peer[0]}")(**case.peer[1]).fit(*simulate(case.shape)[:2])
-    predict, by = CachedPosterior(peer, _PEER_ROWS, compiled=False), f"GPflow's cached `{type(peer._model).__name__}`"
-    with peer._configured():
-        predict(X[:1])
-        for rows, label in labels.items():
-            yield repeated(partial(predict, X[:rows]), f"{case.name}: {_MOMENTS}", label, by=by)
+    for way in ("eager", "compiled"):
+        predict, by = CachedPosterior(peer, _PEER_ROWS, way == "compiled"), f"GPflow's cached posterior, {way}"
+        with peer._configured():
+            for rows, label in labels.items():
+                predict(X[:rows])
+                yield repeated(partial(predict, X[:rows]), f"{case.name}: {_MOMENTS}", label, by=by)
 
 
-def _case_timings(case: Case, path: Path) -> Iterator[Timing]:
-    model, X = _fitted(case), inputs(10 * case.rows, case.shape.inputs)
+def operate(case: Case, path: Path) -> Iterator[Timing]:
+    model, X = _fitted(case), np.random.default_rng(0).uniform(-1.7, 1.7, (10 * case.rows, case.shape.inputs))
     labels = {rows: f"{rows:,} × {case.shape.outputs:,}; fitted on {case.shape}" for rows in (case.rows, 1)}
     single, usual, longer = (_operations(model, X[:rows], path) for rows in (1, case.rows, len(X)))
     for name in case.operations or usual:
@@ -145,17 +161,7 @@ def _case_timings(case: Case, path: Path) -> Iterator[Timing]:
             yield repeated(own.call, f"{case.name}: {name}", case_name, growth=Growth("P"))
 
 
-def operate(folder: Path, cases: list[Case]) -> Iterator[Timing]:
-    for case in cases:
-        yield from _case_timings(case, folder / "model.mogp")
-
-
 def run(bench: Bench) -> None:
-    task_predictions.run(bench)
-    cases = _cases()
-    if bench.quick:
-        cases = [
-            own._replace(shape=own.shape._replace(rows=40, outputs=min(own.shape.outputs, 12)), rows=10)
-            for own in cases
-        ]
-    bench.run(operate, bench.folder, cases)
+    for case in _cases():
+        small = case._replace(shape=case.shape._replace(rows=40, outputs=min(case.shape.outputs, 12)), rows=10)
+        bench.run(operate, small if bench.quick else case, bench.folder / "model.mogp")

@@ -1,6 +1,8 @@
-"""What is built on fits: comparisons, kernel searches, warm starts and exports."""
+"""Comparisons, kernel searches, updates, warm starts, exports, and fits that are told more about their outputs."""
 
+import copy
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ def run(bench: Bench) -> None:
     bench.run(compare, [_QUICK] if bench.quick else _COMPARED)
     bench.run(search, _SEARCHED, bench.quick)
     names = ["`SLFM(Q)`"] if bench.quick else [name for name, model in MODELS.items() if not model.is_sampled]
+    bench.run(fit_with_more, _QUICK if bench.quick else _REFITTED)
     bench.run(refit_and_export, names, _QUICK if bench.quick else _REFITTED, bench.folder)
 
 
@@ -61,12 +64,32 @@ def search(shape: Shape, is_quick: bool) -> Iterator[Timing]:
         yield timing
 
 
+def fit_with_more(shape: Shape) -> Iterator[Timing]:
+    import_module("gpflow")
+    (X, Y, _, _), rng = simulate(shape), np.random.default_rng(0)
+    counts = rng.poisson(np.exp(Y))
+    for name, table, settings, given in (
+        ("errors", Y, {}, {"errors": rng.uniform(0.1, 1, Y.shape)}),
+        ("output_inputs", Y, {}, {"output_inputs": rng.random((shape.outputs, 2))}),
+        ("output_kinds", counts, {"output_kinds": "count"}, {}),
+    ):
+        with timed(f"`GPRN()` with `{name}`", shape, "the same without", is_floor=True) as floor:
+            mogp.GPRN().fit(X, table)
+        with timed(floor.operation, shape) as timing:
+            mogp.GPRN(**settings).fit(X, table, **given)
+        yield from (timing, floor)
+
+
 def refit_and_export(names: list[str], shape: Shape, folder: Path) -> Iterator[Timing]:
     split, old = simulate(shape), round(shape.rows / 1.1)
     for number, name in enumerate(names):
         warm = MODELS[name].build(shape, warm_start=True).fit(split.X[:old], split.Y[:old])
-        for model, by in ((warm, {}), (MODELS[name].build(shape), {"by": "A new fit"})):
-            with timed(f"{name}: warm start on a tenth more rows", shape, **by) as timing:
+        updated = copy.deepcopy(warm)
+        with timed(f"{name}: a tenth more rows", shape) as timing:
+            updated.update(split.X[old:], split.Y[old:])
+        yield timing.scored("MSLL", msll(updated, split))
+        for model, by in ((warm, "A warm start"), (MODELS[name].build(shape), "A new fit")):
+            with timed(f"{name}: a tenth more rows", shape, by) as timing:
                 model.fit(split.X, split.Y)
             yield timing.scored("MSLL", msll(model, split))
         with timed(f"{name}: export", shape) as timing:

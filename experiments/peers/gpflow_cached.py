@@ -44,8 +44,6 @@ class CachedPosterior:
             mean[rows], variance[rows] = self._at(X[rows])
 
         fill(0)
-        with ThreadPoolExecutor(
-            int(os.environ.get("OMP_NUM_THREADS", os.cpu_count()))
-        ) as pool:  # to overlap the copies
+        with ThreadPoolExecutor(int(os.environ.get("OMP_NUM_THREADS", os.cpu_count()))) as pool:  # overlaps the copies
             list(pool.map(fill, range(self._chunk_rows, len(X), self._chunk_rows)))
         return GaussianPrediction(mean, variance)

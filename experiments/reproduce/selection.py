@@ -1,6 +1,6 @@
 """The examples of Williams's talk on model selection: Mauna Loa's CO₂, and the robot arm."""
 
-from functools import partial
+import time
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 import mogp
 from experiments import mauna_loa as co2
 from experiments import robot_arm as arm
+from experiments.accuracy import predicted, scores, summaries
 from experiments.reproduce.page import Page
 from experiments.reproduce.runs import Effort, repeat
 from mogp import metrics
@@ -37,9 +38,9 @@ def mauna_loa(effort: Effort) -> Page:
         DEFAULT: mogp.GP(),
     }
     table, first = repeat(models, measure, effort)
-    clock, model = arm.Clock(), first[FOUR_PARTS]
+    started, model = time.process_time(), first[FOUR_PARTS]
     evidence = co2.fit_scikit_learn(train).log_marginal_likelihood_value_
-    peer = {"model": "scikit-learn, from guessed sizes", "log_evidence": evidence, "cpu": clock.read()["cpu"]}
+    peer = {"model": "scikit-learn, from guessed sizes", "log_evidence": evidence, "cpu": time.process_time() - started}
     return Page(
         "Mauna Loa: a kernel of four parts",
         f"The {len(train)} regular monthly means from 1958 to 2003 are fitted by the evidence. The published kernel is "
@@ -77,7 +78,11 @@ def robot_arm(effort: Effort) -> Page:
         DEFAULT: mogp.GP(),
         "Linear regression": mogp.GP("linear"),
     }
-    table, first = repeat(models, partial(arm.fit_and_score, split=split), effort)
+
+    def measure(model: mogp.GP) -> dict[str, float]:
+        return scores("sarcos", split, *summaries(predicted(model, split))) | {"log_evidence": model.log_evidence_}
+
+    table, first = repeat(models, measure, effort)
     peers = [
         {"model": f"{name}, by the evidence"}
         | arm.time_peer(fit, split.X, split.Y, first[EVIDENCE].log_evidence_, _PEER_SECONDS)
@@ -91,7 +96,7 @@ def robot_arm(effort: Effort) -> Page:
     return Page(
         "Robot arm: the evidence against leave-one-out",
         "The first torque of the SARCOS arm is fitted from 21 inputs. The published model is a squared exponential "
-        "with 23 hyperparameters. CPU time is that of the fit. GPflow and scikit-learn fit the same model, and are "
+        "with 23 hyperparameters. Our CPU time includes scoring. GPflow and scikit-learn fit the same model, and are "
         f"stopped within 0.1 nat of mogp's evidence or after {_PEER_SECONDS} s.",
         [
             f"The talk has 44,484 training and 4,449 test rows. Here {len(split.X):,} are fitted and "

@@ -10,7 +10,6 @@ import pytest
 import scipy.stats
 
 import mogp
-from experiments.volatility_published import own_returns
 from mogp.volatility import WishartProcess
 from mogp.volatility.wishart_sampler import LOG_CHI_SQUARE, MarkovLevels
 
@@ -23,6 +22,16 @@ RETURNS = pd.DataFrame(
     pd.bdate_range("2020-01-01", periods=150),
     list("abc"),
 )
+
+
+def own_returns(seed, num_rows=200, num_assets=4):
+    """Returns and their covariances, from one node whose weights are Matérn-3/2 with a lengthscale of 60 rows."""
+    rng, rows = np.random.default_rng(seed), np.arange(num_rows)
+    distances = np.sqrt(3) * np.abs(rows[:, None] - rows) / 60
+    root = np.linalg.cholesky((1 + distances) * np.exp(-distances) + 1e-8 * np.eye(num_rows))
+    W = root @ rng.standard_normal((num_rows, num_assets))
+    truth = W[:, :, None] * W[:, None] + 0.3 * np.eye(num_assets)
+    return (np.linalg.cholesky(truth) @ rng.standard_normal((num_rows, num_assets, 1)))[..., 0], truth
 
 
 @pytest.fixture(scope="module")
