@@ -56,6 +56,7 @@ class Request:
     backend: str = "auto"
     sample_size: int | None = None
     batch_size: int | None = None
+    stacks: bool = False  # whether the settings leave room for an average with exact regressions
     exact_values: int = 0  # rows times nodes, up to which the first solver is exact, and is kept
 
 
@@ -64,6 +65,7 @@ class Plan:
     solver: str
     precision: str = "auto"  # of large products: "float32", "float64", or "auto" for float32 where the noise allows
     backend: str = "auto"  # "numpy", "tensorflow", or "auto" for `choose_backend`
+    stacks: bool = False  # whether exact regressions are averaged with the network
     dense_nodes: int = 0  # the most nodes that the dense solver takes on
     local_nodes: int = 0  # the most that the local solver does
     sample_size: int = 0  # the outputs, rows or tasks on which a batched solver fits the kernels
@@ -71,10 +73,11 @@ class Plan:
 
 
 def make_plan(shape: Shape, request: Request) -> Plan:
+    request = replace(request, stacks=request.stacks and request.name is None and stack_sizes(shape)[0] > 0)
     solver = request.name or _solver(shape, request)
-    plan = Plan(solver, request.precision, request.backend)
+    plan = Plan(solver, request.precision, request.backend, request.stacks and solver in ("dense", "sparse"))
     if solver == "dense":
-        return replace(plan, dense_nodes=max(_dense_nodes(shape), request.num_nodes))
+        return replace(plan, dense_nodes=max(_dense_nodes(shape, request.stacks), request.num_nodes))
     if solver == "local":
         return replace(plan, local_nodes=_local_nodes(shape))
     if solver in BATCHED:
@@ -90,7 +93,7 @@ def _solver(shape: Shape, request: Request) -> str:
         "local": shape.is_intricate or _is_gappy_series(shape, request),
         "long": shape.rows > WHOLE_ROWS,
         "wide": _is_wide(shape),
-        "dense": request.num_nodes <= _dense_nodes(shape),
+        "dense": request.num_nodes <= _dense_nodes(shape, request.stacks),
     }
     return next((name for name in suits if suits[name] and name in request.solvers), request.solvers[0])
 
@@ -212,6 +215,7 @@ def _local_nodes(shape: Shape) -> int:
 # ---- Dense or sparse ----
 
 DENSE_WORK = 1.2e10  # (P + Q³) N³: about half a second a step on two cores
+STACKED_DENSE_WORK = {True: 2e9, False: 5e7}  # beside exact regressions, by whether it has gaps to fill
 SEARCHED_DENSE_NODES = 4  # their cost is cubic; beyond, the search turns to an LMC
 
 
@@ -220,9 +224,28 @@ def may_update_densely(shape: Shape, num_nodes: int) -> bool:
     return num_nodes <= _dense_nodes(replace(shape, rows=shape.rows // 2))
 
 
-def _dense_nodes(shape: Shape) -> int:
-    spare = DENSE_WORK / max(float(shape.rows), 1) ** 3 - shape.outputs
+def _dense_nodes(shape: Shape, is_beside_stack: bool = False) -> int:
+    spare = (STACKED_DENSE_WORK[shape.has_gaps] if is_beside_stack else DENSE_WORK) / max(
+        float(shape.rows), 1
+    ) ** 3 - shape.outputs
     return int(spare ** (1 / 3)) if spare > 0 and shape.outputs <= FEW_OUTPUTS else 0
+
+
+# ---- Exact regressions beside the network ----
+
+STACK_ROWS, STACK_CELLS = 12_000, 4_000_000
+STACK_POINTS, STACK_FEATURES, STACK_WORK = (256, 1024), 6_000_000, 6e8  # M; N M; and N M P
+STACK_KERNELS, SMALL_STACK_WORK = (6, 14), 1e9  # the larger number while they take less than this, as J N M (M + P)
+SCREENED_ROWS, SCREENED_OUTPUTS, SCREENED_BLOCKS = 500, 48, 4  # the part of a table on which all kernels are tried
+EXACT_PATTERNS, MOST_BLOCKS = 4, 40  # of gaps. With more, like patterns share a block of rows
+
+
+def stack_sizes(shape: Shape, num_blocks: int = 1) -> tuple[int, int]:
+    """The most points of an exact regression, which are none for too large a table, and the most kernels."""
+    most = min(STACK_FEATURES / shape.rows, STACK_WORK / shape.size, STACK_POINTS[1] / num_blocks ** (1 / 3))
+    points = min(_clipped(int(most), *STACK_POINTS), shape.rows)
+    kernels = _clipped(int(SMALL_STACK_WORK / (shape.rows * points * (points + shape.outputs))), *STACK_KERNELS)
+    return points * (shape.rows <= STACK_ROWS and shape.size <= STACK_CELLS), kernels
 
 
 # ---- Within the sparse solver ----

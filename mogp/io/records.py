@@ -130,4 +130,17 @@ _LOCAL = {
     "warp": Record("mogp.local.warp:Warp", "is_root low centre scale"),
     "ledger": Record("mogp.local.ledger:Ledger", "pieces"),
 }
-RECORDS = _TABLES | _PRIORS | _POSTERIORS | _LOCAL | _CHAINS
+_AVERAGES = {
+    "averaged": Record("mogp.posteriors.averaged:AveragedPosterior", "members weights lead"),
+    "stacked": Record(
+        "mogp.posteriors.stacked:StackedPosterior", "X Y kernels blocks scale levels loadings gap_errors gap_variances"
+    ),
+    "block": Record("mogp.posteriors.stacked:StackedBlock", "outputs coefficients spectra leads ratios scales noise"),
+    "error scale": Record("mogp.posteriors.stacked:ErrorScale", "kernel points coefficients"),
+    "spectrum": Record("mogp.posteriors.eigenbasis:Spectrum", "kernel points transform values"),
+    "viewed": Record(
+        "mogp.kernels.viewed:ViewedKernel", "view trend family metric roughness shortening knots optimism"
+    ),
+    "view": Record("mogp.kernels.viewed:InputView", "origin width centre spread axes"),
+}
+RECORDS = _AVERAGES | _TABLES | _PRIORS | _POSTERIORS | _LOCAL | _CHAINS

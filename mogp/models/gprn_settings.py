@@ -33,7 +33,8 @@ def request(model: Any) -> Request:
     is_general = model.mean_process and model.weight_offset and model.noise != "shared" and not is_sampled
     if is_general and settings.effort(model)[0] is None and all(kernel is None for kernel in kernels):
         solvers.append("local")
-    return Request(tuple(solvers), count, settings.one_of("precision", model.precision, "auto", "float32", "float64"))
+    precision = settings.one_of("precision", model.precision, "auto", "float32", "float64")
+    return Request(tuple(solvers), count, precision, stacks="local" in solvers and searches(model))
 
 
 def _structure(model: Any, X: np.ndarray, plan: Plan) -> Structure:

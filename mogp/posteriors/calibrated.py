@@ -14,14 +14,13 @@ from mogp.linalg.ops import Array
 from mogp.linalg.tracing import times
 from mogp.posteriors.base import Component, Marginals, Posterior, Sampler, chunks
 from mogp.posteriors.draws import Streams
-from mogp.posteriors.network import NetworkPosterior
 
 
 @dataclass(frozen=True)
 class Calibrated(Posterior):
     """Covariances are multiplied by one factor at new rows, and by another in the training table's gaps.
 
-    At new rows, `nested_share` of each mean is that of a fit without nodes.
+    At new rows, `nested_share` of each mean is that of a fit without nodes, as a wide table averages them.
     """
 
     posterior: Posterior
@@ -30,11 +29,6 @@ class Calibrated(Posterior):
     nested_share: float = 0.0
     nested_prior: Prior | None = None
     nested_means: np.ndarray | None = None  # of its coefficients [P, R]
-
-    @classmethod
-    def blended(cls, posterior: Posterior, factors: tuple[float, float], share: float, nested: Posterior) -> Self:
-        assert isinstance(nested, NetworkPosterior)
-        return cls(posterior, *factors, share, nested.weights.prior, nested.weights.means)
 
     @property
     def row_cost(self) -> int:

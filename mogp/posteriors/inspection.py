@@ -6,6 +6,7 @@ import numpy as np
 
 from mogp.kernels.convolved import stack_classes
 from mogp.posteriors.average import Average
+from mogp.posteriors.averaged import AveragedPosterior
 from mogp.posteriors.base import Posterior, chunks
 from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.dense import DensePosterior
@@ -39,7 +40,8 @@ def _core(posterior: Any, outputs: np.ndarray) -> tuple[Any, np.ndarray]:
         posterior = next(posterior.parts())[0]
     if posterior.is_compact:
         posterior, outputs = posterior.columns(outputs), np.arange(len(outputs))
-    return posterior.posterior if isinstance(posterior, Calibrated) else posterior, outputs
+    posterior = posterior.posterior if isinstance(posterior, Calibrated) else posterior
+    return posterior.members[0] if isinstance(posterior, AveragedPosterior) else posterior, outputs
 
 
 def num_nodes(posterior: Posterior) -> int:

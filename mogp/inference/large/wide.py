@@ -157,4 +157,4 @@ class WideFit(BatchedSolver):
             return posterior
         nested = WideFit(self._shards, correction.nested)
         means = nested._factors(nested.first_state(), _ONLY_SWEEP_ROUNDS, True).means
-        return replace(posterior, nested=(correction.share, correction.nested.weights, means))
+        return replace(posterior, nested=(float(correction.weights[1].mean()), correction.nested.weights, means))

@@ -56,17 +56,19 @@ class Candidate:
         varying = self.varies | (not self.structure.weight_offset)
         return replace(self.structure, varying=tuple(varying[self.used].tolist()))
 
+    @property
+    def name(self) -> str:
+        varying, is_slfm = self.structure.varying, any(isinstance(state, LMCState) for state in self.states)
+        kind = "" if not varying else " with varying weights" if any(varying) else " with constant weights"
+        return counted(len(varying), "node") + kind + " and no mean process" * is_slfm
+
     def __str__(self) -> str:
-        varying, cells = self.structure.varying, self.losses.cells.sum()
-        kind = "" if not varying else ", varying weights" if any(varying) else ", constant weights"
         if self.has_failed:
-            return f"{counted(len(varying), 'node')}{kind}: the fit broke down"
-        kind += ", no mean process" if isinstance(self.states[0], LMCState) else ""
-        return (
-            f"{counted(len(varying), 'node')}{kind}: "
-            f"log score {self.losses.log_density.sum() / cells:.3f}, "
-            f"squared error {self.losses.squares.sum() / cells:.4g}"
+            return f"{self.name}: the fit broke down"
+        score, squares = (
+            values.sum() / self.losses.cells.sum() for values in (self.losses.log_density, self.losses.squares)
         )
+        return f"{self.name}: log score {score:.3f}, squared error {squares:.4g}"
 
 
 def _standard_errors(gains: np.ndarray, cells: np.ndarray) -> float:

@@ -10,17 +10,15 @@ import tensorflow as tf
 from mogp.inference.dense.nodes import DenseState
 from mogp.inference.lmc.fit import LMCState
 from mogp.inference.plan import FEW_OUTPUTS, SEARCHED_DENSE_NODES
-from mogp.inference.search.calibration import Correction, nested_share, variance_factor
 from mogp.inference.search.candidate import Candidate, earns_its_place
 from mogp.inference.search.holdout import Losses, hold_out
 from mogp.inference.search.network import Fitter, NetworkState, usage
-from mogp.inference.shared.progress import Report, TrialSweep, run
+from mogp.inference.shared.progress import Report, TrialSweep
 from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import OWN_KERNELS, Structure
-from mogp.posteriors.calibrated import Calibrated
 
-MOST_NODES = 32
-_FEWEST_ROWS = 6
+MOST_NODES, MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
+FEWEST_ROWS = 6
 # A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
 _MOST_ROWS = 1000
 _MOST_SPARSE_ROWS = 6000  # where a row holds few cells
@@ -41,28 +39,37 @@ class StructureSearch:
     """Starts with no nodes, and doubles them for as long as they earn their place."""
 
     def __init__(
-        self, X: np.ndarray, Y: np.ndarray, base: Structure, may_vary: bool, final: Fitter, report: Report
+        self,
+        X: np.ndarray,
+        Y: np.ndarray,
+        base: Structure,
+        may_vary: bool,
+        final: Fitter,
+        report: Report,
+        most_nodes: int,
     ) -> None:
-        self._base, self._may_vary, self._final, self._report = base, may_vary, final, report
-        self._table = X, Y
+        self._base, self._may_vary, self._final, self.report = base, may_vary, final, report
+        self.table, self._most_nodes = (X, Y), most_nodes
         self._is_dense = base.dense_nodes > 0
         most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
         everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
-        rows, self._outputs = everything if self._is_dense else _part_of(Y, most_rows, final.rng)
-        cells, sites = np.ix_(rows, self._outputs), final.data.sites
+        rows, self.outputs = everything if self._is_dense else _part_of(Y, most_rows, final.rng)
+        cells, sites = np.ix_(rows, self.outputs), final.data.sites
         self.holdout = hold_out(X[rows], Y[cells], final.rng, self._is_dense, sites and sites.at(cells))
         tolerance = _LOOSER[self._is_dense] * final.tolerance
         tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
         self.tried: list[Candidate] = []
+        self._finalists: list[Candidate] = []
+        self.is_sample = base.inducing_only
 
     @property
     def is_possible(self) -> bool:
-        return bool(self._fitters) and len(self._final.data.X) >= _FEWEST_ROWS
+        return bool(self._fitters) and len(self._final.data.X) >= FEWEST_ROWS
 
     @property
     def _is_thinned(self) -> bool:
-        return len(self.holdout.folds[0].X) < len(self._table[0])
+        return len(self.holdout.folds[0].X) < len(self.table[0])
 
     def _with(self, count: int, varying: bool) -> Structure:
         """Only the strongest nodes may vary, unless there is no constant for the others to keep."""
@@ -85,7 +92,7 @@ class StructureSearch:
             for state in islice(sweeps(number), _MOST_SWEEPS):
                 if not np.isfinite(state.bound):
                     raise FloatingPointError("The ELBO is not a number.")
-                self._report(TrialSweep(state))
+                self.report(TrialSweep(state))
             states.append(state)
             losses.append(fold.losses(state.posterior()))
         pooled, data = Losses.pooled(losses), self._fitters[0].data
@@ -104,7 +111,7 @@ class StructureSearch:
 
     def _counts(self) -> Iterator[int]:
         data = self._final.data
-        most = min(MOST_NODES, len(data.order), max(len(data.X) // 3, 1))
+        most = min(self._most_nodes, len(data.order), max(len(data.X) // 3, 1))
         if self._is_dense:
             # One generous fit, which switches off the nodes that it has no use for. Few held-out cells cannot rank
             # nearby counts, and the ELBO charges more for a node than it costs in prediction.
@@ -148,6 +155,7 @@ class StructureSearch:
         """Few outputs can be correlated in full, which a node for each captures and mean processes do not."""
         cheaper = replace(self._with(0, False), most_points=_MOST_POINTS)
         slfm = self._try(cheaper, lambda fold: self._fitters[fold].slfm(cheaper))
+        self._finalists = [best, slfm]
         return slfm if earns_its_place(slfm, best) else best
 
     def choose(self) -> Candidate:
@@ -179,25 +187,11 @@ class StructureSearch:
             best = self._or_constant(self._best_count())
         return self._or_slfm(best) if has_few_outputs else best
 
-    def correction(self, chosen: Candidate, max_sweeps: int) -> Correction:
-        """What the held-out errors say of the chosen structure's variances and means."""
-        if self.holdout.fills_gaps:
-            return Correction(variance_factor(chosen.losses, chosen.is_dense, True), in_gaps=True)
-        # What a part of the rows shows of the fit's faults fades as it gets the rest.
-        relevance = np.sqrt(len(self.holdout.folds[0].X) / len(self._final.data.X))
-        simple, share, losses = self.tried[0], 0.0, chosen.losses
-        if chosen.structure.varying and not (simple.structure.varying or simple.has_failed):
-            halfway = Losses.pooled(
-                fold.losses(Calibrated.blended(full.posterior(), (1.0, 1.0), 0.5, nested.posterior()))
-                for fold, full, nested in zip(self.holdout.folds, chosen.states, simple.states, strict=True)
-            )
-            share = nested_share(chosen.losses, halfway, simple.losses, relevance)
-            losses = halfway if share > 0.25 else losses
-        factor = variance_factor(losses, chosen.is_dense) ** relevance
-        if not share:
-            return Correction(factor, in_gaps=False)
-        state, _ = run(self._sparse_refit(simple), max_sweeps, lambda sweep: self._report(TrialSweep(sweep)))
-        return Correction(factor, False, share, state.snapshot())
+    def rivals(self, chosen: Candidate) -> list[Candidate]:
+        """The others that were tried and are of another kind: one without nodes, and an SLFM or the network that it beat."""
+        others = [self.tried[0]] * (not self.tried[0].structure.varying) + self._finalists
+        distinct = {id(candidate): candidate for candidate in others if candidate is not chosen}
+        return [candidate for candidate in distinct.values() if not candidate.has_failed]
 
     def explain(self, chosen: Candidate) -> list[str]:
         varying = self.kept(chosen).varying
@@ -205,7 +199,6 @@ class StructureSearch:
             f"Nodes: {len(varying)}, {sum(varying)} with varying weights. "
             f"Chosen on held-out {self.holdout.description}:",
             *(f"  {'*' if candidate is chosen else ' '} {candidate}" for candidate in self.tried),
-            self.holdout.beside_a_reference(chosen.losses),
         ]
 
     def kept(self, chosen: Candidate) -> Structure:
@@ -213,18 +206,16 @@ class StructureSearch:
         structure = chosen.trimmed
         return structure if structure.varying or structure.mean_process else self._with(1, True)
 
-    def refit(self, chosen: Candidate) -> Iterator[NetworkState]:
-        """The chosen structure on the whole table."""
-        state, structure = chosen.states[0], self.kept(chosen)
+    def refit(self, chosen: Candidate, is_rough: bool = False) -> Iterator[NetworkState]:
+        """The chosen structure on the whole table. A `rough` fit, which no prediction will use, gets a trial's effort."""
+        state, structure, final = chosen.states[0], self.kept(chosen), self._final
+        if is_rough:
+            structure, final = replace(structure, most_points=_MOST_POINTS), replace(self._fitters[0], data=final.data)
         if isinstance(state, LMCState):
-            return self._final.slfm(structure, state if self._is_thinned else None)
+            return final.slfm(structure, state if self._is_thinned else None)
         if isinstance(state, DenseState) and structure.varying:
-            return self._final.dense_from_fit(state, np.flatnonzero(chosen.used), structure)
-        return self._sparse_refit(chosen)
-
-    def _sparse_refit(self, trial: Candidate) -> Iterator[SparseState]:
-        """A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh."""
-        state, structure = trial.states[0], self.kept(trial)
-        if not (self._is_thinned and isinstance(state, SparseState)) or len(structure.varying) != trial.used.sum():
-            return self._final.sparse(structure)
-        return self._final.from_trial(structure, state, trial.used, self._table[1][:, self._outputs])
+            return final.dense_from_fit(state, np.flatnonzero(chosen.used), structure)
+        # A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh.
+        if self._is_thinned and isinstance(state, SparseState) and len(structure.varying) == chosen.used.sum():
+            return final.from_trial(structure, state, chosen.used, self.table[1][:, self.outputs])
+        return final.sparse(structure)

@@ -11,6 +11,7 @@ import numpy as np
 from mogp.inference.plan import GAPS_THAT_MATTER, MOSTLY_EMPTY
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.references import plain_predictions
+from mogp.posteriors.averaged import means_at
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.cell_sites import CellSites
 from mogp.posteriors.predictive import Predictive
@@ -48,9 +49,25 @@ class HeldOutCells:
         return (~(self.hidden | np.isnan(self.Y))).any(1) | self.keeps_empty_rows
 
     @cached_property
+    def table(self) -> tuple[np.ndarray, np.ndarray]:
+        """What is left to fit."""
+        return self.X[self._kept], np.where(self.hidden, np.nan, self.Y)[self._kept]
+
+    @cached_property
     def data(self) -> Observations:
-        Y, sites = np.where(self.hidden, np.nan, self.Y)[self._kept], self.sites and self.sites.at(self._kept)
-        return Observations.group(self.X[self._kept], Y, sites=sites)
+        return Observations.group(*self.table, sites=self.sites and self.sites.at(self._kept))
+
+    @cached_property
+    def _query(self) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs of the rows with held-out cells, and their numbers among the rows that a fit remembers."""
+        known, has_gaps, rows = np.full(len(self.X), -1), ~self.data.patterns.all(0), self.hidden.any(1)
+        known[np.flatnonzero(self._kept)[has_gaps]] = np.arange(has_gaps.sum())
+        return self.X[rows], known[rows]
+
+    def errors(self, posterior: Posterior) -> np.ndarray:
+        """In those rows, and zero in their other cells."""
+        rows = self.hidden.any(1)
+        return np.where(self.hidden[rows], self.Y[rows] - means_at(posterior, *self._query, True), 0.0)
 
     def _weights(self, rows: np.ndarray) -> np.ndarray | float:
         """Of squared errors, so that the vaguest sites do not decide."""
@@ -63,16 +80,17 @@ class HeldOutCells:
         squares = {name: np.square(mean - self.Y[rows]) * self._weights(rows) for name, mean in found.items()}
         return {name: cells[self.hidden[rows]].sum() for name, cells in squares.items()}
 
-    def losses(self, posterior: Posterior) -> Losses:
-        """Densities get half the correction, in logs, that the variances need: the final model is calibrated too."""
-        known, has_gaps = np.full(len(self.X), -1), ~self.data.patterns.all(0)
-        known[np.flatnonzero(self._kept)[has_gaps]] = np.arange(has_gaps.sum())
-        rows = self.hidden.any(1)
-        truth = np.where(self.hidden, self.Y, np.nan)[rows]
-        parts = list(Predictive(posterior, self.X[rows], known[rows], None, True))
+    def losses(self, posterior: Posterior, optimism: np.ndarray | float = 1.0) -> Losses:
+        """Densities get half the correction, in logs, that the variances need: the final model is calibrated too.
+
+        Errors are multiplied by `optimism` [P].
+        """
+        rows, parts = self.hidden.any(1), list(Predictive(posterior, *self._query, None, True))
+        mean = np.concatenate([gaussian.mean for _, gaussian in parts])
+        truth = mean + optimism * (np.where(self.hidden, self.Y, np.nan)[rows] - mean)
         if self.sites:
             parts = [(chunk, self.sites.at(rows).at(chunk).added_to(gaussian)) for chunk, gaussian in parts]
-        squares = np.square(truth - np.concatenate([gaussian.mean for _, gaussian in parts]))
+        squares = np.square(truth - mean)
         standardised = squares / np.concatenate([gaussian.variance() for _, gaussian in parts])
         factor = max(float(np.nanmean(standardised)), 1e-3) ** 0.5
         densities = [gaussian.widened(factor).log_density(truth[chunk]) for chunk, gaussian in parts]

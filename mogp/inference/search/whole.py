@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mogp.inference.averaged.stack import shortlist
 from mogp.inference.dense.nodes import DenseState
 from mogp.inference.plan import Plan
-from mogp.inference.search.calibration import Correction, consistent_share
-from mogp.inference.search.choice import StructureSearch
+from mogp.inference.search.averaging import Averaging
+from mogp.inference.search.calibration import Correction
+from mogp.inference.search.choice import FEWEST_ROWS, MOST_NODES, MOST_NODES_BESIDE_STACK, StructureSearch
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
 from mogp.inference.search.resume import WarmFit
 from mogp.inference.shared.observations import Observations
@@ -19,7 +21,6 @@ from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import SparseStart, Structure, choose_pilot
 from mogp.inference.warm.earlier import AFRESH, Earlier
 from mogp.posteriors.base import Posterior
-from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.cell_sites import CellSites
 
 _TOO_SMALL = "The table is too small to hold any of it out, so the simplest model was fitted."
@@ -65,28 +66,29 @@ class WholeFit(NamedTuple):
         return Restart(self.state.snapshot(), self.correction, self.notes)
 
     def posterior(self) -> Posterior:
-        posterior, correction = final_posterior(self.state, self.structure), self.correction
-        if correction is None:
-            return posterior
-        if correction.nested is None:
-            return Calibrated(posterior, *correction.factors)
-        nested = final_posterior(SparseState.at(correction.nested, self.data), self.structure)
-        share = consistent_share(correction.share, posterior, nested, self.data.X)
-        return Calibrated.blended(posterior, correction.factors, share, nested)
+        network = final_posterior(self.state, self.structure)
+        return self.correction.applied(network) if self.correction else network
 
 
 def _chosen_sweeps(
     options: NetworkOptions, table: tuple[np.ndarray, np.ndarray], fitter: Fitter, report: Report
 ) -> tuple[Iterator[NetworkState], Correction | None, list[str]]:
     """The final fit, not yet run: of the structure that the search chooses, or else of the one given."""
-    structure = options.structure
-    search = StructureSearch(*table, structure, options.may_vary, fitter, report) if options.searches else None
+    structure, corrects = options.structure, options.corrects and not options.sites
+    stacks = corrects and options.plan.stacks and len(table[0]) >= FEWEST_ROWS
+    kernels = shortlist(*table, fitter.rng) if stacks else []
+    most_nodes = MOST_NODES_BESIDE_STACK if kernels else MOST_NODES
+    search = (
+        StructureSearch(*table, structure, options.may_vary, fitter, report, most_nodes) if options.searches else None
+    )
     if search is None or not search.is_possible:
         sweeps = fitter.dense(structure) if structure.is_dense else fitter.sparse(structure)
         return sweeps, None, [] if search is None else [_TOO_SMALL]
     chosen = search.choose()
-    correction = search.correction(chosen, options.max_sweeps) if options.corrects and not options.sites else None
-    return search.refit(chosen), correction, search.explain(chosen) + (correction.explain() if correction else [])
+    if not corrects:
+        return search.refit(chosen), None, search.explain(chosen)
+    correction, notes = Averaging(search, chosen, kernels, options.may_vary, options.max_sweeps).correction()
+    return search.refit(chosen, not correction.uses_network), correction, search.explain(chosen) + notes
 
 
 def fit_whole(
@@ -103,8 +105,8 @@ def fit_whole(
     """
     data = Observations.group(*table, options.plan, options.sites)
     sweeps: Iterator[NetworkState]
-    warm = WarmFit(table[1], data, options.structure, options.tolerance, rng)
-    if earlier is None and options.earlier and (resumed := warm.resume(options.earlier, report)):
+    warm = WarmFit(*table, data, options.structure, options.tolerance, rng)
+    if earlier is None and options.earlier and (resumed := warm.resume(options.earlier)):
         (sweeps, correction), notes = resumed, options.earlier.notes
     elif earlier is None:
         pilot = choose_pilot(data, options.structure.mean_kernel, rng)

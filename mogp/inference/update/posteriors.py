@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mogp.inference.averaged.stack import fit_stack
 from mogp.inference.update.dense import updated_densely
 from mogp.inference.update.nodes import NewRowSites, conditioned_nodes, extended_nodes
 from mogp.inference.update.points import REFIT, extended_basis, padded, with_identity
@@ -13,6 +14,7 @@ from mogp.inference.update.weights import conditioned_weights, extended_weights,
 from mogp.kernels.convolved import stack_table
 from mogp.linalg import dense
 from mogp.linalg.backend import NUMPY
+from mogp.posteriors.averaged import AveragedPosterior
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.dense import DensePosterior
@@ -23,6 +25,7 @@ from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.stacked import StackedPosterior
 from mogp.posteriors.wide import WidePosterior
 from mogp.support.groups import members_of
 
@@ -37,6 +40,13 @@ def updated(posterior: Posterior, X: np.ndarray, Y: np.ndarray, rng: np.random.G
             return posterior.updated(X, Y, rng)
         case Calibrated():  # the fit that its means were blended with has kept no covariance to be updated by
             return Calibrated(updated(posterior.posterior, X, Y, rng), posterior.new_rows, posterior.gaps)
+        case AveragedPosterior():
+            return replace(posterior, members=tuple(updated(member, X, Y, rng) for member in posterior.members))
+        case StackedPosterior():
+            table = np.vstack([posterior.X, X]), np.vstack([posterior.Y, Y])
+            if stack := fit_stack(list(posterior.kernels), *table, posterior.scale is not None):
+                return stack.posterior
+            raise ValueError(f"The table has outgrown this model's exact regressions, in size or in gaps. {REFIT}")
         case ExactPosterior():
             larger = replace(posterior, X=np.vstack([posterior.X, X]), Y=np.vstack([posterior.Y, Y * posterior.scale]))
             _ = larger.solved  # a matrix that is too large, or singular, is refused now
