@@ -21,7 +21,8 @@ from mogp.posteriors.stacked import StackedBlock, StackedPosterior
 
 _LEAST_USE = 0.015  # a kernel's mean weight, below which it is dropped
 _BETTER_KERNEL = 0.2  # in deviance per row, by which an output's variances earn another kernel than the others'
-_CHOICES = 8  # the degrees of freedom, twice over, that choosing ratios and weights takes from the errors
+_LEAST_NOISE = 0.2  # times the squared share of variance that is not predicted. Ties can hide noise from the evidence
+_CHOICES = 12  # the degrees of freedom, twice over, that choosing ratios and weights takes from the errors
 _MOST_COPIES = 1 / 3  # of the rows. Fewer are taken to recur in new data too
 
 
@@ -100,11 +101,12 @@ class Weighing:
         bases = [block.basis(self.kernels[j]) for j in used]
         for lead, basis in enumerate(bases):
             variances[:, leads == lead] = basis.left_out_variances(holes[:, leads == lead], ratios[leads == lead])
-        scales = (np.nanmean(self.errors**2, 0) + 1e-24) / np.mean(variances + ratios, 0, where=~holes)
+        squares = np.nanmean(self.errors**2, 0) + 1e-24
+        scales = squares / np.mean(variances + ratios, 0, where=~holes)
         # The average misses a training value by a little even where there is no noise, and the intervals must allow it.
         rows, pairs = slice(None, None, 1 + len(holes) // SCREENED_ROWS), zip(self.kernels, coefficients, strict=True)
         misses = block.Y[rows] - sum(kernel(block.X[rows], block.points) @ columns for kernel, columns in pairs)
-        noise = np.maximum(scales * ratios, np.nan_to_num(misses**2).mean(0))
+        noise = np.maximum(scales * ratios, np.nan_to_num(misses**2).mean(0) + _LEAST_NOISE * squares**2)
         spectra = tuple(basis.spectrum for basis in bases)
         return StackedBlock(block.outputs, coefficients, spectra, leads, ratios, scales, noise), variances * scales
 

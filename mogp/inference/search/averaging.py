@@ -8,7 +8,7 @@ import numpy as np
 from mogp.inference.averaged.stack import Stack, fit_stack
 from mogp.inference.averaged.weights import combined, stacking_weights
 from mogp.inference.search.calibration import Correction, variance_factor
-from mogp.inference.search.candidate import Candidate
+from mogp.inference.search.candidate import Candidate, is_clearly_denser
 from mogp.inference.search.choice import StructureSearch
 from mogp.inference.search.holdout import Losses
 from mogp.inference.search.network import final_posterior
@@ -103,6 +103,8 @@ class Averaging(NamedTuple):
             for j in range(len(members))
         ]
         lead = 0 if search.is_sample else int(np.nanargmax([found.log_density.sum() for found in losses]))
+        if stack and not search.holdout.fills_gaps and not is_clearly_denser(losses[lead], losses[-1]):
+            lead = len(members) - 1  # whose calibration rests on all the rows
         if search.holdout.fills_gaps:
             factors = 1.0, variance_factor(losses[lead], members[lead].is_exact, True)
         else:  # The stack is calibrated on all the rows. What a part shows of a network fades as it gets the rest.

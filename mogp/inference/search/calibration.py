@@ -36,10 +36,6 @@ class Correction:
     others: tuple[Posterior, ...] = ()
     nested: Snapshot | None = None  # in their place for a sample of a wide table: a fit without nodes, to go on from
 
-    @property
-    def uses_network(self) -> bool:
-        return self.lead == 0 or bool(self.weights[0].any())
-
     def applied(self, network: Posterior) -> Posterior:
         average = AveragedPosterior((network, *self.others), self.weights, self.lead) if self.others else network
         return Calibrated(average, *self.factors)

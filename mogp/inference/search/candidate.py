@@ -78,6 +78,10 @@ def _standard_errors(gains: np.ndarray, cells: np.ndarray) -> float:
     return float(gains.sum() / max(np.sqrt(variance), 1e-100))
 
 
+def is_clearly_denser(new: Losses, old: Losses) -> bool:
+    return _standard_errors(new.log_density - old.log_density, old.cells) > _CLEAR
+
+
 def earns_its_place(richer: Candidate, simpler: Candidate) -> bool:
     """Whether it has a better held-out density, without a worse error.
 

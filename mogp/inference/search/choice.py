@@ -17,7 +17,7 @@ from mogp.inference.shared.progress import Report, TrialSweep
 from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import OWN_KERNELS, Structure
 
-MOST_NODES, MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
+MOST_NODES, _MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
 FEWEST_ROWS = 6
 # A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
 _MOST_ROWS = 1000
@@ -46,10 +46,10 @@ class StructureSearch:
         may_vary: bool,
         final: Fitter,
         report: Report,
-        most_nodes: int,
+        is_beside_stack: bool,
     ) -> None:
         self._base, self._may_vary, self._final, self.report = base, may_vary, final, report
-        self.table, self._most_nodes = (X, Y), most_nodes
+        self.table, self._is_beside_stack = (X, Y), is_beside_stack
         self._is_dense = base.dense_nodes > 0
         most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
         everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
@@ -111,7 +111,9 @@ class StructureSearch:
 
     def _counts(self) -> Iterator[int]:
         data = self._final.data
-        most = min(self._most_nodes, len(data.order), max(len(data.X) // 3, 1))
+        most = min(
+            _MOST_NODES_BESIDE_STACK if self._is_beside_stack else MOST_NODES, len(data.order), max(len(data.X) // 3, 1)
+        )
         if self._is_dense:
             # One generous fit, which switches off the nodes that it has no use for. Few held-out cells cannot rank
             # nearby counts, and the ELBO charges more for a node than it costs in prediction.
@@ -173,6 +175,7 @@ class StructureSearch:
             return self._best_count()
         has_few_outputs = (
             1 < len(self._final.data.order) <= FEW_OUTPUTS
+            and (self.holdout.fills_gaps or not self._is_beside_stack)
             and base.mean_process
             and not (base.shared_noise or base.inducing_only or self._final.data.sites)
         )
@@ -207,10 +210,15 @@ class StructureSearch:
         return structure if structure.varying or structure.mean_process else self._with(1, True)
 
     def refit(self, chosen: Candidate, is_rough: bool = False) -> Iterator[NetworkState]:
-        """The chosen structure on the whole table. A `rough` fit, which no prediction will use, gets a trial's effort."""
-        state, structure, final = chosen.states[0], self.kept(chosen), self._final
+        """The chosen structure on the whole table. A rough fit, for a minor part, gets no more effort than its trial."""
+        structure, final = self.kept(chosen), self._final
         if is_rough:
             structure, final = replace(structure, most_points=_MOST_POINTS), replace(self._fitters[0], data=final.data)
+            return islice(self._refit(chosen, structure, final), _MOST_SWEEPS)
+        return self._refit(chosen, structure, final)
+
+    def _refit(self, chosen: Candidate, structure: Structure, final: Fitter) -> Iterator[NetworkState]:
+        state = chosen.states[0]
         if isinstance(state, LMCState):
             return final.slfm(structure, state if self._is_thinned else None)
         if isinstance(state, DenseState) and structure.varying:

@@ -11,7 +11,7 @@ from mogp.inference.dense.nodes import DenseState
 from mogp.inference.plan import Plan
 from mogp.inference.search.averaging import Averaging
 from mogp.inference.search.calibration import Correction
-from mogp.inference.search.choice import FEWEST_ROWS, MOST_NODES, MOST_NODES_BESIDE_STACK, StructureSearch
+from mogp.inference.search.choice import FEWEST_ROWS, StructureSearch
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
 from mogp.inference.search.resume import WarmFit
 from mogp.inference.shared.observations import Observations
@@ -77,9 +77,10 @@ def _chosen_sweeps(
     structure, corrects = options.structure, options.corrects and not options.sites
     stacks = corrects and options.plan.stacks and len(table[0]) >= FEWEST_ROWS
     kernels = shortlist(*table, fitter.rng) if stacks else []
-    most_nodes = MOST_NODES_BESIDE_STACK if kernels else MOST_NODES
     search = (
-        StructureSearch(*table, structure, options.may_vary, fitter, report, most_nodes) if options.searches else None
+        StructureSearch(*table, structure, options.may_vary, fitter, report, bool(kernels))
+        if options.searches
+        else None
     )
     if search is None or not search.is_possible:
         sweeps = fitter.dense(structure) if structure.is_dense else fitter.sparse(structure)
@@ -88,7 +89,11 @@ def _chosen_sweeps(
     if not corrects:
         return search.refit(chosen), None, search.explain(chosen)
     correction, notes = Averaging(search, chosen, kernels, options.may_vary, options.max_sweeps).correction()
-    return search.refit(chosen, not correction.uses_network), correction, search.explain(chosen) + notes
+    return (
+        search.refit(chosen, bool(kernels) and correction.weights[0].mean() < 0.5),
+        correction,
+        search.explain(chosen) + notes,
+    )
 
 
 def fit_whole(
