@@ -37,9 +37,11 @@ def home_of(kind: type) -> str:
 
 
 _TABLES = {
-    "model": Record("mogp.prediction.fitted:FittedModel", "schema scaling posterior fingerprints typical_inputs"),
+    "model": Record(
+        "mogp.prediction.fitted:FittedModel", "schema scaling posterior fingerprints typical_inputs row_keys"
+    ),
     "placed model": Record(
-        "mogp.prediction.placed:PlacedModel", "schema scaling posterior fingerprints typical_inputs places"
+        "mogp.prediction.placed:PlacedModel", "schema scaling posterior fingerprints typical_inputs row_keys places"
     ),
     "output places": Record("mogp.data.places:OutputPlaces", "coordinates kinds on_globe"),
     "classifier": Record(

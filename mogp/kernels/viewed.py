@@ -101,10 +101,10 @@ def squared_distances(a: Array, b: np.ndarray) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class ViewedKernel:
-    """1 + trend · mean(u ∘ u') + k(r) + roughness · Matérn-3/2(shortening · r), with u = view(x), r = ‖(u - u') metric‖.
+    """1 + trend · mean(u ∘ u') + k(r) + roughness · Matérn-3/2(shortening · r), for u = view(x).
 
-    With `knots`, r is the city-block distance between the ranks of u. The Matérn-1/2 kernel of that is a product over
-    the inputs, and predicts much as a forest of trees does.
+    r is ‖(u - u') metric‖ or, with `knots`, the city-block distance between the ranks of u. The Matérn-1/2 kernel of
+    that is a product over the inputs, and predicts much as a forest of trees does.
     """
 
     view: InputView

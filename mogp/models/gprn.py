@@ -154,7 +154,8 @@ class GPRN(TaskEstimator):
         Footprint.least(self, given.shape, plan).check()  # before a large table is read
         if plan.solver in BATCHED:
             return LARGE_SETS[plan.solver](given, self.log_outputs, plan, cluster)
-        return TrainingSet(given, self.log_outputs, self.degrees_of_freedom is not None, self.output_kinds)
+        robust, screens = self.degrees_of_freedom is not None, plan if self.inference == "vb" else None
+        return TrainingSet(given, self.log_outputs, robust, self.output_kinds, screens)
 
     def _local_structure(self, most_nodes: int, num_outputs: int) -> tuple[LocalStructure, int]:
         """A number of latents only says how many to report as nodes: the mean processes are mixed from the rest."""

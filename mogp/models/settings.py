@@ -31,7 +31,7 @@ def with_sites(request: Request, cause: str, strategy: Any) -> Request:
     if request.name not in (None, *WITH_SITES) or strategy is not None:
         refused = "strategy=" if strategy is not None else f'solver="{request.name}"'
         raise ValueError(f"{cause} is not available with {refused}. Omit that, and the table is fitted whole.")
-    return replace(request, solvers=tuple(name for name in request.solvers if name in WITH_SITES))
+    return replace(request, solvers=tuple(name for name in request.solvers if name in WITH_SITES), stacks=False)
 
 
 def kernel(name: str, value: Any, X: np.ndarray) -> Kernel | None:

@@ -9,6 +9,7 @@ from mogp.support.wording import MOST_LISTED, counted, first_numbers
 
 SOLVER_NOTE = "Solver:"  # opens the first of a fit's notes, unless there is a warning
 UPDATED_NOTE = "It has since been updated with more rows, which the figures here leave out."
+OUTLIERS_NOTE = "Set aside"
 UNRESOLVED_NOTE = "The inducing points are too few:"
 
 

@@ -5,13 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from mogp.data.checked_table import CheckedTable
 from mogp.data.schema import TYPICAL_ROWS
+from mogp.inference.averaged.outliers import outlying_cells, wild_rows
+from mogp.inference.plan import Plan
 from mogp.models.given import GivenTable
 from mogp.models.output_kinds import CONTINUOUS, kind_names, likely_kinds, with_kinds
+from mogp.models.summary import OUTLIERS_NOTE
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.cell_sites import CellSites
-from mogp.prediction.fitted import FittedModel, fingerprint
-from mogp.prediction.scaling import ColumnMoments, Scaling
+from mogp.prediction.fitted import FittedModel, fingerprint, row_keys
+from mogp.prediction.scaling import ColumnMoments, Scaling, logs
+from mogp.support.wording import counted, listed
+
+_MOST_NAMED = 50
 
 
 class TrainingSet:
@@ -20,14 +27,28 @@ class TrainingSet:
     shown: np.ndarray | None = None  # the outputs that Y holds, if not all
     sites: CellSites | None = None  # of the cells of `modelled`, if they have errors or kinds
 
-    def __init__(self, given: GivenTable, log_outputs: Any, robust: bool = False, output_kinds: Any = None) -> None:
+    _row_keys: np.ndarray | None = None
+    _set_aside: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        given: GivenTable,
+        log_outputs: Any,
+        robust: bool = False,
+        output_kinds: Any = None,
+        screens: Plan | None = None,
+    ) -> None:
+        """With the plan of a fit that `screens` the table, its outliers are taken as not observed."""
         X, outputs, schema = given.inputs.values, given.outputs, given.schema
         self.X, self.Y, self.schema, logged = X, outputs.values, schema, schema.mask(log_outputs)
         self.borrowers = given.borrowers
         self.inputs, self.shape = X, given.shape  # of the whole table, also where X is a part
         # Row by row, so that rounding does not depend on whether a frame, an array or a pivot held the table.
         outputs = replace(outputs, values=np.ascontiguousarray(outputs.values))
-        moments, kinds, errors = ColumnMoments.of(outputs, logged, robust), kind_names(output_kinds, schema), None
+        kinds, errors = kind_names(output_kinds, schema), None
+        if screens and given.errors is None:
+            outputs = self._without_outliers(outputs, logged, kinds == CONTINUOUS, screens)
+        moments = ColumnMoments.of(outputs, logged, robust)
         if given.errors is not None:
             errors = given.known_errors(kinds != CONTINUOUS)
             moments = moments.given_errors(outputs.values, errors, logged) if errors.any() else moments
@@ -41,7 +62,27 @@ class TrainingSet:
         self.modelled = self.X[used], encoded
         remembered = used & gaps.any(1)
         self._fingerprints = fingerprint(self.X[remembered], self.Y[remembered])
-        self._typical_inputs = self._typical(self.X)
+        self._row_keys, self._typical_inputs = row_keys(self.X[rows], self.Y[rows]), self._typical(self.X[rows])
+        self.Y = outputs.values
+
+    def _without_outliers(
+        self, outputs: CheckedTable, logged: np.ndarray, may_err: np.ndarray, plan: Plan
+    ) -> CheckedTable:
+        is_wild = wild_rows(self.X) & (plan.solver != "local")  # a long record may well resume after a long pause
+        rows, Y = np.flatnonzero(~is_wild) if is_wild.any() else slice(None), outputs.values
+        is_out = np.zeros(Y.shape, bool)
+        is_out[rows] = outlying_cells(self.X[rows], logs(Y[rows], logged), plan.stacks) & may_err
+        cells = [
+            f"{self.schema.output_label(p)} in row {n} ({Y[n, p]:g})" for n, p in np.argwhere(is_out)[:_MOST_NAMED]
+        ]
+        if cells:
+            more = ", ..." * (is_out.sum() > len(cells))
+            self._set_aside += (f"{OUTLIERS_NOTE} {counted(is_out.sum(), 'outlying cell')}: {', '.join(cells)}{more}.",)
+        if is_wild.any():
+            self._set_aside += (
+                f"{OUTLIERS_NOTE} for an input far from all others: row {listed(np.flatnonzero(is_wild).tolist())}.",
+            )
+        return replace(outputs, values=np.where(is_out | is_wild[:, None], np.nan, Y)) if self._set_aside else outputs
 
     @property
     def reference(self) -> np.ndarray:
@@ -54,11 +95,13 @@ class TrainingSet:
 
     def notes(self) -> list[str]:
         shown = np.arange(self.Y.shape[1]) if self.shown is None else self.shown
-        return likely_kinds(self.Y, shown, self.scaling, self.schema)
+        return [*self._set_aside, *likely_kinds(self.Y, shown, self.scaling, self.schema)]
 
     @staticmethod
     def _typical(X: np.ndarray) -> np.ndarray:
         return X[np.random.default_rng(0).permutation(len(X))[:TYPICAL_ROWS]]
 
     def fitted(self, posterior: Posterior) -> FittedModel:
-        return FittedModel(self.schema, self.scaling, posterior, self._fingerprints, self._typical_inputs)
+        return FittedModel(
+            self.schema, self.scaling, posterior, self._fingerprints, self._typical_inputs, row_keys=self._row_keys
+        )

@@ -10,7 +10,7 @@ from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
 from mogp.models import settings
 from mogp.models.borrowing import BORROWING_NOTE
 from mogp.models.output_kinds import KINDS_NOTE
-from mogp.models.summary import SOLVER_NOTE, UNRESOLVED_NOTE, UPDATED_NOTE
+from mogp.models.summary import OUTLIERS_NOTE, SOLVER_NOTE, UNRESOLVED_NOTE, UPDATED_NOTE
 from mogp.models.training_set import TrainingSet
 from mogp.prediction.fitted import FittedModel
 from mogp.support.arrays import as_pandas
@@ -22,6 +22,7 @@ _OF_ONE_FIT = (
     SOLVER_NOTE,
     UNRESOLVED_NOTE,
     UPDATED_NOTE,
+    OUTLIERS_NOTE,
     KINDS_NOTE,
     BORROWING_NOTE,
     WARM,

@@ -15,6 +15,7 @@ from scipy.linalg import eigh, lapack
 from mogp.kernels.viewed import ViewedKernel
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
+from mogp.linalg.threads import slices
 from mogp.linalg.tracing import times
 
 RATIOS = np.geomspace(1e-11, 100, 27)  # of the noise's variance to the kernel's
@@ -124,10 +125,15 @@ class Eigenbasis:
 
         Beyond the first columns they are those with the best evidence, which costs less, moved as the first ones' are.
         """
-        tried = Y[:, :_TRIED_COLUMNS]
-        projected, counted = self.vectors.T @ tried, True if scored is None else scored[:, :_TRIED_COLUMNS]
-        residuals = (self._residuals(tried, projected, ratio) * counted for ratio in RATIOS)
-        best = np.argmin([row**-2 @ np.square(E) for row, E in zip(self._diagonals.T, residuals, strict=True)], 0)
+        if not (tried := Y[:, :_TRIED_COLUMNS]).size:
+            return np.zeros(0)
+        projected, counted = self.vectors.T @ tried, True if scored is None else scored[:, None, :_TRIED_COLUMNS]
+        squares = []
+        for levels in slices(len(RATIOS), max(_TRIED_COLUMNS // tried.shape[1], 1)):  # as wide a product is faster
+            scaled = self._shares(RATIOS[levels])[..., None] * projected[:, None]
+            residuals = np.tensordot(self.vectors, scaled, 1) + self._is_partial * tried[:, None]
+            squares.append(np.einsum("nl,nlc->lc", self._diagonals[:, levels] ** -2, residuals**2 * counted))
+        best = np.vstack(squares).argmin(0)
         if len(best) < Y.shape[1]:
             likeliest, rest = np.split(self.deviances(Y).argmin(0), [len(best)])
             best = np.append(best, rest + int(np.median(best - likeliest)))

@@ -1,6 +1,6 @@
 """A posterior together with the columns and units that it answers in."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -28,6 +28,8 @@ from mogp.prediction.scaling import Scaling
 from mogp.prediction.sensitivity import SobolIndices, sobol_indices, total_effects
 from mogp.support.wording import listed
 
+_KEYED_OUTPUTS = 8
+
 
 def fingerprint(X: np.ndarray, Y: np.ndarray, first: int = 0) -> np.ndarray:
     """A 64-bit hash of each row [N], by which `impute` recognises a training row.
@@ -39,6 +41,11 @@ def fingerprint(X: np.ndarray, Y: np.ndarray, first: int = 0) -> np.ndarray:
     return pd.util.hash_array((cells.view(np.uint64) ^ keys).ravel()).reshape(cells.shape).sum(1)
 
 
+def row_keys(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """A quicker hash, of the inputs and the first few outputs."""
+    return fingerprint(X, Y[:, :_KEYED_OUTPUTS])
+
+
 @dataclass(frozen=True)
 class FittedModel:
     schema: Schema
@@ -46,6 +53,7 @@ class FittedModel:
     posterior: Posterior
     fingerprints: np.ndarray  # of the training rows that the posterior remembers
     typical_inputs: np.ndarray  # some training inputs, in random order
+    row_keys: np.ndarray | None = field(default=None, kw_only=True)  # of all the training rows
 
     @property
     def can_predict(self) -> bool:
@@ -125,6 +133,7 @@ class FittedModel:
             self,
             posterior=updated(self.posterior, inputs.values[used], encoded[used], rng),
             fingerprints=np.append(self.fingerprints, fingerprint(inputs.values[remembered], values[remembered])),
+            row_keys=None if self.row_keys is None else np.append(self.row_keys, row_keys(inputs.values, values)),
         )
 
     def results(
@@ -148,11 +157,15 @@ class FittedModel:
                 raise ValueError('errors= needs a model that was fitted with inference="vb". Omit it, or fit one.')
             if sites:
                 encoded, sites = self._settled(points, encoded, sites)
-            if isinstance(self.posterior, LocalPosterior):  # it has its table, whose cells must not count twice
-                are_held, recognise = self.posterior.holds(points, encoded), noise
-                encoded = encoded if noise else np.where(are_held[:, None], np.nan, encoded)
-            if recognise:
+            if isinstance(self.posterior, LocalPosterior):  # it has its table
+                are_held = self.posterior.holds(points, encoded)
+                known = self._recognise(points, given) if noise else known
+            else:
                 known = self._recognise(points, given)
+                if self.row_keys is not None and not noise:
+                    are_held = (known < 0) & ~np.isnan(given).any(1) & np.isin(row_keys(points, given), self.row_keys)
+            if are_held is not None and not noise:
+                encoded = np.where(are_held[:, None], np.nan, encoded)
         query = points, known, encoded, noise
         if isinstance(self.posterior, Mixture):
             return MixtureResults(MixturePredictive(self.posterior, *query), self.scaling, given)

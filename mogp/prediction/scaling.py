@@ -37,7 +37,7 @@ class ColumnMoments(NamedTuple):
         if logged.any():
             Y.reject((Y.values <= 0) & logged, *_NOT_POSITIVE)
         unseen = np.isnan(Y.values) | far_out(Y.values) if robust else np.isnan(Y.values)
-        values, counts = _logs(Y.values, logged), np.full(unseen.shape[1], len(unseen))
+        values, counts = logs(Y.values, logged), np.full(unseen.shape[1], len(unseen))
         if unseen.any():
             values, counts = np.where(unseen, 0.0, values), counts - np.count_nonzero(unseen, 0)
         centre = values.sum(0) / np.maximum(counts, 1)
@@ -49,13 +49,13 @@ class ColumnMoments(NamedTuple):
     def of_cells(cls, values: CheckedTable, tasks: np.ndarray, logged: np.ndarray) -> Self:
         """From one column without gaps, and the output that each of its rows belongs to."""
         values.reject((values.values <= 0) & logged[tasks, None], *_NOT_POSITIVE)
-        cells, counts = _logs(values.values[:, 0], logged[tasks]), np.bincount(tasks)
+        cells, counts = logs(values.values[:, 0], logged[tasks]), np.bincount(tasks)
         centre = np.bincount(tasks, cells) / counts
         return cls(counts, centre, np.bincount(tasks, np.square(cells - centre[tasks])))
 
     def given_errors(self, Y: np.ndarray, errors: np.ndarray, logged: np.ndarray) -> "ColumnMoments":
         """With each cell weighted by 1 / (spread² + error²), so that one that is barely known sets no units."""
-        seen, values, variances = ~np.isnan(Y), np.nan_to_num(_logs(Y, logged)), _variances(Y, errors, logged)
+        seen, values, variances = ~np.isnan(Y), np.nan_to_num(logs(Y, logged)), _variances(Y, errors, logged)
         centre, spread = self.centre, self.squares / np.maximum(self.counts, 1)
         for _ in range(_REWEIGHINGS):
             weights = seen / (1 + variances / np.where(spread > 0, spread, np.inf))
@@ -161,7 +161,7 @@ class Scaling:
 
     def standardise(self, Y: np.ndarray) -> np.ndarray:
         """All P outputs. A logged value at or below zero becomes -inf."""
-        values = _logs(Y, self.logged) - self.centre
+        values = logs(Y, self.logged) - self.centre
         values /= self.scale
         return values
 
@@ -201,7 +201,7 @@ class Scaling:
 
     def log_jacobian(self, Y: np.ndarray) -> np.ndarray:
         """log |dz/dy| in each cell, and zero in one that is censored."""
-        result = -np.log(self.scale) - np.where(self.logged, _logs(Y, self.logged), 0.0)
+        result = -np.log(self.scale) - np.where(self.logged, logs(Y, self.logged), 0.0)
         for kind in self.kinds:
             own, values = kind.positions, Y[:, kind.positions]
             result[:, own] = np.where(np.less(*kind.bounds(values)), 0.0, result[:, own] + kind.log_slope(values))
@@ -261,7 +261,7 @@ def _variances(Y: np.ndarray, errors: np.ndarray, logged: np.ndarray) -> np.ndar
     return np.nan_to_num(np.square(errors / np.where(logged | np.isnan(Y), Y, 1.0)))
 
 
-def _logs(Y: np.ndarray, logged: np.ndarray) -> np.ndarray:
+def logs(Y: np.ndarray, logged: np.ndarray) -> np.ndarray:
     if not logged.any():
         return Y
     with np.errstate(divide="ignore"):

@@ -12,7 +12,7 @@ from mogp.kernels.viewed import InputView, ViewedKernel, rank_knots
 _TREND = 0.03  # enough to carry on a trend that spans the rows, and too little to matter otherwise
 _LAPLACE_SPANS, _SMOOTH_SPANS = (0.5, 2.5), (1.0, 1 / 3)  # lengthscales in the median distance between rows
 _BANDS = (0, 1, 2, 4, 8, 16, 32)  # principal components between these share a kernel
-_FITTED_ROWS = 300
+_FITTED_ROWS = 250
 _SHEARED_INPUTS, _SEPARATE_INPUTS = 10, 60  # with more, one column cannot tell that many parameters apart
 _MOST_OUTPUTS, _MOST_FAILURES = 12, 3  # outputs are given kernels of their own until so many in a row gain nothing
 

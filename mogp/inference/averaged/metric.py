@@ -14,6 +14,7 @@ from mogp.linalg.batched import inverse
 
 # The logs of the noise ratio, the trend's variance, the roughness and its shortening come before the metric.
 _START, _LOWER, _UPPER = np.log([[1e-2, 0.3, 0.03, 2.0], [1e-11, 1e-6, 1e-10, 0.2], [100.0, 1e3, 100.0, 100.0]])
+_NOISY_START = np.append(np.log(0.3), _START[1:])
 _MOST_LOG_METRIC = 12.0
 _SINGLE_STARTS = 30  # inputs, up to which each is tried alone
 _STEPS, _TOLERANCE, _FOLDS = 40, 5e-4, 3
@@ -46,7 +47,7 @@ class MetricEvidence:
         N, D = columns.U.shape
         finest = max(N ** (1 / D) / 6, 1.0)
         logs = [np.full(D, np.log(size / np.sqrt(D))) for size in np.geomspace(0.3, 1.5 * finest, 3 + (finest > 4))]
-        starts = [np.append(levels, start) for levels in (_START, _START + [3.5, 0, 0, 0]) for start in logs]
+        starts = [np.append(levels, start) for levels in (_START, _NOISY_START) for start in logs]
         if 1 < D <= _SINGLE_STARTS:
             starts += [np.append(_START, np.where(alone, 0.5, logs[0])) for alone in np.eye(D, dtype=bool)]
         return max((cls(columns, start) for start in [*starts, *others]), key=lambda start: start.value).optimised()

@@ -50,6 +50,7 @@ class StructureSearch:
     ) -> None:
         self._base, self._may_vary, self._final, self.report = base, may_vary, final, report
         self.table, self._is_beside_stack = (X, Y), is_beside_stack
+        self._most_points = _MOST_POINTS // (1 + is_beside_stack)
         self._is_dense = base.dense_nodes > 0
         most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
         everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
@@ -106,7 +107,7 @@ class StructureSearch:
         structure = self._with(count, varying)
         if self._is_dense and count:
             return self._try(structure, lambda fold: self._fitters[fold].dense_from_components(structure))
-        cheaper = replace(structure, most_points=_MOST_POINTS)
+        cheaper = replace(structure, most_points=self._most_points)
         return self._try(structure, lambda fold: self._fitters[fold].sparse(cheaper))
 
     def _counts(self) -> Iterator[int]:
@@ -155,7 +156,7 @@ class StructureSearch:
 
     def _or_slfm(self, best: Candidate) -> Candidate:
         """Few outputs can be correlated in full, which a node for each captures and mean processes do not."""
-        cheaper = replace(self._with(0, False), most_points=_MOST_POINTS)
+        cheaper = replace(self._with(0, False), most_points=self._most_points)
         slfm = self._try(cheaper, lambda fold: self._fitters[fold].slfm(cheaper))
         self._finalists = [best, slfm]
         return slfm if earns_its_place(slfm, best) else best
@@ -191,7 +192,7 @@ class StructureSearch:
         return self._or_slfm(best) if has_few_outputs else best
 
     def rivals(self, chosen: Candidate) -> list[Candidate]:
-        """The others that were tried and are of another kind: one without nodes, and an SLFM or the network that it beat."""
+        """Those tried that are of another kind: one without nodes, and an SLFM or the network that it beat."""
         others = [self.tried[0]] * (not self.tried[0].structure.varying) + self._finalists
         distinct = {id(candidate): candidate for candidate in others if candidate is not chosen}
         return [candidate for candidate in distinct.values() if not candidate.has_failed]
@@ -210,10 +211,13 @@ class StructureSearch:
         return structure if structure.varying or structure.mean_process else self._with(1, True)
 
     def refit(self, chosen: Candidate, is_rough: bool = False) -> Iterator[NetworkState]:
-        """The chosen structure on the whole table. A rough fit, for a minor part, gets no more effort than its trial."""
+        """The chosen structure on the whole table. A rough fit, for a minor part, gets a trial's effort."""
         structure, final = self.kept(chosen), self._final
         if is_rough:
-            structure, final = replace(structure, most_points=_MOST_POINTS), replace(self._fitters[0], data=final.data)
+            structure, final = (
+                replace(structure, most_points=self._most_points),
+                replace(self._fitters[0], data=final.data),
+            )
             return islice(self._refit(chosen, structure, final), _MOST_SWEEPS)
         return self._refit(chosen, structure, final)
 

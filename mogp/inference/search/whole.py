@@ -75,7 +75,7 @@ def _chosen_sweeps(
 ) -> tuple[Iterator[NetworkState], Correction | None, list[str]]:
     """The final fit, not yet run: of the structure that the search chooses, or else of the one given."""
     structure, corrects = options.structure, options.corrects and not options.sites
-    stacks = corrects and options.plan.stacks and len(table[0]) >= FEWEST_ROWS
+    stacks = options.corrects and options.plan.stacks and len(table[0]) >= FEWEST_ROWS
     kernels = shortlist(*table, fitter.rng) if stacks else []
     search = (
         StructureSearch(*table, structure, options.may_vary, fitter, report, bool(kernels))

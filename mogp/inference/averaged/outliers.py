@@ -1,0 +1,71 @@
+"""Finds the cells and rows that would ruin a Gaussian fit, and leaves real peaks and heavy tails alone."""
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mogp.inference.averaged.bank import plain_kernel
+from mogp.inference.plan import STACK_FEATURES
+from mogp.kernels.viewed import InputView
+from mogp.linalg import ops
+from mogp.posteriors.eigenbasis import RATIOS, Eigenbasis
+
+_FEWEST_VALUES, _QUANTILE_ROWS = 20, 256
+_FAR = 3.0  # widths of a column's middle 70% from its centre: six standard deviations of a Gaussian
+_SUSPECT, _CERTAIN = 3.0, 3.5  # times the 90th percentile of a column's errors, and the 98th of those not suspected
+_NEIGHBOURS, _ISOLATED = 6, 4.0  # an outlier's error is so many times that of all of its neighbours but one
+_POINTS, _SPAN, _ROUNDS = (8, 256), 2.0, 4
+_WILD_INPUT, _MOST_WILD_ROWS = 30.0, 0.01  # ranges of the other rows, beyond them; and the share that may be so
+
+
+def _quantiles(A: np.ndarray, *levels: float) -> list[np.ndarray]:
+    """Of each column, ignoring NaN."""
+    ordered, counts = np.sort(A, 0), (~np.isnan(A)).sum(0)
+    return [ordered[np.rint(level * (counts - 1)).astype(int), np.arange(A.shape[1])] for level in levels]
+
+
+def wild_rows(X: np.ndarray) -> np.ndarray:
+    """[N]: with an input so far from all others that no lengthscale suits both, in a column without a long tail."""
+    if len(X) < _FEWEST_VALUES:
+        return np.zeros(len(X), bool)
+    count = max(int(_MOST_WILD_ROWS * len(X)), 1)
+    low, inner_low, inner_high, high = np.sort(X, 0)[[count, len(X) // 6, -1 - len(X) // 6, -1 - count]]
+    is_compact = (high - low < _FAR * (inner_high - inner_low)) & (high > low)
+    return ((np.maximum(low - X, X - high) > _WILD_INPUT * (high - low)) & is_compact).any(1)
+
+
+def _standardised_errors(X: np.ndarray, Z: np.ndarray, view: InputView) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's absolute error in a regression on the other rows, without the suspects; and the suspects."""
+    points = np.random.default_rng(0).permutation(len(X))[: np.clip(STACK_FEATURES // len(X), *_POINTS)]
+    basis = Eigenbasis.of(plain_kernel(view, X, "Matern52", _SPAN), X, X[np.sort(points)])
+    suspects, predicted = np.abs(Z) > _FAR, np.zeros(Z.shape)
+    for _ in range(_ROUNDS):
+        is_used = ~(suspects | np.isnan(Z))
+        filled = np.where(is_used, Z, predicted.clip(-_FAR, _FAR))
+        ratios = basis.best_ratios(filled, is_used).clip(RATIOS[14])
+        predicted = filled - basis.left_out_errors(filled, ratios)
+        errors = np.abs(Z - predicted) / np.sqrt(basis.left_out_variances(is_used[:, :0], ratios) + ratios)
+        suspects = errors > _SUSPECT * _quantiles(errors, 0.9)[0]
+    return errors, suspects
+
+
+@ops.host_work()
+def outlying_cells(X: np.ndarray, Y: np.ndarray, is_thorough: bool) -> np.ndarray:
+    """[N, P]. Unless it `is_thorough`, only outputs with a value far from their others are regressed."""
+    found, sample = np.zeros(Y.shape, bool), Y[:: 1 + len(Y) // _QUANTILE_ROWS]
+    low, centre, high = _quantiles(sample, 0.15, 0.5, 0.85)
+    reach = np.maximum(np.fmax.reduce(Y) - centre, centre - np.fmin.reduce(Y))
+    is_open = ((~np.isnan(sample)).sum(0) >= _FEWEST_VALUES) & (high > low)  # so rare events among zeros stay
+    if not len(columns := np.flatnonzero(is_open & (is_thorough | (reach > _FAR * (high - low))))):
+        return found
+    view = InputView.standard(X)
+    errors, suspects = _standardised_errors(X, (Y[:, columns] - centre[columns]) / (high - low)[columns], view)
+    is_gross = errors > _CERTAIN * _quantiles(np.where(suspects, np.nan, errors), 0.98)[0]
+    # An unusual run of a simulator errs in many cells at once, more than chance would bring together; a fault in all.
+    counts = is_gross.sum(1)
+    is_gross[(counts > 2 + 3 * np.quantile(counts, 0.75) + 0.002 * len(columns)) & (counts < len(columns) / 2)] = False
+    rows, places = np.nonzero(is_gross)
+    if len(rows):
+        near = KDTree(U := view(X)).query(U[rows], _NEIGHBOURS + 1)[1]
+        beside = np.sort(np.nan_to_num(errors[near, places[:, None]]), 1)[:, -3]
+        found[rows, columns[places]] = errors[rows, places] > _ISOLATED * beside
+    return found
