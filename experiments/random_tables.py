@@ -86,7 +86,5 @@ if __name__ == "__main__":
         found.append(compare(seed))
         print(seed, "{:.2f}, covers {:.2f}: {}".format(*found[-1]), flush=True)
     ratios, covered, _ = map(np.array, zip(*found, strict=True))
-    print(f"Geometric mean {np.exp(np.log(ratios).mean()):.2f}, worst {ratios.max():.2f}.")
-    print(
-        f"{(ratios > ALLOWED).sum()} above {ALLOWED}. Median coverage {np.median(covered):.2f}; {(covered < 0.85).sum()} below 0.85."
-    )
+    print(f"Geometric mean {np.exp(np.log(ratios).mean()):.2f}; worst {ratios.max():.2f}.")
+    print(f"Above {ALLOWED}: {np.sum(ratios > ALLOWED)}. Coverage, by decile: {np.quantile(covered, [0.1, 0.5, 0.9])}")

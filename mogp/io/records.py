@@ -137,7 +137,9 @@ _AVERAGES = {
     "stacked": Record(
         "mogp.posteriors.stacked:StackedPosterior", "X Y kernels blocks scale levels loadings gap_errors gap_variances"
     ),
-    "block": Record("mogp.posteriors.stacked:StackedBlock", "outputs coefficients spectra leads ratios scales noise"),
+    "block": Record(
+        "mogp.posteriors.stacked:StackedBlock", "outputs coefficients spectra leads alone ratios scales noise"
+    ),
     "error scale": Record("mogp.posteriors.stacked:ErrorScale", "kernel points coefficients"),
     "spectrum": Record("mogp.posteriors.eigenbasis:Spectrum", "kernel points transform values"),
     "viewed": Record(

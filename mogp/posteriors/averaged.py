@@ -10,6 +10,7 @@ from mogp.linalg.low_rank import LowRank
 from mogp.linalg.ops import Array
 from mogp.posteriors.base import Component, Marginals, Posterior, Sampler, chunks
 from mogp.posteriors.draws import Streams
+from mogp.posteriors.stacked import StackedPosterior
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,20 @@ class AveragedPosterior(Posterior):
         parts = [member.columns(outputs) for member in self.members]
         return None if None in parts else replace(self, members=tuple(parts), weights=self.weights[:, outputs])  # type: ignore[arg-type]
 
-    def _mean(self, of_lead: Array, mean_of: Callable[[Posterior], Array]) -> Array:
-        pairs = zip(self.members, self.weights, strict=True)
-        return sum((of_lead if member is self._lead else mean_of(member)) * row for member, row in pairs if row.any())
+    def _mean(self, X: Array, of_lead: Array, mean_of: Callable[[Posterior], Array]) -> Array:
+        pairs, last = zip(self.members, self.weights, strict=True), self.members[-1]
+        mean = sum((of_lead if member is self._lead else mean_of(member)) * row for member, row in pairs if row.any())
+        return last.extrapolated(X, mean, 1.0 * (self.weights[-1] > 0)) if isinstance(last, StackedPosterior) else mean
 
     def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
         mean, variance = self._lead.marginals(X, noise, with_variance)
-        return Marginals(self._mean(mean, lambda member: member.marginals(X, noise, False).mean), variance)
+        return Marginals(self._mean(X, mean, lambda member: member.marginals(X, noise, False).mean), variance)
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         rows = self._lead.rows(X, known, noise)
-        return rows._replace(mean=self._mean(np.asarray(rows.mean), lambda member: means_at(member, X, known, noise)))
+        return rows._replace(
+            mean=self._mean(X, np.asarray(rows.mean), lambda member: means_at(member, X, known, noise))
+        )
 
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         return self.members[0].signal_covariance(X)

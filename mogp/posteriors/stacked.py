@@ -4,6 +4,7 @@ Output p errs by s_p(x) [√v_p(x) ε_p(x) + σ_p z_p], where v is the posterior
 scale that changes with the input, and both ε and z have unit variances and one correlation between outputs.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ from mogp.linalg.tracing import times
 from mogp.posteriors.base import Marginals, Posterior, Sampler
 from mogp.posteriors.draws import Process, Streams
 from mogp.posteriors.eigenbasis import Spectrum
+
+_REACH = 0.2  # of an input's range: how far beyond it an average is trusted
 
 
 def unit_errors(loadings: np.ndarray, num_rows: int) -> LowRank:
@@ -42,14 +45,21 @@ class StackedBlock:
     outputs: np.ndarray  # [P]
     coefficients: np.ndarray  # of each of J kernels, with its weight in them [J, M, P]
     spectra: tuple[Spectrum, ...]
-    leads: np.ndarray  # [P]: which of those gives an output's variance
+    leads: np.ndarray  # [P]: which of those is an output's likeliest, and gives its variance
+    alone: np.ndarray  # that kernel's coefficients [M, P]
     ratios: np.ndarray  # [P]
     scales: np.ndarray  # of the kernel [P]
     noise: np.ndarray  # [P]
 
+    def _by_lead(self, of: Callable[[Spectrum, np.ndarray], Array]) -> Array:
+        parts = [of(spectrum, self.leads == k) for k, spectrum in enumerate(self.spectra)]
+        return ops.gather(ops.concat(parts, 1), np.argsort(np.argsort(self.leads, kind="stable")), 1)
+
     def variances(self, X: Array) -> Array:
-        parts = [spectrum.variances(X, self.ratios[self.leads == k]) for k, spectrum in enumerate(self.spectra)]
-        return ops.gather(ops.concat(parts, 1), np.argsort(np.argsort(self.leads, kind="stable")), 1) * self.scales
+        return self._by_lead(lambda spectrum, led: spectrum.variances(X, self.ratios[led])) * self.scales
+
+    def likeliest_means(self, X: Array) -> Array:
+        return self._by_lead(lambda spectrum, led: times(spectrum.kernel(X, spectrum.points), self.alone[:, led]))
 
 
 class _PosteriorCorrelation(NamedTuple):
@@ -90,6 +100,10 @@ class StackedPosterior(Posterior):
         return ops.gather(ops.concat(parts, 1), order, 1) if len(parts) > 1 else parts[0]
 
     @cached_property
+    def _box(self) -> np.ndarray:
+        return np.array([self.X.min(0), self.X.max(0)])
+
+    @cached_property
     def _noise(self) -> np.ndarray:
         return self._in_order([block.noise[None] for block in self.blocks])[0]
 
@@ -117,6 +131,18 @@ class StackedPosterior(Posterior):
             return sum(times(kernel(X, block.spectra[0].points), columns) for kernel, columns in pairs if columns.any())
 
         return self._in_order([of(block) + ops.filled(X[:, :1], 0.0) * block.noise for block in self.blocks])
+
+    def extrapolated(self, X: Array, means: Array, outputs: np.ndarray) -> Array:
+        """Held-out rows say nothing of what lies beyond all rows. There `means` give way to the likeliest kernels'."""
+        (low, high), reach = (
+            self._box,
+            _REACH * np.where(np.ptp(self._box, axis=0) > 0, np.ptp(self._box, axis=0), np.inf),
+        )
+        beyond = (ops.maximum(low - X, 0.0) + ops.maximum(X - high, 0.0)) / reach
+        share = ops.clip(ops.dot(beyond, beyond, 1), 0.0, 1.0)[:, None]
+        if ops.on_host(share) and not share.any():
+            return means
+        return means + share * outputs * (self._in_order([block.likeliest_means(X) for block in self.blocks]) - means)
 
     def _variances(self, X: Array, known: np.ndarray | None = None) -> tuple[Array, Array]:
         """The signal's and the noise's."""

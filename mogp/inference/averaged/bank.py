@@ -77,7 +77,7 @@ def candidate_kernels(
         """Rows beyond the fit's sample have none."""
         return fit.optimism * min(_FITTED_ROWS / len(X), 1.0)
 
-    kernels = [replace(fit.kernel, optimism=optimism(fit)) for fit in fits if np.isfinite(fit.value)]
+    kernels = [replace(fit.pruned().kernel, optimism=optimism(fit)) for fit in fits if np.isfinite(fit.value)]
     for view in views:
         kernels.append(ViewedKernel(view, 10.0))
         kernels += [plain_kernel(view, X, "SquaredExponential", span) for span in _SMOOTH_SPANS]

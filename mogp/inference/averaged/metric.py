@@ -15,6 +15,8 @@ from mogp.linalg.batched import inverse
 # The logs of the noise ratio, the trend's variance, the roughness and its shortening come before the metric.
 _START, _LOWER, _UPPER = np.log([[1e-2, 0.3, 0.03, 2.0], [1e-11, 1e-6, 1e-10, 0.2], [100.0, 1e3, 100.0, 100.0]])
 _NOISY_START = np.append(np.log(0.3), _START[1:])
+_TRENDING_START = _START + np.log([1, 10, 1, 1])
+_SIMPLER = 2.0  # nats that an input must bring beyond its linear trend
 _MOST_LOG_METRIC = 12.0
 _SINGLE_STARTS = 30  # inputs, up to which each is tried alone
 _STEPS, _TOLERANCE, _FOLDS = 40, 5e-4, 3
@@ -49,7 +51,7 @@ class MetricEvidence:
         logs = [np.full(D, np.log(size / np.sqrt(D))) for size in np.geomspace(0.3, 1.5 * finest, 3 + (finest > 4))]
         starts = [np.append(levels, start) for levels in (_START, _NOISY_START) for start in logs]
         if 1 < D <= _SINGLE_STARTS:
-            starts += [np.append(_START, np.where(alone, 0.5, logs[0])) for alone in np.eye(D, dtype=bool)]
+            starts += [np.append(_TRENDING_START, np.where(alone, 0.0, -3.0)) for alone in np.eye(D, dtype=bool)]
         return max((cls(columns, start) for start in [*starts, *others]), key=lambda start: start.value).optimised()
 
     @cached_property
@@ -81,10 +83,14 @@ class MetricEvidence:
         return -np.concatenate([np.zeros(4), precision * (logs - logs.mean()), shear.ravel()])
 
     @cached_property
-    def value(self) -> float:
+    def _log_likelihood(self) -> float:
         (_, U, root, count), (*_, solved, log_determinant) = self.columns, self._solved
         deviance = count * (len(U) * np.log(np.vdot(solved, root)) + log_determinant)
-        return float(0.5 * (self._prior_slope @ self.parameters - deviance)) if np.isfinite(deviance) else -np.inf
+        return -0.5 * float(deviance) if np.isfinite(deviance) else -np.inf
+
+    @property
+    def value(self) -> float:
+        return self._log_likelihood + 0.5 * float(self._prior_slope @ self.parameters)
 
     def gradient(self) -> np.ndarray:
         (_, U, root, count), ((ratio, _, _, shortening), logs, shear) = self.columns, self._parts
@@ -111,6 +117,18 @@ class MetricEvidence:
     def sheared(self) -> "MetricEvidence":
         """Free to turn its axes, as for a front that moves with a sum of inputs."""
         return replace(self, parameters=np.append(self.parameters, np.zeros(self.columns.U.shape[1] ** 2))).optimised()
+
+    def pruned(self) -> "MetricEvidence":
+        """With the inputs that matter linearly, or not at all, left to the trend, which goes on beyond the rows."""
+        best, (_, logs, shear) = self, self._parts
+        for d in np.argsort(logs)[: -1 if len(logs) <= _SINGLE_STARTS and not shear.size else 0]:
+            trials = np.tile(best.parameters, (2, 1))
+            trials[:, 4 + d], trials[1, 1] = -_MOST_LOG_METRIC, max(trials[1, 1], _TRENDING_START[1])
+            trial = max((replace(self, parameters=row) for row in trials), key=lambda fit: fit._log_likelihood)
+            if trial._log_likelihood < self._log_likelihood - _SIMPLER:
+                break
+            best = trial
+        return best
 
     def left_out_squares(self) -> np.ndarray:
         """[N]"""

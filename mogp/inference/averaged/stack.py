@@ -20,6 +20,7 @@ from mogp.posteriors.eigenbasis import RATIOS
 from mogp.posteriors.stacked import StackedBlock, StackedPosterior
 
 _LEAST_USE = 0.015  # a kernel's mean weight, below which it is dropped
+_LIKELIEST_USE = 0.3  # counted for the kernel that gives an output's variance
 _BETTER_KERNEL = 0.2  # in deviance per row, by which an output's variances earn another kernel than the others'
 _LEAST_NOISE = 0.2  # times the squared share of variance that is not predicted. Ties can hide noise from the evidence
 _CHOICES = 12  # the degrees of freedom, twice over, that choosing ratios and weights takes from the errors
@@ -80,7 +81,8 @@ class Weighing:
         parts = (np.split(columns * shares, [P], 1) for columns, shares in zip(solved, weights, strict=True))
         return np.array([direct * routes[0] + through @ self.block.axes * routes[1] for direct, through in parts])
 
-    def _likeliest(self) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def likeliest(self) -> tuple[np.ndarray, np.ndarray]:
         """Each output's kernel and noise ratio by the evidence, which tells signal from noise as errors cannot."""
         N, P = self.block.Y.shape
         pairs = zip(self.kernels, self._fits, strict=True)
@@ -92,14 +94,18 @@ class Weighing:
 
     def solved(self) -> tuple[StackedBlock, np.ndarray]:
         """And the signal's variance in each cell [N, P], had it been left out."""
-        block, (leads, ratios), coefficients = self.block, self._likeliest(), self._coefficients()
+        block, (leads, ratios), coefficients = self.block, self.likeliest, self._coefficients()
         holes, variances, (used, leads) = (
             np.isnan(block.Y),
             np.empty(block.Y.shape),
             np.unique(leads, return_inverse=True),
         )
         bases = [block.basis(self.kernels[j]) for j in used]
+        alone = np.empty(coefficients.shape[1:])
         for lead, basis in enumerate(bases):
+            alone[:, leads == lead] = basis.coefficients(
+                self._fits[used[lead]][0][:, : len(leads)][:, leads == lead], ratios[leads == lead]
+            )
             variances[:, leads == lead] = basis.left_out_variances(holes[:, leads == lead], ratios[leads == lead])
         squares = np.nanmean(self.errors**2, 0) + 1e-24
         scales = squares / np.mean(variances + ratios, 0, where=~holes)
@@ -108,7 +114,9 @@ class Weighing:
         misses = block.Y[rows] - sum(kernel(block.X[rows], block.points) @ columns for kernel, columns in pairs)
         noise = np.maximum(scales * ratios, np.nan_to_num(misses**2).mean(0) + _LEAST_NOISE * squares**2)
         spectra = tuple(basis.spectrum for basis in bases)
-        return StackedBlock(block.outputs, coefficients, spectra, leads, ratios, scales, noise), variances * scales
+        return StackedBlock(
+            block.outputs, coefficients, spectra, leads, alone, ratios, scales, noise
+        ), variances * scales
 
 
 def _without_copies(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
@@ -134,7 +142,8 @@ def shortlist(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> list[Vi
     for outputs in groups[:SCREENED_BLOCKS]:
         rows = np.sort(rng.permutation(np.flatnonzero(~np.isnan(Y[:, outputs]).all(1)))[:SCREENED_ROWS])
         outputs = rng.permutation(outputs[~np.isnan(Y[np.ix_(rows, outputs)]).all(0)])[:SCREENED_OUTPUTS]
-        uses.append(Weighing(TableBlock.of(X[rows], Y[rows], outputs, SCREENED_ROWS), kernels).use)
+        weighing = Weighing(TableBlock.of(X[rows], Y[rows], outputs, SCREENED_ROWS), kernels)
+        uses.append(weighing.use + _LIKELIEST_USE * np.eye(len(kernels))[:, weighing.likeliest[0]])
     use = np.hstack(uses).mean(1)
     most = stack_sizes(Shape(*Y.shape), len(groups))[1]
     return [kernels[j] for j in np.argsort(-use)[:most] if use[j] > _LEAST_USE]

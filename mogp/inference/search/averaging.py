@@ -1,5 +1,6 @@
 """Averages the chosen network with its nested models, by their errors on the same held-out cells."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,13 +12,14 @@ from mogp.inference.search.calibration import Correction, variance_factor
 from mogp.inference.search.candidate import Candidate, is_clearly_denser
 from mogp.inference.search.choice import StructureSearch
 from mogp.inference.search.holdout import Losses
-from mogp.inference.search.network import final_posterior
+from mogp.inference.search.network import NetworkState, final_posterior
 from mogp.inference.shared.progress import TrialSweep, run
 from mogp.kernels.viewed import ViewedKernel
 from mogp.posteriors.averaged import AveragedPosterior
 from mogp.posteriors.base import Posterior
 
 _WORTH_KEEPING = 0.01  # the share of the held-out squared error that a member must save
+_MINOR_NETWORK, _MINOR_STACK = 0.25, 0.05  # unless it has this weight; few cells cannot show a small saving
 _NAMED_KERNELS = 5
 
 
@@ -29,52 +31,40 @@ class Member(NamedTuple):
     optimism: np.ndarray | float = 1.0  # a factor on its errors [P]
 
 
-def _pruned_weights(errors: np.ndarray) -> np.ndarray:
-    """Without the members that hardly matter, the least used first: each would cost a fit, and time to predict."""
+def _pruned_weights(errors: np.ndarray, least_weights: np.ndarray) -> np.ndarray:
+    """Without the members that have less than their `least_weights` [J] and hardly matter: each would cost time."""
     weights = stacking_weights(errors)
-    least = np.square(combined(errors, weights)).sum(0) + 1e-300
+    least = np.square(combined(errors, weights)).sum(0)
     for member in np.argsort(weights.sum(1))[:-1]:
         kept, fewer = weights.any(1) & (np.arange(len(errors)) != member), np.zeros(weights.shape)
-        fewer[kept] = stacking_weights(errors[kept]) if kept.sum() > 1 else 1.0
-        if (
-            kept.any()
-            and np.mean(np.square(combined(errors, fewer)).sum(0) / least - (least > 1e-300)) < _WORTH_KEEPING
-        ):
-            weights = fewer
+        if weights[member].mean() < least_weights[member]:
+            fewer[kept] = stacking_weights(errors[kept])
+            rises = (np.square(combined(errors, fewer)).sum(0) - least) / (least + 1e-300)
+            weights = fewer if rises.mean() < _WORTH_KEEPING else weights
     return weights
 
 
 def _describe(stack: Stack) -> str:
-    shares: dict[str, float] = {}
+    shares: Counter[str] = Counter()
     for kernel, share in zip(stack.posterior.kernels, stack.use.mean(1), strict=True):
-        shares[kernel.name] = shares.get(kernel.name, 0.0) + share
-    leading = sorted(shares, key=shares.__getitem__, reverse=True)[:_NAMED_KERNELS]
-    return (
-        "Exact regressions, by leave-one-out errors: "
-        + ", ".join(f"{shares[name]:.0%} {name}" for name in leading)
-        + "."
-    )
+        shares[kernel.name] += share
+    leading = ", ".join(f"{share:.0%} {name}" for name, share in shares.most_common(_NAMED_KERNELS))
+    return f"Exact regressions, by leave-one-out errors: {leading}."
 
 
 class Averaging(NamedTuple):
     search: StructureSearch
-    chosen: Candidate
+    candidates: list[Candidate]  # the chosen network first
     kernels: list[ViewedKernel]  # of the exact regressions, if they suit the table and the settings
     may_vary: bool
     max_sweeps: int
 
-    def _networks(self, has_stack: bool) -> list[Member]:
-        """The chosen one and its rivals. The exact regressions stand in for a fit without nodes."""
-        search = self.search
+    def _network(self, candidate: Candidate) -> Member:
+        def finish() -> NetworkState:
+            sweeps = self.search.refit(candidate)
+            return run(sweeps, self.max_sweeps, lambda sweep: self.search.report(TrialSweep(sweep)))[0]
 
-        def member(candidate: Candidate) -> Member:
-            def finish() -> Any:
-                return run(search.refit(candidate), self.max_sweeps, lambda sweep: search.report(TrialSweep(sweep)))[0]
-
-            return Member(candidate.name, [state.posterior() for state in candidate.states], candidate.is_dense, finish)
-
-        rivals = [candidate for candidate in search.rivals(self.chosen) if candidate.structure.varying or not has_stack]
-        return [member(candidate) for candidate in (self.chosen, *rivals)]
+        return Member(candidate.name, [state.posterior() for state in candidate.states], candidate.is_dense, finish)
 
     def _stack(self) -> Member | None:
         stacks = [fit_stack(self.kernels, *fold.table, self.may_vary) for fold in self.search.holdout.folds]
@@ -87,12 +77,16 @@ class Averaging(NamedTuple):
 
     def correction(self) -> tuple[Correction, list[str]]:
         search, folds, stack = self.search, self.search.holdout.folds, self._stack()
-        members = self._networks(stack is not None) + ([stack] if stack else [])
+        members = [*map(self._network, self.candidates), *filter(None, [stack])]
         errors = [
             np.vstack([fold.errors(trial) for fold, trial in zip(folds, member.trials, strict=True)]) * member.optimism
             for member in members
         ]
-        weights = _pruned_weights(np.array(errors))
+        weights = _pruned_weights(
+            np.array(errors), np.where([m is stack for m in members], _MINOR_STACK, _MINOR_NETWORK)
+        )
+        borrows = search.holdout.scarce & bool(self.candidates[0].structure.varying)  # from the others, by the nodes
+        weights[:, borrows] = np.eye(len(members), 1)
         optimism = sum(row * member.optimism for row, member in zip(weights, members, strict=True))
         trials = list(zip(*(member.trials for member in members), strict=True))
         losses = [
@@ -102,7 +96,8 @@ class Averaging(NamedTuple):
             )
             for j in range(len(members))
         ]
-        lead = 0 if search.is_sample else int(np.nanargmax([found.log_density.sum() for found in losses]))
+        densities = np.nan_to_num([found.log_density.sum() for found in losses], nan=-np.inf)
+        lead = 0 if search.is_sample or borrows.any() else int(densities.argmax())
         if stack and not search.holdout.fills_gaps and not is_clearly_denser(losses[lead], losses[-1]):
             lead = len(members) - 1  # whose calibration rests on all the rows
         if search.holdout.fills_gaps:
@@ -126,7 +121,8 @@ class Averaging(NamedTuple):
         if search.is_sample:
             return Correction(factors, every, nested=fits[0].snapshot() if fits else None), notes
         others = tuple(
-            fit.posterior if isinstance(fit, Stack) else final_posterior(fit, self.chosen.structure) for fit in fits
+            fit.posterior if isinstance(fit, Stack) else final_posterior(fit, self.candidates[0].structure)
+            for fit in fits
         )
         notes += [_describe(fit) for fit in fits if isinstance(fit, Stack)]
         return Correction(factors, every, kept.index(lead), others), notes

@@ -83,20 +83,12 @@ def is_clearly_denser(new: Losses, old: Losses) -> bool:
 
 
 def earns_its_place(richer: Candidate, simpler: Candidate) -> bool:
-    """Whether it has a better held-out density, without a worse error.
-
-    Where the held-out cells of a small table are not clear, the ELBO decides. It charges for size, and in the
-    dense solver it is tight. In the sparse one it rises with every node once outputs outnumber rows.
-    """
+    """Whether it has a better held-out density, without a worse error. The sparse ELBO rises with every node."""
     new, old, cells = richer.losses, simpler.losses, simpler.losses.cells
     if simpler.has_failed:
         return not richer.has_failed
     if not richer.used.any():
         return False
-    worse = _standard_errors(new.squares - (1 + _TOLERATED_ERROR) * old.squares, cells)
-    if worse > (_CLEAR if richer.is_dense else _LIKELY):
+    if _standard_errors(new.squares - (1 + _TOLERATED_ERROR) * old.squares, cells) > _LIKELY:
         return False
-    evidence = _standard_errors(new.log_density - old.log_density - _NOTICEABLE * cells, cells)
-    if richer.is_dense and abs(evidence) < _CLEAR:
-        return richer.elbo - simpler.elbo > simpler.clear_margin
-    return evidence > _LIKELY
+    return _standard_errors(new.log_density - old.log_density - _NOTICEABLE * cells, cells) > _LIKELY

@@ -36,7 +36,7 @@ def _part_of(Y: np.ndarray, most_rows: int, rng: np.random.Generator) -> tuple[n
 
 
 class StructureSearch:
-    """Starts with no nodes, and doubles them for as long as they earn their place."""
+    """On inducing points, it starts with no nodes, and doubles them for as long as they earn their place."""
 
     def __init__(
         self,
@@ -61,7 +61,6 @@ class StructureSearch:
         tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
         self.tried: list[Candidate] = []
-        self._finalists: list[Candidate] = []
         self.is_sample = base.inducing_only
 
     @property
@@ -103,99 +102,65 @@ class StructureSearch:
             structure = self._with(states[0].num_latents, False)
         return Candidate(structure, states, pooled, data.num_cells, *usage(states[0], data.X))
 
-    def _try_afresh(self, count: int, varying: bool) -> Candidate:
-        structure = self._with(count, varying)
-        if self._is_dense and count:
-            return self._try(structure, lambda fold: self._fitters[fold].dense_from_components(structure))
-        cheaper = replace(structure, most_points=self._most_points)
-        return self._try(structure, lambda fold: self._fitters[fold].sparse(cheaper))
+    def _sparse(self, count: int, varying: bool) -> Candidate:
+        structure = replace(self._with(count, varying), most_points=self._most_points)
+        return self._try(structure, lambda fold: self._fitters[fold].sparse(structure))
 
-    def _counts(self) -> Iterator[int]:
-        data = self._final.data
-        most = min(
-            _MOST_NODES_BESIDE_STACK if self._is_beside_stack else MOST_NODES, len(data.order), max(len(data.X) // 3, 1)
-        )
-        if self._is_dense:
-            # One generous fit, which switches off the nodes that it has no use for. Few held-out cells cannot rank
-            # nearby counts, and the ELBO charges more for a node than it costs in prediction.
-            yield min(most, SEARCHED_DENSE_NODES, max(len(data.order) - 1, 1), self._base.dense_nodes)
-            return
-        count = 1 if most <= 3 else 2
-        while count < most:
-            yield count
-            count *= 2
-        yield most
+    def _most_nodes(self, limit: int) -> int:
+        return min(limit, self.table[1].shape[1], max(len(self.table[0]) // 3, 1))
 
-    def _best_count(self) -> Candidate:
-        """Constant weights are cheaper on a small table. On a large one, varying weights need fewer nodes."""
-        counts = self._counts()
-        best = self._try_afresh(0 if self._base.mean_process else next(counts), not self._is_dense)
-        for count in counts:
-            richer = self._try_afresh(count, not self._is_dense)
-            if not earns_its_place(richer, best):
+    def _best_sparse(self) -> Candidate:
+        """Varying weights need fewer nodes, so they find the count. Then they must earn their own place."""
+        most = self._most_nodes(_MOST_NODES_BESIDE_STACK if self._is_beside_stack else MOST_NODES)
+        counts = [0] * self._base.mean_process + [2**k for k in range(most > 3, (most - 1).bit_length())] + [most]
+        best = self._sparse(counts[0], True)
+        for count in counts[1:]:
+            if not earns_its_place(richer := self._sparse(count, True), best):
                 break
             best = richer
             if not best.used.all():
                 break
-        return best
-
-    def _or_varying(self, best: Candidate) -> Candidate:
-        """Varying weights can earn a node its place where constant ones did not, as with noise that changes."""
-        if not self._may_vary or best.has_failed:
+        if not (self._base.weight_offset and any(best.trimmed.varying)):
             return best
-        structure = self._with(max(int(self.tried[-1].used.sum()), 1), True)
-        to_beat = [state.bound + best.clear_margin for state in best.states]
-        varying = self._try(structure, lambda fold: self._fitters[fold].while_varying(structure, to_beat[fold]))
-        return varying if any(varying.trimmed.varying) and earns_its_place(varying, best) else best
-
-    def _or_constant(self, best: Candidate) -> Candidate:
-        if not any(best.trimmed.varying):
-            return best
-        constant = self._try_afresh(len(best.used), False)
+        constant = self._sparse(len(best.used), False)
         return best if earns_its_place(best, constant) else constant
 
-    def _or_slfm(self, best: Candidate) -> Candidate:
-        """Few outputs can be correlated in full, which a node for each captures and mean processes do not."""
-        cheaper = replace(self._with(0, False), most_points=self._most_points)
-        slfm = self._try(cheaper, lambda fold: self._fitters[fold].slfm(cheaper))
-        self._finalists = [best, slfm]
-        return slfm if earns_its_place(slfm, best) else best
+    def _best_dense(self) -> Candidate:
+        """One generous fit, which switches off the nodes that it has no use for; and one with varying weights.
 
-    def choose(self) -> Candidate:
-        best = self._best()
-        if best.has_failed:
+        Few held-out cells cannot rank them, but this solver's ELBO is tight, and can.
+        """
+        fitters, spare = self._fitters, self.table[1].shape[1] - (not self.holdout.fills_gaps)
+        fixed = self._with(self._most_nodes(min(SEARCHED_DENSE_NODES, max(spare, 1), self._base.dense_nodes)), False)
+        constant = self._try(fixed, lambda fold: fitters[fold].dense_from_components(fixed))
+        if any(fixed.varying) or not self._may_vary or constant.has_failed:
+            return constant
+        free, margin = self._with(max(int(constant.used.sum()), 1), True), constant.clear_margin
+        varying = self._try(free, lambda fold: fitters[fold].while_varying(free, constant.states[fold].bound + margin))
+        return varying if any(varying.trimmed.varying) and varying.elbo > constant.elbo + margin else constant
+
+    def choose(self) -> tuple[Candidate, list[Candidate]]:
+        """The network, and the models of other kinds to average it with."""
+        base, fills_gaps = self._base, self.holdout.fills_gaps
+        is_special = base.shared_noise or base.inducing_only or self._final.data.sites or not base.mean_process
+        # A node for each of a few outputs correlates them in full, as the exact regressions do at new rows.
+        has_slfm = base.weight_offset and not is_special and 1 < self.table[1].shape[1] <= FEW_OUTPUTS
+        found = []
+        if has_slfm and (fills_gaps or not self._is_beside_stack):
+            plain = replace(self._with(0, False), most_points=_MOST_POINTS)
+            found.append(self._try(plain, lambda fold: self._fitters[fold].slfm(plain)))
+        if self._is_dense:
+            found.insert(0, self._best_dense())
+        elif not (found and fills_gaps):  # converged, the sparse solver gives shared signal to the mean processes
+            found.insert(0, self._best_sparse())
+        if not self._is_beside_stack and not self._is_dense and base.mean_process:
+            found.append(next((old for old in self.tried if not old.structure.varying), None) or self._sparse(0, False))
+        if not (sound := list({id(candidate): candidate for candidate in found if not candidate.has_failed}.values())):
             raise ValueError(
                 "Every candidate model broke down on the training rows. If you gave a kernel, check that it is "
                 "positive definite and of a sane size on these inputs."
             )
-        return best
-
-    def _best(self) -> Candidate:
-        base = self._base
-        if not base.weight_offset:
-            return self._best_count()
-        has_few_outputs = (
-            1 < len(self._final.data.order) <= FEW_OUTPUTS
-            and (self.holdout.fills_gaps or not self._is_beside_stack)
-            and base.mean_process
-            and not (base.shared_noise or base.inducing_only or self._final.data.sites)
-        )
-        if self._is_dense:
-            best = self._or_varying(self._best_count())
-            if best.used.sum() < SEARCHED_DENSE_NODES:
-                return best
-        elif has_few_outputs and self.holdout.fills_gaps:
-            # As the sparse solver converges it hands shared signal to the mean processes, and fills gaps badly.
-            best = self._try_afresh(0, False)
-        else:
-            best = self._or_constant(self._best_count())
-        return self._or_slfm(best) if has_few_outputs else best
-
-    def rivals(self, chosen: Candidate) -> list[Candidate]:
-        """Those tried that are of another kind: one without nodes, and an SLFM or the network that it beat."""
-        others = [self.tried[0]] * (not self.tried[0].structure.varying) + self._finalists
-        distinct = {id(candidate): candidate for candidate in others if candidate is not chosen}
-        return [candidate for candidate in distinct.values() if not candidate.has_failed]
+        return sound[0], sound[1:]
 
     def explain(self, chosen: Candidate) -> list[str]:
         varying = self.kept(chosen).varying
@@ -207,13 +172,15 @@ class StructureSearch:
 
     def kept(self, chosen: Candidate) -> Structure:
         """Without what its fit switched off, except that a model with no mean process needs a node."""
+        if chosen.is_dense and self.holdout.scarce.any():  # a fit to still fewer values is no guide
+            return self._with(len(chosen.used), True)
         structure = chosen.trimmed
         return structure if structure.varying or structure.mean_process else self._with(1, True)
 
     def refit(self, chosen: Candidate, is_rough: bool = False) -> Iterator[NetworkState]:
         """The chosen structure on the whole table. A rough fit, for a minor part, gets a trial's effort."""
         structure, final = self.kept(chosen), self._final
-        if is_rough:
+        if is_rough and not self.holdout.scarce.any():
             structure, final = (
                 replace(structure, most_points=self._most_points),
                 replace(self._fitters[0], data=final.data),
@@ -225,6 +192,8 @@ class StructureSearch:
         state = chosen.states[0]
         if isinstance(state, LMCState):
             return final.slfm(structure, state if self._is_thinned else None)
+        if isinstance(state, DenseState) and self.holdout.scarce.any():
+            return final.dense(structure)
         if isinstance(state, DenseState) and structure.varying:
             return final.dense_from_fit(state, np.flatnonzero(chosen.used), structure)
         # A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh.

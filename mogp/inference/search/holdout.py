@@ -19,6 +19,7 @@ from mogp.posteriors.predictive import Predictive
 _HELD_OUT = 0.2
 _FEWEST_HELD_OUT_ROWS = 12  # short tables are held out in several folds to reach this many
 _MOST_FOLDS = 4
+_SCARCE_VALUES = 25
 _OUTPUT_SETS = 4  # each set hidden adds a pattern of gaps, and with it a factorisation
 
 
@@ -105,6 +106,12 @@ class Holdout:
     folds: list[HeldOutCells]
     fills_gaps: bool  # or else predicts new rows
     description: str
+
+    @cached_property
+    def scarce(self) -> np.ndarray:
+        """[P]: the outputs with far fewer values than others, and too few for held-out ones to judge anything by."""
+        counts = (~np.isnan(self.folds[0].Y)).sum(0)
+        return (counts < _SCARCE_VALUES) & (counts < counts.max() / 2)
 
     def beside_a_reference(self, losses: Losses) -> str:
         """A note that sets a model's error on these folds beside the best plain predictor's."""

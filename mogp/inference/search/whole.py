@@ -85,10 +85,10 @@ def _chosen_sweeps(
     if search is None or not search.is_possible:
         sweeps = fitter.dense(structure) if structure.is_dense else fitter.sparse(structure)
         return sweeps, None, [] if search is None else [_TOO_SMALL]
-    chosen = search.choose()
+    chosen, rivals = search.choose()
     if not corrects:
         return search.refit(chosen), None, search.explain(chosen)
-    correction, notes = Averaging(search, chosen, kernels, options.may_vary, options.max_sweeps).correction()
+    correction, notes = Averaging(search, [chosen, *rivals], kernels, options.may_vary, options.max_sweeps).correction()
     return (
         search.refit(chosen, bool(kernels) and correction.weights[0].mean() < 0.5),
         correction,
