@@ -76,7 +76,7 @@ class TrainingSet:
             f"{self.schema.output_label(p)} in row {n} ({Y[n, p]:g})" for n, p in np.argwhere(is_out)[:_MOST_NAMED]
         ]
         if cells:
-            more = ", ..." * (is_out.sum() > len(cells))
+            more = ", ..." * (int(is_out.sum()) > len(cells))
             self._set_aside += (f"{OUTLIERS_NOTE} {counted(is_out.sum(), 'outlying cell')}: {', '.join(cells)}{more}.",)
         if is_wild.any():
             self._set_aside += (

@@ -14,6 +14,7 @@ _FAR = 3.0  # widths of a column's middle 70% from its centre: six standard devi
 _SUSPECT, _CERTAIN = 3.0, 3.5  # times the 90th percentile of a column's errors, and the 98th of those not suspected
 _NEIGHBOURS, _ISOLATED = 6, 4.0  # an outlier's error is so many times that of all of its neighbours but one
 _POINTS, _SPAN, _ROUNDS = (8, 256), 2.0, 4
+_CLOSE = 0.9
 _WILD_INPUT, _MOST_WILD_ROWS = 30.0, 0.01  # ranges of the other rows, beyond them; and the share that may be so
 
 
@@ -33,8 +34,8 @@ def wild_rows(X: np.ndarray) -> np.ndarray:
     return ((np.maximum(low - X, X - high) > _WILD_INPUT * (high - low)) & is_compact).any(1)
 
 
-def _standardised_errors(X: np.ndarray, Z: np.ndarray, view: InputView) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's absolute error in a regression on the other rows, without the suspects; and the suspects."""
+def _errors(X: np.ndarray, Z: np.ndarray, view: InputView) -> np.ndarray:
+    """Of a regression on the other rows, without the suspects, in units of each column's 90th percentile."""
     points = np.random.default_rng(0).permutation(len(X))[: np.clip(STACK_FEATURES // len(X), *_POINTS)]
     basis = Eigenbasis.of(plain_kernel(view, X, "Matern52", _SPAN), X, X[np.sort(points)])
     suspects, predicted = np.abs(Z) > _FAR, np.zeros(Z.shape)
@@ -43,9 +44,19 @@ def _standardised_errors(X: np.ndarray, Z: np.ndarray, view: InputView) -> tuple
         filled = np.where(is_used, Z, predicted.clip(-_FAR, _FAR))
         ratios = basis.best_ratios(filled, is_used).clip(RATIOS[14])
         predicted = filled - basis.left_out_errors(filled, ratios)
-        errors = np.abs(Z - predicted) / np.sqrt(basis.left_out_variances(is_used[:, :0], ratios) + ratios)
-        suspects = errors > _SUSPECT * _quantiles(errors, 0.9)[0]
-    return errors, suspects
+        errors = (Z - predicted) / np.sqrt(basis.left_out_variances(is_used[:, :0], ratios) + ratios)
+        errors /= _quantiles(np.abs(errors), 0.9)[0]
+        suspects = np.abs(errors) > _SUSPECT
+    return errors
+
+
+def _partners(Z: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of these columns, the one that follows it most closely; and its sign, or zero if it is not close."""
+    unit, (distinct, which) = Z - Z.mean(0), np.unique(columns, return_inverse=True)
+    unit /= np.linalg.norm(unit, axis=0) + 1e-300
+    correlations = (unit[:, distinct].T @ unit * (distinct[:, None] != np.arange(Z.shape[1])))[which]
+    closest = correlations[np.arange(len(columns)), partners := np.abs(correlations).argmax(1)]
+    return partners, np.sign(closest) * (np.abs(closest) > _CLOSE)
 
 
 @ops.host_work()
@@ -57,15 +68,16 @@ def outlying_cells(X: np.ndarray, Y: np.ndarray, is_thorough: bool) -> np.ndarra
     is_open = ((~np.isnan(sample)).sum(0) >= _FEWEST_VALUES) & (high > low)  # so rare events among zeros stay
     if not len(columns := np.flatnonzero(is_open & (is_thorough | (reach > _FAR * (high - low))))):
         return found
-    view = InputView.standard(X)
-    errors, suspects = _standardised_errors(X, (Y[:, columns] - centre[columns]) / (high - low)[columns], view)
-    is_gross = errors > _CERTAIN * _quantiles(np.where(suspects, np.nan, errors), 0.98)[0]
-    # An unusual run of a simulator errs in many cells at once, more than chance would bring together; a fault in all.
-    counts = is_gross.sum(1)
-    is_gross[(counts > 2 + 3 * np.quantile(counts, 0.75) + 0.002 * len(columns)) & (counts < len(columns) / 2)] = False
+    view, Z = InputView.standard(X), (Y[:, columns] - centre[columns]) / (high - low)[columns]
+    sizes = np.abs(errors := _errors(X, Z, view))
+    is_gross = sizes > _CERTAIN * _quantiles(np.where(sizes > _SUSPECT, np.nan, sizes), 0.98)[0]
     rows, places = np.nonzero(is_gross)
     if len(rows):
         near = KDTree(U := view(X)).query(U[rows], _NEIGHBOURS + 1)[1]
-        beside = np.sort(np.nan_to_num(errors[near, places[:, None]]), 1)[:, -3]
-        found[rows, columns[places]] = errors[rows, places] > _ISOLATED * beside
+        beside = np.sort(np.nan_to_num(sizes[near, places[:, None]]), 1)[:, -3]
+        # An unusual run of a simulator shows in the outputs that follow each other; a faulty row shows in most.
+        partners, signs = _partners(np.where(is_gross, 0.0, np.nan_to_num(Z)), places)
+        echoes = np.nan_to_num(signs * errors[rows, partners] * np.sign(errors[rows, places]))
+        echoes *= is_gross[rows].mean(1) <= 0.5
+        found[rows, columns[places]] = sizes[rows, places] > _ISOLATED * np.maximum(beside, 2 * echoes)
     return found

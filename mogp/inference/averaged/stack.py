@@ -23,7 +23,7 @@ _LEAST_USE = 0.015  # a kernel's mean weight, below which it is dropped
 _LIKELIEST_USE = 0.3  # counted for the kernel that gives an output's variance
 _BETTER_KERNEL = 0.2  # in deviance per row, by which an output's variances earn another kernel than the others'
 _LEAST_NOISE = 0.2  # times the squared share of variance that is not predicted. Ties can hide noise from the evidence
-_CHOICES = 12  # the degrees of freedom, twice over, that choosing ratios and weights takes from the errors
+_CHOICES = 12  # the degrees of freedom that choosing ratios, weights and scales takes from the errors
 _MOST_COPIES = 1 / 3  # of the rows. Fewer are taken to recur in new data too
 
 
@@ -181,5 +181,11 @@ def fit_stack(kernels: list[ViewedKernel], X: np.ndarray, Y: np.ndarray, may_var
     levels = np.nanmean(errors**2, 0).clip(1e-12)
     errors /= np.sqrt(levels)
     in_holes = np.where(np.isnan(Y), np.nan_to_num(signal), 0.0)[has_gaps]
-    shared = scale, levels * (1 + _CHOICES / counts), error_loadings(errors), errors[has_gaps], in_holes
+    shared = (
+        scale,
+        levels * (1 + 2 * _CHOICES / (counts + _CHOICES)),
+        error_loadings(errors),
+        errors[has_gaps],
+        in_holes,
+    )
     return Stack(StackedPosterior(X, Y, tuple(kernels), tuple(blocks), *shared), use)

@@ -112,7 +112,7 @@ class Averaging(NamedTuple):
         shares = ", ".join(f"{row.mean():.0%} {members[j].name}" for j, row in zip(kept, every, strict=True))
         notes = [
             search.holdout.beside_a_reference(losses[lead]),
-            f"Means: {shares}. Covariances: {members[lead].name}.",
+            f"Means, by held-out errors: {shares}. Covariances: {members[lead].name}.",
         ]
         if max(factors) != min(factors):
             where = "in gaps" if search.holdout.fills_gaps else "at new rows"

@@ -9,9 +9,11 @@ from mogp.inference.sparse.snapshot import Snapshot
 from mogp.posteriors.averaged import AveragedPosterior
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated
+from mogp.posteriors.stacked import StackedPosterior
 
 # How far off the log variances are expected to be, before any evidence, by whether inference was close to exact.
 _EXPECTED_ERROR = {True: 0.15, False: 0.5}
+_PROBES = 100  # inputs between the rows, at which members are compared
 _NARROWEST = 0.5  # held-out rows are easier than some that will come, and too narrow is the worse mistake
 
 
@@ -37,5 +39,24 @@ class Correction:
     nested: Snapshot | None = None  # in their place for a sample of a wide table: a fit without nodes, to go on from
 
     def applied(self, network: Posterior) -> Posterior:
-        average = AveragedPosterior((network, *self.others), self.weights, self.lead) if self.others else network
-        return Calibrated(average, *self.factors)
+        if not self.others:
+            return Calibrated(network, *self.factors)
+        members = network, *self.others
+        return Calibrated(AveragedPosterior(members, _plausible(self.weights, members), self.lead), *self.factors)
+
+
+def _plausible(weights: np.ndarray, members: tuple[Posterior, ...]) -> np.ndarray:
+    """Less weight for a network that departs from the exact regressions by more than they can be wrong.
+
+    Its weight was earned by another fit, on a part of the rows and perhaps of the outputs.
+    """
+    if not isinstance(stack := members[-1], StackedPosterior):
+        return weights
+    first, second = stack.X[np.random.default_rng(0).integers(len(stack.X), size=(2, _PROBES))]
+    probes, weights = first + 0.2 * (second - first), weights.copy()
+    mean, variance = stack.chunked_marginals(probes, True)
+    for row, member in zip(weights[:-1], members, strict=False):
+        departures = np.mean(np.square(member.chunked_marginals(probes, True, False).mean - mean) / variance, 0)
+        np.minimum(row, 2 / (np.nan_to_num(departures, nan=np.inf) + 1e-9), out=row, where=weights[-1] > 0)
+    weights[-1] = np.where(weights[-1] > 0, 1 - weights[:-1].sum(0), 0.0)
+    return weights

@@ -153,8 +153,9 @@ class StructureSearch:
             found.insert(0, self._best_dense())
         elif not (found and fills_gaps):  # converged, the sparse solver gives shared signal to the mean processes
             found.insert(0, self._best_sparse())
-        if not self._is_beside_stack and not self._is_dense and base.mean_process:
-            found.append(next((old for old in self.tried if not old.structure.varying), None) or self._sparse(0, False))
+        if base.mean_process and (found[0].has_failed or not (self._is_beside_stack or self._is_dense)):
+            nodeless = [old for old in self.tried if not (old.structure.varying or old.has_failed)]
+            found.append(nodeless[0] if nodeless else self._sparse(0, False))
         if not (sound := list({id(candidate): candidate for candidate in found if not candidate.has_failed}.values())):
             raise ValueError(
                 "Every candidate model broke down on the training rows. If you gave a kernel, check that it is "

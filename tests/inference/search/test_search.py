@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import mogp
 from mogp import datasets, metrics
-from mogp.inference.search.calibration import nested_share, variance_factor
+from mogp.inference.search.calibration import variance_factor
 from mogp.inference.search.holdout import Losses, hold_out
 
 FEW_AND_MANY = pytest.mark.parametrize("num_outputs", [5, 60])
@@ -100,7 +100,6 @@ def test_the_summary_names_the_choice_and_the_inputs_that_matter(calibrated):
 
 def test_calibration_reaches_samples_covariances_and_saved_files(calibrated, tmp_path):
     model, X, _ = calibrated
-    assert model._fitted.posterior.new_rows != 1
     noisy, signal = (model.predict_distribution(X[:3], noise=noise) for noise in (True, False))
     np.testing.assert_allclose(noisy.covariance() - signal.covariance(), model.noise_covariance(X[:3]), atol=1e-10)
     assert np.mean(noisy.sample(4000).var(0) / noisy.variance) == pytest.approx(1, abs=0.01)
@@ -129,29 +128,17 @@ def test_gaps_are_never_narrowed():
     assert variance_factor(losses, False) < 1 < variance_factor(losses, False, in_gaps=True) < 1.3
 
 
-@pytest.mark.parametrize(("own_sd", "nested_sd"), [(1.0, 1.0), (1.0, 2.0), (3.0, 1.0)])
-def test_independent_errors_are_blended_by_their_precisions(own_sd, nested_sd):
-    own, nested = np.random.default_rng(0).normal(size=(2, 20000)) * [[own_sd], [nested_sd]]
-    ones = np.ones_like(own)
-    losses = [Losses(ones, errors**2, ones, ones) for errors in (own, (own + nested) / 2, nested)]
-    assert nested_share(*losses, 1.0) == pytest.approx(own_sd**2 / (own_sd**2 + nested_sd**2), abs=0.01)
-
-
-def test_blended_means_reach_samples_and_saved_files(tmp_path):
+def test_without_exact_regressions_the_network_is_averaged_with_a_fit_without_nodes():
     rng = np.random.default_rng(5)
     x = rng.random(40)
     Y = smooth_functions(x, 60, rng) + rng.normal(size=(40, 1)) * rng.normal(size=60) + 0.2 * rng.normal(size=(40, 60))
-    model = mogp.GPRN().fit(x, Y)
-    share, network = model._fitted.posterior.nested_share, model._fitted.posterior.posterior
-    assert 0 < share < 1
-    assert "of a fit without nodes" in model.summary()
-    new = np.array([0.3, 0.6])
-    own = network.rows(new[:, None], np.array([-1, -1]), True).mean * Y.std(0) + Y.mean(0)
+    model, new = mogp.GPRN(solver="sparse").fit(x, Y), np.array([0.3, 0.6])
+    average = model._fitted.posterior.posterior
+    assert 0 < (shares := average.weights[1]).mean() < 1
+    network = average.members[0].marginals(new[:, None], True).mean * Y.std(0) + Y.mean(0)
     prediction, simple = model.predict_distribution(new), mogp.GPRN(0).fit(x, Y).predict(new)
-    np.testing.assert_allclose(prediction.mean, share * simple + (1 - share) * own, atol=0.02)
+    np.testing.assert_allclose(prediction.mean, shares * simple + (1 - shares) * network, atol=0.02)
     assert np.abs((prediction.sample(4000).mean(0) - prediction.mean) / np.sqrt(prediction.variance)).max() < 0.07
-    model.save(tmp_path / "fit.mogp")
-    np.testing.assert_array_equal(mogp.load(tmp_path / "fit.mogp").predict(new), prediction.mean)
 
 
 def test_what_is_held_out_resembles_the_gaps():

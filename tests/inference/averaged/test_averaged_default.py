@@ -1,0 +1,129 @@
+"""`GPRN()` on small tables and simulators whose truth is known."""
+
+import numpy as np
+import pytest
+
+import mogp
+from experiments import random_tables
+from mogp import metrics
+
+
+def rmse(a, b):
+    return np.sqrt(np.mean((a - b) ** 2, 0))
+
+
+def waves(rows, seed, noise=0.1):
+    rng = np.random.default_rng(seed)
+    X = rng.random((rows + 300, 2))
+    F = np.c_[np.sin(5 * X[:, 0] + X[:, 1]), np.cos(7 * X[:, 1])] @ rng.normal(size=(2, 3))
+    F /= F.std(0)
+    return X[:rows], F[:rows] + noise * rng.normal(size=(rows, 3)), X[rows:], F[rows:]
+
+
+def test_outputs_that_use_different_inputs_are_all_emulated():
+    X, X_new = np.split(np.random.default_rng(11).random((260, 4)), [60])
+    Y, Y_new = (np.c_[np.cos(12 * V[:, 3]), 1e5 * V[:, 0] ** 3, 1e-4 * np.sin(8 * V[:, 1])] for V in (X, X_new))
+    assert (rmse(mogp.GPRN().fit(X, Y).predict(X_new), Y_new) < 0.02 * Y.std(0)).all()
+
+
+def test_a_few_dear_runs_borrow_from_many_cheap_ones():
+    x, grid = np.linspace(0, 1, 25), np.linspace(0, 1, 99)
+    dear, truth = (np.exp(t) * np.sin(12 * t) for t in (x, grid))
+    model = mogp.GPRN().fit(x, np.c_[np.where(np.arange(25) % 4 == 0, dear, np.nan), 2 * dear - x])
+    assert rmse(model.predict(grid)[:, 0], truth) < 0.05
+
+
+def test_a_trend_goes_on_beyond_the_rows():
+    rng = np.random.default_rng(12)
+    X, X_new = rng.random((90, 2)), rng.random((200, 2)) - [0, 1]
+    F, F_new = (np.cos(5 * V[:, :1]) + V[:, 1:] * [5, -3] for V in (X, X_new))
+    assert (rmse(mogp.GPRN().fit(X, F + 0.1 * rng.normal(size=F.shape)).predict(X_new), F_new) < 0.2).all()
+
+
+def test_each_output_has_noise_of_its_own_that_changes():
+    rng = np.random.default_rng(13)
+    x = rng.random(400)
+    model = mogp.GPRN().fit(
+        x, np.sin(5 * x)[:, None] + np.c_[0.05 + x, 1.05 - x, 0.3 + 0 * x] * rng.normal(size=(400, 3))
+    )
+    deviations = np.einsum("npp->np", model.noise_covariance([0.15, 0.85])) ** 0.5
+    np.testing.assert_allclose(deviations, [[0.2, 0.9, 0.3], [0.9, 0.2, 0.3]], rtol=0.4)
+
+
+@pytest.mark.parametrize(("num_latents", "size"), [("auto", 40), ("auto", 2.5), (2, 40)])
+def test_outliers_are_set_aside_and_listed(num_latents, size):
+    X, Y, X_new, F = waves(150, 14)
+    spoilt = Y.copy()
+    spoilt[[5, 60, 61], [0, 2, 1]] += size * np.array([1, -1, 1])
+    clean, robust = (mogp.GPRN(num_latents).fit(X, table) for table in (Y, spoilt))
+    assert "Set aside" not in clean.summary()
+    assert "Set aside 3 outlying cells: 0 in row 5 (" in robust.summary()
+    assert rmse(robust.predict(X_new), F).mean() < 1.3 * rmse(clean.predict(X_new), F).mean()
+    np.testing.assert_array_equal(robust.impute(X, spoilt).mean, spoilt)
+
+
+def test_a_wild_input_costs_one_row():
+    X, Y, X_new, F = waves(120, 15)
+    X[7, 1] = 4321.0
+    model = mogp.GPRN(2).fit(X, Y)
+    assert "far from all others: row 7" in model.summary()
+    assert rmse(model.predict(X_new), F).max() < 0.1
+
+
+def test_peaks_long_tails_and_rare_events_are_no_outliers():
+    rng = np.random.default_rng(16)
+    x = rng.random(200)
+    Y = np.c_[np.exp(9 * x), np.exp(-(((x - 0.5) / 0.02) ** 2)), rng.random(200) < 0.02, rng.exponential(size=200)]
+    assert "Set aside" not in mogp.GPRN(0).fit(x, Y).summary()
+
+
+@pytest.fixture(scope="module")
+def field():
+    X, places = np.random.default_rng(17).random((350, 3)), np.linspace(0, 1, 60)
+    F = (1 + X[:, :1]) * np.tanh((0.3 + 0.3 * X[:, 1:2] + 0.1 * X[:, 2:] - places) / 0.1)
+    return mogp.GPRN().fit(X[:50], F[:50]), X[50:], F[50:]
+
+
+def test_the_interval_for_a_fields_average_covers_it(field):
+    model, X, F = field
+    assert 0.88 < metrics.coverage(F.mean(1), *model.predict_distribution(X).combine(np.full(60, 1 / 60)).interval())
+
+
+def test_samples_have_the_predicted_moments_and_are_joint_over_rows(field):
+    model, X, _ = field
+    prediction = model.predict_distribution(X[[0, 1, 0]] + [[0], [0], [1e-4]], noise=False)
+    errors = (prediction.sample(3000) - prediction.mean) / np.sqrt(prediction.variance)
+    covariance = prediction.covariance()[1]
+    assert np.abs(errors.mean(0)).max() < 0.08
+    np.testing.assert_allclose(
+        np.cov(errors[:, 1].T), covariance / np.outer(*[covariance.diagonal() ** 0.5] * 2), atol=0.1
+    )
+    assert np.mean(errors[:, 0] * errors[:, 2]) > 0.95
+
+
+def test_the_average_is_saved_exported_and_updated(field, tmp_path):
+    model, X, F = field
+    prediction, beyond = model.predict_distribution(X[:9] * 1.2), X[:9] * 1.2
+    model.save(tmp_path / "field.mogp")
+    loaded = mogp.load(tmp_path / "field.mogp")
+    np.testing.assert_array_equal(loaded.predict_distribution(beyond).variance, prediction.variance)
+    traced = loaded.to_tensorflow().predict(beyond)
+    np.testing.assert_allclose(traced["mean"], prediction.mean, atol=1e-5)
+    np.testing.assert_allclose(traced["variance"], prediction.variance, rtol=1e-2)
+    loaded.update(X[:60], F[:60])
+    assert rmse(loaded.predict(X[60:]), F[60:]).mean() < 0.7 * rmse(model.predict(X[60:]), F[60:]).mean()
+
+
+@pytest.mark.parametrize("num_latents", ["auto", 2])
+def test_observed_counts_no_training_row_twice(num_latents):
+    X, Y, _, _ = waves(40, 18, noise=0.4)
+    Y[:10, 0] = np.nan
+    model = mogp.GPRN(num_latents).fit(X, Y)
+    np.testing.assert_array_equal(model.predict_distribution(X, observed=Y).variance, model.impute(X, Y).variance)
+    seen, unseen = (model.predict_distribution(X[10:], observed, noise=False) for observed in (Y[10:], None))
+    np.testing.assert_allclose(seen.variance, unseen.variance, rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_default_keeps_up_with_simpler_models_on_random_tables(seed):
+    assert random_tables.compare(seed)[0] < random_tables.ALLOWED
