@@ -141,7 +141,7 @@ _AVERAGES = {
         "mogp.posteriors.stacked:StackedBlock", "outputs coefficients spectra leads alone ratios scales noise"
     ),
     "error scale": Record("mogp.posteriors.stacked:ErrorScale", "kernel points coefficients"),
-    "spectrum": Record("mogp.posteriors.eigenbasis:Spectrum", "kernel points transform values"),
+    "spectrum": Record("mogp.posteriors.eigenbasis:KernelSpectrum", "kernel points transform values"),
     "viewed": Record(
         "mogp.kernels.viewed:ViewedKernel", "view trend family metric roughness shortening knots optimism"
     ),

@@ -24,7 +24,7 @@ _TRIED_COLUMNS = 96
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class KernelSpectrum:
     """What a posterior covariance needs: k(X, points) transform = U diag(λ)."""
 
     kernel: ViewedKernel
@@ -46,7 +46,7 @@ class Spectrum:
 class Eigenbasis:
     """On fewer points than rows, K is Nyström's approximation, and A is the identity on all that it leaves out."""
 
-    spectrum: Spectrum
+    spectrum: KernelSpectrum
     vectors: np.ndarray  # U [N, R]
     unexplained: np.ndarray  # the diagonal of what K leaves out [N]
 
@@ -55,7 +55,7 @@ class Eigenbasis:
         K = kernel(points, points)
         if len(points) == len(X):
             values, vectors = eigh(K, overwrite_a=True, check_finite=False, driver="evd")
-            return cls(Spectrum(kernel, points, vectors, values.clip(0)), vectors, np.zeros(len(X)))
+            return cls(KernelSpectrum(kernel, points, vectors, values.clip(0)), vectors, np.zeros(len(X)))
         factor, pivots, rank, _ = lapack.dpstrf(K, tol=_RESOLVED * K.diagonal().mean(), lower=True)
         whitener = np.zeros((len(points), rank))
         whitener[pivots[:rank] - 1] = lapack.dtrtri(np.tril(factor[:rank, :rank]), lower=True)[0].T
@@ -63,7 +63,7 @@ class Eigenbasis:
         values, rotation = eigh(features.T @ features, overwrite_a=True, check_finite=False, driver="evd")
         kept = values > 1e-15 * values[-1]
         roots, rotation = np.sqrt(values[kept]), rotation[:, kept]
-        spectrum = Spectrum(kernel, points, whitener @ (rotation * roots), values[kept])
+        spectrum = KernelSpectrum(kernel, points, whitener @ (rotation * roots), values[kept])
         return cls(spectrum, features @ (rotation / roots), kernel.diagonal(X) - ops.dot(features, features, 1))
 
     @property

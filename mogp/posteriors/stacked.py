@@ -19,7 +19,7 @@ from mogp.linalg.ops import Array
 from mogp.linalg.tracing import times
 from mogp.posteriors.base import Marginals, Posterior, Sampler
 from mogp.posteriors.draws import Process, Streams
-from mogp.posteriors.eigenbasis import Spectrum
+from mogp.posteriors.eigenbasis import KernelSpectrum
 
 _REACH = 0.2  # of an input's range: how far beyond it an average is trusted
 
@@ -44,14 +44,14 @@ class StackedBlock:
 
     outputs: np.ndarray  # [P]
     coefficients: np.ndarray  # of each of J kernels, with its weight in them [J, M, P]
-    spectra: tuple[Spectrum, ...]
+    spectra: tuple[KernelSpectrum, ...]
     leads: np.ndarray  # [P]: which of those is an output's likeliest, and gives its variance
     alone: np.ndarray  # that kernel's coefficients [M, P]
     ratios: np.ndarray  # [P]
     scales: np.ndarray  # of the kernel [P]
     noise: np.ndarray  # [P]
 
-    def _by_lead(self, of: Callable[[Spectrum, np.ndarray], Array]) -> Array:
+    def _by_lead(self, of: Callable[[KernelSpectrum, np.ndarray], Array]) -> Array:
         parts = [of(spectrum, self.leads == k) for k, spectrum in enumerate(self.spectra)]
         return ops.gather(ops.concat(parts, 1), np.argsort(np.argsort(self.leads, kind="stable")), 1)
 
@@ -65,7 +65,7 @@ class StackedBlock:
 class _PosteriorCorrelation(NamedTuple):
     """Between rows, as a kernel to draw from."""
 
-    spectrum: Spectrum
+    spectrum: KernelSpectrum
     ratio: float
 
     def _whitened(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

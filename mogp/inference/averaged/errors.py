@@ -71,7 +71,7 @@ def error_loadings(errors: np.ndarray) -> np.ndarray:
         pairs = np.triu_indices(len(range(P)[some]), 1)
         squares, counts = ((A.T @ A)[pairs] for A in (unit[:, some], 1.0 * seen[:, some]))
         squares **= 2
-        shrinkage = np.clip(np.sum((1 - squares) ** 2 / (counts + 1) + 1 / (counts + 1) ** 2) / squares.sum(), 1e-6, 1)
+        shrinkage = np.clip(np.sum((1 - squares) ** 2 / (counts + 1)) / squares.sum(), 1 / (counts.mean() + 1), 1)
         sizes, axes = principal_axes(unit, min(_MOST_FACTORS, max(N // _ROWS_PER_FACTOR, 1)))
         loadings = sizes[:, None] * axes
         explained = np.square(loadings).sum(0)

@@ -149,7 +149,7 @@ def shortlist(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> list[Vi
     return [kernels[j] for j in np.argsort(-use)[:most] if use[j] > _LEAST_USE]
 
 
-class Stack(NamedTuple):
+class FittedStack(NamedTuple):
     posterior: StackedPosterior
     use: np.ndarray  # [J, P]
 
@@ -160,7 +160,7 @@ class Stack(NamedTuple):
 
 
 @ops.host_work()
-def fit_stack(kernels: list[ViewedKernel], X: np.ndarray, Y: np.ndarray, may_vary: bool) -> Stack | None:
+def fit_stack(kernels: list[ViewedKernel], X: np.ndarray, Y: np.ndarray, may_vary: bool) -> FittedStack | None:
     """None if there are no kernels, or the table is too large or has too many patterns of gaps."""
     distinct = _without_copies(X, Y)
     groups = block_outputs(distinct) if kernels else None
@@ -188,4 +188,4 @@ def fit_stack(kernels: list[ViewedKernel], X: np.ndarray, Y: np.ndarray, may_var
         errors[has_gaps],
         in_holes,
     )
-    return Stack(StackedPosterior(X, Y, tuple(kernels), tuple(blocks), *shared), use)
+    return FittedStack(StackedPosterior(X, Y, tuple(kernels), tuple(blocks), *shared), use)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mogp.inference.averaged.stack import Stack, fit_stack
+from mogp.inference.averaged.stack import FittedStack, fit_stack
 from mogp.inference.averaged.weights import combined, stacking_weights
 from mogp.inference.search.calibration import Correction, variance_factor
 from mogp.inference.search.candidate import Candidate, is_clearly_denser
@@ -44,7 +44,7 @@ def _pruned_weights(errors: np.ndarray, least_weights: np.ndarray) -> np.ndarray
     return weights
 
 
-def _describe(stack: Stack) -> str:
+def _describe(stack: FittedStack) -> str:
     shares: Counter[str] = Counter()
     for kernel, share in zip(stack.posterior.kernels, stack.use.mean(1), strict=True):
         shares[kernel.name] += share
@@ -121,8 +121,8 @@ class Averaging(NamedTuple):
         if search.is_sample:
             return Correction(factors, every, nested=fits[0].snapshot() if fits else None), notes
         others = tuple(
-            fit.posterior if isinstance(fit, Stack) else final_posterior(fit, self.candidates[0].structure)
+            fit.posterior if isinstance(fit, FittedStack) else final_posterior(fit, self.candidates[0].structure)
             for fit in fits
         )
-        notes += [_describe(fit) for fit in fits if isinstance(fit, Stack)]
+        notes += [_describe(fit) for fit in fits if isinstance(fit, FittedStack)]
         return Correction(factors, every, kept.index(lead), others), notes

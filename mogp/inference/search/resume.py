@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from mogp.inducing.prior import Prior
 from mogp.inference.averaged.stack import fit_stack
 from mogp.inference.dense.fit import dense_sweeps
 from mogp.inference.lmc.fit import LMCState
 from mogp.inference.search.calibration import Correction
 from mogp.inference.search.network import NetworkState, final_posterior, lmc_sweeps
+from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
 from mogp.inference.sparse.fit import SparseFit
 from mogp.inference.sparse.start import Structure
 from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.starts import dense_start, inducing_start, lmc_start
+from mogp.inference.warm.starts import dense_start, inducing_start, lmc_start, nodeless_start
 from mogp.posteriors.averaged import AveragedPosterior
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated
@@ -45,6 +48,9 @@ class WarmFit(NamedTuple):
         if not isinstance(calibrated := earlier.posterior, Calibrated):
             return (sweeps, None) if (sweeps := self._sweeps(earlier)) else None
         average, factors = calibrated.posterior, (calibrated.new_rows, calibrated.gaps)
+        if calibrated.nested_prior is not None:
+            sweeps = self._sweeps(replace(earlier, posterior=average))
+            return (sweeps, self._with_nested(calibrated, calibrated.nested_prior)) if sweeps else None
         if not isinstance(average, AveragedPosterior):
             average = AveragedPosterior((average,), np.ones((1, len(average.noise))), 0)
         network, *others = (replace(earlier, posterior=member) for member in average.members)
@@ -52,6 +58,14 @@ class WarmFit(NamedTuple):
         if sweeps is None or len(refits) < len(others) or (others and self.structure.inducing_only):
             return None
         return sweeps, Correction(factors, average.weights, average.lead, tuple(refits))
+
+    def _with_nested(self, calibrated: Calibrated, prior: Prior) -> Correction:
+        """The fit without nodes has kept its kernel, but not its noise and scale."""
+        (*_, data, structure, tolerance, rng), share = self, calibrated.nested_share
+        noise_scale = NoiseScale.uniform(float(np.median(calibrated.noise)), len(data.order), structure.shared_noise)
+        *_, state = islice(SparseFit(data, nodeless_start(data, prior, noise_scale, structure, rng), tolerance), 2)
+        weights = np.outer([1 - share, share], np.ones(len(data.order)))
+        return Correction((calibrated.new_rows, calibrated.gaps), weights, 0, (state.posterior(),), state.snapshot())
 
     def _refitted(self, member: Earlier) -> Posterior | None:
         if isinstance(old := member.posterior, StackedPosterior):

@@ -86,7 +86,7 @@ def field():
 
 def test_the_interval_for_a_fields_average_covers_it(field):
     model, X, F = field
-    assert 0.88 < metrics.coverage(F.mean(1), *model.predict_distribution(X).combine(np.full(60, 1 / 60)).interval())
+    assert metrics.coverage(F.mean(1), *model.predict_distribution(X).combine(np.full(60, 1 / 60)).interval()) > 0.88
 
 
 def test_samples_have_the_predicted_moments_and_are_joint_over_rows(field):

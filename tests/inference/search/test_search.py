@@ -134,7 +134,8 @@ def test_without_exact_regressions_the_network_is_averaged_with_a_fit_without_no
     Y = smooth_functions(x, 60, rng) + rng.normal(size=(40, 1)) * rng.normal(size=60) + 0.2 * rng.normal(size=(40, 60))
     model, new = mogp.GPRN(solver="sparse").fit(x, Y), np.array([0.3, 0.6])
     average = model._fitted.posterior.posterior
-    assert 0 < (shares := average.weights[1]).mean() < 1
+    shares = average.weights[1]
+    assert 0 < shares.mean() < 1
     network = average.members[0].marginals(new[:, None], True).mean * Y.std(0) + Y.mean(0)
     prediction, simple = model.predict_distribution(new), mogp.GPRN(0).fit(x, Y).predict(new)
     np.testing.assert_allclose(prediction.mean, shares * simple + (1 - shares) * network, atol=0.02)

@@ -58,7 +58,8 @@ def test_the_search_is_skipped_and_its_corrections_are_kept(forbid_pilots):
     earlier, count, before = model._fitted.posterior, model.num_latents_, model.predict(x)
     forbid_pilots()
     later = model.fit(x, values[:, :40])._fitted.posterior
-    assert (later.new_rows, later.nested_share, model.num_latents_) == (earlier.new_rows, earlier.nested_share, count)
+    assert (later.new_rows, model.num_latents_) == (earlier.new_rows, count)
+    assert set(later.posterior.weights[1]) == {earlier.nested_share}
     assert np.abs(model.predict(x) - before).mean() < 0.05
 
 
