@@ -116,6 +116,9 @@ def gains_from_gpu(shape: Shape, solver: str | None = None) -> bool:
     )
 
 
+BULK_CELLS = 2**24  # of a prediction, from which the means of many noisy outputs are summed in single precision
+
+
 def choose_backend(plan: Plan, shape: Shape, num_features: int, num_node_points: int = 0) -> tuple[str, str]:
     """The backend and the precision of all the algebra on a table, once its inducing points have been counted."""
     rows, widest = int(shape.rows), max(num_features, num_node_points)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from mogp.linalg import ops
 from mogp.linalg.ops import Array
 
 # An output's noise is a small difference of two large sums. Below this share of its variance, float32 would blur it.
@@ -22,10 +23,18 @@ class Backend:
     def array(self, values: Array) -> Array:
         return np.asarray(values, np.float64) if self.name == "numpy" else tf.convert_to_tensor(values, tf.float64)
 
+    def put(self, values: Array) -> Array:
+        """Of the type that they have."""
+        return np.asarray(values) if self.name == "numpy" else tf.convert_to_tensor(values)
+
     def rounded(self, values: np.ndarray) -> Array:
         """For a table that is only ever multiplied by."""
-        values = np.asarray(values, self.dtype)
-        return values if self.name == "numpy" else tf.convert_to_tensor(values)
+        return self.put(np.asarray(values, self.dtype))
+
+    def normal(self, rng: np.random.Generator, shape: tuple[int, ...], dtype: Any) -> Array:
+        """Standard normal values that are made on the device, and are the same on every one."""
+        values = tf.raw_ops.StatelessRandomNormal(shape=shape, seed=rng.integers(2**62, size=2), dtype=tf.float32)
+        return ops.cast(self.put(values), dtype)
 
     def for_noise(self, noise: np.ndarray) -> "Backend":
         """In double precision, if standardised outputs with these noise variances need it."""

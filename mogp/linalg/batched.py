@@ -12,6 +12,7 @@ from mogp.linalg.ops import Array
 
 _TINY, _SMALL = 8, 40  # rows. Between them, TensorFlow's loop over a batch is the quickest,
 _FEW = 32  # unless the batch has no more matrices than this
+_SINGULAR = 1e-14  # the share of a variance below which what other variables leave of it is rounding error
 
 
 def tensor(values: object) -> tf.Tensor:
@@ -33,12 +34,22 @@ def _by_lapack(A: np.ndarray, finish: Callable[[np.ndarray], np.ndarray]) -> tup
 
 
 def whitened(A: Array, B: Array) -> tuple[Array, Array]:
-    """L⁻¹ B and the diagonal of L, for one matrix A = L Lᵀ."""
+    """L⁻¹ B and the diagonal of L, for each matrix A = L Lᵀ of a batch."""
     if ops.on_host(A, B):
-        L = dense.cholesky(A, 0.0)
-        return lapack.dtrtrs(L, B, lower=True)[0], L.diagonal()
+        factors = [dense.cholesky(matrix, 0.0) for matrix in A]
+        solved = [lapack.dtrtrs(L, right, lower=True)[0] for L, right in zip(factors, B, strict=True)]
+        return np.array(solved), np.array([L.diagonal() for L in factors])
     L = tf.linalg.cholesky(A)
     return tf.linalg.triangular_solve(L, B), tf.linalg.diag_part(L)
+
+
+def solve(A: Array, B: Array) -> Array:
+    """A⁻¹ B, for a batch of small positive definite matrices."""
+    return np.linalg.solve(A, B) if ops.on_host(A, B) else tf.linalg.cholesky_solve(tf.linalg.cholesky(A), B)
+
+
+def log_determinant(A: Array) -> Array:
+    return np.linalg.slogdet(A)[1] if ops.on_host(A) else tf.linalg.logdet(A)
 
 
 def inverse_root(A: Array) -> tuple[Array, Array]:
@@ -47,7 +58,8 @@ def inverse_root(A: Array) -> tuple[Array, Array]:
         return _by_lapack(A, lambda factor: lapack.dtrtri(factor, lower=True, overwrite_c=True)[0])
     L = tf.linalg.cholesky(A)
     log_determinant = 2.0 * tf.reduce_sum(tf.math.log(tf.linalg.diag_part(L)), -1)
-    return tf.linalg.triangular_solve(L, tensor(np.eye(A.shape[-1]))), log_determinant
+    # Left to broadcast one identity, a GPU would make a copy of it for each matrix, one after another.
+    return tf.linalg.triangular_solve(L, tf.linalg.diag(tf.ones_like(tf.linalg.diag_part(L)))), log_determinant
 
 
 @ops.host_work()
@@ -76,7 +88,7 @@ def inverse(A: Array) -> tuple[Array, Array]:
 
 def _by_lapack_on_cpu(decompose: Callable[[Array], tuple[Array, Array]], A: Array) -> tuple[Array, Array]:
     """Even for a tensor, if its value is at hand there. No gradient passes through it."""
-    if ops.on_host(A) or tf.is_symbolic_tensor(A) or "CPU" not in A.device:
+    if ops.on_host(A) or not ops.is_in_host_memory(A):
         return decompose(A)
     first, second = decompose(np.asarray(A))
     return tensor(first), tensor(second)
@@ -96,37 +108,64 @@ def eigh(A: Array) -> tuple[Array, Array]:
         return ops.diagonal(A) * np.nan, A * np.nan
 
 
-def symmetric_root(A: tf.Tensor) -> tf.Tensor:
-    """B with B Bᵀ = A, for a positive semi-definite A that may be singular."""
-    values, vectors = tf.linalg.eigh(A)
-    return vectors * tf.sqrt(tf.nn.relu(values))[..., None, :]
+def row_roots(A: Array) -> Array:
+    """B [N, Q, Q] with Bᵀ B = A, which may be singular: Cholesky's steps, each on all the matrices at once.
+
+    Where rounding has left A indefinite, no entry may take more than is left of its column's variance.
+    """
+    rows, least = [], _SINGULAR * ops.diagonal(A)
+    for k in range(A.shape[-1]):
+        variances = ops.diagonal(A)
+        deviations = ops.sqrt(variances * ops.cast(variances > least[:, k:], np.float64))
+        row = ops.clip(ops.ratio(A[:, 0], deviations[:, :1]), -deviations, deviations)
+        rows.append(ops.pad(row, [k]))
+        A = A[:, 1:, 1:] - row[:, 1:, None] * row[:, None, 1:]
+    return ops.stack(rows, 1) if rows else A
+
+
+def symmetric_inverse_root(A: Array, least: float) -> Array:
+    """A^(-1/2) [N, K, K], where no eigenvalue is below `least`, by the coupled Newton-Schulz iteration.
+
+    It needs only products, where a GPU would find the eigenvectors of one matrix after another.
+    """
+    sizes, identity = ops.sqrt(ops.total(ops.dot(A, A, -1), -1))[:, None, None], np.eye(A.shape[-1], dtype=ops.dtype(A))
+    root, inverse = A / sizes + np.finfo(identity.dtype).eps * identity, identity
+    # Each step multiplies a small eigenvalue by 2.25, and the last few square its distance from one.
+    for _ in range(int(np.log(ops.largest(sizes) / least) / np.log(2.25)) + 5):
+        step = 1.5 * identity - 0.5 * (inverse @ root)
+        root, inverse = root @ step, step @ inverse
+    return (inverse + ops.transpose(inverse)) * (0.5 / ops.sqrt(sizes))
 
 
 def conjugate_gradients(
     multiply: Callable[[Array], Array],
     precondition: Callable[[Array], Array],
     b: Array,
-    tolerance: float = 1e-3,
+    tolerance: float | np.ndarray = 1e-3,
     max_steps: int = 200,
 ) -> Array:
-    """For each row of b, x with A x ≈ b; together to within about `tolerance` of the maximum of 2 bᵀx - xᵀA x.
+    """For each row of b, x with A x ≈ b, to within about `tolerance` of the maximum of 2 bᵀx - xᵀA x.
 
+    A number holds for the sum over the rows. An array [..., 1] holds for each, whatever the others are.
     Every iterate has xᵀA x = bᵀx. TensorFlow's own solver traces a loop at each call, which takes longer than this.
     """
 
     def dot(left: Array, right: Array) -> Array:
         return ops.dot(left, right, -1)[..., None]
 
+    def are_unsolved(size: Array) -> Array:
+        return ops.cast((size if np.ndim(tolerance) else ops.total(size)) > tolerance, ops.dtype(size))
+
     def step(x: Array, residual: Array, direction: Array, size: Array) -> tuple[Array, ...]:
         image = multiply(direction)
-        length = ops.ratio(size, dot(direction, image))
+        length = ops.ratio(size, dot(direction, image)) * are_unsolved(size)
         residual = residual - length * image
         preconditioned = precondition(residual)
         left = dot(residual, preconditioned)
         return x + length * direction, residual, preconditioned + ops.ratio(left, size) * direction, left
 
     def is_unsolved(*now: Array) -> Array:
-        return ops.total(now[-1]) > tolerance
+        return ops.total(are_unsolved(now[-1])) > 0
 
     first = precondition(b)
     now: tuple[Array, ...] = 0.0 * b, b, first, dot(b, first)

@@ -1,10 +1,11 @@
 """TensorFlow's devices: finding the one that a setting names, and working on it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 
@@ -13,6 +14,8 @@ from mogp.support.blas import held_together
 from mogp.support.cuda import GPU_MEND, take_memory_as_needed
 
 HOST = "CPU:0"
+_DEVICE_VALUES = 2**23
+T = TypeVar("T")
 
 
 class Placement(NamedTuple):
@@ -41,6 +44,17 @@ class Placement(NamedTuple):
             _PLACEMENT.reset(token)
 
 
+def placed(method: Callable[..., T]) -> Callable[..., T]:
+    """For a method of an object that computes later, in the `_placement` that it was given."""
+
+    @wraps(method)
+    def within(self: Any, *arguments: Any, **named: Any) -> T:
+        with self._placement.entered():
+            return method(self, *arguments, **named)
+
+    return within
+
+
 _PLACEMENT = ContextVar("placement", default=Placement())  # noqa: B039  (it is immutable)
 
 
@@ -52,6 +66,11 @@ def placement() -> Placement:
 def current_backend() -> Backend:
     """Its `array` puts data where the fit or the prediction under way computes. `ops` keeps them there."""
     return _PLACEMENT.get().backend
+
+
+def batch_values(on_host: int) -> int:
+    """The values in a batch of work: on a CPU so few that they stay in the cache, and on a GPU enough to fill it."""
+    return on_host if _PLACEMENT.get().device == HOST else max(on_host, _DEVICE_VALUES)
 
 
 @held_together

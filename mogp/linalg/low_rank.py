@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from mogp.linalg import ops
 from mogp.linalg.batched import inverse_root, tensor
@@ -18,10 +19,14 @@ class LowRank(NamedTuple):
 
     @classmethod
     def uncorrelated(cls, mean: Array, variance: Array) -> "LowRank":
-        return cls(np.asarray(mean), np.zeros((mean.shape[0], 0, mean.shape[1])), np.asarray(variance))
+        return cls(mean, np.zeros((mean.shape[0], 0, mean.shape[1])), variance).together()
 
     def on_host(self) -> "LowRank":
         return LowRank(*map(np.asarray, self))
+
+    def together(self) -> "LowRank":
+        """All arrays, or all tensors if any part is on another device."""
+        return self.on_host() if all(map(ops.is_in_host_memory, self)) else LowRank(*map(tensor, self))
 
     def variance(self) -> Array:
         return ops.dot(self.loadings, self.loadings, 1) + self.diagonal if self.loadings.shape[1] else self.diagonal
@@ -39,23 +44,26 @@ class LowRank(NamedTuple):
         return self._replace(diagonal=self.diagonal + 1e-12 * self.variance())
 
     def columns(self, outputs: np.ndarray) -> "LowRank":
-        return LowRank(*(np.take(part, outputs, -1) for part in self.on_host()))
+        return LowRank(*(ops.gather(part, outputs, -1) for part in self.together()))
 
     @np.errstate(all="ignore")
     def log_density(self, Y: np.ndarray) -> np.ndarray:
         """Joint over the cells of each row of Y that are not NaN [N], by Woodbury's identity, in O(N P K²)."""
-        (mean, loadings, diagonal), seen = self.on_host(), ~np.isnan(Y)
-        evidence, errors = Evidence(self, seen), only(seen, Y - mean)
+        evidence = Evidence(self, ~np.isnan(Y))
+        (mean, loadings, diagonal), seen = evidence.source, evidence.seen
+        errors = only(seen, Y - mean)
         z = evidence.latent_mean(errors[:, None])
         # Summed as two squares, which cannot cancel when the diagonal is tiny.
         left = errors - (z @ loadings)[:, 0]
-        cells = evidence.precision * np.square(left) + only(seen, np.log(2 * np.pi * diagonal))
-        return -0.5 * (cells.sum(1) + np.square(z).sum((1, 2)) + evidence.log_determinant)
+        cells = evidence.precision * left * left + only(seen, ops.log(2 * np.pi * diagonal))
+        return -0.5 * np.asarray(ops.total(cells, 1) + ops.dot(z, z, 2)[:, 0] + evidence.log_determinant)
 
 
-def only(kept: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Zero where not `kept`, even for NaN. It masks the bits: `np.where` is slow on a mask without a pattern."""
-    return (values.view(np.int64) * kept).view(float)
+def only(kept: Array, values: Array) -> Array:
+    """Zero where not `kept`, even for NaN. It masks an array's bits: `np.where` is slow on a mask without a pattern."""
+    if ops.on_host(kept, values):
+        return (values.view(np.int64) * kept).view(float)
+    return tf.where(kept, values, np.zeros(()))
 
 
 class Evidence:
@@ -64,31 +72,32 @@ class Evidence:
     @np.errstate(all="ignore")
     def __init__(self, source: LowRank, seen: np.ndarray, informative: np.ndarray | None = None) -> None:
         """Rows that are not `informative` have been accounted for already: their seen cells leave z as it is."""
-        self._given, self.source, self.seen = source, source.on_host(), seen
-        used = seen if informative is None else seen & informative[:, None]
-        self.precision = only(used, 1 / self.source.diagonal)
-        self._weighted = self.source.loadings * self.precision[:, None]
-        information = ops.add_diagonal(self._weighted @ self.source.loadings.swapaxes(1, 2), 1.0)
+        self._given, self.source = source, source.together()
+        (_, loadings, diagonal), self.seen = self.source, ops.like(seen, self.source.mean)
+        self.precision = only(self.seen if informative is None else self.seen & informative[:, None], 1 / diagonal)
+        self._weighted = loadings * self.precision[:, None]
+        information = ops.add_diagonal(ops.matmul(self._weighted, loadings, transpose_b=True), 1.0)
         # TensorFlow factorises a batch of small matrices in one call, and gives NaN for those that it cannot.
-        self._root, self.log_determinant = map(np.asarray, inverse_root(tensor(information)))
+        self._root, self.log_determinant = (ops.like(part, loadings) for part in inverse_root(tensor(information)))
 
-    def latent_mean(self, errors: np.ndarray) -> np.ndarray:
+    def latent_mean(self, errors: Array) -> Array:
         """E z [N, S, K] for each of S sets of errors y - E y [N, S, P]."""
-        return errors @ self._weighted.swapaxes(1, 2) @ self._root.swapaxes(1, 2) @ self._root
+        return ops.matmul(errors, self._weighted, transpose_b=True) @ ops.transpose(self._root) @ self._root
 
     @np.errstate(all="ignore")
-    def _share(self, target: LowRank) -> np.ndarray:
+    def _share(self, target: LowRank) -> Array:
         """The part of each seen cell's e that is the target's."""
-        return only(self.seen, np.asarray(target.diagonal) / self.source.diagonal)
+        return only(self.seen, ops.like(target.diagonal, self.seen) / self.source.diagonal)
 
-    def _moved(self, target: LowRank, share: np.ndarray, z: np.ndarray) -> np.ndarray:
+    def _moved(self, target: LowRank, share: Array, z: Array) -> Array:
         """How far each of S values of z [N, S, K] moves the target, once the seen cells are held fixed."""
         whole = z @ self.source.loadings
-        if target is self._given:
-            return np.multiply(whole, 1.0 - share[:, None], out=whole)
-        return z[..., : target.loadings.shape[1]] @ np.asarray(target.loadings) - share[:, None] * whole
+        if target is not self._given:
+            return z[..., : target.loadings.shape[1]] @ ops.like(target.loadings, z) - share[:, None] * whole
+        whole *= 1.0 - share[:, None]
+        return whole
 
-    def shift(self, target: LowRank, errors: np.ndarray) -> np.ndarray:
+    def shift(self, target: LowRank, errors: Array) -> Array:
         """How far errors [N, S, P] in the seen cells move `target`, which is y or a part of it, such as its signal.
 
         A part loads on the first entries of z, and its e is a summand of y's.
@@ -97,6 +106,6 @@ class Evidence:
         return self._moved(target, share, self.latent_mean(errors)) + share[:, None] * errors
 
     def condition(self, target: LowRank, Y: np.ndarray) -> LowRank:
-        (mean, _, diagonal), share = target.on_host(), self._share(target)
+        (mean, _, diagonal), share = target.together(), self._share(target)
         mean = mean + self.shift(target, (Y - self.source.mean)[:, None])[:, 0]
         return LowRank(mean, self._moved(target, share, self._root), diagonal * (1.0 - share))

@@ -41,6 +41,11 @@ def like(values: Array, other: Array) -> Array:
     return np.asarray(values) if on_host(other) else tf.convert_to_tensor(values)
 
 
+def is_in_host_memory(A: Array) -> bool:
+    """Whether it can be read as an array without a copy."""
+    return not tf.is_tensor(A) or (not tf.is_symbolic_tensor(A) and A.device.endswith("CPU:0"))
+
+
 def at_hand(A: Array) -> Array:
     """On the host, unless it is being traced and so has no value."""
     return A if isinstance(A, np.ndarray) or tf.is_symbolic_tensor(A) else np.asarray(A)
@@ -114,9 +119,15 @@ def least(A: Array, axis: int) -> Array:
     return A.min(axis) if on_host(A) else tf.reduce_min(A, axis)
 
 
+def largest(A: Array) -> float:
+    return float(A.max() if on_host(A) else tf.reduce_max(A))
+
+
 def weighted_sum(weights: np.ndarray, A: Array) -> Array:
     """Over A's first axis."""
-    return np.tensordot(weights, A, 1) if on_host(A) else tf.tensordot(weights, A, 1)
+    return reshape(
+        cast(weights, dtype(A))[None] @ reshape(A, (len(weights), -1)), A.shape[1:] if on_host(A) else tf.shape(A)[1:]
+    )
 
 
 def dot(A: Array, B: Array, axis: int | None = None) -> Array:
@@ -145,6 +156,14 @@ def add_diagonal(A: Array, values: Array) -> Array:
     return result
 
 
+def with_diagonal(A: Array, values: Array) -> Array:
+    """An array A is overwritten."""
+    if not on_host(A):
+        return tf.linalg.set_diag(A, filled(A[..., 0], values))
+    np.einsum("...ii->...i", A)[...] = values
+    return A
+
+
 def concat(parts: Sequence[Array], axis: int) -> Array:
     return np.concatenate(parts, axis) if on_host(*parts) else tf.concat(parts, axis)
 
@@ -168,6 +187,15 @@ def gather(A: Array, indices: Array, axis: int = 0) -> Array:
     return A.take(indices, axis) if on_host(A, indices) else tf.gather(A, indices, axis=axis)
 
 
+def scattered(A: Array, columns: Array, size: int) -> Array:
+    """[S, size]: zeros, with A [S, G] in these columns."""
+    if not on_host(A):
+        return tf.transpose(tf.scatter_nd(columns[:, None], tf.transpose(A), [size, len(A)]))
+    result = np.zeros((len(A), size), A.dtype)
+    result[:, columns] = A
+    return result
+
+
 def take_columns(A: Array, columns: slice | np.ndarray) -> Array:
     return A[:, columns] if isinstance(columns, slice) else gather(A, columns % A.shape[1], 1)
 
@@ -177,13 +205,13 @@ def pad(A: Array, before: Sequence[int], value: float = 0.0) -> Array:
     before = [0] * (len(A.shape) - len(before)) + list(before)
     if not on_host(A):
         return tf.pad(A, [[count, 0] for count in before], constant_values=value)
-    result = np.full(np.add(A.shape, before), value)
+    result = np.full(np.add(A.shape, before), value, np.result_type(A, np.float32))
     result[tuple(slice(count, None) for count in before)] = A
     return result
 
 
-def maximum(A: Array, floor: float) -> Array:
-    return np.maximum(A, floor) if on_host(A) else tf.maximum(A, floor)
+def maximum(A: Array, floor: Array) -> Array:
+    return np.maximum(A, floor) if on_host(A, floor) else tf.maximum(A, floor)
 
 
 def _elementwise(of_array: Callable[[Array], Array], of_tensor: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -205,7 +233,7 @@ sigmoid = _elementwise(scipy.special.expit, tf.sigmoid)
 softplus = _elementwise(lambda A: np.logaddexp(0.0, A), tf.nn.softplus)
 
 
-def clip(A: Array, low: float, high: float) -> Array:
+def clip(A: Array, low: Array, high: Array) -> Array:
     return np.clip(A, low, high) if on_host(A) else tf.clip_by_value(A, low, high)
 
 

@@ -1,4 +1,4 @@
-"""Independent pieces of NumPy work, spread over the cores."""
+"""Independent pieces of work, spread over the cores."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from mogp.linalg import ops
+from mogp.linalg.devices import placement
 from mogp.support.blas import blas_threads
 
 T = TypeVar("T")
@@ -29,9 +30,10 @@ def for_each(work: Callable[[T], object], items: Iterable[T], threaded: bool = T
         return
     count = min([_MOST_THREADS if threaded else 1, *blas_threads()])
     pending: deque[Future] = deque()
+    placed = placement().entered()(ops.host_work()(work))
     with ops.host_work(), ThreadPoolExecutor(count) as pool:
         for item in chain(first, items):
-            pending.append(pool.submit(ops.host_work()(work), item))
+            pending.append(pool.submit(placed, item))
             if len(pending) > 2 * count:
                 pending.popleft().result()
         for future in pending:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import fft
 
-from mogp.local.gaps import conjugate_gradients
+from mogp.linalg.batched import conjugate_gradients
 from mogp.local.spectra import Spectra
 
 _VALUES_AT_ONCE = 2_000_000
@@ -44,9 +44,9 @@ def _forecast(past: np.ndarray, spectrum: np.ndarray, size: int, horizon: int) -
     right = np.stack([past, covariance[:, M:0:-1]])
     tolerances = 1e-6 * np.stack([np.ones(len(past)), 1 / (1 / spectrum).mean(1)])[..., None]
     coefficients, next_row = conjugate_gradients(
-        lambda own: filtered(own, spectrum)[..., :M],
+        lambda values: filtered(values, spectrum)[..., :M],
+        lambda values: filtered(values, 1 / spectrum)[..., :M],
         right,
-        lambda own: filtered(own, 1 / spectrum)[..., :M],
         tolerances,
     )
     mean, explained, before = filtered(np.stack([coefficients, next_row, next_row[:, ::-1]]), spectrum)

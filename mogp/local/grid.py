@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from mogp.linalg import ops
+from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
 from mogp.local.spectra import Spectra
 
 _ON_GRID = 0.12  # of a step, within which a time counts as on the grid. Calendar months are within 0.07
 _STRAY_SHARE = 0.02  # of the times, that may be further off, or repeat another
 _JITTER_SHARE = 0.01
-_TRACE = 2e-4  # the range of uniform noise whose variance is a few times the least that a prior has
+_TRACE = 6e-5  # the deviation of noise whose variance is a few times the least that a prior has
 _LEAST_OCCUPANCY = 0.2  # below it, nearest neighbours cost less than the absent rows
 
 
@@ -120,14 +121,15 @@ def interpolated(table: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(bridged.T)
 
 
-def jittered(table: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def jittered(table: Array, rng: np.random.Generator) -> Array:
     """With a little of each column, from another time, added to itself, and a trace of white noise.
 
     A prior learned from that stays well conditioned even if outputs repeat each other, add up, or have no noise.
     """
-    shifts = rng.integers(len(table), size=table.shape[1])
-    trace = _TRACE * (np.random.default_rng(shifts).random(table.shape, np.float32) - 0.5)
-    return table + _JITTER_SHARE * np.stack(list(map(np.roll, table.T, shifts)), 1) + trace
+    (N, P), backend = table.shape, current_backend()
+    sources = backend.put(P * np.arange(N)[:, None]) + (P * rng.integers(N, size=P) + np.arange(P))
+    shifted = ops.gather(ops.reshape(ops.concat([table, table], 0), [-1]), sources)
+    return table + _JITTER_SHARE * shifted + _TRACE * backend.normal(rng, (N, P), ops.dtype(table))
 
 
 def on_circle(table: np.ndarray, spectra: Spectra) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from mogp.linalg import ops
 from mogp.linalg.ops import Array
 from mogp.linalg.tracing import times
 
@@ -45,35 +46,37 @@ class LatentMixing:
         """With the nodes A f."""
         return type(self)(A @ self.unmixing, np.linalg.solve(A.T, self.weights.T).T)
 
-    def latents(self, Y: np.ndarray) -> np.ndarray:
+    def latents(self, Y: Array) -> Array:
         """[..., P] -> [..., J]."""
         nodes = Y @ self.unmixing.T
-        return np.concatenate([nodes, Y - nodes @ self.weights.T], -1) if self.has_own else nodes
+        return ops.concat([nodes, Y - nodes @ self.weights.T], -1) if self.has_own else nodes
 
-    def latents_adjoint(self, F: np.ndarray) -> np.ndarray:
-        nodes, own = np.split(F, [self.num_nodes], -1)
-        return (nodes - own @ self.weights) @ self.unmixing + own if self.has_own else nodes @ self.unmixing
+    def latents_adjoint(self, F: Array) -> Array:
+        if not self.has_own:
+            return F @ self.unmixing
+        nodes, specifics = F[..., : self.num_nodes], F[..., self.num_nodes :]
+        return (nodes - specifics @ self.weights) @ self.unmixing + specifics
 
     def outputs(self, F: Array) -> Array:
         """[..., J] -> [..., P]."""
         return self._combined(F, self.weights)
 
-    def outputs_adjoint(self, Y: np.ndarray) -> np.ndarray:
-        return np.concatenate([Y @ self.weights, Y], -1) if self.has_own else Y @ self.weights
+    def outputs_adjoint(self, Y: Array) -> Array:
+        return ops.concat([Y @ self.weights, Y], -1) if self.has_own else Y @ self.weights
 
     def variances(self, latent_variances: Array) -> Array:
         """Of the outputs [..., P], from those of the latents [..., J]."""
         return self._combined(latent_variances, self.weights**2)
 
-    def precisions(self, latent_precisions: np.ndarray) -> np.ndarray:
+    def precisions(self, latent_precisions: Array) -> Array:
         """Of each output given the others [..., P]."""
         return self._combined(latent_precisions * self.unshared**2, self.unmixing.T**2)
 
     def log_determinant(self, log_variances: np.ndarray) -> float:
         """Of the outputs' covariance, from the logarithms of the latents' variances [J]."""
-        nodes, own = np.split(log_variances - np.log(self.unshared), [self.num_nodes])
-        scaled = self.weights.T * np.exp(-own) if self.has_own else self.weights.T
-        return float(nodes.sum() + own.sum() + np.linalg.slogdet(scaled @ self.weights)[1])
+        nodes, specifics = np.split(log_variances - np.log(self.unshared), [self.num_nodes])
+        scaled = self.weights.T * np.exp(-specifics) if self.has_own else self.weights.T
+        return float(nodes.sum() + specifics.sum() + np.linalg.slogdet(scaled @ self.weights)[1])
 
     def _combined(self, F: Array, matrix: np.ndarray) -> Array:
         from_nodes = times(F[..., : self.num_nodes], matrix.T)

@@ -1,12 +1,16 @@
 """How the covariance of a series' innovations changes with time and over its cycles: the GPRN's varying weights."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 from scipy.optimize import nnls
 
+from mogp.linalg import ops
+from mogp.linalg.batched import symmetric_inverse_root
+from mogp.linalg.devices import current_backend
+from mogp.linalg.ops import Array
+from mogp.linalg.signals import moving_mean
 from mogp.local.ledger import Ledger
 
 Form = Literal["scalar", "diagonal", "full"]
@@ -16,33 +20,27 @@ _FADING_SHARE = 0.3  # of a window that is seen, below which its covariance fade
 _LEAST_WEIGHT = 0.02  # below it, a modulation is not worth applying
 
 
-def symmetric_inverse_root(covariances: np.ndarray) -> np.ndarray:
-    """Of all the roots, it turns the innovations least."""
-    values, vectors = np.linalg.eigh(covariances)
-    return (vectors / np.sqrt(np.maximum(values, 1 - _MOST_WEIGHT))[..., None, :]) @ vectors.conj().swapaxes(-1, -2)
-
-
 class Grouping:
     """Rows arranged by their G groups, of which the largest has L."""
 
     def __init__(self, labels: np.ndarray, num_groups: int) -> None:
         order, counts = np.argsort(labels, kind="stable"), np.bincount(labels, minlength=num_groups)
         self.counts, self._shape = counts, (num_groups, counts.max())
-        self._places = labels * counts.max()
-        self._places[order] += np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
-        self._rows = np.full(np.prod(self._shape), -1)
-        self._rows[self._places] = np.arange(len(labels))
+        places, rows = labels * counts.max(), np.full(np.prod(self._shape), -1)
+        places[order] += np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
+        rows[places] = np.arange(len(labels))
+        self._places, self._rows, self._is_row = map(current_backend().put, (places, rows.clip(0), rows[:, None] >= 0))
 
-    def grouped(self, rows: np.ndarray) -> np.ndarray:
+    def grouped(self, rows: Array) -> Array:
         """[N, J] -> [G, L, J], padded with zeros."""
-        return np.pad(rows, [(0, 1), (0, 0)]).take(self._rows, 0).reshape(*self._shape, -1)
+        return ops.reshape(ops.gather(rows, self._rows) * ops.cast(self._is_row, ops.dtype(rows)), (*self._shape, -1))
 
-    def multiply(self, rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    def multiply(self, rows: Array, matrices: Array) -> Array:
         """The first K entries of each row [..., N, J] by its group's matrix [G, K, K]."""
         K, batch = matrices.shape[-1], rows.shape[:-2]
-        nodes = rows[..., :K].take(self._rows, -2).reshape(*batch, *self._shape, K) @ matrices
-        nodes = nodes.reshape(*batch, -1, K).take(self._places, -2)
-        return nodes if rows.shape[-1] == K else np.concatenate([nodes, rows[..., K:]], -1)
+        nodes = ops.reshape(ops.gather(rows[..., :K], self._rows, -2), (*batch, *self._shape, K)) @ matrices
+        nodes = ops.gather(ops.reshape(nodes, (*batch, -1, K)), self._places, -2)
+        return nodes if rows.shape[-1] == K else ops.concat([nodes, rows[..., K:]], -1)
 
 
 @dataclass(frozen=True)
@@ -74,67 +72,69 @@ class Modulation:
         roots[(groups < 0) | (groups >= len(self.roots))] = np.eye(roots.shape[-1]) if self.form == "full" else 1
         return roots
 
-    def _excess(
-        self, grouping: Grouping, innovations: np.ndarray, is_seen: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _excess(self, grouping: Grouping, innovations: Array, seen: Array) -> tuple[Array, Array]:
         """Each group's sum of e eᵀ - I, and the number of terms in it."""
-        seen = is_seen.astype(innovations.dtype)
-        if self.form == "full":
-            shares = seen.mean(1, keepdims=True)
-            weighted, counts = grouping.grouped(innovations * np.sqrt(shares)), grouping.grouped(shares).sum(1)[:, None]
-            return weighted.swapaxes(1, 2) @ weighted - counts * np.eye(seen.shape[1], dtype=seen.dtype), counts
-        terms = seen * (np.square(innovations) - 1), seen
-        excess, counts = (own.mean(1, keepdims=True) if self.form == "scalar" else own for own in terms)
-        return grouping.grouped(excess).sum(1), grouping.grouped(counts).sum(1)
 
-    def _averages(self, excess: np.ndarray, counts: np.ndarray, leave_out: bool) -> np.ndarray:
-        """[windows, halves, G, ...], from sums [halves, G, ...]. Where little is seen, they fade to zero."""
-        mode, averages = "wrap" if self.num_phases else "constant", []
-        for window in _WINDOWS:
-            sums = [window * uniform_filter1d(own.sum(0), window, 0, mode=mode)[None] for own in (excess, counts)]
-            total, count = (sums[0] - excess, sums[1] - counts) if leave_out else sums
-            averages.append(total / (np.maximum(count, _FADING_SHARE * window * counts.max()) + 1e-6))
-        return np.stack(averages)
+        def by_row(cells: Array) -> Array:
+            return cells if self.form == "diagonal" else ops.total(cells, 1)[:, None] / cells.shape[1]
 
-    def _best_weights(self, excess: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """By least squares, reweighted as the Gaussian likelihood asks."""
-        others, weights = self._averages(excess, counts, True), np.full(len(_WINDOWS), 0.5 / len(_WINDOWS))
+        shares = by_row(seen)
+        counts = ops.total(grouping.grouped(shares), 1)
+        if self.form != "full":
+            return ops.total(grouping.grouped(by_row(seen * (innovations * innovations - 1))), 1), counts
+        weighted = grouping.grouped(innovations * ops.sqrt(shares))
+        return ops.add_diagonal(ops.matmul(weighted, weighted, transpose_a=True), -counts), counts[:, None]
+
+    def _window_sums(self, sums: Array) -> Array:
+        """[windows, 1, G, ...], from each group's sums [halves, G, ...]."""
+        whole, mode = ops.total(sums, 0), "wrap" if self.num_phases else "constant"
+        return ops.stack([window * moving_mean(whole, window, mode) for window in _WINDOWS])[:, None]
+
+    def _best_weights(self, others: Array, excess: Array, counts: Array) -> np.ndarray:
+        """By least squares on the averages of the `others`, reweighted as the Gaussian likelihood asks."""
+        weights, observed = np.full(len(_WINDOWS), 0.5 / len(_WINDOWS)), excess / ops.maximum(counts, 1e-6)
+        sizes = (
+            ops.total(ops.diagonal(others), -1)[..., None, None] / others.shape[-1] if self.form == "full" else others
+        )
         for _ in range(3):
-            size = np.tensordot(weights.astype(others.dtype), others, 1)
-            if self.form == "full":
-                size = np.einsum("...kk->...", size)[..., None, None] / size.shape[-1]
-            root = np.sqrt(counts) / np.maximum(1 + size, 1 - _MOST_WEIGHT)
-            design = (others * root).reshape(len(_WINDOWS), -1)
-            gram = np.asarray(design @ design.T, float)
+            root = ops.sqrt(counts) / ops.maximum(1 + ops.weighted_sum(weights, sizes), 1 - _MOST_WEIGHT)
+            design = ops.reshape(others * root, (len(_WINDOWS), -1))
+            gram = np.asarray(ops.matmul(design, design, transpose_b=True), float)
             factor = np.linalg.cholesky(gram + (1e-5 * np.trace(gram) + 1e-12) * np.eye(len(gram)))
-            target = design @ (excess / np.maximum(counts, 1e-6) * root).ravel()
+            target = np.asarray(design @ ops.reshape(observed * root, (-1, 1)))[:, 0]
             weights = nnls(factor.T, np.linalg.solve(factor, target))[0]
             weights *= _MOST_WEIGHT / max(weights.sum(), _MOST_WEIGHT)
         return weights
 
-    def fitted(self, rows: np.ndarray, innovations: np.ndarray, is_seen: np.ndarray) -> Self:
+    def fitted(self, rows: np.ndarray, innovations: Array, seen: Array) -> Self:
         """To the innovations [N, J] of consecutive rows. Any weights that it has are kept, as is other rows' H."""
         groups = self.groups(rows)
         first, num_groups = (0, self.num_phases) if self.num_phases else (groups[0], groups[-1] + 1 - groups[0])
         # A phase can be predicted from itself in alternate cycles.
         halves = (rows // (self.width * self.num_phases) % 2).astype(int) if self.num_phases else 0
         grouping = Grouping(halves * num_groups + groups - first, (np.max(halves) + 1) * num_groups)
-        sums = (own.reshape(-1, num_groups, *own.shape[1:]) for own in self._excess(grouping, innovations, is_seen))
-        excess, counts = sums
-        weights = self._best_weights(excess, counts) if self.weights is None else self.weights
-        change = np.tensordot(weights.astype(excess.dtype), self._averages(excess, counts, False)[:, 0], 1)
-        if self.form == "full":
-            roots = symmetric_inverse_root(change + np.eye(change.shape[-1], dtype=change.dtype))
+        excess, counts = (
+            ops.reshape(sums, (-1, num_groups, *sums.shape[1:])) for sums in self._excess(grouping, innovations, seen)
+        )
+        near_excess, near_counts = self._window_sums(excess), self._window_sums(counts)
+        # Where little of a window is seen, its average fades to zero.
+        fewest = _FADING_SHARE * ops.largest(counts) * np.array(_WINDOWS, ops.dtype(counts)) + 1e-6
+        fewest, weights = fewest.reshape(-1, *[1] * len(counts.shape)), self.weights
+        if weights is None:
+            weights = self._best_weights(
+                (near_excess - excess) / ops.maximum(near_counts - counts, fewest), excess, counts
+            )
+        change = ops.weighted_sum(weights, near_excess / ops.maximum(near_counts, fewest))[0]
+        if self.form == "full":  # of all the roots, the symmetric one turns the innovations least
+            roots = np.asarray(symmetric_inverse_root(ops.add_diagonal(change, 1.0), 1 - _MOST_WEIGHT))
         else:
-            roots = (1 + change) ** -0.5
+            roots = np.asarray(1 / ops.sqrt(1 + change))
         return replace(
             self, weights=weights, roots=self.roots.spliced(first, roots) if self.roots else Ledger((roots,))
         )
 
-    def on(self, rows: np.ndarray) -> tuple[Grouping | None, np.ndarray]:
+    def on(self, rows: np.ndarray, dtype: Any) -> tuple[Grouping | None, Array]:
         """What multiplies these rows: a grouping and its matrices, or else a factor for each row."""
-        groups = self.groups(rows)
-        if self.form != "full":
-            return None, self.roots_of(groups)
-        present, labels = np.unique(groups, return_inverse=True)
-        return Grouping(labels, len(present)), self.roots_of(present)
+        present, labels = np.unique(self.groups(rows), return_inverse=True)
+        roots = current_backend().put(self.roots_of(present).astype(dtype, copy=False))
+        return (Grouping(labels, len(present)), roots) if self.form == "full" else (None, ops.gather(roots, labels))

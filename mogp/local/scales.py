@@ -29,16 +29,18 @@ class Scales:
     metrics: np.ndarray  # A [S, F, F]
 
     def features(self, X: Array) -> Array:
-        """φ [N, F]"""
+        """φ [..., F]"""
         centred = X - self.centre
-        angles = [centred[:, self.time, None] * (2 * np.pi / period) for period in self.periods]
-        return ops.concat([centred / self.spread, *(wave(own) for own in angles for wave in (ops.cos, ops.sin))], 1)
+        angles = [centred[..., self.time, None] * (2 * np.pi / period) for period in self.periods]
+        return ops.concat(
+            [centred / self.spread, *(wave(angle) for angle in angles for wave in (ops.cos, ops.sin))], -1
+        )
 
     def profiles(self, a: Array, b: Array) -> Iterator[tuple[Array, Callable[[], Array], float]]:
         """Each scale's `profile` between features a [..., N, F] and b [..., M, F], taken from a nearby point."""
         transposed = self.metrics.swapaxes(1, 2)
-        a, b = (own[..., None, :, :] @ transposed for own in (a, b))
-        norms = [ROUNDING * ops.total(own * own, -1)[..., None] for own in (a, b)]
+        a, b = (side[..., None, :, :] @ transposed for side in (a, b))
+        norms = [ROUNDING * ops.total(side * side, -1)[..., None] for side in (a, b)]
         factors = np.array([DISTANCE_FACTORS[family] for family in self.families])[:, None, None]
         left = factors * ops.concat([-2 * a, norms[0], ops.filled(norms[0], 1.0)], -1)
         right = ops.transpose(ops.concat([b, ops.filled(norms[1], 1.0), norms[1]], -1))
@@ -47,7 +49,7 @@ class Scales:
 
     def matrices(self, a: Array, b: Array) -> Array:
         """[S, ..., N, M]"""
-        return ops.stack([own[0] for own in self.profiles(a, b)])
+        return ops.stack([K for K, *_ in self.profiles(a, b)])
 
     @cached_property
     def search_metrics(self) -> np.ndarray:
@@ -55,8 +57,8 @@ class Scales:
         kept: list[np.ndarray] = []
         for metric in self.metrics[np.argsort(-np.linalg.norm(self.metrics, axis=(1, 2)))]:
             is_used = metric.any(0)
-            alike = (own for own in kept if (own.any(0) == is_used).all())
-            if all(np.linalg.cond((metric @ np.linalg.pinv(own))[is_used][:, is_used]) > _UNLIKE for own in alike):
+            alike = (other for other in kept if (other.any(0) == is_used).all())
+            if all(np.linalg.cond((metric @ np.linalg.pinv(other))[is_used][:, is_used]) > _UNLIKE for other in alike):
                 kept.append(metric)
         return np.array(kept)
 
@@ -71,4 +73,4 @@ class Scales:
         norms, D = np.linalg.norm(self.metrics, axis=1), len(self.centre)
         periods = (norms[:, D::2] > 0) @ self.periods
         parts = zip(self.families, self.spread / norms[:, :D], periods, strict=True)
-        return [Summand(*own, time=self.time) for own in parts]
+        return [Summand(*part, time=self.time) for part in parts]

@@ -6,10 +6,13 @@ from typing import Self
 
 import numpy as np
 from scipy import fft
-from scipy.linalg import cho_solve_banded, cholesky_banded
-from scipy.ndimage import uniform_filter1d
 
-from mogp.local.gaps import Operator
+from mogp.linalg import ops
+from mogp.linalg.banded import Solver, banded_solver
+from mogp.linalg.batched import log_determinant
+from mogp.linalg.devices import current_backend
+from mogp.linalg.ops import Array
+from mogp.linalg.signals import irfft, moving_mean, rfft
 from mogp.local.mixing import LatentMixing
 from mogp.local.modulation import Modulation
 from mogp.local.spectra import Spectra
@@ -43,7 +46,7 @@ class SeriesPrior:
     def amplitudes(self, rows: np.ndarray) -> np.ndarray:
         """[N, P]: each output's variance at these rows, as a multiple of its usual one."""
         K, P, weights = self.mixing.num_nodes, len(self.mixing.weights), self._innovation_mixing
-        own = self.innovation_variances[K:] if self.mixing.has_own else 0.0
+        specific = self.innovation_variances[K:] if self.mixing.has_own else 0.0
         amplitudes = np.ones((len(rows), P), np.float32)
         for modulation in self.modulations:
             groups, labels = np.unique(modulation.groups(rows), return_inverse=True)
@@ -52,10 +55,12 @@ class SeriesPrior:
                 amplitudes /= np.square(roots)[labels]
                 continue
             if modulation.form == "full":
-                varied = np.square(np.linalg.solve(roots, weights.T[None])).sum(1) + own
+                varied = np.square(np.linalg.solve(roots, weights.T[None])).sum(1) + specific
             else:
-                varied = roots[:, :K] ** -2 @ np.square(weights).T + (roots[:, K:] ** -2 * own if np.any(own) else 0)
-            amplitudes *= (varied / (np.square(weights).sum(1) + own)).astype(np.float32)[labels]
+                varied = roots[:, :K] ** -2 @ np.square(weights).T + (
+                    roots[:, K:] ** -2 * specific if np.any(specific) else 0
+                )
+            amplitudes *= (varied / (np.square(weights).sum(1) + specific)).astype(np.float32)[labels]
         return amplitudes
 
     def node_mixing(self, rows: np.ndarray) -> np.ndarray:
@@ -73,157 +78,173 @@ class SeriesPrior:
         return replace(self, modulations=())
 
 
-def _markov_solver(
-    spectra: np.ndarray, precisions: np.ndarray, rows: np.ndarray, channels: np.ndarray
-) -> tuple[Operator, float]:
+def _markov_solver(spectra: Array, precisions: Array, rows: np.ndarray, channels: np.ndarray) -> Solver:
     """Q_mm⁻¹ and log|Q_mm| for some cells, if each channel were an autoregression.
 
-    Its spectrum is near that given [F, C], and `precisions` [N, C] scale those of its innovations.
+    Its spectrum is near that given [F, C], and `precisions` [N, C or 1] scale those of its innovations.
     """
-    lags = np.arange(_ORDER + 1)
-    covariances = spectra.T @ np.cos(np.outer(np.linspace(0, np.pi, len(spectra)), lags)) / len(spectra)
+    lags, (N, C), put = np.arange(_ORDER + 1), precisions.shape, current_backend().put
+    waves = np.cos(np.outer(lags, np.linspace(0, np.pi, len(spectra)))) / len(spectra)
+    covariances = np.asarray(waves @ ops.cast(spectra, np.float64)).T
     filters = np.linalg.inv(covariances[:, np.abs(lags[:, None] - lags)] * (1 + 1e-12 * np.eye(len(lags))))[:, 0]
     filters = np.pad(filters / np.sqrt(filters[:, :1]), [(0, 0), (0, len(lags))])
-    banded, places = np.zeros((len(lags), len(rows)), order="F"), rows + channels * (len(precisions) + len(lags))
-    weights = [precisions[(rows + lag) % len(precisions), channels] * filters[channels, lag] for lag in lags]
+    # [C (order + 2), lags]: the products of a channel's coefficients for two cells that are so many rows apart.
+    products = put(
+        (filters[:, np.arange(len(lags) + 1)[:, None] + lags] * filters[:, None, lags]).reshape(-1, len(lags))
+    )
+    places, starts = put(rows + channels * (N + len(lags))), put(channels * (len(lags) + 1))
+    cells = put(rows * C + channels % C)[:, None] + C * lags
+    weights = ops.cast(
+        ops.gather(ops.reshape(ops.concat([precisions, precisions[:_ORDER]], 0), [-1]), cells), np.float64
+    )
+    bands = []
     for offset in lags[: len(rows)]:
-        distances = places[offset:] - places[: len(rows) - offset]
-        earlier = np.flatnonzero(distances <= _ORDER)
-        entries = channels[earlier] * filters.shape[1] + distances[earlier]
-        banded[offset, earlier] = sum(weights[lag][earlier + offset] * filters.take(entries + lag) for lag in lags)
-    banded[0] *= 1 + 1e-10
-    factor = cholesky_banded(banded, overwrite_ab=True, lower=True, check_finite=False)
-
-    def solve(right: np.ndarray) -> np.ndarray:
-        return cho_solve_banded((factor, True), right.T, check_finite=False).T.astype(right.dtype)
-
-    return solve, 2 * float(np.log(factor[0]).sum())
+        distances = ops.clip(places[offset:] - places[: len(rows) - offset], 0, len(lags))
+        band = ops.dot(weights[offset:], ops.gather(products, starts[offset:] + distances), 1)
+        bands.append(ops.concat([band, np.zeros(offset)], 0) if offset else band * (1 + 1e-10))
+    return banded_solver(ops.stack(bands)) if bands else (lambda right: right, 0.0)
 
 
 class Circulant:
     """The prior on consecutive rows that are bent into a circle, on which frequencies are independent."""
 
-    def __init__(
-        self, prior: SeriesPrior, rows: np.ndarray, dtype: np.dtype, densities: np.ndarray | None = None
-    ) -> None:
-        """`densities` are those of the prior's kernels on this circle, if they are at hand."""
-        densities = prior.spectra.on_circle(len(rows)) if densities is None else densities
+    def __init__(self, prior: SeriesPrior, rows: np.ndarray, dtype: np.dtype, densities: Array = None) -> None:
+        """`densities` are those of the prior's kernels on this circle, if the backend has them already."""
+        put, complex_type = current_backend().put, np.result_type(dtype, np.complex64)
+        self._densities = put(prior.spectra.on_circle(len(rows))) if densities is None else densities
         self.dtype, self.num_latents = np.dtype(dtype), prior.mixing.num_latents
         self._prior, self._rows, self._mixing = prior, rows, prior.mixing.astype(dtype)
-        self._spectrum = densities.T @ prior.variances.T.astype(np.float32)  # [F, J]
-        count = 1 + len(prior.spectra.materns)
-        self._acyclic = densities[:count].T @ prior.variances[:, :count].T.astype(np.float32)
-        self._filter = np.sqrt(prior.mixing.unshared / self._spectrum).astype(dtype)
-        self._rotation = prior.rotation.astype(dtype)
+        self._spectrum = spectrum_of(self._densities, prior.variances)
+        self._filter = ops.cast(ops.sqrt(prior.mixing.unshared.astype(np.float32) / self._spectrum), complex_type)
         ends = np.searchsorted(fft.rfftfreq(len(rows)), [*prior.band_starts, 1]).clip(1, (len(rows) + 1) // 2)
         roots = prior.rotation @ (prior.coherence_roots @ [1, 1j])
         # The first and last frequencies are real, and are only turned.
-        bands = [slice(0, 1), *map(slice, ends[:-1], ends[1:]), slice(ends[-1], None)]
-        matrices = np.concatenate([prior.rotation[None], roots, prior.rotation[None]]).swapaxes(1, 2)
-        self._bands = list(zip(bands, matrices.astype(np.result_type(dtype, np.complex64), order="C"), strict=True))
-        self._scale, self._mixers = np.ones((), dtype), []
-        for grouping, roots in (modulation.on(rows) for modulation in prior.modulations):
+        self._band_sizes = np.diff([0, *ends, len(self._spectrum)]).tolist()
+        self._turns = np.concatenate([prior.rotation[None], roots, prior.rotation[None]]).astype(complex_type)
+        self._forward, self._backward = (
+            list(map(put, M.copy())) for M in (self._turns.swapaxes(1, 2), self._turns.conj())
+        )
+        self._scale, self._mixers = put(np.ones((len(rows), 1), dtype)), []
+        for grouping, roots in (modulation.on(rows, dtype) for modulation in prior.modulations):
             if grouping:
-                self._mixers.append((grouping, roots.astype(dtype)))
+                self._mixers.append((grouping, roots))
             else:
-                self._scale = self._scale * roots.astype(dtype)
+                self._scale = self._scale * roots
 
     @cached_property
     def _log_spectra(self) -> np.ndarray:
         """[J]: the mean over all frequencies, of which all but the real ones come in pairs."""
-        logs, N = np.log(self._spectrum), len(self._rows)
-        return (logs.sum(0, float) + logs[1 : (N + 1) // 2].sum(0, float)) / N
+        logs, N = ops.cast(ops.log(self._spectrum), np.float64), len(self._rows)
+        return np.asarray(ops.total(logs, 0) + ops.total(logs[1 : (N + 1) // 2], 0)) / N
 
     @property
     def log_determinant(self) -> float:
         N, P = len(self._rows), len(self._mixing.weights)
         total = -N * self._prior.mixing.log_determinant(self._log_spectra)
-        total += 4 * sum(len(self._filter[band]) * np.linalg.slogdet(matrix)[1] for band, matrix in self._bands)
-        total += 2 * N * P * np.log(self._scale).mean(dtype=float)
-        return float(total + 2 * sum(grouping.counts @ np.linalg.slogdet(roots)[1] for grouping, roots in self._mixers))
+        total += 4 * np.linalg.slogdet(self._turns)[1] @ self._band_sizes
+        total += 2 * P * float(ops.total(ops.cast(ops.log(self._scale), np.float64))) / self._scale.shape[1]
+        for grouping, roots in self._mixers:
+            total += 2 * float(ops.dot(ops.cast(log_determinant(roots), np.float64), grouping.counts.astype(float)))
+        return total
 
-    def whiten(self, Y: np.ndarray) -> np.ndarray:
-        waves, K = fft.rfft(self._mixing.latents(Y), axis=-2), self._mixing.num_nodes
+    def _turned(self, waves: Array, matrices: list[Array]) -> Array:
+        """The nodes' coefficients in each band of frequencies, times its matrix."""
+        K = self._mixing.num_nodes
+        bands = ops.split(waves[..., :K], self._band_sizes, -2)
+        nodes = ops.concat([band @ matrix for band, matrix in zip(bands, matrices, strict=True)], -2)
+        return ops.concat([nodes, waves[..., K:]], -1) if self._mixing.has_own else nodes
+
+    def whiten(self, Y: Array) -> Array:
+        waves = rfft(self._mixing.latents(Y))
         waves *= self._filter
-        for band, matrix in self._bands:
-            waves[..., band, :K] = waves[..., band, :K] @ matrix
-        innovations = fft.irfft(waves, len(self._rows), axis=-2, overwrite_x=True)
+        innovations = irfft(self._turned(waves, self._forward), len(self._rows))
         innovations *= self._scale
         for grouping, roots in self._mixers:
             innovations = grouping.multiply(innovations, roots)
         return innovations
 
-    def adjoint(self, innovations: np.ndarray) -> np.ndarray:
+    def adjoint(self, innovations: Array) -> Array:
         for grouping, roots in reversed(self._mixers):
             innovations = grouping.multiply(innovations, roots)
-        waves, K = fft.rfft(innovations * self._scale, axis=-2), self._mixing.num_nodes
-        for band, matrix in self._bands:
-            waves[..., band, :K] = waves[..., band, :K] @ matrix.conj().T
+        waves = self._turned(rfft(innovations * self._scale), self._backward)
         waves *= self._filter
-        return self._mixing.latents_adjoint(fft.irfft(waves, len(self._rows), axis=-2, overwrite_x=True))
+        return self._mixing.latents_adjoint(irfft(waves, len(self._rows)))
 
-    def _without_peaks(self) -> np.ndarray:
+    def _without_peaks(self) -> Array:
         """The spectrum [F, J] that a gap's errors have: the rest of the series has settled the cycles' narrow peaks."""
-        if not len(periods := self._prior.spectra.periods):
+        spectra = self._prior.spectra
+        if not len(spectra.periods):
             return self._spectrum
-        precision = uniform_filter1d(1 / self._spectrum, max(int(len(self._rows) / periods.min() / 2), 1), 0)
-        return np.maximum(1 / precision, self._acyclic)
+        precision = moving_mean(1 / self._spectrum, max(int(len(self._rows) / spectra.periods.min() / 2), 1), "reflect")
+        count = 1 + len(spectra.materns)
+        return ops.maximum(1 / precision, spectrum_of(self._densities[:count], self._prior.variances[:, :count]))
 
-    def preconditioner(self, rows: np.ndarray, outputs: np.ndarray) -> tuple[Operator, float]:
+    def preconditioner(self, rows: np.ndarray, outputs: np.ndarray) -> Solver:
         """Each output alone, given the others. In empty rows, where their errors go together, each latent alone."""
         P, J, mixing = len(self._mixing.weights), self.num_latents, self._mixing
         is_empty = np.bincount(rows, minlength=len(self._rows)) == P
         empty, whole, single = np.flatnonzero(is_empty), np.flatnonzero(is_empty[rows]), np.flatnonzero(~is_empty[rows])
-        local = np.broadcast_to(self._scale**2, (len(self._rows), J))[:, -P:]
+        local = (self._scale * self._scale)[:, -P:] * np.ones(P, self.dtype)
         for grouping, roots in self._mixers * (not mixing.has_own):
-            local = grouping.multiply(local, np.square(roots))
-        common = np.broadcast_to(local.mean(1, keepdims=True), (len(local), J))
-        channels = np.repeat(np.arange(J), len(empty))
-        spectrum = self._without_peaks()
-        by_latent, of_latents = _markov_solver(spectrum, common, np.tile(empty, J), channels)
-        conditional = 1 / mixing.precisions(1 / spectrum)
+            local = grouping.multiply(local, roots * roots)
+        spectrum, common = self._without_peaks(), ops.total(local, 1)[:, None] / P
+        by_latent, of_latents = _markov_solver(spectrum, common, np.tile(empty, J), np.repeat(np.arange(J), len(empty)))
+        conditional = 1 / self._prior.mixing.precisions(ops.cast(1 / spectrum, np.float64))
         by_output, of_outputs = _markov_solver(conditional, local, rows[single], outputs[single])
+        order = np.empty(len(rows), np.int64)
+        order[np.r_[single, whole]] = np.arange(len(rows))
+        single, whole, order = map(current_backend().put, (single, whole, order))
 
-        def precondition(right: np.ndarray) -> np.ndarray:
-            S, solved = len(right), np.empty_like(right)
-            solved[:, single] = by_output(right[:, single])
-            latents = mixing.outputs_adjoint(right[:, whole].reshape(S, P, -1).swapaxes(1, 2))
-            latents = by_latent(latents.swapaxes(1, 2).reshape(S, -1)).reshape(S, J, -1)
-            solved[:, whole] = mixing.outputs(latents.swapaxes(1, 2)).swapaxes(1, 2).reshape(S, -1)
-            return solved
+        def precondition(right: Array) -> Array:
+            S, of_rows = len(right), ops.gather(right, whole, 1)
+            latents = mixing.outputs_adjoint(ops.transpose(ops.reshape(of_rows, (S, P, len(empty)))))
+            latents = ops.cast(by_latent(ops.reshape(ops.transpose(latents), (S, -1))), self.dtype)
+            of_rows = ops.transpose(mixing.outputs(ops.transpose(ops.reshape(latents, (S, J, len(empty))))))
+            of_cells = ops.cast(by_output(ops.gather(right, single, 1)), self.dtype)
+            return ops.gather(ops.concat([of_cells, ops.reshape(of_rows, (S, -1))], 1), order, 1)
 
         return precondition, of_latents + of_outputs + len(empty) * (
             self._log_spectra.sum() - mixing.log_determinant(self._log_spectra)
         )
 
-    def _signal_shares(self) -> np.ndarray:
-        return (1 - self._prior.variances[:, 0] / self._spectrum).clip(0).astype(self.dtype)
+    def _signal_shares(self) -> Array:
+        return ops.maximum(1 - self._prior.variances[:, 0] / ops.cast(self._spectrum, np.float64), 0.0)
 
-    def denoised(self, Y: np.ndarray) -> np.ndarray:
+    def _filtered(self, latents: Array, gain: Array) -> Array:
+        waves = rfft(latents)
+        return irfft(waves * ops.cast(gain, waves.dtype), len(self._rows))
+
+    def denoised(self, Y: Array) -> Array:
         """The mean of the signal given a whole table [..., N, P]: Wiener's filter."""
-        waves = fft.rfft(self._mixing.latents(Y), axis=-2) * self._signal_shares()
-        return self._mixing.outputs(fft.irfft(waves, len(self._rows), axis=-2))
+        return self._mixing.outputs(self._filtered(self._mixing.latents(Y), self._signal_shares()))
 
     def denoising_errors(self, noise: np.ndarray) -> np.ndarray:
         """Standard normal values [S, N, J], correlated over rows as the latents' errors about that mean are."""
         shares = self._signal_shares() + 1e-12
-        return fft.irfft(fft.rfft(noise, axis=-2) * np.sqrt(shares / shares.mean(0)), len(self._rows), axis=-2)
+        gain = ops.sqrt(shares / ops.total(shares, 0) * len(shares))
+        return np.asarray(self._filtered(ops.like(noise, gain), gain))
+
+
+def spectrum_of(densities: Array, variances: np.ndarray) -> Array:
+    """[F, J], of latents with these variances [J, S] at each scale."""
+    return ops.matmul(densities, variances.T.astype(np.float32), transpose_a=True)
 
 
 def modulated(
-    steady: SeriesPrior, candidates: list[Modulation], rows: np.ndarray, innovations: np.ndarray, is_seen: np.ndarray
+    steady: SeriesPrior, candidates: list[Modulation], rows: np.ndarray, innovations: Array, is_seen: np.ndarray
 ) -> SeriesPrior:
     """With H fitted to its innovations [N, J], where `is_seen` [N, P]. Each part takes what the last leaves."""
-    K, kept = steady.mixing.num_nodes, []
+    K, dtype, kept = steady.mixing.num_nodes, ops.dtype(innovations), []
     if steady.mixing.has_own:
         is_seen = np.hstack([np.repeat(is_seen.any(1, keepdims=True), K, 1), is_seen])
-        innovations = innovations / np.sqrt(steady.mixing.unshared).astype(innovations.dtype)
+        innovations = innovations / np.sqrt(steady.mixing.unshared).astype(dtype)
+    seen = ops.cast(ops.like(is_seen, innovations), dtype)
     for modulation in candidates:
         width = K if modulation.form == "full" else None
         if not (modulation.num_phases and modulation.roots):  # later rows are too few to change a cycle's
-            modulation = modulation.fitted(rows, innovations[:, :width], is_seen[:, :width])
+            modulation = modulation.fitted(rows, innovations[:, :width], seen[:, :width])
         if modulation.matters:
-            grouping, roots = modulation.on(rows)
+            grouping, roots = modulation.on(rows, dtype)
             innovations = grouping.multiply(innovations, roots) if grouping else innovations * roots
             kept.append(modulation)
     return replace(steady, modulations=tuple(kept))

@@ -42,7 +42,7 @@ from mogp.models.training_set import TrainingSet
 from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.local import LocalPosterior
-from mogp.prediction.fitted import FittedModel
+from mogp.prediction.fitted import Computing, FittedModel
 from mogp.prediction.module import traced_module, write_saved_model
 from mogp.prediction.prediction import Prediction
 from mogp.prediction.sensitivity import SobolIndices
@@ -254,7 +254,9 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     def _fitted(self) -> FittedModel:
         if not hasattr(self, "_model"):
             raise NotFittedError(f"This {type(self).__name__} has not been fitted. Call fit(X, Y) first.")
-        return self._model
+        is_new = self.device != self._fitted_settings.get("device", "auto")
+        computing = Computing(self.device, is_new, getattr(self, "precision", "auto"))
+        return self._model.with_computing(computing)
 
     @property
     def _local(self) -> LocalPosterior | None:
@@ -327,7 +329,9 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         by_row = np.ones(len(values)) if sample_weight is None else np.asarray(sample_weight, float)
         if by_row.shape != (len(values),) or not np.all(np.isfinite(by_row) & (by_row >= 0)):
             raise ValueError(f"sample_weight must hold a finite weight of 0 or more for each of {len(values):,} rows.")
-        if not len(scores := self._fitted.results(inputs).r_squared(values, by_row)):
+        with self._fitted.placed(inputs):
+            scores = self._fitted.results(inputs).r_squared(values, by_row)
+        if not len(scores):
             raise ValueError("R² is undefined, as no column of Y has two different values. Score more rows.")
         return float(scores.mean())
 

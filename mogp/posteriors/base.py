@@ -5,9 +5,11 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from mogp.kernels.protocol import Kernel
 from mogp.linalg import ops
+from mogp.linalg.devices import batch_values, current_backend
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.ops import Array
 from mogp.linalg.threads import slices
@@ -21,7 +23,7 @@ Kind = Literal["node", "weights", "mean process", "process", "kernel", "model"]
 
 
 def chunks(count: int, cost_each: int) -> Iterator[slice]:
-    return slices(count, max(CHUNK_VALUES // max(cost_each, 1), 1))
+    return slices(count, max(batch_values(CHUNK_VALUES) // max(cost_each, 1), 1))
 
 
 class Component(NamedTuple):
@@ -64,6 +66,7 @@ class Posterior:
     """
 
     is_compact = False  # whether it has too many outputs to be unpacked whole, or on several threads at once
+    takes_tensors = False  # whether `rows` and the two covariances do, as `marginals` always does
 
     if TYPE_CHECKING:  # a field in some, and a property in others
 
@@ -85,17 +88,26 @@ class Posterior:
         raise NotImplementedError
 
     def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
-        """At new rows. X is an array, or a traced tensor of any number of rows, in which they are differentiable."""
+        """At new rows. X is an array or a tensor. A traced one has any number of rows, and gives derivatives."""
         raise NotImplementedError
+
+    def query(self, X: np.ndarray) -> Array:
+        """X for `rows` or a covariance: on the device, if they can work there."""
+        return current_backend().array(X) if self.takes_tensors else X
+
+    def placed_marginals(self, X: np.ndarray, noise: bool, with_variance: bool = True) -> Marginals:
+        """Worked out where the fit or the prediction under way computes, and brought to the host."""
+        found = self.marginals(current_backend().array(X), noise, with_variance)
+        return Marginals(*(part.numpy() if tf.is_tensor(part) else part for part in found))
 
     def chunked_marginals(self, X: np.ndarray, noise: bool, with_variance: bool = True) -> Marginals:
         batches = chunks(len(X), self.marginal_cost)
-        return Marginals.joined([self.marginals(X[rows], noise, with_variance) for rows in batches], 0)
+        return Marginals.joined([self.placed_marginals(X[rows], noise, with_variance) for rows in batches], 0)
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         """Each row's joint moments. The signal's z is the first part of the outputs' z. By default, uncorrelated."""
-        mean, variance = self.marginals(X, noise)
-        return LowRank.uncorrelated(mean, np.asarray(variance, float))
+        mean, variance = self.placed_marginals(X, noise)
+        return LowRank.uncorrelated(np.asarray(mean, float), np.asarray(variance, float))
 
     def remembered(self, X: np.ndarray, known: np.ndarray) -> Marginals:
         """The outputs' marginals in rows that are all remembered."""

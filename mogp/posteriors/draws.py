@@ -12,8 +12,11 @@ from scipy.linalg import lapack
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior
+from mogp.linalg import ops
 from mogp.linalg.backend import NUMPY
+from mogp.linalg.ops import Array
 from mogp.linalg.threads import for_each, slices
+from mogp.linalg.tracing import stored
 
 MOST_ANCHORS = 2000
 _ANCHORS_AT_ONCE, _ROWS_AT_ONCE = 250, 500
@@ -81,17 +84,16 @@ class Process(NamedTuple):
         rows = np.sort(waiting)
         return cls(np.hstack(factors), sum(factor.shape[1] for factor in factors[1:]), rows, np.sqrt(residual[rows]))
 
-    def draws(
-        self, streams: Streams, use: object, variances: np.ndarray, coefficients: np.ndarray | None = None
-    ) -> np.ndarray:
+    def draws(self, streams: Streams, use: object, variances: np.ndarray, coefficients: Array = None) -> Array:
         """[N, B]: the features times any coefficients [B, M], plus the rest with `variances` [B] as factors."""
         amplitudes = np.sqrt(variances)[:, None]
         right = amplitudes * streams.normal((use, "shared"), len(variances), self.rank)
-        right = right if coefficients is None else np.hstack([coefficients, right])
-        draws = self.factor[:, self.factor.shape[1] - right.shape[1] :] @ right.T
+        right = right if coefficients is None else ops.concat([coefficients, right], 1)
+        factor = stored(self.factor, right)[:, self.factor.shape[1] - right.shape[1] :]
+        draws = ops.matmul(factor, right, transpose_b=True)
         if len(self.rows):
-            z = streams.normal((use, "independent"), len(variances), len(self.rows))
-            draws[self.rows] += (z * amplitudes * self.deviations).T
+            z = streams.normal((use, "independent"), len(variances), len(self.rows)) * amplitudes * self.deviations
+            draws += ops.transpose(ops.scattered(ops.like(z, draws), ops.like(self.rows, draws), len(self.factor)))
         return draws
 
 
@@ -102,17 +104,17 @@ class FunctionDraws:
         self._prior, self._num_rows, self._streams = prior, len(X), streams
         self._processes = [Process.of(basis, X) for basis in prior.bases]
 
-    def __call__(self, coefficients: np.ndarray, scales: np.ndarray | float = 1.0) -> Iterator[np.ndarray]:
+    def __call__(self, coefficients: Array, scales: np.ndarray | float = 1.0) -> Iterator[Array]:
         """J functions [N, B] in turn, from coefficients [B, R] whose priors are scaled by the variances `scales`."""
         prior, scales = self._prior, np.broadcast_to(scales, len(coefficients))
-        per_term = np.split(coefficients, np.cumsum(prior.sizes)[:-1], 1)
+        per_term = ops.split(coefficients, prior.sizes, 1)
         for _, terms in groupby(enumerate(prior.terms), lambda pair: pair[1].function):
             parts, constant = [], np.zeros(len(coefficients))
             for t, term in terms:
                 variance = np.exp(prior.log_variances[t])
                 scaled = per_term[t] * np.sqrt(variance)
                 if term.basis is None:
-                    constant += scaled[:, 0]
+                    constant = scaled[:, 0] + constant
                 else:
                     parts.append(self._processes[term.basis].draws(self._streams, (self, t), variance * scales, scaled))
-            yield reduce(iadd, [*parts, constant]) if parts else np.tile(constant, (self._num_rows, 1))
+            yield reduce(iadd, [*parts, constant]) if parts else constant + np.zeros((self._num_rows, 1))

@@ -12,22 +12,25 @@ from scipy.sparse.linalg import spsolve_triangular
 
 from mogp.linalg import ops
 from mogp.linalg.batched import whitened
+from mogp.linalg.devices import batch_values, current_backend
 from mogp.linalg.low_rank import Evidence
 from mogp.linalg.ops import Array
+from mogp.linalg.signals import filter_matrix
+from mogp.linalg.threads import slices
 from mogp.linalg.tracing import stored
 from mogp.local.descriptions import Summand
 from mogp.local.gaps import Gaps
 from mogp.local.ledger import Ledger
 from mogp.local.neighbourhoods import Neighbourhoods
-from mogp.local.vecchia import MapPrior, Vecchia, earlier_neighbours, filter_matrix
+from mogp.local.vecchia import MapPrior, Vecchia, earlier_neighbours, without_repeats
 from mogp.posteriors.base import chunks
 from mogp.posteriors.draws import Streams
 from mogp.posteriors.local import Errors, LocalMoments, LocalPosterior
-from mogp.support.groups import members_of
 
 _AMPLITUDE_SITES = 24.0  # the nearest sites' innovations set the local amplitude, with weights that fade over so many
 _AMPLITUDE_PRIOR = 3.0  # and the usual amplitude counts as so many sites
 _GAP_SITES = 4.0  # likewise, for the variance of the filled cells near a query
+_CELLS_AT_ONCE, _QUERIES_AT_ONCE = 4000, 1000
 _BLUR = 1e-11  # of a site's squared distance
 
 
@@ -50,48 +53,68 @@ class MapPosterior(LocalPosterior):
     def _summands(self) -> list[Summand]:
         return self.prior.scales.summands()
 
-    def _kriged(self, X: Array, sites: Array, latents: Array, gap_variances: Array) -> Array:
-        """[N, 3 J + P]: the latents' means, variances and amplitudes, and the gaps' variance, from one neighbourhood.
+    def _kriged(self, X: Array, sites: Array, latents: Array, gap_variances: Array, present: Array = None) -> Array:
+        """[B, N, 3 J + P]: the latents' means, variances and amplitudes, and the gaps' variance, at queries [B, N, D].
 
-        Its nearest site comes last, so that the last innovations are those of close sites at fine scales.
+        Each of the B neighbourhoods [B, C, ...] has its nearest site last, so that the last innovations are those of
+        close sites at fine scales. Smaller ones begin with sites that are not `present` [B, C].
         """
-        prior, features = self.prior, self.prior.scales.features(ops.concat([sites, X], 0))
-        count = ops.length(sites)
-        features = features - features[count - 1]
-        matrices = prior.scales.matrices(features, features[:count])
+        prior, count = self.prior, ops.length(sites[0])
+        features = prior.scales.features(ops.concat([sites, X], 1))
+        features = features - features[:, count - 1, None]
+        matrices = prior.scales.matrices(features, features[:, :count])
         # Rounding blurs the distances among sites that are very far off, and noise to match keeps K positive definite.
-        offsets = features[None, :count] @ prior.scales.metrics.swapaxes(1, 2)
+        offsets = features[:, :count] @ prior.scales.metrics.swapaxes(1, 2)[:, None]
         blurs = _BLUR * ops.total(offsets * offsets, -1)
-        ranks = ops.cumulative(ops.filled(sites[:, 0], 1.0))[::-1, None]
-        weights, parts = ops.exp(-ranks / _AMPLITUDE_SITES) / (1 + ops.total(blurs, 0)[:, None]), []
-        total = _AMPLITUDE_PRIOR + ops.total(weights)
+        ranks = ops.cumulative(ops.filled(sites[0, :, 0], 1.0))[None, None, ::-1]
+        weights = ops.exp(-ranks / _AMPLITUDE_SITES) / (1 + ops.total(blurs, 0)[:, None])
+        gap_weights, parts = ops.exp(-ranks / _GAP_SITES), []
+        if present is not None:
+            weights, gap_weights = weights * present[:, None], gap_weights * present[:, None]
+        total = _AMPLITUDE_PRIOR + ops.total(weights, 2)[..., None]
         for shares, members in zip(prior.shares, prior.members, strict=True):
-            K = ops.weighted_sum(shares[1:], matrices)
-            right = ops.concat([ops.gather(latents, members, 1), ops.transpose(K[count:])], 1)
-            noise = shares[0] + ops.total(shares[1:, None] * blurs, 0)
-            solved, deviations = whitened(ops.add_diagonal(K[:count], noise), right)
-            z, gain, sizes = solved[:, : len(members)], solved[:, len(members) :], prior.sizes[members]
-            variance = ops.maximum(shares[1:].sum() - ops.dot(gain, gain, 0), 0.0)[:, None]
+            K, noise = ops.weighted_sum(shares[1:], matrices), shares[0] + ops.weighted_sum(shares[1:], blurs)
+            between, right = K[:, :count], ops.concat([ops.gather(latents, members, 2), ops.transpose(K[:, count:])], 2)
+            if present is not None:
+                between, right = between * (present[:, None] * present[..., None]), right * present[..., None]
+            solved, deviations = whitened(ops.add_diagonal(between, noise), right)
+            z, gain, sizes = solved[..., : len(members)], solved[..., len(members) :], prior.sizes[members]
+            variance = ops.maximum(shares[1:].sum() - ops.dot(gain, gain, 1), 0.0)[..., None]
             # How rough the field is near the sites says little of a query far from them.
-            near = ops.total(weights[:, 0] * deviations**2) / total
-            trust = float(self.varies) * near / (variance + shares[0])
-            amplitudes = ((_AMPLITUDE_PRIOR + ops.total(weights * z * z, 0) / sizes) / total) ** ops.clip(trust, 0, 1)
+            trust = (
+                float(self.varies) * (weights @ (deviations * deviations)[..., None]) / total / (variance + shares[0])
+            )
+            amplitudes = ((_AMPLITUDE_PRIOR + weights @ (z * z) / sizes) / total) ** ops.clip(trust, 0, 1)
             parts.append(ops.stack([ops.matmul(gain, z, transpose_a=True), variance * sizes, amplitudes]))
-        by_latent = ops.gather(ops.concat(parts, 2), np.argsort(np.concatenate(prior.members)), 2)
-        weights = ops.exp(-ranks / _GAP_SITES)
-        gaps = ops.filled(X[:, :1], 1.0) * ops.total(weights * gap_variances, 0) / ops.total(weights)
-        return ops.concat([*ops.unstack(by_latent), gaps], 1)
+        by_latent = ops.gather(ops.concat(parts, 3), np.argsort(np.concatenate(prior.members)), 3)
+        gaps = ops.filled(X[..., :1], 1.0) * (gap_weights @ gap_variances / ops.total(gap_weights, 2)[..., None])
+        return ops.concat([*ops.unstack(by_latent), gaps], 2)
 
     def _cell_by_cell(self, X: np.ndarray) -> np.ndarray:
+        """Cells with about as many queries go together, the shorter ones repeating their last."""
         centres, cells = np.unique(self._neighbourhoods.centres(X), axis=0, return_inverse=True)
-        found = np.empty((len(X), 3 * self.mixing.num_latents + len(self.mixing.weights)))
-        members = members_of(cells)
-        for batch in chunks(len(centres), 2000):
-            for rows, candidates in zip(members[batch], self._neighbourhoods.around(centres[batch]), strict=True):
-                near = candidates[np.sort(np.unique(candidates, return_index=True)[1])[::-1]]
-                latents = self.mixing.latents(self.filled[near])
-                for own in np.array_split(rows, len(rows) // 1000 + 1):
-                    found[own] = self._kriged(X[own], self.sites[near], latents, self.gap_variances[near])
+        found, put = np.empty((len(X), 3 * self.mixing.num_latents + len(self.mixing.weights))), current_backend().array
+        order, counts = np.argsort(cells, kind="stable"), np.bincount(cells)
+        ends = np.cumsum(counts)
+        for chunk in np.array_split(np.argsort(-counts, kind="stable"), len(centres) // _CELLS_AT_ONCE + 1):
+            sites = without_repeats(self._neighbourhoods.around(centres[chunk]))[:, ::-1]
+            while len(chunk):
+                most, width = counts[chunk[0]], sites.shape[1]
+                size = batch_values(0) // (width * (width + most) * len(self.prior.scales.metrics)) + 1
+                (batch, chunk), near, sites = (chunk[:size], chunk[size:]), sites[:size], sites[size:]
+                near = near[:, (near >= 0).any(0)]
+                present, near = (
+                    None if near.min() >= 0 else put((near >= 0) * 1.0),
+                    np.where(near < 0, near[:, -1:], near),
+                )
+                tables = (
+                    put(self.sites[near]),
+                    self.mixing.latents(put(self.filled[near].astype(float))),
+                    put(self.gap_variances[near].astype(float)),
+                )
+                for span in slices(most, _QUERIES_AT_ONCE):
+                    rows = order[ends[batch, None] - np.minimum(1 + np.r_[span], counts[batch, None])]
+                    found[rows] = self._kriged(put(X[rows]), *tables, present)
         return found
 
     def _query_by_query(self, X: tf.Tensor) -> tf.Tensor:
@@ -101,16 +124,18 @@ class MapPosterior(LocalPosterior):
 
         def krige(x: tf.Tensor) -> tf.Tensor:
             candidates = self._neighbourhoods.around(self._neighbourhoods.centres(tf.stop_gradient(x[None])))[0]
-            return self._kriged(x[None], *(tf.gather(table, tf.unique(candidates).y[::-1]) for table in tables))[0]
+            near = tf.unique(candidates).y[None, ::-1]
+            return self._kriged(x[None, None], *(tf.gather(table, near) for table in tables))[0, 0]
 
-        return tf.map_fn(krige, X, parallel_iterations=1)
+        width = 3 * self.mixing.num_latents + len(self.mixing.weights)
+        return tf.ensure_shape(tf.map_fn(krige, X, parallel_iterations=1), [None, width])
 
     def _moments(self, X: Array) -> LocalMoments:
-        J, P = self.mixing.num_latents, len(self.mixing.weights)
+        J, P, X = self.mixing.num_latents, len(self.mixing.weights), ops.at_hand(X)
         with ops.host_work():
             found = self._cell_by_cell(X) if ops.on_host(X) else self._query_by_query(X)
         mean, variance, amplitudes, gaps = ops.split(found, [J, J, J, P], 1)
-        signal, noise = (self.mixing.variances(amplitudes * own) for own in (variance, self.prior.variances[:, 0]))
+        signal, noise = (self.mixing.variances(amplitudes * part) for part in (variance, self.prior.variances[:, 0]))
         return LocalMoments(self.mixing.outputs(mean), signal, noise, gaps, amplitudes * variance, amplitudes)
 
     def _latent_errors(self, X: np.ndarray, moments: LocalMoments) -> tuple[None, np.ndarray]:
@@ -134,7 +159,7 @@ class MapPosterior(LocalPosterior):
         features = prior.scales.features(np.vstack([self.sites[near], queries[order]]))
         neighbours = earlier_neighbours(prior.scales, features, np.arange(len(near), len(features)))
         filters = prior.filters(features, neighbours, num_noisy=len(near))
-        factors = [filter_matrix(own, neighbours, len(features))[:, len(near) :] for own in filters]
+        factors = [filter_matrix(np.asarray(weights), neighbours, len(features))[:, len(near) :] for weights in filters]
         deviations = list(map(_deviations, factors))
         gaps = Gaps(Vecchia(prior, features[: len(near)]), self.gap_variances[near] > 0) if len(held) else None
 
@@ -176,14 +201,14 @@ class MapPosterior(LocalPosterior):
         """A new row's gaps are filled from its other cells and from the sites that were held before."""
         filled, gap_variances = self.warp.forward(Y).copy(), np.zeros(Y.shape)
         gappy, unwarped = np.flatnonzero(np.isnan(Y).any(1)), self.replaced(warp=self.warp.none(Y.shape[1]))
-        for rows in (gappy[own] for own in chunks(len(gappy), self.row_cost)):
+        for rows in (gappy[batch] for batch in chunks(len(gappy), self.row_cost)):
             gaussian, is_seen = unwarped.rows(X[rows], np.full(len(rows), -1), True), ~np.isnan(Y[rows])
             gaussian = Evidence(gaussian, is_seen).condition(gaussian, filled[rows])
             filled[rows] = np.where(is_seen, filled[rows], gaussian.mean)
             gap_variances[rows] = ~is_seen * gaussian.variance() / self.gap_inflation
         tables = {"sites": X, "filled": filled, "gap_variances": gap_variances}
         return self.replaced(
-            **{name: getattr(self, name).spliced(len(self.sites), own) for name, own in tables.items()}
+            **{name: getattr(self, name).spliced(len(self.sites), cells) for name, cells in tables.items()}
         )
 
 
@@ -192,6 +217,7 @@ def _deviations(factor: sparse.csr_array) -> np.ndarray:
     rng, size = np.random.default_rng(0), factor.shape[0]
     count = int(np.clip(2e7 // size, 200, 4000))
     draws = (
-        spsolve_triangular(factor, rng.standard_normal((size, own.stop - own.start))) for own in chunks(count, size)
+        spsolve_triangular(factor, rng.standard_normal((size, batch.stop - batch.start)))
+        for batch in chunks(count, size)
     )
-    return np.sqrt(sum(np.square(own).sum(1) for own in draws) / count)
+    return np.sqrt(sum(np.square(batch).sum(1) for batch in draws) / count)

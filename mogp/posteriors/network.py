@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import tensorflow as tf
 
-from mogp.inducing.prior import Prior
+from mogp.inducing.prior import FeatureValues, Prior
 from mogp.linalg import ops
+from mogp.linalg.devices import current_backend
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.ops import Array
 from mogp.posteriors.base import Component, Kind, Marginals, Posterior, Sampler
@@ -38,6 +40,7 @@ class NetworkPosterior(Posterior):
     weights: WeightPosterior
     nodes: NodePosterior | None
     noise: np.ndarray  # σ_y² [P]
+    takes_tensors = True
 
     def columns(self, outputs: np.ndarray) -> Self:
         return replace(self, weights=self.weights.columns(outputs), noise=self.noise[outputs])
@@ -56,11 +59,13 @@ class NetworkPosterior(Posterior):
         widths = [self.weights.means.shape[1], 2 * len(self.noise)]
         return max(self.weights.prior.num_functions * max(widths), self.nodes.mean.size if self.nodes else 0)
 
-    @cached_property
+    @property
     def marginal_cost(self) -> int:
         """The weights at a chunk of rows then stay in the cache."""
         J, R = self.weights.prior.num_functions, self.weights.means.shape[1]
-        return 2 * max((self.num_nodes + 2) * len(self.noise), J * R, self.nodes.mean.size if self.nodes else 0)
+        return (1 if self._quick_terms.is_bulk else 2) * max(
+            (self.num_nodes + 2) * len(self.noise), J * R, self.nodes.mean.size if self.nodes else 0
+        )
 
     def components(self) -> list[Component]:
         prior, first_node = self.weights.prior, self._num_fixed
@@ -75,52 +80,56 @@ class NetworkPosterior(Posterior):
     def _quick_terms(self) -> VarianceTerms:
         if len(self.noise) < MANY_OUTPUTS:
             return self.weights.terms
-        return VarianceTerms(self.weights, np.float32 if self.noise.min() >= _LEAST_SINGLE_NOISE else np.float64, True)
+        return VarianceTerms(
+            self.weights, np.float32 if self.noise.min() >= _LEAST_SINGLE_NOISE else np.float64, True, self.num_nodes
+        )
 
-    def _variance(self, X: Array, columns: Array, multipliers: Array, covariance: Array, noise: bool) -> Array:
-        """A graph gets the exact terms, since rounding to single precision would spoil its derivatives."""
-        features = self.weights.readout.features(X, columns)
-        terms = self._quick_terms if ops.on_host(X) else self.weights.terms
+    def _variance(self, terms: VarianceTerms, features: FeatureValues, multipliers: Array, covariance: Array) -> Array:
         second = multipliers[:, :, None] * multipliers[:, None]
-        if self.nodes:
-            variance = terms.from_nodes(features, covariance, self.nodes.are_independent)
-            variance += terms.from_weights(features, second + ops.pad(covariance, [self._num_fixed] * 2))
-        else:
-            variance = terms.from_weights(features, second)
-        if noise:
-            variance += ops.cast(self.noise, terms.dtype)
+        if not self.nodes:
+            return terms.from_weights(features, second)
+        variance = terms.from_nodes(features, covariance, self.nodes.are_independent)
+        variance += terms.from_weights(features, second + ops.pad(covariance, [self._num_fixed] * 2))
         return variance
 
     def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
+        """A graph gets the exact terms, since rounding to single precision would spoil its derivatives."""
         nodes, covariance = self.nodes.moments(X, noise, with_variance) if self.nodes else (X[:, :0], None)
         columns, multipliers = self.weights.readout.columns(X), ops.pad(nodes, [self._num_fixed], 1.0)
+        terms, variance = self.weights.terms if tf.is_symbolic_tensor(X) else self._quick_terms, None
+        features = self.weights.readout.features(X, columns) if with_variance or terms.is_bulk else None
         # The variance first: its temporaries are then freed for the mean, and the heap is not trimmed at each chunk.
-        variance = self._variance(X, columns, multipliers, covariance, noise) if with_variance else None
-        return Marginals(self.weights.product_mean(columns, multipliers), variance)
+        if with_variance:
+            variance = self._variance(terms, features, multipliers, covariance)
+            if noise:
+                variance += ops.cast(self.noise, terms.dtype)
+        mean = terms.mean(features, multipliers) if terms.is_bulk else self.weights.product_mean(columns, multipliers)
+        return Marginals(mean, variance if variance is None or ops.on_host(X) else ops.cast(variance, np.float64))
 
-    def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
+    def rows(self, X: Array, known: np.ndarray, noise: bool) -> LowRank:
         mean, roots = self.nodes.rooted(X, known, noise) if self.nodes else (X[:, :0], np.zeros((len(X), 0, 0)))
         return self.weights.mix(X, mean, roots, self.noise * noise)
 
-    def signal_covariance(self, X: np.ndarray) -> LowRank:
+    def signal_covariance(self, X: Array) -> LowRank:
         return self.weights.expected_outer(X, self.nodes.prior.variance(X) if self.nodes else X[:, :0])
 
-    def noise_covariance(self, X: np.ndarray) -> LowRank:
+    def noise_covariance(self, X: Array) -> LowRank:
         variances = np.tile(self.nodes.noise if self.nodes else [], (len(X), 1))
         return self.weights.expected_outer(X, variances, self.noise)
 
     def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
-        draw_weights = self.weights.column_sampler(X, streams)
+        draw_weights, put = self.weights.column_sampler(X, streams), current_backend().put
         draw_nodes = self.nodes.sampler(X, known, streams) if self.nodes else None
 
         def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
             nodes = draw_nodes(count) if draw_nodes else np.zeros((2, len(X), count, 0))
-            clean, noisy_nodes = (ops.pad(drawn, [self._num_fixed], 1.0) for drawn in nodes)
-            noisy = output_noise(streams, count, len(X), self.noise)
-            signal = np.zeros(noisy.shape)
+            clean, noisy_nodes = (put(ops.pad(drawn, [self._num_fixed], 1.0)) for drawn in nodes)
+            noisy = put(output_noise(streams, count, len(X), self.noise))
+            signal = ops.filled(noisy, 0.0)
             for j, column in enumerate(draw_weights(count)):
                 signal += column * clean[..., j, None]
-                noisy += np.multiply(column, noisy_nodes[..., j, None], out=column)
-            return signal, noisy
+                column *= noisy_nodes[..., j, None]
+                noisy += column
+            return np.asarray(signal), np.asarray(noisy)
 
         return draw

@@ -10,18 +10,13 @@ from scipy.linalg import lapack
 from mogp.inducing.prior import Prior
 from mogp.inducing.readout import Readout
 from mogp.linalg import blocks, dense, ops
-from mogp.linalg.batched import symmetric_root
+from mogp.linalg.batched import row_roots
 from mogp.linalg.ops import Array
 from mogp.linalg.tracing import times
 from mogp.posteriors.draws import FunctionDraws, Streams
 from mogp.posteriors.moments import Moments, NoisyNodes
 
 _UNTOUCHED = 1e-9  # a direction of which the data explain a smaller share keeps its prior variance
-
-
-def row_roots(covariance: np.ndarray) -> np.ndarray:
-    """B [N, Q, Q] with Bᵀ B = covariance, which may be singular."""
-    return np.asarray(symmetric_root(covariance)).swapaxes(1, 2)
 
 
 def _explained_root(covariance: np.ndarray) -> np.ndarray:
@@ -31,7 +26,8 @@ def _explained_root(covariance: np.ndarray) -> np.ndarray:
     root = np.tril(factor[:, :rank])[np.argsort(pivots)]
     if np.abs(explained.diagonal() - np.square(root).sum(1)).max() <= 2 * _UNTOUCHED:
         return root
-    return np.asarray(symmetric_root(explained))  # rounding had left it indefinite
+    values, vectors = np.linalg.eigh(explained)  # rounding had left it indefinite
+    return vectors * np.sqrt(values.clip(0))
 
 
 @dataclass(frozen=True)
@@ -72,7 +68,7 @@ class NodePosterior:
 
     def means(self, columns: Array) -> Array:
         """E f [N, Q], from the readout's columns."""
-        return columns[:, : len(self._mean_map)] @ self._mean_map
+        return times(columns[:, : len(self._mean_map)], self._mean_map)
 
     def explained(self, columns: Array) -> list[Array]:
         """For each node an A_q [N, K]. Cov(f_q, f_r) is the prior's less A_q · A_r, or zero for independent nodes."""
@@ -108,14 +104,14 @@ class NodePosterior:
         """Of f, without the node noise."""
         return self.moments(X)
 
-    def rooted(self, X: np.ndarray, known: np.ndarray, noise: bool) -> tuple[np.ndarray, np.ndarray]:
+    def rooted(self, X: Array, known: np.ndarray, noise: bool) -> tuple[Array, Array]:
         """The mean of f̂, or of f, and a root [N, K, Q] of its covariance. That of f is the first part of f̂'s."""
         clean = self.clean(X)
         if not noise:
             return clean.mean, row_roots(clean.covariance)
-        noisy = self.noisy(known)
-        roots = np.concatenate([row_roots(clean.covariance) @ noisy.gain, row_roots(noisy.covariance)], 1)
-        return noisy.moments(clean).mean, roots
+        noisy = NoisyNodes(*(ops.like(part, X) for part in self.noisy(known)))
+        roots = ops.concat([row_roots(clean.covariance) @ noisy.gain, row_roots(noisy.covariance)], 1)
+        return noisy.offset + ops.matvec(noisy.gain, clean.mean, transpose_a=True), roots
 
     def noisy(self, known: np.ndarray) -> NoisyNodes:
         """f̂ given f: as remembered for the rows numbered in `known`, and as in the prior where it holds -1."""
@@ -131,16 +127,14 @@ class NodePosterior:
     def _roots(self) -> list[np.ndarray]:
         return [dense.semidefinite_root(covariance) for covariance in self.covariances]
 
-    def sampler(
-        self, X: np.ndarray, known: np.ndarray, streams: Streams
-    ) -> Callable[[int], tuple[np.ndarray, np.ndarray]]:
+    def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Callable[[int], tuple[Array, Array]]:
         """Draws of f and f̂ [N, S, Q]."""
         functions, noisy = FunctionDraws(self.prior, X, streams), self.noisy(known)
         noise_roots, rank = row_roots(noisy.covariance), sum(root.shape[1] for root in self._roots)
 
-        def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
+        def draw(count: int) -> tuple[Array, Array]:
             parts = zip(blocks.split_like(streams.normal("nodes", count, rank), self._roots), self._roots, strict=True)
-            clean = np.stack(list(functions(self.mean + np.hstack([z @ root.T for z, root in parts]))), 2)
+            clean = ops.stack(list(functions(self.mean + np.hstack([z @ root.T for z, root in parts]))), 2)
             z = streams.normal("node noise", count, len(X), len(self.noise)).swapaxes(0, 1)
             return clean, noisy.offset[:, None] + clean @ noisy.gain + z @ noise_roots
 

@@ -39,9 +39,12 @@ class Predictive:
     are_held: np.ndarray | None = None  # [N]: other rows whose observed cells the posterior has used already
     sites: CellSites | None = None  # of the observed cells, which are then their means
 
+    def _rows(self, rows: slice | np.ndarray, noise: bool) -> LowRank:
+        return self.posterior.rows(self.posterior.query(self.X[rows]), self.known[rows], noise).together()
+
     def _target(self, rows: slice | np.ndarray, observed: np.ndarray) -> tuple[LowRank, Evidence]:
-        target = self.posterior.rows(self.X[rows], self.known[rows], self.noise)
-        source = target if self.noise else self.posterior.rows(self.X[rows], self.known[rows], True)
+        target = self._rows(rows, self.noise)
+        source = target if self.noise else self._rows(rows, True)
         source = self.sites.at(rows).added_to(source) if self.sites else source
         are_new = self.known[rows] < 0 if self.are_held is None else (self.known[rows] < 0) & ~self.are_held[rows]
         return target, Evidence(source, ~np.isnan(observed[rows]), are_new)
@@ -50,13 +53,14 @@ class Predictive:
         return chunks(len(self.X), max(self.posterior.row_cost, least_cost))
 
     def at(self, rows: slice | np.ndarray) -> LowRank:
+        """On the device, if the posterior works there."""
         if self.observed is None:
-            return self.posterior.rows(self.X[rows], self.known[rows], self.noise).on_host()
+            return self._rows(rows, self.noise)
         target, evidence = self._target(rows, self.observed)
         return evidence.condition(target, self.observed[rows])
 
     def __iter__(self) -> Iterator[tuple[slice, LowRank]]:
-        return ((rows, self.at(rows)) for rows in self.chunks())
+        return ((rows, self.at(rows).on_host()) for rows in self.chunks())
 
     def _conditioned(self, rows: slice, with_variance: bool) -> Marginals:
         """Rows that were seen in full need no prediction, and are left to the caller."""
@@ -66,7 +70,7 @@ class Predictive:
         is_open &= ~is_known
         if is_open.all():
             gaussian = self.at(rows)
-            return Marginals(gaussian.mean, gaussian.variance() if with_variance else None)
+            return Marginals(np.asarray(gaussian.mean), np.asarray(gaussian.variance()) if with_variance else None)
         mean, variance = np.zeros((2, *self.observed[rows].shape))
         if is_open.any():
             gaussian = self.at(np.r_[rows][is_open])
@@ -82,7 +86,7 @@ class Predictive:
             return
         for outputs, part in self.posterior.column_blocks():
             for rows in chunks(len(self.X), part.marginal_cost):
-                yield CellBlock(rows, outputs, partial(part.marginals, self.X[rows], self.noise))
+                yield CellBlock(rows, outputs, partial(part.placed_marginals, self.X[rows], self.noise))
 
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Batches [S, N, P]. Conditioning moves each draw by the regression on its own misses (Matheron's rule)."""
@@ -96,7 +100,7 @@ class Predictive:
 
         def shift(values: np.ndarray, misses: np.ndarray, rows: slice) -> None:
             target, evidence = target_of(rows.start, rows.stop)
-            values[rows] += evidence.shift(target, misses[rows])
+            values[rows] += np.asarray(evidence.shift(target, misses[rows]))
 
         for batch in sample_batches(count, self.posterior, len(self.X)):
             signal, noisy = map(np.asarray, draw(batch.stop - batch.start))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.signal import fftconvolve
 
 from mogp.kernels.matern import DISTANCE_FACTORS, profile
 from mogp.linalg import ops
+from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
 from mogp.linalg.tracing import stored
 from mogp.local.descriptions import Summand
@@ -45,9 +46,9 @@ class SeriesPosterior(LocalPosterior):
 
     def _summands(self) -> list[Summand]:
         spectra, step = self.prior.spectra, self.grid.step
-        materns = [Summand(_FAMILIES[own], np.array([step * length])) for own, length in spectra.materns]
+        materns = [Summand(_FAMILIES[order], np.array([step * length])) for order, length in spectra.materns]
         return materns + [
-            Summand("Matern12", np.array([step * own]), step * period, k) for period, own, k in spectra.cycles
+            Summand("Matern12", np.array([step * memory]), step * period, k) for period, memory, k in spectra.cycles
         ]
 
     @cached_property
@@ -139,7 +140,7 @@ class SeriesPosterior(LocalPosterior):
         return ops.reshape(weights[:, None] @ flat, (-1, *values.shape[1:]))
 
     def _moments(self, X: Array) -> LocalMoments:
-        rows, u = self._positions(X)
+        rows, u = self._positions(X := ops.at_hand(X))
         weights = ops.stack([ops.filled(u, 1.0), u, u * u, u * u * u], 1) @ _CUBIC
         mean = self._interpolated(self._signal_at, rows, _TAPS, weights) + self._line(self.grid.positions(X))
         ahead = u * u * (3 - 2 * u)
@@ -220,18 +221,23 @@ class SeriesPosterior(LocalPosterior):
         values = np.where(np.isnan(new), self._observed(window), new).astype(self.filled.pieces[0].dtype)
         table, is_missing = on_circle(values, self.prior.spectra)
         around, prior = window[0] + np.arange(len(table)), self.prior
-        densities, is_last = prior.spectra.on_circle(len(table)), window[-1] >= count - 1
+        densities, is_last = current_backend().put(prior.spectra.on_circle(len(table))), window[-1] >= count - 1
+        circle = partial(Circulant, rows=around, dtype=table.dtype, densities=densities)
         if prior.modulations:
-            table = Gaps(Circulant(prior, around, table.dtype, densities), is_missing).draw(table, rng)
-            innovations = Circulant(prior.steady(), around, table.dtype, densities).whiten(jittered(table, rng))
-            own = slice(None if is_last else len(window))
-            prior = modulated(prior.steady(), list(prior.modulations), around[own], innovations[own], ~is_missing[own])
-        tables = conditioned(Circulant(prior, around, table.dtype, densities), table, is_missing, rng, 0.25)
+            table = Gaps(circle(prior), is_missing).draw(table, rng)
+            innovations, used = (
+                circle(prior.steady()).whiten(jittered(table, rng)),
+                slice(None if is_last else len(window)),
+            )
+            prior = modulated(
+                prior.steady(), list(prior.modulations), around[used], innovations[used], ~is_missing[used]
+            )
+        tables = conditioned(circle(prior), table, is_missing, rng, 0.25)
         # The window's edges know less than the rows that are held for them.
         first = (min(rows.min(), count) - window[0]) // 2 if window[0] else 0
         kept = slice(first, len(window) - (0 if is_last else (window[-1] - rows.max()) // 2))
         ledgers = zip((self.filled, self.gap_variances, self.signal), tables, strict=True)
-        filled, gap_variances, signal = (ledger.spliced(window[first], own[kept]) for ledger, own in ledgers)
+        filled, gap_variances, signal = (old.spliced(window[first], cells[kept]) for old, cells in ledgers)
         return replace(self, prior=prior, filled=filled, gap_variances=gap_variances, signal=signal)
 
 
@@ -241,9 +247,9 @@ def _between(u: Array) -> Array:
 
 
 def conditioned(
-    circle: Circulant, start: np.ndarray, is_missing: np.ndarray, rng: np.random.Generator, effort: float = 1.0
+    circle: Circulant, start: Array, is_missing: np.ndarray, rng: np.random.Generator, effort: float = 1.0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """On a circle: the filled table, its variances, and the mean of its signal."""
     gaps = Gaps(circle, is_missing)
     filled = gaps.mean(start)
-    return filled, gaps.variances(rng, effort), circle.denoised(filled)
+    return np.asarray(filled), gaps.variances(rng, effort), np.asarray(circle.denoised(filled))

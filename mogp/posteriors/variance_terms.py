@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import tensorflow as tf
 
 from mogp.inducing.prior import FeatureValues
 from mogp.linalg import blocks, ops
+from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
-from mogp.linalg.tracing import stored, times
+from mogp.linalg.tracing import bulk_times, stored, times
 from mogp.posteriors.base import PASSES, chunks
 
 if TYPE_CHECKING:
@@ -59,13 +61,20 @@ def _compressed(variances: np.ndarray, scales: np.ndarray) -> tuple[np.ndarray |
 class VarianceTerms:
     """Exact by default. Many outputs are quicker in single precision, and with their variances compressed."""
 
-    def __init__(self, weights: "WeightPosterior", dtype: Any = np.float64, compresses: bool = False) -> None:
+    def __init__(
+        self, weights: "WeightPosterior", dtype: Any = np.float64, compresses: bool = False, num_nodes: int = 0
+    ) -> None:
         self._means, self._variances, self._scales = weights.means, weights.variances, weights.scales
         self._eigenvectors, self._groups, self._spans = weights.eigenvectors, weights.groups, weights.readout.spans
-        self.dtype, self._compresses = dtype, compresses
+        self.dtype, self._compresses, self._num_nodes = dtype, compresses, num_nodes
+
+    @property
+    def is_bulk(self) -> bool:
+        """Whether the prediction under way is so large that its means are summed in single precision too."""
+        return self.dtype is np.float32 is current_backend().dtype
 
     def _cast(self, arrays: Sequence[Array]) -> Sequence[Array]:
-        return arrays if self.dtype is np.float64 else [array.astype(self.dtype) for array in arrays]
+        return arrays if self.dtype is np.float64 else [ops.cast(array, self.dtype) for array in arrays]
 
     @cached_property
     def _one_group(self) -> tuple[Sequence[np.ndarray], np.ndarray | None, np.ndarray]:
@@ -83,7 +92,9 @@ class VarianceTerms:
 
     def _by_group(self, features: Sequence[Array], second: Array) -> Iterator[Array]:
         """Groups of one size go together, so that a graph stays small however many there are."""
-        cost = PASSES * len(second) * len(features) * self._variances.shape[1] if ops.on_host(second) else 0
+        cost = (
+            PASSES * len(second) * len(features) * self._variances.shape[1] if not tf.is_symbolic_tensor(second) else 0
+        )
         for equal in self._equal_groups[0]:
             for outputs in (equal[batch] for batch in chunks(len(equal), cost)):
                 U, variances = self._cast([self._eigenvectors[self._groups[outputs[:, 0]]], self._variances[outputs]])
@@ -100,20 +111,46 @@ class VarianceTerms:
         second, residual, *values = self._cast([second, residual, *features.blocks])
         if len(self._eigenvectors) > 1 and self._eigenvectors.size:  # a draw of all the weights has no directions
             explained = ops.concat(list(self._by_group(values, second)), 1)
-            return ops.gather(explained, self._equal_groups[1], 1) + residual * self._scales
+            return ops.gather(explained, self._equal_groups[1], 1) + residual * self._scales.astype(self.dtype)
         directions, basis, right = self._one_group
         sums = along(values, second, directions)
-        return times(ops.concat([sums if basis is None else ops.cast(sums @ basis, self.dtype), residual], 1), right)
+        return times(
+            ops.concat(
+                [sums if basis is None else ops.cast(ops.cast(sums, np.float64) @ basis, self.dtype), residual], 1
+            ),
+            right,
+        )
 
     @cached_property
     def _coefficients(self) -> list[np.ndarray]:
         """Each function's [M_j, P]. Unlike the folded ones they do not cancel, so single precision can hold them."""
         return [self._means[:, span].T.astype(self.dtype, order="C") for span in self._spans]
 
+    @cached_property
+    def _all_coefficients(self) -> np.ndarray:
+        return np.vstack(self._coefficients)
+
+    @cached_property
+    def _node_coefficients(self) -> np.ndarray:
+        """[Q, M, P], padded to one size, so that one product serves all the nodes."""
+        of_nodes = self._coefficients[len(self._coefficients) - self._num_nodes :]
+        return np.stack([ops.pad(part, [max(map(len, of_nodes)) - len(part), 0]) for part in of_nodes])
+
+    def mean(self, features: FeatureValues, multipliers: Array) -> Array:
+        """E W(x_n) f_n [N, P] in bulk, from E f [N, J]."""
+        design = ops.concat(blocks.scale(features.blocks, multipliers), 1)
+        return ops.cast(bulk_times(ops.cast(design, self.dtype), self._all_coefficients), np.float64)
+
     def from_nodes(self, features: FeatureValues, covariance: Array, is_diagonal: bool) -> Array:
         """w̄_iᵀ Cov(f) w̄_i [N, P], for the nodes' covariances [N, Q, Q]."""
         Q = covariance.shape[1]
         (covariance, *values), coefficients = self._cast([covariance, *features.blocks[-Q:]]), self._coefficients[-Q:]
+        if sum(map(len, coefficients)) > Q and is_diagonal and self.is_bulk:
+            scaled, width = blocks.scale(values, ops.sqrt(ops.diagonal(covariance))), self._node_coefficients.shape[1]
+            W = bulk_times(
+                ops.stack([ops.pad(block, [width - block.shape[1]]) for block in scaled]), self._node_coefficients
+            )
+            return ops.dot(W, W, 0)
         if sum(map(len, coefficients)) > Q:
             return shared_variance(covariance, is_diagonal, blocks.products(values, coefficients))
         constants = ops.concat(values, 1)

@@ -15,6 +15,7 @@ import numpy as np
 from mogp.inducing.prior import FeatureValues, Prior
 from mogp.inducing.readout import Readout
 from mogp.linalg import blocks, ops
+from mogp.linalg.devices import current_backend
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.ops import Array
 from mogp.linalg.tracing import stored, times
@@ -86,37 +87,36 @@ class WeightPosterior:
         varying &= np.bincount(self.readout.functions) > 1
         return determined[first:] > _FEWEST_DETERMINED, varying[first:]
 
-    def mix(
-        self, X: np.ndarray, mean: np.ndarray, roots: np.ndarray, noise: np.ndarray | float = 0.0, fixed: float = 1.0
-    ) -> LowRank:
+    def mix(self, X: Array, mean: Array, roots: Array, noise: np.ndarray | float = 0.0, fixed: float = 1.0) -> LowRank:
         """The exact moments of W f plus noise, for nodes f with a mean [N, Q] and the covariance rootsᵀ roots.
 
         The mean process, if there is one, is multiplied by `fixed`.
         """
         features, extra = self.readout.features(X), [self.prior.num_functions - mean.shape[1]]
-        factors = np.concatenate([ops.pad(mean, extra, fixed)[:, None], ops.pad(roots, extra)], 1)
-        mixed, second = factors @ self.mean(features), factors.swapaxes(1, 2) @ factors
-        return LowRank(mixed[:, 0], mixed[:, 1:], self.terms.from_weights(features, second) + noise)
+        factors = ops.concat([ops.pad(mean, extra, fixed)[:, None], ops.pad(roots, extra)], 1)
+        mixed, second = factors @ self.mean(features), ops.matmul(factors, factors, transpose_a=True)
+        return LowRank(mixed[:, 0], mixed[:, 1:], self.terms.from_weights(features, ops.like(second, mixed)) + noise)
 
-    def expected_outer(self, X: np.ndarray, variances: np.ndarray, noise: np.ndarray | float = 0.0) -> LowRank:
+    def expected_outer(self, X: Array, variances: Array, noise: np.ndarray | float = 0.0) -> LowRank:
         """E[W diag(variances) Wᵀ] + diag(noise) over the nodes' weights, for variances [N, Q]."""
-        return self.mix(X, np.zeros_like(variances), ops.diagonal_matrix(np.sqrt(variances)), noise, fixed=0.0)
+        return self.mix(X, 0.0 * variances, ops.diagonal_matrix(ops.sqrt(variances)), noise, fixed=0.0)
 
-    def column_sampler(self, X: np.ndarray, streams: Streams) -> Callable[[int], Iterator[np.ndarray]]:
+    def column_sampler(self, X: np.ndarray, streams: Streams) -> Callable[[int], Iterator[Array]]:
         """Draws [N, S, P] of each of W's J columns in turn."""
-        functions = FunctionDraws(self.prior, X, streams)
-        members = members_of(self.groups)
+        functions, members = FunctionDraws(self.prior, X, streams), members_of(self.groups)
+        order, (P, R), put = np.argsort(np.concatenate(members)), self.means.shape, current_backend().put
 
-        def draw(count: int) -> Iterator[np.ndarray]:
-            coefficients = np.empty((count, *self.means.shape))
+        def draw(count: int) -> Iterator[Array]:
+            parts = []
             for group, (U, outputs) in enumerate(zip(self.eigenvectors, members, strict=True)):
                 z = streams.normal(("weights", group), count, len(outputs), U.shape[1]) * np.sqrt(
                     self.variances[outputs]
                 )
-                coefficients[:, outputs] = np.tensordot(z, U.T, 1)
-            coefficients += self.means
-            drawn = functions(coefficients.reshape(-1, self.means.shape[1]), np.tile(self.scales, count))
-            return (column.reshape(len(X), count, -1) for column in drawn)
+                parts.append(ops.reshape(put(z.reshape(count * len(outputs), -1)) @ U.T, (count, -1, R)))
+            coefficients = parts[0] if len(parts) == 1 else ops.gather(ops.concat(parts, 1), order, 1)
+            coefficients += stored(self.means, coefficients)
+            drawn = functions(ops.reshape(coefficients, (-1, R)), np.tile(self.scales, count))
+            return (ops.reshape(column, (len(X), count, P)) for column in drawn)
 
         return draw
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from mogp.inducing.prior import Prior
+from mogp.linalg import ops
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.ops import Array
 from mogp.linalg.threads import slices
@@ -30,7 +31,7 @@ class WidePosterior(Posterior):
     nodes: NodePosterior | None
     variance_factors: tuple[float, float] = (1.0, 1.0)  # as in `Calibrated`
     nested: tuple[float, Prior, np.ndarray] | None = None  # likewise: the share, prior and means
-    is_compact = True
+    is_compact = takes_tensors = True
 
     @property
     def _factors(self) -> Factors:
@@ -74,9 +75,8 @@ class WidePosterior(Posterior):
         return iter(self._kept) if self.is_small else self._unpacked()
 
     def _joined(self, ask: Callable[[Posterior], LowRank]) -> LowRank:
-        return LowRank(
-            *(np.concatenate(parts, -1) for parts in zip(*(ask(part) for _, part in self.column_blocks()), strict=True))
-        )
+        blocks = (ask(part) for _, part in self.column_blocks())
+        return LowRank(*(ops.concat(parts, -1) for parts in zip(*blocks, strict=True)))
 
     def components(self) -> list[Component]:
         return self.columns(slice(1)).components()

@@ -36,7 +36,7 @@ def matrices(gaussian: LowRank, scaling: Scaling, positions: np.ndarray) -> np.n
     """[N, K, K] for the K outputs at `positions`, in their units, or those of their logarithms."""
     unique, repeats = np.unique(positions, return_inverse=True)
     (mean, loadings, diagonal), scale = scaling.widen_rows(gaussian).columns(unique), scaling.scale[unique]
-    result = LowRank(mean, loadings * scale, diagonal * scale**2).covariance()
+    result = np.asarray(LowRank(mean, loadings * scale, diagonal * scale**2).covariance())
     return result if np.array_equal(unique, positions) else result[:, repeats][:, :, repeats]
 
 
@@ -52,7 +52,7 @@ def part_matrices(
 
     def add(narrow: Posterior, units: Scaling, places: np.ndarray, rows: slice) -> None:
         at = narrow.signal_covariance if part == "signal" else narrow.noise_covariance
-        result[rows] += matrices(at(X[rows]), units, places)
+        result[rows] += matrices(at(narrow.query(X[rows])), units, places)
 
     for draw in map(posterior.part, posterior.draws) if isinstance(posterior, Mixture) else [posterior]:
         narrow, units, places = restricted(draw, scaling, positions)

@@ -71,7 +71,7 @@ def _atoms(predictive: Any) -> tuple[int, Iterator[Atom]]:
     """The number of components, and each one at each chunk of rows."""
     if isinstance(predictive, MixturePredictive):
         return len(predictive.posterior.draws), predictive.atoms(slice(0, len(predictive.X)))
-    return 1, (Atom(0, rows, np.zeros(1), predictive.at(rows), None) for rows in predictive.chunks())
+    return 1, (Atom(0, rows, np.zeros(1), predictive.at(rows).on_host(), None) for rows in predictive.chunks())
 
 
 def convert(results: Results, is_vector: bool) -> Any:

@@ -1,7 +1,9 @@
 """A posterior together with the columns and units that it answers in."""
 
+from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,9 @@ import pandas as pd
 from mogp.data.checked_table import CheckedTable, read_tasks
 from mogp.data.errors import labelled_like, read_errors
 from mogp.data.schema import Schema
+from mogp.inference.plan import BULK_CELLS, Shape, gains_from_gpu
 from mogp.inference.update.posteriors import updated
+from mogp.linalg.devices import Placement, find_device
 from mogp.posteriors.base import PASSES, Posterior, chunks
 from mogp.posteriors.cell_sites import CellSites
 from mogp.posteriors.inspection import thinned
@@ -46,6 +50,19 @@ def row_keys(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     return fingerprint(X, Y[:, :_KEYED_OUTPUTS])
 
 
+class Computing(NamedTuple):
+    """What a model's settings ask of its predictions."""
+
+    device: str
+    is_required: bool  # the device of the fit is not, so that a model works on any machine
+    precision: str
+
+    def placement(self, shape: Shape) -> Placement:
+        found = Placement.on(find_device(self.device, gains_from_gpu(shape), self.is_required))
+        is_bulk = shape.size >= BULK_CELLS and self.precision != "float64"
+        return found._replace(backend=replace(found.backend, dtype=np.float32)) if is_bulk else found
+
+
 @dataclass(frozen=True)
 class FittedModel:
     schema: Schema
@@ -54,6 +71,17 @@ class FittedModel:
     fingerprints: np.ndarray  # of the training rows that the posterior remembers
     typical_inputs: np.ndarray  # some training inputs, in random order
     row_keys: np.ndarray | None = field(default=None, kw_only=True)  # of all the training rows
+    # No part of a file. None during the fit, whose placement then holds.
+    computing: Computing | None = field(default=None, init=False)
+
+    def with_computing(self, computing: Computing) -> Self:
+        vars(fitted := copy(self))["computing"] = computing
+        return fitted
+
+    def placed(self, inputs: CheckedTable) -> AbstractContextManager:
+        """Where to work on so many rows. A `Prediction` that is made there goes on working there."""
+        shape = Shape(len(inputs.values), self.schema.num_outputs)
+        return self.computing.placement(shape).entered() if self.computing else nullcontext()
 
     @property
     def can_predict(self) -> bool:
@@ -129,9 +157,11 @@ class FittedModel:
         if not used.any():
             return self
         remembered = used & np.isnan(encoded).any(1)
+        with self.placed(inputs):
+            posterior = updated(self.posterior, inputs.values[used], encoded[used], rng)
         return replace(
             self,
-            posterior=updated(self.posterior, inputs.values[used], encoded[used], rng),
+            posterior=posterior,
             fingerprints=np.append(self.fingerprints, fingerprint(inputs.values[remembered], values[remembered])),
             row_keys=None if self.row_keys is None else np.append(self.row_keys, row_keys(inputs.values, values)),
         )
@@ -176,7 +206,8 @@ class FittedModel:
         self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False, errors: Any = None
     ) -> Prediction:
         inputs = self.schema.inputs(X)
-        return Prediction(self.results(inputs, observed, noise, recognise, errors), self.schema, inputs)
+        with self.placed(inputs):
+            return Prediction(self.results(inputs, observed, noise, recognise, errors), self.schema, inputs)
 
     def task_positions(self, tasks: Any, inputs: CheckedTable) -> np.ndarray:
         """[N]: the output that each row names."""
@@ -201,7 +232,9 @@ class FittedModel:
         schema = replace(self.schema, output_names=None, num_outputs=1, is_vector=True, grid=None)
         unit = Scaling(np.zeros(1), np.ones(1), logged, np.arange(1))
         predictive = OneOutputEach(self.posterior, inputs.values.copy(), *by_row, noise)
-        return Prediction(Results(predictive, unit), schema, inputs)
+        with self.placed(inputs):
+            return Prediction(Results(predictive, unit), schema, inputs)
 
     def covariance(self, part: Literal["signal", "noise"], X: Any, positions: np.ndarray) -> np.ndarray:
-        return part_matrices(part, self.posterior, self.scaling, self.schema.inputs(X).values, positions)
+        with self.placed(inputs := self.schema.inputs(X)):
+            return part_matrices(part, self.posterior, self.scaling, inputs.values, positions)

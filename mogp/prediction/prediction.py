@@ -10,6 +10,7 @@ import pandas as pd
 from mogp.data.checked_table import CheckedTable
 from mogp.data.errors import labelled_like, read_errors
 from mogp.data.schema import Schema
+from mogp.linalg.devices import placed, placement
 from mogp.prediction.results import Results
 from mogp.prediction.sums import DrawnSums, read_weights, summed
 
@@ -28,7 +29,7 @@ class Prediction:
     """
 
     def __init__(self, results: Results, schema: Schema, inputs: CheckedTable) -> None:
-        self._results, self._schema, self._inputs = results, schema, inputs
+        self._results, self._schema, self._inputs, self._placement = results, schema, inputs, placement()
 
     def __repr__(self) -> str:
         return f"<Prediction of {self._schema.num_outputs:,} outputs at {len(self._inputs.values):,} rows>"
@@ -36,11 +37,13 @@ class Prediction:
     def _label(self, values: np.ndarray) -> Any:
         return self._schema.label(values, self._inputs.index)
 
+    @placed
     def _mean_alone(self) -> Any:
         """As `mean`, where no variance will be asked for."""
         return self._label(self._results.means())
 
     @cached_property
+    @placed
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self._results.moments()
 
@@ -59,21 +62,25 @@ class Prediction:
         """[N, P]. It differs from the mean only after sampling, and for outputs with a log scale or a kind."""
         return self.quantile(0.5)
 
+    @placed
     def quantile(self, probability: float) -> Any:
         """[N, P]: the value that each output falls below with this probability."""
         _check_probability(probability, "probability")
         return self._label(*self._results.quantiles(probability))
 
+    @placed
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends [N, P] of the central interval with this probability."""
         _check_probability(level, "level")
         lower, upper = self._results.quantiles((1 - level) / 2, (1 + level) / 2)
         return self._label(lower), self._label(upper)
 
+    @placed
     def covariance(self, outputs: Any = None) -> np.ndarray:
         """[N, K, K]: the covariance within each row between K outputs, given by name or position; by default all."""
         return self._results.covariances(self._schema.positions(outputs))
 
+    @placed
     def log_density(self, Y: Any, joint: bool = True, errors: Any = None) -> Any:
         """[N]: the joint log density of each row's cells that are not NaN. With joint=False, each cell's [N, P].
 
@@ -87,6 +94,7 @@ class Prediction:
             return self._label(result)
         return result if self._inputs.index is None else pd.Series(result, self._inputs.index, name="log_density")
 
+    @placed
     def sample(self, num_samples: int = 1, seed: int = 0) -> np.ndarray:
         """[S, N, P]: draws that are joint over rows and outputs. The same seed gives the same draws."""
         for name, value, least in (("num_samples", num_samples, 1), ("seed", seed, 0)):
@@ -95,6 +103,7 @@ class Prediction:
         result = self._results.samples(num_samples, seed)
         return result[..., 0] if self._schema.is_vector else result
 
+    @placed
     def combine(self, weights: Any) -> "Prediction":
         """The prediction of weighted sums of each row's outputs, such as a region's mean, with their correlations.
 

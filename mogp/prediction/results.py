@@ -157,7 +157,7 @@ class Results:
             raise ValueError('errors= needs a model that was fitted with inference="vb". Omit it, or fit one.')
 
         def fill(rows: slice) -> None:
-            gaussian, (means, here) = scaling.widen_rows(self.predictive.at(rows)).floored(), sites(rows)
+            gaussian, (means, here) = scaling.widen_rows(self.predictive.at(rows)).floored().on_host(), sites(rows)
             result[rows] = here.log_density(gaussian, means) if joint else here.cell_log_densities(gaussian, means)
 
         for_each(fill, self.predictive.chunks(), self._are_chunks_small)

@@ -228,6 +228,8 @@ class Scaling:
         return result
 
     def widen_rows(self, rows: LowRank) -> LowRank:
+        if len(self.modelled) == len(self.scale):
+            return rows
         return LowRank(self.widen(rows.mean), self.widen(rows.loadings), self.widen(rows.diagonal, 1.0))
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 GPU_MEND = "A GPU needs NVIDIA's driver, and the libraries from: pip install 'mogp-tf[gpu]'"
@@ -19,6 +20,7 @@ def load_cusolver() -> None:
             ctypes.CDLL(str(library))
 
 
+@cache
 def take_memory_as_needed() -> None:
     """Left to itself, TensorFlow takes all of every card. A program that has configured or started it is let be."""
     import tensorflow as tf

@@ -70,9 +70,9 @@ class MapFit:
         variances = np.zeros(table.shape, np.float32)
         if whitening:
             gaps = Gaps(whitening, is_missing)
-            table, variances = gaps.mean(table), gaps.variances(np.random.default_rng(0))
+            table, variances = np.asarray(gaps.mean(table)), gaps.variances(np.random.default_rng(0))
         tables = table, variances, self._X, np.argsort(self._order)[self._has_gaps]
-        filled, gap_variances, sites, places = (Ledger((own,)) for own in tables)
+        filled, gap_variances, sites, places = (Ledger((cells,)) for cells in tables)
         num_shown, varies = self._options.num_shown, self._options.structure.varies
         return MapPosterior(prior, self._warp, filled, gap_variances, num_shown, sites, places, varies)
 
@@ -87,8 +87,8 @@ class MapFit:
             prior = self._likelihood.pruned(prior) if number else prior
             if self._is_missing.any():
                 gaps = Gaps(whitening := Vecchia(prior, self._features), self._is_missing)
-                table = gaps.draw(table, self._rng)
-                elbo = gaps.elbo(table) * (1 + self._held.sum() / np.count_nonzero(~self._is_missing))
+                table = np.asarray(draw := gaps.draw(table, self._rng))
+                elbo = gaps.elbo(draw) * (1 + self._held.sum() / np.count_nonzero(~self._is_missing))
             self._latest = prior, table, whitening
             posterior = partial(self._posterior, prior, table, self._is_missing, whitening)
             yield LocalSweep(elbo + log_jacobian, self._options.num_shown, posterior)
@@ -103,7 +103,7 @@ class MapFit:
         (prior, table, whitening), in_gaps = self._latest, None
         posterior = self._posterior(prior, table, self._is_missing, whitening)
         if self._held.any():
-            mean, ratio = self._warp.moments(*(np.asarray(own) for own in (posterior.filled, posterior.gap_variances)))
+            mean, ratio = self._warp.moments(*map(np.asarray, (posterior.filled, posterior.gap_variances)))
             in_gaps = self._held_out(self._held, mean, ratio * np.asarray(posterior.gap_variances))
             is_missing = np.isnan(self._values)
             posterior = self._posterior(prior, np.where(is_missing, table, self._values), is_missing, whitening)
@@ -115,18 +115,18 @@ class MapFit:
 
     def _held_out(self, held: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> HeldOut:
         """The moments are those of the last rows."""
-        truth, own = self._warp.backward(self._values), held[-len(mean) :]
+        truth, in_last = self._warp.backward(self._values), held[-len(mean) :]
         reference = _from_nearest(self._features, np.where(held, np.nan, truth), held, _REFERENCE_SITES)
-        return HeldOut.of(truth[held], mean[own], variance[own], reference[held])
+        return HeldOut.of(truth[held], mean[in_last], variance[in_last], reference[held])
 
     def _checked_at_sites(self, whole: MapPosterior) -> tuple[MapPosterior, HeldOut]:
         """Predicts the last sites from the others, and then adds them, so that the search trees serve both."""
         first = len(self._X) - min(_HELD_SITES, max(int(_MOST_HELD_SHARE * len(self._X)), 1))
         tables = {name: np.asarray(getattr(whole, name)) for name in ("sites", "filled", "gap_variances")}
-        rest = whole.replaced(**{name: Ledger((own[:first],)) for name, own in tables.items()})
+        rest = whole.replaced(**{name: Ledger((cells[:first],)) for name, cells in tables.items()})
         held = ~np.isnan(self._values) & (np.arange(len(self._X)) >= first)[:, None]
         held_out = self._held_out(
             held & (held.sum(0) < (~np.isnan(self._values)).sum(0)), *rest.marginals(self._X[first:], True)
         )
-        ledgers = {name: getattr(rest, name).spliced(first, own[first:]) for name, own in tables.items()}
+        ledgers = {name: getattr(rest, name).spliced(first, cells[first:]) for name, cells in tables.items()}
         return rest.replaced(inflation=max(held_out.inflation, 1.0), **ledgers), held_out

@@ -8,22 +8,19 @@ The gradient by the neighbours' covariance has rank two, so it costs no more tha
 """
 
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 from scipy.optimize import minimize
 
 from mogp.inference.local.structure import LEAST_VARIANCE, LocalStructure, start_mixing, unmixing_step
+from mogp.linalg import ops
+from mogp.linalg.devices import current_backend
+from mogp.linalg.ops import Array
+from mogp.linalg.signals import filter_matrix, filtered
 from mogp.local.mixing import LatentMixing
 from mogp.local.scales import Scales
-from mogp.local.vecchia import (
-    MapPrior,
-    covariances,
-    earlier_neighbours,
-    filter_matrix,
-    regressions,
-    site_batches,
-    tree_of,
-)
+from mogp.local.vecchia import MapPrior, Neighbours, earlier_neighbours, regressions, site_batches, tree_of
 
 _SAMPLE_SITES, _UNMIXED_SITES, _MOST_PAIRS = 2000, 6000, 50_000
 _STEPS = 20  # of L-BFGS, between choices of the neighbours
@@ -45,10 +42,10 @@ def start_scales(X: np.ndarray, time: int | None, periods: list[float]) -> Scale
     if time is not None:
         step = np.median(np.diff(np.unique(X[:, time])))
         for number, length in enumerate([10 * step, *(20 * np.array(periods))]):
-            own = np.r_[np.full(D, 0.3), np.repeat(np.arange(len(periods)) + 1 == number, 2) * 0.7]
-            own[time] = spread[time] / length
+            rate = np.r_[np.full(D, 0.3), np.repeat(np.arange(len(periods)) + 1 == number, 2) * 0.7]
+            rate[time] = spread[time] / length
             if number or D > 1:
-                families, rates = [*families, "Matern32" if number else "Matern12"], np.vstack([rates, own])
+                families, rates = [*families, "Matern32" if number else "Matern12"], np.vstack([rates, rate])
     metrics = rates[..., None] * np.eye(rates.shape[1])
     return Scales(X.mean(0), spread, time or 0, np.array(periods), tuple(families), metrics)
 
@@ -60,7 +57,7 @@ def neighbouring_pairs(scales: Scales, features: np.ndarray) -> np.ndarray:
         tree = tree_of(features @ metric.T)
         distances, near = tree.query(tree.data[sites], 2)
         searches.append((np.median(distances[:, 1]), np.where(near[:, 1] == sites, near[:, 0], near[:, 1])))
-    return np.stack([sites, min(searches, key=lambda own: own[0])[1]])
+    return np.stack([sites, min(searches, key=itemgetter(0))[1]])
 
 
 def _groups(roughness: np.ndarray, structure: LocalStructure) -> np.ndarray:
@@ -77,12 +74,39 @@ def _groups(roughness: np.ndarray, structure: LocalStructure) -> np.ndarray:
     return np.unique(groups, return_inverse=True)[1]
 
 
-def _sizes(prior: MapPrior, filters: np.ndarray, neighbours: np.ndarray, latents: np.ndarray) -> np.ndarray:
+def _sizes(prior: MapPrior, filters: list[Array], neighbours: np.ndarray, latents: np.ndarray) -> np.ndarray:
     """The best c [J]."""
     sizes = np.empty(len(prior.groups))
-    for own, members in zip(filters, prior.members, strict=True):
-        sizes[members] = np.square(filter_matrix(own, neighbours, len(latents)) @ latents[:, members]).mean(0)
+    for weights, members in zip(filters, prior.members, strict=True):
+        innovations = filtered(filter_matrix(weights, neighbours, len(latents)), latents[:, members])
+        sizes[members] = ops.dot(innovations, innovations, 0) / len(neighbours)
     return sizes + LEAST_VARIANCE
+
+
+def _objective(prior: MapPrior, near: Neighbours, by_group: list[Array]) -> tuple[Array, Array, Array]:
+    """The log likelihood of each group's latents [N, m + 1, C] of size one; its gradients by the shares and metrics."""
+    points, scales = near.offsets, prior.scales
+    profiles = list(scales.profiles(points, points))
+    matrices, total, pulls = ops.stack([profile[0] for profile in profiles]), 0.0, []
+    for shares, values in zip(prior.shares, by_group, strict=True):
+        u, variance, solved = regressions(near.covariances(matrices, shares[1:], shares[0]), values[:, :-1])
+        residuals = (u[:, None] @ values)[:, 0] / variance[:, None]
+        squares, count = ops.dot(residuals, residuals, 1), values.shape[2]
+        total -= 0.5 * ops.total(count * ops.log(variance) + variance * squares)
+        of_others = ops.concat([(solved @ residuals[..., None])[..., 0], 0.0 * u[:, :1]], 1)
+        pulls.append((u, u * (0.5 * (squares - count / variance))[:, None] + of_others))
+    u, right = (ops.stack(parts, -1) for parts in zip(*pulls, strict=True))  # the gradient by K is u rightᵀ
+    by_shares = ops.total(ops.dot(ops.concat([right[None], matrices @ right], 0), u[None], 1), 1)
+    flat, by_metrics = ops.reshape(points, (-1, points.shape[-1])), []
+    extended = ops.concat([points, ops.filled(points[..., :1], 1.0)], -1)  # one product then gives row sums too
+    for scale, (_, slope, factor) in enumerate(profiles):
+        weights = ops.matmul(u * prior.shares[:, 1 + scale], right, transpose_b=True) * slope()
+        pulled = (weights + ops.transpose(weights)) @ extended
+        spread = pulled[..., -1:] * points - pulled[..., :-1]
+        by_metrics.append(
+            -factor * scales.metrics[scale] @ ops.matmul(flat, ops.reshape(spread, flat.shape), transpose_a=True)
+        )
+    return total, ops.transpose(by_shares), ops.stack(by_metrics)
 
 
 class NeighbourLikelihood:
@@ -95,40 +119,20 @@ class NeighbourLikelihood:
         self._unmixed_sites = np.sort(rng.permutation(N)[: max(_UNMIXED_SITES, 40 * structure.num_nodes)])
         self._sites = np.unique(np.r_[early, self._even])
 
-    def _objective(
-        self, prior: MapPrior, near: np.ndarray, latents: np.ndarray
-    ) -> tuple[float, np.ndarray, np.ndarray]:
-        """The log likelihood of latents of size one, and its gradients by the shares and by the metrics."""
-        points, scales = self._features[near] - self._features[near[:, -1:]], prior.scales
-        profiles = list(scales.profiles(points, points))
-        matrices, total, pulls = np.stack([own[0] for own in profiles]), 0.0, []
-        for shares, members in zip(prior.shares, prior.members, strict=True):
-            values = latents[..., members[:: -(-len(members) // _MOST_MEMBERS)]]
-            u, variance, solved = regressions(covariances(matrices, shares, near >= 0), values[:, :-1])
-            residuals = (u[:, None] @ values)[:, 0] / variance[:, None]
-            total -= 0.5 * (np.log(variance)[:, None] + variance[:, None] * residuals**2).sum()
-            right = u * (0.5 * (residuals**2 - 1 / variance[:, None]).sum(1))[:, None]
-            right[:, :-1] += (solved @ residuals[..., None])[..., 0]
-            pulls.append((u, right))
-        u, right = np.moveaxis(np.array(pulls), 0, -1)  # each [N, m + 1, G]; the gradient by K is u rightᵀ
-        by_shares = np.einsum("nig,snig->gs", u, matrices @ right)
-        by_metrics = np.empty(scales.metrics.shape)
-        for scale, (_, slope, factor) in enumerate(profiles):
-            weights = (u * prior.shares[:, 1 + scale]) @ right.swapaxes(1, 2) * slope()
-            flat = points.reshape(-1, points.shape[-1])
-            cross = flat.T @ (weights @ points).reshape(flat.shape)
-            degrees = np.einsum("nij->ni", weights) + np.einsum("nij->nj", weights)
-            by_metrics[scale] = -factor * scales.metrics[scale] @ (flat.T * degrees.ravel() @ flat - cross - cross.T)
-        return total, np.column_stack([np.einsum("nig,nig->g", u, right), by_shares]), by_metrics
-
     def _optimised(self, prior: MapPrior, near: np.ndarray, latents: np.ndarray) -> MapPrior:
         """Each metric is stretched along the inputs, and sheared, from where it stands: A ← (diag(eᵃ) + U) A."""
         start, D = prior.scales.metrics, len(prior.scales.centre)
         (S, F), is_free = start.shape[:2], prior.shares > 0
         is_sheared = np.triu(np.pad(np.full((D, D), D <= _MOST_SHEARED_INPUTS), (0, F - D)), 1)
-        tied = np.eye(F)[
-            np.r_[:D, np.repeat(np.arange(D, F, 2), 2)].astype(int)
-        ]  # a cycle's cosine and sine go together
+        # A cycle's cosine and sine go together.
+        tied = np.eye(F)[np.r_[:D, np.repeat(np.arange(D, F, 2), 2)].astype(int)]
+
+        backend, fitted = current_backend(), [group[:: -(-len(group) // _MOST_MEMBERS)] for group in prior.members]
+        features = backend.put(self._features)
+        batches = [
+            (Neighbours.of(features, near[rows]), [backend.put(latents[rows][..., group]) for group in fitted])
+            for rows in site_batches(near)
+        ]
 
         def unpacked(parameters: np.ndarray) -> tuple[MapPrior, np.ndarray]:
             changes, stretches, shears = np.split(parameters, np.cumsum([is_free.size, S * F]))
@@ -141,14 +145,14 @@ class NeighbourLikelihood:
 
         def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             moved, stretches = unpacked(parameters)
-            terms = (self._objective(moved, near[own], latents[own]) for own in site_batches(near))
-            value, by_shares, by_metrics = map(sum, zip(*terms, strict=True))
+            total, *slopes = map(sum, zip(*(_objective(moved, *batch) for batch in batches), strict=True))
+            value, (by_shares, by_metrics) = float(total), map(np.asarray, slopes)
             by_moves, by_logs = (
                 by_metrics @ start.swapaxes(1, 2),
                 by_shares * (moved.shares - _LEAST_SHARE * (np.arange(S + 1) == 0)),
             )
             parts = by_logs, np.einsum("sff->sf", by_moves) * stretches @ tied, by_moves[:, is_sheared]
-            gradient = np.concatenate([own.ravel() for own in parts]) - parameters / _PRIOR_DEVIATION**2
+            gradient = np.concatenate([part.ravel() for part in parts]) - parameters / _PRIOR_DEVIATION**2
             return -(value - 0.5 * np.square(parameters / _PRIOR_DEVIATION).sum()) / len(near), -gradient / len(near)
 
         size, options = is_free.size + S * F + S * is_sheared.sum(), {"maxfun": _STEPS, "ftol": 2e-5, "gtol": 1e-4}
@@ -161,9 +165,10 @@ class NeighbourLikelihood:
         if K < 2:
             return mixing
         near = earlier_neighbours(prior.scales, self._features, self._unmixed_sites)
-        nodes = Y @ mixing.unmixing.T
-        innovations = (filter_matrix(own, near, len(Y)) @ nodes for own in prior.filters(self._features, near))
-        covariances = np.stack([own.T @ own / len(own) for own in innovations]) + LEAST_VARIANCE * np.eye(K)
+        nodes, filters = current_backend().put(Y @ mixing.unmixing.T), prior.filters(self._features, near)
+        innovations = ops.stack([filtered(filter_matrix(weights, near, len(Y)), nodes) for weights in filters])
+        covariances = np.asarray(ops.matmul(innovations, innovations, transpose_a=True)) / len(near)
+        covariances += LEAST_VARIANCE * np.eye(K)
         for _ in range(10):
             products, squares = (
                 covariances[prior.groups[:K], np.arange(K)],
@@ -193,21 +198,20 @@ class NeighbourLikelihood:
         sites, places = np.unique(near, return_inverse=True)
         places, latents = places.reshape(near.shape), mixing.latents(Y[sites]) * (sites >= 0)[:, None]
         sizes = _sizes(prior, prior.filters(self._features, near), places, latents)
-        units = (latents / np.sqrt(sizes)).astype(np.float32)
-        prior = self._optimised(replace(prior, mixing=mixing), near, units[places])
+        prior = self._optimised(replace(prior, mixing=mixing), near, (latents / np.sqrt(sizes))[places])
 
         filters = prior.filters(self._features, near)
-        sizes = _sizes(prior, filters, places, latents)
-        is_even = np.isin(self._sites, self._even)
-        log_variances = np.log(sizes) - 2 * np.log(filters[:, is_even, -1]).mean(1)[prior.groups]
+        prior = replace(prior, sizes=_sizes(prior, filters, places, latents))
+        even = np.flatnonzero(np.isin(self._sites, self._even))
+        log_variances = prior.log_variances([ops.gather(weights, even) for weights in filters])
         log_density = -0.5 * len(Y) * (mixing.log_determinant(log_variances) + Y.shape[1] * np.log(2 * np.pi * np.e))
-        return replace(prior, sizes=sizes), log_density
+        return prior, log_density
 
     def pruned(self, prior: MapPrior) -> MapPrior:
         """Without the scales that matter to no group's innovations, near or far, which would only cost time."""
         near = earlier_neighbours(prior.scales, self._features, self._sites[:: len(self._sites) // 200 + 1])
         points = self._features[near] - self._features[near[:, -1:]]
-        filters = np.moveaxis(prior.filters(self._features, near), 0, -1)
+        filters = np.stack(prior.filters(self._features, near), -1)
         parts = np.einsum("nig,snig->gs", filters, prior.scales.matrices(points, points) @ filters) / len(near)
         importance = np.maximum(
             parts * prior.shares[:, 1:] / _NEGLIGIBLE, prior.shares[:, 1:] / (10 * _NEGLIGIBLE)

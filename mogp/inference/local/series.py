@@ -12,6 +12,8 @@ from mogp.inference.local.sweeps import LocalFit, LocalOptions, LocalSweep, unti
 from mogp.inference.local.thin_outputs import with_thin_outputs_drawn
 from mogp.inference.local.whittle import Whittle
 from mogp.inference.shared.progress import Report, run
+from mogp.linalg.devices import current_backend
+from mogp.linalg.ops import Array
 from mogp.local.gaps import Gaps
 from mogp.local.grid import TimeGrid, jittered, on_circle
 from mogp.local.ledger import Ledger
@@ -73,30 +75,30 @@ class SeriesFit:
         self._start = table.astype(_precision(table[: len(values)], options.precision))
         self._whittle = Whittle(spectra, len(values), len(table), options.structure)
 
-    def _step(self, table: np.ndarray, prior: SeriesPrior | None, is_missing: np.ndarray, varies: bool) -> SeriesPrior:
+    def _step(self, table: Array, prior: SeriesPrior | None, is_missing: np.ndarray, varies: bool) -> SeriesPrior:
         table, whittle = jittered(table, self._rng), self._whittle
         prior = whittle.step(table, prior)
         if not (varies and (candidates := whittle.modulations())):
             return prior
-        return modulated(prior, candidates, whittle.rows, whittle.circle(prior, table.dtype).whiten(table), ~is_missing)
+        return modulated(
+            prior, candidates, whittle.rows, whittle.circle(prior, self._start.dtype).whiten(table), ~is_missing
+        )
 
-    def _posterior(
-        self, prior: SeriesPrior, table: np.ndarray, is_missing: np.ndarray, effort: float
-    ) -> SeriesPosterior:
+    def _posterior(self, prior: SeriesPrior, table: Array, is_missing: np.ndarray, effort: float) -> SeriesPosterior:
         """Its draws have their own seed, so that watching a fit does not change it."""
         tables = conditioned(
-            self._whittle.circle(prior, table.dtype), table, is_missing, np.random.default_rng(0), effort
+            self._whittle.circle(prior, self._start.dtype), table, is_missing, np.random.default_rng(0), effort
         )
-        filled, variances, signal = (Ledger((own[: self._num_rows],)) for own in tables)
+        filled, variances, signal = (Ledger((cells[: self._num_rows],)) for cells in tables)
         trend = np.stack([self._levels, self._slopes])
         return SeriesPosterior(prior, self._warp, filled, variances, self._options.num_shown, self._grid, trend, signal)
 
     def _sweeps(self) -> Iterator[LocalSweep]:
-        table, prior = with_thin_outputs_drawn(self._start, self._is_missing, self._rng), None
+        table, prior = current_backend().put(with_thin_outputs_drawn(self._start, self._is_missing, self._rng)), None
         share = 1 + len(self._truth) / np.count_nonzero(~self._is_missing)
         for number in count():
             prior = self._step(table, prior, self._is_missing, number >= _STEADY_SWEEPS)
-            gaps = Gaps(self._whittle.circle(prior, table.dtype), self._is_missing)
+            gaps = Gaps(self._whittle.circle(prior, self._start.dtype), self._is_missing)
             table = gaps.draw(table, self._rng)
             self._latest = prior, table
             posterior = partial(self._posterior, prior, table, self._is_missing, 0.5)
@@ -108,9 +110,9 @@ class SeriesFit:
         enough = options.tolerance * np.count_nonzero(~is_missing)
         last, converged = run(until_settled(self._sweeps(), enough, _STEADY_SWEEPS + 4), options.max_sweeps, report)
         held_out, in_empty_rows = self._held_out(last.posterior())
-        prior, table = self._latest[0], self._latest[1].copy()
+        prior, table = self._latest[0], np.array(self._latest[1])
         table[self._held], is_missing[self._held] = self._truth, False
-        table = Gaps(self._whittle.circle(prior, table.dtype), is_missing).draw(table, self._rng)
+        table = Gaps(self._whittle.circle(prior, self._start.dtype), is_missing).draw(table, self._rng)
         posterior = self._posterior(self._step(table, prior, is_missing, True), table, is_missing, 1.0)
         posterior = replace(posterior, inflation=max(in_empty_rows.inflation, 1), gap_inflation=held_out.inflation)
         return LocalFit(posterior, converged, held_out.notes("linear interpolation"))

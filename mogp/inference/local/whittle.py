@@ -6,40 +6,47 @@ With ŷ(ω) the series' Fourier coefficients, and s_j = Σ_s v_js φ_s the spect
 """
 
 import numpy as np
-from scipy import fft, sparse
+from scipy import fft
 
 from mogp.inference.local.structure import LEAST_VARIANCE, LocalStructure, constrained, start_mixing, unmixing_step
+from mogp.linalg import ops
+from mogp.linalg.devices import current_backend
+from mogp.linalg.ops import Array
+from mogp.linalg.signals import filter_matrix, filtered, real_and_imaginary, rfft
 from mogp.local.mixing import LatentMixing
-from mogp.local.modulation import Form, Modulation, symmetric_inverse_root
-from mogp.local.series import Circulant, SeriesPrior
+from mogp.local.modulation import Form, Modulation
+from mogp.local.series import Circulant, SeriesPrior, spectrum_of
 from mogp.local.spectra import Spectra
 
+_LEAST_COHERENCE = 0.03  # of its eigenvalues
 _MOST_PHASES = 48
 _FEWEST_REPEATS = 8  # of a cycle, for its phases to get covariances of their own
 
 
-def _pools(frequencies: np.ndarray, periods: np.ndarray) -> sparse.csr_array:
-    """[B, F]: sums over frequencies at which every kernel's density is nearly the same."""
+def _pools(frequencies: np.ndarray, periods: np.ndarray) -> np.ndarray:
+    """[F]: the pool of each frequency. Within one, every kernel's density is nearly the same."""
     keys = np.round(5 * np.log2(1 + np.arange(len(frequencies)))).astype(int)
     for period in periods:
         from_harmonic = np.abs(frequencies * period - np.round(frequencies * period))
         keys = 64 * keys + np.round(-1.5 * np.log2(from_harmonic + 2e-4)).astype(int)
-    pools = np.unique(keys, return_inverse=True)[1]
-    return sparse.csr_array((np.ones(len(keys), np.float32), (pools, np.arange(len(keys)))))
+    return np.unique(keys, return_inverse=True)[1]
 
 
-def _real(waves: np.ndarray) -> np.ndarray:
-    return np.concatenate([waves.real, waves.imag])
+def _mean_products(A: Array, B: Array) -> np.ndarray:
+    """[K, K], over the frequencies of A and B [2, F, K], summed over the real and imaginary parts."""
+    return np.asarray(ops.total(ops.matmul(A, B, transpose_a=True), 0)) / A.shape[1]
 
 
-def _coherence_root(waves: np.ndarray) -> np.ndarray:
-    """C^(-1/2) from a band's whitened coefficients [F, K], shrunk towards the identity as in Ledoit and Wolf (2004)."""
-    identity, power = np.eye(waves.shape[1]), np.square(np.abs(waves))
-    C = waves.T @ waves.conj() / len(waves)
-    noise = ((power.T @ power / len(waves) - np.abs(C) ** 2) * (1 - identity)).sum() / (2 * len(waves))
+def _coherence_root(waves: Array) -> np.ndarray:
+    """C^(-1/2) from a band's whitened coefficients [2, F, K], shrunk towards the identity (Ledoit and Wolf 2004)."""
+    identity, power = np.eye(waves.shape[2]), ops.dot(waves, waves, 0)[None]
+    cross = _mean_products(waves[1:], waves[:1])
+    C = _mean_products(waves, waves) + 1j * (cross - cross.T)
+    noise = ((_mean_products(power, power) - np.abs(C) ** 2) * (1 - identity)).sum() / (2 * waves.shape[1])
     real, imaginary = (np.square(part * (1 - identity)).sum() + 1e-30 for part in (C.real, C.imag))
     kept = np.clip(1 - noise / np.array([real, min(real, imaginary)]), 0, 1)
-    root = symmetric_inverse_root(identity + kept[0] * (C.real - identity) + 1j * kept[1] * C.imag)
+    values, vectors = np.linalg.eigh(identity + kept[0] * (C.real - identity) + 1j * kept[1] * C.imag)
+    root = (vectors / np.sqrt(np.maximum(values, _LEAST_COHERENCE))) @ vectors.conj().T
     return np.stack([root.real, root.imag], -1)
 
 
@@ -50,15 +57,19 @@ class Whittle:
         """The series takes up the first `num_rows` of the circle's `size`."""
         self.spectra, self.num_rows, self.structure = spectra, num_rows, structure
         self.rows = np.arange(size)
-        self.densities = spectra.on_circle(len(self.rows))
-        self._pools = _pools(fft.rfftfreq(len(self.rows)), spectra.periods)
-        self._counts = self._pools.sum(1)[:, None].astype(float)
-        self._pooled = self._pools @ self.densities.T / self._counts  # [B, S]
+        self.densities = current_backend().put(spectra.on_circle(size))
+        pools = _pools(fft.rfftfreq(size), spectra.periods)
+        self._counts = np.bincount(pools)[:, None].astype(float)
+        self._pools = filter_matrix(current_backend().put(np.ones((len(pools), 1))), pools[:, None], len(self._counts))
+        self._pooled = self._pool_sums(ops.transpose(self.densities)) / self._counts  # [B, S]
 
-    def _periodogram(self, waves: np.ndarray, mixing: LatentMixing) -> np.ndarray:
-        """[B, J], summed over each pool."""
+    def _pool_sums(self, by_frequency: Array) -> np.ndarray:
+        return np.asarray(filtered(self._pools, ops.cast(by_frequency, np.float64), transpose=True))
+
+    def _periodogram(self, waves: Array, mixing: LatentMixing) -> np.ndarray:
+        """[B, J], summed over each pool, from the real and imaginary parts [2, F, J] of the latents' coefficients."""
         floor = LEAST_VARIANCE * np.r_[np.square(mixing.unmixing).sum(1), np.ones(len(mixing.weights))]
-        return self._pools @ (waves.real**2 + waves.imag**2) + self._counts * floor[: mixing.num_latents]
+        return self._pool_sums(ops.dot(waves, waves, 0)) + self._counts * floor[: waves.shape[2]]
 
     def _variances(self, variances: np.ndarray, periodogram: np.ndarray, num_steps: int) -> np.ndarray:
         """Multiplicative steps, which keep the variances positive and need no step size (Févotte and Idier 2011)."""
@@ -70,39 +81,40 @@ class Whittle:
             variances = constrained(variances, sizes, self.structure)
         return variances
 
-    def _unmixing_step(self, waves: np.ndarray, periodogram: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    def _unmixing_step(self, waves: Array, periodogram: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """The arguments are those of the nodes."""
-        scaled = waves / (self.densities.T @ variances.T.astype(np.float32))
-        gradient = _real(scaled).T @ _real(waves) / len(waves)
-        curvature = (1 / (self._pooled @ variances.T)).T @ periodogram / len(waves)
-        sizes = np.exp(np.log(self._pooled @ variances.T).T @ self._counts[:, 0] / (2 * len(waves)))
-        return unmixing_step(gradient, curvature, sizes)
+        F, spectrum = waves.shape[1], ops.cast(spectrum_of(self.densities, variances), ops.dtype(waves))
+        curvature = (1 / (self._pooled @ variances.T)).T @ periodogram / F
+        sizes = np.exp(np.log(self._pooled @ variances.T).T @ self._counts[:, 0] / (2 * F))
+        return unmixing_step(_mean_products(waves / spectrum, waves), curvature, sizes)
 
-    def step(self, Y: np.ndarray, prior: SeriesPrior | None) -> SeriesPrior:
+    def step(self, Y: Array, prior: SeriesPrior | None) -> SeriesPrior:
         """A better steady prior for the complete table Y [N, P], from an earlier one or from none."""
-        K = self.structure.num_nodes
+        K, F, dtype = self.structure.num_nodes, len(Y) // 2 + 1, ops.dtype(Y)
         if prior is None:
-            mixing = start_mixing(Y[: self.num_rows], np.diff(Y[: self.num_rows], axis=0), K)
+            series = np.asarray(Y)[: self.num_rows]
+            mixing = start_mixing(series, np.diff(series, axis=0), K)
             variances = np.full((mixing.num_latents, len(self.densities)), 1 / len(self.densities))
         else:
             mixing, variances = prior.mixing, prior.variances
-        waves = fft.rfft(mixing.astype(Y.dtype).latents(Y), axis=0, norm="ortho")
+        waves = real_and_imaginary(rfft(mixing.astype(dtype).latents(Y))) / len(Y) ** 0.5
+        nodes, periodogram = waves[..., :K], self._periodogram(waves, mixing)
         for remaining in range(2 * (K > 1), -1, -1):
-            periodogram = self._periodogram(waves, mixing)
             variances = self._variances(variances, periodogram, 10 if prior else 30)
             if remaining:
-                change = self._unmixing_step(waves[:, :K], periodogram[:, :K], variances[:K])
-                mixing, waves[:, :K] = mixing.transformed(change), waves[:, :K] @ change.T.astype(waves.dtype)
+                change = self._unmixing_step(nodes, periodogram[:, :K], variances[:K])
+                mixing, nodes = mixing.transformed(change), nodes @ change.T.astype(dtype)
+                periodogram[:, :K] = self._periodogram(nodes, mixing)
 
-        spectrum = self.densities.T @ variances.T.astype(np.float32)
-        innovation_variances, rotation = 1 / (1 / spectrum).mean(0, float), np.eye(K)
+        spectrum, rotation = spectrum_of(self.densities, variances), np.eye(K)
+        innovation_variances = F / np.asarray(ops.total(ops.cast(1 / spectrum, np.float64), 0))
         if not mixing.has_own:
             left, _, right = np.linalg.svd(mixing.unmixing.T / np.sqrt(innovation_variances))
             rotation = left @ right
         # Octaves, down to one with a few frequencies for each node.
-        starts = np.r_[0, len(waves) >> np.arange(max(int(np.log2(len(waves) / max(4 * K, 60))) + 1, 0), 0, -1)]
-        bands = np.split(waves[:, :K] / np.sqrt(spectrum[:, :K]), starts[1:])
+        starts = np.r_[0, F >> np.arange(max(int(np.log2(F / max(4 * K, 60))) + 1, 0), 0, -1)]
         if self.structure.varies:
+            bands = ops.split(nodes / ops.cast(ops.sqrt(spectrum[:, :K]), dtype), np.diff([*starts, F]).tolist(), 1)
             roots = np.stack([_coherence_root(band) for band in bands])
         else:
             starts, roots = starts[:1], np.stack([np.eye(K), np.zeros((K, K))], -1)[None]

@@ -1,0 +1,157 @@
+"""Runs each engine on the host and on a second logical CPU, which takes a GPU's path, and prints what it saw as JSON.
+
+It needs a process of its own, since TensorFlow's devices are fixed once it has started.
+"""
+
+import ctypes
+import json
+import sys
+import warnings
+from collections import Counter
+from functools import cache, partial
+
+import numpy as np
+import tensorflow as tf
+from local_tables import rough_series
+from tensorflow.python.framework import kernels, op_callbacks
+
+import mogp
+
+DEVICE = "cpu:1"
+_AS_BUFFER = 20 * ctypes.sizeof(ctypes.c_void_p)  # where CPython keeps a type's buffer protocol
+
+
+@cache
+def runs_on_gpu(op, types):
+    """Whether a GPU kernel is registered whose constraints these types meet."""
+    types = dict(types)
+    return any(
+        kernel.device_type in ("GPU", "DEFAULT")
+        and all(types[c.name] in c.allowed_values.list.type for c in kernel.constraint if c.name in types)
+        for kernel in kernels.get_registered_kernels_for_op(op).kernel
+    )
+
+
+class Trace:
+    """Counts the device's operations, and the tensors that the host reads. Notes those that a GPU is unfit for."""
+
+    def __init__(self):
+        self.counts, self.faults = Counter(), set()
+        # NumPy reads a CPU tensor through the buffer protocol, unseen. Without that it asks, as it must of a GPU.
+        kind = type(tf.constant(0))
+        ctypes.c_void_p.from_address(id(kind) + _AS_BUFFER).value = None
+        read = kind._numpy
+        kind._numpy = lambda tensor: self._note_read(tensor) or read(tensor)
+        op_callbacks.add_op_callback(self._note_operation)
+
+    def _note_read(self, tensor):
+        if tensor.device.endswith("CPU:1"):
+            self.counts.update(reads=1, values_read=tensor.shape.num_elements())
+
+    def _note_operation(self, op, inputs, attrs, outputs, op_name=None, graph=None):
+        if graph is None and not any(output.device.endswith("CPU:1") for output in outputs):
+            return
+        self.counts["operations"] += graph is None
+        named = dict(zip(attrs[::2], attrs[1::2], strict=True))
+        types = {name: getattr(value, "as_datatype_enum", value) for name, value in named.items()}
+        types = tuple((name, value) for name, value in types.items() if isinstance(value, int))
+        if not runs_on_gpu(op, types):
+            self.faults.add(f"{op} has no GPU kernel for {[part.dtype.name for part in inputs]}")
+        batches = [np.prod(part.shape.as_list()[:-2]) if op in _LOOPS else 1 for part in inputs]
+        if op == "SelfAdjointEigV2":
+            self.counts["eigendecompositions"] += int(batches[0])
+        if op == "MatrixTriangularSolve" and batches[0] > batches[1]:
+            self.faults.add("A triangular solve broadcasts its right-hand side")
+
+    def of(self, work):
+        self.counts.clear()
+        return work(), dict(self.counts)
+
+
+_LOOPS = "SelfAdjointEigV2", "MatrixTriangularSolve"
+
+
+def table(rows, outputs, gaps=None):
+    X, Y, X_new, _ = mogp.datasets.simulate(rows, num_test_rows=rows // 2, num_outputs=outputs, seed=1)
+    if gaps == "scattered":
+        Y[np.random.default_rng(0).random(Y.shape) < 0.2] = np.nan
+    elif gaps:
+        Y[: rows // 4, : outputs // 2] = np.nan
+    return X, Y, X_new
+
+
+def series(rows, outputs):
+    Y = rough_series(rows, outputs)
+    Y[np.random.default_rng(0).random(Y.shape) < 0.1] = np.nan
+    return np.arange(rows * 1.0)[:, None], Y, np.arange(0, rows + 20, 2.5)[:, None]
+
+
+def network(solver, **settings):
+    return partial(mogp.GPRN, 2, num_inducing=12, precision="float64", solver=solver, **settings)
+
+
+local = partial(mogp.GPRN, solver="local")
+# The model, the table of a size, and the first size. The second has three times the rows and the outputs.
+ENGINES = {
+    "sparse": (network("sparse"), table, (80, 12)),
+    "sparse, blocks of gaps": (network("sparse"), partial(table, gaps="blocks"), (80, 12)),
+    "sparse, scattered gaps": (network("sparse"), partial(table, gaps="scattered"), (300, 140)),
+    "wide": (partial(network("wide"), precision="float32"), table, (80, 260)),
+    "wide, gaps": (network("wide"), partial(table, gaps="blocks"), (80, 12)),
+    "long": (network("long"), partial(table, gaps="blocks"), (80, 12)),
+    "series": (local, series, (400, 3)),
+    "map": (local, table, (100, 2)),
+    "map, gaps": (local, partial(table, gaps="scattered"), (100, 2)),
+}
+
+
+def forms(model, X, Y, X_new):
+    """Every form of prediction."""
+    prediction, seen = model.predict_distribution(X_new), np.resize(Y, (len(X_new), Y.shape[1]))
+    seen[:, 0] = np.nan
+    given = model.predict_distribution(X_new, observed=seen)
+    return {
+        "mean": prediction.mean,
+        "variance": prediction.variance,
+        "signal": model.predict_distribution(X_new, noise=False).variance,
+        "covariance": prediction.covariance([0, 1]),
+        "density": prediction.log_density(seen),
+        "draws": prediction.sample(2),
+        "conditional mean": given.mean,
+        "conditional draws": given.sample(2),
+        "imputed": model.impute(X, Y).mean,
+        "noise covariance": model.noise_covariance(X_new, [0, 1]),
+        "signal covariance": model.signal_covariance(X_new, [0, 1]),
+        "sum": prediction.combine(np.ones(Y.shape[1])).variance,
+    }
+
+
+def difference(first, second):
+    return float(np.abs(np.asarray(first) - second).max() / (np.abs(second).max() + 1e-300))
+
+
+def observe(trace, make, make_table, size):
+    trace.faults.clear()
+    seen = {"fit": [], "prediction": []}
+    for X, Y, X_new in (make_table(*3 * np.array(size)), make_table(*size)):
+        model, counts = trace.of(partial(make(device=DEVICE, max_sweeps=3).fit, X, Y))
+        seen["fit"].append({name: count / len(model.history_) for name, count in counts.items()})
+        results, counts = trace.of(partial(forms, model, X, Y, X_new))
+        seen["prediction"].append(counts)
+    host = make(device="cpu", max_sweeps=3).fit(X, Y)
+    on_host = forms(model.set_params(device="cpu"), X, Y, X_new)
+    return seen | {
+        "faults": sorted(trace.faults),
+        "summary": model.summary(),
+        "fits differ": difference(results["mean"], host.predict(X_new)),
+        "predictions differ": {name: difference(results[name], on_host[name]) for name in results},
+    }
+
+
+if __name__ == "__main__":
+    (cpu,) = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    warnings.simplefilter("ignore")
+    tracer = Trace()
+    for engine in sys.argv[1:] or ENGINES:
+        print(json.dumps([engine, observe(tracer, *ENGINES[engine])]), flush=True)
