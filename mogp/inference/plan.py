@@ -116,7 +116,8 @@ def gains_from_gpu(shape: Shape, solver: str | None = None) -> bool:
     )
 
 
-BULK_CELLS = 2**24  # of a prediction, from which the means of many noisy outputs are summed in single precision
+# From a gigabyte of results on, the means of many noisy outputs are worth summing in single precision.
+BULK_CELLS = 2**26
 
 
 def choose_backend(plan: Plan, shape: Shape, num_features: int, num_node_points: int = 0) -> tuple[str, str]:
