@@ -9,13 +9,10 @@ import typer
 from mogp.cli.compare import compare
 from mogp.cli.console import plain_messages
 from mogp.cli.demo import demo
-from mogp.cli.fit import fit
-from mogp.cli.impute import impute
+from mogp.cli.fitting import fit, impute
 from mogp.cli.option_groups import with_option_groups
-from mogp.cli.predict import predict
+from mogp.cli.predicting import predict, sensitivity, update
 from mogp.cli.report import report
-from mogp.cli.sensitivity import sensitivity
-from mogp.cli.update import update
 from mogp.cli.volatility import volatility
 
 app = typer.Typer(

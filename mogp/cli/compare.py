@@ -103,9 +103,5 @@ def _readable(scores: Any) -> str:
             text += scores[f"{values.name}_se"].map(" ± {:.2g}".format)
         return text.where(values.notna(), "")
 
-    return (
-        scores.drop(columns=scores.columns + "_se", errors="ignore")
-        .apply(cells)
-        .T.rename_axis(columns=None)
-        .to_string()
-    )
+    means = scores.drop(columns=scores.columns + "_se", errors="ignore")
+    return means.apply(cells).T.rename_axis(columns=None).to_string()

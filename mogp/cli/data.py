@@ -1,7 +1,9 @@
 """A table as the library takes it, and the library's results back on the table's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter, methodcaller
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,9 +27,8 @@ class Data:
     places: pd.DataFrame | None = None  # of the outputs
 
     def for_fit(self) -> dict[str, Any]:
-        return {"X": self.X, "Y": self.source or self.Y} | (
-            {} if self.places is None else {"output_inputs": self.places}
-        )
+        places = {} if self.places is None else {"output_inputs": self.places}
+        return {"X": self.X, "Y": self.source or self.Y, **places}
 
     def _error_columns(self, suffix: str | None) -> dict[str, str]:
         """The table's name for the errors of each of its columns of values that has some."""
@@ -120,48 +121,32 @@ class TaskData(Data):
 def suited(data: Data, model: Any) -> Data:
     """A long table stays unpivoted if its tasks have inputs of their own, and the model takes `tasks=`."""
     is_able = type(model).__name__ == "GPRN" and model.inference == "vb" and not model.output_kinds
-    is_sparse = isinstance(data, TaskData) and not makes_a_table(
-        Shape(data.long.shape[0], data.Y.shape[1], cells=len(data.long.X))
-    )
-    return data if is_able and is_sparse else data.pivoted()
+    shape = isinstance(data, TaskData) and Shape(data.long.shape[0], data.Y.shape[1], cells=len(data.long.X))
+    return data if is_able and shape and not makes_a_table(shape) else data.pivoted()
 
 
-class TaskPrediction:
+def predict_tasks(model: Any, X: pd.DataFrame, data: TaskData, noise: bool = True) -> Any:
     """Each row's own output, with the parts of `mogp.Prediction` that the commands write.
 
     Values that the table holds stay as they are, and rows of outputs that the model lacks are NaN.
     """
+    given, parts = data.given().to_numpy()[:, 0], []
+    names = pd.Index(model.output_names_ or range(model.n_outputs_))
+    positions = (names.map(str) if model.output_names_ else data.Y.columns).get_indexer(data.long.labels)
+    is_logged = model._fitted.scaling.logged[positions]
+    for on_scale in (is_logged, ~is_logged):  # one prediction is on one scale
+        if len(rows := np.flatnonzero(on_scale & (positions >= 0) & np.isnan(given))):
+            parts.append((rows, model.predict_distribution(X.iloc[rows], noise=noise, tasks=names[positions[rows]])))
 
-    def __init__(self, model: Any, X: pd.DataFrame, data: TaskData, noise: bool = True) -> None:
-        self._given, self._parts = data.given().to_numpy()[:, 0], []
-        names = pd.Index(model.output_names_ or range(model.n_outputs_))
-        positions = (names.map(str) if model.output_names_ else data.Y.columns).get_indexer(data.long.labels)
-        is_logged = model._fitted.scaling.logged[positions]
-        for on_scale in (is_logged, ~is_logged):  # one prediction is on one scale
-            if len(rows := np.flatnonzero(on_scale & (positions >= 0) & np.isnan(self._given))):
-                tasks = names[positions[rows]]
-                self._parts.append((rows, model.predict_distribution(X.iloc[rows], noise=noise, tasks=tasks)))
-
-    def _joined(self, answer: Any, given: np.ndarray) -> np.ndarray:
-        values = given.copy()
-        for rows, prediction in self._parts:
+    def joined(answer: Callable[[Any], np.ndarray], elsewhere: np.ndarray = given) -> np.ndarray:
+        values = elsewhere.copy()
+        for rows, prediction in parts:
             values[rows] = answer(prediction)
         return values
 
-    @property
-    def mean(self) -> np.ndarray:
-        return self._joined(lambda part: part.mean, self._given)
-
-    @property
-    def median(self) -> np.ndarray:
-        return self._quantile(0.5)
-
-    @property
-    def variance(self) -> np.ndarray:
-        return self._joined(lambda part: part.variance, 0 * np.abs(self._given))
-
-    def _quantile(self, probability: float) -> np.ndarray:
-        return self._joined(lambda part: part.quantile(probability), self._given)
-
-    def interval(self, level: float) -> tuple[np.ndarray, np.ndarray]:
-        return self._quantile(0.5 - level / 2), self._quantile(0.5 + level / 2)
+    return SimpleNamespace(
+        mean=joined(attrgetter("mean")),
+        median=joined(attrgetter("median")),
+        variance=joined(attrgetter("variance"), 0 * np.abs(given)),
+        interval=lambda level: [joined(methodcaller("quantile", 0.5 + side * level / 2)) for side in (-1, 1)],
+    )

@@ -30,6 +30,5 @@ def _parameters(function: Any) -> Iterator[Parameter]:
 
 def _call(function: Any, values: dict[str, Any]) -> Any:
     kinds = {name: parameter.annotation for name, parameter in signature(function).parameters.items()}
-    return function(
-        **{name: _call(kind, values) if is_dataclass(kind) else values[name] for name, kind in kinds.items()}
-    )
+    arguments = {name: _call(kind, values) if is_dataclass(kind) else values[name] for name, kind in kinds.items()}
+    return function(**arguments)

@@ -81,10 +81,7 @@ OutFormat = Annotated[Format | None, Option("--format", help="The format to writ
 Level = Annotated[float, Option(callback=_check_level, help="The probability that each interval holds.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show only results, warnings and errors.")]
 
-Inputs = Annotated[str | None, option("NAMES", "Input columns, such as x,y.", COLUMNS)]
-Outputs = Annotated[str | None, option("NAMES", "Output columns. A fit defaults to the other number columns.", COLUMNS)]
 Exclude = Annotated[str | None, option("NAMES", "Columns not to model.", COLUMNS)]
-Categorical = Annotated[str | None, option("NAMES", "Inputs whose numbers are codes for categories.", COLUMNS)]
 _LONG = "For a table with one value in each row: the columns of the output's name and of its value."
 Long = Annotated[str | None, option("NAME,VALUE", _LONG, COLUMNS, callback=_check_long)]
 _ERRORS = "The standard errors of each output are in the column whose name adds this to its own, such as _err."
@@ -96,14 +93,20 @@ _DayFirst = Annotated[bool | None, option(None, "How to read 01/02/2024.", _FORM
 
 
 @dataclass(frozen=True)
-class ColumnChoice:
+class ColumnNames:
+    """Where a table has a model's inputs and outputs."""
+
+    inputs: Annotated[str | None, option("NAMES", "Input columns, such as x,y.", COLUMNS)] = None
+    outputs: Annotated[str | None, option("NAMES", "Output columns. By default all other numbers.", COLUMNS)] = None
+    long: Long = None
+
+
+@dataclass(frozen=True)
+class ColumnChoice(ColumnNames):
     """Which columns of a table are modelled, and as what."""
 
-    inputs: Inputs = None
-    outputs: Outputs = None
     exclude: Exclude = None
-    categorical: Categorical = None
-    long: Long = None
+    categorical: Annotated[str | None, option("NAMES", "Inputs whose numbers code for categories.", COLUMNS)] = None
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,5 @@ class Reading:
 
     def other_table(self, path: Path, **more: Any) -> "tables.Table":
         """One that --sheet does not apply to."""
-        missing = split_names(self.missing)
-        return tables.Table(
-            path, decimal=self.decimal, day_first=self.day_first, encoding=self.encoding, missing=missing, **more
-        )
+        spelling: dict[str, Any] = {"decimal": self.decimal, "day_first": self.day_first, "encoding": self.encoding}
+        return tables.Table(path, missing=split_names(self.missing), **spelling, **more)

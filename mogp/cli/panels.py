@@ -36,7 +36,7 @@ def read_panel(
             raise ValueError(f"{table.place(row, date)} is empty. Give the row a date, or delete it.")
         clocks = [name for name, kind in kinds.items() if kind == "time"][:1]
         inputs = ",".join('"' + name.replace('"', '""') + '"' for name in (date, *clocks))
-        given = columns.training_data(table, ColumnChoice(inputs, assets, exclude, long=long))
+        given = columns.training_data(table, ColumnChoice(inputs, assets, long, exclude))
         stamps = given.X[date] + given.X[clocks[0]] if clocks else given.X[date]
         panel = given.Y.set_axis(pd.DatetimeIndex(stamps, name="date"))
     panel = panel.drop(columns=[] if assets else list(unwanted), errors="ignore")

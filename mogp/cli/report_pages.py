@@ -48,9 +48,8 @@ def of_new_fit(given: SimpleNamespace) -> "mogp.report.Report":
     validation = (held_out.X, held_out.Y) if held_out else None if given.folds == "none" else given.folds or "random"
     if isinstance(validation, str) and not given.quiet:
         say("Fitting again without some rows, to score them.")
-    return mogp.report.of_fit(
-        model, data.X, data.Y, validation, outputs=shown, title=given.title, notes=data.describe()
-    )
+    notes = data.describe()
+    return mogp.report.of_fit(model, data.X, data.Y, validation, outputs=shown, title=given.title, notes=notes)
 
 
 def of_saved_fit(given: SimpleNamespace) -> "mogp.report.Report":
@@ -59,8 +58,7 @@ def of_saved_fit(given: SimpleNamespace) -> "mogp.report.Report":
     names = list(map(str, range(saved.schema.num_outputs))) if is_unnamed else saved.output_names(chosen.outputs)
 
     def pair(table: Table) -> tuple[Any, Any]:
-        present = table.match(split_names(chosen.long)[1:] or names)
-        data = columns.matching_data(table, saved.inputs(table, chosen.inputs), names, chosen.long, read=present)
+        data, present = saved.read(table, chosen, names)
         return saved.as_inputs(data.X), saved.as_outputs(data.Y) if present else None
 
     X, Y = pair(given.reading.table(given.data)) if given.data else (None, None)

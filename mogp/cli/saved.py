@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 import mogp
+from mogp.cli.columns import matching_data
 from mogp.cli.console import import_tensorflow_quietly
-from mogp.cli.options import split_names
+from mogp.cli.data import Data
+from mogp.cli.options import ColumnNames, split_names
 from mogp.data.schema import Schema
 from mogp.io.archive import ModelFileError, read_archive
 from mogp.io.persistence import codec_for
@@ -44,6 +46,12 @@ class SavedModel:
         X = table.select(names, {str(name) for name, _ in schema.categories}, numeric)
         schema.inputs(self.as_inputs(X))
         return X
+
+    def read(self, table: Table, chosen: ColumnNames, names: list[str], with_values: bool = True) -> tuple[Data, list]:
+        """The table's rows for the outputs `names`, and its columns that hold some of them."""
+        X, present = self.inputs(table, chosen.inputs), table.match(split_names(chosen.long)[1:] or names)
+        data = matching_data(table, X, names, chosen.long, read=present if with_values else (), pivots=with_values)
+        return data, list(present.values())
 
     def output_names(self, option: str | None) -> list[str]:
         return _names(self.schema.output_names, self.schema.num_outputs, split_names(option), "--outputs")

@@ -48,9 +48,8 @@ class StoredTable(Table):
         size = _BLOCK_CELLS // self.num_rows + 1
         for block in (unsettled[start : start + size] for start in range(0, len(unsettled), size)):
             for position, values in zip(block, source.columns(block).T, strict=True):
-                self.columns[names[position]] = Column(
-                    read_column(names[position], pa.array(values), Conventions()).kind
-                )
+                name = names[position]
+                self.columns[name] = Column(read_column(name, pa.array(values), Conventions()).kind)
 
     def select(
         self, wanted: Sequence[str], categorical: Collection[str] = (), numeric: Collection[str] = ()

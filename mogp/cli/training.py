@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import BadParameter
 
 from mogp.cli.console import import_tensorflow_quietly, say
-from mogp.cli.options import COLUMNS, LARGE, Errors, LogDir, Quiet, Validation, option
+from mogp.cli.options import COLUMNS, LARGE, ColumnChoice, Errors, LogDir, Quiet, Reading, Validation, option
 from mogp.cli.recipe import Recipe
 from mogp.support.cuda import GPU_MEND
 
@@ -106,6 +106,16 @@ class Training:
     def is_chief(self) -> bool:
         """Only the chief writes."""
         return self._place[0] == 0
+
+    def read(
+        self, table: Any, chosen: ColumnChoice, reading: Reading, inputs: Any = None
+    ) -> "tuple[Data, Data | None]":
+        """The data to fit, and those of --validation."""
+        from mogp.cli import columns
+
+        more: dict[str, Any] = {"places": columns.by_output(self.output_inputs, reading), "error_suffix": self.errors}
+        given = columns.training_data(table, chosen, takes_tasks=self.takes_tasks, inputs_from=inputs, **more)
+        return given, columns.held_out_data(self.validation, reading, given, chosen.long)
 
     def _strategy(self) -> Any:
         if self.distribute == "workers":

@@ -103,14 +103,10 @@ class Grams:
         for number, kernel in enumerate(kernels):
             kinds.setdefault((type(kernel), kernel.name, len(kernel.parameters)), []).append(number)
         quick = _QUICK if self._shape[2] * X.size <= _MOST_DIFFERENCES else {}
-        self._stacks = [
-            (
-                np.array(members),
-                np.array([self._places[b] for b in members]),
-                quick.get(kind, _general)([kernels[b] for b in members], X, Z),
-            )
-            for (kind, *_), members in kinds.items()
-        ]
+        self._stacks = []
+        for (kind, *_), members in kinds.items():
+            stack = quick.get(kind, _general)([kernels[b] for b in members], X, Z)
+            self._stacks.append((np.array(members), np.array([self._places[b] for b in members]), stack))
         # The default kernels' priors are Gaussian, so two gradients give them in full.
         self._gaussian: tuple[np.ndarray, np.ndarray] | None = None
         if are_quick(kernels):

@@ -10,11 +10,10 @@ from mogp.support.files import FilePath
 from mogp.support.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from mogp.report.backtests import of_backtest
     from mogp.report.comparisons import of_comparison
     from mogp.report.fits import of_fit
-    from mogp.report.forecasts import of_forecast
     from mogp.report.page import Report
+    from mogp.report.risk import of_backtest, of_forecast
 
 __getattr__, __dir__, __all__ = lazy_names(__name__)
 

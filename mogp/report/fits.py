@@ -19,7 +19,7 @@ from mogp.posteriors.inspection import num_nodes
 from mogp.posteriors.mixture import Mixture
 from mogp.prediction.fitted import FittedModel
 from mogp.report import accuracy
-from mogp.report.held_out import trial_of
+from mogp.report.accuracy import trial_of
 from mogp.report.page import Picture, Report, Section, Text, Tile, notes_section
 from mogp.support.wording import counted
 

@@ -138,9 +138,8 @@ def _joined(column: pa.ChunkedArray) -> pa.Array:
 def _trimmed(columns: list[pa.ChunkedArray]) -> tuple[pa.Array, np.ndarray]:
     """The columns' text in one array, without stray spaces, and whether each row has any."""
     cells, rows = pc.utf8_trim_whitespace(joined_text(columns)), len(columns[0])
-    return cells, pc.not_equal(cells, "").to_numpy(zero_copy_only=False).reshape(len(cells) // max(rows, 1), rows).any(
-        0
-    )
+    is_filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False)
+    return cells, is_filled.reshape(len(cells) // max(rows, 1), rows).any(0)
 
 
 def read_delimited(file: IO[bytes], encoding: str, decimal: str | None) -> Sheet:

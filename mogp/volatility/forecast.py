@@ -140,9 +140,7 @@ class Forecast:
     def _of_each(self, row: Covariance, measure: Callable[[StudentMixtures, slice], np.ndarray]) -> np.ndarray:
         """[P]: a measure of each asset's marginal, a block of assets at a time."""
         P = self._schema.num_outputs
-        blocks = (
-            (np.eye(min(_BLOCK, P - first), P, first), slice(first, first + _BLOCK)) for first in range(0, P, _BLOCK)
-        )
+        blocks = ((np.eye(min(_BLOCK, P - k), P, k), slice(k, k + _BLOCK)) for k in range(0, P, _BLOCK))
         return np.concatenate([measure(self._outlook.tails.marginals(row, block), some) for block, some in blocks])
 
     def quantile(self, probability: float) -> Any:

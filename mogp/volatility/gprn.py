@@ -16,11 +16,10 @@ from scipy.optimize import minimize
 
 from mogp.support import checks
 from mogp.support.blas import one_blas_thread
+from mogp.volatility.corrections import LARGEST_JUMP, Recalibrated
 from mogp.volatility.dynamics import PRIOR_DEVIATIONS, PRIOR_MEANS, Dynamics
 from mogp.volatility.filtering import Filter
 from mogp.volatility.forecaster import FEWEST_ROWS, FittedEngine, Forecaster, Recorder
-from mogp.volatility.rare import LARGEST_JUMP
-from mogp.volatility.recalibration import Recalibrated
 from mogp.volatility.start import InitialFactors, factor_analysis
 from mogp.volatility.tails import MARKET_PRIOR, Jumps, jumpy_log_densities
 

@@ -24,10 +24,10 @@ FORECASTER_RECORDS = RECORDS | {
     "last prices": Record("mogp.volatility.prices:LastPrices", "stale_after levels dates moves run repeats changes"),
     "calendar": Record("mogp.volatility.dates:Calendar", "last step shift longest_closure"),
     "recalibrated": Record(
-        "mogp.volatility.recalibration:Recalibrated",
+        "mogp.volatility.corrections:Recalibrated",
         "filter limits floors latest usual tails realised expected num_days histogram num_waiting",
     ),
-    "floored": Record("mogp.volatility.rare:Floored", "filter limits floors latest usual"),
+    "floored": Record("mogp.volatility.corrections:Floored", "filter limits floors latest usual"),
     "filter": Record(
         "mogp.volatility.filtering:Filter",
         "dynamics weights information size fast_noise slow_noise common nodes alarm counts",

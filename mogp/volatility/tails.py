@@ -37,14 +37,6 @@ class StudentMixtures(NamedTuple):
     deviations: np.ndarray  # [K, C]
     freedom: np.ndarray  # [K, 1] or [K, C]
 
-    @staticmethod
-    def mixed(parts: "list[tuple[float, StudentMixtures]]") -> "StudentMixtures":
-        """From mixtures of the same returns, each with its share."""
-        if len(parts) == 1:
-            return parts[0][1]
-        columns = zip(*(np.broadcast_arrays(*own[1:]) for _, own in parts), strict=True)
-        return StudentMixtures(np.concatenate([share * own.shares for share, own in parts]), *map(np.hstack, columns))
-
     @property
     def _scales(self) -> np.ndarray:
         return self.deviations * np.sqrt(1 - 2 / self.freedom)
@@ -214,18 +206,19 @@ class Jumps:
         growth = max(self.freedom - 4, (self.freedom - 2) / 2)  # matches the kurtosis, where that is a sound guide
         freedom = np.minimum(self.freedom + growth * (1 / concentrations - 1), _MOST_FREEDOM)
         shares, shape = np.outer(_DAY_SHARES, _MARKET_SHARES).ravel(), (len(deviations), -1)
-        return StudentMixtures(
-            shares, (days * cosines * means).reshape(shape), spreads.reshape(shape), freedom[:, None]
-        )
+        centres = days * cosines * means
+        return StudentMixtures(shares, centres.reshape(shape), spreads.reshape(shape), freedom[:, None])
 
     def market_log_densities(self, values: np.ndarray, concentration: float) -> np.ndarray:
         """Of whitened returns along the market, as from `Factored.along_market`."""
         return self.mixture(np.ones(1), np.ones(1), np.array([max(concentration, 1e-9)])).log_density(values)
 
     def marginals(self, covariance: Covariance, weights: np.ndarray) -> StudentMixtures:
-        return StudentMixtures.mixed(
-            [(share, self._marginals(own, weights)) for share, own in _kinds_of_day(covariance)]
-        )
+        parts = [(share, self._marginals(kind, weights)) for share, kind in _kinds_of_day(covariance)]
+        if len(parts) == 1:
+            return parts[0][1]
+        columns = zip(*(np.broadcast_arrays(*own[1:]) for _, own in parts), strict=True)
+        return StudentMixtures(np.concatenate([share * own.shares for share, own in parts]), *map(np.hstack, columns))
 
     def _marginals(self, covariance: Covariance, weights: np.ndarray) -> StudentMixtures:
         exposures = covariance.exposures(weights)

@@ -15,7 +15,7 @@ from sklearn.metrics import r2_score
 from small_problems import waves
 
 import mogp
-from mogp.report.held_out import trial_of
+from mogp.report.accuracy import trial_of
 
 ROOT = Path(__file__).parents[2]
 NAMES = ["<script>a()</script>", r"$\bad{$", "=1+1 {{ 7*7 }}"]
@@ -178,7 +178,7 @@ from mogp.cli import main
 for command in {[command for command, *_ in MISTAKES]}:
     with contextlib.suppress(SystemExit):
         main(["report", *command.split()])
-import mogp.report.backtests
+import mogp.report.risk
 assert "tensorflow" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True, capture_output=True)

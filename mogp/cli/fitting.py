@@ -1,16 +1,45 @@
-"""The `impute` command."""
+"""The commands that fit a model to a table: `fit` and `impute`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from mogp import tables
 from mogp.cli import options
 from mogp.cli.console import say
 from mogp.cli.destinations import check_destinations
 from mogp.cli.recipe import Recipe
 from mogp.cli.training import Training
 from mogp.tables.file_names import STANDARD_OUTPUT
+
+
+def fit(
+    *,
+    data: options.TablePath,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
+    chosen: options.ColumnChoice,
+    inputs_from: Annotated[
+        Path | None, options.option("FILE", "A table of the inputs, if TABLE holds only outputs.", options.COLUMNS)
+    ] = None,
+    training: Training,
+    reading: options.Reading,
+) -> None:
+    """Fit a model to a table, save it and print its summary."""
+    from mogp.cli.stored import StoredTable, is_large
+
+    if inputs_from and chosen.long:
+        raise typer.BadParameter("A long table holds its own inputs. Omit it.", param_hint="--inputs-from")
+    if training.is_chief:
+        check_destinations([data, inputs_from, *training.files], models={"--out": out}, folders=training.folders)
+    may_stream = training.takes_tasks and not training.errors
+    streams = inputs_from or (may_stream and not chosen.long and reading.sheet is None and is_large(data))
+    table = StoredTable(data, reading, prefix="y" if inputs_from else "") if streams else reading.table(data)
+    inputs = reading.table(inputs_from) if inputs_from else None
+    with training.fitted(*training.read(table, chosen, reading, inputs), if_interrupted=out) as estimator:
+        if training.is_chief:
+            estimator.save(out)
+            print(estimator.summary())
 
 
 def impute(
@@ -28,9 +57,8 @@ def impute(
 ) -> None:
     """Fill the gaps in a table's outputs, and leave every other cell as it is."""
     from mogp.cli import columns
-    from mogp.cli.data import TaskData, TaskPrediction, suited
+    from mogp.cli.data import TaskData, predict_tasks, suited
     from mogp.cli.saved import SavedModel
-    from mogp.tables import write_table
 
     for_any_model = Training(Recipe(), errors=training.errors, quiet=training.quiet)
     if fitted and (training != for_any_model or chosen.exclude or chosen.categorical):
@@ -48,23 +76,19 @@ def impute(
         given = suited(given, estimator)
         X, Y = saved.as_inputs(given.X), saved.as_outputs(given.Y)
     else:
-        places = columns.by_output(training.output_inputs, reading)
-        given = columns.training_data(
-            table, chosen, takes_tasks=training.takes_tasks, places=places, error_suffix=training.errors
-        )
-        held_out = columns.held_out_data(training.validation, reading, given, chosen.long)
+        given, held_out = training.read(table, chosen, reading)
         with training.fitted(given, held_out) as estimator:
             X, Y = given.X, given.Y
     if not training.is_chief:
         return
     if isinstance(given, TaskData):
-        prediction: Any = TaskPrediction(estimator, X, given)
+        prediction = predict_tasks(estimator, X, given)
     else:
         prediction = estimator.impute(X, Y, errors=given.errors(training.errors) if training.errors else None)
     names = list(given.Y)
     before, filled = given.given(), given.by_row(prediction.median if median else prediction.mean, names)
     spread = given.results(prediction, names, level, with_mean=False) if intervals else None
-    write_table(out, table, fill=filled, append=spread, format=out_format)
+    tables.write_table(out, table, fill=filled, append=spread, format=out_format)
     if not training.quiet:
         count, gaps = filled.notna().sum(axis=None), (before.isna() & filled.notna()).sum(axis=None)
         say(f"Filled {gaps:,} of {count:,} cells.")

@@ -1,17 +1,20 @@
-"""The report of a volatility backtest."""
+"""The reports of tomorrow's risk, and of a volatility backtest."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 
 from mogp.plot.scores import Score
 from mogp.report.comparisons import score_grid
-from mogp.report.forecasts import amount, risk_parts
-from mogp.report.page import Grid, Picture, Report, Section, Text, Tile, notes_section, number
+from mogp.report.page import Block, Grid, Picture, Report, Section, Text, Tile, notes_section, number
 from mogp.support.wording import counted
 from mogp.volatility import Backtest, Forecast, figures
 from mogp.volatility.dates import shown
+from mogp.volatility.portfolios import MEASURES
 
+_TITLES = ["Volatility", "Value at risk", "Expected shortfall"]
+_MOST_PORTFOLIOS = 20  # whose assets' shares are listed
 _SCORES = {
     "log_score": Score("Log score", "higher"),
     "gaussian_log_score": Score("Gaussian log score", "higher"),
@@ -29,6 +32,59 @@ _RISK = {
     "shortfall_ratio": Score("Their size over the expected shortfall", 1.0),
 }
 _STYLES = {"exceedances": ",", "expected_exceedances": ",.1f", "seconds": ",.1f", "shortfall_ratio": ".2f"}
+
+
+def _amount(value: float, units: str) -> str:
+    return number(value, "#.3g") + "%" * (units == "percent")
+
+
+def _rows(table: pd.DataFrame, labels: Iterable[list[str]]) -> list[list[str]]:
+    values = zip(labels, table[MEASURES].to_numpy(), table["units"], strict=True)
+    return [[*label, *(_amount(own, units) for own in row)] for label, row, units in values]
+
+
+def _risk_parts(forecast: Forecast, weights: Any, level: float, money: bool) -> tuple[list[Tile], list[Section]]:
+    """For the first step and the last."""
+    risk, shares = forecast.risk(weights, level, money=money), forecast.contributions(weights, level, money=money)
+    dates, names = risk.index.unique(0), risk.index.unique("portfolio")
+    risk, last = risk.loc[dates[[0, -1]].unique()], forecast.last_step()
+    units, percent = risk["units"].iloc[0], f"{100 * level:g}%"
+    tiles = [
+        Tile(_amount(row[measure], units), f"{name} of {names[0]}, {forecast._span(row['horizon'])} to {shown(date)}")
+        for date, row in risk.xs(names[0], level="portfolio").iterrows()
+        for measure, name in zip(MEASURES[1:], (f"{percent} value at risk", "expected shortfall"), strict=True)
+    ]
+    labels = [[str(name), forecast._span(steps), shown(date)] for (date, name), steps in risk["horizon"].items()]
+    terms = f"in {units}, at the {percent} level"
+    totals = Grid(["Portfolio", "Horizon", "To", *_TITLES], _rows(risk, labels), f"Risk{forecast._since}, {terms}.")
+    caption = "The assets' shares sum to the portfolio's risk. A hedge's is negative."
+    blocks: list[Block] = [Picture.of(figures.contributions(shares.loc[names[0]], names[0], last._title), caption)]
+    for name in names[:_MOST_PORTFOLIOS]:
+        own = shares.loc[name].sort_values("value_at_risk", ascending=False)
+        rows = _rows(own, ([str(asset), number(size)] for asset, size in own.iloc[:, 0].items()))
+        header = ["Asset", own.columns[0].capitalize(), *_TITLES]
+        blocks.append(Grid(header, rows, f"For {last._title}, {terms}.", fold=f"Each asset's share of {name}"))
+    assets = Picture.of(figures.forecast(last), "Of a large panel, a sample of the assets.")
+    return tiles, [Section("Risk", [totals]), Section("Contributions", blocks), Section("Assets", [assets])]
+
+
+def of_forecast(
+    forecast: Forecast,
+    weights: Any = None,
+    level: float = 0.99,
+    *,
+    money: bool = False,
+    title: str = "Risk",
+    notes: Iterable[str] = (),
+) -> Report:
+    """A volatility model's forecast: portfolios' risk as from `Forecast.risk`, each asset's share, and correlations."""
+    if not isinstance(forecast, Forecast):
+        raise ValueError(f"forecast is a {type(forecast).__name__}. Give what a forecaster's forecast() returned.")
+    tiles, sections = _risk_parts(forecast, weights, level, money)
+    subtitle = f"A forecast of {counted(forecast._schema.num_outputs, 'asset')}{forecast._since}"
+    return Report(title, subtitle, tiles, [*sections, *notes_section(notes)])
+
+
 _STYLES |= {name: ".3f" for name in _RISK if name.endswith("_p")}
 _LOSSES = {
     "log_score": "Log score",
@@ -56,7 +112,7 @@ def _breaches(result: Backtest, first: str) -> Grid:
     found = result.breaches
     found = found[found.index.get_level_values("model") == first].iloc[::-1]
     rows = [
-        [shown(date), str(name), *(amount(own, result.units) for own in row)]
+        [shown(date), str(name), *(_amount(own, result.units) for own in row)]
         for (date, _, name), *row in found[:_MOST_BREACHES].itertuples()
     ]
     caption = f"Losses over {result._span} to each date, in {result.units}; the latest {len(rows):,}, newest first."
@@ -82,7 +138,7 @@ def of_backtest(
     summary, coverage, days, (first, *rivals) = result.summary, result.coverage, result.daily.index, result.models
     own, model, portfolio = coverage.iloc[0], result.models[first], result.portfolio_names[0]
     forecast = forecast or model.forecast(result.horizon, cumulative=True)
-    tiles, ahead = risk_parts(forecast, result.weights, result.level, result.money)
+    tiles, ahead = _risk_parts(forecast, result.weights, result.level, result.money)
     terms = f"{100 * result.level:g}% value at risk over {result._span}"
     record = "{exceedances:,} losses beyond it in the whole backtest, {expected_exceedances:,.1f} expected".format(
         **own
