@@ -21,7 +21,7 @@ from mogp.posteriors.base import Marginals, Posterior, Sampler
 from mogp.posteriors.draws import Process, Streams
 from mogp.posteriors.eigenbasis import KernelSpectrum
 
-_REACH = 0.2  # of an input's range: how far beyond it an average is trusted
+_REACH = 0.12  # of an input's range. New rows from the same source seldom lie further beyond it
 
 
 def unit_errors(loadings: np.ndarray, num_rows: int) -> LowRank:
@@ -101,7 +101,9 @@ class StackedPosterior(Posterior):
 
     @cached_property
     def _box(self) -> np.ndarray:
-        return np.array([self.X.min(0), self.X.max(0)])
+        """Where the average is trusted in full, and the distance beyond over which it gives way."""
+        reach = _REACH * np.ptp(self.X, axis=0)
+        return np.array([self.X.min(0) - reach, self.X.max(0) + reach, np.where(reach > 0, reach, np.inf)])
 
     @cached_property
     def _noise(self) -> np.ndarray:
@@ -134,10 +136,7 @@ class StackedPosterior(Posterior):
 
     def extrapolated(self, X: Array, means: Array, outputs: np.ndarray) -> Array:
         """Held-out rows say nothing of what lies beyond all rows. There `means` give way to the likeliest kernels'."""
-        (low, high), reach = (
-            self._box,
-            _REACH * np.where(np.ptp(self._box, axis=0) > 0, np.ptp(self._box, axis=0), np.inf),
-        )
+        low, high, reach = self._box
         beyond = (ops.maximum(low - X, 0.0) + ops.maximum(X - high, 0.0)) / reach
         share = ops.clip(ops.dot(beyond, beyond, 1), 0.0, 1.0)[:, None]
         if ops.on_host(share) and not share.any():
