@@ -28,16 +28,13 @@ def test_conditional_intervals_are_calibrated_and_narrower(num_outputs, num_indu
     assert conditioned.variance[~shown].mean() < alone.variance[~shown].mean()
 
 
-SPARSE_PAIR = pytest.mark.xfail(reason="With two outputs the inducing family lets g explain all the signal.")
-
-
 @pytest.mark.parametrize(
     ("part", "num_outputs", "num_inducing"),
     [
         *((part, num_outputs, "auto") for part in ("signal", "noise") for num_outputs in (2, 6)),
         ("signal", 6, 60),
         ("noise", 6, 60),
-        pytest.param("signal", 2, 60, marks=SPARSE_PAIR),
+        ("signal", 2, 60),
     ],
 )
 def test_a_correlation_that_changes_sign_is_recovered(part, num_outputs, num_inducing):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from mogp.inference.warm.from_trial import from_trial
 from mogp.posteriors.base import Posterior
 
 NetworkState = SparseState | DenseState | LMCState
+_RACING_OUTPUTS, _DORMANT = 3, 1e-6
 _USAGE_ROWS = 200
 _MOST_ROUGH_SWEEPS = 12
 _SWEEPS_TO_SHOW_VARIATION = 3
@@ -68,6 +69,22 @@ class Fitter:
 
     def sparse(self, structure: Structure) -> Iterator[SparseState]:
         return iter(SparseFit(self.data, start(self.data, structure, self.rng, self.pilot), self.tolerance))
+
+    def sparse_given(self, structure: Structure) -> Iterator[SparseState]:
+        """With very few outputs the mean processes win the race for the signal, so a second start has them dormant."""
+        begin = start(self.data, structure, self.rng, self.pilot)
+        if len(self.data.order) > _RACING_OUTPUTS or not (structure.mean_process and any(structure.varying)):
+            return iter(SparseFit(self.data, begin, self.tolerance))
+        is_mean = [term.function == 0 and term.learned for term in begin.weights.terms]
+        dormant = replace(
+            begin.weights, log_variances=begin.weights.log_variances + np.log(_DORMANT) * np.array(is_mean)
+        )
+        runs = [
+            iter(SparseFit(self.data, replace(begin, weights=prior), self.tolerance))
+            for prior in (begin.weights, dormant)
+        ]
+        leaders = [(list(islice(sweeps, _SWEEPS_TO_SHOW_VARIATION)), sweeps) for sweeps in runs]
+        return chain(*max(leaders, key=lambda pair: np.nan_to_num(pair[0][-1].bound, nan=-np.inf)))
 
     def from_trial(
         self, structure: Structure, trial: SparseState, used: np.ndarray, Y: np.ndarray

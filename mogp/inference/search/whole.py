@@ -83,7 +83,7 @@ def _chosen_sweeps(
         else None
     )
     if search is None or not search.is_possible:
-        sweeps = fitter.dense(structure) if structure.is_dense else fitter.sparse(structure)
+        sweeps = fitter.dense(structure) if structure.is_dense else fitter.sparse_given(structure)
         return sweeps, None, [] if search is None else [_TOO_SMALL]
     chosen, rivals = search.choose()
     if not corrects:
