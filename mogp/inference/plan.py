@@ -56,6 +56,7 @@ class Request:
     backend: str = "auto"
     sample_size: int | None = None
     batch_size: int | None = None
+    searches: bool = False  # whether the number of nodes is to be chosen
     stacks: bool = False  # whether the settings leave room for an average with exact regressions
     exact_values: int = 0  # rows times nodes, up to which the first solver is exact, and is kept
 
@@ -93,7 +94,7 @@ def _solver(shape: Shape, request: Request) -> str:
         "local": shape.is_intricate or _is_gappy_series(shape, request),
         "long": shape.rows > WHOLE_ROWS,
         "wide": _is_wide(shape),
-        "dense": request.num_nodes <= _dense_nodes(shape, request.stacks),
+        "dense": _suits_dense(shape, request),
     }
     return next((name for name in suits if suits[name] and name in request.solvers), request.solvers[0])
 
@@ -204,7 +205,7 @@ def surveyed_outputs(shape: Shape, request: Request) -> int:
 
 def _is_gappy_series(shape: Shape, request: Request) -> bool:
     """However smooth it is: on inducing points, a GPRN hands shared signal to its mean processes, and fills badly."""
-    is_sparse_network = "dense" in request.solvers and request.num_nodes > _dense_nodes(shape)
+    is_sparse_network = "dense" in request.solvers and not _suits_dense(shape, request)
     is_gappy = shape.inputs == 1 and 1 < shape.outputs <= FEW_OUTPUTS and shape.has_gaps and not is_mostly_empty(shape)
     return is_sparse_network and is_gappy and surveyed_outputs(shape, request) > 0
 
@@ -220,12 +221,23 @@ def _local_nodes(shape: Shape) -> int:
 
 DENSE_WORK = 1.2e10  # (P + Q³) N³: about half a second a step on two cores
 STACKED_DENSE_WORK = {True: 2e9, False: 5e7}  # beside exact regressions, by whether it has gaps to fill
-SEARCHED_DENSE_NODES = 4  # their cost is cubic; beyond, the search turns to an LMC
+SEARCHED_DENSE_NODES = 4  # their cost is cubic
 
 
 def may_update_densely(shape: Shape, num_nodes: int) -> bool:
     """An update takes few steps, so it may go to twice the rows that a fit would."""
     return num_nodes <= _dense_nodes(replace(shape, rows=shape.rows // 2))
+
+
+def searched_dense_nodes(num_outputs: int, has_gaps: bool) -> int:
+    """Each output has a process of its own, so a node for each gains only where they must fill each other's gaps."""
+    return _clipped(num_outputs - (not has_gaps), 1, SEARCHED_DENSE_NODES)
+
+
+def _suits_dense(shape: Shape, request: Request) -> bool:
+    """A search must have room for all the nodes that it would try on fewer rows."""
+    wanted = searched_dense_nodes(shape.outputs, shape.has_gaps) if request.searches else request.num_nodes
+    return wanted <= _dense_nodes(shape, request.stacks)
 
 
 def _dense_nodes(shape: Shape, is_beside_stack: bool = False) -> int:

@@ -34,7 +34,9 @@ def request(model: Any) -> Request:
     if is_general and settings.effort(model)[0] is None and all(kernel is None for kernel in kernels):
         solvers.append("local")
     precision = settings.one_of("precision", model.precision, "auto", "float32", "float64")
-    return Request(tuple(solvers), count, precision, stacks="local" in solvers and searches(model))
+    return Request(
+        tuple(solvers), count, precision, searches=searches(model), stacks="local" in solvers and searches(model)
+    )
 
 
 def _structure(model: Any, X: np.ndarray, plan: Plan) -> Structure:

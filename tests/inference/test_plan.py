@@ -107,3 +107,13 @@ def test_empty_rows_do_not_count():
 def test_a_solver_that_cannot_fit_the_model_is_refused(settings, message):
     with pytest.raises(ValueError, match=message):
         mogp.GPRN(1, **settings).fit(X, Y)
+
+
+@pytest.mark.parametrize("stacks", [False, True])
+@pytest.mark.parametrize("outputs", [2, 3, 6, 20])
+def test_more_rows_never_leave_a_search_fewer_nodes(outputs, stacks):
+    plans = [
+        make_plan(Shape(rows, outputs), Request(ANY, searches=True, stacks=stacks)) for rows in range(20, 2000, 10)
+    ]
+    assert all(plan.dense_nodes >= min(outputs - 1, 4) for plan in plans if plan.solver == "dense")
+    assert [plans[0].solver, plans[-1].solver] == ["dense", "sparse"]

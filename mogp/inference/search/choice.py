@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from mogp.inference.dense.nodes import DenseState
 from mogp.inference.lmc.fit import LMCState
-from mogp.inference.plan import FEW_OUTPUTS, SEARCHED_DENSE_NODES
+from mogp.inference.plan import FEW_OUTPUTS, searched_dense_nodes
 from mogp.inference.search.candidate import Candidate, earns_its_place
 from mogp.inference.search.holdout import Losses, hold_out
 from mogp.inference.search.network import Fitter, NetworkState, usage
@@ -130,8 +130,8 @@ class StructureSearch:
 
         Few held-out cells cannot rank them, but this solver's ELBO is tight, and can.
         """
-        fitters, spare = self._fitters, self.table[1].shape[1] - (not self.holdout.fills_gaps)
-        fixed = self._with(self._most_nodes(min(SEARCHED_DENSE_NODES, max(spare, 1), self._base.dense_nodes)), False)
+        fitters, wanted = self._fitters, searched_dense_nodes(self.table[1].shape[1], self.holdout.fills_gaps)
+        fixed = self._with(self._most_nodes(min(wanted, self._base.dense_nodes)), False)
         constant = self._try(fixed, lambda fold: fitters[fold].dense_from_components(fixed))
         if any(fixed.varying) or not self._may_vary or constant.has_failed:
             return constant
