@@ -1,7 +1,4 @@
-"""Measure posterior sampling: its speed beside TensorFlow Probability's sampler, its scores, and how it scales.
-
-Times are CPU seconds.
-"""
+"""Measure posterior sampling: whether default runs converge, their scores, and their speed. Times are CPU seconds."""
 
 import argparse
 import time
@@ -12,201 +9,130 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from scipy.stats import norm
 from sklearn.exceptions import ConvergenceWarning
 
 import mogp
 from experiments import tasks
 from experiments.options import positive_integer
-from mogp import metrics
 from mogp.datasets import Split, simulate
-from mogp.inference.mcmc.diagnostics import Diagnostics
-from mogp.inference.mcmc.inducing import InducingSampler, to_position
+from mogp.inference.mcmc.densities import variances
+from mogp.inference.mcmc.diagnostics import Diagnostics, import_arviz
 from mogp.inference.mcmc.run import Run
-from mogp.inference.mcmc.sweeps import PriorSweep
-from mogp.inference.mcmc.target import BATCH, Arrays
 from mogp.inference.shared.observations import Observations
 from mogp.models.given import GivenTable
 from mogp.models.sampled import run_of
 from mogp.models.training_set import TrainingSet
 
-_TFP_THINNING = 20
-_TFP_KEPT_PER_CALL = 10
-_OUTLIER_SHARE = 0.05
-_OUTLIER_SIZES = (5, 20)  # standard deviations of the output
+TABLES = ("motorcycle", "gene50", "gene1000", "jura", "eeg", "outliers")
+_TFP_THINNING, _TFP_KEPT_PER_CALL = 20, 10
+_OUTLIER_SHARE, _OUTLIER_SIZES = 0.05, (5, 20)  # the latter in standard deviations of the output
 
-Step = Callable[[Any], tuple[Any, Arrays]]  # moves one chain, and returns its traces
-
-
-def _fit(split: Split, draws: int | None = None, **settings: Any) -> tuple[mogp.GPRN, float]:
-    length = {} if draws is None else {"num_draws": draws, "max_draws": draws}
-    model, started = mogp.GPRN(**length, **settings), time.process_time()
-    return model.fit(split.X, split.Y), time.process_time() - started
+Step = Callable[[Any], tuple[Any, np.ndarray]]  # moves all the chains, and returns their signal [chain, draw, cell]
 
 
-def _run(model: mogp.GPRN) -> Run:
-    return run_of(model._fitted, "This experiment")
-
-
-def _started(split: Split, **settings: Any) -> tuple[Run, InducingSampler]:
-    """Chains that have just set out, and their sampler."""
-    run = _run(_fit(split, BATCH, inference="ess", **settings)[0])
-    sampler = run.target.sampler(
-        Observations.group(*TrainingSet(GivenTable(split.X, split.Y), False).modelled), run.watched
-    )
-    assert isinstance(sampler, InducingSampler)
-    return run, sampler
-
-
-def _effective_rate(step: Step, chains: list[Any], seconds: float) -> tuple[float, Diagnostics]:
-    """Median effective samples a second, one chain after another. Tracing is left out."""
-    step(chains[0])
-    traces: list[list[Arrays]] = [[] for _ in chains]
-    started = time.process_time()
-    while (elapsed := time.process_time() - started) < seconds:
-        for number, own in enumerate(traces):
-            chains[number], trace = step(chains[number])
-            own.append(trace)
-    signal = np.stack([np.concatenate([trace["signal"] for trace in own]) for own in traces])
-    diagnostics = Diagnostics.of({"signal": signal})
-    return float(np.median(diagnostics.bulk)) / elapsed, diagnostics
-
-
-def _tfp_step(run: Run, sampler: InducingSampler) -> tuple[Step, list[tf.Tensor]]:
-    """TensorFlow Probability's sampler on the joint prior, compiled by XLA, and the same starts."""
-    like, sides = to_position(run.chains[0]), sampler.sides(run.chains[0])
-    prior, rng = PriorSweep(sampler.likelihood, None), np.random.default_rng(0)
-    starts = [prior.whitened(to_position(chain), sides) for chain in run.chains]
-    kernel = tfp.experimental.mcmc.EllipticalSliceSampler(
-        lambda seed: tf.random.stateless_normal(starts[0].shape, seed, dtype=tf.float64),
-        lambda z: tf.reduce_sum(prior.log_likelihood(z, like, sides)),
-    )
-
-    @tf.function(jit_compile=True, autograph=False)
-    def sample(z: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        states, signal = tfp.mcmc.sample_chain(
-            _TFP_KEPT_PER_CALL,
-            z,
-            kernel=kernel,
-            num_steps_between_results=_TFP_THINNING - 1,
-            trace_fn=lambda z, _: sampler.watch(prior.placed(z, like, sides), sides)["signal"],
-            seed=seed,
-        )
-        return states[-1], signal
-
-    def step(z: tf.Tensor) -> tuple[tf.Tensor, Arrays]:
-        z, signal = sample(z, tf.constant(rng.integers(2**31, size=2, dtype=np.int32)))
-        return z, {"signal": signal.numpy()}
-
-    return step, starts
-
-
-def _compare_speed(task: str, seconds: float) -> None:
-    run, sampler = _started(tasks.load(task), num_latents=1, sample_hyperparameters=False)
-    rng = np.random.default_rng(0)
-    ours, mixed = _effective_rate(lambda chain: sampler.advance(chain, rng, 0.0)[:2], list(run.chains), seconds / 5)
-    theirs, stuck = _effective_rate(*_tfp_step(run, sampler), seconds)
-    print(f"{task}: {ours:,.0f} effective samples a second against TFP's {theirs:.3g}, or {ours / theirs:,.0f} times")
-    print(f"  blocked: {mixed}\n  TFP: {stuck}")
-
-
-def speed(options: argparse.Namespace) -> None:
-    for task in ("gene50", "gene1000"):
-        _compare_speed(task, options.seconds)
-
-
-def _scores(model: mogp.GPRN, split: Split) -> str:
-    """MSLL scores a Gaussian with the prediction's moments. The second figure scores the prediction's own density."""
-    prediction = model.predict_distribution(split.X_test)
-    trivial = norm.logpdf(split.Y_test, split.Y.mean(0), split.Y.std(0))
-    return (
-        f"SMSE {metrics.smse(split.Y_test, prediction.mean, split.Y):.4f}, "
-        f"MSLL {metrics.msll(split.Y_test, prediction.mean, prediction.variance, split.Y):.3f} "
-        f"({np.mean(trivial - prediction.log_density(split.Y_test, joint=False)):.3f} by its density), "
-        f"coverage {metrics.coverage(split.Y_test, *prediction.interval(0.95)):.3f}"
-    )
-
-
-def _mixing(model: mogp.GPRN) -> str:
-    state, run = "converged" if model.converged_ else "not converged", _run(model)
-    return f"  {model.num_latents_} nodes, {state} after {run.num_draws:,} draws a chain: {run.diagnostics}"
-
-
-def gene(options: argparse.Namespace) -> None:
-    split = tasks.load("gene1000")
-    _fit(split)  # the first fit of a process pays for loading TensorFlow's kernels
-    (variational, quick), (sampled, slow) = _fit(split), _fit(split, options.draws, inference="ess")
-    print(f"Variational: {quick:.1f} s, {_scores(variational, split)}")
-    print(f"Sampled: {slow:.1f} s, or {slow / quick:.1f} times as long, {_scores(sampled, split)}\n{_mixing(sampled)}")
-
-
-def small(options: argparse.Namespace) -> None:
-    for task in ("gene50", "motorcycle"):
-        split = tasks.load(task)
-        model, seconds = _fit(split, options.draws, inference="ess")
-        print(f"{task}: {seconds:.0f} s, {_scores(model, split)}\n{_mixing(model)}")
-
-
-def jura(options: argparse.Namespace) -> None:
-    split = tasks.load("jura")
-    for num_latents in ("auto", 2):
-        model, seconds = _fit(split, options.draws, inference="ess", num_latents=num_latents)
-        filled = model.impute(split.X, split.Y)
-        print(
-            f"num_latents={num_latents}: Cd MAE {metrics.mae(np.exp(split.Y_test), np.exp(filled.mean)):.4f}, "
-            f"coverage {metrics.coverage(split.Y_test, *filled.interval(0.95)):.2f}, {seconds:.0f} s\n{_mixing(model)}",
-            flush=True,
-        )
-
-
-def with_outliers(split: Split, rng: np.random.Generator) -> Split:
+def _with_outliers() -> Split:
+    split, rng = simulate(num_rows=200, num_outputs=40, num_latents=2), np.random.default_rng(0)
     sizes = rng.choice([-1, 1], split.Y.shape) * rng.uniform(*_OUTLIER_SIZES, split.Y.shape)
     replaced = rng.random(split.Y.shape) < _OUTLIER_SHARE
     return split._replace(Y=np.where(replaced, split.Y.mean(0) + sizes * split.Y.std(0), split.Y))
 
 
-def outliers(options: argparse.Namespace) -> None:
-    for name, clean, settings in (
-        ("simulated", simulate(num_rows=200, num_outputs=40, num_latents=2), {"num_latents": 2}),
-        ("gene50", tasks.load("gene50"), {}),
-    ):
-        spoiled, errors = with_outliers(clean, np.random.default_rng(0)), []
-        known = clean._replace(Y=np.where(spoiled.Y == clean.Y, clean.Y, np.nan))
-        for label, split, noise in (
-            ("clean, Gaussian", clean, {"inference": "ess"}),
-            ("outliers, Student-t", spoiled, {"inference": "ess", "degrees_of_freedom": 4}),
-            ("outliers as gaps, Gaussian (variational)", known, {}),
-            ("outliers, Gaussian (variational)", spoiled, {}),
-        ):
-            model, seconds = _fit(split, options.draws, **settings, **noise)
-            errors.append(metrics.smse(clean.Y_test, model.predict(clean.X_test), clean.Y))
-            print(f"{name}, {label}: SMSE {errors[-1]:.4f}, {errors[-1] / errors[0]:.2f} of the clean, {seconds:.0f} s")
+def _log_score(model: mogp.GPRN, split: Split) -> float:
+    prediction = (
+        model.impute(split.X, split.Y) if tasks.hides_cells(split) else model.predict_distribution(split.X_test)
+    )
+    return float(prediction.log_density(split.Y_test, joint=False)[~np.isnan(split.Y_test)].mean())
 
 
-def scaling(_: argparse.Namespace) -> None:
-    for num_outputs in (100, 1000, 3000, 10_000):
-        split = simulate(num_rows=200, num_outputs=num_outputs, num_latents=2)
-        run, sampler = _started(split, num_latents=2, num_inducing=30, num_chains=2)
-        rng, seconds = np.random.default_rng(0), []
-        for _ in range(3):
-            started = time.process_time()
-            sampler.advance(run.chains[0], rng, 0.0)
-            seconds.append((time.process_time() - started) / BATCH)
-        each = 1e3 * min(seconds)
-        print(f"{num_outputs:,} outputs: {each:.1f} ms a sweep, {1e3 * each / num_outputs:.1f} µs an output")
+def converge(table: str, seed: int) -> None:
+    """A default run, beside the variational fit with as many nodes and the same kind of weights."""
+    split, freedom = (_with_outliers(), 4) if table == "outliers" else (tasks.load(table), None)
+    started = time.process_time()
+    model = mogp.GPRN(inference="ess", degrees_of_freedom=freedom, seed=seed).fit(split.X, split.Y)
+    seconds, run = time.process_time() - started, run_of(model._fitted, "This experiment")
+    weights = "varying" if any(kernel is not None for kernel in model.weight_kernels_) else "constant"
+    variational = mogp.GPRN(model.num_latents_, weights=weights, seed=seed).fit(split.X, split.Y)
+    print(
+        f"{table}, seed {seed}: {model.num_latents_} nodes, {weights} weights, converged: {model.converged_}, "
+        f"{run.num_draws:,} draws, {seconds:.0f} s. Log score {_log_score(model, split):.3f}, variational "
+        f"{_log_score(variational, split):.3f}. {run.diagnostics}",
+        flush=True,
+    )
+
+
+def _effective_rate(step: Step, chains: Any, seconds: float) -> float:
+    """Median effective samples of the signal a second. Tracing is left out."""
+    chains, traces, started = step(chains)[0], [], time.process_time()
+    while (elapsed := time.process_time() - started) < seconds:
+        chains, signal = step(chains)
+        traces.append(signal)
+    return float(np.median(Diagnostics.of({"signal": np.concatenate(traces, 1)}).bulk)) / elapsed
+
+
+def _tfp_step(run: Run, sampler: Any) -> tuple[Step, list[tf.Tensor]]:
+    """TensorFlow Probability's sampler on the joint prior of a model with one node, compiled by XLA; and the starts."""
+    chains, (noise, scale) = run.chains, (part[0] for part in variances(run.chains))
+    weights, prior = sampler.model.weights(chains["parameters"]), sampler.model.nodes(chains["parameters"])
+    Phi, basis, spread = weights.values[0], prior.features.values[0], np.sqrt(prior.noise_by_row[0])
+    white = (chains["nodes"] - prior.features.functions(chains["inducing"])) / spread
+    parts = chains["weights"] / np.sqrt(scale)[:, None], chains["inducing"], white
+    starts, rng = np.hstack([part.reshape(len(white), -1) for part in parts]), np.random.default_rng(0)
+
+    def signal(z: tf.Tensor, noisy: bool) -> tf.Tensor:
+        v, u, white = tf.split(z[:, None], [part[0].size for part in parts])
+        padded = tf.pad(basis @ u + noisy * spread * white, [[0, 0], [1, 0]], constant_values=1.0)
+        return (Phi * (padded @ weights.membership)) @ tf.transpose(tf.reshape(v, (len(scale), -1))) * np.sqrt(scale)
+
+    kernel = tfp.experimental.mcmc.EllipticalSliceSampler(
+        lambda seed: tf.random.stateless_normal(starts[0].shape, seed, dtype=tf.float64),
+        lambda z: -0.5 * tf.reduce_sum(tf.square(sampler.cells.Y - signal(z, True)) / noise),
+    )
+
+    @tf.function(jit_compile=True, autograph=False)
+    def sample(z: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        states, cells = tfp.mcmc.sample_chain(
+            _TFP_KEPT_PER_CALL,
+            z,
+            kernel=kernel,
+            num_steps_between_results=_TFP_THINNING - 1,
+            trace_fn=lambda z, _: tf.gather_nd(signal(z, False), np.c_[run.watched.rows, run.watched.outputs]),
+            seed=seed,
+        )
+        return states[-1], cells
+
+    def step(chains: list[tf.Tensor]) -> tuple[Any, np.ndarray]:
+        moved, cells = zip(*(sample(z, rng.integers(2**31, size=2, dtype=np.int32)) for z in chains), strict=True)
+        return moved, np.array(cells)
+
+    return step, tf.unstack(starts)
+
+
+def speed(table: str, seconds: float) -> None:
+    """With one node and fixed hyperparameters."""
+    (X, Y, *_), rng = tasks.load(table), np.random.default_rng(0)
+    model = mogp.GPRN(1, inference="ess", sample_hyperparameters=False, num_draws=10, max_draws=10).fit(X, Y)
+    run, data = run_of(model._fitted, "speed"), Observations.group(*TrainingSet(GivenTable(X, Y), False).modelled)
+    sampler = run.target.sampler(data, run.watched, run.num_chains)
+
+    def step(chains: Any) -> tuple[Any, np.ndarray]:
+        advance = sampler.advance(chains, {}, rng, 0.0)
+        return advance.chains, advance.traces["signal"]
+
+    ours, theirs = _effective_rate(step, run.chains, seconds / 5), _effective_rate(*_tfp_step(run, sampler), seconds)
+    print(f"{table}: {ours:,.0f} effective samples a second against TFP's {theirs:.3g}, or {ours / theirs:,.0f} times")
 
 
 def main() -> None:
-    experiments = {experiment.__name__: experiment for experiment in (speed, gene, small, jura, outliers, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=experiments, default=list(experiments))
-    parser.add_argument("--seconds", type=positive_integer, default=20, help="that TFP's sampler runs for")
-    parser.add_argument("--draws", type=positive_integer, help="a fixed length of each chain, in place of the default")
+    parser.add_argument("--only", nargs="+", choices=[*TABLES, "speed"], default=[*TABLES, "speed"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--seconds", type=positive_integer, default=8, help="that TFP's sampler runs for")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", ConvergenceWarning)  # short runs are meant, and diagnostics are printed
+    warnings.simplefilter("ignore", ConvergenceWarning)  # diagnostics are printed
+    import_arviz()  # which is not to be timed
     for name in options.only:
-        print(f"\n## {name}", flush=True)
-        experiments[name](options)
+        for case in ("gene50", "gene1000") if name == "speed" else options.seeds:
+            speed(case, options.seconds) if name == "speed" else converge(name, case)
 
 
 if __name__ == "__main__":

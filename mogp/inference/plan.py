@@ -313,13 +313,13 @@ def may_unmix(shape: Shape, num_latents: int) -> bool:
 
 # ---- Within the sampler ----
 
-# The collapsed target factorises a matrix of all rows, and its mass matrix spans all values of the nodes.
-COLLAPSED_ROWS, COLLAPSED_NODE_VALUES, COLLAPSED_CELLS = 64, 400, 200_000
-QUICK_DENSE_WORK = 3e7  # (P + Q³) N³, up to which the dense target's gradient takes milliseconds
-SAMPLED_PATTERNS = 16  # of gaps, each of which costs a factorisation in every sweep. Beyond, the gaps are drawn
+SAMPLED_EXACT_INPUTS = 32  # distinct inputs, up to which all of them are inducing points
+SAMPLED_DENSE_NODES = 3  # that are chosen unasked; the cost of a gradient is cubic in them
+SAMPLED_PATTERNS = 16  # of gaps, each of which costs a stored draw an eigenbasis. Beyond, the gaps are filled in
+# A mass matrix spans so many values of one factor, and the variances of so many outputs. It costs their cube.
+MASS_NODE_VALUES, MASS_OUTPUTS = 600, 100
 
 
-def collapses_weights(shape: Shape, num_nodes: int) -> bool:
-    """Whether the sampler integrates the weights out."""
-    is_short = shape.rows <= COLLAPSED_ROWS and shape.rows * num_nodes <= COLLAPSED_NODE_VALUES
-    return is_short and shape.size <= COLLAPSED_CELLS
+def sampled_gradients(work: float) -> int:
+    """How many a chain may take for ten draws, if one costs so many multiplications."""
+    return _clipped(int(5e8 / (work + 8e6)), 8, 60)

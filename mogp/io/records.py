@@ -102,7 +102,8 @@ _POSTERIORS = {
 # The keys of a run's chains, traces and draws are part of the format too.
 _CHAINS = {
     "run": Record(
-        "mogp.inference.mcmc.run:Run", "target watched chains table bound seed batches capped traces draws diagnostics"
+        "mogp.inference.mcmc.run:Run",
+        "target watched chains table bound seed batches capped traces draws diagnostics tunings",
     ),
     "inducing target": Record(
         "mogp.inference.mcmc.inducing:InducingTarget",

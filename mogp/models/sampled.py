@@ -1,24 +1,26 @@
 """The GPRN's side of sampling: its settings, the variational start, reports, going on, and the export to ArviZ."""
 
+import warnings
 from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from mogp.inference.dense.nodes import DenseState
-from mogp.inference.lmc.fit import LMCState
 from mogp.inference.mcmc import robust
 from mogp.inference.mcmc.diagnostics import LEAST_SHARE_MIXED, import_arviz
 from mogp.inference.mcmc.inducing import SWEEPS
 from mogp.inference.mcmc.posterior import SampledPosterior
-from mogp.inference.mcmc.run import Run, Runner, SamplerSettings
+from mogp.inference.mcmc.run import Run, Runner, SamplerSettings, Status
 from mogp.inference.mcmc.start import ChainStarts
-from mogp.inference.mcmc.target import BATCH, Arrays
+from mogp.inference.mcmc.target import BATCH
+from mogp.inference.plan import SAMPLED_DENSE_NODES
 from mogp.inference.search.network import Fitter, usage
-from mogp.inference.search.whole import fit_whole
+from mogp.inference.search.whole import NetworkOptions, fit_whole
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.progress import run
+from mogp.inference.shared.progress import TrialSweep, run
 from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import choose_pilot
 from mogp.models import gprn_settings, settings
@@ -28,6 +30,7 @@ from mogp.posteriors.base import Posterior
 from mogp.prediction.fitted import FittedModel
 
 NOTE = "Sampled"  # opens the line of the summary that a longer run replaces
+_HOPELESS = 2.0  # times `max_draws`; an estimate from short chains can be off by less
 
 
 def sampler_settings(model: Any) -> SamplerSettings:
@@ -58,70 +61,109 @@ def sampler_settings(model: Any) -> SamplerSettings:
 class _Progress(NamedTuple):
     """A run as a `Sweep`. The ELBO stays that of the variational start."""
 
-    run: Run
-    latest: Arrays  # [chain, quantity]
+    status: Status
     start: Posterior  # predicts until there are draws
 
     @property
     def bound(self) -> float:
-        return self.run.bound
+        return self.status.run.bound
 
     @property
     def num_latents(self) -> int:
-        return self.run.target.num_nodes
+        return self.status.run.target.num_nodes
 
     def terms(self) -> dict[str, float]:
-        terms = {"draws": float(self.run.num_draws), "share_capped": self.run.share_capped}
-        for name in self.latest.keys() & {"signal", "noise_variance"}:
-            terms |= {f"{name}_chain_{chain}": float(row.mean()) for chain, row in enumerate(self.latest[name], 1)}
-        terms |= self.run.diagnostics.summary() if self.run.diagnostics else {}
+        run, latest, share_done, _ = self.status
+        terms = {"draws": float(run.num_draws), "share_capped": run.share_capped, "share_done": share_done}
+        for name in latest.keys() & {"signal", "noise_variance"}:
+            terms |= {f"{name}_chain_{chain}": float(row.mean()) for chain, row in enumerate(latest[name], 1)}
+        terms |= run.diagnostics.summary() if run.diagnostics else {}
         return {f"sampling_{name}": value for name, value in sorted(terms.items())}
 
     def training_scores(self) -> dict[str, float]:
         return {}
 
     def posterior(self) -> Posterior:
-        return SampledPosterior(self.run) if len(self.run.draws) else self.start
+        return SampledPosterior(self.status.run) if len(self.status.run.draws) else self.start
 
 
 def _runner(run: Run, job: Job, options: SamplerSettings, start: Posterior) -> Runner:
-    data = Observations.group(*job.table)
-    return Runner(run, data, options, lambda run, latest: job.report(_Progress(run, latest, start)))
+    has_warned = run.num_draws > 0  # a run that is continued has no limit to miss
+
+    def report(status: Status) -> None:
+        nonlocal has_warned
+        job.report(_Progress(status, start))
+        done, most = status.run.num_draws, options.max_draws
+        if not has_warned and done < most < status.needed / _HOPELESS:
+            has_warned = True
+            warnings.warn(
+                f"The chains are unlikely to mix within max_draws={most:,}: after {done:,} draws each, they seem to "
+                f"need {status.needed:,.0f}. The run goes on. Ctrl-C ends it, and keeps the draws so far.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+
+    return Runner(run, Observations.group(*job.table), options, report)
 
 
 def _outcome(run: Run, options: SamplerSettings, notes: list[str]) -> Outcome:
     assert run.diagnostics is not None
-    mixture, state = SampledPosterior(run), f"{len(run.chains)} chains of {run.num_draws:,} draws: {run.diagnostics}."
+    mixture, state = SampledPosterior(run), f"{run.num_chains} chains of {run.num_draws:,} draws: {run.diagnostics}."
     capped = f" {run.share_capped:.2%} of slice steps ran into the cap on shrinking." if run.capped else ""
     warning = (
         f"The chains have not mixed. After {state} The target is {LEAST_SHARE_MIXED:.0%} and "
         f"{options.target_ess:,.0f}. Call sample_more(X, Y), or raise max_draws."
     )
     note = f"{NOTE} {state} Predictions use {len(mixture.draws)} of the draws.{capped}"
-    return Outcome(mixture, run.diagnostics.reach(options.target_ess), [*notes, note], warning, "mcmc")
+    return Outcome(mixture, run.diagnostics.shortfall(options.target_ess) <= 1, [*notes, note], warning, "mcmc")
+
+
+def _fitter(network: NetworkOptions, data: Observations, rng: np.random.Generator) -> Fitter:
+    return Fitter(data, choose_pilot(data, network.structure.mean_kernel, rng), network.tolerance, rng)
+
+
+def _dense_choice(network: NetworkOptions, job: Job) -> tuple[DenseState | SparseState, list[str]]:
+    """One generous fit, and then another without the nodes and the variation that it switched off."""
+    fitter, structure = _fitter(network, Observations.group(*job.table, network.plan), job.rng), network.structure
+    N, P = fitter.data.Y.shape
+    count = max(min(SAMPLED_DENSE_NODES, structure.dense_nodes, P - 1, N // 3), 1)
+    trials = fitter.dense(replace(structure, varying=(network.may_vary,) * count))
+    trial, _ = run(trials, network.max_sweeps, lambda sweep: job.report(TrialSweep(sweep)))
+    used, varies = usage(trial, fitter.data.X)
+    kept = replace(structure, varying=tuple((varies | (not structure.weight_offset))[used].tolist()))
+    sweeps: Any = fitter.dense_from_fit(trial, np.flatnonzero(used), kept) if used.any() else fitter.sparse(kept)
+    note = f"Nodes: {used.sum()}, {sum(kept.varying)} with varying weights. They are those that a fit of {count} used."
+    return run(sweeps, network.max_sweeps, job.report)[0], [note]
+
+
+def variational_start(model: Any, job: Job, Y: np.ndarray) -> tuple[DenseState | SparseState, list[str]]:
+    """The network whose posterior is sampled, fitted to Y; and notes on its choice."""
+    X, plan = job.table[0], replace(job.plan, precision="float64")
+    if model.degrees_of_freedom is not None or model.sampler != "blocked":
+        plan = replace(plan, solver="sparse", dense_nodes=0)
+    network = replace(gprn_settings.network_options(model, X, plan), corrects=False)
+    if network.searches and plan.dense_nodes:
+        return _dense_choice(network, job)
+    whole = fit_whole(network, (X, Y), job.rng, job.report)
+    if isinstance(whole.state, SparseState | DenseState):
+        return whole.state, whole.notes
+    # The search chose constant weights and no mean process, which another solver fitted.
+    chosen = replace(network.structure, varying=(False,) * whole.state.num_latents, mean_process=False)
+    return run(_fitter(network, whole.data, job.rng).sparse(chosen), network.max_sweeps, job.report)[0], whole.notes
 
 
 def sample(model: Any, job: Job) -> Outcome:
     """Sampling takes only its start from the variational fit."""
     (X, Y), rng, options = job.table, job.rng, sampler_settings(model)
-    network = replace(gprn_settings.network_options(model, X, replace(job.plan, precision="float64")), corrects=False)
-    structure, judged, cleaned = network.structure, None, Y
+    network, judged, cleaned = gprn_settings.network_options(model, X, job.plan), None, Y
+    structure = network.structure
     if options.freedom is not None:
         if len(X) <= robust.MOST_ROWS:
             judged = robust.clean(X, Y, structure.mean_kernel, structure.mean_process, rng)
         cleaned = robust.without_outliers(X, judged.Y if judged else Y, structure, network.tolerance, rng)
-    state, _, notes, _, data, *_ = fit_whole(network, (X, cleaned), rng, job.report)
+    state, notes = variational_start(model, job, cleaned)
     if judged and options.freedom and (count := judged.set_aside(options.freedom).sum()):
         notes = [*notes, f"Outliers set aside, in outputs with too many for Student-t noise: {count:,}."]
-    may_be_dense = options.freedom is None and options.sampler == "blocked"
-    if not isinstance(state, SparseState) and not (may_be_dense and isinstance(state, DenseState)):
-        chosen = replace(structure, varying=tuple((usage(state, X)[1] | (not structure.weight_offset)).tolist()))
-        if isinstance(state, LMCState):  # chosen for having none
-            chosen = replace(chosen, mean_process=False)
-        fitter = Fitter(data, choose_pilot(data, structure.mean_kernel, rng), network.tolerance, rng)
-        solver = fitter.dense if may_be_dense and chosen.is_dense else fitter.sparse
-        state, _ = run(solver(chosen), network.max_sweeps, job.report)
-    assert isinstance(state, SparseState | DenseState)
     starts, fixed_points = ChainStarts(Observations.group(X, Y), options, rng), structure.num_inducing is not None
     begun = starts.dense(state) if isinstance(state, DenseState) else starts.sparse(state, fixed_points, judged)
     return _outcome(_runner(begun, job, options, state.posterior()).complete(), options, notes)
@@ -134,6 +176,11 @@ def run_of(fitted: FittedModel, method: str) -> Run:
 
 
 def resume(run: Run, options: SamplerSettings, count: int, notes: list[str], job: Job) -> Outcome:
+    if run.tunings is None:
+        raise ValueError(
+            "These chains were saved by mogp 0.3.0, whose sampler has been replaced, so they cannot go on. "
+            "The model still predicts. For longer chains, call fit(X, Y) with a larger num_draws."
+        )
     longer = _runner(run, job, options, SampledPosterior(run)).extend(count)
     return _outcome(longer, options, [note for note in notes if not note.startswith((SOLVER_NOTE, NOTE))])
 

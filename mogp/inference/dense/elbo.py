@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mogp.inference.dense.precisions import Precisions
-from mogp.linalg.batched import inverse
+from mogp.linalg import dense
 
 
 class WeightMoments(NamedTuple):
@@ -52,11 +52,19 @@ class CollapsedELBO:
     def __init__(self, Y: np.ndarray, weights: WeightMoments, outputs: Precisions, nodes: Precisions) -> None:
         self.Y, self.weights, self.outputs, self.nodes = Y, weights, outputs, nodes
         A, b = node_system(Y, weights, outputs, nodes)
-        self.covariance, self._log_determinant = inverse(A)
-        self.mean = (self.covariance @ b).reshape(len(weights.mean), -1)
+        try:
+            self.factor = dense.cholesky(A, 0.0)
+        except np.linalg.LinAlgError:  # a step too far, from which the caller backs off
+            self.factor = A * np.nan
+        self._log_determinant = dense.log_determinant(self.factor)
+        self.mean = dense.solve(self.factor, b).reshape(len(weights.mean), -1)
         misfit = np.vdot(Y, outputs.times(Y)) - self.mean.ravel() @ b
         log_determinants = outputs.log_determinant + self._log_determinant + nodes.log_determinant
         self.value = -0.5 * float(misfit + log_determinants + outputs.processes.seen.sum() * np.log(2 * np.pi))
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        return dense.mirrored(dense.lower_inverse(self.factor.copy("F"))).T
 
     @cached_property
     def errors(self) -> np.ndarray:
@@ -77,6 +85,13 @@ class CollapsedELBO:
         """KL(q(f̂) ‖ p(f̂))."""
         trace = np.vdot(self.nodes.matrices, self.node_squares)
         return 0.5 * float(trace - self.mean.size + self.nodes.log_determinant + self._log_determinant)
+
+    def release(self) -> None:
+        """Frees what only `gradient` needs, which is most of the memory."""
+        for name in ("covariance", "node_squares"):
+            vars(self).pop(name, None)
+        self.outputs.release()
+        self.nodes.release()
 
     def gradient(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """By the weights' means, by the mean processes' parameters, and by the nodes'."""

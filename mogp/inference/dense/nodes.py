@@ -72,7 +72,8 @@ class DenseState:
         self.weight_means, self.num_latents = weights.means.copy(), len(nodes.matrices)
         self.weight_means[:, weights.columns] = offsets / weights.amplitudes
         self.collapsed = CollapsedELBO(Y, weights.moments(self.weight_means), outputs, nodes)
-        self._log_prior = outputs.log_prior + nodes.log_prior + weights.features.prior.log_prior()[0]
+        log_priors, self._by_priors = zip(*(side.processes.log_prior() for side in (outputs, nodes)), strict=True)
+        self._log_prior = sum(log_priors) + weights.features.prior.log_prior()[0]
         self._weight_divergence = weights.divergence_at_zero + 0.5 * np.square(self.weight_means).sum()
         self.value = self.bound = self.collapsed.value + log_scale - self._weight_divergence + self._log_prior
 
@@ -98,7 +99,7 @@ class DenseState:
         by_offsets = by_W.sum(2)[nodes] - self.offsets.T * prior_precisions
         information = np.tensordot(self.collapsed.node_squares[nodes], self.outputs.matrices, ((1, 2), (1, 2)))
         curvatures = self.outputs.curvature(by_outputs), self.nodes.curvature(by_nodes)
-        gradient = np.concatenate([by_offsets.ravel(), by_outputs, by_nodes])
+        gradient = np.concatenate([by_offsets.ravel(), by_outputs + self._by_priors[0], by_nodes + self._by_priors[1]])
         return gradient, np.concatenate([(0.5 * information + prior_precisions).ravel(), *curvatures])
 
     def coupling(self, nodes: np.ndarray) -> Coupling:

@@ -33,14 +33,18 @@ class Precisions:
         self._jitter = RELATIVE_JITTER * self._variances * _diagonals(self._K).sum(1) / seen.shape[1]
         covariances = self._K * self._variances[:, None, None] + processes.offset
         _diagonals(covariances)[:] += processes.cell_noise + self._jitter[:, None]
-        self.matrices, self.log_determinant = np.zeros_like(covariances), 0.0
-        for cells in [...] if seen.all() else [(j, *np.ix_(rows, rows)) for j, rows in enumerate(seen)]:
-            self.matrices[cells], log_determinants = inverse(covariances[cells])
-            self.log_determinant += float(log_determinants.sum())
-        self.log_prior, self.by_prior = processes.log_prior()
+        owners, gaps = np.nonzero(~seen)
+        covariances[owners, gaps], covariances[owners, :, gaps] = 0.0, 0.0
+        covariances[owners, gaps, gaps] = 1.0  # which sets them apart, and adds nothing to the determinant
+        self.matrices, log_determinants = inverse(covariances)
+        self.matrices[owners, gaps, gaps], self.log_determinant = 0.0, float(log_determinants.sum())
 
     def at(self, parameters: np.ndarray) -> "Precisions":
         return Precisions(self.processes.at(parameters), self._grams)
+
+    def release(self) -> None:
+        """Frees the kernels' matrices. There is no `gradient` after that."""
+        del self._K, self._pullback
 
     def with_sites(self, sites: CellSites) -> "Precisions":
         return Precisions(replace(self.processes, site_variances=sites.variances.T), self._grams)
@@ -53,7 +57,7 @@ class Precisions:
         return replace(self.processes, log_noise=np.logaddexp(self.processes.log_noise, np.log(self._jitter + 1e-300)))
 
     def gradient(self, squares: np.ndarray) -> np.ndarray:
-        """Of E log p(values) plus the log prior, from S = E[values valuesᵀ] [J, N, N], which is overwritten."""
+        """Of E log p(values), from S = E[values valuesᵀ] [J, N, N], which is overwritten."""
         # Λ S Λ - Λ only ever meets symmetric matrices, so one triangle of S, doubled, does as well at half the cost.
         _diagonals(twice := squares)[:] *= 0.5
         for S, precision in zip(twice, self.matrices, strict=True):
@@ -65,7 +69,7 @@ class Precisions:
         _diagonals(twice)[:] += RELATIVE_JITTER * traces[:, None] / twice.shape[1]
         twice *= self._variances[:, None, None]
         parts = by_noise, np.einsum("jnm,jnm->j", twice, self._K), self._pullback(twice)
-        return 0.5 * np.concatenate(parts) + self.by_prior
+        return 0.5 * np.concatenate(parts)
 
     def curvature(self, gradient: np.ndarray) -> np.ndarray:
         """A guess at it, from how many dimensions of each process are noise and how many are signal."""
@@ -75,7 +79,7 @@ class Precisions:
             processes.seen.sum(1) - ops.dot(processes.cell_noise + self._jitter[:, None], _diagonals(self.matrices), 1),
             0.0,
         )
-        parts = [_CURVATURE * np.append(noisy, determined) + np.abs(gradient - self.by_prior)[: 2 * len(noisy)]]
+        parts = [_CURVATURE * np.append(noisy, determined) + np.abs(gradient)[: 2 * len(noisy)]]
         for kernel, count in zip(processes.kernels, determined, strict=True):
             size = len(kernel.parameters)
             parts.append(np.full(size, _CURVATURE * kernel.stiffness * count / max(size, 1)))

@@ -1,6 +1,7 @@
 """Markov chain Monte Carlo for the GPRN, started from a variational fit.
 
-`run` drives the chains, each of which is moved by the sampler of its target: `inducing` for any table,
-`dense` for small ones, and `collapsed` for those with few rows. The last two follow `hamiltonian` trajectories.
-`posterior` turns the stored draws into predictions.
+The model is linear in its weights given its nodes, and in its nodes given its weights. So every sweep does the same:
+hyperparameters and one factor follow a `hamiltonian` trajectory with the other factor integrated out, which is then
+drawn exactly. `inducing` does that with the sparse solver's priors, and `dense` with the dense solver's.
+`run` drives the chains, and `posterior` turns the stored draws into predictions.
 """

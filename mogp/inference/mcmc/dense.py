@@ -1,8 +1,6 @@
 """Chains for a small table, in which each output's mean process has its own kernel and is integrated out.
 
 Drawing the mean processes in turn with the nodes would mix slowly, since either can explain the same signal.
-Noise is Gaussian here, so each block's ellipse is its exact conditional and a fresh draw is taken from it.
-Kernels, noise variances and weights also move together, along trajectories with the nodes integrated out.
 """
 
 from dataclasses import dataclass
@@ -12,28 +10,21 @@ from scipy.linalg import solve_triangular
 
 from mogp.inducing.prior import Features, Prior
 from mogp.inducing.processes import Processes
-from mogp.inference.dense.elbo import node_system
 from mogp.inference.dense.nodes import DenseWeights
 from mogp.inference.dense.precisions import Precisions
 from mogp.inference.dense.weights import Coupling, DenseWeightUpdate
-from mogp.inference.mcmc import hamiltonian, metropolis
-from mogp.inference.mcmc.dense_density import DenseCoordinates, DensePoint
-from mogp.inference.mcmc.rotation import Rotated, first_frame
-from mogp.inference.mcmc.target import BATCH, Advance, Arrays
+from mogp.inference.mcmc import hamiltonian
+from mogp.inference.mcmc.dense_density import DenseCoordinates, DensePoint, DensePosition, SideBySide, WeightPriorPoint
+from mogp.inference.mcmc.rotation import Rotated, principal_frame
+from mogp.inference.mcmc.target import BATCH, Advance, Arrays, Tunings, quarter_orbit, schedule, stacked
 from mogp.inference.mcmc.watched import Watched
-from mogp.inference.plan import QUICK_DENSE_WORK
+from mogp.inference.plan import sampled_gradients
 from mogp.inference.shared.observations import Observations
-from mogp.kernels.stacks import are_quick
-from mogp.linalg import dense, ops
 from mogp.linalg.backend import NUMPY
 from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.weights import WeightPosterior
 
-# By whether gradients are quick: the time and most steps of the trajectory before a sweep. Bent ridges need a long one.
-_TRAJECTORIES = {True: {0: (16.0, 50), 3: (2.5, 8), 5: (2.5, 8), 8: (2.5, 8)}, False: {0: (3.0, 10)}}
-_WALK_STEPS = {True: 4, False: 1}  # in a sweep; likewise
-_ALPHA = "own"  # the key in saved chains of Λ_i (y_i - w_i f̂), the mean processes' coefficients
-_LATE_WARM_UP = (1.0, 0.8, 0.7)  # rates of tuning, for chains that were saved before they had a mass matrix
+_ALPHA = "own"  # the key in saved draws of Λ_i (y_i - w_i f̂), the mean processes' coefficients
 
 
 @dataclass(frozen=True)
@@ -50,7 +41,7 @@ class DenseTarget:
     def num_nodes(self) -> int:
         return len(self.nodes.kernels)
 
-    def sampler(self, data: Observations, watched: Watched) -> "DenseSampler":
+    def sampler(self, data: Observations, watched: Watched, num_chains: int) -> "DenseSampler":
         return DenseSampler(self, data, watched)
 
     def processes(self, draw: Arrays) -> tuple[Processes, Processes]:
@@ -69,87 +60,125 @@ class DenseTarget:
 
 
 class DenseSampler:
-    is_threaded = False
+    """A chain holds the weights' coefficients and both sets of parameters. The nodes are drawn where needed.
+
+    Where no weight varies, their prior's variances stay put, as the nodes' do.
+    """
 
     def __init__(self, target: DenseTarget, data: Observations, watched: Watched) -> None:
-        self._target, self._X, self._Y, self._watched = target, data.X, data.in_given_order()[0], watched
-        kernels = [*target.mean_processes.kernels, *target.nodes.kernels, *(b.kernel for b in target.weights.bases)]
-        is_quick = are_quick(kernels) and (len(self._Y) + target.num_nodes**3) * len(data.X) ** 3 <= QUICK_DENSE_WORK
-        self.trajectories, self._walk_steps = _TRAJECTORIES[is_quick], _WALK_STEPS[is_quick]
+        self._target, self._X, self.Y, self._watched = target, data.X, data.in_given_order()[0], watched
+        self._anchors, Q = (Precisions(target.mean_processes), Precisions(target.nodes)), target.num_nodes
+        self.gradients = sampled_gradients((3 * (len(self.Y) + Q) + Q**3) * len(data.X) ** 3)
+        self._last: tuple[Arrays, list[DensePosition]] = {}, []
 
-    def _state(self, chain: Arrays) -> tuple[DenseWeights, Precisions, Precisions]:
-        features = Features(self._target.weights.at(chain["weight_parameters"]), self._X, NUMPY)
-        outputs, nodes = map(Precisions, self._target.processes(chain))
-        return DenseWeights.known(features, chain["weights"]), outputs, nodes
+    def _position(self, features: Features, v: np.ndarray, parameters: np.ndarray) -> DensePosition:
+        return DensePosition(self.Y, DenseWeights.known(features, v), v, parameters, self._anchors)
 
-    def point(self, chain: Arrays, rng: np.random.Generator, state: tuple | None = None) -> DensePoint:
-        """A chain that has no frame yet is given one. `state` saves building the chain's again."""
-        weights, outputs, nodes = state or self._state(chain)
-        fixed = DenseCoordinates.of(self._Y, weights, self._target.mean_processes, self._target.nodes)
-        offsets = (chain["weights"] * fixed.units)[:, weights.columns]
-        if "frame" not in chain:
-            chain |= first_frame(offsets)
-        return DensePoint(fixed, chain["weights"], Rotated.of(offsets, chain, rng), outputs, nodes)
+    def _positions(self, chains: Arrays) -> list[DensePosition]:
+        if chains is self._last[0]:
+            return self._last[1]
+        features = (Features(self._target.weights.at(own), self._X, NUMPY) for own in chains["weight_parameters"])
+        return list(map(self._position, features, chains["weights"], chains["process_parameters"]))
 
-    def _drawn_weights(
-        self, chain: Arrays, features: Features, outputs: Precisions, rng: np.random.Generator, tuning: float
-    ) -> DenseWeights:
-        """A random walk of their prior with the weights integrated out, then a draw. It changes `chain`."""
-        given = DenseWeightUpdate(features, Coupling.of_known_nodes(self._Y, outputs, chain["nodes"]))
-        anchor = self._target.weights.parameters
-        for _ in range(self._walk_steps if self._target.moves_hyperparameters else 0):
-            root, z = chain["weight_root"], rng.standard_normal(chain["weight_root"].shape[1])
-            trial = given.moved(given.parameters + root @ z)
-            new, old = (q.value + metropolis.anchor_log_prior(q.parameters - anchor) for q in (trial, given))
-            given = trial if np.log(rng.random()) < new - old else given
-            chain["weight_root"] = metropolis.adapted(root, z, new - old, tuning / np.sqrt(self._walk_steps))
-        roots, z = np.linalg.cholesky(given.precisions).swapaxes(1, 2), rng.standard_normal((*given.means.shape, 1))
-        chain.update(weight_parameters=given.parameters, weights=given.means + np.linalg.solve(roots, z)[..., 0])
-        return DenseWeights.known(given.features, chain["weights"])
+    def _chains(self, positions: list[DensePosition], signs: np.ndarray) -> Arrays:
+        self._last = stacked(list(map(_arrays, positions))) | {"signs": signs}, positions
+        return self._last[0]
 
-    @ops.host_work()
-    def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
-        moves = self._target.moves_hyperparameters
-        for rate in _LATE_WARM_UP if moves and not tuning and "root" not in chain else ():
-            chain = self.advance(chain, rng, rate).chain
-        chain, (weights, outputs, nodes), traces = dict(chain), self._state(chain), []
-        if moves and tuning and hamiltonian.is_worth_measuring(chain, self.trajectories[0][1], rng):
-            hamiltonian.measure(self.point(chain, rng), chain)
-        for sweep in range(BATCH):
-            if moves and sweep in self.trajectories:  # the nodes are drawn afresh below, as they must be
-                point = self.point(chain, rng, (weights, outputs, nodes))
-                point = hamiltonian.transition(point, chain, *self.trajectories[sweep], rng, tuning)
-                chain.update(weights=point.v, process_parameters=point.parameters, signs=point.offsets.signs)
-                outputs, nodes = point.outputs, point.nodes
-            precision, linear = node_system(self._Y, weights.moments(chain["weights"]), outputs, nodes)
-            root = dense.cholesky(precision, 0.0)
-            whitened = solve_triangular(root, linear, lower=True, check_finite=False) + rng.standard_normal(len(root))
-            drawn = solve_triangular(root, whitened, "T", lower=True, check_finite=False)
-            chain["nodes"] = drawn.reshape(self._target.num_nodes, -1)
-            weights = self._drawn_weights(chain, weights.features, outputs, rng, tuning)
-            W = weights.moments(chain["weights"]).mean * np.ones(len(self._X))
-            chain[_ALPHA] = outputs.times(self._Y - (W * chain["nodes"][:, None]).sum(0))
-            parameters = np.concatenate([chain["weight_parameters"], chain["process_parameters"]])
-            traces.append(self._watch(chain, W, outputs, nodes, rng) | {"hyperparameters": parameters})
-        return Advance.of(chain, traces)
+    def points(self, chains: Arrays, frame: np.ndarray, rng: np.random.Generator) -> SideBySide:
+        points = []
+        for position, signs in zip(self._positions(chains), chains["signs"], strict=True):
+            coordinates = DenseCoordinates.of(position)
+            points.append(
+                DensePoint(position, coordinates, Rotated.of(coordinates.offsets(position), frame, signs, rng))
+            )
+        return SideBySide(points)
 
-    def _watch(
-        self, chain: Arrays, W: np.ndarray, outputs: Precisions, nodes: Precisions, rng: np.random.Generator
-    ) -> Arrays:
-        """A seen cell's signal is y less the output noise and W times the node noise, which are drawn for this."""
-        watched, rows, columns = self._watched, self._watched.rows, self._watched.outputs
-        node_noise = _draw_noise(nodes, nodes.times(chain["nodes"]), rng)
-        noise = _draw_noise(outputs, chain[_ALPHA], rng) + (W * node_noise[:, None]).sum(0)
-        partners = W[:, watched.partners, rows[: len(watched.partners)]].T
-        variances = nodes.processes.noise, outputs.processes.noise[columns]
-        return {"signal": (self._Y - noise)[columns, rows]} | watched.noise(W[:, columns, rows].T, partners, *variances)
+    def _chains_at(self, batch: SideBySide) -> Arrays:
+        return self._chains([p.position for p in batch.points], np.array([p.offsets.signs for p in batch.points]))
 
-    def draw(self, chain: Arrays, rng: np.random.Generator) -> Arrays:
-        return {name: chain[name] for name in ("weight_parameters", "process_parameters", "weights", "nodes", _ALPHA)}
+    def _given_nodes(self, chains: Arrays, rng: np.random.Generator) -> SideBySide:
+        """The weights' conditionals, given a draw of the nodes."""
+        points = []
+        for position in self._positions(chains):
+            coupling = Coupling.of_known_nodes(self.Y, position.outputs, _draw_nodes(position, 1, rng)[0])
+            update = DenseWeightUpdate(position.weights.features, coupling)
+            points.append(WeightPriorPoint(update, self._target.weights.parameters))
+        return SideBySide(points)
+
+    def _with_new_weights(self, chains: Arrays, tunings: Tunings, rng: np.random.Generator, rate: float) -> Arrays:
+        given, positions = self._given_nodes(chains, rng), []
+        if tuning := tunings.get("weights"):
+            end, accepted = hamiltonian.transition(given, tuning, quarter_orbit(tuning, self.gradients), rng, rate)
+            given = end.where(accepted, given)
+        for parameters, update in zip(chains["process_parameters"], (p.update for p in given.points), strict=True):
+            roots, z = np.linalg.cholesky(update.precisions).swapaxes(1, 2), rng.standard_normal(update.means.shape)
+            v = update.means + np.linalg.solve(roots, z[..., None])[..., 0]
+            positions.append(self._position(update.features, v, parameters))
+        return self._chains(positions, chains["signs"])
+
+    def set_out(self, chains: Arrays, rng: np.random.Generator) -> tuple[Arrays, Tunings]:
+        (C, P, _), positions = chains["weights"].shape, self._positions(chains)
+        chains = self._chains(positions, np.ones((C, min(P, self._target.num_nodes))))
+        if not self._target.moves_hyperparameters:
+            return chains, {}
+        frame = principal_frame(DenseCoordinates.of(positions[0]).offsets(positions[0]), True)
+        batch = self.points(chains, frame, rng)
+        tunings = {"nodes": hamiltonian.laplace_tuning(batch) | {"frame": frame}}
+        if self._target.weights.bases:
+            tunings["weights"] = hamiltonian.laplace_tuning(self._given_nodes(chains, rng))
+        return self._chains_at(hamiltonian.dispersed(batch, tunings["nodes"], rng)), tunings
+
+    def advance(self, chains: Arrays, tunings: Tunings, rng: np.random.Generator, rate: float) -> Advance:
+        steps = schedule(tunings["nodes"], self.gradients) if tunings else dict.fromkeys(range(BATCH), 0.0)
+        traces = []
+        for (sweep, count), following in zip(steps.items(), [*list(steps)[1:], BATCH], strict=True):
+            if self._target.weights.bases or not count:
+                chains = self._with_new_weights(chains, tunings, rng, rate)
+            if count:
+                batch = self.points(chains, tunings["nodes"]["frame"], rng)
+                end, accepted = hamiltonian.transition(batch, tunings["nodes"], count, rng, rate)
+                chains = self._chains_at(end.where(accepted, batch))
+            traces.append(stacked([self._watch(own, following - sweep, rng) for own in self._positions(chains)]))
+        return Advance(chains, {name: np.concatenate([part[name] for part in traces], 1) for name in traces[0]})
+
+    def _watch(self, position: DensePosition, count: int, rng: np.random.Generator) -> Arrays:
+        """So many sweeps' traces, between which only the nodes are drawn anew.
+
+        A seen cell's signal is y less the output noise and W times the node noise, which are drawn for this.
+        """
+        (rows, outputs, partners), nodes = vars(self._watched).values(), _draw_nodes(position, count, rng)
+        W = position.collapsed.weights.mean * np.ones(len(self._X))
+        noise = _draw_noise(position.outputs, self.Y - (W * nodes[:, :, None]).sum(1), rng)
+        noise += (W * _draw_noise(position.nodes, nodes, rng)[:, :, None]).sum(1)
+        variances = position.nodes.processes.noise, position.outputs.processes.noise
+        traces = self._watched.noise(W[:, outputs, rows].T, W[:, partners, rows[: len(partners)]].T, *variances)
+        traces["hyperparameters"] = np.append(position.weights.features.prior.parameters, position.parameters)
+        repeated = {name: np.tile(values, (count, 1)) for name, values in traces.items()}
+        return repeated | {"signal": (self.Y - noise)[:, outputs, rows]}
+
+    def draw(self, chains: Arrays, rng: np.random.Generator) -> Arrays:
+        drawn = []
+        for position in self._positions(chains):
+            nodes = _draw_nodes(position, 1, rng)[0]
+            alpha = position.outputs.times(self.Y - (position.collapsed.weights.mean * nodes[:, None]).sum(0))
+            drawn.append(_arrays(position) | {"nodes": nodes, _ALPHA: alpha})
+        return stacked(drawn)
 
 
-def _draw_noise(precisions: Precisions, coefficients: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The white part of each process's values [J, N], each from its marginal, given Λ times the values."""
+def _arrays(position: DensePosition) -> Arrays:
+    of_weights = position.weights.features.prior.parameters
+    return {"weights": position.v, "weight_parameters": of_weights, "process_parameters": position.parameters}
+
+
+def _draw_nodes(position: DensePosition, count: int, rng: np.random.Generator) -> np.ndarray:
+    """f̂ [count, Q, N]"""
+    factor, mean = position.collapsed.factor, position.collapsed.mean
+    deviations = solve_triangular(factor, rng.standard_normal((mean.size, count)), "T", lower=True, check_finite=False)
+    return mean + deviations.T.reshape(count, *mean.shape)
+
+
+def _draw_noise(precisions: Precisions, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The white part of each process's values [S, J, N], each from its marginal."""
     noise = precisions.processes.noise[:, None]
     variances = np.maximum(noise - noise**2 * precisions.matrices.diagonal(axis1=1, axis2=2), 0.0)
-    return noise * coefficients + np.sqrt(variances) * rng.standard_normal(variances.shape)
+    return noise * precisions.times(values) + np.sqrt(variances) * rng.standard_normal(values.shape)

@@ -1,77 +1,111 @@
-"""The posterior of a small table's weights and kernels, with the nodes and the mean processes integrated out."""
+"""The two posteriors that trajectories follow on a small table: the dense solver's ELBOs, with one factor known."""
 
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mogp.inducing.processes import Processes
 from mogp.inference.dense.elbo import CollapsedELBO
 from mogp.inference.dense.nodes import DenseWeights
 from mogp.inference.dense.precisions import Precisions
-from mogp.inference.mcmc import metropolis
+from mogp.inference.dense.weights import DenseWeightUpdate
 from mogp.inference.mcmc.rotation import Rotated
+from mogp.inference.mcmc.target import anchor_log_prior
+from mogp.inference.plan import MASS_NODE_VALUES
 
-_MOST_COEFFICIENTS = 160  # of varying weights, for them to move along trajectories too
+
+class SideBySide:
+    """A point for each chain. Their factorisations are too large to gain from being batched."""
+
+    def __init__(self, points: Sequence[Any]) -> None:
+        self.points = points
+        self.value, self.gradient = (np.array([getattr(p, name) for p in points]) for name in ("value", "gradient"))
+
+    def moved(self, step: np.ndarray) -> "SideBySide":
+        return SideBySide([p.moved(own) if own.any() else p for p, own in zip(self.points, step, strict=True)])
+
+    def where(self, accepted: np.ndarray, other: "SideBySide") -> "SideBySide":
+        return SideBySide(np.where(accepted, self.points, other.points).tolist())
+
+
+class DensePosition:
+    """The log density of the weights' coefficients v and the processes' parameters, and its gradient by each.
+
+    The nodes and the mean processes are integrated out. Costs O(P N³ + (Q N)³).
+    """
+
+    def __init__(
+        self, Y: np.ndarray, weights: DenseWeights, v: np.ndarray, parameters: np.ndarray, anchors: Sequence[Precisions]
+    ) -> None:
+        self.weights, self.v, self.parameters, self.anchors = weights, v, parameters, anchors
+        anchor = [side.processes.parameters for side in anchors]
+        self.outputs, self.nodes = map(Precisions.at, anchors, np.split(parameters, [len(anchor[0])]))
+        self.collapsed = CollapsedELBO(Y, weights.moments(v), self.outputs, self.nodes)
+        by_W, *by_processes = self.collapsed.gradient()
+        self.collapsed.release()
+        log_priors, by_priors = zip(self.outputs.processes.log_prior(), self.nodes.processes.log_prior(), strict=True)
+        log_prior, by_anchor = anchor_log_prior(parameters - np.concatenate(anchor))
+        self.value = self.collapsed.value + log_prior + sum(log_priors) - 0.5 * np.vdot(v, v)
+        self.by_parameters = np.concatenate(by_processes) + np.concatenate(by_priors) + by_anchor
+        pairs = zip(by_W, weights.features.blocks, strict=True)
+        self.by_v = np.hstack([by_w @ Phi[: by_w.shape[1]] for by_w, Phi in pairs]) - v
+
+    def at(self, v: np.ndarray, parameters: np.ndarray) -> "DensePosition":
+        return DensePosition(self.collapsed.Y, self.weights, v, parameters, self.anchors)
 
 
 class DenseCoordinates(NamedTuple):
-    """What a trajectory holds fixed. It moves `units` ∘ v: the constant terms as a `Rotated`, and the others if few."""
+    """Trajectories move `units` ∘ v: the constant terms as a `Rotated`, and the others if they are few."""
 
-    Y: np.ndarray  # [P, N]
-    weights: DenseWeights  # for their features
     units: np.ndarray  # [R]
     moved_columns: np.ndarray  # of v, besides the constant terms'
-    anchor: np.ndarray  # the processes' parameters in the variational fit
-    free: np.ndarray  # which of them move
+    free: np.ndarray  # which of the processes' parameters move
 
     @classmethod
-    def of(cls, Y: np.ndarray, weights: DenseWeights, outputs: Processes, nodes: Processes) -> "DenseCoordinates":
+    def of(cls, position: DensePosition) -> "DenseCoordinates":
         """The nodes' variances stay put, since the weights' size can stand in for them."""
-        prior, anchor, Q = weights.features.prior, np.append(outputs.parameters, nodes.parameters), len(nodes.kernels)
-        units, free = np.repeat(np.exp(prior.log_variances / 2), prior.sizes), np.ones(len(anchor), bool)
+        weights, (outputs, nodes) = position.weights, (side.processes for side in position.anchors)
+        prior, Q, free = weights.features.prior, len(nodes.kernels), np.ones(len(position.parameters), bool)
+        units = np.repeat(np.exp(prior.log_variances / 2), prior.sizes)
         units[weights.columns] *= np.sqrt(np.exp(nodes.log_variances) + nodes.noise)[weights.nodes]
         free[len(outputs.parameters) + Q + np.arange(Q)] = False
         varying = np.delete(np.arange(len(units)), weights.columns)
-        return cls(
-            Y, weights, units, varying[: None if len(varying) * len(Y) <= _MOST_COEFFICIENTS else 0], anchor, free
-        )
+        return cls(units, varying[: None if len(varying) * len(position.v) <= MASS_NODE_VALUES else 0], free)
+
+    def offsets(self, position: DensePosition) -> np.ndarray:
+        return (position.v * self.units)[:, position.weights.columns]
 
 
 class DensePoint:
-    """Its coordinates are the processes' free parameters, then the weights'. Costs O(P N³ + (Q N)³)."""
+    """A position, with the processes' free parameters and then the weights' for coordinates."""
 
-    num_whitened = 0
-
-    def __init__(
-        self, fixed: DenseCoordinates, v: np.ndarray, offsets: Rotated, outputs: Precisions, nodes: Precisions
-    ) -> None:
-        self._fixed, self.v, self.offsets, self.outputs, self.nodes = fixed, v, offsets, outputs, nodes
-        self.parameters = np.append(outputs.processes.parameters, nodes.processes.parameters)
-        self._collapsed = CollapsedELBO(fixed.Y, fixed.weights.moments(v), outputs, nodes)
+    def __init__(self, position: DensePosition, coordinates: DenseCoordinates, offsets: Rotated) -> None:
+        self.position, self._coordinates, self.offsets = position, coordinates, offsets
+        (units, columns, free), self.value = coordinates, position.value + offsets.log_jacobian()
+        by_offsets = offsets.gradient((position.by_v / units)[:, position.weights.columns])
+        by_varying = (position.by_v / units)[:, columns].ravel()
+        self.gradient = np.concatenate([position.by_parameters[free], by_varying, by_offsets])
 
     def moved(self, step: np.ndarray) -> "DensePoint":
-        (_, weights, units, columns, _, free), parameters, v = self._fixed, self.parameters.copy(), self.v.copy()
+        (units, columns, free), parameters, v = (
+            self._coordinates,
+            self.position.parameters.copy(),
+            self.position.v.copy(),
+        )
         first, last = np.count_nonzero(free), len(step) - self.offsets.size
-        offsets, split = self.offsets.moved(step[last:]), len(self.outputs.by_prior)
+        offsets, constants = self.offsets.moved(step[last:]), self.position.weights.columns
         parameters[free] += step[:first]
         v[:, columns] += step[first:last].reshape(len(v), -1) / units[columns]
-        v[:, weights.columns] = offsets.matrix() / units[weights.columns]
-        return DensePoint(
-            self._fixed, v, offsets, self.outputs.at(parameters[:split]), self.nodes.at(parameters[split:])
-        )
+        v[:, constants] = offsets.matrix() / units[constants]
+        return DensePoint(self.position.at(v, parameters), self._coordinates, offsets)
 
-    @cached_property
-    def value(self) -> float:
-        log_prior = self.outputs.log_prior + self.nodes.log_prior - 0.5 * np.vdot(self.v, self.v)
-        log_prior += metropolis.anchor_log_prior(self.parameters - self._fixed.anchor)
-        return float(self._collapsed.value + log_prior + self.offsets.log_jacobian())
 
-    @cached_property
-    def gradient(self) -> np.ndarray:
-        (by_W, *by_processes), (_, weights, units, columns, anchor, free) = self._collapsed.gradient(), self._fixed
-        by_v = np.hstack([by_w @ Phi[: by_w.shape[1]] for by_w, Phi in zip(by_W, weights.features.blocks, strict=True)])
-        by_scaled = (by_v - self.v) / units
-        by_parameters = np.concatenate(by_processes) + (anchor - self.parameters) / metropolis.ANCHOR_SD**2
-        by_offsets = self.offsets.gradient(by_scaled[:, weights.columns])
-        return np.concatenate([by_parameters[free], by_scaled[:, columns].ravel(), by_offsets])
+class WeightPriorPoint:
+    """Without the weights and mean processes. Its coordinates are the parameters of the weights' prior."""
+
+    def __init__(self, update: DenseWeightUpdate, anchor: np.ndarray) -> None:
+        self.update, self._anchor, (log_prior, by_prior) = update, anchor, anchor_log_prior(update.parameters - anchor)
+        self.value, self.gradient = update.value + log_prior, update.slope[0] + by_prior
+
+    def moved(self, step: np.ndarray) -> "WeightPriorPoint":
+        return WeightPriorPoint(self.update.moved(self.update.parameters + step), self._anchor)

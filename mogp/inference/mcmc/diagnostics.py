@@ -49,8 +49,11 @@ class Diagnostics:
         sizes = {"median_bulk_ess": float(np.median(self.bulk)), "median_tail_ess": float(np.median(self.tail))}
         return {"share_mixed": self.share_mixed, "largest_r_hat": float(self.r_hat.max())} | sizes
 
-    def reach(self, target_ess: float) -> bool:
-        return self.share_mixed >= LEAST_SHARE_MIXED and bool(min(map(np.median, (self.bulk, self.tail))) >= target_ess)
+    def shortfall(self, target_ess: float) -> float:
+        """How many times as long the chains must be; at most one if they have mixed. R-hat - 1 falls as 1 / length."""
+        r_hat = np.quantile(np.nan_to_num(self.r_hat, nan=np.inf), LEAST_SHARE_MIXED, method="inverted_cdf")
+        size = min(np.median(self.bulk), np.median(self.tail))
+        return float(max((r_hat - 1) / (MOST_R_HAT - 1), target_ess / size if size > 0 else np.inf))
 
     def __str__(self) -> str:
         return (

@@ -1,31 +1,40 @@
-"""Hamiltonian Monte Carlo (Neal 2011), with the posterior's mean curvature as its mass matrix.
+"""Hamiltonian Monte Carlo (Neal 2011) for a batch of chains, with a mass matrix that is learned from the gradients.
 
-TensorFlow Probability's takes only densities that can be traced, on flat spaces. These are NumPy's, and one of their
-coordinates is a rotation.
+The mass matrix is the precision of a Gaussian approximation, and steps follow that Gaussian's ellipses: a kick of
+tan(θ / 2), a drift of sin θ and another kick turn it by exactly θ. So only what is not Gaussian limits the step.
+
+TensorFlow Probability's takes only densities that can be traced, on flat spaces. These have their gradients in closed
+form, and one of their coordinates is a rotation.
+
+A `tuning` holds the `root` of the inverse mass and the `log_step` θ. Coordinates beyond the root's have unit mass. In
+warm-up it also sums the outer products of leapfrog `steps` and of the changes in `slopes` over them.
 """
 
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
-from mogp.inference.mcmc.target import Arrays
+from mogp.linalg.ops import Array
+
+Tuning = dict[str, np.ndarray]
 
 _ACCEPTANCE = 0.8
-_JITTER = (0.4, 1.2)  # of the step: short ones get out of places that are stiffer than the average
+_LONGEST_LOG_STEP = np.log(np.pi / 2)
+_JITTER = (0.5, 1.2)  # of the step: short ones get out of places that are stiffer than the average
 _DIVERGED = 1e3  # kinetic energy per coordinate
-_DIFFERENCE = 1e-5
-_LEAST_CURVATURE = 0.5
-_FIRST_STEP = 0.15
-_MEMORY = 0.3  # roughly, the share of the measurements so far that the curvature is an average of
+_DIFFERENCE = 1e-4
+_MOST_SPREAD = 2.0  # the standard deviation that the mass matrix may take any direction to have
+_DISPERSION = 1.5  # of the chains' starts, in such deviations
 
 
 class Point(Protocol):
-    """A log density at one position. `moved` keeps volumes, and the opposite step undoes it."""
+    """A log density [...] and its gradient [..., K], for each chain.
 
-    num_whitened: int  # the last coordinates, which have unit mass
+    `moved` keeps volumes, and the opposite step undoes it.
+    """
 
     @property
-    def value(self) -> float: ...
+    def value(self) -> Array: ...
 
     @property
     def gradient(self) -> np.ndarray: ...
@@ -36,54 +45,89 @@ class Point(Protocol):
 P = TypeVar("P", bound=Point)
 
 
-def is_worth_measuring(chain: Arrays, gradients: int, rng: np.random.Generator) -> bool:
-    """At first; and then so often that it costs no more than the `gradients` that trajectories take in between."""
-    return "root" not in chain or rng.random() * len(chain["root"]) < gradients
+def _power(A: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(A)
+    return (vectors * np.maximum(values, 1e-14 * values[-1]) ** exponent) @ vectors.T
 
 
-def measure(point: Point, chain: Arrays) -> None:
-    """Averages the curvature at this point into `chain`'s mass matrix. It takes a gradient for each coordinate."""
-    size = len(point.gradient) - point.num_whitened
-    steps = _DIFFERENCE * np.eye(size, len(point.gradient))
-    slopes = np.array([(point.gradient - point.moved(step).gradient)[:size] for step in steps]) / _DIFFERENCE
-    count = chain.get("measurements", np.zeros(()))
-    share = 1 / (1 + _MEMORY * count)
-    curvature = (1 - share) * chain.get("curvature", 0.0) + 0.5 * share * (slopes + slopes.T)
-    values, vectors = np.linalg.eigh(curvature)
-    root = vectors / np.sqrt(np.maximum(np.abs(values), _LEAST_CURVATURE))
-    chain.update(curvature=curvature, measurements=np.asarray(count + 1), root=root)
-    chain.setdefault("log_step", np.array(np.log(_FIRST_STEP)))
+def _times(values: np.ndarray, root: np.ndarray) -> np.ndarray:
+    return np.concatenate([values[..., : len(root)] @ root, values[..., len(root) :]], -1)
 
 
-def _trajectory(point: P, root: np.ndarray, step: float, count: int, rng: np.random.Generator) -> tuple[P, float]:
-    """Its end and Metropolis's log ratio. `root` is that of the inverse mass."""
+def _with_empty_sums(root: np.ndarray) -> Tuning:
+    spreads, directions = np.linalg.svd(root.T)[1:]
+    return {"root": directions.T * np.minimum(spreads, _MOST_SPREAD), "steps": 0 * root, "slopes": 0 * root}
 
-    def whitened(values: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-        result = step * values
-        result[: len(matrix)] = matrix @ result[: len(matrix)]
-        return result
 
-    momentum = rng.standard_normal(len(point.gradient))
-    energy, most = 0.5 * momentum @ momentum - point.value, _DIVERGED * len(momentum)
-    momentum -= 0.5 * whitened(point.gradient, root.T)
+def laplace_tuning(point: Point, num_whitened: int = 0) -> Tuning:
+    """From the curvature where all the chains are. Each measures some of the coordinates, by a finite difference."""
+    C, K = point.gradient.shape
+    size = K - num_whitened
+    steps = _DIFFERENCE * np.eye(size + -size % C, K).reshape(-1, C, K)
+    hessian = np.concatenate([point.gradient - point.moved(step).gradient for step in steps])[:size, :size]
+    values, vectors = np.linalg.eigh(np.nan_to_num(hessian + hessian.T) / (2 * _DIFFERENCE))
+    root = vectors / np.sqrt(np.maximum(np.abs(values), _MOST_SPREAD**-2))
+    return _with_empty_sums(root) | {"log_step": np.log(np.array(0.7 * K**-0.25))}
+
+
+def dispersed(point: P, tuning: Tuning, rng: np.random.Generator) -> P:
+    """Starts that lie further apart than the Laplace approximation is wide, so that R-hat means something.
+
+    A posterior that bends falls away far faster than that Gaussian. There they stay near enough to come back.
+    """
+    step = _DISPERSION * _times(rng.standard_normal(point.gradient.shape), tuning["root"].T)
+    for _ in range(10):
+        if not (is_far := ~(point.value - (far := point.moved(step)).value < 4 * step.shape[1])).any():
+            return far
+        step[is_far] *= 0.7
+    return point
+
+
+def renew(tuning: Tuning) -> None:
+    """Changes the inverse mass to the Σ for which Σ · slopes · Σ = steps, and empties those sums.
+
+    For a Gaussian that is its covariance, in all the directions that were stepped in, however few the steps.
+    """
+    earlier = np.eye(len(tuning["root"])) * (5 + len(tuning["root"]) / 8)  # worth so many steps
+    half = _power(tuning["steps"] + earlier, 0.5)
+    change = half @ _power(half @ (tuning["slopes"] + earlier) @ half, -0.25)
+    tuning |= _with_empty_sums(tuning["root"] @ change)
+
+
+def _learn(tuning: Tuning, steps: np.ndarray, slopes: np.ndarray, chances: np.ndarray, rate: float) -> None:
+    """From a trajectory's whitened steps [T, ..., K] and changes of gradient, where it was likely to be accepted."""
+    tuning["log_step"] = np.asarray(min(tuning["log_step"] + rate * (chances.mean() - _ACCEPTANCE), _LONGEST_LOG_STEP))
+    if "steps" in tuning:
+        weights = np.sqrt(chances[..., None] / (np.square(steps).mean(-1, keepdims=True) + 1e-300))
+        for name, values in {"steps": steps, "slopes": slopes}.items():
+            rows = np.where(chances[..., None] > 0, values * weights, 0.0).reshape(-1, steps.shape[-1])
+            tuning[name] = tuning[name] + rows.T @ rows
+
+
+def steps_for(time: float, tuning: Tuning) -> float:
+    """How many leapfrog steps take this time, where a Gaussian's period is 2π."""
+    return float(time / np.exp(tuning["log_step"]) / np.mean(_JITTER))
+
+
+def transition(point: P, tuning: Tuning, steps: float, rng: np.random.Generator, rate: float) -> tuple[P, np.ndarray]:
+    """The end of a trajectory of about so many steps, and which chains accept it. `tuning` adapts at this rate."""
+    root, shape, count = tuning["root"], point.gradient.shape, max(round(steps * rng.uniform(0.6, 1.4)), 1)
+    angle = np.exp(tuning["log_step"]) * rng.uniform(*_JITTER, (*shape[:-1], 1))
+    kick, drift = np.tan(angle / 2), np.sin(angle)
+    momentum, slope, path = rng.standard_normal(shape), _times(point.gradient, root), []
+    energy, is_going = 0.5 * np.square(momentum).sum(-1) - point.value, np.ones(shape[:-1], bool)
     for _ in range(count):
-        momentum += whitened(point.gradient, root.T)
-        if not momentum @ momentum < most:  # the way back has the same momenta, so this keeps the balance
-            return point, -np.inf
-        point = point.moved(whitened(momentum, root))
-    momentum += 0.5 * whitened(point.gradient, root.T)
-    return point, energy - 0.5 * momentum @ momentum + point.value
-
-
-def transition(point: P, chain: Arrays, time: float, most_steps: int, rng: np.random.Generator, tuning: float) -> P:
-    """One trajectory, for about `time` where a Gaussian's period is 2π. In warm-up it changes `chain`'s step."""
-    step = float(np.exp(chain["log_step"]))
-    count = int(np.ceil(min(time / step, most_steps) * rng.uniform(0.5, 1.5)))
-    try:
-        with np.errstate(all="ignore"):
-            end, ratio = _trajectory(point, chain["root"], step * rng.uniform(*_JITTER), count, rng)
-    except np.linalg.LinAlgError:
-        end, ratio = point, -np.inf
-    ratio = ratio if np.isfinite(ratio) else -np.inf
-    chain["log_step"] = np.asarray(chain["log_step"] + tuning**3 * (np.exp(min(ratio, 0.0)) - _ACCEPTANCE))
-    return end if np.log(rng.random()) < ratio else point
+        momentum = momentum + kick * slope
+        # The way back has the same momenta, so giving up on them keeps the balance.
+        is_going &= np.square(momentum).mean(-1) < _DIVERGED
+        step = np.where(is_going[..., None], drift * momentum, 0.0)
+        if is_going.any():
+            point = point.moved(_times(step, root.T))
+        earlier, slope = slope, _times(point.gradient, root)
+        momentum = momentum + kick * slope
+        path.append([part[..., : len(root)] for part in (step, slope - earlier)] if rate else [])
+    ratio = energy - 0.5 * np.square(momentum).sum(-1) + point.value
+    chances = np.where(is_going & np.isfinite(ratio), np.exp(np.minimum(ratio, 0.0)), 0.0)
+    if rate:
+        _learn(tuning, *np.swapaxes(path, 0, 1), chances, rate)
+    return point, rng.random(chances.shape) < chances

@@ -1,61 +1,43 @@
-"""Chains in the model on inducing points, for tables of any size.
-
-Kernels are evaluated eagerly, since any GPflow kernel may be given. Their features go to a traced loop of sweeps.
-"""
+"""Chains in the model on inducing points, for tables of any size and either kind of noise."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
-import tensorflow as tf
 
-from mogp.inducing.prior import Features, Prior
-from mogp.inference.mcmc import metropolis
-from mogp.inference.mcmc.collapsed import CollapsedSampler
-from mogp.inference.mcmc.conditionals import WeightConditional
-from mogp.inference.mcmc.likelihood import Likelihood, squared_scale
+from mogp.inducing.prior import Prior
+from mogp.inference.mcmc import hamiltonian
+from mogp.inference.mcmc.cells import Cells, Completed, squared_scale
+from mogp.inference.mcmc.densities import ChainModel, FixedValues, WithoutNodes, WithoutWeights, variances
+from mogp.inference.mcmc.elliptical import elliptical_slice
+from mogp.inference.mcmc.features import ChainFeatures
+from mogp.inference.mcmc.nodes import IntegratedNodes, NodePrior, node_sites
 from mogp.inference.mcmc.robust import InUnits, in_units
-from mogp.inference.mcmc.seeds import Seeds, seed_from
-from mogp.inference.mcmc.state import LogVariances, Position, Side
-from mogp.inference.mcmc.sweeps import BlockedSweep, PriorSweep, Sides, Swept
-from mogp.inference.mcmc.target import BATCH, Advance, Arrays, Sampler
-from mogp.inference.mcmc.variances import VarianceMoves
+from mogp.inference.mcmc.rotation import Rotated, principal_frame
+from mogp.inference.mcmc.target import BATCH, Advance, Arrays, Sampler, Tunings, quarter_orbit, schedule, stacked
 from mogp.inference.mcmc.watched import Watched
+from mogp.inference.mcmc.weights import Design, draw_weights
+from mogp.inference.plan import MASS_NODE_VALUES, MASS_OUTPUTS, sampled_gradients
 from mogp.inference.shared.observations import Observations
-from mogp.linalg import blocks
-from mogp.linalg.batched import tensor
+from mogp.inference.sparse.sites import NodeSites
+from mogp.linalg.devices import current_backend
 from mogp.posteriors.network import NetworkPosterior
 from mogp.posteriors.nodes import NodePosterior
 from mogp.posteriors.weights import WeightPosterior
 
-SWEEPS: dict[str, type[BlockedSweep | PriorSweep]] = {"blocked": BlockedSweep, "prior": PriorSweep}
-COLLAPSED = "collapsed"  # in place of the blocked sweep, where every row of a short table is an inducing point
-SIDES = ("weight", "node")
-_SWEEPS_PER_PROPOSAL = 2  # evaluating the kernels costs more than a sweep does
-_REFERENCE_RATE = 0.5
-
-
-def to_arrays(position: Position) -> Arrays:
-    parts = position._asdict()
-    return {name: np.asarray(values) for name, values in (parts.pop("log_variances")._asdict() | parts).items()}
-
-
-def to_position(chain: Arrays) -> Position:
-    log_variances = LogVariances(*(tensor(chain[name]) for name in LogVariances._fields))
-    return Position(tensor(chain["weights"]), log_variances, tensor(chain["inducing"]), tensor(chain["nodes"]))
+SWEEPS = ("blocked", "prior")
 
 
 @dataclass(frozen=True)
 class InducingTarget:
-    """A side's parameters are its `Side.log_noise`, then its prior's. `priors` hold the variational fit's."""
+    """The priors at the variational fit's hyperparameters."""
 
     priors: tuple[Prior, ...]  # the weights', then the nodes' if there are any
     log_node_noise: np.ndarray  # [Q]
-    pools: np.ndarray  # [3]
-    pooled: bool
-    groups: np.ndarray  # of each output's regression [P], as the caller numbers them
+    pools: np.ndarray  # logs of the noise's centre and strength, and of the scales' strength [3]
+    pooled: bool  # otherwise every noise variance is the centre, and every scale is 1
+    groups: np.ndarray  # [P]: outputs whose mean processes share an eigenbasis in a stored draw
     freedom: float | None
-    sweep: str  # a key of SWEEPS, or COLLAPSED
+    sweep: str  # one of SWEEPS
     moves_hyperparameters: bool
     units: np.ndarray | None = None  # the chains see each output less a centre, over a scale [2, P]
     set_aside: np.ndarray | None = None  # outliers that they see as gaps [N, P]
@@ -64,168 +46,223 @@ class InducingTarget:
     def num_nodes(self) -> int:
         return len(self.log_node_noise)
 
-    def anchor(self, side: int) -> np.ndarray:
-        return np.concatenate([self.log_node_noise if side else [0.0], self.priors[side].parameters])
+    @property
+    def anchor(self) -> np.ndarray:
+        """In `ChainModel`'s order."""
+        weights, *nodes = (prior.parameters for prior in self.priors)
+        return np.concatenate([self.pools[:1], weights, self.log_node_noise, *nodes])
 
-    def at(self, side: int, parameters: np.ndarray) -> tuple[np.ndarray, Prior]:
-        log_noise, rest = np.split(parameters, [self.num_nodes if side else 1])
-        return log_noise, self.priors[side].at(rest)
-
-    def sampler(self, data: Observations, watched: Watched) -> Sampler:
-        if self.units is not None:
-            return InUnits(InducingSampler(self, in_units(data, self.units), watched), self.units, watched)
-        if self.sweep != COLLAPSED:
-            return InducingSampler(self, data, watched)
-        anchor = np.concatenate([self.anchor(side) for side in range(len(self.priors))])
-        anchor[0] = self.pools[0]
-        return CollapsedSampler(self.priors, anchor, self.pools if self.pooled else None, data, watched)
+    def sampler(self, data: Observations, watched: Watched, num_chains: int) -> Sampler:
+        if self.units is None:
+            return InducingSampler(self, data, watched, num_chains)
+        return InUnits(InducingSampler(self, in_units(data, self.units), watched, num_chains), self.units, watched)
 
     def noise(self, draw: Arrays) -> np.ndarray:
         return draw["noise"] if self.freedom is None else squared_scale(draw["noise"], self.freedom)
 
     def component(self, draw: Arrays) -> NetworkPosterior:
-        prior, nodes = self.at(0, draw["weight_parameters"])[1], None
+        prior, nodes = self.priors[0].at(draw["weight_parameters"][1:]), None
         weights = WeightPosterior(
             prior, draw["means"], draw["variances"], draw["directions"], self.groups, draw["scale"]
         )
         if self.num_nodes:
-            log_noise, prior = self.at(1, draw["node_parameters"])
+            log_noise, rest = np.split(draw["node_parameters"], [self.num_nodes])
+            prior = self.priors[1].at(rest)
             certain = tuple(np.zeros((size, size)) for size in prior.sizes)
             zeros = np.zeros((*draw["nodes"].shape, self.num_nodes))
             nodes = NodePosterior(prior, draw["inducing"], certain, np.exp(log_noise), draw["nodes"], zeros, zeros)
         return NetworkPosterior(weights, nodes, draw["noise"] * (self.freedom is None))
 
 
+def _chosen(accepted: np.ndarray, new: Arrays, old: Arrays) -> Arrays:
+    return {name: np.where(accepted, new[name].T, values.T).T for name, values in old.items()}
+
+
 class InducingSampler:
-    is_threaded = True
+    """A chain holds `ChainModel`'s parameters, the variances' log ratios, the weights' coefficients, u and f̂."""
 
-    def __init__(self, target: InducingTarget, data: Observations, watched: Watched) -> None:
-        self._target, self._data, self._watched = target, data, watched
-        self._back = np.argsort(data.order)
-        self.likelihood = Likelihood.of(data, target.freedom, target.set_aside)
-        moves = VarianceMoves(target.pools, target.pooled, self.likelihood.counts)
-        self.sweep = SWEEPS[target.sweep](self.likelihood, moves if target.moves_hyperparameters else None)
-        self._count = _SWEEPS_PER_PROPOSAL if target.moves_hyperparameters else BATCH
-        self._names = [f"{name}_parameters" for name in SIDES[: len(target.priors)]]
-        self._traced = tf.function(self._sweeps, autograph=False)
-        self._recent_side = lru_cache(2 * len(SIDES))(self._side)
+    def __init__(self, target: InducingTarget, data: Observations, watched: Watched, num_chains: int) -> None:
+        self._target, self._watched, (Y, seen) = target, watched, (part.T for part in data.in_given_order())
+        self.model = ChainModel(target.priors, target.anchor, data.X, num_chains, current_backend())
+        self._has_gaps, seen = ~seen.all(1), seen if target.set_aside is None else seen & ~target.set_aside
+        self.cells = Cells(np.ascontiguousarray(Y * seen), 1.0 * seen[None], target.freedom)
+        (N, P), sizes = Y.shape, [sum(prior.sizes) for prior in target.priors]
+        self._strengths = np.exp(target.pools[1:, None]) if target.pooled else None
+        # The log of a variance that n values measure has the variance 2 / n.
+        self._spreads = np.sqrt(2 / (np.exp(target.pools[1:, None]) + np.array([[N], [0.5 * min(N, sizes[0])]])))
+        self.gradients = sampled_gradients(sum(size**2 * (2 * N + size) for size in sizes) + N * P * sizes[0])
 
-    def _side(self, side: int, key: tuple[float, ...]) -> Side:
-        parameters = np.array(key)
-        log_noise, prior = self._target.at(side, parameters)
-        offsets = (parameters - self._target.anchor(side))[0 if side else 1 :]  # the shift's prior is the pools'
-        features, log_prior = Features(prior, self._data.X), prior.log_prior()[0] + metropolis.anchor_log_prior(offsets)
-        return Side(features.blocks, features.residual, tensor(log_noise), tensor(log_prior))
+    def _squares(self, chains: Arrays, design: Design) -> np.ndarray:
+        """The squared errors that the likelihood sees [C, N, P]."""
+        errors = self.cells.Y - design.signal(chains["weights"])
+        return np.square(errors) + design.residual * variances(chains)[1][:, None]
 
-    def sides(self, chain: Arrays) -> Sides:
-        return tuple(self._recent_side(k, tuple(chain[name])) for k, name in enumerate(self._names))
+    def _noise(self, chains: Arrays, features: ChainFeatures, rng: np.random.Generator) -> tuple[Arrays, Cells]:
+        """Draws the precisions of Student-t noise, and then each output's σ²."""
+        moves = self._target.moves_hyperparameters and self._strengths is not None
+        if self.cells.freedom is None and not moves:
+            return chains, self.cells
+        squares = self._squares(chains, Design(features, chains["nodes"]))
+        cells, log_ratios = self.cells.reweighed(squares, variances(chains)[0], rng), chains["log_ratios"].copy()
+        if moves:
+            strength, counts = np.exp(self._target.pools[1]), self.cells.precisions.sum(1)
+            total = strength + (cells.precisions * squares).sum(1) * np.exp(-chains["parameters"][:, :1])
+            log_ratios[:, 0] = np.log(total / rng.chisquare(strength + counts, total.shape))
+        return chains | {"log_ratios": log_ratios}, cells
 
-    def _proposal(self, k: int, parameters: np.ndarray, current: Side) -> Side:
-        side = self._side(k, tuple(parameters))
-        # A kernel that fails to factorise leaves NaN here. It is turned down before `eigh` can raise on it.
-        return side if np.isfinite(side.residual).all() else current._replace(log_prior=tensor(-np.inf))
+    def without_weights(
+        self, chains: Arrays, cells: Cells, frame: np.ndarray | None, rng: np.random.Generator
+    ) -> WithoutWeights:
+        """The nodes move in this frame, if there is one."""
+        model, table, rotated = self.model, Completed(cells.Y[None], 1.0, 0.0, 0.0), None
+        if not cells.are_alike:
+            signal = Design(model.weights(chains["parameters"]), chains["nodes"]).signal(chains["weights"])
+            table = cells.completed(signal, variances(chains)[0], rng)
+        if frame is not None:
+            rotated = Rotated.of(chains["nodes"] * model.amplitudes, frame, chains["signs"], rng)
+        return WithoutWeights(FixedValues(model, cells, table, self._strengths, self._spreads), chains, rotated)
 
-    def watch(self, position: Position, sides: Sides) -> dict[str, tf.Tensor]:
-        watched, Q, outputs = self._watched, self._target.num_nodes, self._back[self._watched.outputs]
+    def _sites(self, chains: Arrays, cells: Cells, features: ChainFeatures) -> NodeSites:
+        return node_sites(features, chains["weights"], cells, *variances(chains), self.model.num_nodes)
 
-        def weights_of(outputs: np.ndarray) -> tf.Tensor:
-            Phi = [tf.gather(block, watched.rows[: len(outputs)]) for block in sides[0].blocks]
-            return blocks.contract(Phi, blocks.split_like(tf.gather(position.weights, outputs), Phi))
+    def set_out(self, chains: Arrays, rng: np.random.Generator) -> tuple[Arrays, Tunings]:
+        (C, N, Q), P, tunings = chains["nodes"].shape, self.cells.Y.shape[1], {}
+        features = self.model.weights(chains["parameters"])
+        cells = self._noise(chains, features, rng)[1]
+        chains = chains | {"signs": np.ones((C, min(N, Q))), "inducing": np.zeros((C, 1, 0))}
+        chains = self._with_weights(chains, cells, features, rng)
+        if self._target.moves_hyperparameters:
+            frame = {}
+            if 0 < Q * min(N, Q) <= MASS_NODE_VALUES:
+                frame["frame"] = principal_frame(chains["nodes"][0] * self.model.amplitudes, N * Q <= MASS_NODE_VALUES)
+            point = self.without_weights(chains, cells, frame.get("frame"), rng)
+            tunings["weights"] = hamiltonian.laplace_tuning(point, 2 * P * (self._target.pooled and P > MASS_OUTPUTS))
+            tunings["weights"] |= frame
+            if Q:
+                sites = self._sites(chains, cells, features)
+                tunings["nodes"] = hamiltonian.laplace_tuning(WithoutNodes(self.model, chains, sites))
+            chains = hamiltonian.dispersed(point, tunings["weights"], rng).chains
+        return self._blocked_sweep(chains, cells, *self._priors(chains), rng), tunings
 
-        W, first = weights_of(outputs), len(sides[0].blocks) - Q
-        clean, node_noise = (
-            (sides[1].functions(position.inducing), tf.exp(sides[1].log_noise)) if Q else (position.nodes, 0.0)
+    def _priors(self, chains: Arrays) -> tuple[ChainFeatures, NodePrior | None]:
+        parameters = chains["parameters"]
+        return self.model.weights(parameters), self.model.nodes(parameters) if self.model.num_nodes else None
+
+    def _with_weights(self, chains: Arrays, cells: Cells, features: ChainFeatures, rng: np.random.Generator) -> Arrays:
+        return chains | {"weights": draw_weights(Design(features, chains["nodes"]), cells, *variances(chains), rng)}
+
+    def _blocked_sweep(
+        self, chains: Arrays, cells: Cells, features: ChainFeatures, prior: NodePrior | None, rng: np.random.Generator
+    ) -> Arrays:
+        """Each block's ellipse is its Gaussian conditional, which leaves a slice nothing to correct."""
+        chains = self._with_weights(chains, cells, features, rng)
+        if prior:
+            chains["inducing"], chains["nodes"] = IntegratedNodes(prior, self._sites(chains, cells, features)).draw(rng)
+        return chains
+
+    def _prior_sweep(
+        self, chains: Arrays, features: ChainFeatures, prior: NodePrior | None, rng: np.random.Generator
+    ) -> tuple[Arrays, float]:
+        """The sampler of Wilson, Knowles and Ghahramani (2012): one ellipse from the prior over weights and nodes."""
+        (noise, scale), parts = variances(chains), [chains["weights"], chains["inducing"], chains["nodes"]]
+        parts[0] = parts[0] / np.sqrt(scale)[..., None]
+        if prior:
+            parts[2] = (parts[2] - prior.features.functions(parts[1])) / np.sqrt(prior.noise_by_row)
+
+        def placed(z: np.ndarray) -> Arrays:
+            flat = np.split(z, np.cumsum([part[0].size for part in parts[:2]]), 1)
+            v, u, nodes = (values.reshape(part.shape) for values, part in zip(flat, parts, strict=True))
+            nodes = prior.features.functions(u) + nodes * np.sqrt(prior.noise_by_row) if prior else nodes
+            return chains | {"weights": v * np.sqrt(scale)[..., None], "inducing": u, "nodes": nodes}
+
+        def log_likelihood(z: np.ndarray) -> np.ndarray:
+            trial = placed(z)
+            return self.cells.log_likelihood(self._squares(trial, Design(features, trial["nodes"])), noise)
+
+        z, capped = elliptical_slice(log_likelihood, np.hstack([part.reshape(len(noise), -1) for part in parts]), rng)
+        return placed(z), float(capped.mean())
+
+    def advance(self, chains: Arrays, tunings: Tunings, rng: np.random.Generator, rate: float) -> Advance:
+        steps = schedule(tunings["weights"], self.gradients) if tunings else {}
+        priors, traces, capped = self._priors(chains), [], 0.0
+        for sweep in range(BATCH):
+            chains, cells = self._noise(chains, priors[0], rng)
+            if sweep in steps:
+                point = self.without_weights(chains, cells, tunings["weights"].get("frame"), rng)
+                end, accepted = hamiltonian.transition(point, tunings["weights"], steps[sweep], rng, rate)
+                chains = _chosen(accepted, end.chains, chains)
+                if not sweep and "nodes" in tunings:  # for noise in the nodes that is too faint to be seen in f̂
+                    chains = self._move_without_nodes(chains, cells, tunings["nodes"], rng, rate)
+                priors = self._priors(chains)
+            if sweep in steps or self._target.sweep == "blocked":
+                chains = self._blocked_sweep(chains, cells, *priors, rng)
+            if self._target.sweep == "prior":
+                chains, share = self._prior_sweep(chains, *priors, rng)
+                capped += share / BATCH
+            traces.append(self._watch(chains, *priors))
+        return Advance(chains, stacked(traces, 1), capped)
+
+    def _move_without_nodes(
+        self, chains: Arrays, cells: Cells, tuning: hamiltonian.Tuning, rng: np.random.Generator, rate: float
+    ) -> Arrays:
+        """The weights, which have been integrated out, are drawn first, and the nodes afterwards."""
+        features = self.model.weights(chains["parameters"])
+        chains = self._with_weights(chains, cells, features, rng)
+        sites = self._sites(chains, cells, features)
+        steps = quarter_orbit(tuning, self.gradients)
+        end, accepted = hamiltonian.transition(WithoutNodes(self.model, chains, sites), tuning, steps, rng, rate)
+        chains = _chosen(accepted, end.chains, chains)
+        return chains | {"nodes": IntegratedNodes(self.model.nodes(chains["parameters"]), sites).draw(rng)[1]}
+
+    def _watch(self, chains: Arrays, features: ChainFeatures, prior: NodePrior | None) -> Arrays:
+        (rows, outputs, partners), v, noise = vars(self._watched).values(), chains["weights"], variances(chains)[0]
+        W, of_partners = (
+            features.functions(v[:, outputs], rows),
+            features.functions(v[:, partners], rows[: len(partners)]),
         )
-        noise = tf.gather(tf.exp(position.log_variances.noise), outputs)
+        first = W.shape[2] - self.model.num_nodes
+        clean = prior.features.functions(chains["inducing"])[:, rows] if prior else W[..., :0]
         if (nu := self._target.freedom) is not None:
             noise = squared_scale(noise, nu) * (nu / (nu - 2))
-        signal = tf.reduce_sum(W * tf.gather(sides[0].padded(clean), watched.rows), 1)
-        partners = weights_of(self._back[watched.partners])[:, first:]
-        return {"signal": signal} | watched.noise(W[:, first:], partners, node_noise, noise)
-
-    def _sweeps(
-        self, position: Position, sides: Sides, proposed: Sides, stand_in: tf.Tensor, seed: tf.Tensor
-    ) -> tuple[Swept, dict[str, tf.Tensor]]:
-        """The first sweep weighs the proposals, and the others keep its hyperparameters."""
-        first = self.sweep(position, sides, proposed, stand_in, Seeds(seed))
-
-        def following(last: tuple, seed: tf.Tensor) -> tuple:
-            swept = self.sweep(last[0], first.sides, (), stand_in, Seeds(seed))
-            return swept.position, last[1] + swept.capped, self.watch(swept.position, first.sides)
-
-        begun = first.position, first.capped, self.watch(first.position, first.sides)
-        seeds = tf.random.split(tf.reverse(seed, [0]), self._count - 1, "philox")
-        positions, capped, traces = tf.scan(following, seeds, begun)
-        last = tf.nest.map_structure(lambda values: values[-1], positions)
-        traces = {name: tf.concat([begun[2][name][None], values], 0) for name, values in traces.items()}
-        return first._replace(position=last, sides=(), capped=capped[-1]), traces
-
-    def _stand_in(self, chain: Arrays) -> tf.Tensor:
-        if self.likelihood.freedom is None:
-            return self.likelihood.Y
-        return self.likelihood.stand_in(tensor(chain["reference"]), tensor(chain["reference_noise"]))
-
-    def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
-        chain, position = dict(chain), to_position(chain)
-        sides, stand_in = list(self.sides(chain)), self._stand_in(chain)
-        walkers = list(enumerate(self._names)) if self._target.moves_hyperparameters else []
-        traces, capped = [], 0.0
-        for _ in range(BATCH // self._count):
-            steps = [rng.standard_normal(chain[f"{name}_root"].shape[1]) for _, name in walkers]
-            trials = [chain[name] + chain[f"{name}_root"] @ steps[k] for k, name in walkers]
-            proposed = tuple(self._proposal(k, trials[k], sides[k]) for k, _ in walkers)
-            swept, watched = self._traced(position, tuple(sides), proposed, stand_in, tf.constant(seed_from(rng)))
-            position, capped = swept.position, capped + float(swept.capped)
-            for (k, name), ratio, accepted in zip(
-                walkers, swept.log_ratios.numpy(), swept.accepted.numpy(), strict=False
-            ):
-                root = chain[f"{name}_root"]
-                chain[f"{name}_root"] = metropolis.adapted(root, steps[k], ratio, tuning)
-                if accepted:
-                    chain[name], sides[k] = trials[k], proposed[k]
-                    chain[name][0] *= k  # the weights' shift has gone into the variances
-            parameters = np.concatenate([chain[name] for name in self._names])[1:]
-            traces.append(watched | {"hyperparameters": np.tile(parameters, (self._count, 1))})
-        chain |= to_arrays(position)
-        if tuning and self.likelihood.freedom is not None:
-            for name, now in (("reference", position.signal(sides[0])), ("reference_noise", np.exp(chain["noise"]))):
-                chain[name] = chain[name] + _REFERENCE_RATE * tuning * (np.asarray(now) - chain[name])
-        return Advance(
-            chain, {name: np.concatenate([part[name] for part in traces]) for name in traces[0]}, capped / BATCH
+        traces = self._watched.noise(
+            W[..., first:], of_partners[..., first:], prior.noise if prior else noise[:, :0], noise
         )
+        signal = W[..., :first].sum(2) + (W[..., first:] * clean).sum(2)
+        return traces | {"signal": signal, "hyperparameters": chains["parameters"][:, self.model.free]}
 
-    def _integrate_mean_process(self, chain: Arrays, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """Means, variances and directions of the coefficients, with the mean process's given all else not drawn.
+    def _without_mean_process(self, chains: Arrays, features: ChainFeatures, rng: np.random.Generator) -> Arrays:
+        """The coefficients' distribution, with the mean process's given all else not drawn.
 
-        Among thousands of outputs, no stored draw of it would come near a new row.
+        Among thousands of outputs, or in a long gap, no stored draw of it would come near a new row.
         """
-        likelihood, position, side = self.likelihood, to_position(chain), self.sides(chain)[0]
-        size, log_variances, table = side.blocks[0].shape[1], position.log_variances, likelihood.Y
-        shared = position._replace(weights=tf.pad(position.weights[:, size:], [[0, 0], [size, 0]])).signal(side)
-        table -= likelihood.seen * shared
-        if likelihood.fills_gaps:
-            table = likelihood.filled(
-                table, position.signal(side) - shared, tf.exp(log_variances.noise), Seeds(seed_from(rng))
-            )
-        alone = side._replace(blocks=side.blocks[:1], residual=side.residual[:, :1])
-        given = WeightConditional(likelihood, alone, position.nodes[:, :0], table)
-        means = np.hstack(
-            [given.coefficients(log_variances, position.weights[:, :size] * 0), chain["weights"][:, size:]]
-        )
-        directions = np.pad(np.stack(given.eigenvectors), [(0, 0), (0, means.shape[1] - size), (0, 0)])
-        return means, given.variances(log_variances).numpy().T, directions
+        (noise, scale), means, groups = variances(chains), chains["weights"].copy(), self._target.groups
+        Phi, design = np.asarray(features.blocks[0]), Design(features, chains["nodes"])
+        size, filled = Phi.shape[2], self.cells.completed(design.signal(means), noise, rng).Y
+        means[..., :size] = 0.0
+        errors, spreads, directions = filled - design.signal(means), np.empty((*noise.shape, size)), []
+        for outputs in (groups == group for group in range(groups.max() + 1)):
+            rows = Phi * self.cells.precisions[..., outputs].max(2, keepdims=True)
+            values, U = np.linalg.eigh(rows.swapaxes(1, 2) @ rows)
+            d = 1 / (1 / scale[:, outputs, None] + np.maximum(values, 0.0)[:, None] / noise[:, outputs, None])
+            rotated = errors[..., outputs].swapaxes(1, 2) @ rows @ U * d / noise[:, outputs, None]
+            means[:, outputs, :size], spreads[:, outputs] = rotated @ U.swapaxes(1, 2), d
+            directions.append(np.pad(U, [(0, 0), (0, means.shape[2] - size), (0, 0)]))
+        return {"means": means, "variances": spreads, "directions": np.stack(directions, 1)}
 
-    def draw(self, chain: Arrays, rng: np.random.Generator) -> Arrays:
-        if self.likelihood.freedom is None and self._target.priors[0].num_functions > self._target.num_nodes:
-            means, variances, directions = self._integrate_mean_process(chain, rng)
+    def draw(self, chains: Arrays, rng: np.random.Generator) -> Arrays:
+        model, target, parameters, v = self.model, self._target, chains["parameters"], chains["weights"]
+        if target.freedom is None and target.priors[0].num_functions > target.num_nodes:
+            weights = self._without_mean_process(chains, model.weights(parameters), rng)
         else:
-            means = chain["weights"]
-            variances, directions = means[:, :0], np.zeros((len(self.likelihood.sizes), means.shape[1], 0))
-        by_output = {"means": means, "variances": variances} | {
-            name: np.exp(chain[name]) for name in ("noise", "scale")
-        }
+            directions = np.zeros((len(v), target.groups.max() + 1, v.shape[2], 0))
+            weights = {"means": v, "variances": v[..., :0], "directions": directions}
         return (
-            {name: values[self._back] for name, values in by_output.items()}
-            | {name: chain[name] for name in (*self._names, "inducing")}
-            | {"directions": directions, "nodes": chain["nodes"][~self._data.patterns.all(0)]}
+            weights
+            | dict(zip(("noise", "scale"), variances(chains), strict=True))
+            | {
+                "weight_parameters": np.hstack([parameters[:, :1], model.of_weights(parameters)]),
+                "node_parameters": parameters[:, model.split :],
+                "inducing": chains["inducing"],
+                "nodes": chains["nodes"][:, self._has_gaps],
+            }
         )

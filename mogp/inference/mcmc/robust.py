@@ -16,7 +16,7 @@ from scipy.linalg import cho_solve, solve_triangular
 from scipy.special import gammaln
 
 from mogp.data.outliers import far_out
-from mogp.inference.mcmc.target import Advance, Arrays, Sampler
+from mogp.inference.mcmc.target import Advance, Arrays, Sampler, Tunings
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import SparseFit
@@ -114,20 +114,22 @@ class InUnits:
     inner: Sampler
     units: np.ndarray
     watched: Watched
-    is_threaded = True
 
-    def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
-        advance, (centre, scale) = self.inner.advance(chain, rng, tuning), self.units[:, self.watched.outputs]
+    def set_out(self, chains: Arrays, rng: np.random.Generator) -> tuple[Arrays, Tunings]:
+        return self.inner.set_out(chains, rng)
+
+    def advance(self, chains: Arrays, tunings: Tunings, rng: np.random.Generator, rate: float) -> Advance:
+        advance, (centre, scale) = self.inner.advance(chains, tunings, rng, rate), self.units[:, self.watched.outputs]
         partners = self.units[1, self.watched.partners]
         paired = scale[: len(partners)]
         factors = {"signal": scale, "noise_variance": paired**2, "noise_covariance": paired * partners}
         traces = {name: values * factors.get(name, 1.0) for name, values in advance.traces.items()}
         return advance._replace(traces=traces | {"signal": traces["signal"] + centre})
 
-    def draw(self, chain: Arrays, rng: np.random.Generator) -> Arrays:
-        draw, (centre, scale) = self.inner.draw(chain, rng), self.units
+    def draw(self, chains: Arrays, rng: np.random.Generator) -> Arrays:
+        draw, (centre, scale) = self.inner.draw(chains, rng), self.units
         means = draw["means"] * scale[:, None]
-        means[:, 0] += centre  # the mean process's constant, which has unit variance; without one, centres are zero
+        means[..., 0] += centre  # the mean process's constant, which has unit variance; without one, centres are zero
         return draw | {"means": means} | {name: draw[name] * scale**2 for name in ("noise", "scale")}
 
 

@@ -4,40 +4,60 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from mogp.inference.mcmc.hamiltonian import Tuning, steps_for
 from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.observations import Observations
 from mogp.posteriors.base import Posterior
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, np.ndarray]  # of chains, each has a leading axis for them
+Tunings = dict[str, Tuning]  # one for each density that trajectories follow
 
-BATCH = 10  # sweeps of a chain between the run's looks at it
+BATCH = 10  # sweeps between the run's looks at its chains
+# The variational fit leaves most log hyperparameters without a prior, which makes their posterior improper.
+ANCHOR_SD = 1.0
+_SHORT_TIME, _LONG_TIME = 1.8, 30.0
 
 
-def stacked(items: list[Arrays]) -> Arrays:
-    return {name: np.stack([item[name] for item in items]) for name in items[0]}
+def stacked(items: list[Arrays], axis: int = 0) -> Arrays:
+    return {name: np.stack([item[name] for item in items], axis) for name in items[0]}
+
+
+def anchor_log_prior(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of log hyperparameters at these offsets [..., K] from the variational fit's; and its gradient."""
+    return -0.5 * np.square(offsets / ANCHOR_SD).sum(-1), -offsets / ANCHOR_SD**2
+
+
+def quarter_orbit(tuning: Tuning, gradients: int) -> float:
+    """The steps of a trajectory that decorrelates a Gaussian, if so many gradients can be spared."""
+    return float(np.clip(steps_for(_SHORT_TIME, tuning), 1, gradients))
+
+
+def schedule(tuning: Tuning, gradients: int) -> dict[int, float]:
+    """The steps of the trajectories before some sweeps of a batch, for about so many gradients in all.
+
+    Ridges that bend need more than a quarter of an orbit, so the first gets what can be spared.
+    """
+    short = quarter_orbit(tuning, gradients)
+    count = int(np.clip(min(gradients, 5 + gradients / 2) / short, 1, BATCH))
+    longest = min(gradients - (count - 1) * short, steps_for(_LONG_TIME, tuning))
+    return {BATCH * k // count: short if k else longest for k in range(count)}
 
 
 class Advance(NamedTuple):
-    chain: Arrays
-    traces: Arrays  # [BATCH, ...] each
-    capped: float  # the share of slice steps that ran into the cap on shrinking
-
-    @classmethod
-    def of(cls, chain: Arrays, sweeps: list[Arrays]) -> "Advance":
-        """From each sweep's traces, for a sampler that takes no slices."""
-        return cls(chain, stacked(sweeps), 0.0)
+    chains: Arrays
+    traces: Arrays  # [C, BATCH, ...] each
+    capped: float = 0.0  # the share of slice steps that ran into the cap on shrinking
 
 
 class Sampler(Protocol):
-    @property
-    def is_threaded(self) -> bool:
-        """Whether chains gain from threads, as those in NumPy do not."""
+    def set_out(self, chains: Arrays, rng: np.random.Generator) -> tuple[Arrays, Tunings]:
+        """From chains that are all at the variational fit, to dispersed ones and their first tunings."""
 
-    def advance(self, chain: Arrays, rng: np.random.Generator, tuning: float) -> Advance:
-        """BATCH sweeps. Proposals adapt at the rate `tuning`, which is zero after warm-up."""
+    def advance(self, chains: Arrays, tunings: Tunings, rng: np.random.Generator, rate: float) -> Advance:
+        """BATCH sweeps. The tunings adapt at this rate, which is zero after warm-up."""
 
-    def draw(self, chain: Arrays, rng: np.random.Generator) -> Arrays:
-        """What predictions need of the chain's position."""
+    def draw(self, chains: Arrays, rng: np.random.Generator) -> Arrays:
+        """What predictions need of the chains' positions."""
 
 
 class Target(Protocol):
@@ -50,7 +70,7 @@ class Target(Protocol):
     @property
     def num_nodes(self) -> int: ...
 
-    def sampler(self, data: Observations, watched: Watched) -> Sampler: ...
+    def sampler(self, data: Observations, watched: Watched, num_chains: int) -> Sampler: ...
 
     def component(self, draw: Arrays) -> Posterior:
         """The predictive distribution given a draw. Student-t noise is left for the mixture to add."""

@@ -4,16 +4,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import tensorflow as tf
 
 IDENTIFIED = ("signal", "noise_variance", "noise_covariance")
 _MOST_CELLS = 200
 _MOST_NOISE_CELLS = 50
-
-
-def _row_sums(values: tf.Tensor) -> tf.Tensor:
-    """Of a tensor or an array, as the same."""
-    return (values @ np.ones((values.shape[1], 1)))[:, 0]
 
 
 @dataclass(frozen=True)
@@ -32,11 +26,11 @@ class Watched:
         paired = outputs[:_MOST_NOISE_CELLS]
         return cls(rows, outputs, (paired + rng.integers(1, max(P, 2), len(paired))) % P)
 
-    def noise(self, weights: tf.Tensor, partners: tf.Tensor, node_noise: tf.Tensor, noise: tf.Tensor) -> dict:
-        """Entries of W diag(σ_f²) Wᵀ + diag(σ_y²), from the cells' weights [K, Q], their partners', and σ_y² [K]."""
+    def noise(self, weights: np.ndarray, partners: np.ndarray, node_noise: np.ndarray, noise: np.ndarray) -> dict:
+        """Entries of W diag(σ_f²) Wᵀ + diag(σ_y²), from the cells' weights [..., K, Q] and their partners'."""
         count = len(self.partners)
-        weighted = weights[:count] * node_noise
-        entries = {"noise_variance": _row_sums(weighted * weights[:count]) + noise[:count]}
-        if weights.shape[1] and (self.partners != self.outputs[:count]).all():
-            entries["noise_covariance"] = _row_sums(weighted * partners)
+        weighted = weights[..., :count, :] * node_noise[..., None, :]
+        entries = {"noise_variance": (weighted * weights[..., :count, :]).sum(-1) + noise[..., self.outputs[:count]]}
+        if weights.shape[-1] and (self.partners != self.outputs[:count]).all():
+            entries["noise_covariance"] = (weighted * partners).sum(-1)
         return entries

@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from dataclasses import replace
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +11,13 @@ import pytest
 import saved_models
 import scipy.integrate
 import scipy.stats
-import tensorflow as tf
 from sklearn.exceptions import ConvergenceWarning
 from small_problems import PUBLISHED, waves
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mogp
 from mogp.cli import main
-from mogp.inference.mcmc import likelihood, robust, run
+from mogp.inference.mcmc import cells, robust, run
 from mogp.inference.mcmc.store import Store
 from mogp.linalg.batched import tensor
 from mogp.linalg.low_rank import LowRank
@@ -48,14 +47,6 @@ def models():
 @pytest.fixture(params=KINDS)
 def model(request, models):
     return models[request.param]
-
-
-@pytest.fixture
-def untraced():
-    """Tracing takes longer than a few dozen sweeps do."""
-    tf.config.run_functions_eagerly(True)
-    yield
-    tf.config.run_functions_eagerly(False)
 
 
 def test_gaps_are_filled_and_seen_cells_kept(model):
@@ -137,18 +128,17 @@ def test_outliers_beyond_student_noise_are_set_aside():
 
 
 @pytest.mark.parametrize("name", ["model_files/format-1/sampled", "sampled_files/short", "sampled_files/outliers"])
-def test_runs_saved_by_earlier_versions_answer_as_they_did_and_go_on(name, untraced):
+def test_runs_saved_by_earlier_versions_answer_as_they_did_and_say_why_they_cannot_go_on(name):
     path = Path(__file__).parents[2] / f"{name}.mogp"
     fit = mogp.load(path)
     with np.load(path.parent / "answers.npz") as expected:
         np.testing.assert_allclose(saved_models.answers(fit), expected[path.stem], rtol=1e-6, atol=1e-9)
-        X, Y = saved_models.table()
-        spoiled = Y.assign(a=Y.a + 20 * (Y.index % 6 == 1) * (path.stem == "outliers"))
-        assert "2 chains of 20 draws" in fit.sample_more(X, spoiled).summary()
-        np.testing.assert_allclose(saved_models.answers(fit)[2], expected[path.stem][2], atol=0.5)
+    assert fit.to_arviz().posterior.sizes["draw"] == 10
+    with pytest.raises(ValueError, match=r"saved by mogp 0.3.0.*call fit\(X, Y\) with a larger num_draws"):
+        fit.sample_more(*saved_models.table())
 
 
-def test_a_saved_run_goes_on_as_if_it_had_never_stopped(model, tmp_path, untraced):
+def test_a_saved_run_goes_on_as_if_it_had_never_stopped(model, tmp_path):
     model.save(tmp_path / "fit.mogp")
     loaded = mogp.load(tmp_path / "fit.mogp")
     np.testing.assert_array_equal(loaded.predict(X_NEW), pickle.loads(pickle.dumps(model)).predict(X_NEW))
@@ -199,15 +189,29 @@ def test_a_store_keeps_evenly_spaced_items_up_to_its_capacity(capacity, size):
         np.testing.assert_array_equal(kept, np.arange(store.stride, first + size, store.stride))
 
 
-@pytest.mark.parametrize(("sweep", "bad"), [("prior", -np.inf), ("blocked", np.nan)])
-def test_an_impossible_likelihood_is_an_error(models, monkeypatch, sweep, bad):
-    monkeypatch.setattr(likelihood.Likelihood, "log_density", lambda self, squares, level: 0 * level + bad)
-    broken = copy.copy(models["student"])
-    earlier = broken._fitted.posterior.run
-    mixture = replace(broken._fitted.posterior, run=replace(earlier, target=replace(earlier.target, sweep=sweep)))
-    broken._model = replace(broken._fitted, posterior=mixture)
+@pytest.mark.parametrize("bad", [-np.inf, np.nan])
+def test_an_impossible_likelihood_is_an_error(monkeypatch, bad):
+    monkeypatch.setattr(cells.Cells, "log_likelihood", lambda self, squares, noise: noise[:, 0] * bad)
     with pytest.raises(ValueError, match="Sampling broke down: the likelihood is zero or not a number"):
-        broken.sample_more(X, Y)
+        mogp.GPRN(**SHORT, sampler="prior").fit(X, Y)
+
+
+def test_a_run_that_cannot_mix_within_its_limit_says_so_early_and_once():
+    fit = mogp.GPRN(0, inference="ess", sample_hyperparameters=False, num_draws=400, max_draws=500, target_ess=1e4)
+    with pytest.warns(ConvergenceWarning) as caught:
+        fit.fit(X, CLEAN)
+    early, _ = (str(warning.message) for warning in caught)
+    needed = re.search(r"unlikely to mix within max_draws=500: after 100 draws each, they seem to need (\S+)\.", early)
+    assert int(needed[1].replace(",", "")) == pytest.approx(2500, rel=0.2)  # four chains of independent draws
+    shares = fit.history_.dropna(subset="sampling_draws").groupby("sampling_draws").sampling_share_done.last()
+    assert shares[[0, 300, 500]].tolist() == pytest.approx([100 / 500, 400 / 600, 1.0])
+
+
+def test_on_a_small_table_the_nodes_that_a_dense_fit_uses_are_sampled():
+    rng, x = np.random.default_rng(0), np.linspace(0, 6, 80)
+    fit = mogp.GPRN(**SHORT | {"num_latents": "auto"}).fit(x, np.sin(x) + (0.02 + 0.1 * x) * rng.standard_normal(80))
+    low, high = fit.noise_covariance([0.5, 5.5]).ravel() ** 0.5
+    assert "Nodes: 1, 1 with varying weights" in fit.summary() and high > 3 * low
 
 
 def test_the_command_line_samples(tmp_path, monkeypatch, capsys):
