@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any, Self
 
 import numpy as np
@@ -47,6 +48,7 @@ class Monitor(ExitStack):
         self._to_user_units = training.log_jacobian
         self._rows: list[dict[str, float]] = []
         self._latest: Sweep | None = None
+        self._sampled = 0.0  # seconds
 
     def after(self, history: pd.DataFrame | dict[str, np.ndarray]) -> Self:
         """Goes on from an earlier fit's history."""
@@ -79,8 +81,18 @@ class Monitor(ExitStack):
                 self._board.write(len(self._rows) + 1, row, sweep.training_scores(), fitted)
         self._rows.append(row)
         self._latest = sweep
-        self._bar.update(self._task, description=f"sweep {len(self._rows)}, bound {row['bound']:,.1f}")
+        self._show(row)
         self._clock = time.perf_counter()
+
+    def _show(self, row: dict[str, float]) -> None:
+        """A sampler knows how far it has to go, and its batches cost the same."""
+        if (share := row.get("sampling_share_done")) is None:
+            self._bar.update(self._task, description=f"sweep {len(self._rows)}, bound {row['bound']:,.1f}")
+            return
+        self._sampled += row["seconds"]
+        left = timedelta(seconds=round(self._sampled * (1 / share - 1)))
+        description = f"{row['sampling_draws']:,.0f} draws, about {left} to go"
+        self._bar.update(self._task, description=description, total=1, completed=min(share, 0.99))
 
     def _validation_scores(self, fitted: FittedModel) -> dict[str, float]:
         if self._validation is None or not fitted.can_predict:
