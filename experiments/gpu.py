@@ -1,94 +1,113 @@
-"""Fit a simulated wide table on TensorFlow's GPU, and time a plain matrix product and GPyTorch's LMC on the same card.
+"""Time whole fits and predictions on a GPU, beside a wide sweep's two products alone and GPyTorch's LMC.
 
-Where TensorFlow has no GPU, use `experiments.gpu_export` and `experiments.gpu_replay`. Y takes 4 bytes a cell in memory
-and in a temporary folder.
+`--device cpu:1` takes a GPU's path on a second logical CPU. The wide table takes 4 bytes a cell, twice with a peer.
 """
 
 import argparse
+import cProfile
 import json
+import pstats
 import subprocess
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+import timeit
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import tensorflow as tf
 
-from experiments.gpu_report import SQUARE, fastest, log_loss, print_report
+import mogp
+from experiments.large_data import Network
 from experiments.options import positive_integer
+from experiments.tasks import hides_cells
+from experiments.trials import TRIALS
+from mogp.datasets import Split
+from mogp.linalg.devices import Placement, find_device
 
-TEST_ROWS = 100
-
-
-def size_options(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    for name, default in (("rows", 10_000), ("outputs", 100_000), ("latents", 4)):
-        parser.add_argument(f"--{name}", type=positive_integer, default=default)
-    parser.add_argument("--precision", choices=["float32", "float64"], default="float32")
-    return parser
+# Rows, outputs, rows to predict, and the share of the cells that are missing. The wide table's size is an option.
+SIMULATED = {"gaps": (5000, 2000, 100, 0.3), "prediction": (2000, 1000, 100_000, 0.0)}
 
 
-def _write(folder: Path, rows: int, outputs: int) -> None:
-    from experiments.large_data import Network
-
+def _split(task: str, options: argparse.Namespace) -> Split:
+    if task in TRIALS:
+        return TRIALS[task](0)
+    rows, outputs, test_rows, missing = SIMULATED.get(task, (options.rows, options.outputs, 100, 0.0))
     network = Network(outputs)
-    for suffix, count in (("", rows), ("_test", TEST_ROWS)):
-        np.save(folder / f"X{suffix}", X := network.inputs(count))
-        np.save(folder / f"Y{suffix}", network.table(X).astype(np.float32))
+    X, X_test = network.inputs(rows), network.inputs(test_rows)
+    Y, Y_test = (network.table(inputs).astype(np.float32) for inputs in (X, X_test))
+    if missing:
+        Y[network.rng.random(Y.shape) < missing] = np.nan
+    return Split(X, Y, X_test, Y_test)
 
 
-def _measure(folder: Path, options: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
-    import tensorflow as tf
-
-    from mogp import GPRN
-
-    cards = tf.config.list_physical_devices("GPU")
-    if not cards and not options.cpu:
-        raise SystemExit("TensorFlow sees no GPU. Use experiments.gpu_export, or try this script with --cpu.")
-    _write(folder, options.rows, options.outputs)
-    X, Y, X_test, Y_test = (np.load(folder / f"{name}.npy") for name in ("X", "Y", "X_test", "Y_test"))
+def _timed(name: str, work: Callable[[], Any], profiles: bool) -> tuple[Any, dict[str, float]]:
+    """A profile sees one thread, so set OMP_NUM_THREADS=1 for it."""
     start = time.perf_counter()
-    model = GPRN(options.latents, precision=options.precision).fit(X, Y)
-    fitted = time.perf_counter()
-    prediction = model.predict_distribution(X_test)
-    mean, variance, sweeps = prediction.mean, prediction.variance, model.history_.query("not is_trial")["seconds"]
-    row = {"method": "mogp", "fit_seconds": fitted - start, "predict_seconds": time.perf_counter() - fitted}
-    row |= {"log_loss": log_loss(Y_test, mean, variance), "sweeps": len(sweeps), "sweep_seconds": sweeps.min()}
-
-    def timed(product: Any, *shapes: tuple[int, int]) -> float:
-        parts = [tf.random.normal(shape, dtype=options.precision) for shape in shapes]
-        return fastest(lambda: product(*parts)[0, 0].numpy())
-
-    size, side = sum(model._fitted.posterior.prior.sizes), min(SQUARE, options.rows)
-    two_products = lambda Y, design: tf.matmul(Y, tf.matmul(Y, design, transpose_a=True))  # noqa: E731
-    row["product_seconds"] = timed(two_products, Y.shape, (len(Y), size))
-    device = tf.config.experimental.get_device_details(cards[0]).get("device_name", "a GPU") if cards else "the CPU"
-    square_seconds = timed(tf.matmul, (side, side), (side, side))
-    return row, {"device": device, "shape": (*Y.shape, size), "side": side, "square_seconds": square_seconds}
+    with cProfile.Profile() if profiles else nullcontext() as profile:
+        result = work()
+    row = {f"{name}_seconds": time.perf_counter() - start}
+    if profile:
+        calls = pstats.Stats(profile).stats  # type: ignore[attr-defined]
+        inside = sum(times[2] for (*_, called), times in calls.items() if "Execute" in called and "TFE_Py" in called)
+        row[f"{name}_in_tensorflow"] = inside / row[f"{name}_seconds"]
+    return result, row
 
 
-def main() -> None:
-    parser = size_options(__doc__)
-    parser.add_argument("--cpu", action="store_true", help="run even if TensorFlow sees no GPU")
-    parser.add_argument("--peer-python", help="a Python that has GPyTorch; without it the peer is not run")
-    options = parser.parse_args()
+def _product_seconds(shape: tuple[int, ...], features: int, device: str) -> float:
+    with Placement.on(find_device(device, True)).entered():
+        Y, design = tf.random.normal(shape), tf.random.normal((shape[0], features))
+        return min(timeit.repeat(lambda: float((Y @ tf.matmul(Y, design, transpose_a=True))[0, 0]), number=1))
+
+
+def _peers(split: Split, target: float, options: argparse.Namespace) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as folder:
-        # TensorFlow keeps the card's memory until its process ends.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            row, facts = pool.submit(_measure, Path(folder), options).result()
-        peers = []
-        if options.peer_python:
-            command = [
-                options.peer_python,
-                "-m",
-                "experiments.peers.gpytorch_race",
-                folder,
-                f"--target={row['log_loss']}",
-            ]
-            peers = json.loads(subprocess.check_output([*command, "--device", "cpu" if options.cpu else "cuda"]))
-    print_report([row, *peers], **facts)
+        for name in ("X", "Y", "X_test", "Y_test"):
+            np.save(Path(folder, name), getattr(split, name))
+        command = [options.peer_python, "-m", "experiments.peers.gpytorch_race", folder, f"--target={target}"]
+        return json.loads(subprocess.check_output([*command, "--device", "cuda" if "gpu" in options.device else "cpu"]))
+
+
+def _measure(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
+    split, model = _split(task, options), mogp.GPRN(options.latents, device=options.device, progress=False)
+
+    def moments() -> list[np.ndarray]:
+        fills = hides_cells(split)
+        prediction = model.impute(split.X, split.Y) if fills else model.predict_distribution(split.X_test)
+        return [np.asarray(prediction.mean), np.asarray(prediction.variance)]
+
+    row = {"method": f"mogp: {task}"} | _timed("fit", lambda: model.fit(split.X, split.Y), options.profile)[1]
+    (mean, variance), times = _timed("predict", moments, options.profile)
+    is_scored, sweeps = ~np.isnan(truth := np.asarray(split.Y_test)), model.history_.query("not is_trial")["seconds"]
+    errors, variance = (truth - mean)[is_scored], variance[is_scored]
+    row |= times | {"log_loss": 0.5 * np.mean(np.log(2 * np.pi * variance) + errors**2 / variance)}
+    row |= {"sweeps": len(sweeps), "sweep_seconds": sweeps.min()}
+    if task != "wide":
+        return [row]
+    features = sum(model._fitted.posterior.prior.sizes)
+    row["share_of_product_rate"] = _product_seconds(split.Y.shape, features, options.device) / sweeps.min()
+    return [row, *(_peers(split, row["log_loss"], options) if options.peer_python else ())]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser, tasks = argparse.ArgumentParser(description=__doc__), ["wide", *SIMULATED, "series_100000"]
+    parser.add_argument("--tasks", nargs="+", choices=["wide", *SIMULATED, *TRIALS], default=tasks)
+    parser.add_argument("--rows", type=positive_integer, default=10_000)
+    parser.add_argument("--outputs", type=positive_integer, default=100_000, help="more than 4,096")
+    parser.add_argument("--latents", type=lambda text: text if text == "auto" else int(text), default=4)
+    parser.add_argument("--device", default="gpu")
+    parser.add_argument("--profile", action="store_true", help="give the share of time in TensorFlow's operations")
+    parser.add_argument("--peer-python", help="a Python that has GPyTorch; without it the peer is not run")
+    options = parser.parse_args(arguments)
+    if options.device == "cpu:1":
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    mogp.GPRN(1, solver="wide", device=options.device).fit(*mogp.datasets.simulate(50, 1, 4)[:2])  # loads the libraries
+    rows = pd.DataFrame(row for task in options.tasks for row in _measure(task, options))
+    print(rows.to_markdown(index=False, floatfmt=".4g"))
 
 
 if __name__ == "__main__":

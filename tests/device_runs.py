@@ -5,9 +5,9 @@ It needs a process of its own, since TensorFlow's devices are fixed once it has 
 
 import ctypes
 import json
-import sys
 import warnings
 from collections import Counter
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -16,6 +16,11 @@ from local_tables import rough_series
 from tensorflow.python.framework import kernels, op_callbacks
 
 import mogp
+from mogp.inference.large.cluster import Cluster
+from mogp.inference.large.wide import Shards, WideFit, WideTable
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.start import Structure, start
+from mogp.linalg.devices import Placement
 
 DEVICE = "cpu:1"
 _AS_BUFFER = 20 * ctypes.sizeof(ctypes.c_void_p)  # where CPython keeps a type's buffer protocol
@@ -42,6 +47,7 @@ class Trace:
         ctypes.c_void_p.from_address(id(kind) + _AS_BUFFER).value = None
         read = kind._numpy
         kind._numpy = lambda tensor: self._note_read(tensor) or read(tensor)
+        kind.__array__ = lambda tensor, dtype=None: np.asarray(tensor._numpy(), dtype)
         op_callbacks.add_op_callback(self._note_operation)
 
     def _note_read(self, tensor):
@@ -49,7 +55,10 @@ class Trace:
             self.counts.update(reads=1, values_read=tensor.shape.num_elements())
 
     def _note_operation(self, op, inputs, attrs, outputs, op_name=None, graph=None):
+        op = tf.compat.as_str(op)
         if graph is None and not any(output.device.endswith("CPU:1") for output in outputs):
+            return
+        if op.endswith("Dataset") or op == "PyFunc":  # a stream of rows is read on the host
             return
         self.counts["operations"] += graph is None
         named = dict(zip(attrs[::2], attrs[1::2], strict=True))
@@ -57,10 +66,9 @@ class Trace:
         types = tuple((name, value) for name, value in types.items() if isinstance(value, int))
         if not runs_on_gpu(op, types):
             self.faults.add(f"{op} has no GPU kernel for {[part.dtype.name for part in inputs]}")
-        batches = [np.prod(part.shape.as_list()[:-2]) if op in _LOOPS else 1 for part in inputs]
         if op == "SelfAdjointEigV2":
-            self.counts["eigendecompositions"] += int(batches[0])
-        if op == "MatrixTriangularSolve" and batches[0] > batches[1]:
+            self.counts["eigendecompositions"] += inputs[0].shape[:-2].num_elements()
+        if op == "MatrixTriangularSolve" and inputs[0].shape[:-2] != inputs[1].shape[:-2]:
             self.faults.add("A triangular solve broadcasts its right-hand side")
 
     def of(self, work):
@@ -68,12 +76,9 @@ class Trace:
         return work(), dict(self.counts)
 
 
-_LOOPS = "SelfAdjointEigV2", "MatrixTriangularSolve"
-
-
 def table(rows, outputs, gaps=None):
     X, Y, X_new, _ = mogp.datasets.simulate(rows, num_test_rows=rows // 2, num_outputs=outputs, seed=1)
-    if gaps == "scattered":
+    if gaps == "cells":
         Y[np.random.default_rng(0).random(Y.shape) < 0.2] = np.nan
     elif gaps:
         Y[: rows // 4, : outputs // 2] = np.nan
@@ -90,18 +95,28 @@ def network(solver, **settings):
     return partial(mogp.GPRN, 2, num_inducing=12, precision="float64", solver=solver, **settings)
 
 
-local = partial(mogp.GPRN, solver="local")
-# The model, the table of a size, and the first size. The second has three times the rows and the outputs.
+def baseline(kind, *arguments):
+    return partial(kind, *arguments, num_inducing=12)
+
+
+local, blocks, scattered = (
+    partial(mogp.GPRN, solver="local"),
+    partial(table, gaps="blocks"),
+    partial(table, gaps="cells"),
+)
+# The model, the table of a size, and a small and a large size. The local solver has a kernel for each of a few outputs.
 ENGINES = {
-    "sparse": (network("sparse"), table, (80, 12)),
-    "sparse, blocks of gaps": (network("sparse"), partial(table, gaps="blocks"), (80, 12)),
-    "sparse, scattered gaps": (network("sparse"), partial(table, gaps="scattered"), (300, 140)),
-    "wide": (partial(network("wide"), precision="float32"), table, (80, 260)),
-    "wide, gaps": (network("wide"), partial(table, gaps="blocks"), (80, 12)),
-    "long": (network("long"), partial(table, gaps="blocks"), (80, 12)),
-    "series": (local, series, (400, 3)),
-    "map": (local, table, (100, 2)),
-    "map, gaps": (local, partial(table, gaps="scattered"), (100, 2)),
+    "sparse": (network("sparse"), table, (80, 12), (320, 48)),
+    "sparse, blocks of gaps": (network("sparse"), blocks, (80, 12), (320, 48)),
+    "sparse, scattered gaps": (network("sparse"), scattered, (300, 140), (900, 420)),
+    "wide": (partial(network("wide"), precision="float32"), table, (80, 260), (320, 1040)),
+    "wide, gaps": (network("wide"), blocks, (80, 12), (320, 48)),
+    "long": (network("long"), blocks, (80, 12), (320, 48)),
+    "independent": (baseline(mogp.IndependentGP), table, (80, 40), (320, 160)),
+    "lmc": (baseline(mogp.SLFM, 2), blocks, (80, 12), (320, 48)),
+    "series": (local, series, (400, 3), (2400, 6)),
+    "map": (local, table, (60, 2), (240, 2)),
+    "map, gaps": (local, scattered, (60, 2), (240, 2)),
 }
 
 
@@ -130,12 +145,12 @@ def difference(first, second):
     return float(np.abs(np.asarray(first) - second).max() / (np.abs(second).max() + 1e-300))
 
 
-def observe(trace, make, make_table, size):
+def observe(trace, make, make_table, small, large):
     trace.faults.clear()
-    seen = {"fit": [], "prediction": []}
-    for X, Y, X_new in (make_table(*3 * np.array(size)), make_table(*size)):
+    seen = {"sweep": [], "prediction": []}  # the large table's counts, then the small one's
+    for X, Y, X_new in (make_table(*large), make_table(*small)):
         model, counts = trace.of(partial(make(device=DEVICE, max_sweeps=3).fit, X, Y))
-        seen["fit"].append({name: count / len(model.history_) for name, count in counts.items()})
+        seen["sweep"].append({name: count / len(model.history_) for name, count in counts.items()})
         results, counts = trace.of(partial(forms, model, X, Y, X_new))
         seen["prediction"].append(counts)
     host = make(device="cpu", max_sweeps=3).fit(X, Y)
@@ -148,10 +163,23 @@ def observe(trace, make, make_table, size):
     }
 
 
+def wide_sweep(trace, rows, outputs):
+    """The counts of a second sweep over a complete wide table, and how often its chunk was read."""
+    (X, Y, _), reads = table(rows, outputs), []
+    with Placement.on(DEVICE.upper()).entered():
+        snapshot = start(Observations.group(X, Y), Structure((True, True), num_inducing=12), np.random.default_rng(0))
+        snapshot, cluster = replace(snapshot, joint=True), Cluster()
+        cluster.default_to(DEVICE)
+        chunks = WideTable(X, lambda number: reads.append(number) or Y, [outputs], [False], np.zeros(rows, bool))
+        solver = WideFit(Shards(chunks, cluster, tf.float32, True, False), snapshot)
+        state = solver.sweep(solver.first_state())[0]
+        return trace.of(partial(solver.sweep, state))[1] | {"uploads": len(reads)}
+
+
 if __name__ == "__main__":
     (cpu,) = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     warnings.simplefilter("ignore")
     tracer = Trace()
-    for engine in sys.argv[1:] or ENGINES:
-        print(json.dumps([engine, observe(tracer, *ENGINES[engine])]), flush=True)
+    seen = {engine: observe(tracer, *run) for engine, run in ENGINES.items()}
+    print(json.dumps(seen | {"wide sweeps": [wide_sweep(tracer, 40, 6), wide_sweep(tracer, 400, 60)]}))

@@ -41,6 +41,10 @@ class Source:
         """All rows of some columns."""
         raise NotImplementedError
 
+    def stored_columns(self, positions: slice) -> np.ndarray:
+        """The same, but in single precision if that is how they are held."""
+        return self.columns(positions)
+
     def batches(self, num_rows: int) -> Iterator[np.ndarray]:
         """In order, with at most this many rows each."""
         raise NotImplementedError
@@ -68,6 +72,10 @@ class ArraySource(Source):
 
     def columns(self, positions: slice | np.ndarray) -> np.ndarray:
         return self._block(slice(None), positions)
+
+    def stored_columns(self, positions: slice) -> np.ndarray:
+        is_plain = self._values.dtype == np.float32 and self._chosen is None and not len(self.missing)
+        return np.asarray(self._values[:, positions]) if is_plain else self.columns(positions)
 
     def batches(self, num_rows: int) -> Iterator[np.ndarray]:
         return (self._block(slice(start, start + num_rows), slice(None)) for start in range(0, self.shape[0], num_rows))

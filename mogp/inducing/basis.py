@@ -86,10 +86,10 @@ class Basis:
         """Features at X. The pullback holds for functions of φ φᵀ alone, as a bound at its optimal q is."""
         whiten, is_stable, added, square_pullback = self._whitening
         dtype = backend.dtype
-        cross, cross_pullback = self.kernel.matrix(backend.array(X), self.points)
+        cross, cross_pullback = self.kernel.matrix(X := backend.array(X), self.points)
         if self.jitter_is_signal:
-            cross = cross + added * coincide(ops.at_hand(X), self.points)
-        diagonal, diagonal_pullback = self.kernel.diagonal(X)
+            cross = cross + added * coincide(ops.viewed(X), self.points)
+        diagonal, diagonal_pullback = self.kernel.diagonal(ops.viewed(X))
         values = ops.matmul(cross, stored(whiten, cross), transpose_b=True)
         residual = ops.maximum(ops.like(diagonal, values) - ops.dot(values, values, 1), 0.0)
 

@@ -151,18 +151,18 @@ class Features:
             sizes = [size for size, term in zip(prior.sizes, prior.terms, strict=True) if term.function == j]
             by_terms += ops.split(by_block, sizes, 1)
         amplitudes, loadings = np.exp(prior.log_variances / 2), prior.loadings()
-        residual_slopes = np.asarray(by_residual)
+        residual_slopes = ops.viewed(by_residual)
 
         starts = np.cumsum([0, *prior.sizes[:-1]])
-        by_columns = np.concatenate([ops.dot(a, b, 0) for a, b in zip(by_blocks, self.blocks, strict=True)])
+        by_columns = np.asarray(ops.concat([ops.dot(a, b, 0) for a, b in zip(by_blocks, self.blocks, strict=True)], 0))
         by_variances = 0.5 * np.add.reduceat(by_columns, starts)
         by_kernels = []
         for b, features in enumerate(self.per_basis):
-            users, residual = prior.terms_of(b), np.asarray(features.residual)
+            users, missed = prior.terms_of(b), np.asarray(ops.viewed(features.residual)[None] @ residual_slopes)[0]
             for t in users:
-                by_variances[t] += amplitudes[t] ** 2 * (residual * residual_slopes[:, prior.terms[t].function]).sum()
+                by_variances[t] += amplitudes[t] ** 2 * missed[prior.terms[t].function]
             by_values = reduce(add, (by_terms[t] * amplitudes[t] for t in users))
-            by_kernels.append(features.pullback(by_values, residual_slopes @ loadings[b]))
+            by_kernels.append(features.pullback(by_values, (residual_slopes @ loadings[b, :, None])[:, 0]))
 
         direct = np.zeros(len(prior.parameters)) if direct is None else direct
         by_variances += direct[: len(by_variances)]

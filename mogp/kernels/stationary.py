@@ -70,7 +70,8 @@ class Stationary(UnitVariance):
         return np.abs(points - self.centre).max(0, initial=0.0) > reach * self.lengthscales
 
     def matrix(self, A: Array, B: np.ndarray | None = None) -> tuple[Array, Pullback]:
-        X, lengthscales = ops.at_hand(A), self.lengthscales
+        X, lengthscales = ops.viewed(A), self.lengthscales
+        B = np.asarray(X) if B is None and not ops.on_host(X) else B
         a = (X - self.centre) / lengthscales
         b = a if B is None else (B - self.centre) / lengthscales
         is_wide = self.is_wide(X if B is None else B)
@@ -79,9 +80,9 @@ class Stationary(UnitVariance):
 
         def pullback(gradient: Array) -> np.ndarray:
             # Σ_nm S_nm (a_nd - b_md)², expanded so that no [N, M, D] array is formed
-            sums = np.asarray(ops.matmul(gradient * slope(), np.hstack([b, b * b, np.ones((len(b), 1))])))
-            first, second, total = np.split(sums, [a.shape[1], 2 * a.shape[1]], axis=1)
-            return factor * (a * (a * total - 2 * first) + second).sum(0)
+            sums = ops.like(ops.matmul(gradient * slope(), np.hstack([b, b * b, np.ones((len(b), 1))])), a)
+            first, second, total = ops.split(sums, [a.shape[1], a.shape[1], 1], 1)
+            return factor * np.asarray(ops.total(a * (a * total - 2 * first) + second, 0))
 
         return K, pullback
 

@@ -46,6 +46,11 @@ def is_in_host_memory(A: Array) -> bool:
     return not tf.is_tensor(A) or (not tf.is_symbolic_tensor(A) and A.device.endswith("CPU:0"))
 
 
+def viewed(A: Array) -> Array:
+    """As an array if that takes no copy, since small operations are quicker on arrays."""
+    return np.asarray(A) if is_in_host_memory(A) else A
+
+
 def at_hand(A: Array) -> Array:
     """On the host, unless it is being traced and so has no value."""
     return A if isinstance(A, np.ndarray) or tf.is_symbolic_tensor(A) else np.asarray(A)

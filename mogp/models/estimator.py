@@ -155,7 +155,8 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             placement = Placement.on(find_device(self.device, gains and plan.backend != "numpy"), plan.backend)
             plan = plan if placement.device == HOST else replace(plan, backend="tensorflow")
             cluster.default_to(placement.device)
-            training = self._training_set(given, plan, cluster)
+            with placement.entered():
+                training = self._training_set(given, plan, cluster)
             monitor = Monitor(training, validation, log_dir if cluster.is_chief else None, self.progress)
         goes_on = warm and plan.solver != "local" and not self._local
         earlier = earlier_fit(self._fitted.core, self._notes, training) if goes_on else None

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.inference.large.interruption import deferred_interrupt
+from mogp.inference.large.long import streamed_factor
 from mogp.inference.large.sweeps import LargeSweep
 from mogp.inference.search.whole import NetworkOptions, Restart, fit_whole
 from mogp.inference.shared.progress import Sweep, TrialSweep, run
@@ -14,6 +15,7 @@ from mogp.linalg.backend import NOISE_FOR_FLOAT32
 from mogp.models.checkpoints import Checkpoint, Checkpoints, from_chief
 from mogp.models.estimator import Job, Outcome
 from mogp.models.large_sets import LargeSet
+from mogp.posteriors.calibrated import Calibrated
 
 
 def fit_large(job: Job, options: NetworkOptions, checkpoints: Checkpoints, spare_bytes: float) -> Outcome:
@@ -45,7 +47,12 @@ def fit_large(job: Job, options: NetworkOptions, checkpoints: Checkpoints, spare
         sweeps = solver.sweeps(start.point, start.elbo or -np.inf, options.tolerance * training.num_cells)
         last, converged = run(sweeps, options.max_sweeps, record)
         note = f"The kernels were fitted on {training.description}, and the weights and nodes on the whole table."
-        return Outcome(solver.posterior(last.state, finished=True), converged, [*restart.notes, note])
+        posterior, notes = solver.posterior(last.state, finished=True), [*restart.notes, note]
+        if options.searches and job.plan.solver == "long":
+            factor = streamed_factor(posterior, *job.table)
+            posterior = Calibrated(posterior, factor, factor)
+            notes.append(f"Variances are multiplied by {factor:.3g} to match the errors at the sample's rows.")
+        return Outcome(posterior, converged, notes)
 
 
 def _fit_sample(

@@ -19,10 +19,13 @@ from mogp.inference.search.whole import Restart
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.memory import check_free
 from mogp.inference.sparse.start import Structure
+from mogp.linalg.devices import HOST, placement
+from mogp.linalg.ops import Array
 from mogp.models.given import GivenTable, GivenTasks
 from mogp.models.training_set import TrainingSet
 from mogp.prediction.fitted import fingerprint
 from mogp.prediction.scaling import ColumnMoments, Scaling
+from mogp.support.memory import free_memory
 
 _SHOWN_OUTPUTS = 20
 
@@ -49,7 +52,6 @@ class LargeSet(TrainingSet):
             logged,
             lambda k: f"Y column {self.schema.output_label(k)!r}",
         )
-        self.schema = replace(self.schema, output_spans=self.scaling.decode(np.array([[-3.0], [3.0]])))
         self.schema = replace(self.schema, output_spans=self.scaling.decode(np.array([[-3.0], [3.0]])))
         self._counts, self.num_cells = moments.counts, int(moments.counts.sum(dtype=np.int64))
         self._fingerprints = np.zeros(0, np.uint64)
@@ -100,6 +102,8 @@ class WideSet(LargeSet):
         cluster.check_agreed("the inputs, the number of outputs, log_outputs or the kind of device", X, edges, logged)
         self._chunks = list(map(slice, edges[:-1], edges[1:]))
         self._local_chunks = [self._chunks[k] for shard in cluster.shards(len(self._chunks)) for k in shard]
+        self._uploaded: dict[int, tf.Tensor] = {}  # by the first of their columns
+        self._has_room = 8 * self.shape.size < 0.25 * cluster.room(free_memory()) / cluster.num_replicas
         parts = cluster.gathered(self._moments(chunk, logged[chunk]) for chunk in self._local_chunks)
         moments = ColumnMoments(*map(np.concatenate, zip(*parts, strict=True)))
         self._survey(moments, len(X), logged)
@@ -120,8 +124,18 @@ class WideSet(LargeSet):
         self.description = f"{len(sampled):,} of the outputs"
 
     def _moments(self, positions: slice, logged: np.ndarray) -> ColumnMoments:
-        block = self._block(self._source.columns(positions), positions)
+        """On a device, a chunk without gaps or logarithms goes up as it is stored, and stays if there is room."""
+        is_placed = placement().device != HOST and not logged.any()
+        block = self._block((self._source.stored_columns if is_placed else self._source.columns)(positions), positions)
         block.check_not_vanishing()
+        if is_placed:
+            Y = tf.convert_to_tensor(block.values)
+            centre, variance = map(np.asarray, tf.nn.moments(tf.cast(Y, tf.float64), 0))
+            if not np.isnan(centre).any():
+                if self._has_room:
+                    self._uploaded[positions.start] = Y
+                return ColumnMoments(np.full(len(centre), len(Y)), centre, len(Y) * variance)
+            block = replace(block, values=np.asarray(block.values, float))
         return ColumnMoments.of(block, logged)
 
     def _find_rows_with_gaps(self) -> None:
@@ -141,6 +155,14 @@ class WideSet(LargeSet):
         values = self._source.columns(slice(positions[0], positions[-1] + 1) if is_a_run else positions)
         return self.scaling.columns(positions).standardise(values)
 
+    def _chunk(self, number: int) -> Array:
+        """Its modelled outputs, standardised where they are."""
+        positions, first = self._modelled[number], self._chunks[number].start
+        if (Y := self._uploaded.pop(first, None)) is None:
+            return self._standardised(positions)
+        Y = tf.cast(Y if len(positions) == Y.shape[1] else tf.gather(Y, positions - first, axis=1), tf.float64)
+        return (Y - self.scaling.centre[positions]) / self.scaling.scale[positions]
+
     @property
     def num_bases(self) -> int:
         sample = Observations.group(*self.modelled)
@@ -149,13 +171,14 @@ class WideSet(LargeSet):
 
     def fit(self, restart: Restart, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
         sizes = [len(chunk) for chunk in self._modelled]
-        table = WideTable(
-            self.inputs, lambda k: self._standardised(self._modelled[k]), sizes, self._has_gaps, self._rows_with_gaps
-        )
+        table = WideTable(self.inputs, self._chunk, sizes, self._has_gaps, self._rows_with_gaps)
         local_bytes = dtype.size * len(self.inputs) * sum(chunk.stop - chunk.start for chunk in self._local_chunks)
         stored = 1.5 * dtype.size * sum(sizes) * sum(restart.snapshot.weights.sizes)  # the weights, with a chunk's room
         check_free(stored, "The weights that this table calls for")
-        shards = Shards(table, self._cluster, dtype, local_bytes < 0.5 * self._cluster.room(spare_bytes - stored))
+        room = 0.5 * self._cluster.room(spare_bytes - stored)
+        # Grouped by its gaps, a chunk is held in double precision with a mask, both on the host and on the device.
+        keeps_gaps = placement().device != HOST and 16 * local_bytes / dtype.size < min(room, 0.5 * spare_bytes)
+        shards = Shards(table, self._cluster, dtype, local_bytes < room, keeps_gaps)
         return WideFit(shards, restart.snapshot, restart.correction)
 
 

@@ -35,6 +35,10 @@ class Calibrated(Posterior):
         return self.posterior.row_cost
 
     @property
+    def takes_tensors(self) -> bool:  # type: ignore[override]
+        return self.posterior.takes_tensors
+
+    @property
     def noise(self) -> np.ndarray:
         return self.posterior.noise * self.new_rows
 
@@ -74,7 +78,7 @@ class Calibrated(Posterior):
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         rows = self.posterior.rows(X, known, noise).widened(self._factors(known))
-        return rows._replace(mean=self._blended(X, np.array(rows.mean), (known < 0)[:, None]))
+        return rows._replace(mean=self._blended(X, rows.mean + 0.0, (known < 0)[:, None]))
 
     @property
     def marginal_cost(self) -> int:

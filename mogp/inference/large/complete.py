@@ -1,4 +1,4 @@
-"""A sweep over chunks of outputs without gaps. Nothing here reads a tensor's value, so it stays on a GPU and exports.
+"""A sweep over chunks of outputs without gaps. Nothing here reads a tensor's value, so it stays on its device.
 
 It runs uncompiled: on an H100, XLA takes as long to compile a sweep as to run hundreds, and a fit needs a few.
 
@@ -18,17 +18,12 @@ from mogp.inference.sparse import reduction
 from mogp.inference.sparse.collapsed import CollapsedFit, Spectrum, collapsed_elbos, column, expected_noise, mackay_step
 from mogp.inference.sparse.nodes import node_moments, solve_nodes
 from mogp.inference.sparse.sites import NodeSites
-from mogp.linalg import blocks
+from mogp.linalg import blocks, ops
+from mogp.linalg.ops import Array
 from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
 
 Pools = tuple[Pool, Pool] | None
-Eigenbasis = tuple[tf.Tensor, list[tf.Tensor]]
-
-
-def gram(features: FixedFeatures, nodes: Moments) -> tf.Tensor:
-    """A [1, R, R]."""
-    return reduction.grams(features, nodes.padded(len(features.blocks)).second())
 
 
 class Chunk(NamedTuple):
@@ -36,8 +31,8 @@ class Chunk(NamedTuple):
     squares: tf.Tensor  # [P], in double precision
 
     @classmethod
-    def of(cls, Y: np.ndarray, dtype: tf.DType) -> Self:
-        return cls(tf.identity(tf.constant(Y, dtype)), tf.identity(np.einsum("np,np->p", Y, Y)))
+    def of(cls, Y: Array, dtype: tf.DType) -> Self:
+        return cls(tf.identity(ops.cast(Y, dtype.as_numpy_dtype)), tf.identity(ops.dot(Y, Y, 0)))
 
 
 class Frame(NamedTuple):
@@ -49,10 +44,9 @@ class Frame(NamedTuple):
     residual: tf.Tensor
 
     @classmethod
-    def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType, basis: Eigenbasis | None = None) -> Self:
-        """An exported program is given `basis`, as XLA has only Jacobi's method, which is slow and stops at 1e-5."""
+    def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType) -> Self:
         padded = nodes.padded(len(features.blocks))
-        eigenvalues, (U,) = basis or reduction.eigenbases(gram(features, nodes))
+        eigenvalues, (U,) = reduction.eigenbases(reduction.grams(features, padded.second()))
         design = tf.cast(tf.matmul(reduction.design(features, padded), U), dtype)
         return cls(eigenvalues, U, design, tf.reduce_sum(reduction.residual_variance(features, padded.second())))
 
@@ -83,10 +77,9 @@ def weight_half(
     pools: Pools,
     dtype: tf.DType,
     rounds: int,
-    basis: Eigenbasis | None = None,
 ) -> tuple[NodeSites, tf.Tensor, list[tuple[tf.Tensor, tf.Tensor]]]:
     """From chunks with their noise and scale: the sites, their share of the ELBO, and the new noise and scale."""
-    frame, updated = Frame.of(features, nodes, dtype, basis), []
+    frame, updated = Frame.of(features, nodes, dtype), []
 
     def sums() -> Iterator[tuple[tf.Tensor, ...]]:
         for chunk, noise, scale in chunks:

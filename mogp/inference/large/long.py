@@ -14,6 +14,8 @@ import tensorflow as tf
 
 from mogp.inducing.prior import Features
 from mogp.inference.large.sweeps import BatchedSolver, nodes_without_rows
+from mogp.inference.search.calibration import variance_factor
+from mogp.inference.search.holdout import Losses
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.patterns import Patterns
 from mogp.inference.sparse import reduction
@@ -22,6 +24,8 @@ from mogp.inference.sparse.regressions import Bases, OutputSums, Regressions
 from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg.batched import tensor
+from mogp.linalg.devices import HOST
+from mogp.posteriors.base import Posterior
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
 from mogp.posteriors.weights import WeightPosterior
@@ -115,8 +119,9 @@ class LongFit(BatchedSolver):
     def _stream(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Reads ahead while the last batch is worked on."""
         shapes = tuple(tf.TensorSpec([None, part.shape[1]], tf.float64) for part in self._table.sample)
-        dataset = tf.data.Dataset.from_generator(self._table.batches, output_signature=shapes)
-        return dataset.prefetch(2).as_numpy_iterator()
+        with tf.device(HOST):
+            dataset = tf.data.Dataset.from_generator(self._table.batches, output_signature=shapes)
+            return dataset.prefetch(2).as_numpy_iterator()
 
     def sweep(self, state: LongState) -> tuple[LongState, float]:
         """ELBO = Σ_i L_i - Σ_n E KL(q(f̂_n | f_n) ‖ p(f̂_n | f_n)) - KL(q(u) ‖ p(u))."""
@@ -144,3 +149,13 @@ class LongFit(BatchedSolver):
         factors = self._solve(state.sums, state.noise_scale, refines=False).factors().columns(np.argsort(self._order))
         nodes = nodes_without_rows(self.snapshot, state.node_sums.solved() if state.node_sums else None)
         return NetworkPosterior(WeightPosterior.of(self.snapshot.weights, factors), nodes, factors.noise)
+
+
+def streamed_factor(posterior: Posterior, X: np.ndarray, Y: np.ndarray) -> float:
+    """The factor on the variances that errors at some of the stream's rows ask for, when they are predicted as new.
+
+    They need not be held out: a few thousand coefficients cannot follow any one of 100,000 rows.
+    """
+    mean, variance = posterior.chunked_marginals(X, True)
+    squares, cells = np.square(Y - mean), np.count_nonzero(~np.isnan(Y), 1)
+    return variance_factor(Losses(cells, np.nansum(squares, 1), np.nansum(squares / variance, 1), 0.0 * cells), False)

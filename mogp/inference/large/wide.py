@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.linalg.backend import Backend
 from mogp.linalg.batched import tensor
+from mogp.linalg.ops import Array
 from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.wide import WidePosterior
@@ -34,25 +36,20 @@ _NOISE_SETTLED = 1e-4  # nats per cell
 @dataclass(frozen=True)
 class WideTable:
     X: np.ndarray
-    read: Callable[[int], np.ndarray]  # a chunk's standardised outputs, with NaN in the gaps
+    read: Callable[[int], Array]  # a chunk's standardised outputs, with NaN in the gaps
     sizes: list[int]  # outputs in each chunk
     has_gaps: list[bool]  # of each chunk
     rows_with_gaps: np.ndarray  # [N]
 
 
 class Shards:
-    """This process's chunks, each on its device. Complete ones are `kept` there, or else read in every sweep."""
+    """This process's chunks, each on its device. They are kept there if asked, or else read in every sweep."""
 
-    def __init__(self, table: WideTable, cluster: Cluster, dtype: tf.DType, kept: bool) -> None:
-        self.table, self.cluster, self.dtype, self.kept = table, cluster, dtype, kept
+    def __init__(self, table: WideTable, cluster: Cluster, dtype: tf.DType, kept: bool, keeps_gaps: bool) -> None:
+        self.table, self.cluster, self.dtype = table, cluster, dtype
         self.numbers = [[k for k in shard if table.sizes[k]] for shard in cluster.shards(len(table.sizes))]
-        self._chunks: dict[int, Chunk] = {}
-
-    def chunk(self, number: int) -> Chunk:
-        chunk = self._chunks.get(number) or Chunk.of(self.table.read(number), self.dtype)
-        if self.kept:
-            self._chunks[number] = chunk
-        return chunk
+        self.chunk = lru_cache(None if kept else 0)(lambda number: Chunk.of(table.read(number), dtype))
+        self.with_gaps = lru_cache(None if keeps_gaps else 0)(lambda k: Observations.group(table.X, table.read(k)))
 
 
 class WideState(NamedTuple):
@@ -87,7 +84,7 @@ class WideFit(BatchedSolver):
         return WideState(Moments(*map(tensor, point[:2])), by_chunk)
 
     def _with_gaps(self, number: int, state: WideState) -> WeightUpdate:
-        data = Observations.group(self._table.X, self._table.read(number))
+        data = self._shards.with_gaps(number)
         noise_scale = state.by_chunk[number].placed(np.asarray).reordered(data.order)
         features = self._features.on(self._features.backend.for_noise(noise_scale.noise))
         tolerance = noise_scale.pools and _NOISE_SETTLED * data.num_cells

@@ -17,7 +17,9 @@ from mogp.kernels.two_scale import TwoScale
 from mogp.linalg import ops
 from mogp.linalg.batched import inverse
 from mogp.linalg.dense import semidefinite_root
-from mogp.linalg.ops import add_diagonal
+from mogp.linalg.devices import current_backend
+from mogp.linalg.ops import Array, add_diagonal
+from mogp.linalg.tracing import stored, times
 
 _WHOLE_UP_TO = 400  # rows
 _TILE_ROWS = 192
@@ -37,10 +39,10 @@ class PilotTile(NamedTuple):
 
 
 class _Solved(NamedTuple):
-    K: np.ndarray
+    K: Array
     pullback: Pullback
-    precision: np.ndarray
-    errors: np.ndarray  # the precision times the tile's root
+    precision: Array
+    errors: Array  # the precision times the tile's root
     log_determinant: float
 
 
@@ -93,29 +95,31 @@ class Pilot:
     def _solved(self) -> list[_Solved]:
         solved = []
         for tile in self.tiles:
-            K, pullback = self.kernel.matrix(tile.X)
+            K, pullback = self.kernel.matrix(current_backend().array(tile.X))
             covariance = add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter + tile.variances)
             precision, log_determinant = inverse(covariance)
-            solved.append(_Solved(K, pullback, precision, precision @ tile.root, log_determinant))
+            solved.append(_Solved(K, pullback, precision, times(precision, tile.root), log_determinant))
         return solved
 
     @cached_property
     def value(self) -> float:
         value = self.kernel.log_prior()[0]
         for tile, solved in zip(self.tiles, self._solved, strict=True):
-            value -= 0.5 * float(np.vdot(solved.errors, tile.root) + tile.num_outputs * solved.log_determinant)
+            squares = ops.dot(solved.errors, stored(tile.root, solved.errors))
+            value -= 0.5 * float(squares + tile.num_outputs * solved.log_determinant)
         return value if np.isfinite(value) else -np.inf
 
     @cached_property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
         gradient, left_over, by_sites = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]]), 0.0, 0.0
         for tile, (K, pullback, precision, errors, _) in zip(self.tiles, self._solved, strict=True):
-            twice = errors @ errors.T - precision * float(tile.num_outputs)
-            gradient[0] += 0.5 * self.variance * float(np.vdot(twice, K))
-            gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(np.trace(twice))
+            twice = ops.matmul(errors, errors, transpose_b=True) - precision * float(tile.num_outputs)
+            precisions = np.asarray(ops.diagonal(precision))
+            gradient[0] += 0.5 * self.variance * float(ops.dot(twice, K))
+            gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(ops.total(ops.diagonal(twice)))
             gradient[2:] += 0.5 * self.variance * pullback(twice)
-            left_over += tile.num_outputs * self.noise * float(np.trace(precision))
-            by_sites += float(np.sum(tile.variances * precision.diagonal()))
+            left_over += tile.num_outputs * self.noise * float(precisions.sum())
+            by_sites += float(np.sum(tile.variances * precisions))
         determined, count = self.num_cells - left_over - by_sites, len(gradient) - 2
         curvature = np.array(
             [0.5 * determined, 0.5 * left_over, *[self.kernel.stiffness * determined / max(count, 1)] * count]

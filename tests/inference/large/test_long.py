@@ -10,10 +10,12 @@ from large_tables import LONG
 import mogp
 from mogp import datasets, metrics
 from mogp.inducing.prior import Features
+from mogp.inference.large.long import streamed_factor
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.weights import WeightUpdate
+from mogp.posteriors.calibrated import Calibrated
 from mogp.posteriors.moments import Moments
 
 X, Y, X_TEST, Y_TEST = datasets.simulate(1500, 300, 12, num_latents=2)
@@ -103,3 +105,12 @@ def test_a_file_that_cannot_be_streamed_is_refused(name, columns, message, tmp_p
         (tmp_path / broken).write_text("not a table")
     with pytest.raises(ValueError, match=message):
         mogp.on_disk(tmp_path / name, columns)
+
+
+def test_the_default_calibrates_its_variances_on_the_stream():
+    model = LongGPRN(num_inducing=20).fit(X, Y)
+    prediction, fitted = model.predict_distribution(X_TEST), model._fitted
+    assert "Variances are multiplied by" in model.summary()
+    assert np.mean((Y_TEST - prediction.mean) ** 2 / prediction.variance) == pytest.approx(1, abs=0.1)
+    too_narrow = Calibrated(fitted.posterior, 0.25, 0.25)
+    assert streamed_factor(too_narrow, X, fitted.scaling.encode(Y)) == pytest.approx(4, rel=0.1)

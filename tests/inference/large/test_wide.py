@@ -82,11 +82,6 @@ def test_single_precision_changes_little_and_is_not_chosen_for_noise_free_data(m
     np.testing.assert_allclose(exact.predict(X), smooth, atol=1e-3)
 
 
-def test_the_chunks_that_a_gpu_gets_give_the_same_fit(model, monkeypatch):
-    monkeypatch.setattr(Cluster, "is_on_gpus", True)
-    np.testing.assert_allclose(WideGPRN(2).fit(X, Y).predict(X_TEST), model.predict(X_TEST), atol=1e-3)
-
-
 def test_the_parts_join_into_one_gaussian(model):
     prediction, some = model.predict_distribution(X_TEST[:3]), [100, 3, 50]
     dense = prediction.covariance()
