@@ -93,7 +93,7 @@ class Recipe:
     def _kinds(self, data: "Data") -> dict[str, str] | str | None:
         if "=" not in (self.output_kinds or ""):
             return self.output_kinds
-        kinds = {}
+        kinds: dict[str, str] = {}
         for name, _, kind in (part.rpartition("=") for part in split_names(self.output_kinds)):
             kinds |= dict.fromkeys(_outputs([name.strip() or kind], data, "--output-kinds"), kind.strip())
         return kinds

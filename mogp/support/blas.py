@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from threading import Lock
+from typing import Any
 
 import scipy.linalg  # noqa: F401  (loads the second BLAS, so that it is found below)
 from threadpoolctl import ThreadpoolController
@@ -15,7 +16,7 @@ def blas_threads() -> list[int]:
     return [library.num_threads for library in _BLAS.lib_controllers]
 
 
-def held_together(setting: Callable[[], AbstractContextManager]) -> Callable[[], AbstractContextManager]:
+def held_together(setting: Callable[[], AbstractContextManager]) -> Callable[[], Any]:
     """The first to enter makes the setting and the last to leave undoes it, in whatever order threads come and go."""
     lock, made, holders = Lock(), ExitStack(), 0
 

@@ -136,7 +136,7 @@ def test_the_command_prints_and_writes_the_librarys_scores(run):
     printed = run("--models independent,slfm --groups plot --num-folds 2 --out scores.csv")
     models = {"independent": mogp.IndependentGP(), "slfm": mogp.SLFM()}
     expected = mogp.compare(models, X, Y[:, :2], "grouped", 2, np.arange(36) % 4)
-    written = pd.read_csv("scores.csv", index_col="model")
+    written = pd.read_csv("scores.csv", index_col="model").astype(float)  # a coverage of 1.0 is written as 1
     pd.testing.assert_frame_equal(*(scores.drop(columns=list(comparison.TIMES)) for scores in (written, expected)))
     assert f"{written.smse['slfm']:.4g} ± {written.smse_se['slfm']:.2g}" in printed.out
     assert "Outputs (2)" in printed.err

@@ -125,4 +125,4 @@ def _change_points(kernel: Any, parts: list[Formula], values: Values, A: Array, 
     return reduce(add, (K * pair(left[:, k], right[:, k]) for k, K in enumerate(matrices))), back
 
 
-_COMBINATIONS = {kernels.Sum: _combined, kernels.Product: _combined, kernels.ChangePoints: _change_points}
+_COMBINATIONS: dict = {kernels.Sum: _combined, kernels.Product: _combined, kernels.ChangePoints: _change_points}
