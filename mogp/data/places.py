@@ -17,7 +17,7 @@ from mogp.support.groups import members_of
 from mogp.support.wording import listed
 
 _ROLE = "output_inputs"
-FEW_VALUES = 50
+FEW_VALUES, MANY_VALUES = 50, 1000
 FEWEST_LENDERS = 3
 
 
@@ -72,6 +72,11 @@ class Loan(NamedTuple):
 
     borrowers: np.ndarray
     lenders: np.ndarray
+    is_short: bool  # whether the lenders have too few values to show, by themselves, how they go together
+
+    @property
+    def members(self) -> np.ndarray:
+        return np.append(self.lenders, self.borrowers)
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,7 @@ class OutputPlaces:
         return (self.coordinates - self.coordinates.mean(0)) / np.where(np.ptp(self.coordinates, 0) > 0, spreads, 1.0)
 
     def loans(self, batches: Iterable[np.ndarray], schema: Schema, logged: np.ndarray) -> list[Loan]:
-        """One for each kind that has outputs with few values, from all the rows of Y.
+        """One for each kind of outputs that have something to gain, from all the rows of Y.
 
         Few is under FEW_VALUES, and under half as many as the output of a typical cell has.
         """
@@ -118,11 +123,11 @@ class OutputPlaces:
             is_thin = counts[members] < np.clip(typical / 2, 1, FEW_VALUES)
             borrowers, lenders = members[is_thin], members[~is_thin & (most > least)[members]]
             if len(lenders) >= FEWEST_LENDERS:
-                found += [Loan(borrowers, lenders)] if len(borrowers) else []
+                found.append(Loan(borrowers, lenders, bool(typical < MANY_VALUES)))
             elif len(empty := members[counts[members] == 0]):
                 raise ValueError(
                     f"Output {schema.output_label(empty[0])!r} has no value, and only {len(lenders)} of its kind "
                     f"have enough to lend it; it takes {FEWEST_LENDERS}. Outputs are of one kind if they agree in "
                     f"log_outputs, in any text in {_ROLE}, and in a field's other dimensions."
                 )
-        return found
+        return [loan for loan in found if loan.is_short or len(loan.borrowers)]

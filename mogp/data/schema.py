@@ -39,6 +39,7 @@ class Schema:
     input_quantiles: np.ndarray | None = field(
         default=None, compare=False
     )  # [TYPICAL_ROWS, D], if there were more rows
+    unseen: Sequence[int] = ()  # the indicators of categories that no row with a value has had
 
     def __post_init__(self) -> None:
         """A damaged model file must not get as far as a prediction."""
@@ -55,18 +56,34 @@ class Schema:
         grid = asdict(Y.grid) if Y.grid else None
         spans = _rounded_outwards(X.spans), _rounded_outwards(Y.spans) if len(Y.values) == len(X.values) else None
         columns = X.names, Y.names, X.is_time, Y.values.shape[1], Y.is_vector, X.is_zoned, X.categories
-        return cls(*columns, grid, *spans, globe, _quantiles(X.values))
+        schema = cls(*columns, grid, *spans, globe, _quantiles(X.values))
+        if not X.categories:
+            return schema
+        indicators = [column for name, _ in X.categories for column in schema.columns[name]]
+        has_value = ~np.isnan(Y.values).all(1) if len(Y.values) == len(X.values) else slice(None)
+        return replace(schema, unseen=indicators).having_seen(X.values[has_value])
+
+    def having_seen(self, X: np.ndarray) -> Self:
+        return replace(self, unseen=[column for column in self.unseen if not X[:, column].any()])
+
+    @property
+    def columns(self) -> dict[Any, list[int]]:
+        """Where each of the user's inputs is among those listed, by its name or else its position."""
+        sources = {indicator: name for name, labels in self.categories for indicator in indicator_names(name, labels)}
+        found: dict[Any, list[int]] = {}
+        for position, name in enumerate(self.input_names or range(len(self.time_inputs))):
+            found.setdefault(sources.get(name, name), []).append(position)
+        return found
 
     @property
     def given_names(self) -> list[Any] | None:
         """The names of the columns that X had."""
-        sources = {indicator: name for name, labels in self.categories for indicator in indicator_names(name, labels)}
-        return self.input_names and list(dict.fromkeys(sources.get(name, name) for name in self.input_names))
+        return self.input_names and list(self.columns)
 
     @property
     def num_given(self) -> int:
         """The number of columns that X had."""
-        return len(self.given_names or self.time_inputs)
+        return len(self.columns)
 
     def feature_names(self) -> np.ndarray:
         """As scikit-learn's `feature_names_in_`, which exists only if they are all text."""
@@ -119,15 +136,16 @@ class Schema:
         X = self.listed_inputs(X)
         if not any(self.time_inputs) and not self.categories:
             return X
-        columns = dict(zip(self.input_names or range(X.shape[1]), X.T, strict=True))
-        for position, name in enumerate(columns):
-            if self.time_inputs[position]:
-                zone = "UTC" if self.zoned_inputs and self.zoned_inputs[position] else None
-                columns[name] = pd.DatetimeIndex(as_dates(columns[name]), tz=zone)
-        for name, labels in self.categories:
-            codes = np.argmax([columns[indicator] for indicator in indicator_names(name, labels)], 0)
-            columns[name] = pd.Categorical.from_codes(codes, labels)
-        return pd.DataFrame({name: columns[name] for name in self.given_names or columns})
+        labels, given = dict(self.categories), dict[Any, Any]()
+        for name, (first, *others) in self.columns.items():
+            if name in labels:
+                given[name] = pd.Categorical.from_codes(X[:, [first, *others]].argmax(1), labels[name])
+            elif self.time_inputs[first]:
+                zone = "UTC" if self.zoned_inputs and self.zoned_inputs[first] else None
+                given[name] = pd.DatetimeIndex(as_dates(X[:, first]), tz=zone)
+            else:
+                given[name] = X[:, first]
+        return pd.DataFrame(given)
 
     def outputs(self, Y: Any, role: str, inputs: CheckedTable) -> np.ndarray:
         """Y [N, P] with its columns in the fitted order. Labelled columns may be any subset; the rest are NaN."""

@@ -41,7 +41,8 @@ _TABLES = {
         "mogp.prediction.fitted:FittedModel", "schema scaling posterior fingerprints typical_inputs row_keys"
     ),
     "placed model": Record(
-        "mogp.prediction.placed:PlacedModel", "schema scaling posterior fingerprints typical_inputs row_keys places"
+        "mogp.prediction.placed:PlacedModel",
+        "schema scaling posterior fingerprints typical_inputs row_keys places krigings",
     ),
     "output places": Record("mogp.data.places:OutputPlaces", "coordinates kinds on_globe"),
     "classifier": Record(
@@ -51,7 +52,7 @@ _TABLES = {
     "schema": Record(
         "mogp.data.schema:Schema",
         "input_names output_names time_inputs num_outputs is_vector zoned_inputs categories grid "
-        "input_spans output_spans globe input_quantiles",
+        "input_spans output_spans globe input_quantiles unseen",
     ),
     "globe": Record("mogp.data.globe:Globe", "longitude latitude meridian"),
     "scaling": Record("mogp.prediction.scaling:Scaling", "centre scale logged modelled kinds"),
@@ -83,6 +84,8 @@ _POSTERIORS = {
         "mogp.posteriors.calibrated:Calibrated",
         "posterior new_rows gaps nested_share nested_prior nested_means",
     ),
+    "row kriging": Record("mogp.posteriors.row_kriging:RowKriging", "kriging outputs offsets scales deviations"),
+    "kriging": Record("mogp.local.kriging:Kriging", "points lenders parameters variance"),
     "placed": Record(
         "mogp.posteriors.placed:PlacedPosterior", "posterior is_borrower neighbours weights variances loadings usual"
     ),

@@ -1,4 +1,4 @@
-"""Adds to a fitted model the outputs that `output_inputs=` left out of its fit."""
+"""What `output_inputs=` adds to a fitted model: kriging of a row's gaps, and the outputs that the fit left out."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -6,63 +6,89 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag
 
-from mogp.inference.borrowing.fit import Borrowed, Lending
-from mogp.inference.borrowing.kriging import NEIGHBOURS
+from mogp.data.places import Loan
+from mogp.inference.lending import Borrowed, Lending
+from mogp.local.kriging import NEIGHBOURS
 from mogp.models.given import GivenTable
 from mogp.posteriors.placed import PlacedPosterior
+from mogp.posteriors.row_kriging import RowKriging
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.placed import PlacedModel
 from mogp.support.wording import MOST_LISTED, counted, listed
 
 BORROWING_NOTE = "Predicted from their neighbours:"
-_SAMPLED_ROWS, _MATCHED_ROWS = 200, 32
+_SAMPLED_ROWS, _SAMPLED_CELLS, _MATCHED_ROWS = (30, 200), 500_000, 32
 _RANK = 64  # of the correlations between the borrowers' errors
 
 
-def _filled(
-    fitted: FittedModel, given: GivenTable, is_wanted: Callable[[np.ndarray, np.ndarray], np.ndarray]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Rows chosen by their numbers and values: those or their logarithms, with gaps filled, and which were seen."""
-    done, scaling = 0, fitted.scaling
+def _rows(given: GivenTable, is_wanted: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Iterator[tuple]:
+    """The numbers and the values of some rows, a batch at a time, which both choose them."""
+    done = 0
     for values in given.batches():
         rows, done = np.arange(done, done + len(values)), done + len(values)
         if (chosen := is_wanted(rows, values)).any():
-            inputs = replace(given.inputs, values=given.inputs.values[rows[chosen]], index=None)
-            (filled,) = fitted.results(inputs, values[chosen], recognise=True).quantiles(0.5)
-            yield np.log(filled, out=filled, where=scaling.logged), ~np.isnan(values[chosen])
+            yield rows[chosen], values[chosen]
 
 
-def _borrowed(fitted: FittedModel, given: GivenTable) -> list[Borrowed]:
-    """For each loan. One pass over the table fits the kernels, and another finds the borrowers' own values."""
-    assert given.places is not None
-    sample, borrowers = np.random.default_rng(0).permutation(len(given.inputs.values))[:_SAMPLED_ROWS], given.borrowers
-    Y, is_seen = map(np.vstack, zip(*_filled(fitted, given, lambda rows, _: np.isin(rows, sample)), strict=True))
-    lendings = [Lending(given.places.standardised(), *loan, Y, is_seen) for loan in given.loans]
+def _filled(fitted: FittedModel, given: GivenTable, rows: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """In the outputs' units, or those of their logarithms."""
+    inputs = replace(given.inputs, values=given.inputs.values[rows], index=None)
+    (filled,) = fitted.results(inputs, Y, recognise=True).quantiles(0.5)
+    return np.log(filled, out=filled, where=fitted.scaling.logged)
+
+
+def _with_kernels(fitted: PlacedModel, given: GivenTable) -> tuple[PlacedModel, list[Lending]]:
+    """Fitted on a sample of the rows, with their gaps filled; and again, if that changes how they are filled."""
+    (N, P), points, scaling = given.source.shape, fitted.places.standardised(), fitted.scaling
+    sample = np.random.default_rng(0).permutation(N)[: np.clip(_SAMPLED_CELLS // P, *_SAMPLED_ROWS)]
+    rows, Y = map(np.concatenate, zip(*_rows(given, lambda rows, _: np.isin(rows, sample)), strict=True))
+
+    def row_kriging(lending: Lending, lenders: np.ndarray) -> RowKriging:
+        offsets = scaling.centre[lenders] - lending.means[: len(lenders)]
+        return RowKriging(lending.kriging, scaling.places(lenders), offsets, scaling.scale[lenders], lending.deviations)
+
+    for _ in range(1 + any(loan.is_short and np.isnan(Y[:, loan.lenders]).any() for loan in given.loans)):
+        filled = _filled(fitted, given, rows, Y)
+        lendings = [
+            Lending(points[loan.members], len(loan.lenders), filled[:, loan.members], ~np.isnan(Y[:, loan.members]))
+            for loan in given.loans
+        ]
+        pairs = zip(lendings, given.loans, strict=True)
+        fitted = replace(fitted, krigings=[row_kriging(own, loan.lenders) for own, loan in pairs if loan.is_short])
+    return fitted, lendings
+
+
+def _borrowed(fitted: PlacedModel, given: GivenTable, lendings: list[tuple[Lending, Loan]]) -> Iterator[Borrowed]:
+    """After a pass over the table for the borrowers' own values."""
     readings: list[list] = [[] for _ in lendings]
-    with_values = _filled(fitted, given, lambda _, values: ~np.isnan(values[:, borrowers]).all(1))
-    for filled, seen in [(Y[:0], is_seen[:0]), *with_values]:
-        for found, lending in zip(readings, lendings, strict=True):
-            targets, neighbours, *_ = lending.stencil
-            rows, owners = np.nonzero(seen[:, targets])
-            found.append((owners, filled[rows, targets[owners]], filled[rows[:, None], neighbours[owners]]))
-    return [
-        lending.borrowed(*map(np.concatenate, zip(*found, strict=True)), _RANK // len(lendings) + 1)
-        for lending, found in zip(lendings, readings, strict=True)
-    ]
+    borrowers = given.borrowers
+    for rows, Y in _rows(given, lambda rows, Y: (rows == 0) | ~np.isnan(Y[:, borrowers]).all(1)):
+        filled = _filled(fitted, given, rows, Y)
+        for found, (lending, loan) in zip(readings, lendings, strict=True):
+            cells, owners = np.nonzero(~np.isnan(Y[:, loan.borrowers]))
+            around = filled[cells[:, None], loan.lenders[lending.neighbours[owners]]]
+            found.append((owners, filled[cells, loan.borrowers[owners]], around))
+    for found, (lending, loan) in zip(readings, lendings, strict=True):
+        owners, values, around = map(np.concatenate, zip(*found, strict=True))
+        part = lending.borrowed(owners, values, around, _RANK // len(lendings) + 1)
+        padding = [(0, 0), (0, NEIGHBOURS - part.weights.shape[1])]
+        yield part._replace(
+            neighbours=np.pad(loan.lenders[part.neighbours], padding, "edge"), weights=np.pad(part.weights, padding)
+        )
 
 
-def with_borrowers(fitted: FittedModel, given: GivenTable) -> FittedModel:
-    if not given.loans or given.places is None:
+def with_borrowers(core: FittedModel, given: GivenTable) -> FittedModel:
+    if given.places is None:
+        return core
+    fitted = PlacedModel(**vars(core), places=given.places, krigings=[])
+    fitted, lendings = _with_kernels(fitted, given) if given.loans else (fitted, [])
+    if not (pairs := [pair for pair in zip(lendings, given.loans, strict=True) if len(pair[1].borrowers)]):
         return fitted
-    parts, borrowers, order = _borrowed(fitted, given), np.sort(given.borrowers), np.argsort(given.borrowers)
-
-    def padded(values: np.ndarray, mode: str) -> np.ndarray:
-        return np.pad(values, [(0, 0), (0, NEIGHBOURS - values.shape[1])], mode)
-
-    neighbours = np.vstack([padded(part.neighbours, "edge") for part in parts])[order]
-    weights = np.vstack([padded(part.weights, "constant") for part in parts])[order]
-    offsets, spreads, variances = (np.hstack([part[k] for part in parts])[..., order] for k in (2, 3, 4))
-    scaling = fitted.scaling
+    parts, borrowers, scaling = list(_borrowed(fitted, given, pairs)), np.sort(given.borrowers), fitted.scaling
+    order = np.argsort(given.borrowers)
+    neighbours, weights, offsets, spreads, variances = (
+        np.concatenate([own[k] for own in parts])[order] for k in range(5)
+    )
     centre, scale, modelled = scaling.centre.copy(), scaling.scale.copy(), np.union1d(scaling.modelled, borrowers)
     centre[borrowers], scale[borrowers] = offsets + (weights * centre[neighbours]).sum(1), spreads
     posterior = PlacedPosterior(
@@ -70,15 +96,14 @@ def with_borrowers(fitted: FittedModel, given: GivenTable) -> FittedModel:
         np.isin(modelled, borrowers),
         scaling.places(neighbours),
         weights * scale[neighbours] / spreads[:, None],
-        variances / spreads**2,
+        variances.T / spreads**2,
         block_diag(*(part.loadings for part in parts))[:, order],
     ).matched_at(fitted.typical_inputs[:_MATCHED_ROWS])
-    parts_of_model = vars(fitted) | {"scaling": replace(scaling, centre=centre, scale=scale, modelled=modelled)}
-    return PlacedModel(**parts_of_model | {"posterior": posterior, "places": given.places})
+    return replace(fitted, posterior=posterior, scaling=replace(scaling, centre=centre, scale=scale, modelled=modelled))
 
 
 def borrowing_notes(given: GivenTable) -> list[str]:
-    if not given.loans:
+    if not given.borrowers:
         return []
     names = listed(map(given.schema.output_label, sorted(given.borrowers)), MOST_LISTED)
     return [f"{BORROWING_NOTE} {counted(len(given.borrowers), 'output')} with few values or none: {names}."]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +14,7 @@ from mogp.linalg.ops import Array
 from mogp.linalg.tracing import stored
 from mogp.posteriors.base import Component, Marginals, Posterior, Sampler, chunks
 from mogp.posteriors.draws import Streams
-from mogp.posteriors.predictive import CellBlock
-from mogp.posteriors.sums import DIAGONAL_SHARE, weighted_sums
+from mogp.posteriors.sums import DIAGONAL_SHARE, DerivedPredictive, weighted_sums
 
 _MOST_SHARED = 250_000  # lenders times outputs, up to which a borrower is correlated with a lender's own noise too
 _LEAST_SIGNAL = 0.05  # of a borrower's error
@@ -182,31 +181,17 @@ class PlacedPosterior(Posterior):
 
 
 @dataclass(frozen=True)
-class PlacedPredictive:
-    """A `Predictive` in which the lenders are conditioned on what was seen of them, and the borrowers follow."""
+class PlacedPredictive(DerivedPredictive):
+    """The lenders are conditioned on what was seen of them, and the borrowers follow."""
 
-    posterior: PlacedPosterior
-    lenders: Any  # their own predictive
-    X: np.ndarray
     observed: np.ndarray  # [N, P]
-    noise: bool
-
-    def chunks(self, least_cost: int = 0) -> Iterator[slice]:
-        return chunks(len(self.X), max(self.posterior.row_cost, least_cost))
 
     def at(self, rows: slice, joint: bool = True) -> LowRank:
-        mean, loadings, diagonal = self.posterior.widened(self.lenders.at(rows), self.noise, joint)
+        mean, loadings, diagonal = self.posterior.widened(self.source.at(rows), self.noise, joint)
         is_open = np.isnan(self.observed[rows]) | (not self.noise)
         return LowRank(np.where(is_open, mean, self.observed[rows]), loadings * is_open[:, None], diagonal * is_open)
 
-    def _marginals(self, rows: slice, with_variance: bool) -> Marginals:
-        gaussian = self.at(rows, joint=False)
-        return Marginals(gaussian.mean, gaussian.variance())
-
-    def tiles(self) -> Iterator[CellBlock]:
-        return (CellBlock(rows, slice(None), partial(self._marginals, rows)) for rows in self.chunks())
-
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
         streams = Streams(2**64 + int(seed))
-        for batch, values in self.lenders.samples(count, seed):
+        for batch, values in self.source.samples(count, seed):
             yield batch, self.posterior.widened_draws(values.swapaxes(0, 1), self.noise, streams).swapaxes(0, 1)

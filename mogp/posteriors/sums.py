@@ -26,36 +26,51 @@ def weighted_sums(gaussian: LowRank, weights: sparse.csr_array, joint: bool) -> 
 
 
 @dataclass(frozen=True)
-class SummedPredictive:
-    """A `Predictive` of offsets + y weights, for the outputs y of another."""
+class DerivedPredictive:
+    """Stands in for a `Predictive`, with Gaussians and samples that are made from those of another."""
 
-    outputs: Any
-    weights: sparse.csr_array  # [P, K]
-    offsets: np.ndarray  # [K]
-    X: np.ndarray
-    noise: bool
+    source: Any
+    posterior: Any
 
     @property
-    def posterior(self) -> Any:
-        return self.outputs.posterior
+    def X(self) -> np.ndarray:
+        return self.source.X
+
+    @property
+    def noise(self) -> bool:
+        return self.source.noise
 
     def chunks(self, least_cost: int = 0) -> Iterator[slice]:
-        return self.outputs.chunks(max(least_cost, self.weights.shape[0] * self.weights.shape[1]))
+        return self.source.chunks(max(least_cost, self.posterior.row_cost))
 
-    def at(self, rows: slice) -> LowRank:
-        """With at most K loadings, however many outputs there are."""
-        mean, loadings, diagonal = weighted_sums(self.outputs.at(rows), self.weights, True)
-        return LowRank(mean + self.offsets, np.linalg.qr(loadings, "r"), diagonal)
+    def at(self, rows: slice, joint: bool = True) -> LowRank:
+        """Unless `joint`, only the marginals need be right."""
+        raise NotImplementedError
 
     def _marginals(self, rows: slice, with_variance: bool) -> Marginals:
-        sums = weighted_sums(self.outputs.at(rows), self.weights, False)
-        return Marginals(sums.mean + self.offsets, sums.variance())
+        gaussian = self.at(rows, joint=False)
+        return Marginals(gaussian.mean, gaussian.variance())
 
     def tiles(self) -> Iterator[CellBlock]:
-        batches = self.outputs.chunks(self.weights.shape[1])
-        return (CellBlock(rows, slice(None), partial(self._marginals, rows)) for rows in batches)
+        return (CellBlock(rows, slice(None), partial(self._marginals, rows)) for rows in self.chunks())
+
+
+@dataclass(frozen=True)
+class SummedPredictive(DerivedPredictive):
+    """Of offsets + y weights."""
+
+    weights: sparse.csr_array  # [P, K]
+    offsets: np.ndarray  # [K]
+
+    def chunks(self, least_cost: int = 0) -> Iterator[slice]:
+        return super().chunks(max(least_cost, self.weights.shape[0] * self.weights.shape[1]))
+
+    def at(self, rows: slice, joint: bool = True) -> LowRank:
+        """If `joint`, with at most K loadings, however many outputs there are."""
+        mean, loadings, diagonal = weighted_sums(self.source.at(rows), self.weights, joint)
+        return LowRank(mean + self.offsets, np.linalg.qr(loadings, "r") if joint else loadings, diagonal)
 
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
-        for batch, values in self.outputs.samples(count, seed):
+        for batch, values in self.source.samples(count, seed):
             sums = values.reshape(-1, self.weights.shape[0]) @ self.weights
             yield batch, sums.reshape(len(values), len(self.X), -1) + self.offsets

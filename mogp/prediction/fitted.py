@@ -20,6 +20,7 @@ from mogp.posteriors.inspection import thinned
 from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Predictive
+from mogp.posteriors.unseen import UnseenCategories
 from mogp.prediction.covariances import part_matrices
 from mogp.prediction.kind_results import KindResults
 from mogp.prediction.kinds import check_kinds
@@ -93,6 +94,12 @@ class FittedModel:
         """Without the outputs that borrow from their neighbours."""
         return self
 
+    def posterior_for(self, X: np.ndarray | None) -> Posterior:
+        """For predictions at these rows, or at any."""
+        unseen = {column for column in self.schema.unseen if X is None or X[:, column].any()}
+        groups = (own for own in self.schema.columns.values() if unseen & set(own))
+        return UnseenCategories.around(self.posterior, groups, self.schema.unseen) if unseen else self.posterior
+
     def sensitivity(self, inputs: Any, count: int, seed: int) -> SobolIndices:
         schema, lighter = self.schema, replace(self, posterior=thinned(self.posterior))
 
@@ -161,6 +168,7 @@ class FittedModel:
             posterior = updated(self.posterior, inputs.values[used], encoded[used], rng)
         return replace(
             self,
+            schema=self.schema.having_seen(inputs.values[used]),
             posterior=posterior,
             fingerprints=np.append(self.fingerprints, fingerprint(inputs.values[remembered], values[remembered])),
             row_keys=None if self.row_keys is None else np.append(self.row_keys, row_keys(inputs.values, values)),
@@ -200,7 +208,7 @@ class FittedModel:
         if isinstance(self.posterior, Mixture):
             return MixtureResults(MixturePredictive(self.posterior, *query), self.scaling, given)
         results = KindResults if self.scaling.kinds else Results
-        return results(Predictive(self.posterior, *query, are_held, sites), self.scaling, given)
+        return results(Predictive(self.posterior_for(points), *query, are_held, sites), self.scaling, given)
 
     def predict_distribution(
         self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False, errors: Any = None
@@ -231,7 +239,7 @@ class FittedModel:
         by_row = scaling.places(positions), scaling.centre[positions], scaling.scale[positions]
         schema = replace(self.schema, output_names=None, num_outputs=1, is_vector=True, grid=None)
         unit = Scaling(np.zeros(1), np.ones(1), logged, np.arange(1))
-        predictive = OneOutputEach(self.posterior, inputs.values.copy(), *by_row, noise)
+        predictive = OneOutputEach(self.posterior_for(inputs.values), inputs.values.copy(), *by_row, noise)
         with self.placed(inputs):
             return Prediction(Results(predictive, unit), schema, inputs)
 

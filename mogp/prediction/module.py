@@ -111,7 +111,7 @@ def _traced(posterior: Posterior, noises: list[bool], example: np.ndarray) -> An
 
 
 def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf.Module:
-    schema, posterior = fitted.schema, fitted.posterior
+    schema, posterior = fitted.schema, fitted.posterior_for(None)
     if isinstance(posterior, Mixture) and num_draws and num_draws < len(posterior.draws):
         posterior = posterior.of_draws(np.linspace(0, len(posterior.draws) - 1, num_draws).round().astype(int))
     noises = [False, True] if fitted.scaling.kinds and not noise else [noise]

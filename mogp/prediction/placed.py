@@ -1,6 +1,6 @@
-"""A fitted model in which some outputs borrow from their neighbours."""
+"""A fitted model whose outputs have places, and borrow from their neighbours."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,47 +8,50 @@ import numpy as np
 from mogp.data.checked_table import CheckedTable
 from mogp.data.places import OutputPlaces
 from mogp.posteriors.placed import PlacedPosterior, PlacedPredictive
+from mogp.posteriors.row_kriging import KrigedPredictive, RowKriging
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.results import Results
 
 
 @dataclass(frozen=True)
 class PlacedModel(FittedModel):
-    posterior: PlacedPosterior
-    places: OutputPlaces
+    """Its posterior is a `PlacedPosterior` if some outputs were left out of the fit."""
 
-    @property
-    def borrowers(self) -> np.ndarray:
-        return self.scaling.modelled[self.posterior.is_borrower]
+    places: OutputPlaces
+    krigings: list[RowKriging]  # between the outputs of the core
 
     @property
     def core(self) -> FittedModel:
+        core = FittedModel(**{field.name: getattr(self, field.name) for field in fields(FittedModel) if field.init})
+        if not isinstance(self.posterior, PlacedPosterior):
+            return core
         scaling = replace(self.scaling, modelled=self.scaling.modelled[~self.posterior.is_borrower])
-        return FittedModel(self.schema, scaling, self.posterior.posterior, self.fingerprints, self.typical_inputs)
+        return replace(core, scaling=scaling, posterior=self.posterior.posterior)
 
     def updated(self, X: Any, Y: Any, rng: np.random.Generator) -> Self:
-        values = self._outputs(Y, "Y", self.schema.inputs(X))
-        for row, number in np.argwhere(~np.isnan(values[:, self.borrowers])):
+        values, core = self._outputs(Y, "Y", self.schema.inputs(X)), self.core
+        borrowers = np.setdiff1d(self.scaling.modelled, core.scaling.modelled)
+        for row, number in np.argwhere(~np.isnan(values[:, borrowers])):
             raise ValueError(
-                f"Output {self.schema.output_label(self.borrowers[number])!r} borrows through output_inputs, so update "
+                f"Output {self.schema.output_label(borrowers[number])!r} borrows through output_inputs, so update "
                 f"cannot take its value in row {row}. Fit the model to all the rows, or make the cell NaN."
             )
-        core = self.core.updated(X, Y, rng)
-        return replace(
-            self, posterior=replace(self.posterior, posterior=core.posterior), fingerprints=core.fingerprints
-        )
+        parts = vars(core.updated(X, Y, rng)) | {"scaling": self.scaling}
+        if isinstance(self.posterior, PlacedPosterior):
+            parts["posterior"] = replace(self.posterior, posterior=parts["posterior"])
+        return replace(self, **parts)
 
     def results(
-        self,
-        inputs: CheckedTable,
-        observed: Any = None,
-        noise: bool = True,
-        recognise: bool = False,
-        errors: Any = None,
+        self, inputs: CheckedTable, observed: Any = None, noise: bool = True, *more: Any, **named: Any
     ) -> Results:
         if observed is None:
-            return super().results(inputs, None, noise, errors=errors)
-        lenders = self.core.results(inputs, observed, noise, recognise, errors).predictive
+            return super().results(inputs, None, noise, *more, **named)
+        predictive = self.core.results(inputs, observed, noise, *more, **named).predictive
         given = self._outputs(observed, "observed", inputs)
-        predictive = PlacedPredictive(self.posterior, lenders, lenders.X, self.scaling.encode(given), noise)
+        if self.krigings and predictive.sites is None:  # kriging knows nothing of errors=
+            predictive = KrigedPredictive(
+                predictive, predictive.posterior, self.krigings, self.core.scaling.encode(given)
+            )
+        if isinstance(self.posterior, PlacedPosterior):
+            predictive = PlacedPredictive(predictive, self.posterior, self.scaling.encode(given))
         return Results(predictive, self.scaling, given)

@@ -9,7 +9,6 @@ import pandas as pd
 from pandas.api.types import is_list_like
 from scipy.stats import qmc
 
-from mogp.data.categories import indicator_names
 from mogp.data.schema import Schema
 from mogp.posteriors.base import Posterior, chunks
 from mogp.posteriors.mixture import Mixture
@@ -64,8 +63,7 @@ def _inverse_distribution(name: Any, given: Any) -> Callable[[np.ndarray], np.nd
 
 def _factors(schema: Schema, typical: np.ndarray, inputs: Any) -> dict[Any, tuple[list[int], Callable]]:
     """Each of the user's inputs: its columns, and their values at given probabilities."""
-    listed_names, labels = list(schema.input_names or range(typical.shape[1])), dict(schema.categories)
-    names = schema.given_names or listed_names
+    names, labels = list(schema.columns), dict(schema.categories)
     if inputs is not None and not isinstance(inputs, Mapping):
         if not is_list_like(inputs) or len(inputs) != len(names):
             raise ValueError(f"inputs must be a dict, or list (low, high) for each of {listed(names)}.")
@@ -73,10 +71,7 @@ def _factors(schema: Schema, typical: np.ndarray, inputs: Any) -> dict[Any, tupl
     for name in (name for name in inputs or () if name not in names or name in labels):
         raise ValueError(f"inputs names {name!r}. The numeric ones are {listed(n for n in names if n not in labels)}.")
     found = {}
-    for name in names:
-        columns = [
-            listed_names.index(key) for key in (indicator_names(name, labels[name]) if name in labels else [name])
-        ]
+    for name, columns in schema.columns.items():
         seen = (typical if name in labels or schema.input_quantiles is None else schema.input_quantiles)[:, columns]
         seen = seen[np.lexsort(seen.T)]
         as_seen = partial(lambda values, u: values[(u * len(values)).astype(int)], seen)

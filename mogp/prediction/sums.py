@@ -53,7 +53,7 @@ def summed(results: Results, weights: np.ndarray) -> Results:
     if given is not None:
         given = np.where(np.isnan(given) @ np.abs(weights) > 0, np.nan, np.nan_to_num(given) @ weights)
     standard = sparse.csr_array((weights * scaling.scale[:, None])[scaling.modelled])
-    sums = SummedPredictive(predictive, standard, scaling.centre @ weights, predictive.X, predictive.noise)
+    sums = SummedPredictive(predictive, predictive.posterior, standard, scaling.centre @ weights)
     return Results(sums, _unit_scaling(weights.shape[1]), given)
 
 

@@ -72,6 +72,17 @@ def test_three_readings_tell_a_stations_own_level() -> None:
     assert errors[1] < 0.6 * errors[0]
 
 
+def test_a_mostly_empty_table_is_filled_nearly_as_well_as_by_the_true_covariance() -> None:
+    X, Y, Z, K = stations()
+    shown = np.where(np.random.default_rng(2).random(Y.shape) < 0.3, Y, np.nan)
+    gaps, best = np.isnan(shown), Y - 40 - 10 * np.sin(X / 4)[:, None]
+    for row, seen in zip(best, ~gaps, strict=True):
+        row -= K[:, seen] @ np.linalg.solve(K[np.ix_(seen, seen)], row[seen])
+    filled, alone = (mogp.GPRN(2).fit(X, shown, output_inputs=places).impute(X, shown) for places in (Z, None))
+    assert rmse((filled.mean - Y)[gaps]) < min(1.25 * rmse(best[gaps]), 0.85 * rmse((alone.mean - Y)[gaps]))
+    assert 0.9 < metrics.coverage(np.where(gaps, Y, np.nan), *filled.interval()) < 0.99
+
+
 def test_outputs_with_values_enough_are_fitted_as_without(model: mogp.GPRN) -> None:
     X, _, Z, _ = data = stations()
     Y, seen = data.shown(), np.setdiff1d(np.arange(48), HIDDEN)

@@ -62,9 +62,9 @@ class Kriging:
         variances = K[:, 0, 0] - (weights * cross).sum(1) + multiplier
         return Stencil(targets, neighbours, weights, np.maximum(variances, 0.1 * _JITTER * self.variance))
 
-    def nearest(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, targets: np.ndarray, count: int = NEIGHBOURS) -> tuple[np.ndarray, np.ndarray]:
         """Distances and lenders [T, k]."""
-        points, ranks = self._stretched, 1 + np.arange(min(NEIGHBOURS, len(self.lenders)))
+        points, ranks = self._stretched, 1 + np.arange(min(count, len(self.lenders)))
         distances, found = KDTree(points[self.lenders]).query(points[targets], ranks)
         return distances, self.lenders[found]
 
@@ -76,7 +76,7 @@ class Kriging:
         """Some lenders, each from the others. Every second one has as wide a hole around it as some borrower has."""
         rng, points = np.random.default_rng(0), self._stretched
         targets = rng.permutation(self.lenders)[:_TARGETS]
-        holes = rng.choice(self.nearest(borrowers)[0][:, 0], len(targets)) * (np.arange(len(targets)) % 2)
+        holes = rng.choice(np.append(self.nearest(borrowers, 1)[0], 0.0), len(targets)) * (np.arange(len(targets)) % 2)
         distances = cdist(points[targets], points[self.lenders])
         distances[distances < 0.99 * holes[:, None]] += distances.max()
         distances[targets[:, None] == self.lenders] = np.inf

@@ -1,1 +1,0 @@
-"""Outputs with few values or none, predicted from their neighbours."""
