@@ -4,15 +4,15 @@
 """
 
 import argparse
-import cProfile
 import json
-import pstats
+import signal
 import subprocess
 import tempfile
 import time
 import timeit
+import traceback
+from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -45,16 +45,20 @@ def _split(task: str, options: argparse.Namespace) -> Split:
 
 
 def _timed(name: str, work: Callable[[], Any], profiles: bool) -> tuple[Any, dict[str, float]]:
-    """A profile sees one thread, so set OMP_NUM_THREADS=1 for it."""
-    start = time.perf_counter()
-    with cProfile.Profile() if profiles else nullcontext() as profile:
-        result = work()
+    """The profile samples this thread's stack, as tracing would slow Python alone. Run it with OMP_NUM_THREADS=1."""
+    spent, clock, start = Counter[bool](), [time.process_time()], time.perf_counter()
+
+    def sample(_: int, frame: Any) -> None:
+        is_inside = any("/tensorflow/" in caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame))
+        spent[is_inside] += time.process_time() - clock[0]
+        clock[0] = time.process_time()
+
+    signal.signal(signal.SIGPROF, sample)
+    signal.setitimer(signal.ITIMER_PROF, 0.004 * profiles, 0.004)
+    result = work()
+    signal.setitimer(signal.ITIMER_PROF, 0)
     row = {f"{name}_seconds": time.perf_counter() - start}
-    if profile:
-        calls = pstats.Stats(profile).stats  # type: ignore[attr-defined]
-        inside = sum(times[2] for (*_, called), times in calls.items() if "Execute" in called and "TFE_Py" in called)
-        row[f"{name}_in_tensorflow"] = inside / row[f"{name}_seconds"]
-    return result, row
+    return result, row | ({f"{name}_cpu": spent.total(), f"{name}_in_tensorflow": spent[True]} if profiles else {})
 
 
 def _product_seconds(shape: tuple[int, ...], features: int, device: str) -> float:
@@ -99,7 +103,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--outputs", type=positive_integer, default=100_000, help="more than 4,096")
     parser.add_argument("--latents", type=lambda text: text if text == "auto" else int(text), default=4)
     parser.add_argument("--device", default="gpu")
-    parser.add_argument("--profile", action="store_true", help="give the share of time in TensorFlow's operations")
+    parser.add_argument("--profile", action="store_true", help="give the CPU seconds inside TensorFlow")
     parser.add_argument("--peer-python", help="a Python that has GPyTorch; without it the peer is not run")
     options = parser.parse_args(arguments)
     if options.device == "cpu:1":

@@ -35,7 +35,7 @@ class Forest:
     def trees(self) -> list[list]:
         features = self._scales.features(self.sites)
         levels = [features[:: _THINNING**level] for level in range(_MOST_LEVELS)]
-        return [[tree_of(own @ metric.T) for own in levels] for metric in self._scales.search_metrics]
+        return [[tree_of(level @ metric.T) for level in levels] for metric in self._scales.search_metrics]
 
 
 class Neighbourhoods:
@@ -60,13 +60,13 @@ class Neighbourhoods:
             )
             found = tf.math.top_k(-tf.reduce_sum(tf.math.squared_difference(points[:, None], candidates), -1), count)
             return tf.sqrt(-found.values), tf.gather(stored(numbers, points), found.indices)
-        distances, places = (
-            np.hstack(own) for own in zip(*(tree.query(points, np.arange(count) + 1) for tree in trees), strict=True)
-        )
+        found = [tree.query(points, np.arange(count) + 1) for tree in trees]
+        distances, places = map(np.hstack, zip(*found, strict=True))
+        sites = np.repeat(starts, count) + stride * places
+        if len(trees) == 1:
+            return distances, sites
         order = np.argsort(distances, 1, kind="stable")[:, :count]
-        return np.take_along_axis(distances, order, 1), np.take_along_axis(
-            np.repeat(starts, count) + stride * places, order, 1
-        )
+        return np.take_along_axis(distances, order, 1), np.take_along_axis(sites, order, 1)
 
     def closest(self, X: np.ndarray) -> np.ndarray:
         """[N]: each query's nearest site."""
@@ -75,7 +75,7 @@ class Neighbourhoods:
     def centres(self, X: Array) -> Array:
         """Of the cell that each query [N, D] is in."""
         features, rates = self._scales.features(X), self._scales.rates()
-        radii = ops.stack([self._nearest(features, own, 0, self._num_nearest)[0] for own in range(len(rates))], 1)
+        radii = ops.stack([self._nearest(features, k, 0, self._num_nearest)[0] for k in range(len(rates))], 1)
         # Beside a dense cluster, a centre that moved far would lose the query's own neighbours for the cluster's.
         margins = ops.maximum(radii[..., -1:] - radii[..., :_CLOSEST][..., -1:], 0.25 * radii[..., -1:])
         reach = ops.maximum(margins * (_CELL_DIAGONAL / np.sqrt(rates.shape[1]) / rates), 1e-9 * self._scales.spread)
