@@ -29,6 +29,7 @@ class Command(NamedTuple):
 
 
 _READ = "import mogp, pandas as pd; Y = pd.read_csv('data.csv'); X = pd.concat([Y.pop('x0'), Y.pop('x1')], axis=1); "
+_READ_CELLS = _READ.replace("data.csv", "cells.csv")
 _FIT = "model = mogp.GPRN(2).fit(X, Y); "
 _ON_TABLES = {
     "fit": Command("fit data.csv --inputs x0,x1 --latents 2 --out fit.mogp", _READ + _FIT + "model.save('own.mogp')"),
@@ -49,6 +50,14 @@ _ON_TABLES = {
         _READ + "own = mogp.load('fit.mogp').predict_distribution(X).combine({'y0': 1, 'y1': -1}); own.interval()",
     ),
     "sensitivity": Command("sensitivity fit.mogp", "import mogp; print(mogp.load('fit.mogp').sensitivity())"),
+    "fit --errors": Command(
+        "fit cells.csv --inputs x0,x1 --outputs y --errors _err --out cells.mogp",
+        _READ_CELLS + "mogp.GPRN().fit(X, Y[['y']], errors=Y[['y_err']].to_numpy()).save('own.mogp')",
+    ),
+    "fit --output-kinds": Command(
+        "fit cells.csv --inputs x0,x1 --outputs y,n --output-kinds n=count --out cells.mogp",
+        _READ_CELLS + "mogp.GPRN(output_kinds={'n': 'count'}).fit(X, Y[['y', 'n']]).save('own.mogp')",
+    ),
     "compare": Command(
         "compare data.csv --inputs x0,x1 --models independent,slfm --num-folds 2",
         _READ + "print(mogp.compare([mogp.IndependentGP(), mogp.SLFM()], X, Y, num_folds=2))",
@@ -119,6 +128,8 @@ def on_table(shape: Shape, names: list[str], folder: Path) -> Iterator[Timing]:
     X, Y, _, _ = simulate(shape)
     columns = ["x0", "x1", *(f"y{number}" for number in range(shape.outputs))]
     np.savetxt(folder / "data.csv", np.c_[X, Y], "%.6f", ",", header=",".join(columns), comments="")
+    cells = np.c_[X, Y[:, 0], np.linspace(0.1, 1, len(X)), np.exp(Y[:, 1]).round()]
+    np.savetxt(folder / "cells.csv", cells, "%.6g", ",", header="x0,x1,y,y_err,n", comments="")
     (folder / "weights.csv").write_text("output,gap\ny0,1\ny1,-1\n")
     for name in names:
         yield from _beside_script(name, _ON_TABLES[name], shape, folder)
