@@ -45,7 +45,7 @@ class InputView:
         straight = cls.standard(X)
         origin, width, spread = straight.origin, straight.width, straight.width / _STRAIGHT
         best = _PRICE_OF_CURVING - np.log(spread)
-        for place in (np.median(X, 0), np.zeros_like(origin)):
+        for place in np.quantile(X, [0.5, 0, 1], 0):
             # The density at a repeated value would grow without limit, so no width is below the distance to the next.
             distances = np.abs(X - place)
             nearest = np.where(distances > 0, distances, np.inf).min(0)
@@ -61,7 +61,7 @@ class InputView:
     def whitened(self, X: np.ndarray) -> Self:
         """On the leading principal axes, scaled alike, so that collinear inputs show how they differ."""
         _, sizes, axes = np.linalg.svd(self(X), full_matrices=False)
-        kept = np.flatnonzero(sizes > 1e-7 * sizes[0])[:_MOST_AXES]
+        kept = np.flatnonzero(sizes > 1e-7 * sizes[0])[: min(_MOST_AXES, len(X) // 4)]
         return replace(self, axes=axes[kept].T * (np.sqrt(len(X)) / sizes[kept]))
 
     @property

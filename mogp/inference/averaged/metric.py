@@ -20,6 +20,7 @@ _SIMPLER = 2.0  # nats that an input must bring beyond its linear trend
 _MOST_LOG_METRIC = 12.0
 _SINGLE_STARTS = 30  # inputs, up to which each is tried alone
 _STEPS, _TOLERANCE, _FOLDS = 40, 5e-4, 3
+_ROWS_PER_PARAMETER, _COLD_ROWS = 3, 50
 _PULL = 3.0  # the prior's precision for a log lengthscale, times the cells that there are for each
 
 
@@ -141,6 +142,10 @@ class MetricEvidence:
         (view, U, root, count), honest = self.columns, self.left_out_squares()
         for fold in range(_FOLDS):
             is_held = np.arange(len(U)) % _FOLDS == fold
-            refit = replace(self, columns=Columns(view, U[~is_held], root[~is_held], count)).optimised()
+            refit = replace(self, columns=Columns(view, U[~is_held], root[~is_held], count))
+            if len(U) > _ROWS_PER_PARAMETER * len(self.parameters) or len(U) > _COLD_ROWS:
+                refit = refit.optimised()
+            else:  # a fit that explains so few rows would explain a part of them too, and stay where it is
+                refit = self.fitted(refit.columns).sheared() if self._parts[2].size else self.fitted(refit.columns)
             honest[is_held] = replace(refit, columns=self.columns).left_out_squares()[is_held]
         return float(np.log(np.nan_to_num(honest.sum() / self.left_out_squares().sum(), nan=1.0).clip(1, 1e6)))

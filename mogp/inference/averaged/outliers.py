@@ -14,7 +14,7 @@ _FAR = 3.0  # widths of a column's middle 70% from its centre: six standard devi
 _SUSPECT, _CERTAIN = 3.0, 3.5  # times the 90th percentile of a column's errors, and the 98th of those not suspected
 _NEIGHBOURS, _ISOLATED = 6, 4.0  # an outlier's error is so many times that of all of its neighbours but one
 _POINTS, _SPAN, _ROUNDS = (8, 256), 2.0, 4
-_CLOSE = 0.9
+_APART, _CLOSE = 0.4, 0.9  # widths from each neighbour's value; and the correlation of outputs that move together
 _WILD_INPUT, _MOST_WILD_ROWS = 30.0, 0.01  # ranges of the other rows, beyond them; and the share that may be so
 
 
@@ -73,11 +73,15 @@ def outlying_cells(X: np.ndarray, Y: np.ndarray, is_thorough: bool) -> np.ndarra
     is_gross = sizes > _CERTAIN * _quantiles(np.where(sizes > _SUSPECT, np.nan, sizes), 0.98)[0]
     rows, places = np.nonzero(is_gross)
     if len(rows):
-        near = KDTree(U := view(X)).query(U[rows], _NEIGHBOURS + 1)[1]
-        beside = np.sort(np.nan_to_num(sizes[near, places[:, None]]), 1)[:, -3]
+        near = KDTree(U := view(X)).query(U[rows], min(3 * _NEIGHBOURS, len(X)))[1]
+        is_near = ~np.isnan(values := Z[near, places[:, None]]) & (near != rows[:, None])
+        is_near &= is_near.cumsum(1) <= _NEIGHBOURS
+        beside = np.sort(np.where(is_near, sizes[near, places[:, None]], 0.0), 1)[:, -2]
+        # On a step or a steep flank, a value is close to some neighbour's.
+        is_apart = np.where(is_near, np.abs(values - Z[rows, places, None]), np.inf).min(1) > _APART
         # An unusual run of a simulator shows in the outputs that follow each other; a faulty row shows in most.
         partners, signs = _partners(np.where(is_gross, 0.0, np.nan_to_num(Z)), places)
         echoes = np.nan_to_num(signs * errors[rows, partners] * np.sign(errors[rows, places]))
         echoes *= is_gross[rows].mean(1) <= 0.5
-        found[rows, columns[places]] = sizes[rows, places] > _ISOLATED * np.maximum(beside, 2 * echoes)
+        found[rows, columns[places]] = is_apart & (sizes[rows, places] > _ISOLATED * np.maximum(beside, 2 * echoes))
     return found

@@ -130,7 +130,8 @@ def _without_copies(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
 @ops.host_work()
 def shortlist(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> list[ViewedKernel]:
     """The kernels that earn a weight on a part of the table, the most used first. None if it cannot be stacked."""
-    Y = _without_copies(X, Y)
+    order = np.argsort(np.square(InputView.standard(X)(X)).sum(1), kind="stable")  # so the table's order has no say
+    X, Y = X[order], _without_copies(X, Y)[order]
     if (groups := block_outputs(Y)) is None:
         return []
     first, part = TableBlock.of(X, Y, groups[0], SCREENED_ROWS), rng.permutation(Y.shape[1])[:SCREENED_OUTPUTS]

@@ -19,7 +19,7 @@ from mogp.posteriors.averaged import AveragedPosterior
 from mogp.posteriors.base import Posterior
 
 _WORTH_KEEPING = 0.01  # the share of the held-out squared error that a member must save
-_MINOR_NETWORK, _MINOR_STACK = 0.25, 0.05  # unless it has this weight; few cells cannot show a small saving
+_CLEAR_SAVING = 0.8
 _NAMED_KERNELS = 5
 
 
@@ -31,17 +31,25 @@ class Member(NamedTuple):
     optimism: np.ndarray | float = 1.0  # a factor on its errors [P]
 
 
-def _pruned_weights(errors: np.ndarray, least_weights: np.ndarray) -> np.ndarray:
-    """Without the members that have less than their `least_weights` [J] and hardly matter: each would cost time."""
+def _pruned_weights(errors: np.ndarray) -> np.ndarray:
+    """Without the members that clearly save next to nothing, the least used first: each would cost time."""
     weights = stacking_weights(errors)
-    least = np.square(combined(errors, weights)).sum(0)
+    least = np.square(combined(errors, weights))
     for member in np.argsort(weights.sum(1))[:-1]:
         kept, fewer = weights.any(1) & (np.arange(len(errors)) != member), np.zeros(weights.shape)
-        if weights[member].mean() < least_weights[member]:
-            fewer[kept] = stacking_weights(errors[kept])
-            rises = (np.square(combined(errors, fewer)).sum(0) - least) / (least + 1e-300)
-            weights = fewer if rises.mean() < _WORTH_KEEPING else weights
+        fewer[kept] = stacking_weights(errors[kept])
+        rises = np.mean((np.square(combined(errors, fewer)) - least) / (least.sum(0) + 1e-300), 1)
+        weights = fewer if max(rises.sum(), 0) + rises.std() * np.sqrt(len(rises)) < _WORTH_KEEPING else weights
     return weights
+
+
+def _pooled_weights(errors: np.ndarray, has_stack: bool) -> np.ndarray:
+    """The same for all outputs. Hiding more runs weakens the networks, so exact regressions must be clearly better."""
+    pooled = errors.reshape(len(errors), -1, 1)
+    weights, without = _pruned_weights(pooled), np.zeros((len(errors), 1))
+    without[: len(errors) - has_stack] = _pruned_weights(pooled[: len(errors) - has_stack])
+    squares = [np.square(combined(pooled, found)).sum() for found in (weights, without)]
+    return np.repeat(weights if squares[0] < _CLEAR_SAVING * squares[1] else without, errors.shape[2], 1)
 
 
 def _describe(stack: FittedStack) -> str:
@@ -82,8 +90,10 @@ class Averaging(NamedTuple):
             np.vstack([fold.errors(trial) for fold, trial in zip(folds, member.trials, strict=True)]) * member.optimism
             for member in members
         ]
-        weights = _pruned_weights(
-            np.array(errors), np.where([m is stack for m in members], _MINOR_STACK, _MINOR_NETWORK)
+        weights = (
+            _pooled_weights(np.array(errors), bool(stack))
+            if search.holdout.has_few_runs
+            else _pruned_weights(np.array(errors))
         )
         borrows = search.holdout.scarce & bool(self.candidates[0].structure.varying)  # from the others, by the nodes
         weights[:, borrows] = np.eye(len(members), 1)
@@ -101,7 +111,10 @@ class Averaging(NamedTuple):
         if stack and not search.holdout.fills_gaps and not is_clearly_denser(losses[lead], losses[-1]):
             lead = len(members) - 1  # whose calibration rests on all the rows
         if search.holdout.fills_gaps:
-            factors = 1.0, variance_factor(losses[lead], members[lead].is_exact, True)
+            at_new_rows = (
+                1.0 if members[lead] is stack else max(variance_factor(losses[lead], members[lead].is_exact), 1.0)
+            )
+            factors = at_new_rows, variance_factor(losses[lead], members[lead].is_exact, True)
         else:  # The stack is calibrated on all the rows. What a part shows of a network fades as it gets the rest.
             relevance = np.sqrt(len(folds[0].X) / len(search.table[0])) * (members[lead] is not stack)
             factors = variance_factor(losses[lead], members[lead].is_exact) ** relevance, 1.0
@@ -114,9 +127,10 @@ class Averaging(NamedTuple):
             search.holdout.beside_a_reference(losses[lead]),
             f"Means, by held-out errors: {shares}. Covariances: {members[lead].name}.",
         ]
-        if max(factors) != min(factors):
-            where = "in gaps" if search.holdout.fills_gaps else "at new rows"
-            notes.append(f"Variances {where} are multiplied by {np.prod(factors):.3g} to match the held-out errors.")
+        if factors != (1, 1):
+            notes.append(
+                "Held-out errors multiply the variances by {:.3g} at new rows, {:.3g} in gaps.".format(*factors)
+            )
         fits = [members[j].finish() for j in kept[1:]]
         if search.is_sample:
             return Correction(factors, every, nested=fits[0].snapshot() if fits else None), notes

@@ -22,7 +22,8 @@ def variance_factor(losses: Losses, is_exact: bool, in_gaps: bool = False) -> fl
     mean = max(losses.standardised.sum() / losses.cells.sum(), 1e-3)
     spread = np.square(losses.standardised / mean - losses.cells).sum() / losses.cells.sum() ** 2
     sampling_variance = max(spread, 2 / losses.cells.sum()) + 1 / len(losses.cells) ** 2
-    trust = 1 / (1 + sampling_variance / _EXPECTED_ERROR[is_exact] ** 2)
+    expected = max(_EXPECTED_ERROR[is_exact] ** 2, max(np.log(mean), 0) ** 2 - 4 * sampling_variance)  # or far more
+    trust = 1 / (1 + sampling_variance / expected)
     factor = float(mean**trust)
     if not np.isfinite(factor):
         return 1.0

@@ -15,10 +15,10 @@ from mogp.inference.search.holdout import Losses, hold_out
 from mogp.inference.search.network import Fitter, NetworkState, usage
 from mogp.inference.shared.progress import Report, TrialSweep
 from mogp.inference.sparse.fit import SparseState
-from mogp.inference.sparse.start import OWN_KERNELS, Structure
+from mogp.inference.sparse.start import OWN_KERNELS, Structure, choose_pilot
 
 MOST_NODES, _MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
-FEWEST_ROWS = 6
+FEWEST_ROWS, _FEW_ROWS = 6, 60
 # A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
 _MOST_ROWS = 1000
 _MOST_SPARSE_ROWS = 6000  # where a row holds few cells
@@ -60,6 +60,10 @@ class StructureSearch:
         tolerance = _LOOSER[self._is_dense] * final.tolerance
         tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
+        if len(X) <= _FEW_ROWS:  # the pilot's kernel would have much to tell of the held-out rows
+            self._fitters = [
+                replace(fit, pilot=choose_pilot(fit.data, base.mean_kernel, fit.rng)) for fit in self._fitters
+            ]
         self.tried: list[Candidate] = []
         self.is_sample = base.inducing_only
 
@@ -184,7 +188,7 @@ class StructureSearch:
         if is_rough and not self.holdout.scarce.any():
             structure, final = (
                 replace(structure, most_points=self._most_points),
-                replace(self._fitters[0], data=final.data),
+                replace(final, tolerance=self._fitters[0].tolerance),
             )
             return islice(self._refit(chosen, structure, final), _MOST_SWEEPS)
         return self._refit(chosen, structure, final)

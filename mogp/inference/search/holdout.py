@@ -16,10 +16,9 @@ from mogp.posteriors.base import Posterior
 from mogp.posteriors.cell_sites import CellSites
 from mogp.posteriors.predictive import Predictive
 
-_HELD_OUT = 0.2
-_FEWEST_HELD_OUT_ROWS = 12  # short tables are held out in several folds to reach this many
-_MOST_FOLDS = 4
-_SCARCE_VALUES = 25
+_FOLDS = 5
+_FEWEST_HELD_OUT_ROWS = 18  # short tables are held out in several folds to reach this many
+_SCARCE_VALUES, _FEWEST_RUNS = 25, 8
 _OUTPUT_SETS = 4  # each set hidden adds a pattern of gaps, and with it a factorisation
 
 
@@ -105,7 +104,22 @@ class HeldOutCells:
 class Holdout:
     folds: list[HeldOutCells]
     fills_gaps: bool  # or else predicts new rows
-    description: str
+    run_length: int = 1  # of the held-out cells
+
+    @property
+    def description(self) -> str:
+        return (
+            "rows"
+            if not self.fills_gaps
+            else f"runs of {self.run_length} cells"
+            if self.run_length > 1
+            else "scattered cells"
+        )
+
+    @property
+    def has_few_runs(self) -> bool:
+        """Too few of each output to weigh the models for it alone: any of them may be lucky once."""
+        return self.run_length > 1 and len(self.folds) * len(self.folds[0].X) < _FEWEST_RUNS * _FOLDS * self.run_length
 
     @cached_property
     def scarce(self) -> np.ndarray:
@@ -132,14 +146,10 @@ def _long_gap(gaps: np.ndarray) -> int:
     return int(np.percentile(np.repeat(lengths, lengths), 90))
 
 
-def _hide_blocks(seen: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
-    """Cuts the rows into blocks, and hides one set of outputs in most of them."""
-    N, P = seen.shape
-    num_sets = min(P, _OUTPUT_SETS)
-    sets, blocks = rng.permutation(P) % num_sets, np.arange(N) // length
-    order = rng.permutation(blocks[-1] + 1)
-    hidden_set = np.where(order < np.ceil(_HELD_OUT * num_sets * len(order)), order % num_sets, -1)
-    return hidden_set[blocks][:, None] == sets
+def _block_folds(shape: tuple[int, ...], length: int, rng: np.random.Generator) -> np.ndarray:
+    """The fold of each cell. Rows are cut into blocks, in each of which a fold has one set of outputs at most."""
+    sets, blocks = rng.permutation(shape[1]) % _OUTPUT_SETS, np.arange(shape[0]) // length
+    return (rng.permutation(blocks[-1] + 1)[blocks, None] + sets) % _FOLDS
 
 
 def _distinct_rows(X: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -159,22 +169,18 @@ def hold_out(
     """
     distinct, copies = _distinct_rows(X, Y)
     inputs, seen, N = X[distinct], ~np.isnan(Y[distinct]), len(distinct)
-    fills_gaps = bool(1 - seen.mean() >= GAPS_THAT_MATTER)
+    fills_gaps, length = bool(1 - seen.mean() >= GAPS_THAT_MATTER), 1
     if fills_gaps:
         order = np.argsort(inputs[:, 0], kind="stable") if X.shape[1] == 1 else np.arange(N)
-        position, length = np.argsort(order), min(_long_gap(~seen[order]), max(int(_HELD_OUT * N), 1))
-        # Where outputs have inputs of their full, the empty cells are no gaps that anyone wants filled.
+        position, length = np.argsort(order), min(_long_gap(~seen[order]), max(N // _FOLDS, 1))
+        # Where outputs have inputs of their own, the empty cells are no gaps that anyone wants filled.
         length = 1 if seen.mean() < MOSTLY_EMPTY else length
-        masks, units = [_hide_blocks(seen, length, rng)[position]], position // max(length // 4, 1)
-        description = "scattered cells" if length == 1 else f"runs of {length} cells"
+        labels, units = _block_folds(seen.shape, length, rng)[position], position // max(length // 4, 1)
     else:
-        size, units = max(round(_HELD_OUT * N), 1), np.arange(N)
         # Rows at the edge of the inputs come last: holding them out would test extrapolation.
-        edges = np.isin(np.arange(N), [inputs.argmin(0), inputs.argmax(0)])
-        parts = np.argsort(np.argsort(rng.random(N) + edges)) // size
-        masks = [(parts == part)[:, None] for part in range(min(-(-_FEWEST_HELD_OUT_ROWS // size), _MOST_FOLDS))]
-        description = "rows"
-    masks = [mask & seen for mask in masks]
+        edges = np.isin(units := np.arange(N), [inputs.argmin(0), inputs.argmax(0)])
+        labels = np.argsort(np.argsort(rng.random(N) + edges))[:, None] * _FOLDS // N
+    masks = [(labels == fold) & seen for fold in range(min(-(-_FEWEST_HELD_OUT_ROWS * _FOLDS // N), _FOLDS))]
     masks = [mask & (2 * mask.sum(0) <= seen.sum(0)) for mask in masks]  # every output keeps half of its cells
     folds = [HeldOutCells(X, Y, mask[copies], units[copies], keeps_empty_rows, sites) for mask in masks if mask.any()]
-    return Holdout(folds, fills_gaps, description)
+    return Holdout(folds, fills_gaps, length)

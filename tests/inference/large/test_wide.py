@@ -126,7 +126,7 @@ def test_gaps_constants_logs_the_search_and_tensorboard(tmp_path):
 
 def test_the_nested_means_are_blended_in_for_every_output(monkeypatch):
     monkeypatch.setattr(
-        "mogp.inference.search.averaging._pruned_weights", lambda E, _: np.outer([0, 1], np.ones(E.shape[2]))
+        "mogp.inference.search.averaging._pruned_weights", lambda E: np.outer([0, 1], np.ones(E.shape[2]))
     )
     blended, nested = WideGPRN().fit(X, Y), WideGPRN(0).fit(X, Y)
     assert blended.num_latents_ > 0
