@@ -314,10 +314,14 @@ def may_unmix(shape: Shape, num_latents: int) -> bool:
 # ---- Within the sampler ----
 
 SAMPLED_EXACT_INPUTS = 32  # distinct inputs, up to which all of them are inducing points
-SAMPLED_DENSE_NODES = 3  # that are chosen unasked; the cost of a gradient is cubic in them
 SAMPLED_PATTERNS = 16  # of gaps, each of which costs a stored draw an eigenbasis. Beyond, the gaps are filled in
 # A mass matrix spans so many values of one factor, and the variances of so many outputs. It costs their cube.
 MASS_NODE_VALUES, MASS_OUTPUTS = 600, 100
+
+
+def sampled_dense_nodes(num_outputs: int) -> int:
+    """The most that are chosen unasked. Thousands of gradients each cost their cube, and a last one is unidentified."""
+    return _clipped(num_outputs - 1, 1, 3)
 
 
 def sampled_gradients(work: float) -> int:

@@ -16,11 +16,11 @@ from mogp.inference.mcmc.posterior import SampledPosterior
 from mogp.inference.mcmc.run import Run, Runner, SamplerSettings, Status
 from mogp.inference.mcmc.start import ChainStarts
 from mogp.inference.mcmc.target import BATCH
-from mogp.inference.plan import SAMPLED_DENSE_NODES
-from mogp.inference.search.network import Fitter, usage
+from mogp.inference.plan import sampled_dense_nodes
+from mogp.inference.search.network import Fitter
 from mogp.inference.search.whole import NetworkOptions, fit_whole
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.progress import TrialSweep, run
+from mogp.inference.shared.progress import run
 from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import choose_pilot
 from mogp.models import gprn_settings, settings
@@ -118,52 +118,32 @@ def _outcome(run: Run, options: SamplerSettings, notes: list[str]) -> Outcome:
     return Outcome(mixture, run.diagnostics.shortfall(options.target_ess) <= 1, [*notes, note], warning, "mcmc")
 
 
-def _fitter(network: NetworkOptions, data: Observations, rng: np.random.Generator) -> Fitter:
-    return Fitter(data, choose_pilot(data, network.structure.mean_kernel, rng), network.tolerance, rng)
-
-
-def _dense_choice(network: NetworkOptions, job: Job) -> tuple[DenseState | SparseState, list[str]]:
-    """One generous fit, and then another without the nodes and the variation that it switched off."""
-    fitter, structure = _fitter(network, Observations.group(*job.table, network.plan), job.rng), network.structure
-    N, P = fitter.data.Y.shape
-    count = max(min(SAMPLED_DENSE_NODES, structure.dense_nodes, P - 1, N // 3), 1)
-    trials = fitter.dense(replace(structure, varying=(network.may_vary,) * count))
-    trial, _ = run(trials, network.max_sweeps, lambda sweep: job.report(TrialSweep(sweep)))
-    used, varies = usage(trial, fitter.data.X)
-    kept = replace(structure, varying=tuple((varies | (not structure.weight_offset))[used].tolist()))
-    sweeps: Any = fitter.dense_from_fit(trial, np.flatnonzero(used), kept) if used.any() else fitter.sparse(kept)
-    note = f"Nodes: {used.sum()}, {sum(kept.varying)} with varying weights. They are those that a fit of {count} used."
-    return run(sweeps, network.max_sweeps, job.report)[0], [note]
-
-
-def variational_start(model: Any, job: Job, Y: np.ndarray) -> tuple[DenseState | SparseState, list[str]]:
-    """The network whose posterior is sampled, fitted to Y; and notes on its choice."""
-    X, plan = job.table[0], replace(job.plan, precision="float64")
-    if model.degrees_of_freedom is not None or model.sampler != "blocked":
+def _network(model: Any, job: Job, options: SamplerSettings) -> NetworkOptions:
+    """What the variational start is asked for. Only the blocked sampler under Gaussian noise takes a dense fit."""
+    plan = replace(job.plan, precision="float64")
+    if options.freedom is not None or options.sampler != "blocked":
         plan = replace(plan, solver="sparse", dense_nodes=0)
-    network = replace(gprn_settings.network_options(model, X, plan), corrects=False)
-    if network.searches and plan.dense_nodes:
-        return _dense_choice(network, job)
-    whole = fit_whole(network, (X, Y), job.rng, job.report)
-    if isinstance(whole.state, SparseState | DenseState):
-        return whole.state, whole.notes
-    # The search chose constant weights and no mean process, which another solver fitted.
-    chosen = replace(network.structure, varying=(False,) * whole.state.num_latents, mean_process=False)
-    return run(_fitter(network, whole.data, job.rng).sparse(chosen), network.max_sweeps, job.report)[0], whole.notes
+    elif gprn_settings.searches(model):
+        plan = replace(plan, dense_nodes=min(plan.dense_nodes, sampled_dense_nodes(job.table[1].shape[1])))
+    return replace(gprn_settings.network_options(model, job.table[0], plan), corrects=False)
 
 
 def sample(model: Any, job: Job) -> Outcome:
     """Sampling takes only its start from the variational fit."""
     (X, Y), rng, options = job.table, job.rng, sampler_settings(model)
-    network, judged, cleaned = gprn_settings.network_options(model, X, job.plan), None, Y
+    network, judged, cleaned = _network(model, job, options), None, Y
     structure = network.structure
     if options.freedom is not None:
         if len(X) <= robust.MOST_ROWS:
             judged = robust.clean(X, Y, structure.mean_kernel, structure.mean_process, rng)
         cleaned = robust.without_outliers(X, judged.Y if judged else Y, structure, network.tolerance, rng)
-    state, notes = variational_start(model, job, cleaned)
+    state, _, notes, _, data, *_ = fit_whole(network, (X, cleaned), rng, job.report)
     if judged and options.freedom and (count := judged.set_aside(options.freedom).sum()):
         notes = [*notes, f"Outliers set aside, in outputs with too many for Student-t noise: {count:,}."]
+    if not isinstance(state, SparseState | DenseState):  # chosen for its constant weights and no mean process
+        chosen = replace(structure, varying=(False,) * state.num_latents, mean_process=False)
+        fitter = Fitter(data, choose_pilot(data, structure.mean_kernel, rng), network.tolerance, rng)
+        state, _ = run(fitter.sparse(chosen), network.max_sweeps, job.report)
     starts, fixed_points = ChainStarts(Observations.group(X, Y), options, rng), structure.num_inducing is not None
     begun = starts.dense(state) if isinstance(state, DenseState) else starts.sparse(state, fixed_points, judged)
     return _outcome(_runner(begun, job, options, state.posterior()).complete(), options, notes)

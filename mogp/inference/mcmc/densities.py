@@ -62,9 +62,9 @@ class ChainModel:
         return NodePrior(self._priors[1](rest), np.exp(log_noise))
 
 
-def variances(chains: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """σ² and s [C, P]. Their `log_ratios` [C, 2, P] are to the centres of their pools."""
-    return np.exp(chains["log_ratios"][:, 0] + chains["parameters"][:, :1]), np.exp(chains["log_ratios"][:, 1])
+def variances(chains: Arrays) -> np.ndarray:
+    """σ² and s [2, C, P]. Their `log_ratios` [C, 2, P] are to the centres of their pools."""
+    return np.exp([chains["log_ratios"][:, 0] + chains["parameters"][:, :1], chains["log_ratios"][:, 1]])
 
 
 class FixedValues(NamedTuple):

@@ -11,7 +11,6 @@ from mogp.inference.mcmc.densities import ChainModel, FixedValues, WithoutNodes,
 from mogp.inference.mcmc.elliptical import elliptical_slice
 from mogp.inference.mcmc.features import ChainFeatures
 from mogp.inference.mcmc.nodes import IntegratedNodes, NodePrior, node_sites
-from mogp.inference.mcmc.robust import InUnits, in_units
 from mogp.inference.mcmc.rotation import Rotated, principal_frame
 from mogp.inference.mcmc.target import BATCH, Advance, Arrays, Sampler, Tunings, quarter_orbit, schedule, stacked
 from mogp.inference.mcmc.watched import Watched
@@ -53,9 +52,7 @@ class InducingTarget:
         return np.concatenate([self.pools[:1], weights, self.log_node_noise, *nodes])
 
     def sampler(self, data: Observations, watched: Watched, num_chains: int) -> Sampler:
-        if self.units is None:
-            return InducingSampler(self, data, watched, num_chains)
-        return InUnits(InducingSampler(self, in_units(data, self.units), watched, num_chains), self.units, watched)
+        return InducingSampler(self, data, watched, num_chains)
 
     def noise(self, draw: Arrays) -> np.ndarray:
         return draw["noise"] if self.freedom is None else squared_scale(draw["noise"], self.freedom)
@@ -85,7 +82,9 @@ class InducingSampler:
         self._target, self._watched, (Y, seen) = target, watched, (part.T for part in data.in_given_order())
         self.model = ChainModel(target.priors, target.anchor, data.X, num_chains, current_backend())
         self._has_gaps, seen = ~seen.all(1), seen if target.set_aside is None else seen & ~target.set_aside
-        self.cells = Cells(np.ascontiguousarray(Y * seen), 1.0 * seen[None], target.freedom)
+        self._centre, self._unit = np.outer([0.0, 1.0], np.ones(Y.shape[1])) if target.units is None else target.units
+        standard = np.ascontiguousarray((Y - self._centre) / self._unit * seen)
+        self.cells = Cells(standard, 1.0 * seen[None], target.freedom)
         (N, P), sizes = Y.shape, [sum(prior.sizes) for prior in target.priors]
         self._strengths = np.exp(target.pools[1:, None]) if target.pooled else None
         # The log of a variance that n values measure has the variance 2 / n.
@@ -215,20 +214,18 @@ class InducingSampler:
         return chains | {"nodes": IntegratedNodes(self.model.nodes(chains["parameters"]), sites).draw(rng)[1]}
 
     def _watch(self, chains: Arrays, features: ChainFeatures, prior: NodePrior | None) -> Arrays:
-        (rows, outputs, partners), v, noise = vars(self._watched).values(), chains["weights"], variances(chains)[0]
-        W, of_partners = (
-            features.functions(v[:, outputs], rows),
-            features.functions(v[:, partners], rows[: len(partners)]),
+        (rows, outputs, partners), noise = vars(self._watched).values(), variances(chains)[0] * self._unit**2
+        W, others = (
+            features.functions(chains["weights"][:, own], rows[: len(own)]) * self._unit[own, None]
+            for own in (outputs, partners)
         )
-        first = W.shape[2] - self.model.num_nodes
+        first, node_noise = W.shape[2] - self.model.num_nodes, prior.noise if prior else noise[:, :0]
         clean = prior.features.functions(chains["inducing"])[:, rows] if prior else W[..., :0]
         if (nu := self._target.freedom) is not None:
             noise = squared_scale(noise, nu) * (nu / (nu - 2))
-        traces = self._watched.noise(
-            W[..., first:], of_partners[..., first:], prior.noise if prior else noise[:, :0], noise
-        )
-        signal = W[..., :first].sum(2) + (W[..., first:] * clean).sum(2)
-        return traces | {"signal": signal, "hyperparameters": chains["parameters"][:, self.model.free]}
+        signal = self._centre[outputs] + W[..., :first].sum(2) + (W[..., first:] * clean).sum(2)
+        traces = {"signal": signal, "hyperparameters": chains["parameters"][:, self.model.free]}
+        return traces | self._watched.noise(W[..., first:], others[..., first:], node_noise, noise)
 
     def _without_mean_process(self, chains: Arrays, features: ChainFeatures, rng: np.random.Generator) -> Arrays:
         """The coefficients' distribution, with the mean process's given all else not drawn.
@@ -250,19 +247,15 @@ class InducingSampler:
         return {"means": means, "variances": spreads, "directions": np.stack(directions, 1)}
 
     def draw(self, chains: Arrays, rng: np.random.Generator) -> Arrays:
-        model, target, parameters, v = self.model, self._target, chains["parameters"], chains["weights"]
+        model, target, parameters = self.model, self._target, chains["parameters"]
         if target.freedom is None and target.priors[0].num_functions > target.num_nodes:
-            weights = self._without_mean_process(chains, model.weights(parameters), rng)
+            draw = self._without_mean_process(chains, model.weights(parameters), rng)
         else:
+            v = chains["weights"] * self._unit[:, None]
+            v[..., 0] += self._centre  # the mean process's constant has unit variance; without one, centres are zero
             directions = np.zeros((len(v), target.groups.max() + 1, v.shape[2], 0))
-            weights = {"means": v, "variances": v[..., :0], "directions": directions}
-        return (
-            weights
-            | dict(zip(("noise", "scale"), variances(chains), strict=True))
-            | {
-                "weight_parameters": np.hstack([parameters[:, :1], model.of_weights(parameters)]),
-                "node_parameters": parameters[:, model.split :],
-                "inducing": chains["inducing"],
-                "nodes": chains["nodes"][:, self._has_gaps],
-            }
-        )
+            draw = {"means": v, "variances": v[..., :0], "directions": directions}
+        draw["noise"], draw["scale"] = variances(chains) * self._unit**2
+        draw["weight_parameters"] = np.hstack([parameters[:, :1], model.of_weights(parameters)])
+        draw["node_parameters"] = parameters[:, model.split :]
+        return draw | {"inducing": chains["inducing"], "nodes": chains["nodes"][:, self._has_gaps]}

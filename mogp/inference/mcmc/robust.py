@@ -7,7 +7,7 @@ Student-t noise itself breaks down once more than 1 / (ν + 1) of an output's ce
 to take them in. So outputs that come near that have theirs set aside, as gaps.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,8 +16,6 @@ from scipy.linalg import cho_solve, solve_triangular
 from scipy.special import gammaln
 
 from mogp.data.outliers import far_out
-from mogp.inference.mcmc.target import Advance, Arrays, Sampler, Tunings
-from mogp.inference.mcmc.watched import Watched
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import SparseFit
 from mogp.inference.sparse.start import Structure, choose_pilot, start
@@ -105,34 +103,3 @@ def without_outliers(
         )
         suspect = far_out(Y - fitted)
     return np.where(suspect, fitted, Y)
-
-
-@dataclass(frozen=True)
-class InUnits:
-    """A sampler of outputs in `units`, whose traces and draws are those of the table before they were applied."""
-
-    inner: Sampler
-    units: np.ndarray
-    watched: Watched
-
-    def set_out(self, chains: Arrays, rng: np.random.Generator) -> tuple[Arrays, Tunings]:
-        return self.inner.set_out(chains, rng)
-
-    def advance(self, chains: Arrays, tunings: Tunings, rng: np.random.Generator, rate: float) -> Advance:
-        advance, (centre, scale) = self.inner.advance(chains, tunings, rng, rate), self.units[:, self.watched.outputs]
-        partners = self.units[1, self.watched.partners]
-        paired = scale[: len(partners)]
-        factors = {"signal": scale, "noise_variance": paired**2, "noise_covariance": paired * partners}
-        traces = {name: values * factors.get(name, 1.0) for name, values in advance.traces.items()}
-        return advance._replace(traces=traces | {"signal": traces["signal"] + centre})
-
-    def draw(self, chains: Arrays, rng: np.random.Generator) -> Arrays:
-        draw, (centre, scale) = self.inner.draw(chains, rng), self.units
-        means = draw["means"] * scale[:, None]
-        means[..., 0] += centre  # the mean process's constant, which has unit variance; without one, centres are zero
-        return draw | {"means": means} | {name: draw[name] * scale**2 for name in ("noise", "scale")}
-
-
-def in_units(data: Observations, units: np.ndarray) -> Observations:
-    Y, seen = data.in_given_order()
-    return Observations.group(data.X, (np.where(seen, Y, np.nan).T - units[0]) / units[1])

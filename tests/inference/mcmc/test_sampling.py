@@ -207,7 +207,12 @@ def test_a_run_that_cannot_mix_within_its_limit_says_so_early_and_once():
     assert shares[[0, 300, 500]].tolist() == pytest.approx([100 / 500, 400 / 600, 1.0])
 
 
-def test_on_a_small_table_the_nodes_that_a_dense_fit_uses_are_sampled():
+def test_the_progress_bar_tells_the_time_left(capsys):
+    mogp.GPRN(**SHORT | {"num_latents": 0}, progress=True).fit(X, Y)
+    assert "20 draws, about 0:00:00 to go" in capsys.readouterr().err
+
+
+def test_a_default_run_on_a_small_table_follows_noise_that_grows():
     rng, x = np.random.default_rng(0), np.linspace(0, 6, 80)
     fit = mogp.GPRN(**SHORT | {"num_latents": "auto"}).fit(x, np.sin(x) + (0.02 + 0.1 * x) * rng.standard_normal(80))
     low, high = fit.noise_covariance([0.5, 5.5]).ravel() ** 0.5
