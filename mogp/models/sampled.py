@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from mogp.inference.dense.nodes import DenseState
+from mogp.inference.local.unresolved import unresolved_share
 from mogp.inference.mcmc import robust
 from mogp.inference.mcmc.diagnostics import LEAST_SHARE_MIXED, import_arviz
 from mogp.inference.mcmc.inducing import SWEEPS
@@ -16,7 +17,7 @@ from mogp.inference.mcmc.posterior import SampledPosterior
 from mogp.inference.mcmc.run import Run, Runner, SamplerSettings, Status
 from mogp.inference.mcmc.start import ChainStarts
 from mogp.inference.mcmc.target import BATCH
-from mogp.inference.plan import sampled_dense_nodes
+from mogp.inference.plan import may_hide_detail, sampled_dense_nodes
 from mogp.inference.search.network import Fitter
 from mogp.inference.search.whole import NetworkOptions, fit_whole
 from mogp.inference.shared.observations import Observations
@@ -145,6 +146,12 @@ def sample(model: Any, job: Job) -> Outcome:
         fitter = Fitter(data, choose_pilot(data, structure.mean_kernel, rng), network.tolerance, rng)
         state, _ = run(fitter.sparse(chosen), network.max_sweeps, job.report)
     starts, fixed_points = ChainStarts(Observations.group(X, Y), options, rng), structure.num_inducing is not None
+    is_open = isinstance(state, SparseState) and may_hide_detail(job.training.shape, gprn_settings.request(model))
+    if is_open and not fixed_points and (share := unresolved_share(state.posterior(), X, cleaned, np.sort(data.order))):
+        raise ValueError(
+            f'inference="ess" cannot sample long series or large maps: its inducing points would call {share:.0%} of '
+            'the variance noise. Set inference="vb", which resolves it; or set num_inducing, to sample all the same.'
+        )
     begun = starts.dense(state) if isinstance(state, DenseState) else starts.sparse(state, fixed_points, judged)
     return _outcome(_runner(begun, job, options, state.posterior()).complete(), options, notes)
 

@@ -207,6 +207,13 @@ def test_a_run_that_cannot_mix_within_its_limit_says_so_early_and_once():
     assert shares[[0, 300, 500]].tolist() == pytest.approx([100 / 500, 400 / 600, 1.0])
 
 
+def test_a_series_too_long_for_inducing_points_is_refused_by_name():
+    series = np.random.default_rng(0).standard_normal(6000)
+    series = np.convolve(series, np.ones(4), "same")[:, None]
+    with pytest.raises(ValueError, match=r'cannot sample long series or large maps.*Set inference="vb"'):
+        mogp.GPRN(**SHORT | {"num_latents": 0}).fit(np.arange(6000.0), series)
+
+
 def test_the_progress_bar_tells_the_time_left(capsys):
     mogp.GPRN(**SHORT | {"num_latents": 0}, progress=True).fit(X, Y)
     assert "20 draws, about 0:00:00 to go" in capsys.readouterr().err
