@@ -1,6 +1,6 @@
 """The kernels that the default fit averages: each on its own view of the inputs, with a constant and a linear trend."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -110,7 +110,7 @@ class ViewedKernel:
     view: InputView
     trend: float
     family: str | None = None  # None leaves a linear model
-    metric: np.ndarray | None = None  # inverse lengthscales [D], or a projection [D, D]
+    metric: np.ndarray = field(default_factory=lambda: np.ones(1))  # inverse lengthscales [D], or a projection [D, D]
     roughness: float = 0.0
     shortening: float = 1.0
     knots: np.ndarray | None = None
@@ -120,11 +120,10 @@ class ViewedKernel:
     def name(self) -> str:
         shape = self.family or "linear"
         if self.roughness:
-            shape = "fitted lengthscales" if np.ndim(self.metric) == 1 else "fitted directions"
+            shape = "fitted lengthscales" if self.metric.ndim == 1 else "fitted directions"
         return f"{shape} on {self.view.name if self.knots is None else 'ranks'}"
 
     def scaled(self, U: Array) -> Array:
-        assert self.metric is not None
         U = U if self.knots is None else _ranks(U, self.knots)
         return U * self.metric if self.metric.ndim == 1 else U @ self.metric
 

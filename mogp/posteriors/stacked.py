@@ -175,7 +175,8 @@ class StackedPosterior(Posterior):
 
     def _processes(self, X: np.ndarray) -> tuple[list[Process], np.ndarray]:
         """For each kernel that gives variances; and which of them each factor, then each output, follows over rows."""
-        processes, follows = [], np.empty(len(self.levels), int)
+        processes: list[Process] = []
+        follows = np.empty(len(self.levels), int)
         for block in self.blocks:
             for k, spectrum in enumerate(block.spectra):
                 follows[block.outputs[block.leads == k]] = len(processes)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,9 @@ _MOST_OUTPUTS, _MOST_FAILURES = 12, 3  # outputs are given kernels of their own 
 
 
 def plain_kernel(
-    view: InputView, X: np.ndarray, family: str, span: float, metric: np.ndarray | None = None, **rest: object
+    view: InputView, X: np.ndarray, family: str, span: float, metric: Any = 1.0, **rest: Any
 ) -> ViewedKernel:
-    metric = np.ones(view(X[:1]).shape[1]) if metric is None else metric
-    return replace(ViewedKernel(view, _TREND, family, metric), **rest).spanning(X, span)  # type: ignore[arg-type]
+    return replace(ViewedKernel(view, _TREND, family, np.atleast_1d(metric)), **rest).spanning(X, span)
 
 
 def _views(X: np.ndarray) -> list[InputView]:

@@ -17,7 +17,8 @@ def block_outputs(Y: np.ndarray) -> list[np.ndarray] | None:
     """The outputs of each block, the fullest first. None if there are too many blocks."""
     seen = ~np.isnan(Y.T)
     are_few = len({row.tobytes() for row in np.packbits(seen, 1)}) <= EXACT_PATTERNS
-    blocks, waiting = [], np.argsort(-seen.sum(1), kind="stable")
+    blocks: list[np.ndarray] = []
+    waiting = np.argsort(-seen.sum(1), kind="stable")
     while len(waiting):
         if len(blocks) == MOST_BLOCKS:
             return None

@@ -48,8 +48,8 @@ def changing_scale(
     It is the product of one that all the outputs share, and one of each output's own.
     """
     if may_vary:
-        relevance = None if lead.metric is None else np.linalg.norm(lead.metric.reshape(len(lead.metric), -1), axis=1)
-        kernel = plain_kernel(lead.view, X, "Matern32", _SPAN, None if relevance is None else relevance**0.5, trend=0.0)
+        relevance = np.linalg.norm(lead.metric.reshape(len(lead.metric), -1), axis=1)
+        kernel = plain_kernel(lead.view, X, "Matern32", _SPAN, relevance**0.5, trend=0.0)
         points = X[np.sort(np.random.default_rng(0).permutation(len(X))[:_POINTS])]
         basis = Eigenbasis.of(kernel, X, points)
         shared, shared_logs = _log_variances(basis, errors[:, None] ** 2)

@@ -28,7 +28,7 @@ class Columns(NamedTuple):
     view: InputView
     U: np.ndarray  # the viewed inputs [N, D]
     root: np.ndarray  # of Y Yᵀ [N, C]
-    count: float  # the independent columns that they are worth
+    worth: float  # the independent columns that they are worth
 
     @classmethod
     def of(cls, view: InputView, X: np.ndarray, Y: np.ndarray) -> Self:
@@ -80,7 +80,7 @@ class MetricEvidence:
     def _prior_slope(self) -> np.ndarray:
         """Log lengthscales lie around their mean, the closer the more of them there are for each cell."""
         _, logs, shear = self._parts
-        precision = 0.1 + _PULL * len(logs) / (len(self.columns.U) * self.columns.count)
+        precision = 0.1 + _PULL * len(logs) / (len(self.columns.U) * self.columns.worth)
         return -np.concatenate([np.zeros(4), precision * (logs - logs.mean()), shear.ravel()])
 
     @cached_property

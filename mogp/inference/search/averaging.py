@@ -1,7 +1,7 @@
 """Averages the chosen network with its nested models, by their errors on the same held-out cells."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ _NAMED_KERNELS = 5
 
 class Member(NamedTuple):
     name: str
-    trials: list[Posterior]  # one for each fold
+    trials: Sequence[Posterior]  # one for each fold
     is_exact: bool
     finish: Callable[[], Any]  # fits it to the whole table
     optimism: np.ndarray | float = 1.0  # a factor on its errors [P]

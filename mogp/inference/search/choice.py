@@ -179,7 +179,7 @@ class StructureSearch:
         """Without what its fit switched off, except that a model with no mean process needs a node."""
         if chosen.is_dense and self.holdout.scarce.any():  # a fit to still fewer values is no guide
             return self._with(len(chosen.used), True)
-        structure = chosen.trimmed
+        structure = replace(chosen.trimmed, most_points=self._base.most_points)
         return structure if structure.varying or structure.mean_process else self._with(1, True)
 
     def refit(self, chosen: Candidate, is_rough: bool = False) -> Iterator[NetworkState]:
