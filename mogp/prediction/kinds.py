@@ -9,6 +9,7 @@ Tobin's. A cell then either gives t, or bounds it. The warp is a Box-Cox transfo
 At λ = ½ it steadies the variance of Poisson counts, and near λ = 0 that of overdispersed ones.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -21,8 +22,10 @@ from mogp.linalg.ops import Array
 
 _SUMMED_COUNTS = 32  # the chances of larger counts are smooth enough to be integrated
 _BELOW, _ABOVE = 8.0, 12.0  # standard deviations. Squares of lognormal amounts have their weight far above the mean
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(64)
+_LEGENDRE = np.polynomial.legendre.leggauss(64)
 HERMITE = roots_hermitenorm(24)[0], roots_hermitenorm(24)[1] / np.sqrt(2 * np.pi)  # nodes and weights for N(0, 1)
+# The values that one cell's moments take at once in a graph, with noise and without.
+GRAPH_COSTS = {True: 2 * len(_LEGENDRE[0]), False: 2 * len(_LEGENDRE[0]) * len(HERMITE[0])}
 
 
 class Support(NamedTuple):
@@ -38,6 +41,13 @@ SUPPORTS = {
     "nonnegative": Support(False, np.inf, "0 or more"),
 }
 _LARGEST_COUNT = 1e12  # the bounds of a larger one are too close to tell apart
+
+
+def _summed(term: Callable[[Array], Array], nodes: np.ndarray, weights: np.ndarray, like: Array) -> Array:
+    """Σ weight · term(node). Arrays take a node at a time, and stay in the cache. A graph is quicker with all at once."""
+    if ops.on_host(like):
+        return sum(weight * term(node) for node, weight in zip(nodes, weights, strict=True))
+    return ops.weighted_sum(weights, term(nodes.reshape(-1, *[1] * len(like.shape))))
 
 
 def is_outside(kind: str, Y: np.ndarray) -> np.ndarray:
@@ -101,28 +111,29 @@ class OutputKind:
         """
         is_whole, top, _ = SUPPORTS[self.name]
         deviation, summed = ops.sqrt(ops.maximum(variance, 1e-60)), int(min(top, _SUMMED_COUNTS)) * is_whole
-        first = second = 0.0 * mean
-        for count in range(summed):
-            above = ops.ndtr((mean - self.warp(count)) / deviation)
-            first, second = first + above, second + (2.0 * count + 1.0) * above
+        least, sums = max(summed - 0.5, 0.0), 0.0
+
+        def above(amount: Array) -> Array:
+            chance = ops.ndtr((mean - self.warp(amount)) / deviation)
+            return ops.stack([chance, chance * (2.0 * amount + 1.0 if is_whole else 1.0)], -1)
+
+        def between(node: Array) -> Array:
+            z = low + half * (node + 1.0)
+            amount = self._amounts(ops.maximum(mean + deviation * z, 0.0))
+            excess = (amount - least) * half * ops.exp(-0.5 * z * z) / np.sqrt(2 * np.pi)
+            return ops.stack([excess, excess * (amount + (least + is_whole))], -1)
+
+        if summed:
+            sums = _summed(above, np.arange(float(summed)), np.ones(summed), mean)
         if summed < top:
-            least = max(summed - 0.5, 0.0)
             low = ops.clip((-mean + self.warp(least)) / deviation, -_BELOW, _ABOVE)
             high = ops.clip((-mean + self.warp(top)) / deviation, -_BELOW, _ABOVE) if top == 1 else _ABOVE
             half = 0.5 * (high - low)
-            for node, weight in zip(_NODES, _WEIGHTS / np.sqrt(2 * np.pi), strict=True):
-                z = low + half * (node + 1.0)
-                amount = self._amounts(ops.maximum(mean + deviation * z, 0.0))
-                excess = (amount - least) * half * ops.exp(-0.5 * z * z) * weight
-                first, second = first + excess, second + excess * (amount + (least + is_whole))
-            if top == 1:
-                above = ops.ndtr((mean - self.warp(top)) / deviation)
-                first, second = first + above, second + above
-        first = ops.clip(first, 0.0, top)
-        return first, ops.maximum(second - first * first, 0.0)
+            sums = sums + _summed(between, *_LEGENDRE, mean) + (above(top) if top == 1 else 0.0)
+        first, second = ops.unstack(sums, -1)
+        return ops.clip(first, 0.0, top), ops.maximum(second - first * first, 0.0)
 
     def signal_moments(self, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
         """Of the outputs' expected values given a Gaussian signal with these, to which t adds the `noise` variance."""
-        (nodes, weights), overall = HERMITE, self.moments(mean, variance + noise)[0]
-        signals = mean + ops.sqrt(ops.maximum(variance, 1e-60)) * nodes[:, None, None]
-        return overall, ops.weighted_sum(weights, (self.moments(signals, noise)[0] - overall) ** 2)
+        overall, deviation = self.moments(mean, variance + noise)[0], ops.sqrt(ops.maximum(variance, 1e-60))
+        return overall, _summed(lambda z: (self.moments(mean + deviation * z, noise)[0] - overall) ** 2, *HERMITE, mean)

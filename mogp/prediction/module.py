@@ -19,6 +19,7 @@ from mogp.linalg.tracing import VARIABLES, GraphSizeError
 from mogp.posteriors.base import CHUNK_VALUES, Posterior
 from mogp.posteriors.mixture import Mixture
 from mogp.prediction.fitted import FittedModel
+from mogp.prediction.kinds import GRAPH_COSTS
 from mogp.prediction.scaling import Scaling
 from mogp.support.files import FilePath
 
@@ -77,27 +78,26 @@ def _with_chunked_gradient(traced: Any, size: int, shape: list[int], X: tf.Tenso
     return moments(X)
 
 
-def _in_user_units(scaling: Scaling, mean: tf.Tensor, *variances: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The variances are those predicted, and for the signal of kinds then those with noise."""
-    if len(scaling.modelled) < len(scaling.scale):  # constant outputs read a standard normal column, put first
-        places = 1 + scaling.places(np.arange(len(scaling.scale)))
-        mean = ops.gather(ops.pad(mean, [1]), places, 1)
-        variances = tuple(ops.gather(ops.pad(variance, [1], 1.0), places, 1) for variance in variances)
-    mean, (variance, *noisy) = mean * scaling.scale + scaling.centre, (part * scaling.scale**2 for part in variances)
-    if scaling.is_warped:
-        mean, variance = scaling.moments(mean, variance, noisy[0] - variance if noisy else None)
-    return {"mean": mean, "variance": variance}
+def _moments(posterior: Posterior, scaling: Scaling, noise: bool, X: tf.Tensor) -> tf.Tensor:
+    """The outputs' means and variances [N, 2, P], in their units."""
+
+    def widened(values: tf.Tensor, constant: float) -> tf.Tensor:
+        """Constant outputs read a standard normal column, put first."""
+        if len(scaling.modelled) == len(scaling.scale):
+            return values
+        return ops.gather(ops.pad(values, [1], constant), 1 + scaling.places(np.arange(len(scaling.scale))), 1)
+
+    (mean, variance), left_out = posterior.marginals(X, noise), None
+    if scaling.kinds and not noise:
+        left_out = widened(posterior.marginals(X, True).variance - variance, 0.0) * scaling.scale**2
+    mean, variance = widened(mean, 0.0) * scaling.scale + scaling.centre, widened(variance, 1.0) * scaling.scale**2
+    return tf.stack(scaling.moments(mean, variance, left_out) if scaling.is_warped else (mean, variance), 1)
 
 
-def _traced(posterior: Posterior, noises: list[bool], example: np.ndarray) -> Any:
-    """A graph from the rows [N, D] to their means, and their variances with or without noise [N, 2 or 3, P]."""
-
-    def moments(X: Any) -> tf.Tensor:
-        parts = [posterior.marginals(X, noise) for noise in noises]
-        return tf.stack([parts[0].mean, *(part.variance for part in parts)], 1)
-
-    posterior.marginals(example, noises[0])  # what it works out once is no part of the graph
-    function = tf.function(moments, autograph=False)
+def _traced(posterior: Posterior, scaling: Scaling, noise: bool, example: np.ndarray) -> Any:
+    """A graph of `_moments`, from rows like the example."""
+    posterior.marginals(example, noise)  # what it works out once is no part of the graph
+    function = tf.function(lambda X: _moments(posterior, scaling, noise, X), autograph=False)
     try:
         traced = function.get_concrete_function(tf.TensorSpec([None, example.shape[1]], tf.float64))
     except GraphSizeError:
@@ -114,17 +114,14 @@ def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf
     schema, posterior = fitted.schema, fitted.posterior_for(None)
     if isinstance(posterior, Mixture) and num_draws and num_draws < len(posterior.draws):
         posterior = posterior.of_draws(np.linspace(0, len(posterior.draws) - 1, num_draws).round().astype(int))
-    noises = [False, True] if fitted.scaling.kinds and not noise else [noise]
-    traced, size = (
-        _traced(posterior, noises, fitted.typical_inputs[:1]),
-        max(CHUNK_VALUES // posterior.marginal_cost, 1),
-    )
+    cost = max(posterior.marginal_cost, GRAPH_COSTS[noise] * np.count_nonzero(fitted.scaling.has_kind))
+    traced, size = _traced(posterior, fitted.scaling, noise, fitted.typical_inputs[:1]), max(CHUNK_VALUES // cost, 1)
 
     def predict(X: tf.Tensor, categories: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         # To save the chunked gradient would take longer than all the rest, so a SavedModel keeps TensorFlow's own.
         in_chunks: Any = _in_chunks if in_save_context() else _with_chunked_gradient
-        moments = in_chunks(traced, size, [1 + len(noises), len(posterior.noise)], _encoded(schema, X, categories))
-        return _in_user_units(fitted.scaling, *tf.unstack(moments, 1 + len(noises), 1))
+        moments = in_chunks(traced, size, [2, schema.num_outputs], _encoded(schema, X, categories))
+        return dict(zip(("mean", "variance"), tf.unstack(moments, 2, 1), strict=True))
 
     columns = [tf.TensorSpec([None, len(_numeric_names(schema))], tf.float64, "X")]
     if schema.categories:

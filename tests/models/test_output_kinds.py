@@ -103,7 +103,8 @@ def test_it_is_saved_and_exported(model, tmp_path):
     model.save(tmp_path / "model.mogp")
     loaded, noise = mogp.load(tmp_path / "model.mogp"), model.solver == "dense"
     loaded.export(tmp_path / "served", noise)
-    served = tf.saved_model.load(str(tmp_path / "served")).predict(X_NEW[:7].to_numpy())
+    module = tf.saved_model.load(str(tmp_path / "served"))
+    served = module.predict(X_NEW[:7].to_numpy())
     expected = model.predict_distribution(X_NEW[:7], noise=noise)
     np.testing.assert_allclose(served["mean"], expected.mean, rtol=1e-6)
     np.testing.assert_allclose(served["variance"], expected.variance, rtol=1e-5)
@@ -130,7 +131,7 @@ def test_the_traced_mean_is_differentiable(model):
 def test_counts_lose_little_to_their_true_distribution(truth):
     x = np.random.default_rng(0).uniform(0, 6, (3000, 1))
     counts = truth(np.sin(x)).rvs(random_state=1)
-    model = mogp.GPRN(output_kinds="count").fit(x[:1000], counts[:1000])
+    model = mogp.GPRN(0, output_kinds="count").fit(x[:1000], counts[:1000])
     ours = model.predict_distribution(x[1000:]).log_density(counts[1000:]).mean()
     assert ours > truth(np.sin(x[1000:])).logpmf(counts[1000:]).mean() - 0.025
 

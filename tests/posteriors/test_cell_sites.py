@@ -26,8 +26,11 @@ def test_a_cells_probability_is_that_of_gpflows_ordinal_likelihood():
     bounds = np.array([-np.inf, *edges, np.inf])[[counts, counts + 1]]
     means, sites = CellSites.of(0.0 * signal, 0.0 * signal, bounds)
     ours = np.exp(sites.cell_log_densities(LowRank.uncorrelated(signal, np.ones((8, 1))), means))
+    inner = (counts[:, 0] > 0) & (counts[:, 0] < 3)  # GPflow gives NaN at the outer classes' infinite edges
     theirs = np.exp(gpflow.likelihoods.Ordinal(edges).log_prob(signal, signal, counts))
-    np.testing.assert_allclose(ours[:, 0], theirs, atol=2.1e-3)  # GPflow keeps its probit 0.001 from either end
+    np.testing.assert_allclose(
+        ours[inner, 0], theirs[inner], atol=2.1e-3
+    )  # GPflow keeps its probit 0.001 from either end
 
 
 def test_a_rows_probability_is_close_to_the_integral_and_equals_the_classifiers():

@@ -68,8 +68,7 @@ class SparseStart(Snapshot):
     @classmethod
     def at(cls, snapshot: Snapshot, data: Observations, structure: Structure, rng: np.random.Generator) -> Self:
         X, Q, structure = data.X, snapshot.num_latents, replace(structure, varying=snapshot.varying)
-        # What the points miss is paid for in every cell, not once in a row of many; or by a few precise cells alone.
-        if data.is_sparse or data.sites:
+        if data.is_sparse:  # what the nodes' points miss is paid for in every cell, not once in a row of many
             structure = replace(structure, residual_share=0.1 * RESIDUAL_SHARE)
         room = min(
             FEATURE_VALUES / len(X), most_features("sparse", data.shape, data.num_bases), structure.most_features
@@ -79,6 +78,8 @@ class SparseStart(Snapshot):
             weight_rule = replace(
                 weight_rule, residual_share=structure.residual_share * np.array([1.0, _VARIATION_RESIDUAL])
             )
+        if data.sites and not data.is_sparse:  # a few precise cells bear all the cost of what is missed
+            weight_rule = weight_rule.finer()
         in_all = min(structure.most_node_points, FEATURE_VALUES // len(X))
         limit = max(min(structure.most_points, in_all // max(Q, 1)), FEWEST_POINTS)
         node_rule = inducing_rule(X, structure, [limit] * len(snapshot.nodes.bases if snapshot.nodes else ()), rng)
