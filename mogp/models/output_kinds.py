@@ -25,6 +25,7 @@ from mogp.support.wording import listed
 KINDS_NOTE = "Consider output_kinds"
 CONTINUOUS = "continuous"
 _SMOOTHED_ROWS, _WARP_ROWS = 800, 5000
+_FULLY_FITTED, _FEW_STEPS = 32, 4
 _GLANCED_CELLS = 200_000
 # Of log c, λ, the log of 1 / b - 1, and the log of the noise's deviation. c is relative to the typical amount.
 _SHAPE_START, _SHAPE_SPREADS = np.array([-1.0, 0.3, -3.0, -0.5]), np.array([3.0, 0.5, 3.0, 3.0])
@@ -68,8 +69,11 @@ def _smoothed(X: np.ndarray, Y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray
     return [found[output] for output in range(Y.shape[1])]
 
 
-def _fitted_warp(name: str, y: np.ndarray, smoothed: np.ndarray) -> tuple[float, ...]:
-    """c, λ and b of the likeliest censored regression on the smoothed values; and the mean and deviation of its t."""
+def _fitted_warp(name: str, y: np.ndarray, smoothed: np.ndarray, optima: list[np.ndarray]) -> tuple[float, ...]:
+    """c, λ and b of the likeliest censored regression on the smoothed values; and the mean and deviation of its t.
+
+    `optima` collects those of a kind's first outputs. Any more outputs take only a few steps from their median.
+    """
     typical = y[y > 0].mean()
     expected = np.minimum(np.square(smoothed[:, 1].clip(0)), y.max())
 
@@ -92,8 +96,11 @@ def _fitted_warp(name: str, y: np.ndarray, smoothed: np.ndarray) -> tuple[float,
         return (0.5 * distances @ distances - value) / len(y)
 
     limits = [*_SHAPE_LIMITS, *[(None, None)] * 3]
-    best = minimize(loss, [*_SHAPE_START, 0.0, 0.0, 0.5], method="L-BFGS-B", bounds=limits, tol=1e-7)
-    kind, mean, deviation = regression(best.x)
+    is_first = len(optima) < _FULLY_FITTED
+    start, steps = ([*_SHAPE_START, 0.0, 0.0, 0.5], 200) if is_first else (np.median(optima, 0), _FEW_STEPS)
+    best = minimize(loss, start, method="L-BFGS-B", bounds=limits, tol=1e-7, options={"maxiter": steps}).x
+    optima += [best] * is_first
+    kind, mean, deviation = regression(best)
     return float(kind.offset), float(kind.power), float(kind.bend), mean.mean(), np.hypot(mean.std(), deviation)
 
 
@@ -104,10 +111,9 @@ def _warps(names: np.ndarray, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     ones = np.ones(len(names))
     warps = np.array([ones, ones, 0 * ones, ndtri((positive + 0.5) / (seen + 1)), ones])
     if len(shaped := np.flatnonzero((names != "binary") & (positive > 0))):
-        smoothed = _smoothed(X, Y[:, shaped])
-        warps[:, shaped] = np.transpose(
-            [_fitted_warp(names[k], *part) for k, part in zip(shaped, smoothed, strict=True)]
-        )
+        optima: dict[str, list[np.ndarray]] = {name: [] for name in SUPPORTS}
+        for k, (y, smoothed) in zip(shaped, _smoothed(X, Y[:, shaped]), strict=True):
+            warps[:, k] = _fitted_warp(names[k], y, smoothed, optima[names[k]])
     return warps
 
 

@@ -44,7 +44,7 @@ _LARGEST_COUNT = 1e12  # the bounds of a larger one are too close to tell apart
 
 
 def _summed(term: Callable[[Array], Array], nodes: np.ndarray, weights: np.ndarray, like: Array) -> Array:
-    """Σ weight · term(node). Arrays take a node at a time, and stay in the cache. A graph is quicker with all at once."""
+    """Σ weight · term(node). Arrays take a node at a time, and stay in the cache. A graph takes all at once."""
     if ops.on_host(like):
         return sum(weight * term(node) for node, weight in zip(nodes, weights, strict=True))
     return ops.weighted_sum(weights, term(nodes.reshape(-1, *[1] * len(like.shape))))

@@ -22,6 +22,7 @@ FEWEST_ROWS, _FEW_ROWS = 6, 60
 # A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
 _MOST_ROWS = 1000
 _MOST_SPARSE_ROWS = 6000  # where a row holds few cells
+_CENSORED_CELLS = 12_000  # each of which says little of a correlation
 _MOST_OUTPUTS = 400
 _MOST_POINTS = 256
 _MOST_SWEEPS = 8
@@ -52,10 +53,13 @@ class StructureSearch:
         self.table, self._is_beside_stack = (X, Y), is_beside_stack
         self._most_points = _MOST_POINTS // (1 + is_beside_stack)
         self._is_dense = base.dense_nodes > 0
+        sites = final.data.sites
         most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
+        if sites and sites.bounds is not None:
+            most_rows = max(most_rows, _CENSORED_CELLS // max(Y.shape[1], 3))
         everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
         rows, self.outputs = everything if self._is_dense else _part_of(Y, most_rows, final.rng)
-        cells, sites = np.ix_(rows, self.outputs), final.data.sites
+        cells = np.ix_(rows, self.outputs)
         self.holdout = hold_out(X[rows], Y[cells], final.rng, self._is_dense, sites and sites.at(cells))
         tolerance = _LOOSER[self._is_dense] * final.tolerance
         tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
@@ -104,7 +108,10 @@ class StructureSearch:
             raise FloatingPointError("The held-out predictions are not numbers.")
         if isinstance(states[0], LMCState):
             structure = self._with(states[0].num_latents, False)
-        return Candidate(structure, states, pooled, data.num_cells, *usage(states[0], data.X))
+        used, varies = usage(states[0], data.X)
+        if data.sites and isinstance(states[0], DenseState) and not used.any():
+            used[0] = True  # with no exact regressions beside it, only this solver gives each output its own kernel
+        return Candidate(structure, states, pooled, data.num_cells, used, varies)
 
     def _sparse(self, count: int, varying: bool) -> Candidate:
         structure = replace(self._with(count, varying), most_points=self._most_points)
