@@ -73,6 +73,17 @@ class Observations:
         squares, patterns = np.einsum("np,np->p", Y, self.Y), shares.T * self.patterns
         return replace(self, Y=Y, patterns=patterns, squares=squares, sites=None, log_scale=log_scale)
 
+    def evened(self) -> "Observations":
+        """A complete table that says nearly the same, with one site variance for each row.
+
+        A standardised cell counts by its share r = 1 / (1 + v), over the mean share in its row.
+        """
+        assert self.sites is not None
+        shares = self.mask / (1 + self.sites.variances)
+        typical = shares.mean(1, keepdims=True)
+        sites = CellSites(np.broadcast_to(1 / typical - 1, shares.shape))
+        return replace(Observations.group(self.X, shares * self.Y / typical, self.plan), sites=sites)
+
     @property
     def is_weighed(self) -> bool:
         return self.patterns.dtype != bool

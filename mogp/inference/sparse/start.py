@@ -30,6 +30,7 @@ from mogp.posteriors.moments import Moments
 
 _VARIATION_RESIDUAL = 0.2  # as a share of what the other kernels' points may miss
 _FILL_ROUNDS = 10
+_FEW_FOR_A_PILOT = 8  # outputs
 _SMOOTHING_POINTS = 128
 OWN_KERNELS = 8  # later nodes are too faint to learn a kernel each, and share one
 
@@ -171,6 +172,8 @@ def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: n
 def choose_pilot(data: Observations, kernel: Kernel | None, rng: np.random.Generator) -> Pilot:
     """An exact fit on a few tiles of the table: of the given kernel, or else of the best default."""
     tiles = cut_tiles(data, rng)
+    if data.sites and len(data.order) > _FEW_FOR_A_PILOT:  # those hold an output each, and a binary one says little
+        tiles += cut_tiles(data.evened(), rng)
     return fit_pilot(tiles, kernel) if kernel else choose_scales(choose_smoothness(tiles, data.X))
 
 
