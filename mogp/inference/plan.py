@@ -220,7 +220,8 @@ def _local_nodes(shape: Shape) -> int:
 # ---- Dense or sparse ----
 
 DENSE_WORK = 1.2e10  # (P + Q³) N³: about half a second a step on two cores
-STACKED_DENSE_WORK = {True: 2e9, False: 5e7}  # beside exact regressions, by whether it has gaps to fill
+# Beside exact regressions it is worth less, unless there are gaps to fill: the most work, and the most outputs.
+STACKED_DENSE_LIMITS = {True: (2e9, FEW_OUTPUTS), False: (4e7, 8)}
 SEARCHED_DENSE_NODES = 4  # their cost is cubic
 
 
@@ -241,10 +242,9 @@ def _suits_dense(shape: Shape, request: Request) -> bool:
 
 
 def _dense_nodes(shape: Shape, is_beside_stack: bool = False) -> int:
-    spare = (STACKED_DENSE_WORK[shape.has_gaps] if is_beside_stack else DENSE_WORK) / max(
-        float(shape.rows), 1
-    ) ** 3 - shape.outputs
-    return int(spare ** (1 / 3)) if spare > 0 and shape.outputs <= FEW_OUTPUTS else 0
+    work, outputs = STACKED_DENSE_LIMITS[shape.has_gaps] if is_beside_stack else (DENSE_WORK, FEW_OUTPUTS)
+    spare = work / max(float(shape.rows), 1) ** 3 - shape.outputs
+    return int(spare ** (1 / 3)) if spare > 0 and shape.outputs <= outputs else 0
 
 
 # ---- Exact regressions beside the network ----

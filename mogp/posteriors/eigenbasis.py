@@ -20,7 +20,7 @@ from mogp.linalg.tracing import times
 
 RATIOS = np.geomspace(1e-11, 100, 27)  # of the noise's variance to the kernel's
 _RESOLVED = 1e-12  # of the kernel's variance: a point that adds less to the earlier ones adds rounding
-_TRIED_COLUMNS = 96
+_TRIED_COLUMNS, _SCORED_ROWS = 48, 1000
 
 
 @dataclass(frozen=True)
@@ -127,12 +127,15 @@ class Eigenbasis:
         """
         if not (tried := Y[:, :_TRIED_COLUMNS]).size:
             return np.zeros(0)
-        projected, counted = self.vectors.T @ tried, True if scored is None else scored[:, None, :_TRIED_COLUMNS]
-        squares = []
+        rows, projected, squares = slice(None, None, 1 + len(Y) // _SCORED_ROWS), self.vectors.T @ tried, []
+        U, counted = (
+            np.ascontiguousarray(self.vectors[rows]),
+            True if scored is None else scored[rows, None, :_TRIED_COLUMNS],
+        )
         for levels in slices(len(RATIOS), max(_TRIED_COLUMNS // tried.shape[1], 1)):  # as wide a product is faster
             scaled = self._shares(RATIOS[levels])[..., None] * projected[:, None]
-            residuals = np.tensordot(self.vectors, scaled, 1) + self._is_partial * tried[:, None]
-            squares.append(np.einsum("nl,nlc->lc", self._diagonals[:, levels] ** -2, residuals**2 * counted))
+            residuals = np.tensordot(U, scaled, 1) + self._is_partial * tried[rows, None]
+            squares.append(np.einsum("nl,nlc->lc", self._diagonals[rows, levels] ** -2, residuals**2 * counted))
         best = np.vstack(squares).argmin(0)
         if len(best) < Y.shape[1]:
             likeliest, rest = np.split(self.deviances(Y).argmin(0), [len(best)])

@@ -110,7 +110,7 @@ def test_a_solver_that_cannot_fit_the_model_is_refused(settings, message):
 
 
 @pytest.mark.parametrize("stacks", [False, True])
-@pytest.mark.parametrize("outputs", [2, 3, 6, 20])
+@pytest.mark.parametrize("outputs", [2, 3, 6, 8])
 def test_more_rows_never_leave_a_search_fewer_nodes(outputs, stacks):
     plans = [
         make_plan(Shape(rows, outputs), Request(ANY, searches=True, stacks=stacks)) for rows in range(20, 2000, 10)

@@ -108,7 +108,12 @@ class Averaging(NamedTuple):
         ]
         densities = np.nan_to_num([found.log_density.sum() for found in losses], nan=-np.inf)
         lead = 0 if search.is_sample or borrows.any() else int(densities.argmax())
-        if stack and not search.holdout.fills_gaps and not is_clearly_denser(losses[lead], losses[-1]):
+        if (
+            stack
+            and weights[-1].any()
+            and not search.holdout.fills_gaps
+            and not is_clearly_denser(losses[lead], losses[-1])
+        ):
             lead = len(members) - 1  # whose calibration rests on all the rows
         if search.holdout.fills_gaps:
             at_new_rows = (

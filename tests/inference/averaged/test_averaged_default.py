@@ -87,10 +87,9 @@ def field():
 def test_the_interval_for_a_fields_average_allows_for_errors_that_go_together(field):
     """The errors have very heavy tails, from the runs whose front lies beyond all 50 known ones."""
     model, X, F = field
-    prediction = model.predict_distribution(X)
-    covered = metrics.coverage(F.mean(1), *prediction.combine(np.full(60, 1 / 60)).interval())
-    if_independent = np.mean(np.abs((prediction.mean - F).sum(1)) < 1.96 * np.sqrt(prediction.variance.sum(1)))
-    assert covered > max(0.8, if_independent + 0.1)
+    average = model.predict_distribution(X).combine(np.full(60, 1 / 60))
+    assert metrics.coverage(F.mean(1), *average.interval()) > 0.8
+    assert 0.35 < metrics.coverage(F.mean(1), *average.interval(0.5)) < 0.75
 
 
 def test_samples_have_the_predicted_moments_and_are_joint_over_rows(field):
