@@ -203,7 +203,7 @@ class StructureSearch:
     def _refit(self, chosen: Candidate, structure: Structure, final: Fitter) -> Iterator[NetworkState]:
         state = chosen.states[0]
         if isinstance(state, LMCState):
-            return final.slfm(structure, state if self._is_thinned else None)
+            return final.slfm(structure)
         if isinstance(state, DenseState) and self.holdout.scarce.any():
             return final.dense(structure)
         if isinstance(state, DenseState) and structure.varying:

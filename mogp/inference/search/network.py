@@ -93,18 +93,15 @@ class Fitter:
         begin = from_trial(start(self.data, structure, self.rng, self.pilot), trial, used, self.data.X, Y)
         return iter(SparseFit(self.data, begin, self.tolerance))
 
-    def slfm(self, structure: Structure, earlier: LMCState | None = None) -> Iterator[LMCState]:
+    def slfm(self, structure: Structure) -> Iterator[LMCState]:
         """Constant, point-estimated weights and no mean process: the semiparametric latent factor model.
 
-        Without an `earlier` fit, a structure with no nodes gets as many as the table has components above the noise.
+        A structure with no nodes gets as many as the table has components above the noise.
         """
-        if earlier and len(earlier.evidence.data.order) == len(self.data.order):
-            begin = earlier.start_for(self.data)
-        else:
-            survey = Survey(self.data, self.rng)
-            pilots = survey.pilots(structure.node_kernels)
-            count = len(structure.varying) or survey.count_components(pilots[0].noise)
-            begin = survey.start(pilots * count, [[q] for q in range(count)], node_noise=True)
+        survey = Survey(self.data, self.rng)
+        pilots = survey.pilots(structure.node_kernels)
+        count = len(structure.varying) or survey.count_components(pilots[0].noise)
+        begin = survey.start(pilots * count, [[q] for q in range(count)], node_noise=True)
         return lmc_sweeps(self.data, begin, structure, self.tolerance, self.rng)
 
     def dense_from_components(self, structure: Structure) -> Iterator[DenseState]:
