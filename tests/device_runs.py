@@ -108,13 +108,13 @@ local, blocks, scattered = (
 ENGINES = {
     "sparse": (network("sparse"), table, (80, 12), (320, 48)),
     "sparse, blocks of gaps": (network("sparse"), blocks, (80, 12), (320, 48)),
-    "sparse, scattered gaps": (network("sparse"), scattered, (300, 140), (900, 420)),
+    "sparse, scattered gaps": (network("sparse"), scattered, (130, 320), (390, 960)),
     "wide": (partial(network("wide"), precision="float32"), table, (80, 260), (320, 1040)),
     "wide, gaps": (network("wide"), blocks, (80, 12), (320, 48)),
     "long": (network("long"), blocks, (80, 12), (320, 48)),
     "independent": (baseline(mogp.IndependentGP), table, (80, 40), (320, 160)),
     "lmc": (baseline(mogp.SLFM, 2), blocks, (80, 12), (320, 48)),
-    "series": (local, series, (400, 3), (2400, 6)),
+    "series": (local, series, (600, 3), (1800, 9)),
     "map": (local, table, (60, 2), (240, 2)),
     "map, gaps": (local, scattered, (60, 2), (240, 2)),
 }

@@ -134,7 +134,7 @@ _LOCAL = {
     "scales": Record("mogp.local.scales:Scales", "centre spread time periods families metrics"),
     "time grid": Record("mogp.local.grid:TimeGrid", "origin tick is_open"),
     "warp": Record("mogp.local.warp:Warp", "is_root low centre scale"),
-    "ledger": Record("mogp.local.ledger:Ledger", "pieces"),
+    "ledger": Record("mogp.local.chunked:ChunkedArray", "pieces"),
 }
 _AVERAGES = {
     "averaged": Record("mogp.posteriors.averaged:AveragedPosterior", "members weights lead"),

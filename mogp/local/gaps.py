@@ -4,7 +4,7 @@ With m the missing cells and o the others, it is N(-Q_mm⁻¹ Q_mo y_o, Q_mm⁻�
 for standard normal z, turns the solve for the mean into a draw (Papandreou and Yuille 2010).
 """
 
-from math import prod
+from math import ceil, prod
 from typing import Protocol
 
 import numpy as np
@@ -12,8 +12,9 @@ import numpy as np
 from mogp.linalg import ops
 from mogp.linalg.banded import Solver
 from mogp.linalg.batched import conjugate_gradients
-from mogp.linalg.devices import current_backend
+from mogp.linalg.devices import batch_values, current_backend
 from mogp.linalg.ops import Array
+from mogp.linalg.threads import slices
 
 _BATCH_CELLS = 100_000  # of the tables that are solved for together
 _DRAWN_CELLS, _NUM_DRAWS = 1_000_000, (6, 24)  # of all the exact draws behind the variances, and their number
@@ -101,16 +102,18 @@ class Gaps:
 
         if not len(self._rows):
             return np.zeros(self._shape, self._prior.dtype)
-        exact = twins = rough = 0.0
-        num_draws = effort * np.clip(_DRAWN_CELLS / prod(self._shape), *_NUM_DRAWS)
-        batch, num_rough = int(np.clip(_BATCH_CELLS // prod(self._shape), 1, num_draws)), 0
-        while num_rough < 8 * num_draws:
-            right = self._adjoint(self._noise(batch, rng))
-            rough += (of_batch := squares(self._precondition(right)))
-            if num_rough < num_draws:
-                exact, twins = exact + squares(self._solve(right, _DRAW_TOLERANCE)), twins + of_batch
-            num_rough += batch
-        rough = np.asarray(rough) / num_rough
+        exact, twins, rough, cells = 0.0, 0.0, 0.0, prod(self._shape)
+        num_draws = effort * np.clip(_DRAWN_CELLS / cells, *_NUM_DRAWS)
+        # Noise comes in the same sets on every device, however many sets are solved for together.
+        size = int(np.clip(_BATCH_CELLS // cells, 1, num_draws))
+        num_exact, num_sets = ceil(num_draws / size), ceil(8 * num_draws / size)
+        for is_exact, count in ((True, num_exact), (False, num_sets - num_exact)):
+            for sets in slices(count, max(batch_values(_BATCH_CELLS) // (size * cells), 1)):
+                right = self._adjoint(ops.concat([self._noise(size, rng) for _ in range(sets.stop - sets.start)], 0))
+                rough += (of_batch := squares(self._precondition(right)))
+                if is_exact:
+                    exact, twins = exact + squares(self._solve(right, _DRAW_TOLERANCE)), twins + of_batch
+        rough = np.asarray(rough) / (num_sets * size)
         exact, twins = np.asarray(exact) / rough, np.asarray(twins) / rough
         kinds = np.log2(self._shape[1] + 1 - np.bincount(self._rows)[self._rows]).astype(int)
         usual = (np.bincount(kinds, exact) / (np.bincount(kinds, twins) + 1e-300))[kinds]

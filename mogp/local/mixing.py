@@ -14,8 +14,8 @@ from mogp.linalg.tracing import times
 class LatentMixing:
     """y = W f + g, with K nodes f = V y and V W = I.
 
-    With as many nodes as outputs, g is zero. With fewer, each output has its own process g, which is what the nodes
-    leave of it. The J latents are the nodes, and then any own processes.
+    With as many nodes as outputs, g is zero. With fewer, each output has a specific process g, which is what the nodes
+    leave of it. The J latents are the nodes, and then any specifics.
     """
 
     unmixing: np.ndarray  # V [K, P]
@@ -26,12 +26,12 @@ class LatentMixing:
         return len(self.unmixing)
 
     @property
-    def has_own(self) -> bool:
+    def has_specifics(self) -> bool:
         return self.num_nodes < len(self.weights)
 
     @property
     def num_latents(self) -> int:
-        return self.num_nodes + self.has_own * len(self.weights)
+        return self.num_nodes + self.has_specifics * len(self.weights)
 
     @property
     def unshared(self) -> np.ndarray:
@@ -49,10 +49,10 @@ class LatentMixing:
     def latents(self, Y: Array) -> Array:
         """[..., P] -> [..., J]."""
         nodes = Y @ self.unmixing.T
-        return ops.concat([nodes, Y - nodes @ self.weights.T], -1) if self.has_own else nodes
+        return ops.concat([nodes, Y - nodes @ self.weights.T], -1) if self.has_specifics else nodes
 
     def latents_adjoint(self, F: Array) -> Array:
-        if not self.has_own:
+        if not self.has_specifics:
             return F @ self.unmixing
         nodes, specifics = F[..., : self.num_nodes], F[..., self.num_nodes :]
         return (nodes - specifics @ self.weights) @ self.unmixing + specifics
@@ -62,7 +62,7 @@ class LatentMixing:
         return self._combined(F, self.weights)
 
     def outputs_adjoint(self, Y: Array) -> Array:
-        return ops.concat([Y @ self.weights, Y], -1) if self.has_own else Y @ self.weights
+        return ops.concat([Y @ self.weights, Y], -1) if self.has_specifics else Y @ self.weights
 
     def variances(self, latent_variances: Array) -> Array:
         """Of the outputs [..., P], from those of the latents [..., J]."""
@@ -75,9 +75,9 @@ class LatentMixing:
     def log_determinant(self, log_variances: np.ndarray) -> float:
         """Of the outputs' covariance, from the logarithms of the latents' variances [J]."""
         nodes, specifics = np.split(log_variances - np.log(self.unshared), [self.num_nodes])
-        scaled = self.weights.T * np.exp(-specifics) if self.has_own else self.weights.T
+        scaled = self.weights.T * np.exp(-specifics) if self.has_specifics else self.weights.T
         return float(nodes.sum() + specifics.sum() + np.linalg.slogdet(scaled @ self.weights)[1])
 
     def _combined(self, F: Array, matrix: np.ndarray) -> Array:
         from_nodes = times(F[..., : self.num_nodes], matrix.T)
-        return from_nodes + F[..., self.num_nodes :] if self.has_own else from_nodes
+        return from_nodes + F[..., self.num_nodes :] if self.has_specifics else from_nodes

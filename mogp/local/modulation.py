@@ -11,7 +11,7 @@ from mogp.linalg.batched import symmetric_inverse_root
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
 from mogp.linalg.signals import moving_mean
-from mogp.local.ledger import Ledger
+from mogp.local.chunked import ChunkedArray
 
 Form = Literal["scalar", "diagonal", "full"]
 _WINDOWS = (1, 3, 9, 33, 129)  # groups, over which covariances are averaged
@@ -55,7 +55,7 @@ class Modulation:
     width: float  # of a group, in rows
     num_phases: int = 0  # the groups in a cycle; zero for stretches of time
     weights: np.ndarray | None = None
-    roots: Ledger | None = None  # H^(-1/2): [G, 1], [G, J], or [G, K, K] for the nodes
+    roots: ChunkedArray | None = None  # H^(-1/2): [G, 1], [G, J], or [G, K, K] for the nodes
 
     @property
     def matters(self) -> bool:
@@ -130,7 +130,7 @@ class Modulation:
         else:
             roots = np.asarray(1 / ops.sqrt(1 + change))
         return replace(
-            self, weights=weights, roots=self.roots.spliced(first, roots) if self.roots else Ledger((roots,))
+            self, weights=weights, roots=self.roots.spliced(first, roots) if self.roots else ChunkedArray((roots,))
         )
 
     def on(self, rows: np.ndarray, dtype: Any) -> tuple[Grouping | None, Array]:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
 from mogp.linalg.tracing import stored
-from mogp.local.ledger import Ledger
+from mogp.local.chunked import ChunkedArray
 from mogp.local.scales import Scales
 from mogp.local.vecchia import tree_of
 
@@ -41,7 +41,7 @@ class Forest:
 class Neighbourhoods:
     """The sites [N, D] are in random order within each piece. Queries are arrays, or traced tensors."""
 
-    def __init__(self, scales: Scales, sites: Ledger, earlier: Self | None = None) -> None:
+    def __init__(self, scales: Scales, sites: ChunkedArray, earlier: Self | None = None) -> None:
         """The trees of an `earlier` one serve the pieces that it has too."""
         self._scales, self._sites = scales, sites
         self._num_nearest = max(_NEAREST // (1 + len(scales.search_metrics)), 4 * _CLOSEST)

@@ -46,7 +46,7 @@ class SeriesPrior:
     def amplitudes(self, rows: np.ndarray) -> np.ndarray:
         """[N, P]: each output's variance at these rows, as a multiple of its usual one."""
         K, P, weights = self.mixing.num_nodes, len(self.mixing.weights), self._innovation_mixing
-        specific = self.innovation_variances[K:] if self.mixing.has_own else 0.0
+        specific = self.innovation_variances[K:] if self.mixing.has_specifics else 0.0
         amplitudes = np.ones((len(rows), P), np.float32)
         for modulation in self.modulations:
             groups, labels = np.unique(modulation.groups(rows), return_inverse=True)
@@ -152,7 +152,7 @@ class Circulant:
         K = self._mixing.num_nodes
         bands = ops.split(waves[..., :K], self._band_sizes, -2)
         nodes = ops.concat([band @ matrix for band, matrix in zip(bands, matrices, strict=True)], -2)
-        return ops.concat([nodes, waves[..., K:]], -1) if self._mixing.has_own else nodes
+        return ops.concat([nodes, waves[..., K:]], -1) if self._mixing.has_specifics else nodes
 
     def whiten(self, Y: Array) -> Array:
         waves = rfft(self._mixing.latents(Y))
@@ -185,7 +185,7 @@ class Circulant:
         is_empty = np.bincount(rows, minlength=len(self._rows)) == P
         empty, whole, single = np.flatnonzero(is_empty), np.flatnonzero(is_empty[rows]), np.flatnonzero(~is_empty[rows])
         local = (self._scale * self._scale)[:, -P:] * np.ones(P, self.dtype)
-        for grouping, roots in self._mixers * (not mixing.has_own):
+        for grouping, roots in self._mixers * (not mixing.has_specifics):
             local = grouping.multiply(local, roots * roots)
         spectrum, common = self._without_peaks(), ops.total(local, 1)[:, None] / P
         by_latent, of_latents = _markov_solver(spectrum, common, np.tile(empty, J), np.repeat(np.arange(J), len(empty)))
@@ -235,7 +235,7 @@ def modulated(
 ) -> SeriesPrior:
     """With H fitted to its innovations [N, J], where `is_seen` [N, P]. Each part takes what the last leaves."""
     K, dtype, kept = steady.mixing.num_nodes, ops.dtype(innovations), []
-    if steady.mixing.has_own:
+    if steady.mixing.has_specifics:
         is_seen = np.hstack([np.repeat(is_seen.any(1, keepdims=True), K, 1), is_seen])
         innovations = innovations / np.sqrt(steady.mixing.unshared).astype(dtype)
     seen = ops.cast(ops.like(is_seen, innovations), dtype)

@@ -22,7 +22,7 @@ def _matern(smoothness: float, length: float, angles: np.ndarray) -> np.ndarray:
         return _autoregressive(1 / length, angles)
     rate = np.sqrt(2 * smoothness) / length
     aliases = (1 + np.square((angles + 2 * np.pi * turns) / rate) for turns in (-1, 0, 1))
-    return 2 * np.pi / special.beta(0.5, smoothness) / rate * sum(own ** -(smoothness + 0.5) for own in aliases)
+    return 2 * np.pi / special.beta(0.5, smoothness) / rate * sum(alias ** -(smoothness + 0.5) for alias in aliases)
 
 
 def _window(ratios: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ def _window(ratios: np.ndarray) -> np.ndarray:
 
 def _highest_harmonic(period: float, periods: list[float]) -> float:
     """A week has a shape within each day, but a year is not taken to have one within each week."""
-    return max(period / max([2, *(own for own in periods if own * _DISTANT_PERIODS < period)]), 1)
+    return max(period / max([2, *(other for other in periods if other * _DISTANT_PERIODS < period)]), 1)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,12 @@ class Spectra:
     def spanning(cls, num_rows: int, periods: list[float]) -> Self:
         """Kernels at every scale from one row to the whole series."""
         lengths = 4.0 ** np.arange(np.log(num_rows / 2) / np.log(4))
-        materns = [*((0.5, length) for length in lengths), (1.5, 2), (1.5, 8), *((2.5, 4 * own) for own in lengths)]
+        materns = [
+            *((0.5, length) for length in lengths),
+            (1.5, 2),
+            (1.5, 8),
+            *((2.5, 4 * length) for length in lengths),
+        ]
         cycles = [
             (period, memory, harmonic)
             for period in periods

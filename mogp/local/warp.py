@@ -36,7 +36,7 @@ class Warp:
         """
         low = np.nanmin(Y, 0) - _MARGIN
         roots = np.ma.masked_invalid(np.sqrt(Y[pairs] - low))
-        plain, rooted = (np.square(own[0] - own[1]).mean(0) + 1e-12 for own in (roots**2, roots))
+        plain, rooted = (np.square(pair[0] - pair[1]).mean(0) + 1e-12 for pair in (roots**2, roots))
         gains = np.ma.filled(0.5 * np.log(plain / rooted) - np.ma.log(2 * roots).mean((0, 1)), 0.0)
         is_root = (gains > 0) & (gains + gains.mean() > 2 * _LEAST_GAIN) & (roots.std((0, 1)).filled(0) > 0)
         parts = low, roots.mean((0, 1)).filled(), roots.std((0, 1)).filled()
@@ -65,5 +65,7 @@ class Warp:
 
     def log_jacobian(self, Z: np.ndarray) -> float:
         """Σ log dz/dy over the cells that are not NaN."""
-        own = self.is_root > 0
-        return -float(np.nansum(np.log(2 * self.scale[own] * np.abs(self.centre[own] + self.scale[own] * Z[:, own]))))
+        roots = self.is_root > 0
+        return -float(
+            np.nansum(np.log(2 * self.scale[roots] * np.abs(self.centre[roots] + self.scale[roots] * Z[:, roots])))
+        )

@@ -55,7 +55,7 @@ class ConstantWeightEstimator(GaussianEstimator):
         ranks = self._local_ranks() or [1] * max(most_nodes, 1)
         ranks = ranks if sum(ranks) <= num_outputs else [1] * num_outputs
         ties = tuple(ranks) if max(ranks) > 1 else ()
-        return LocalStructure(sum(ranks), varies=False, own_signal=False, ties=ties), sum(ranks)
+        return LocalStructure(sum(ranks), varies=False, specific_signal=False, ties=ties), sum(ranks)
 
     def _train(self, job: Job) -> Outcome:
         (num_inducing, tolerance, max_sweeps), (X, Y) = settings.effort(self), job.table
@@ -141,7 +141,7 @@ class ConstantWeightEstimator(GaussianEstimator):
         if not local:
             return super().noise_variance_
         # With a latent for each output, the latents' noise is all that there is.
-        own = local_values.white_variances(local)[local.num_shown :] if local.mixing.has_own else 0 * local.noise
+        own = local_values.white_variances(local)[local.num_shown :] if local.mixing.has_specifics else 0 * local.noise
         return scaling.widen(own, 1.0) * scaling.scale**2
 
 

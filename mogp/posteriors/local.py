@@ -10,8 +10,8 @@ import numpy as np
 from mogp.linalg import ops
 from mogp.linalg.low_rank import Evidence, LowRank
 from mogp.linalg.ops import Array
+from mogp.local.chunked import ChunkedArray
 from mogp.local.descriptions import KernelSum, Summand
-from mogp.local.ledger import Ledger
 from mogp.local.mixing import LatentMixing
 from mogp.local.warp import Warp
 from mogp.posteriors.base import Component, Marginals, Posterior, Sampler, chunks
@@ -49,8 +49,8 @@ def _rescaled(gaussian: LowRank, variance: np.ndarray) -> LowRank:
 class LocalPosterior(Posterior):
     prior: Any
     warp: Warp
-    filled: Ledger  # [N, P], warped
-    gap_variances: Ledger  # [N, P], zero where observed
+    filled: ChunkedArray  # [N, P], warped
+    gap_variances: ChunkedArray  # [N, P], zero where observed
     num_shown: int  # the latents that are reported as nodes, from the smoothest; the rest, as mean processes
     _: KW_ONLY
     inflation: float = 1.0  # of the variances at new rows, as held-out errors ask
@@ -135,13 +135,15 @@ class LocalPosterior(Posterior):
         return Marginals(mean, ratio * variances)
 
     def _mixed(self, local: np.ndarray | None, latent_variances: np.ndarray) -> LowRank:
-        nodes, own = np.split(latent_variances, [self.mixing.num_nodes], 1)
+        nodes, specifics = np.split(latent_variances, [self.mixing.num_nodes], 1)
         zeros, loadings = (
             np.zeros((len(nodes), len(self.mixing.weights))),
             np.sqrt(nodes)[..., None] * self.mixing.weights.T,
         )
         return LowRank(
-            zeros, loadings if local is None else local.swapaxes(1, 2) @ loadings, own if self.mixing.has_own else zeros
+            zeros,
+            loadings if local is None else local.swapaxes(1, 2) @ loadings,
+            specifics if self.mixing.has_specifics else zeros,
         )
 
     def _parts(self, X: np.ndarray, with_gaps: bool = True) -> tuple[LocalMoments, LowRank, LowRank]:
@@ -170,8 +172,8 @@ class LocalPosterior(Posterior):
             source = LowRank(*(part[held] for part in gaussian))
             given = Evidence(source, is_seen).condition(source, source.mean)
             given = _rescaled(LowRank(mean, given.loadings * ~is_seen[:, None], given.diagonal + is_seen), variance)
-            for part, own in zip(gaussian, given, strict=True):
-                part[held] = own
+            for part, values in zip(gaussian, given, strict=True):
+                part[held] = values
         return gaussian
 
     def _prior_covariance(self, X: np.ndarray, variances: np.ndarray) -> LowRank:
@@ -210,23 +212,24 @@ class LocalPosterior(Posterior):
 
         def scaled(gaussian: LowRank, z: np.ndarray) -> np.ndarray:
             return (
-                z[..., :K] @ gaussian.loadings + z[..., -P:] * np.sqrt(gaussian.diagonal)[:, None] * self.mixing.has_own
+                z[..., :K] @ gaussian.loadings
+                + z[..., -P:] * np.sqrt(gaussian.diagonal)[:, None] * self.mixing.has_specifics
             )
 
         def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
-            latents, gaps = (own.swapaxes(0, 1) for own in errors(count))
+            latents, gaps = (part.swapaxes(0, 1) for part in errors(count))
             white = streams.normal("noise", count, len(new), self.mixing.num_latents).swapaxes(0, 1)
             signal, noisy = np.empty((2, len(X), count, P))
             values = filled[:, None] + np.sqrt(self.gap_inflation * gap_variances)[:, None] * gaps[held]
             signal[held] = noisy[held] = self.warp.backward(values)
-            for own in chunks(len(new), self.row_cost):
-                rows, (moments, of_signal, of_noise) = new[own], parts_of(own.start, own.stop)
+            for batch in chunks(len(new), self.row_cost):
+                rows, (moments, of_signal, of_noise) = new[batch], parts_of(batch.start, batch.stop)
                 from_gaps, noise = self._variances(moments)[1:]
                 values = (
                     moments.mean[:, None] + scaled(of_signal, latents[rows]) + np.sqrt(from_gaps)[:, None] * gaps[rows]
                 )
                 signal[rows] = self.warp.moments(values, noise[:, None])[0]
-                noisy[rows] = self.warp.backward(values + scaled(of_noise, white[own]))
+                noisy[rows] = self.warp.backward(values + scaled(of_noise, white[batch]))
             return signal, noisy
 
         return draw

@@ -18,9 +18,9 @@ from mogp.linalg.ops import Array
 from mogp.linalg.signals import filter_matrix
 from mogp.linalg.threads import slices
 from mogp.linalg.tracing import stored
+from mogp.local.chunked import ChunkedArray
 from mogp.local.descriptions import Summand
 from mogp.local.gaps import Gaps
-from mogp.local.ledger import Ledger
 from mogp.local.neighbourhoods import Neighbourhoods
 from mogp.local.vecchia import MapPrior, Vecchia, earlier_neighbours, without_repeats
 from mogp.posteriors.base import chunks
@@ -37,8 +37,8 @@ _BLUR = 1e-11  # of a site's squared distance
 @dataclass(frozen=True)
 class MapPosterior(LocalPosterior):
     prior: MapPrior
-    sites: Ledger  # [N, D], in the order of the tables
-    places: Ledger  # the site of each row that is remembered
+    sites: ChunkedArray  # [N, D], in the order of the tables
+    places: ChunkedArray  # the site of each row that is remembered
     varies: bool  # whether each latent's variance follows the innovations near a query
 
     @property

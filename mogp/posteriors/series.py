@@ -13,11 +13,11 @@ from mogp.linalg import ops
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
 from mogp.linalg.tracing import stored
+from mogp.local.chunked import ChunkedArray
 from mogp.local.descriptions import Summand
 from mogp.local.forecast import LatentForecast
 from mogp.local.gaps import Gaps
 from mogp.local.grid import TimeGrid, jittered, on_circle
-from mogp.local.ledger import Ledger
 from mogp.local.series import Circulant, SeriesPrior, modulated
 from mogp.posteriors.draws import Streams
 from mogp.posteriors.local import Errors, LocalMoments, LocalPosterior
@@ -38,7 +38,7 @@ class SeriesPosterior(LocalPosterior):
     prior: SeriesPrior
     grid: TimeGrid
     trend: np.ndarray  # [2, P]: the level at the first row and the slope of a straight line, which the tables leave out
-    signal: Ledger  # [N, P], its mean
+    signal: ChunkedArray  # [N, P], its mean
 
     @property
     def marginal_cost(self) -> int:
@@ -236,8 +236,8 @@ class SeriesPosterior(LocalPosterior):
         # The window's edges know less than the rows that are held for them.
         first = (min(rows.min(), count) - window[0]) // 2 if window[0] else 0
         kept = slice(first, len(window) - (0 if is_last else (window[-1] - rows.max()) // 2))
-        ledgers = zip((self.filled, self.gap_variances, self.signal), tables, strict=True)
-        filled, gap_variances, signal = (old.spliced(window[first], cells[kept]) for old, cells in ledgers)
+        extended = zip((self.filled, self.gap_variances, self.signal), tables, strict=True)
+        filled, gap_variances, signal = (old.spliced(window[first], cells[kept]) for old, cells in extended)
         return replace(self, prior=prior, filled=filled, gap_variances=gap_variances, signal=signal)
 
 

@@ -10,10 +10,10 @@ from scipy import stats
 from scipy.linalg import circulant, toeplitz
 from scipy.spatial.distance import cdist
 
+from mogp.local.chunked import ChunkedArray
 from mogp.local.forecast import LatentForecast
 from mogp.local.gaps import Gaps
 from mogp.local.grid import TimeGrid, interpolated
-from mogp.local.ledger import Ledger
 from mogp.local.mixing import LatentMixing
 from mogp.local.modulation import Modulation
 from mogp.local.scales import Scales
@@ -144,8 +144,10 @@ def test_kriging_has_the_dense_means_and_row_covariances(num_sites, tolerance):
     covariance = map_covariance(X)
     Y = table_with_gaps(covariance, 5)[0]
     mean, expected = conditional(covariance, Y, np.outer(np.arange(len(X)) >= num_sites, np.ones(3, bool)))
-    filled, variances, sites = (Ledger((own[:num_sites],)) for own in (Y, 0 * Y, X))
-    posterior = MapPosterior(map_prior(), Warp.none(3), filled, variances, 3, sites, Ledger((np.empty(0, int),)), False)
+    filled, variances, sites = (ChunkedArray((own[:num_sites],)) for own in (Y, 0 * Y, X))
+    posterior = MapPosterior(
+        map_prior(), Warp.none(3), filled, variances, 3, sites, ChunkedArray((np.empty(0, int),)), False
+    )
     gaussian = posterior.rows(X[num_sites:], np.full(6, -1), True)
     np.testing.assert_allclose(gaussian.mean.ravel(), mean, atol=tolerance)
     rows = np.einsum("npnq->npq", expected.reshape(6, 3, 6, 3))
@@ -164,14 +166,14 @@ def test_a_warps_moments_are_those_of_its_draws():
 
 @settings(max_examples=50, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(1, 40)), max_size=30))
-def test_a_ledger_is_the_array_that_its_splices_make(splices):
+def test_a_chunked_array_is_the_array_that_its_splices_make(splices):
     expected = np.arange(50.0)
-    ledger = Ledger((expected,))
+    chunked = ChunkedArray((expected,))
     for number, (place, count) in enumerate(splices):
         first, rows = round(place * len(expected)), np.full(count, -number)
-        ledger, expected = ledger.spliced(first, rows), np.r_[expected[:first], rows, expected[first + count :]]
-    np.testing.assert_array_equal(ledger[np.arange(len(expected))[::-1]], expected[::-1])
-    np.testing.assert_array_equal(np.asarray(ledger), expected)
+        chunked, expected = chunked.spliced(first, rows), np.r_[expected[:first], rows, expected[first + count :]]
+    np.testing.assert_array_equal(chunked[np.arange(len(expected))[::-1]], expected[::-1])
+    np.testing.assert_array_equal(np.asarray(chunked), expected)
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)

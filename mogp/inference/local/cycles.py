@@ -29,7 +29,7 @@ def _peaks(table: np.ndarray) -> np.ndarray:
     bands = np.split(np.arange(power.shape[1]), edges[:-2])
     medians = np.log([np.median(power[:, band], 1) for band in bands]).T
     middles = [band.mean() for band in bands]
-    background = np.exp([np.interp(np.arange(power.shape[1]), middles, own) for own in medians]) / np.log(2)
+    background = np.exp([np.interp(np.arange(power.shape[1]), middles, levels) for levels in medians]) / np.log(2)
     frequencies = fft.rfftfreq(size)
     stands_out = (power > (_FALSE_ALARM + np.log(N * len(power))) * background) & (power > 1e-4 * power.max())
     strength = (power * stands_out).sum(0) / np.maximum(frequencies, 1 / N)
@@ -58,20 +58,20 @@ def _explaining(peaks: np.ndarray, known: list[float], N: int) -> list[float]:
     periods = list(known)
     # Nearly any frequency is close to some high harmonic of a long cycle, so the strongest peak must be a low one.
     if len(peaks) and not any(
-        _is_harmonic(peaks[0], own, N) and peaks[0] * own < _MOST_MULTIPLE + 0.5 for own in known
+        _is_harmonic(peaks[0], other, N) and peaks[0] * other < _MOST_MULTIPLE + 0.5 for other in known
     ):
         periods.append(_refined(1 / peaks[0], peaks, N))
     for peak in peaks:
-        if len(periods) == _MOST_PERIODS or any(_is_harmonic(peak, own, N) for own in periods):
+        if len(periods) == _MOST_PERIODS or any(_is_harmonic(peak, other, N) for other in periods):
             continue
         multiples = sorted(
-            (k, own) for own in periods for k in range(2, _MOST_MULTIPLE + 1) if k * own * _FEWEST_REPEATS <= N
+            (k, other) for other in periods for k in range(2, _MOST_MULTIPLE + 1) if k * other * _FEWEST_REPEATS <= N
         )
-        k, base = next(((k, own) for k, own in multiples if _is_harmonic(peak, k * own, N)), (1, None))
+        k, base = next(((k, other) for k, other in multiples if _is_harmonic(peak, k * other, N)), (1, None))
         if base is None:
             periods.append(_refined(1 / peak, peaks, N))
         else:  # what was found before may have been only a harmonic, as twelve hours is of a day
-            periods = [own for own in periods if own != base or k > 4 or own in known] + [k * base]
+            periods = [other for other in periods if other != base or k > 4 or other in known] + [k * base]
     return sorted(periods)
 
 
@@ -82,9 +82,9 @@ def periods_of(times: np.ndarray, Y: np.ndarray, grid: TimeGrid | None, is_date:
     grid = grid or TimeGrid(distinct[0], max(spacing / 2, np.ptp(distinct) / _MOST_ROWS))
     rows, span = grid.rows(times), np.ptp(distinct) + spacing
     known = [
-        grid.length(own)
-        for own in CALENDAR.values()
-        if is_date and 2 * spacing / grid.step <= grid.length(own) and own <= span / _FEWEST_REPEATS
+        grid.length(cycle)
+        for cycle in CALENDAR.values()
+        if is_date and 2 * spacing / grid.step <= grid.length(cycle) and cycle <= span / _FEWEST_REPEATS
     ]
     columns = np.linspace(0, Y.shape[1] - 1, min(Y.shape[1], 2**25 // (rows.max() + 1) + 1, 128)).astype(int)
     peaks = _peaks(grid.table(rows, Y[:, columns], rows.max() + 1))
@@ -95,11 +95,11 @@ def periods_of(times: np.ndarray, Y: np.ndarray, grid: TimeGrid | None, is_date:
 
 def duration(seconds: float) -> str:
     unit, size = next(
-        (own for own in (("day", 86_400), ("hour", 3600), ("minute", 60)) if seconds >= own[1]), ("second", 1)
+        (unit for unit in (("day", 86_400), ("hour", 3600), ("minute", 60)) if seconds >= unit[1]), ("second", 1)
     )
     return f"{seconds / size:.4g} {unit}{'' if round(seconds / size, 4) == 1 else 's'}"
 
 
 def named(period: float, is_date: bool) -> str:
-    names = [f"a {name}" for name, own in CALENDAR.items() if is_date and np.isclose(own, period, 1e-3)]
+    names = [f"a {name}" for name, cycle in CALENDAR.items() if is_date and np.isclose(cycle, period, 1e-3)]
     return names[0] if names else duration(period) if is_date else f"{period:.5g}"

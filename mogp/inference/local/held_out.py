@@ -20,8 +20,8 @@ def held_cells(is_seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     def runs(length: int, width: int, chance: float) -> np.ndarray:
         return np.repeat(rng.random((N // length + 1, width)) < chance, length, 0)[:N]
 
-    own_gaps = np.roll(~is_seen & is_seen.any(1, keepdims=True), rng.integers(N // 4, N // 2 + 1), 0)
-    held = own_gaps & runs(4 * _RUN, 1, 0.6 * share / max(own_gaps.mean(), 1e-9))
+    moved_gaps = np.roll(~is_seen & is_seen.any(1, keepdims=True), rng.integers(N // 4, N // 2 + 1), 0)
+    held = moved_gaps & runs(4 * _RUN, 1, 0.6 * share / max(moved_gaps.mean(), 1e-9))
     held |= runs(1, P, 0.2 * share) | runs(_RUN, P, 0.1 * share) | runs(2, 1, 0.1 * share)
     held &= is_seen
     return held & (2 * held.sum(0) < is_seen.sum(0))

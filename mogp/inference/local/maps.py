@@ -11,8 +11,8 @@ from mogp.inference.local.held_out import HeldOut, held_cells
 from mogp.inference.local.neighbour_likelihood import NeighbourLikelihood, neighbouring_pairs, start_scales
 from mogp.inference.local.sweeps import LocalFit, LocalOptions, LocalSweep, until_settled
 from mogp.inference.shared.progress import Report, run
+from mogp.local.chunked import ChunkedArray
 from mogp.local.gaps import Gaps
-from mogp.local.ledger import Ledger
 from mogp.local.scales import Scales
 from mogp.local.vecchia import MapPrior, Vecchia, tree_of
 from mogp.local.warp import Warp
@@ -72,7 +72,7 @@ class MapFit:
             gaps = Gaps(whitening, is_missing)
             table, variances = np.asarray(gaps.mean(table)), gaps.variances(np.random.default_rng(0))
         tables = table, variances, self._X, np.argsort(self._order)[self._has_gaps]
-        filled, gap_variances, sites, places = (Ledger((cells,)) for cells in tables)
+        filled, gap_variances, sites, places = (ChunkedArray((cells,)) for cells in tables)
         num_shown, varies = self._options.num_shown, self._options.structure.varies
         return MapPosterior(prior, self._warp, filled, gap_variances, num_shown, sites, places, varies)
 
@@ -123,10 +123,10 @@ class MapFit:
         """Predicts the last sites from the others, and then adds them, so that the search trees serve both."""
         first = len(self._X) - min(_HELD_SITES, max(int(_MOST_HELD_SHARE * len(self._X)), 1))
         tables = {name: np.asarray(getattr(whole, name)) for name in ("sites", "filled", "gap_variances")}
-        rest = whole.replaced(**{name: Ledger((cells[:first],)) for name, cells in tables.items()})
+        rest = whole.replaced(**{name: ChunkedArray((cells[:first],)) for name, cells in tables.items()})
         held = ~np.isnan(self._values) & (np.arange(len(self._X)) >= first)[:, None]
         held_out = self._held_out(
             held & (held.sum(0) < (~np.isnan(self._values)).sum(0)), *rest.marginals(self._X[first:], True)
         )
-        ledgers = {name: getattr(rest, name).spliced(first, cells[first:]) for name, cells in tables.items()}
-        return rest.replaced(inflation=max(held_out.inflation, 1.0), **ledgers), held_out
+        extended = {name: getattr(rest, name).spliced(first, cells[first:]) for name, cells in tables.items()}
+        return rest.replaced(inflation=max(held_out.inflation, 1.0), **extended), held_out

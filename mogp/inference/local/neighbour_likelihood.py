@@ -61,10 +61,10 @@ def neighbouring_pairs(scales: Scales, features: np.ndarray) -> np.ndarray:
 
 
 def _groups(roughness: np.ndarray, structure: LocalStructure) -> np.ndarray:
-    """[J]: the structure's ties, and then latents of like roughness. Own processes that are white make one group."""
+    """[J]: the structure's ties, and then latents of like roughness. Specifics that are white make one group."""
     groups, tied = np.zeros(len(roughness), int), np.repeat(np.arange(len(structure.ties)), structure.ties)
     groups[: len(tied)] = tied
-    end = len(groups) if structure.own_signal else structure.num_nodes
+    end = len(groups) if structure.specific_signal else structure.num_nodes
     if end > len(tied):
         ranks = np.argsort(np.argsort(roughness[len(tied) : end]))
         scores = np.log(roughness[len(tied) : end] + 1e-9)
@@ -190,7 +190,7 @@ class NeighbourLikelihood:
             groups = _groups(roughness, self._structure)
             shares = np.ones((groups.max() + 1, 1 + len(prior.metrics)))
             shares[:, 0] = np.clip(np.bincount(groups, roughness) / np.bincount(groups), 1e-4, 1.9)
-            shares[-1, 1:] *= self._structure.own_signal or not mixing.has_own
+            shares[-1, 1:] *= self._structure.specific_signal or not mixing.has_specifics
             prior = MapPrior(mixing, prior, shares, groups, np.ones(len(groups)))
         else:
             mixing = self._unmixed(Y, prior)

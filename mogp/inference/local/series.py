@@ -14,9 +14,9 @@ from mogp.inference.local.whittle import Whittle
 from mogp.inference.shared.progress import Report, run
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
+from mogp.local.chunked import ChunkedArray
 from mogp.local.gaps import Gaps
 from mogp.local.grid import TimeGrid, jittered, on_circle
-from mogp.local.ledger import Ledger
 from mogp.local.series import SeriesPrior, modulated
 from mogp.local.spectra import Spectra
 from mogp.local.warp import Warp
@@ -89,7 +89,7 @@ class SeriesFit:
         tables = conditioned(
             self._whittle.circle(prior, self._start.dtype), table, is_missing, np.random.default_rng(0), effort
         )
-        filled, variances, signal = (Ledger((cells[: self._num_rows],)) for cells in tables)
+        filled, variances, signal = (ChunkedArray((cells[: self._num_rows],)) for cells in tables)
         trend = np.stack([self._levels, self._slopes])
         return SeriesPosterior(prior, self._warp, filled, variances, self._options.num_shown, self._grid, trend, signal)
 

@@ -14,9 +14,9 @@ _MOST_FACTORED_ROWS = 4000
 
 @dataclass(frozen=True)
 class LocalStructure:
-    num_nodes: int  # with fewer than the outputs, each output has its own process too
+    num_nodes: int  # with fewer than the outputs, each output has a specific process too
     varies: bool = True  # whether variances and correlations may change with the input
-    own_signal: bool = True  # False leaves the own processes white
+    specific_signal: bool = True  # False leaves the specific processes white
     ties: tuple[int, ...] = ()  # how many latents share each kernel, smoothest first; the rest have their own
 
 
@@ -31,8 +31,8 @@ def start_mixing(Y: np.ndarray, steps: np.ndarray, num_nodes: int) -> LatentMixi
         return LatentMixing(np.zeros((0, P)), np.zeros((P, 0)))
     mixing = LatentMixing(np.eye(P), np.eye(P))
     if num_nodes < P:
-        parts = [own[:: len(own) // _MOST_FACTORED_ROWS + 1] for own in (Y, steps)]
-        both = np.vstack([own / (np.linalg.norm(own) + 1e-30) for own in parts]).astype(float)
+        parts = [part[:: len(part) // _MOST_FACTORED_ROWS + 1] for part in (Y, steps)]
+        both = np.vstack([part / (np.linalg.norm(part) + 1e-30) for part in parts]).astype(float)
         totals = np.square(both).sum(0) + LEAST_VARIANCE
         unique = totals / 2
         for _ in range(4):
@@ -61,6 +61,6 @@ def constrained(variances: np.ndarray, sizes: np.ndarray, structure: LocalStruct
     variances = variances.copy()
     for members in np.split(np.arange(len(variances)), np.cumsum(structure.ties))[:-1]:
         variances[members] = np.outer(sizes[members], (variances[members] / sizes[members, None]).mean(0))
-    if not structure.own_signal:
+    if not structure.specific_signal:
         variances[structure.num_nodes :, 1:] = 0
     return variances

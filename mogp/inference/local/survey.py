@@ -15,7 +15,7 @@ from mogp.local.vecchia import tree_of
 _FITTED_ROWS, _NUM_FEATURES, _ROWS_PER_FEATURE = 2000, 256, 3
 _FEWEST_ROWS = 100
 _MOST_PATTERNS = 8  # of gaps, each of which takes a regression of its own
-_LEAST_CORRELATION = 0.05  # between neighbours' residuals, beyond four standard errors
+_LEAST_CORRELATION = 0.05  # between neighbours' residuals
 _LEAST_SHARE = 1e-3  # of an output's variance, that the detail must have
 
 
@@ -29,13 +29,23 @@ def _time_input(X: np.ndarray, is_date: np.ndarray) -> int | None:
     return None
 
 
+def standardised(X: np.ndarray) -> np.ndarray:
+    return (X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1)
+
+
+def is_shared(products: np.ndarray, variance: np.ndarray, least_correlation: float, least_share: float) -> np.ndarray:
+    """Whether products [pairs, ...] of neighbours' residuals show a correlation, by four standard errors."""
+    least = least_correlation * variance + 4 * products.std(0) / np.sqrt(len(products))
+    return products.mean(0) > np.maximum(least, least_share)
+
+
 def _has_detail(X: np.ndarray, Y: np.ndarray, time: int | None, rng: np.random.Generator) -> bool:
     """Whether neighbouring rows share what a regression on a few hundred smooth features leaves of complete outputs Y.
 
     One row of each pair is fitted and the other is not, so white noise leaves their residuals uncorrelated. If they
     are not, the inputs are weighted by the regression's slopes and it is tried again, as lengthscales would allow.
     """
-    points, order = (X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1), rng.permutation(len(X))
+    points, order = standardised(X), rng.permutation(len(X))
     # A row that is repeated exactly shares its noise with its copy.
     rows = np.hstack([points, Y])
     keys = (rows * np.sin(1 + np.arange(rows.shape[1]))).sum(1)
@@ -45,7 +55,7 @@ def _has_detail(X: np.ndarray, Y: np.ndarray, time: int | None, rng: np.random.G
     fitted, others = np.split(order, [min(len(order) // 2, _FITTED_ROWS)])
     centres, weights = fitted[: min(_NUM_FEATURES, len(fitted) // _ROWS_PER_FEATURE)], np.ones(X.shape[1])
     views = [slice(None)] + ([] if time is None or X.shape[1] == 1 else [[time]])
-    partners = [others[tree_of(points[others][:, own]).query(points[fitted][:, own])[1]] for own in views]
+    partners = [others[tree_of(points[others][:, view]).query(points[fitted][:, view])[1]] for view in views]
     for _ in range(1 if X.shape[1] == 1 else 3):
         scaled = points[centres] * weights
         width = 1.5 * np.median(np.sort(cdist(scaled, scaled), 1)[:, min(2 + 2 * X.shape[1], len(centres) - 1)]) + 1e-9
@@ -66,8 +76,7 @@ def _has_detail(X: np.ndarray, Y: np.ndarray, time: int | None, rng: np.random.G
             products = residuals * np.clip(
                 Y[rows] - features(rows) @ coefficients, -5 * residuals.std(0), 5 * residuals.std(0)
             )
-            least = _LEAST_CORRELATION * residuals.var(0) + 4 * products.std(0) / np.sqrt(len(rows))
-            are_shared.append(products.mean(0) > np.maximum(least, _LEAST_SHARE))
+            are_shared.append(is_shared(products, residuals.var(0), _LEAST_CORRELATION, _LEAST_SHARE))
         if not np.any(are_shared):
             return False
         offsets = scaled.T[:, None] - (points[fitted[:300]] * weights).T[..., None]
@@ -99,7 +108,9 @@ class TableSurvey:
         gappy = np.flatnonzero(~is_complete & (is_seen.sum(0) > _FEWEST_ROWS))
         patterns = [np.flatnonzero(is_complete), *gappy[:: len(gappy) // _MOST_PATTERNS + 1, None]]
         has_detail = any(
-            _has_detail(X[is_seen[:, own[0]]], Y[is_seen[:, own[0]]][:, own], time, rng) for own in patterns if len(own)
+            _has_detail(X[is_seen[:, group[0]]], Y[is_seen[:, group[0]]][:, group], time, rng)
+            for group in patterns
+            if len(group)
         )
         if time is None or not Y.size:
             return cls(None, False, None, [], False, has_detail)

@@ -44,7 +44,7 @@ def _drawn_through(
     path = regressors @ coefficients + lfilter([1], [1, -np.exp(-decay)], shocks)
     places, misses = np.r_[-np.inf, rows, np.inf], np.pad(values - path[rows], 1)
     after = np.searchsorted(places, every)
-    a, b = (np.exp(-decay * np.abs(every - places[own])) for own in (after - 1, after))
+    a, b = (np.exp(-decay * np.abs(every - places[side])) for side in (after - 1, after))
     return path + (a * (1 - b**2) * misses[after - 1] + b * (1 - a**2) * misses[after]) / (1 - (a * b) ** 2)
 
 

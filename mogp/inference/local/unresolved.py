@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from mogp.inference.local.survey import TableSurvey
+from mogp.inference.local.survey import TableSurvey, is_shared, standardised
 from mogp.inference.plan import LOCAL_SERIES_ROWS, SURVEY_OUTPUTS
 from mogp.local.vecchia import tree_of
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.inspection import thinned
 
 _MOST_ROWS, _PAIRS = 50_000, 400
-_LEAST_CORRELATION = 0.25
+_LEAST_CORRELATION = 0.2
 _LEAST_SHARE = 0.01  # of the outputs' variance
 
 
@@ -24,14 +24,12 @@ def unresolved_share(posterior: Posterior, X: np.ndarray, Y: np.ndarray, outputs
     if len(rows) < LOCAL_SERIES_ROWS:
         return 0.0
     X, Y, outputs = X[rows], np.asarray(Y[:, chosen][rows], float), outputs[chosen]
-    tree = tree_of((X - X.mean(0)) / np.where(X.std(0) > 0, X.std(0), 1))
+    tree = tree_of(standardised(X))
     pairs = tree.query(tree.data[:_PAIRS], 2)[1].T
     part = posterior.columns(outputs)
     means = thinned(part or posterior).chunked_marginals(X[pairs.ravel()], False, False).mean
     first, second = np.ma.masked_invalid(Y[pairs] - (means if part else means[:, outputs]).reshape(*pairs.shape, -1))
     shared = (first * second).mean(1).compressed()
-    if not len(shared):
+    if not (len(shared) and is_shared(shared, np.square(first).mean(), _LEAST_CORRELATION, _LEAST_SHARE)):
         return 0.0
-    least = _LEAST_CORRELATION * np.square(first).mean() + 3 * shared.std() / np.sqrt(len(shared))
-    is_clear = shared.mean() > max(least, _LEAST_SHARE) and TableSurvey.of(X, Y, np.zeros(X.shape[1], bool)).has_detail
-    return float(shared.mean()) * is_clear
+    return float(shared.mean()) * TableSurvey.of(X, Y, np.zeros(X.shape[1], bool)).has_detail

@@ -108,7 +108,7 @@ class Whittle:
 
         spectrum, rotation = spectrum_of(self.densities, variances), np.eye(K)
         innovation_variances = F / np.asarray(ops.total(ops.cast(1 / spectrum, np.float64), 0))
-        if not mixing.has_own:
+        if not mixing.has_specifics:
             left, _, right = np.linalg.svd(mixing.unmixing.T / np.sqrt(innovation_variances))
             rotation = left @ right
         # Octaves, down to one with a few frequencies for each node.

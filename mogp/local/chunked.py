@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Ledger:
+class ChunkedArray:
     """Rows in immutable pieces. Later pieces are merged as they near the size of earlier ones, so there are few."""
 
     pieces: tuple[np.ndarray, ...]
