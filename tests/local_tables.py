@@ -47,7 +47,7 @@ def documented_covariance(model, X):
     """[N P, N P], from the fitted values as the manual combines them."""
     white, P = np.eye(len(X)), model.n_outputs_
     if isinstance(model, mogp.GP):
-        K = np.kron(model.kernel_(X), np.diag(model.noise_variance_ / model.noise_variance_.mean()))
+        K = np.kron(model.kernel_(X), np.diag(model.output_scales_**2))
     elif isinstance(model, mogp.IndependentGP):
         parts = zip(model.kernels_, model.signal_variance_, model.offset_variance_, np.eye(P), strict=True)
         K = sum(np.kron(variance * kernel(X) + offset, np.diag(own)) for kernel, variance, offset, own in parts)

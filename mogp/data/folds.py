@@ -31,10 +31,10 @@ def make_folds(folds: Any, X: CheckedTable, Y: CheckedTable, num_folds: int, gro
         raise ValueError("Grouped folds need groups, and no other kind uses them. Give both, or neither.")
 
     if folds == "time":
-        periods = _blocks(_ordering(X)[:, :1], num_folds + 1, f"{num_folds} time-ordered folds")
+        periods = nearby_blocks(_ordering(X)[:, :1], num_folds + 1, f"{num_folds} time-ordered folds")
         return [Fold(np.flatnonzero(periods < k), np.flatnonzero(periods == k)) for k in range(1, num_folds + 1)]
     if folds == "blocked":
-        parts = _blocks(_ordering(X), num_folds, f"{num_folds} blocked folds")
+        parts = nearby_blocks(_ordering(X), num_folds, f"{num_folds} blocked folds")
     elif folds == "grouped":
         parts = _deal(_group_numbers(groups, len(X.values)), num_folds, seed, "groups")
     else:
@@ -70,7 +70,7 @@ def _deal(units: np.ndarray, num_folds: int, seed: int, what: str) -> np.ndarray
     return fold_of[units]
 
 
-def _blocks(X: np.ndarray, count: int, purpose: str) -> np.ndarray:
+def nearby_blocks(X: np.ndarray, count: int, purpose: str = "Blocks") -> np.ndarray:
     """The block of each row, by repeated cuts across the widest input. Equal rows share a block.
 
     With one input, the blocks are numbered in its order.

@@ -76,7 +76,8 @@ class ModelAverage(Estimator):
 
     def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> SharedUnits:
         members = list(self._members().values())
-        return SharedUnits(given, self.log_outputs, members[0].mean, all(member.noise is None for member in members))
+        sizes = None if all(member.noise is None for member in members) else 1.0
+        return SharedUnits(given, self.log_outputs, members[0].mean, sizes)
 
     def _train(self, job: Job) -> Outcome:
         count, members = settings.whole_number("stored_draws", self.stored_draws, 1, MOST_STORED), self._members()

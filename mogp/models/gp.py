@@ -20,6 +20,7 @@ from mogp.models.leave_one_out import LeaveOneOut, training_table
 from mogp.models.one_kernel import SharedUnits, describe_kernel, search_settings, summands
 from mogp.models.summary import ending, heading, relevance_line
 from mogp.models.training_set import TrainingSet
+from mogp.models.warm_start import is_warm
 from mogp.posteriors.average import Average
 from mogp.posteriors.base import chunks
 from mogp.posteriors.exact import ExactPosterior, Regression
@@ -97,7 +98,9 @@ class GP(Estimator):
     def _training_set(self, given: GivenTable, plan: Plan, cluster: Cluster) -> TrainingSet:
         if plan.solver == "local":
             return TrainingSet(given, self.log_outputs)
-        return SharedUnits(given, self.log_outputs, self.mean, self.noise is None)
+        if is_warm(self) and not self._local and self.n_outputs_ == given.schema.num_outputs:
+            return SharedUnits(given, self.log_outputs, self.mean, self.output_scales_)
+        return SharedUnits(given, self.log_outputs, self.mean, None if self.noise is None else 1.0)
 
     def _train(self, job: Job) -> Outcome:
         return train(self, job, job.report, self._posterior if job.earlier else None)

@@ -28,15 +28,15 @@ def shows_nothing(deviations: np.ndarray) -> bool:
 class SharedUnits(TrainingSet):
     """Outputs are divided by the same `scale`, so that one kernel in the user's units serves them all.
 
-    If `may_differ`, those in other units are first divided by their size relative to the rest.
+    Each is first divided by its size relative to the rest, which is found from the data unless `sizes` gives it.
     """
 
-    def __init__(self, given: GivenTable, log_outputs: Any, mean: str, may_differ: bool = True) -> None:
+    def __init__(self, given: GivenTable, log_outputs: Any, mean: str, sizes: Any = None) -> None:
         super().__init__(given, log_outputs)
         separate, count, used = self.scaling, self.schema.num_outputs, ~np.isnan(self.Y).all(1)
         centre = separate.centre if settings.one_of("mean", mean, "constant", "zero") == "constant" else np.zeros(count)
         deviations = replace(separate, centre=centre, scale=np.ones(count)).standardise(self.Y[used])
-        sizes = relative_sizes(self.X[used], deviations) if may_differ else np.ones(count)
+        sizes = relative_sizes(self.X[used], deviations) if sizes is None else sizes * np.ones(count)
         deviations /= sizes
         # Lone values show no spread, so their size stands in for it.
         least = separate.scale.max() if shows_nothing(deviations) else (separate.scale / sizes).min() * 1e-3

@@ -215,7 +215,8 @@ def starting_evidence(name, num_inducing=None):
     rng, standardised = np.random.default_rng(0), (Y - np.nanmean(Y, 0)) / np.nanstd(Y, 0)
     plan = MODELS[name]._setup(Survey(Observations.group(X, standardised), rng), standardised)
     start = plan.start.at(plan.start.parameters + 0.1 * rng.normal(size=len(plan.start.parameters)))
-    return LMCFit(plan.data, start, num_inducing, 1e-3, rng).cheapest_evidence(start)
+    start = replace(start, loadings=start.weights, rotation=np.eye(len(start.rotation)))
+    return LMCFit(plan.data, start, num_inducing, 1e-3, rng).inducing_elbo(start)
 
 
 @pytest.mark.parametrize("name", ["slfm", "lmc", "cmogp"])
@@ -226,20 +227,57 @@ def test_gradients_match_finite_differences(name, way, monkeypatch):
     point = starting_evidence(name, 7)
     if way in ("dense", "tiled"):
         point = TiledEvidence(point.data, point.model, cut_cells(point.data, point.data.X, 1 if way == "dense" else 3))
+        gradient, (by_free, information) = np.zeros(len(point.parameters)), point.derivatives
+        gradient[point.model.is_free], curvature = by_free, np.linalg.eigvalsh(information) + 1e-8
     else:
         point = InducingELBO(point.data, point.model, way == "joint")
-    gradient, curvature = point.slope
+        gradient, curvature = point.slope
     free = gradient != 0  # the constants' variances, and node noise that is switched off, are not learned
     assert (curvature > 0).all()
-    assert (~free).sum() <= len(point.model.rotation)
+    assert (~free & point.model.is_free).sum() <= len(point.model.rotation) * (name == "cmogp")
     for direction in np.random.default_rng(1).normal(size=(3, len(gradient))) * free:
         ahead, behind = (point.moved(point.parameters + step * direction).value for step in (1e-5, -1e-5))
         np.testing.assert_allclose(gradient @ direction, (ahead - behind) / 2e-5, rtol=1e-5, atol=1e-5)
 
 
+def test_the_average_information_is_that_of_the_dense_covariance():
+    data, model = (start := starting_evidence("lmc")).data, start.model
+    point = TiledEvidence(data, model, cut_cells(data, data.X, 1))
+    rows, outputs = np.nonzero(data.mask)
+
+    def covariance(step):
+        model = point.stepped(step).model
+        (owners, (constant, signal, noise)), W = model.node_table, model.weights[outputs]
+        units = np.array([model.prior.bases[b].kernel.matrix(data.X)[0] for b in owners]).T
+        nodes = constant + signal * units + noise * np.eye(len(data.X))[..., None]
+        return np.einsum("cq,cdq,dq->cd", W, nodes[rows][:, rows], W) + np.diag(model.noise[outputs])
+
+    steps, P = 1e-6 * np.eye(model.is_free.sum()), len(model.noise)
+    C = covariance(0 * steps[0])
+    alpha = np.linalg.solve(C, data.Y[rows, outputs] - model.offsets[outputs])
+    changes = np.array([(covariance(step) - C) @ alpha for step in steps[P:]]) / 1e-6
+    found, expected = point.derivatives[1][P:, P:], 0.5 * changes @ np.linalg.solve(C, changes.T)
+    off_diagonal = 1 - np.eye(len(found))  # the priors are on the diagonal
+    np.testing.assert_allclose(found * off_diagonal, expected * off_diagonal, 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize("model", [mogp.IndependentGP(), mogp.SLFM(), mogp.LMC(), mogp.CMOGP()], ids=repr)
+def test_intervals_hold_on_twelve_rows(model):
+    covered = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.random((112, 2))
+        Y = np.sin(X @ rng.normal(0, 3, (2, 3)) + rng.uniform(0, 6, 3)) @ rng.normal(size=(3, 4))
+        Y += 0.1 * (seed % 2) * rng.normal(size=Y.shape)
+        lower, upper = clone(model).fit(X[:12], Y[:12]).predict_distribution(X[12:]).interval(0.95)
+        covered.append(np.mean((lower < Y[12:]) & (Y[12:] < upper)))
+    assert 0.9 < np.mean(covered) < 0.98
+
+
 @pytest.mark.parametrize("name", ["slfm", "lmc", "cmogp"])
 def test_the_sparse_bound_rises_to_the_evidence(name):
-    exact = starting_evidence(name)
+    sparse = starting_evidence(name)
+    exact = TiledEvidence(sparse.data, sparse.model, cut_cells(sparse.data, sparse.data.X, 1))
     bounds, prior = [], exact.model.prior
     for count in (3, 8, 16, None):
         bases = tuple(replace(basis, points=exact.data.X[:count]) for basis in prior.bases)

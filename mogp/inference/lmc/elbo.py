@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mogp.inference.lmc.model import LMCGradient, LMCModel, LMCObjective
+from mogp.inference.lmc.model import LMCModel, LMCObjective
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.sites import NodeSites
@@ -69,17 +69,30 @@ class InducingELBO(LMCObjective):
         sums = np.reshape(ops.matmul(self._patterns, np.reshape(per_row, (N, J * J))), (-1, J, J))
         return self._weights @ sums[0] if len(sums) == 1 else ops.matvec(sums[self.data.groups], self._weights)
 
+    @cached_property
     @ops.host_work()
-    def _gradient(self) -> LMCGradient:
-        data, nodes, noise = self.data, self.nodes, self.model.noise
+    def slope(self) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient, and a guess at the curvature in each parameter. Below, α = Cov(y)⁻¹ (y - E y)."""
+        data, model, nodes, noise = self.data, self.model, self.nodes, self.model.noise
         mean, covariance = nodes.moments.padded(self._weights.shape[1])
         targets = np.asarray(ops.matmul(self._Y, mean, transpose_a=True))
         fitted, uncertain = map(self._summed_times_weights, (mean[:, :, None] * mean[:, None], covariance))
-        squares = data.squares / noise + ops.dot(self._weighted, fitted - 2 * targets, 1)
-        return LMCGradient(
-            (targets - fitted - uncertain) / noise[:, None],
-            np.maximum(squares, 0.0),
-            data.counts - ops.dot(self._weighted, uncertain, 1),
-            np.asarray(ops.dot(nodes.errors, nodes.errors, 0)),
-            *nodes.slope,
+        by_offsets, by_weights = np.split((targets - fitted - uncertain) / noise[:, None], [1], 1)
+
+        squares = np.maximum(data.squares / noise + ops.dot(self._weighted, fitted - 2 * targets, 1), 0.0)  # σ² ‖α‖²
+        freedom = data.counts - ops.dot(self._weighted, uncertain, 1)  # the residual degrees of freedom
+        by_noise = 0.5 * (squares - freedom) * np.exp(model.log_noise) / noise
+        freedom = np.maximum(np.abs(freedom), 0.1 * data.counts)
+        per_weight = freedom / noise + np.sqrt(data.counts)  # EM's curvature, for nodes of unit variance
+        pulls = np.asarray(ops.dot(nodes.errors, nodes.errors, 0))  # grows with how tightly its prior holds each node
+        pulls = np.maximum(pulls, 1e-6 * pulls.max() + 1e-300)
+        parts = (
+            (by_offsets, per_weight),
+            (by_weights @ model.rotation.T, np.repeat(per_weight, len(pulls))),
+            # rotation[q, r] adds some of node r to node q, which costs most where q is held more tightly than r.
+            (model.loadings.T @ by_weights, len(data.X) * (1 + pulls[:, None] / pulls)),
+            (by_noise, 0.25 * (squares + freedom + 1) + 0.5 * model.pooling),
+            nodes.slope,
         )
+        gradient, curvature = (np.concatenate([part.ravel() for part in side]) for side in zip(*parts, strict=True))
+        return gradient + self._variance_priors[1], curvature

@@ -16,18 +16,18 @@ from mogp.inference import plan
 from mogp.inference.lmc.elbo import InducingELBO
 from mogp.inference.lmc.model import LMCModel, LMCObjective
 from mogp.inference.lmc.projection import ProjectedELBO, tells_nodes_apart
-from mogp.inference.lmc.tiled import TileCells, TiledEvidence, cut_cells
+from mogp.inference.lmc.tiled import TileCells, TiledEvidence, cut_cells, newton_steps
 from mogp.inference.lmc.unmixing import unmixing_sweeps
 from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.inducing import RESIDUAL_SHARE, InducingRule
 from mogp.inference.sparse.nodes import needs_joint_covariance
-from mogp.kernels.stationary import centre_and_spread
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 
-_ROUGH_TILES = 3  # for each tile, while the fit is far from its end
-_FAR = 20  # times the least gain, as the next step promises
-_FEWEST_TILE_ROWS = 40
+_TILE_CELLS, _FEWEST_TILE_ROWS = 220, 36  # larger tiles give parameters that predict no better
+_NEWTON_GAIN = 2  # times the least gain: a step does as much as several of L-BFGS
+_ROWS_PER_NODE = 10  # in a tile; with fewer, chance decides the mixing at long range
+_TILE_ADVANTAGE = 3 * plan.LMC_DENSE_ADVANTAGE
 _MOST_POINTS = 512
 _FEWEST_POINTS = 32
 _SEPARATE_COST = 1e9  # limits a step's N M², summed over the nodes
@@ -98,18 +98,17 @@ class LMCFit:
         # Many outputs drown the nodes' share of the ELBO, yet every prediction rests on it.
         self._enough = tolerance * min(data.num_cells, plan.LMC_FEW_OUTPUTS * N * Q)
 
-    def _cut(self, count: int) -> list[TileCells]:
-        """The table in at most `count` tiles, none of them too short."""
-        X = self._data.X if self._classes is None else self._data.X[:, :-1]
-        count, spread = min(count, len(np.unique(X, axis=0)) // _FEWEST_TILE_ROWS), centre_and_spread(X)[1]
-        return cut_cells(self._data, X / np.where(spread > 0, spread, np.inf), max(count, 1))
-
     @cached_property
     def _tiles(self) -> list[TileCells]:
-        """None if they would be too many or too large, or if the user has asked for inducing points."""
-        count = -(-self._data.num_cells // plan.LMC_TILE_CELLS)
-        tiles = self._cut(count) if count <= plan.LMC_MOST_TILES and (self.is_exact or not self._num_inducing) else []
-        return tiles if len(tiles) == count else []
+        """None if they would be too many, too large or too short, or if the user has asked for inducing points."""
+        data, X = self._data, self._data.X if self._classes is None else self._data.X[:, :-1]
+        inputs, fewest = len(np.unique(X, axis=0)), -(-data.num_cells // plan.LMC_TILE_CELLS)
+        if fewest > min(plan.LMC_MOST_TILES, inputs // _FEWEST_TILE_ROWS):
+            return []
+        rows = max(_FEWEST_TILE_ROWS, _ROWS_PER_NODE * min(self._start.loadings.shape))
+        count = max(min(round(data.num_cells / _TILE_CELLS), inputs // rows), fewest)
+        is_wanted = self.is_exact or not self._num_inducing
+        return cut_cells(data, X, count) if is_wanted else []
 
     def _rule(self, affordable: float) -> InducingRule:
         limit = self._num_inducing or int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
@@ -120,53 +119,53 @@ class LMCFit:
         rule = replace(self._rule(affordable), residual_share=residual_share)
         return replace(model, prior=rule.place(model.prior, model.node_precision(self._data)))
 
-    def cheapest_evidence(self, model: LMCModel) -> LMCObjective:
-        data = self._data
-        model = self._with_points(model, self._separate_points)
-        joint_cost = (len(data.X) + sum(model.prior.sizes)) * sum(model.prior.sizes) ** 2
-        if self._tiles and sum(len(tile.rows) ** 3 for tile in self._tiles) <= plan.LMC_DENSE_ADVANTAGE * joint_cost:
-            return TiledEvidence(data, model, self._tiles)
+    def _are_tiles_cheaper(self) -> bool:
+        cells, count = np.array([len(tile.rows) for tile in self._tiles]), np.count_nonzero(self._start.is_free)
+        if not len(cells) or max(cells.max(), count) < 2 * _TILE_CELLS:
+            return len(cells) > 0
+        work = np.sum(cells**3.0) + (cells.sum() + count) * float(count) ** 2
+        return work <= _TILE_ADVANTAGE * self._joint_cost(self._with_points(self._start, self._separate_points))
+
+    def _joint_cost(self, model: LMCModel) -> int:
+        return (len(self._data.X) + sum(model.prior.sizes)) * sum(model.prior.sizes) ** 2
+
+    def inducing_elbo(self, model: LMCModel) -> InducingELBO:
+        """On new inducing points, with the covariance between nodes if it matters and can be afforded."""
+        data, model = self._data, self._with_points(model, self._separate_points)
         bound, noise = InducingELBO(data, model), np.exp(model.log_node_noise)
         budget = plan.LMC_JOINT_COST if len(data.order) <= plan.LMC_FEW_OUTPUTS else 0.05 * plan.LMC_JOINT_COST
-        joint = joint_cost <= budget and needs_joint_covariance(bound.features, bound.sites, noise)
+        joint = self._joint_cost(model) <= budget and needs_joint_covariance(bound.features, bound.sites, noise)
         return bound if joint else InducingELBO(data, model, joint=False)
 
     def __iter__(self) -> Iterator[LMCState]:
+        data, start = self._data, self._start
         if self._is_unmixed:
-            rule = self._rule(self._separate_points)
-            sweeps = unmixing_sweeps(self._data, self._start, rule, self._tolerance, self._enough)
+            sweeps = unmixing_sweeps(data, start, self._rule(self._separate_points), self._tolerance, self._enough)
+        elif self._are_tiles_cheaper():
+            start = replace(start, loadings=start.weights, rotation=np.eye(len(start.rotation)))
+            sweeps = newton_steps(TiledEvidence(data, start, self._tiles), _NEWTON_GAIN * self._enough)
         else:
-            sweeps = self._joint_sweeps()
+            sweeps = self._inducing_sweeps()
         return (LMCState(evidence, self._classes, self.solved) for evidence in sweeps)
 
-    def _optimise(self, evidence: LMCObjective, held: int = 0) -> tuple[LMCObjective, bool]:
-        return maximise_nearby(evidence, _STEPS_PER_SWEEP, self._enough, held)
-
-    def _first_evidence(self) -> LMCObjective:
+    def first_elbo(self) -> InducingELBO:
         """Tries starting with the Nyström residual added to the noise, which can spare dozens of steps."""
-        evidence = self.cheapest_evidence(self._start)
-        if not isinstance(evidence, InducingELBO):
-            return evidence
-        noisier = evidence.of(evidence.model.noisier(np.mean(evidence.features.residual, 0)))
-        return max(evidence, noisier, key=attrgetter("value"))
+        elbo = self.inducing_elbo(self._start)
+        return max(elbo, elbo.of(elbo.model.noisier(np.mean(elbo.features.residual, 0))), key=attrgetter("value"))
 
-    def _joint_sweeps(self) -> Iterator[LMCObjective]:
-        evidence = self._first_evidence()
+    def _inducing_sweeps(self) -> Iterator[LMCObjective]:
+        elbo = self.first_elbo()
         if len(self._data.order) > plan.LMC_FEW_OUTPUTS:
             # The principal components give nearly the right weights and noise; the nodes' priors must catch up first.
-            yield (evidence := self._optimise(evidence, held=self._start.num_output_parameters)[0])
-            evidence = self.cheapest_evidence(evidence.model)
-        elif isinstance(evidence, TiledEvidence) and evidence.promised_gain > _FAR * self._enough:
-            rough = TiledEvidence(self._data, evidence.model, self._cut(_ROUGH_TILES * len(self._tiles)))
-            evidence = max(evidence, evidence.of(self._optimise(rough)[0].model), key=attrgetter("value"))
+            yield (elbo := maximise_nearby(elbo, _STEPS_PER_SWEEP, self._enough, self._start.num_output_parameters)[0])
+            elbo = self.inducing_elbo(elbo.model)
         for done in itertools.count(1):
-            evidence, settled = self._optimise(evidence)
-            yield evidence
+            elbo, settled = maximise_nearby(elbo, _STEPS_PER_SWEEP, self._enough)
+            yield elbo
             # Points are placed anew ever more rarely, and once more in case the fit stopped for want of them.
-            if isinstance(evidence, InducingELBO) and (settled or done.bit_count() == 1):
-                replaced = self.cheapest_evidence(evidence.model)
-                settled = settled and not replaced.value > evidence.value + self._enough
-                evidence = replaced
+            if settled or done.bit_count() == 1:
+                replaced = self.inducing_elbo(elbo.model)
+                settled, elbo = settled and not replaced.value > elbo.value + self._enough, replaced
             if settled:
                 return
 

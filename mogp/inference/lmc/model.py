@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,21 +13,11 @@ from mogp.inference.shared.optimism import optimism
 
 NO_NOISE = np.log(1e-100)  # a log variance whose gradient vanishes too, so that it stays put
 _MOST_PRECISION = 3e8
+_LARGE_SHARE = 0.3  # of the outputs' variance; a node that has it is in no danger of being too small
 
 
 def nodes_of(prior: Prior, basis: int) -> list[int]:
     return [term.function for term in prior.terms if term.basis == basis]
-
-
-class LMCGradient(NamedTuple):
-    """What the evidence says about the parameters, with α = Cov(y)⁻¹ (y - E y)."""
-
-    by_weights: np.ndarray  # [P, 1 + Q], the offsets first
-    squares: np.ndarray  # σ_i² ‖α_i‖² [P]
-    freedom: np.ndarray  # σ_i² tr Cov(y)⁻¹_ii [P]: the residual degrees of freedom of each output
-    pulls: np.ndarray  # Σ_n (Wᵀ α_n)² [Q], which grows with how tightly its prior holds each node
-    by_nodes: np.ndarray  # by the log node noise and the prior's parameters
-    node_curvature: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -72,6 +62,20 @@ class LMCModel:
         return np.concatenate([*(array.ravel() for array in self._arrays.values()), self.prior.parameters])
 
     @property
+    def is_free(self) -> np.ndarray:
+        """Which `parameters` are neither redundant nor fixed."""
+        parts = [np.full(array.size, name != "rotation") for name, array in self._arrays.items()]
+        of_kernels = np.ones(len(self.prior.parameters) - len(self.prior.terms), bool)
+        return np.concatenate([*parts, self.is_learned, of_kernels])
+
+    @cached_property
+    def node_table(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's kernel [Q], and the variances of its constant, of that kernel and of its noise [3, Q]."""
+        loadings = self.prior.loadings()
+        owners = np.array([term.basis for term in self.prior.terms if term.basis is not None])
+        return owners, np.stack([loadings[-1], loadings[:-1].sum(0), np.exp(self.log_node_noise)])
+
+    @property
     def num_output_parameters(self) -> int:
         """Those of the weights and the output noise, which come first."""
         return self.offsets.size + self.loadings.size + self.rotation.size + self.log_noise.size
@@ -92,6 +96,12 @@ class LMCModel:
         P, Q = self.loadings.shape
         return (Q + 1) * max(1 - Q / P, 0.0)
 
+    @property
+    def mixing_freedom(self) -> float:
+        """The degrees of freedom that the weights take from each node's own series, by rotating the others into it."""
+        P, Q = self.loadings.shape
+        return (min(P, Q) - 1) * min(P, Q) / max(P, Q)
+
     def widened(self, counts: np.ndarray) -> Self:
         """With the variances that a new cell shows: their expectations, and the errors of the fitted parameters."""
         used_freedom = np.minimum(self.used_freedom, counts / 2)
@@ -99,20 +109,20 @@ class LMCModel:
         # Where none is left, the noise's prior has widened it already.
         log_noise = self.log_noise + np.log(factor) * (counts > self.used_freedom)
 
-        # The weights that only rotate the nodes, and the kernels, are fitted to the nodes' own series.
+        # Fitted to each node's own series: kernels, variances, and a mixing for which its prior has paid in part.
         P, Q = self.loadings.shape
         series = min(P, Q)
-        fitted = (series + 1) * series / P + (len(self.prior.parameters) - Q) / series + 1
+        fitted = 0.5 * (series + 1) * series / P + (len(self.prior.parameters) - Q) / series + 1
         shift = np.log(optimism(fitted * max(1 - self.noise.mean(), 0.0), counts.mean()))
         return replace(
             self,
-            prior=replace(self.prior, log_variances=self.prior.log_variances + shift * self._is_learned),
+            prior=replace(self.prior, log_variances=self.prior.log_variances + shift * self.is_learned),
             log_noise=log_noise + shift * series / P,
             log_node_noise=self.log_node_noise + shift * self.has_node_noise,
         )
 
     @property
-    def _is_learned(self) -> np.ndarray:
+    def is_learned(self) -> np.ndarray:
         return np.array([term.learned for term in self.prior.terms])
 
     def noisier(self, variances: np.ndarray) -> Self:
@@ -137,9 +147,6 @@ class LMCObjective:
     def log_evidence(self) -> float:
         raise NotImplementedError
 
-    def _gradient(self) -> LMCGradient:
-        raise NotImplementedError
-
     def of(self, model: LMCModel) -> Self:
         raise NotImplementedError
 
@@ -151,48 +158,40 @@ class LMCObjective:
         return self.model.parameters
 
     @cached_property
-    def _noise_prior(self) -> tuple[float, np.ndarray]:
-        """Its logarithm, and the gradient by log σ².
+    def _variance_priors(self) -> tuple[float, np.ndarray]:
+        """Their logarithm, and its gradient by all the parameters."""
+        model = self.model
+        (of_noise, by_noise), (of_nodes, by_weights, by_nodes) = self._noise_prior(), self._node_prior()
+        of_outputs = by_weights @ model.rotation.T, model.loadings.T @ by_weights, by_noise
+        gradient = np.zeros(len(model.parameters))
+        gradient[len(by_noise) : model.num_output_parameters] = np.concatenate([part.ravel() for part in of_outputs])
+        gradient[model.num_output_parameters + len(by_nodes) + np.flatnonzero(model.is_learned)] = by_nodes
+        return of_noise + of_nodes, gradient
 
-        Besides the pool, it charges for the cells that fitted weights use up, as restricted maximum likelihood does.
-        """
-        noise, used_freedom = self.model.noise, self.model.used_freedom
-        pool = Pool(1.0, self.model.pooling).recentred(noise)
-        signal_to_noise = self.data.counts / (len(self.model.rotation) + 1) / noise
+    def _noise_prior(self) -> tuple[float, np.ndarray]:
+        """Besides the pool, it charges for the cells that fitted weights use up, as restricted likelihood does."""
+        model, noise, used_freedom = self.model, self.model.noise, self.model.used_freedom
+        pool = Pool(1.0, model.pooling).recentred(noise)
+        signal_to_noise = self.data.counts / (len(model.rotation) + 1) / noise
         value = pool.log_prior(noise) - 0.5 * used_freedom * np.log1p(signal_to_noise)
         gradient = pool.strength * (pool.centre / noise - 1) + used_freedom * signal_to_noise / (1 + signal_to_noise)
-        return float(value.sum()), 0.5 * gradient
+        return float(value.sum()), 0.5 * gradient * np.exp(model.log_noise) / noise
+
+    def _node_prior(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """The like charge on the nodes' variances, and its gradients by the weights and by their logarithms.
+
+        Among slow outputs some mixture always seems to stay put by chance, and would be trusted across long gaps.
+        """
+        W, half = self.model.weights, 0.5 * self.model.mixing_freedom
+        squares = np.square(W).sum(0) + 1e-300
+        sizes = self.model.node_table[1][1] * squares / (len(W) * _LARGE_SHARE)
+        by_sizes = half / (1 + sizes)
+        return -half * float(np.log1p(1 / sizes).sum()), 2 * W * by_sizes / squares, by_sizes
 
     @cached_property
     def log_prior(self) -> float:
-        return self.model.prior.log_prior()[0] + self._noise_prior[0]
+        return self.model.prior.log_prior()[0] + self._variance_priors[0]
 
     @property
     def value(self) -> float:
         return self.log_evidence + self.log_prior
-
-    @cached_property
-    def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        model, slopes, counts = self.model, self._gradient(), self.data.counts
-        freedom, by_weights = np.maximum(np.abs(slopes.freedom), 0.1 * counts), slopes.by_weights[:, 1:]
-        by_noise = 0.5 * (slopes.squares - slopes.freedom) + self._noise_prior[1]
-        per_weight = freedom / model.noise + np.sqrt(counts)  # EM's, for nodes of unit variance
-        pulls = np.maximum(slopes.pulls, 1e-6 * slopes.pulls.max() + 1e-300)
-        parts = (
-            (slopes.by_weights[:, 0], per_weight),
-            (by_weights @ model.rotation.T, np.repeat(per_weight, len(pulls))),
-            # rotation[q, r] adds some of node r to node q, which costs most where q is held more tightly than r.
-            (model.loadings.T @ by_weights, len(self.data.X) * (1 + pulls[:, None] / pulls)),
-            (
-                by_noise * np.exp(model.log_noise) / model.noise,
-                0.25 * (slopes.squares + freedom + 1) + 0.5 * model.pooling,
-            ),
-            (slopes.by_nodes, slopes.node_curvature),
-        )
-        gradient, curvature = (np.concatenate([part.ravel() for part in side]) for side in zip(*parts, strict=True))
-        return gradient, curvature
-
-    @property
-    def promised_gain(self) -> float:
-        gradient, curvature = self.slope
-        return 0.5 * float(gradient @ (gradient / curvature))

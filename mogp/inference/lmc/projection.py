@@ -6,17 +6,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mogp.inducing.prior import Features
 from mogp.inference.lmc.model import LMCModel, LMCObjective
 from mogp.inference.lmc.start import regress
 from mogp.inference.plan import may_unmix
 from mogp.inference.shared.noise_scale import Pool
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.nodes import NodeSums, NodeValues
-from mogp.inference.sparse.sites import NodeSites
-from mogp.linalg import blocks, ops
-from mogp.linalg.backend import NUMPY
+from mogp.linalg import ops
 from mogp.linalg.batched import inverse
+from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
 from mogp.posteriors.nodes import NodePosterior
 
@@ -63,6 +61,41 @@ def factor_analysis_step(data: Observations, model: LMCModel, projection: NodeSc
     return replace(model, offsets=offsets, loadings=weights, rotation=np.eye(len(model.rotation)), log_noise=log_noise)
 
 
+class _Design:
+    """Node q's features Φ_q are a constant and its kernel's, each times an amplitude. A kernel's are held once."""
+
+    def __init__(self, model: LMCModel, X: Array) -> None:
+        (self._owners, variances), backend = model.node_table, current_backend()
+        self._values, residuals = [], []
+        for values, residual, _ in (basis.features(X, backend) for basis in model.prior.bases):
+            self._values.append(ops.pad(values, [1], 1.0))
+            residuals.append(float(ops.total(residual)))
+        self.residuals = variances[1] * np.array(residuals)[self._owners]  # summed over the rows [Q]
+        self._amplitudes = [
+            np.sqrt(np.repeat(variances[:2, q], [1, self._values[b].shape[1] - 1])) for q, b in enumerate(self._owners)
+        ]
+        self._ranks = np.bincount(self._owners)  # a kernel's nodes are consecutive
+        self._products: dict[tuple[int, int], np.ndarray] = {}
+
+    def gram(self, q: int, r: int) -> np.ndarray:
+        """Φ_qᵀ Φ_r"""
+        if (pair := (self._owners[q], self._owners[r])) not in self._products:
+            self._products[pair] = np.asarray(ops.matmul(*(self._values[b] for b in pair), transpose_a=True))
+        return self._amplitudes[q][:, None] * self._products[pair] * self._amplitudes[r]
+
+    def times(self, u: np.ndarray) -> Array:
+        """The nodes [N, Q] that have the coefficients u [1, R]."""
+        parts = ops.split(u[0] * np.concatenate(self._amplitudes), self._ranks * [A.shape[1] for A in self._values])
+        pairs = zip(self._values, parts, strict=True)
+        return ops.concat([ops.matmul(A, part.reshape(-1, A.shape[1]), transpose_b=True) for A, part in pairs], 1)
+
+    def transposed(self, f: Array) -> np.ndarray:
+        """Φ_qᵀ f_q, side by side [1, R]."""
+        pairs = zip(ops.split(f, self._ranks.tolist(), 1), self._values, strict=True)
+        sums = [np.ravel(ops.matmul(part, A, transpose_a=True)) for part, A in pairs]
+        return (np.concatenate(sums) * np.concatenate(self._amplitudes))[None]
+
+
 class ProjectedELBO(LMCObjective):
     """`InducingELBO`'s value and q, for a complete table. Its rows share one precision, which saves N Q³."""
 
@@ -74,15 +107,20 @@ class ProjectedELBO(LMCObjective):
     @ops.host_work()
     def _nodes(self) -> NodeValues:
         scores, error_covariance, rest = NodeScores.of(self.data, self.model)
-        features, (N, Q) = Features(self.model.prior, self.data.X, NUMPY), scores.shape
+        (N, Q), design = scores.shape, _Design(self.model, current_backend().array(self.data.X))
         precision, log_determinant = inverse(error_covariance + np.diag(np.exp(self.model.log_node_noise)))
-        sites = NodeSites(scores @ precision, np.broadcast_to(precision, (N, Q, Q)))
-        constant = rest - 0.5 * (np.vdot(sites.linear, scores) + N * (log_determinant + Q * np.log(2 * np.pi)))
+        linear = scores @ precision
+        misfit = np.vdot(linear, scores) + precision.diagonal() @ design.residuals
+        constant = rest - 0.5 * (misfit + N * (log_determinant + Q * np.log(2 * np.pi)))
 
-        def times_precision(u: Array) -> Array:
-            return u + blocks.gather_back(features.blocks, np.hstack(blocks.apply(features.blocks, u)) @ precision)
+        def times_precision(u: np.ndarray) -> np.ndarray:
+            return u + design.transposed(ops.matmul(design.times(u), precision))
 
-        sums = NodeSums.of(features, sites, constant, self.joint)
+        if self.joint:
+            grams = [np.block([[precision[q, r] * design.gram(q, r) for r in range(Q)] for q in range(Q)])]
+        else:
+            grams = [precision[q, q] * design.gram(q, q) for q in range(Q)]
+        sums = NodeSums(grams, design.transposed(linear), constant)
         nodes = sums.solved(None if self.joint else times_precision)
         imbalance = np.vdot(nodes.mean, sums.target - times_precision(nodes.mean))  # zero, but for rounding
         return nodes._replace(value=nodes.value + 0.5 * imbalance)

@@ -1,20 +1,30 @@
 """The evidence of a model with constant weights, from the covariance of its observed cells.
 
 With few outputs there are fewer cells than the nodes have values, and this is the cheaper way to the same number.
-A table too large for that is cut into tiles of nearby rows. Taken as independent, they give nearly the same parameters.
+The table is cut into tiles of rows. Taken as independent, they give nearly the same parameters.
 """
 
+from collections import deque
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
 
-from mogp.inference.lmc.model import LMCGradient, LMCModel, LMCObjective, nodes_of
+from mogp.inference.lmc.model import LMCModel, LMCObjective
 from mogp.inference.shared.observations import Observations
+from mogp.inference.shared.tiles import tile_rows
+from mogp.kernels.protocol import Kernel
 from mogp.linalg import dense, ops
 
 _LOG_2PI = np.log(2 * np.pi)
+_NUDGE = 1e-5  # of a kernel's parameter, for the derivative of its matrix
+_RIDGE = 0.5  # for the directions that the data leave open
+_FIRST_DAMPING, _LEAST_DAMPING_AFTER_FAILURE = 0.05, 0.002
+_LONGEST_STEP = 1.5
+_SECANTS = 4
+_MOST_FAILURES = 6  # in a row
 
 
 class TileCells(NamedTuple):
@@ -25,32 +35,13 @@ class TileCells(NamedTuple):
 
 
 def cut_cells(data: Observations, coordinates: np.ndarray, count: int) -> list[TileCells]:
-    """`count` tiles with equal numbers of rows, each cut made across the widest of the rows' `coordinates`."""
-
-    def cut(rows: np.ndarray, count: int) -> list[np.ndarray]:
-        if count == 1:
-            return [rows]
-        points = coordinates[rows]
-        low, high = np.split(rows[np.argsort(points[:, points.var(0).argmax()])], [len(rows) * (count // 2) // count])
-        return cut(low, count // 2) + cut(high, count - count // 2)
-
-    seen, Y, tiles = data.patterns[data.groups].T, data.Y, []
-    for rows in cut(np.flatnonzero(seen.any(1)), count):
+    """`count` tiles, by the rows' `coordinates`."""
+    seen, Y, tiles = data.mask, data.Y, []
+    used = np.flatnonzero(seen.any(1))
+    for rows in (used[part] for part in tile_rows(coordinates[used], count)):
         within, outputs = np.nonzero(seen[rows])
         tiles.append(TileCells(data.X[rows], within, outputs, Y[rows[within], outputs]))
     return tiles
-
-
-class _Sums(NamedTuple):
-    """The parts of the slope that add over tiles."""
-
-    by_weights: np.ndarray  # [P, 1 + Q]
-    squares: np.ndarray  # [P]
-    freedom: np.ndarray  # [P]
-    pulls: np.ndarray  # [Q]
-    by_variances: np.ndarray  # [3, Q], by the logarithms of each node's constant's, kernel's and noise's
-    node_squares: np.ndarray  # [3, Q]
-    by_kernels: np.ndarray
 
 
 class _TileEvidence:
@@ -61,18 +52,19 @@ class _TileEvidence:
 
     def __init__(self, cells: TileCells, model: LMCModel) -> None:
         self._cells, self._model, self._weights = cells, model, model.weights[cells.outputs]
-        rows, loadings, n, Q = cells.rows, model.prior.loadings(), len(cells.X), len(model.rotation)
+        rows, n, (self._owners, self._variances) = cells.rows, len(cells.X), model.node_table
         self._kernels = [basis.kernel.matrix(cells.X) for basis in model.prior.bases]
-        self._owners = np.array([term.basis for term in model.prior.terms if term.basis is not None])
-        self._variances = np.stack([loadings[-1], loadings[:-1].sum(0), np.exp(model.log_node_noise)])
         self._units = np.stack([self._kernels[b][0] for b in self._owners], 1)  # [n, Q, n]
-        nodes = self._units * self._variances[1, :, None] + self._variances[0, :, None]
-        np.einsum("nqn->nq", nodes)[...] += self._variances[2]
-        self._to_cells = nodes.take(rows, 2)  # [n, Q, C]
+        self._nodes = self._units * self._variances[1, :, None] + self._variances[0, :, None]
+        np.einsum("nqn->nq", self._nodes)[...] += self._variances[2]
+        self._to_cells = self._nodes.take(rows, 2)  # [n, Q, C]
 
         self._firsts = np.searchsorted(rows, np.arange(n))
         places = np.arange(len(rows)) - self._firsts[rows]
-        self._slots, self._slotted = rows * (places.max() + 1) + places, np.zeros((n, places.max() + 1, Q))
+        self._slots, self._slotted = (
+            rows * (places.max() + 1) + places,
+            np.zeros((n, places.max() + 1, len(self._owners))),
+        )
         self._slotted[rows, places] = self._weights
         covariance = (self._slotted @ (self._to_cells * self._weights.T.copy())).reshape(-1, len(rows))[self._slots]
         np.einsum("cc->c", covariance)[...] += model.noise[cells.outputs]
@@ -83,37 +75,57 @@ class _TileEvidence:
             self._alpha = dense.solve(self._factor, y)
             self.log_evidence = -0.5 * (y @ self._alpha + dense.log_determinant(self._factor) + len(y) * _LOG_2PI)
 
-    def sums(self) -> _Sums:
-        cells, alpha, noise, (n, S, _) = self._cells, self._alpha, self._model.noise, self._slotted.shape
+    def derivatives(self, nudged: list[list[Kernel]]) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient ½ tr((α αᵀ - C⁻¹) dC), and the average information ½ (dC α)ᵀ C⁻¹ (dC α)."""
         precision = dense.mirrored(dense.lower_inverse(self._factor)).T
+        changes = self._changes(nudged)
+        return self._gradient(precision), 0.5 * changes.T @ (precision @ changes)
+
+    def _gradient(self, precision: np.ndarray) -> np.ndarray:
+        model, alpha, (n, S, _) = self._model, self._alpha, self._slotted.shape
         twice = np.zeros((n * S, len(alpha)))  # twice the gradient by the covariance
-        twice[self._slots] = np.outer(alpha, alpha) - precision
+        twice[self._slots] = alpha[:, None] * alpha - precision
         pulled = self._slotted.swapaxes(1, 2) @ twice.reshape(n, S, -1)  # [n, Q, C]
-        by_cells = np.column_stack([alpha, np.einsum("nqc,nqc->cq", pulled, self._to_cells)])
+        by_weights = self._members.T @ np.einsum("nqc,nqc->cq", pulled, self._to_cells)
+        by_noise = 0.5 * (alpha**2 - precision.diagonal()) @ self._members * np.exp(model.log_noise)
         pulled *= self._weights.T.copy()
         by_nodes = 0.5 * np.add.reduceat(pulled, self._firsts, 2)  # by K_q, [n, Q, n]
-        by_variances = by_nodes.sum((0, 2)), np.einsum("nqm,nqm->q", by_nodes, self._units), by_nodes.trace(0, 0, 2)
         by_kernels = [
             pullback(self._variances[1, self._owners == b] @ by_nodes[:, self._owners == b])
             for b, (_, pullback) in enumerate(self._kernels)
         ]
-        pulls = np.add.reduceat(alpha[:, None] * self._weights, self._firsts)
-        smoothed = pulls.sum(0), np.einsum("nqm,mq->nq", self._units, pulls), pulls
-        per_output = np.zeros((len(noise), by_cells.shape[1] + 2))
-        np.add.at(per_output, cells.outputs, np.column_stack([by_cells, alpha**2, precision.diagonal()]))
-        return _Sums(
-            per_output[:, :-2],
-            noise * per_output[:, -2],
-            noise * per_output[:, -1],
-            np.square(pulls).sum(0),
-            self._variances * by_variances,
-            self._variances * np.stack([(pulls * part).sum(0) for part in smoothed]),
-            np.concatenate(by_kernels),
+        by_variances = np.einsum("nqm,nqm->q", by_nodes, self._units) * self._variances[1]
+        of_outputs = alpha @ self._members, by_weights.ravel(), by_noise
+        return np.concatenate([*of_outputs, by_nodes.trace(0, 0, 2) * self._variances[2], by_variances, *by_kernels])
+
+    @cached_property
+    def _members(self) -> np.ndarray:
+        """[C, P]: one at each cell's output."""
+        return np.eye(len(self._model.noise))[self._cells.outputs]
+
+    def _changes(self, nudged: list[list[Kernel]]) -> np.ndarray:
+        """dC α [C, K] for each parameter. An offset moves the mean instead, whose information has no half."""
+        (X, rows, outputs, _), model, members, weights = self._cells, self._model, self._members, self._weights
+        alphas = np.zeros((len(X), len(model.noise)))
+        alphas[rows, outputs] = self._alpha
+        pulls, smoothed = alphas @ model.weights, self._nodes @ alphas  # [n, Q] and [n, Q, P]
+        means = (smoothed * model.weights.T).sum(2)
+        by_weights = members[:, :, None] * means[rows, None] + weights[:, None] * smoothed[rows].swapaxes(1, 2)
+        scaled, by_kernels = pulls * self._variances[1], []
+        for b, ((K, _), kernels) in enumerate(zip(self._kernels, nudged, strict=True)):
+            own = scaled * (self._owners == b)
+            by_kernels += [ops.dot(((k.matrix(X)[0] - K) @ own)[rows], weights, 1) / _NUDGE for k in kernels]
+        of_outputs = (
+            np.sqrt(2) * members,
+            by_weights.reshape(len(rows), -1),
+            (alphas * np.exp(model.log_noise))[rows] * members,
         )
+        of_nodes = pulls * self._variances[2], np.einsum("nqm,mq->nq", self._units, scaled)
+        return np.column_stack([*of_outputs, *(weights * part[rows] for part in of_nodes), *by_kernels])
 
 
 class TiledEvidence(LMCObjective):
-    """Exact for one tile. Costs O(C³) for each tile of C cells."""
+    """Exact for one tile. Costs O(C³) for each tile of C cells. The model's `rotation` must be the identity."""
 
     def __init__(self, data: Observations, model: LMCModel, tiles: list[TileCells]) -> None:
         super().__init__(data, model)
@@ -124,29 +136,61 @@ class TiledEvidence(LMCObjective):
 
     @cached_property
     @ops.host_work()
-    def _totals(self) -> tuple[float, list[_Sums]]:
-        """Value and slope together, so that only one tile's matrices are held at a time."""
-        total, sums = 0.0, []
-        for tile in (_TileEvidence(cells, self.model) for cells in self.tiles):
-            total += float(tile.log_evidence)
-            if not np.isfinite(total):
-                break
-            sums.append(tile.sums())
-        return total, sums
+    def _solved(self) -> list[_TileEvidence]:
+        return [_TileEvidence(cells, self.model) for cells in self.tiles]
 
     @cached_property
     def log_evidence(self) -> float:
         """Σ over the tiles of log N(y; offsets, Cov y)."""
-        return self._totals[0]
+        return float(sum(tile.log_evidence for tile in self._solved))
 
-    def _gradient(self) -> LMCGradient:
-        sums, prior = _Sums(*(np.sum(parts, 0) for parts in zip(*self._totals[1], strict=True))), self.model.prior
-        determined = np.maximum(sums.node_squares - 2 * sums.by_variances, 0.0)
-        terms = [int(term.basis is not None) for term in prior.terms], [term.function for term in prior.terms]
-        by_prior = np.concatenate([sums.by_variances[terms] * [term.learned for term in prior.terms], sums.by_kernels])
-        curvature = [0.25 * (determined + sums.node_squares)[where] for where in (-1, terms)]
-        for b, basis in enumerate(prior.bases):
-            count, effective = len(basis.kernel.parameters), determined[1, nodes_of(prior, b)]
-            curvature.append(np.full(count, basis.kernel.stiffness * effective.sum() / max(count, 1)))
-        by_nodes = np.concatenate([sums.by_variances[-1], by_prior + prior.log_prior()[1]])
-        return LMCGradient(*sums[:4], by_nodes, np.concatenate(curvature) + 0.25)
+    @cached_property
+    @ops.host_work()
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the information matrix in the model's free parameters, with those of their priors."""
+        model, kernels = self.model, [basis.kernel for basis in self.model.prior.bases]
+        nudged = [[k.at(k.parameters + step) for step in _NUDGE * np.eye(len(k.parameters))] for k in kernels]
+        gradient, information = map(sum, zip(*(tile.derivatives(nudged) for tile in self._solved), strict=True))
+        by_kernels = np.concatenate([k.log_prior()[1] for k in kernels])
+        ahead = np.array([k.log_prior()[1][j] for own in nudged for j, k in enumerate(own)])
+        before, between = np.zeros(model.offsets.size + model.loadings.size), np.zeros(2 * len(model.rotation))
+        gradient += self._variance_priors[1][model.is_free]
+        gradient[len(gradient) - len(ahead) :] += by_kernels
+        of_priors = np.r_[
+            before, np.full(len(model.noise), 0.5 * model.pooling), between, (by_kernels - ahead) / _NUDGE
+        ]
+        return gradient, information + np.diag(np.abs(of_priors))
+
+    def stepped(self, step: np.ndarray) -> Self:
+        parameters = self.parameters
+        parameters[self.model.is_free] += step
+        return self.moved(parameters)
+
+
+def newton_steps(best: TiledEvidence, enough: float) -> Iterator[TiledEvidence]:
+    """Average-information ascent (Gilmour, Thompson and Cullis, 1995), damped as by Levenberg and Marquardt.
+
+    It ends when a step promises less than `enough`. The weights are so entangled that L-BFGS takes four times as many.
+    """
+    damping, failures = _FIRST_DAMPING, 0
+    secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_SECANTS)
+    yield best
+    while failures < _MOST_FAILURES:
+        gradient, information = best.derivatives
+        # Far from its optimum, a log variance has a curvature as large as its gradient.
+        curvature = information + np.diag(0.5 * np.abs(gradient) + _RIDGE)
+        added = np.diag(damping * curvature.diagonal())
+        for step, fall in secants:  # BFGS updates, where the slope fell faster than the information says
+            if step @ fall > step @ (expected := curvature @ step):
+                curvature += np.outer(fall, fall) / (step @ fall) - np.outer(expected, expected) / (step @ expected)
+        step = np.linalg.solve(curvature + added, gradient)
+        step /= max(np.abs(step).max() / _LONGEST_STEP, 1.0)
+        if not (promised := step @ (gradient - 0.5 * curvature @ step)) > enough:
+            return
+        trial = best.stepped(step)
+        kept = (trial.value - best.value) / promised
+        damping = damping / 4 if kept > 0.6 else damping if kept > 0.25 else 4 * damping + _LEAST_DAMPING_AFTER_FAILURE
+        failures = 0 if kept > 0 else failures + 1
+        if kept > 0:
+            secants.append((step, gradient - trial.derivatives[0]))
+            yield (best := trial)

@@ -49,7 +49,7 @@ def test_an_exact_fit_equals_a_dense_gaussian(model):
 def test_the_projected_bound_equals_the_general_one(joint):
     data, start, rng = started(*table(40, 19)[:2])
     start = start.at(start.parameters + 0.1 * rng.normal(size=len(start.parameters)))
-    mixing = LMCFit(data, start, 9, 1e-3, rng).cheapest_evidence(start).model
+    mixing = LMCFit(data, start, 9, 1e-3, rng).inducing_elbo(start).model
     projected, general = ProjectedELBO(data, mixing, joint), InducingELBO(data, mixing, joint)
     np.testing.assert_allclose(projected.value, general.value, atol=1e-3)
     ours, theirs = (own.node_posterior(np.zeros(40, bool)) for own in (projected, general))

@@ -62,7 +62,7 @@ def mixing_fit(data, node_noise=True):
 @pytest.mark.parametrize("node_noise", [True, False])
 def test_what_few_points_miss_starts_as_noise(node_noise):
     fit, start = mixing_fit(rough_table(0), node_noise)
-    plain, first, last = fit.cheapest_evidence(start).value, fit._first_evidence().value, list(fit)[-1].bound
+    plain, first, last = fit.inducing_elbo(start).value, fit.first_elbo().value, list(fit)[-1].bound
     assert 0 <= last - first < 0.2 * (last - plain)
 
 
@@ -70,7 +70,7 @@ def test_a_start_from_other_cells_keeps_each_outputs_own_weights():
     first, second = rough_table(0), rough_table(2)
     fit, start = mixing_fit(first)
     labelled = replace(start, offsets=first.order.astype(float))
-    moved = LMCState(fit.cheapest_evidence(labelled), None, fit.solved).start_for(second)
+    moved = LMCState(fit.inducing_elbo(labelled), None, fit.solved).start_for(second)
     assert first.order.tolist() != second.order.tolist()
     np.testing.assert_array_equal(moved.offsets, second.order)
 
