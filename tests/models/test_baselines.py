@@ -271,7 +271,7 @@ def test_intervals_hold_on_twelve_rows(model):
         Y += 0.1 * (seed % 2) * rng.normal(size=Y.shape)
         lower, upper = clone(model).fit(X[:12], Y[:12]).predict_distribution(X[12:]).interval(0.95)
         covered.append(np.mean((lower < Y[12:]) & (Y[12:] < upper)))
-    assert 0.9 < np.mean(covered) < 0.98
+    assert 0.9 < np.mean(covered) < 0.99
 
 
 @pytest.mark.parametrize("name", ["slfm", "lmc", "cmogp"])

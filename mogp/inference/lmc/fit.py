@@ -100,10 +100,10 @@ class LMCFit:
 
     @cached_property
     def _tiles(self) -> list[TileCells]:
-        """None if they would be too many, too large or too short, or if the user has asked for inducing points."""
+        """None if they would be too many or too large, or if the user has asked for inducing points."""
         data, X = self._data, self._data.X if self._classes is None else self._data.X[:, :-1]
         inputs, fewest = len(np.unique(X, axis=0)), -(-data.num_cells // plan.LMC_TILE_CELLS)
-        if fewest > min(plan.LMC_MOST_TILES, inputs // _FEWEST_TILE_ROWS):
+        if fewest > min(plan.LMC_MOST_TILES, max(inputs // _FEWEST_TILE_ROWS, 1)):
             return []
         rows = max(_FEWEST_TILE_ROWS, _ROWS_PER_NODE * min(self._start.loadings.shape))
         count = max(min(round(data.num_cells / _TILE_CELLS), inputs // rows), fewest)
@@ -121,7 +121,7 @@ class LMCFit:
 
     def _are_tiles_cheaper(self) -> bool:
         cells, count = np.array([len(tile.rows) for tile in self._tiles]), np.count_nonzero(self._start.is_free)
-        if not len(cells) or max(cells.max(), count) < 2 * _TILE_CELLS:
+        if not len(cells) or max(cells.sum(), count) < 2 * _TILE_CELLS:
             return len(cells) > 0
         work = np.sum(cells**3.0) + (cells.sum() + count) * float(count) ** 2
         return work <= _TILE_ADVANTAGE * self._joint_cost(self._with_points(self._start, self._separate_points))

@@ -12,6 +12,7 @@ from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.optimism import optimism
 
 NO_NOISE = np.log(1e-100)  # a log variance whose gradient vanishes too, so that it stays put
+MOST_VARIANCE = 30.0  # of a node, relative to the outputs'
 _MOST_PRECISION = 3e8
 _LARGE_SHARE = 0.3  # of the outputs' variance; a node that has it is in no danger of being too small
 
@@ -185,8 +186,10 @@ class LMCObjective:
         W, half = self.model.weights, 0.5 * self.model.mixing_freedom
         squares = np.square(W).sum(0) + 1e-300
         sizes = self.model.node_table[1][1] * squares / (len(W) * _LARGE_SHARE)
-        by_sizes = half / (1 + sizes)
-        return -half * float(np.log1p(1 / sizes).sum()), 2 * W * by_sizes / squares, by_sizes
+        # Noise-free data would drive the variances up until the last solve is lost in rounding.
+        excess = np.square(sizes * _LARGE_SHARE / MOST_VARIANCE)
+        value, by_sizes = -half * np.log1p(1 / sizes) - 0.5 * excess, half / (1 + sizes) - excess
+        return float(value.sum()), 2 * W * by_sizes / squares, by_sizes
 
     @cached_property
     def log_prior(self) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
-from mogp.inference.lmc.model import NO_NOISE, LMCModel
+from mogp.inference.lmc.model import MOST_VARIANCE, NO_NOISE, LMCModel
 from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
@@ -19,7 +19,7 @@ from mogp.kernels.stationary import FAMILIES, Stationary
 from mogp.kernels.two_scale import TwoScale
 
 MOST_AUTOMATIC = 32  # nodes
-_LEAST_VARIANCE, _MOST_VARIANCE = 0.1, 30.0  # of a node at the start
+_LEAST_VARIANCE = 0.1  # of a node at the start
 _ROUGHENING_RUNS = 5
 _RIDGE = 1e-9
 _ROUGHNESS_ROWS = 200
@@ -133,11 +133,11 @@ def roughened(pilot: Pilot, noise: float) -> Pilot:
 def _with_bounded_variance(pilot: Pilot, X: np.ndarray) -> Pilot:
     """With a variance in bounds. Noise-free data drive it, and the lengthscales, up until the jitter acts as noise."""
     size = pilot.variance * mean_variance(pilot.kernel, X)
-    if size <= _MOST_VARIANCE:
+    if size <= MOST_VARIANCE:
         return replace(pilot, variance=pilot.variance * max(_LEAST_VARIANCE / size, 1.0))
-    share, short = np.log(_MOST_VARIANCE) / np.log(size), pilot.kernel.stretched(1.0).parameters
+    share, short = np.log(MOST_VARIANCE) / np.log(size), pilot.kernel.stretched(1.0).parameters
     kernel = pilot.kernel.at(short + share * (pilot.kernel.parameters - short))
-    return replace(pilot, kernel=kernel, variance=_MOST_VARIANCE / mean_variance(kernel, X))
+    return replace(pilot, kernel=kernel, variance=MOST_VARIANCE / mean_variance(kernel, X))
 
 
 def regress(data: Observations, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
