@@ -26,6 +26,7 @@ _CENSORED_CELLS = 12_000  # each of which says little of a correlation
 _MOST_OUTPUTS = 400
 _MOST_POINTS = 256
 _MOST_SWEEPS = 8
+_ROWS_PER_OUTPUT = 10  # with fewer, the sparse ELBO can rise with every node
 _LOOSER = {True: 2.0, False: 4.0}  # the tolerance, by whether the solver is the dense one, whose ELBO is compared
 
 
@@ -124,9 +125,13 @@ class StructureSearch:
         """Varying weights need fewer nodes, so they find the count. Then they must earn their own place."""
         most = self._most_nodes(_MOST_NODES_BESIDE_STACK if self._is_beside_stack else MOST_NODES)
         counts = [0] * self._base.mean_process + [2**k for k in range(most > 3, (most - 1).bit_length())] + [most]
-        best = self._sparse(counts[0], True)
+        best, (N, P) = self._sparse(counts[0], True), self.table[1].shape
+        # Nodes then carry all the signal. Few cells are held out, while the ELBO sees all and charges for size.
+        trusts_elbo = not self._base.mean_process and P <= min(FEW_OUTPUTS, N // _ROWS_PER_OUTPUT)
         for count in counts[1:]:
-            if not earns_its_place(richer := self._sparse(count, True), best):
+            richer = self._sparse(count, True)
+            is_ranked = trusts_elbo and not (richer.has_failed or best.has_failed)
+            if not (earns_its_place(richer, best) or (is_ranked and richer.elbo > best.elbo + best.clear_margin)):
                 break
             best = richer
             if not best.used.all():

@@ -188,3 +188,10 @@ def test_a_candidate_that_breaks_down_is_only_ruled_out():
     model = mogp.GPRN(node_kernel=Indefinite()).fit(X, Y)
     assert "the fit broke down" in model.summary()
     assert model.score(X_test, Y_test) > mogp.IndependentGP().fit(X, Y).score(X_test, Y_test) - 0.05
+
+
+def test_without_mean_processes_a_clear_gain_in_the_elbo_earns_nodes_that_few_held_out_cells_cannot():
+    X, Y, X_new, Y_new = datasets.simulate(num_rows=150, num_outputs=5, num_latents=2, seed=1)
+    chosen, two = (mogp.GPRN(count, mean_process=False).fit(X, Y) for count in ("auto", 2))
+    scores = [model.predict_distribution(X_new).log_density(Y_new).mean() for model in (chosen, two)]
+    assert chosen.num_latents_ > 2 and scores[0] > scores[1] + 0.1
