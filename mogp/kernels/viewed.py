@@ -16,6 +16,7 @@ _STRAIGHT = 1e6  # a width, in standard deviations, at which arcsinh is linear t
 _WIDTHS = 10.0 ** np.arange(-6, 0.1, 0.5)
 _PRICE_OF_CURVING = 0.15  # nats per row, by which a column must become more Gaussian
 _KNOTS, _MOST_AXES, _MEDIAN_ROWS = 33, 20, 150
+_FLAT = 1e-5  # an inverse lengthscale
 _MOST_EXPANDED = 20.0  # lengthscales from the centre, beyond which distances need exact differences
 
 
@@ -122,6 +123,11 @@ class ViewedKernel:
         if self.roughness:
             shape = "fitted lengthscales" if self.metric.ndim == 1 else "fitted directions"
         return f"{shape} on {self.view.name if self.knots is None else 'ranks'}"
+
+    @property
+    def linear_inputs(self) -> np.ndarray | bool:
+        """[D]: those that a fitted kernel leaves to its trend."""
+        return self.metric < _FLAT if self.roughness and self.metric.ndim == 1 and self.view.axes is None else False
 
     def scaled(self, U: Array) -> Array:
         U = U if self.knots is None else _ranks(U, self.knots)

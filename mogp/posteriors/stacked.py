@@ -6,7 +6,8 @@ scale that changes with the input, and both ε and z have unit variances and one
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,9 +102,14 @@ class StackedPosterior(Posterior):
 
     @cached_property
     def _box(self) -> np.ndarray:
-        """Where the average is trusted in full, and the distance beyond over which it gives way."""
+        """Where the average is trusted in full, and the distance beyond over which it gives way.
+
+        It gives way only along a lone input, or those that a likeliest kernel leaves to its trend.
+        """
+        kernels = [spectrum.kernel for block in self.blocks for spectrum in block.spectra]
+        trends = reduce(or_, (kernel.linear_inputs for kernel in kernels), self.X.shape[1] == 1)
         reach = _REACH * np.ptp(self.X, axis=0)
-        return np.array([self.X.min(0) - reach, self.X.max(0) + reach, np.where(reach > 0, reach, np.inf)])
+        return np.array([self.X.min(0) - reach, self.X.max(0) + reach, np.where(trends & (reach > 0), reach, np.inf)])
 
     @cached_property
     def _noise(self) -> np.ndarray:

@@ -19,7 +19,7 @@ from mogp.posteriors.averaged import AveragedPosterior
 from mogp.posteriors.base import Posterior
 
 _WORTH_KEEPING = 0.01  # the share of the held-out squared error that a member must save
-_CLEAR_SAVING = 0.8
+_CLEAR_SAVING, _CONVINCING_ROWS = 0.8, 150
 _NAMED_KERNELS = 5
 
 
@@ -50,6 +50,13 @@ def _pooled_weights(errors: np.ndarray, has_stack: bool) -> np.ndarray:
     without[: len(errors) - has_stack] = _pruned_weights(pooled[: len(errors) - has_stack])
     squares = [np.square(combined(pooled, found)).sum() for found in (weights, without)]
     return np.repeat(weights if squares[0] < _CLEAR_SAVING * squares[1] else without, errors.shape[2], 1)
+
+
+def _towards_the_stack(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """It was tested on all the rows, so it takes more where the held-out ones are few, and show little against it."""
+    ratios = np.square(combined(errors, weights)).sum(0) / (np.square(errors[-1]).sum(0) + 1e-300)
+    pull = ratios.clip(0, 1) ** 2 / (1 + errors.shape[1] / _CONVINCING_ROWS)
+    return weights + pull * (np.eye(len(errors))[:, -1:] - weights)
 
 
 def _describe(stack: FittedStack) -> str:
@@ -95,6 +102,8 @@ class Averaging(NamedTuple):
             if search.holdout.has_few_runs
             else _pruned_weights(np.array(errors))
         )
+        if stack and weights[-1].any() and not search.holdout.fills_gaps:
+            weights = _towards_the_stack(np.array(errors), weights)
         borrows = search.holdout.scarce & bool(self.candidates[0].structure.varying)  # from the others, by the nodes
         weights[:, borrows] = np.eye(len(members), 1)
         optimism = sum(row * member.optimism for row, member in zip(weights, members, strict=True))

@@ -127,7 +127,7 @@ class StructureSearch:
         counts = [0] * self._base.mean_process + [2**k for k in range(most > 3, (most - 1).bit_length())] + [most]
         best, (N, P) = self._sparse(counts[0], True), self.table[1].shape
         # Nodes then carry all the signal. Few cells are held out, while the ELBO sees all and charges for size.
-        trusts_elbo = not self._base.mean_process and P <= min(FEW_OUTPUTS, N // _ROWS_PER_OUTPUT)
+        trusts_elbo = not self._base.mean_process and min(FEW_OUTPUTS, N // _ROWS_PER_OUTPUT) >= P
         for count in counts[1:]:
             richer = self._sparse(count, True)
             is_ranked = trusts_elbo and not (richer.has_failed or best.has_failed)
