@@ -14,6 +14,7 @@ from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.series import SeriesPosterior
 from mogp.prediction.covariances import restricted
 from mogp.prediction.fitted import FittedModel
+from mogp.prediction.kind_results import KindResults
 
 MOST_OUTPUTS = 5000
 LEVELS = np.array([0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.99])
@@ -109,9 +110,14 @@ class Scored:
             raise ValueError("Y has no value to compare with a prediction. Give X and Y with some observed cells.")
         narrow, places = narrowed(fitted, cells.positions)
         prediction = narrow.predict_distribution(fitted.schema.as_given(cells.X))
+        ranks = np.full((len(Y), narrow.schema.num_outputs), np.nan)
+        if isinstance(results := prediction._results, KindResults):
+            ranks[:, places] = Y
+            ranks = results.ranks(ranks, np.random.default_rng(0))
 
         def below(probability: float) -> np.ndarray:
-            return np.asarray(prediction.quantile(probability))[:, places] > Y
+            by_value = np.asarray(prediction.quantile(probability))[:, places] > Y
+            return np.where(np.isnan(ranks[:, places]), by_value, ranks[:, places] < probability)
 
         lower, upper = (np.array([below(0.5 + side * level / 2) for level in LEVELS]) for side in (-1, 1))
         inside, errors = upper & ~lower, Y - np.asarray(prediction.mean)[:, places]
@@ -134,7 +140,7 @@ class Scored:
         """When the row's other outputs are known. Of more than five outputs, every fifth is hidden at once."""
         (narrow, places), (X, Y, positions) = narrowed(self.fitted, self.cells.positions), self.cells
         known, errors = np.full((len(X), narrow.schema.num_outputs), np.nan), np.empty_like(Y)
-        known[:, places] = np.where((Y <= 0) & narrow.scaling.logged[places], np.nan, Y)
+        known[:, places] = np.where(narrow.scaling.columns(places).is_impossible(Y), np.nan, Y)
         for first in range(min(len(places), HIDDEN_GROUPS)):
             hidden, observed = slice(first, None, HIDDEN_GROUPS), known.copy()
             observed[:, places[hidden]] = np.nan

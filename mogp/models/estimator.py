@@ -177,14 +177,10 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         """A warning, if the table was not surveyed for the local solver and the fit has missed its detail."""
         request, (X, Y), shown = self._request(), job.table, job.training.shown
         is_exact = (outcome.solver or job.plan.solver) in ("exact", "dense")
-        if (
-            job.survey
-            or job.training.sites
-            or is_exact
-            or job.plan.solver == "tasks"
-            or not may_hide_detail(job.training.shape, request)
-        ):
+        if job.survey or is_exact or job.plan.solver == "tasks" or not may_hide_detail(job.training.shape, request):
             return []
+        if sites := job.training.sites:  # the vaguest cells would drown the detail
+            Y = np.where(sites.variances > np.maximum(np.quantile(sites.variances, 0.25, 0), 0.5), np.nan, Y)
         outputs = np.arange(Y.shape[1]) if shown is None else job.training.scaling.places(shown)
         if not (share := outcome.converged and unresolved_share(outcome.posterior, X, Y[:, : len(outputs)], outputs)):
             return []
@@ -193,6 +189,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             if "local" in request.solvers
             else "The local solver resolves it: use GPRN(), or leave the kernels and the model's structure unset."
         )
+        mend = "The local solver takes no errors or kinds: raise num_inducing, or fit it in parts." if sites else mend
         return [f"{UNRESOLVED_NOTE} some {share:.0%} of the variance is detail that this fit calls noise. {mend}"]
 
     def _notes_on(self, job: Job, outcome: Outcome) -> list[str]:

@@ -6,6 +6,7 @@ The signal of such an output is its expected value given the Gaussian's signal: 
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr
 
 from mogp.posteriors.base import PASSES, chunks
 from mogp.prediction.kinds import HERMITE
@@ -51,6 +52,18 @@ class KindResults(Results):
             unseen = np.isnan(self.given[:, unique])
             result *= unseen[:, :, None] & unseen[:, None]
         return result[:, repeats][:, :, repeats]
+
+    def ranks(self, Y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """[N, P]: the chance of a lower value, plus a random share of that of an equal one. NaN without a kind.
+
+        So they are uniform under a calibrated prediction, though many cells tie with its quantiles.
+        """
+        (mean, variance), result = self._marginals(), np.full(self.shape, np.nan)
+        for kind in self.scaling.kinds:
+            own = kind.positions
+            lower, upper = ndtr((kind.bounds(Y[:, own].clip(0)) - mean[:, own]) / np.sqrt(variance[:, own]))
+            result[:, own] = lower + rng.random(lower.shape) * (upper - lower)
+        return result
 
     def log_density(self, Y: np.ndarray, joint: bool, errors: np.ndarray | None = None) -> np.ndarray:
         if not self.predictive.noise and not np.isnan(Y[:, self.scaling.has_kind]).all():

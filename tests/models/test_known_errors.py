@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 from scipy.stats import multivariate_normal, norm
 from site_tables import with_errors
 from sklearn.gaussian_process import GaussianProcessRegressor
@@ -150,3 +151,11 @@ def test_what_cannot_be_fitted_is_refused_by_name(settings, errors, message):
 def test_errors_without_observed_cells_are_refused(model):
     with pytest.raises(ValueError, match="observed="):
         model.predict_distribution(X_NEW, errors=ERRORS_NEW)
+
+
+def test_detail_beyond_the_inducing_points_is_warned_of():
+    rng, x = np.random.default_rng(0), np.arange(4000.0)[:, None]
+    errors = rng.choice([0.03, 3.0], len(x))
+    y = lfilter([0.4], [1, -0.9], rng.normal(size=len(x))) + errors * rng.normal(size=len(x))
+    with pytest.warns(UserWarning, match="too few.*takes no errors"):
+        mogp.GPRN(0, num_inducing=30).fit(x, y, errors=errors)

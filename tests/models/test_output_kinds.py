@@ -9,6 +9,7 @@ from scipy.stats import nbinom, poisson
 from site_tables import KINDS, of_every_kind
 
 import mogp
+from mogp.figures.cells import LEVELS, Scored, Subtable
 
 X, Y = of_every_kind(300)
 X_NEW, Y_NEW = of_every_kind(400, seed=1)
@@ -195,3 +196,9 @@ def test_what_kinds_cannot_do_is_refused_by_name(model):
     ):
         with pytest.raises(ValueError, match="output_kinds"):
             attempt()
+
+
+def test_reports_count_ties_with_an_intervals_end_fairly(model):
+    scored = Scored.of(model._fitted, Subtable.read(model._fitted, X_NEW, Y_NEW, np.arange(5)))
+    np.testing.assert_allclose(scored.by_output["coverage"], 0.95, atol=0.05)
+    np.testing.assert_allclose(scored.coverage, LEVELS, atol=0.06)

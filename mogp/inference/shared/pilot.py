@@ -37,7 +37,7 @@ class PilotTile(NamedTuple):
     X: np.ndarray  # [n, D]
     root: np.ndarray  # of Y Yᵀ, [n, at most n]
     num_outputs: int
-    variances: np.ndarray | float = 0.0  # of the sites [n], for a tile of one output
+    variances: np.ndarray | float = 0.0  # of the sites [n], which the tile's outputs share
 
 
 class _Solved(NamedTuple):
@@ -126,7 +126,7 @@ class Pilot:
             gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(ops.total(ops.diagonal(twice)))
             gradient[2:] += 0.5 * self.variance * pullback(twice)
             left_over += tile.num_outputs * self.noise * float(precisions.sum())
-            by_sites += float(np.sum(tile.variances * precisions))
+            by_sites += tile.num_outputs * float(np.sum(tile.variances * precisions))
         determined, count = self.num_cells - left_over - by_sites, len(gradient) - 2
         curvature = np.array(
             [0.5 * determined, 0.5 * left_over, *[self.kernel.stiffness * determined / max(count, 1)] * count]
