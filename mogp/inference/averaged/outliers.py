@@ -15,6 +15,8 @@ _SUSPECT, _CERTAIN = 3.0, 3.5  # times the 90th percentile of a column's errors,
 _NEIGHBOURS, _ISOLATED = 6, 4.0  # an outlier's error is so many times that of all of its neighbours but one
 _POINTS, _SPAN, _ROUNDS = (8, 256), 2.0, 4
 _APART, _CLOSE = 0.4, 0.9  # widths from each neighbour's value; and the correlation of outputs that move together
+_LEAST_SIDE = 0.05  # of a column's middle 70%, counted for its shorter side, which is empty if most values are zero
+_RARE_INPUT = 4.0  # standard deviations from the centre, where no other rows can vouch for an output
 _WILD_INPUT, _MOST_WILD_ROWS = 30.0, 0.01  # ranges of the other rows, beyond them; and the share that may be so
 
 
@@ -32,6 +34,18 @@ def wild_rows(X: np.ndarray) -> np.ndarray:
     low, inner_low, inner_high, high = np.sort(X, 0)[[count, len(X) // 6, -1 - len(X) // 6, -1 - count]]
     is_compact = (high - low < _FAR * (inner_high - inner_low)) & (high > low)
     return ((np.maximum(low - X, X - high) > _WILD_INPUT * (high - low)) & is_compact).any(1)
+
+
+def _without_long_tails(Z: np.ndarray, below: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """With the longer side of each column on the shifted log scale that makes its middle symmetric.
+
+    Z has the median zero, and its middle 70% spans one, of which so much lies `below`. Chance skews that a little.
+    """
+    skew = np.clip(np.abs(1 - 2 * below) - counts**-0.5, 1e-9, 1 - 2 * _LEAST_SIDE)
+    bend, side = 4 * skew / (1 - skew**2), np.where(below > 0.5, -1, 1)
+    longer = (side * Z).clip(0)
+    width = np.log1p(bend * (1 + skew) / 2) / bend + (1 - skew) / 2
+    return (Z + side * (np.log1p(bend * longer) / bend - longer)) / width
 
 
 def _errors(X: np.ndarray, Z: np.ndarray, view: InputView) -> np.ndarray:
@@ -62,18 +76,21 @@ def _partners(Z: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarra
 @ops.host_work()
 def outlying_cells(X: np.ndarray, Y: np.ndarray, is_thorough: bool) -> np.ndarray:
     """[N, P]. Unless it `is_thorough`, only outputs with a value far from their others are regressed."""
-    found, sample = np.zeros(Y.shape, bool), Y[:: 1 + len(Y) // _QUANTILE_ROWS]
-    low, centre, high = _quantiles(sample, 0.15, 0.5, 0.85)
-    reach = np.maximum(np.fmax.reduce(Y) - centre, centre - np.fmin.reduce(Y))
-    is_open = ((~np.isnan(sample)).sum(0) >= _FEWEST_VALUES) & (high > low)  # so rare events among zeros stay
-    if not len(columns := np.flatnonzero(is_open & (is_thorough | (reach > _FAR * (high - low))))):
+    found, counts = np.zeros(Y.shape, bool), (~np.isnan(Y)).sum(0)
+    sampled = _QUANTILE_ROWS * len(Y) // max(np.median(counts).astype(int), 1)
+    sample = Y if is_thorough else Y[np.random.default_rng(0).permutation(len(Y))[:sampled]]
+    (low, centre, high), counts = _quantiles(sample, 0.15, 0.5, 0.85), (~np.isnan(sample)).sum(0)
+    reach, width = np.maximum(np.fmax.reduce(Y) - centre, centre - np.fmin.reduce(Y)), high - low
+    is_open = (counts >= _FEWEST_VALUES) & (width > 0)  # so rare events among zeros stay
+    if not len(columns := np.flatnonzero(is_open & (is_thorough | (reach > _FAR * width)))):
         return found
-    view, Z = InputView.standard(X), (Y[:, columns] - centre[columns]) / (high - low)[columns]
+    view, Z = InputView.standard(X), (Y[:, columns] - centre[columns]) / width[columns]
+    Z = _without_long_tails(Z, (centre - low)[columns] / width[columns], counts[columns])
     sizes = np.abs(errors := _errors(X, Z, view))
     is_gross = sizes > _CERTAIN * _quantiles(np.where(sizes > _SUSPECT, np.nan, sizes), 0.98)[0]
-    rows, places = np.nonzero(is_gross)
+    rows, places = np.nonzero(is_gross & (np.abs(U := view(X)) < _RARE_INPUT).all(1, keepdims=True))
     if len(rows):
-        near = KDTree(U := view(X)).query(U[rows], min(3 * _NEIGHBOURS, len(X)))[1]
+        near = KDTree(U).query(U[rows], min(3 * _NEIGHBOURS, len(X)))[1]
         is_near = ~np.isnan(values := Z[near, places[:, None]]) & (near != rows[:, None])
         is_near &= is_near.cumsum(1) <= _NEIGHBOURS
         beside = np.sort(np.where(is_near, sizes[near, places[:, None]], 0.0), 1)[:, -2]
