@@ -88,5 +88,6 @@ class Processes:
     def bases(self) -> list[Basis]:
         parts = zip(self.kernels, np.exp(self.log_variances), self.seen, self.cell_noise, strict=True)
         return [
-            Basis(Scaled(k, variance, self.offset), self.X[seen], noise[seen]) for k, variance, seen, noise in parts
-        ]  # type: ignore[arg-type]
+            Basis(Scaled(k, variance, self.offset), self.X[seen], noise[seen])  # type: ignore[arg-type]
+            for k, variance, seen, noise in parts
+        ]

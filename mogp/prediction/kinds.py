@@ -43,8 +43,9 @@ SUPPORTS = {
 _LARGEST_COUNT = 1e12  # the bounds of a larger one are too close to tell apart
 
 
-def _summed(term: Callable[[Array], Array], nodes: np.ndarray, weights: np.ndarray, like: Array) -> Array:
+def _summed(term: Callable[[Array], Array], rule: tuple[np.ndarray, np.ndarray], like: Array) -> Array:
     """Σ weight · term(node). Arrays take a node at a time, and stay in the cache. A graph takes all at once."""
+    nodes, weights = rule
     if ops.on_host(like):
         return sum(weight * term(node) for node, weight in zip(nodes, weights, strict=True))
     return ops.weighted_sum(weights, term(nodes.reshape(-1, *[1] * len(like.shape))))
@@ -124,16 +125,16 @@ class OutputKind:
             return ops.stack([excess, excess * (amount + (least + is_whole))], -1)
 
         if summed:
-            sums = _summed(above, np.arange(float(summed)), np.ones(summed), mean)
+            sums = _summed(above, (np.arange(float(summed)), np.ones(summed)), mean)
         if summed < top:
             low = ops.clip((-mean + self.warp(least)) / deviation, -_BELOW, _ABOVE)
             high = ops.clip((-mean + self.warp(top)) / deviation, -_BELOW, _ABOVE) if top == 1 else _ABOVE
             half = 0.5 * (high - low)
-            sums = sums + _summed(between, *_LEGENDRE, mean) + (above(top) if top == 1 else 0.0)
+            sums = sums + _summed(between, _LEGENDRE, mean) + (above(top) if top == 1 else 0.0)
         first, second = ops.unstack(sums, -1)
         return ops.clip(first, 0.0, top), ops.maximum(second - first * first, 0.0)
 
     def signal_moments(self, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
         """Of the outputs' expected values given a Gaussian signal with these, to which t adds the `noise` variance."""
         overall, deviation = self.moments(mean, variance + noise)[0], ops.sqrt(ops.maximum(variance, 1e-60))
-        return overall, _summed(lambda z: (self.moments(mean + deviation * z, noise)[0] - overall) ** 2, *HERMITE, mean)
+        return overall, _summed(lambda z: (self.moments(mean + deviation * z, noise)[0] - overall) ** 2, HERMITE, mean)

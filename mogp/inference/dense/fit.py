@@ -25,8 +25,9 @@ def dense_sweeps(data: Observations, start: DenseStart, tolerance: float) -> Ite
     outputs, nodes = Precisions(start.mean_processes), Precisions(start.nodes)
     for done in count(1):
         state = DenseState(Y, weights, weights.offsets, outputs, nodes)
+        if data.sites and done > 1:
+            data = data.refined(*state.left_out())
         if data.sites:
-            data = data.refined(*state.left_out()) if done > 1 else data
             Y, outputs = data.Y.T, outputs.with_sites(data.sites)
             state = DenseState(Y, weights, weights.offsets, outputs, nodes, data.sites.log_scale)
         yield (state := node_ascent.maximise(DenseState.moved, state, _NODE_STEPS, _WORTH_A_STEP * enough))

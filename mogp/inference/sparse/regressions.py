@@ -64,8 +64,9 @@ class Regressions:
         self.bases, self.eigenvectors, self.tolerance = bases, bases.eigenvectors, tolerance
         self._coverage = 1.0 if bases.coverage is None else bases.coverage
         self._rotated, squares = sums.targets, ops.cast(sums.targets * sums.targets, self._dtype)
+        totals, residual, counts = map(np.asarray, sums[1:])
         eigenvalues = ops.cast(bases.output_eigenvalues(), self._dtype)
-        self.spectrum = Spectrum(eigenvalues, squares, *map(np.asarray, sums[1:]), holds_noise=holds_noise)
+        self.spectrum = Spectrum(eigenvalues, squares, totals, residual, counts, holds_noise)
         self.fit = improve(self.spectrum, noise_scale, tolerance or 0.0, rounds=0 if tolerance is None else 6)
         self.noise_scale = self.fit.noise_scale
 
