@@ -13,6 +13,7 @@ from mogp.inference.shared.optimism import optimism
 
 NO_NOISE = np.log(1e-100)  # a log variance whose gradient vanishes too, so that it stays put
 MOST_VARIANCE = 30.0  # of a node, relative to the outputs'
+_MOST_CHARGED = 0.05  # of the rows. On few, a larger charge would outweigh the data, and `widened` serves instead
 _MOST_PRECISION = 3e8
 _LARGE_SHARE = 0.3  # of the outputs' variance; a node that has it is in no danger of being too small
 
@@ -110,10 +111,10 @@ class LMCModel:
         # Where none is left, the noise's prior has widened it already.
         log_noise = self.log_noise + np.log(factor) * (counts > self.used_freedom)
 
-        # Fitted to each node's own series: kernels, variances, and a mixing for which its prior has paid in part.
+        # Fitted to each node's own series: the weights that only rotate the nodes, the kernels and the variances.
         P, Q = self.loadings.shape
         series = min(P, Q)
-        fitted = 0.5 * (series + 1) * series / P + (len(self.prior.parameters) - Q) / series + 1
+        fitted = (series + 1) * series / P + (len(self.prior.parameters) - Q) / series + 1
         shift = np.log(optimism(fitted * max(1 - self.noise.mean(), 0.0), counts.mean()))
         return replace(
             self,
@@ -183,7 +184,7 @@ class LMCObjective:
 
         Among slow outputs some mixture always seems to stay put by chance, and would be trusted across long gaps.
         """
-        W, half = self.model.weights, 0.5 * self.model.mixing_freedom
+        W, half = self.model.weights, 0.5 * min(self.model.mixing_freedom, _MOST_CHARGED * self.data.counts.mean())
         squares = np.square(W).sum(0) + 1e-300
         sizes = self.model.node_table[1][1] * squares / (len(W) * _LARGE_SHARE)
         # Noise-free data would drive the variances up until the last solve is lost in rounding.

@@ -30,7 +30,7 @@ class Survey:
 
     def __init__(self, data: Observations, rng: np.random.Generator) -> None:
         self.data, self.rng = data, rng
-        self._tiles = cut_tiles(data, rng, in_parts=True)
+        self._tiles = cut_tiles(data, rng)
         self._components = np.zeros((len(data.X), 0)), np.zeros(0)
 
     def _principal_components(self, count: int) -> tuple[np.ndarray, np.ndarray]:

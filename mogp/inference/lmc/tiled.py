@@ -12,11 +12,12 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.linalg import lapack
 
+from mogp.data.folds import nearby_blocks
 from mogp.inference.lmc.model import LMCModel, LMCObjective
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.tiles import tile_rows
 from mogp.kernels.protocol import Kernel
 from mogp.linalg import dense, ops
+from mogp.support.groups import members_of
 
 _LOG_2PI = np.log(2 * np.pi)
 _NUDGE = 1e-5  # of a kernel's parameter, for the derivative of its matrix
@@ -34,11 +35,25 @@ class TileCells(NamedTuple):
     values: np.ndarray  # [C]
 
 
+def _tile_rows(X: np.ndarray, count: int) -> list[np.ndarray]:
+    """One tile is spread thinly over all the inputs, for the long range; the others hold neighbours.
+
+    X must have at least `count` distinct rows. Equal rows stay together.
+    """
+    if count == 1:
+        return [np.arange(len(X))]
+    points, point_of = np.unique(X, axis=0, return_inverse=True)
+    is_near = np.arange(len(points)) % count != count // 2
+    tile_of = np.full(len(points), count - 1)
+    tile_of[is_near] = nearby_blocks(points[is_near], count - 1)
+    return members_of(tile_of[point_of.ravel()])
+
+
 def cut_cells(data: Observations, coordinates: np.ndarray, count: int) -> list[TileCells]:
     """`count` tiles, by the rows' `coordinates`."""
     seen, Y, tiles = data.mask, data.Y, []
     used = np.flatnonzero(seen.any(1))
-    for rows in (used[part] for part in tile_rows(coordinates[used], count)):
+    for rows in (used[part] for part in _tile_rows(coordinates[used], count)):
         within, outputs = np.nonzero(seen[rows])
         tiles.append(TileCells(data.X[rows], within, outputs, Y[rows[within], outputs]))
     return tiles

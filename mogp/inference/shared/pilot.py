@@ -11,7 +11,6 @@ from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.lengthscales import starting_lengthscales
 from mogp.inference.shared.noise_scale import NOISE_FLOOR
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.tiles import tile_rows
 from mogp.kernels.protocol import Kernel, Pullback
 from mogp.kernels.stationary import FAMILIES, Stationary, centre_and_spread
 from mogp.kernels.two_scale import TwoScale
@@ -23,7 +22,6 @@ from mogp.linalg.ops import Array, add_diagonal
 from mogp.linalg.tracing import stored, times
 
 _WHOLE_UP_TO = 400  # rows
-_PART_ROWS = 90  # at least
 _TILE_ROWS = 192
 _TILE_OUTPUTS = 512
 _MOST_GROUPS = 4
@@ -49,11 +47,8 @@ class _Solved(NamedTuple):
 
 
 @ops.host_work()
-def cut_tiles(data: Observations, rng: np.random.Generator, in_parts: bool = False) -> list[PilotTile]:
-    """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small.
-
-    `in_parts` cuts a short series or a small map too, which is quicker. With more inputs, parts lose rows' neighbours.
-    """
+def cut_tiles(data: Observations, rng: np.random.Generator) -> list[PilotTile]:
+    """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small."""
     tiles, groups = [], data.groups
     spread = centre_and_spread(data.X)[1]
     for group in np.argsort(-data.group_cells, kind="stable")[:_MOST_GROUPS]:
@@ -63,8 +58,6 @@ def cut_tiles(data: Observations, rng: np.random.Generator, in_parts: bool = Fal
         if len(rows) > _WHOLE_UP_TO:
             distances = np.square((data.X[rows] - data.X[rng.choice(rows)]) / np.where(spread > 0, spread, 1)).sum(1)
             choices = [rng.choice(rows, _TILE_ROWS, replace=False), rows[np.argsort(distances)[: _TILE_ROWS // 2]]]
-        elif in_parts and data.X.shape[1] <= 2 and (count := len(np.unique(data.X[rows], axis=0)) // _PART_ROWS) > 1:
-            choices = [rows[part] for part in tile_rows(data.X[rows], count)]
         for chosen in choices:
             part = data.Y[chosen][:, outputs]
             root = part if part.shape[1] <= len(part) else semidefinite_root(part @ part.T)
