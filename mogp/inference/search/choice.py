@@ -18,7 +18,7 @@ from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import OWN_KERNELS, Structure, choose_pilot
 
 MOST_NODES, _MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
-FEWEST_ROWS, _FEW_ROWS = 6, 60
+FEWEST_ROWS, _FEW_ROWS = 6, 80
 # A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
 _MOST_ROWS = 1000
 _MOST_SPARSE_ROWS = 6000  # where a row holds few cells
@@ -209,9 +209,9 @@ class StructureSearch:
         state = chosen.states[0]
         if isinstance(state, LMCState):
             return final.slfm(structure)
-        if isinstance(state, DenseState) and self.holdout.scarce.any():
-            return final.dense(structure)
         if isinstance(state, DenseState) and structure.varying:
+            if len(self.table[0]) <= _FEW_ROWS or self.holdout.scarce.any():  # a trial on fewer is a poor start
+                return final.dense(structure)
             return final.dense_from_fit(state, np.flatnonzero(chosen.used), structure)
         # A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh.
         if self._is_thinned and isinstance(state, SparseState) and len(structure.varying) == chosen.used.sum():
