@@ -76,6 +76,11 @@ class InputView:
         return U if self.axes is None else U @ self.axes
 
 
+def outwards(X: np.ndarray) -> np.ndarray:
+    """The rows by their distance from the centre. Random choices made in this order do not depend on the table's."""
+    return np.argsort(np.square(InputView.standard(X)(X)).sum(1), kind="stable")
+
+
 def rank_knots(U: np.ndarray) -> np.ndarray:
     """[K, D]: quantiles of each column. Those that a repeated value would share are spread to its neighbours."""
     columns = (np.unique(column, return_counts=True) for column in U.T)

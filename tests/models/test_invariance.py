@@ -53,7 +53,7 @@ def test_order_hardly_matters(name, seed):
     rows, inputs, columns = map(np.random.default_rng(seed).permutation, (len(X), X.shape[1], Y.shape[1]))
     model = clone(MODELS[name]).fit(X[rows][:, inputs], outputs(name)[rows][:, columns])
     found, back = model.predict_distribution(NEW[:, inputs]), np.argsort(columns)
-    assert_close(name, found.mean[:, back], found.variance[:, back], 0.25 if name == "auto" else 0.1)
+    assert_close(name, found.mean[:, back], found.variance[:, back], 0.2 if name == "auto" else 0.1)
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in ("structured", "inducing")])

@@ -14,7 +14,7 @@ from mogp.inference.averaged.blocks import TableBlock, block_outputs
 from mogp.inference.averaged.errors import changing_scale, error_loadings
 from mogp.inference.averaged.weights import combined, stacking_weights
 from mogp.inference.plan import SCREENED_BLOCKS, SCREENED_OUTPUTS, SCREENED_ROWS, Shape, stack_sizes
-from mogp.kernels.viewed import InputView, ViewedKernel
+from mogp.kernels.viewed import InputView, ViewedKernel, outwards
 from mogp.linalg import ops
 from mogp.posteriors.eigenbasis import RATIOS
 from mogp.posteriors.stacked import StackedBlock, StackedPosterior
@@ -130,7 +130,7 @@ def _without_copies(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
 @ops.host_work()
 def shortlist(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> list[ViewedKernel]:
     """The kernels that earn a weight on a part of the table, the most used first. None if it cannot be stacked."""
-    order = np.argsort(np.square(InputView.standard(X)(X)).sum(1), kind="stable")  # so the table's order has no say
+    order = outwards(X)
     X, Y = X[order], _without_copies(X, Y)[order]
     if (groups := block_outputs(Y)) is None:
         return []

@@ -197,7 +197,7 @@ class StructureSearch:
     def refit(self, chosen: Candidate, is_rough: bool = False) -> Iterator[NetworkState]:
         """The chosen structure on the whole table. A rough fit, for a minor part, gets a trial's effort."""
         structure, final = self.kept(chosen), self._final
-        if is_rough and not self.holdout.scarce.any():
+        if is_rough and not chosen.is_dense:
             structure, final = (
                 replace(structure, most_points=self._most_points),
                 replace(final, tolerance=self._fitters[0].tolerance),

@@ -11,6 +11,7 @@ import numpy as np
 from mogp.inference.plan import GAPS_THAT_MATTER, MOSTLY_EMPTY
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.references import plain_predictions
+from mogp.kernels.viewed import outwards
 from mogp.posteriors.averaged import means_at
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.cell_sites import CellSites
@@ -18,7 +19,7 @@ from mogp.posteriors.predictive import Predictive
 
 _FOLDS = 5
 _FEWEST_HELD_OUT_ROWS = 18  # short tables are held out in several folds to reach this many
-_SCARCE_VALUES, _FEWEST_RUNS = 25, 8
+_SCARCE_VALUES, _FEWEST_RUNS, _SHORTEST_RUN = 25, 8, 5
 _OUTPUT_SETS = 4  # each set hidden adds a pattern of gaps, and with it a factorisation
 
 
@@ -175,11 +176,14 @@ def hold_out(
         position, length = np.argsort(order), min(_long_gap(~seen[order]), max(N // _FOLDS, 1))
         # Where outputs have inputs of their own, the empty cells are no gaps that anyone wants filled.
         length = 1 if seen.mean() < MOSTLY_EMPTY else length
-        labels, units = _block_folds(seen.shape, length, rng)[position], position // max(length // 4, 1)
+        if X.shape[1] > 1 and length < _SHORTEST_RUN:  # no sign that the table's order means anything
+            position, length = np.argsort(outwards(inputs)), 1
+        ranks = np.argsort(np.argsort(np.nansum(np.abs(Y) ** 3, 0), kind="stable"))  # nor does that of its columns
+        labels, units = _block_folds(seen.shape, length, rng)[position][:, ranks], position // max(length // 4, 1)
     else:
         # Rows at the edge of the inputs come last: holding them out would test extrapolation.
         edges = np.isin(units := np.arange(N), [inputs.argmin(0), inputs.argmax(0)])
-        labels = np.argsort(np.argsort(rng.random(N) + edges))[:, None] * _FOLDS // N
+        labels = np.argsort(np.argsort(rng.random(N)[np.argsort(outwards(inputs))] + edges))[:, None] * _FOLDS // N
     masks = [(labels == fold) & seen for fold in range(min(-(-_FEWEST_HELD_OUT_ROWS * _FOLDS // N), _FOLDS))]
     masks = [mask & (2 * mask.sum(0) <= seen.sum(0)) for mask in masks]  # every output keeps half of its cells
     folds = [HeldOutCells(X, Y, mask[copies], units[copies], keeps_empty_rows, sites) for mask in masks if mask.any()]
