@@ -19,6 +19,8 @@ from mogp.linalg.threads import slices
 from mogp.linalg.tracing import times
 
 RATIOS = np.geomspace(1e-11, 100, 27)  # of the noise's variance to the kernel's
+# Steps among those. Further down, a smooth kernel on rough data is a polynomial that explodes just beyond the rows.
+_BELOW_LIKELIEST = 6
 _RESOLVED = 1e-12  # of the kernel's variance: a point that adds less to the earlier ones adds rounding
 _TRIED_COLUMNS, _SCORED_ROWS = 48, 1000
 
@@ -136,11 +138,9 @@ class Eigenbasis:
             scaled = self._shares(RATIOS[levels])[..., None] * projected[:, None]
             residuals = np.tensordot(U, scaled, 1) + self._is_partial * tried[rows, None]
             squares.append(np.einsum("nl,nlc->lc", self._diagonals[rows, levels] ** -2, residuals**2 * counted))
-        best = np.vstack(squares).argmin(0)
-        if len(best) < Y.shape[1]:
-            likeliest, rest = np.split(self.deviances(Y).argmin(0), [len(best)])
-            best = np.append(best, rest + int(np.median(best - likeliest)))
-        return RATIOS.take(best, mode="clip")
+        best, likeliest = np.vstack(squares).argmin(0), self.deviances(Y).argmin(0)
+        best = np.append(best, likeliest[len(best) :] + int(np.median(best - likeliest[: len(best)])))
+        return RATIOS.take(np.maximum(best, likeliest - _BELOW_LIKELIEST), mode="clip")
 
     def fitted(self, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Y filled, and its best ratios, each of which depends on the other."""

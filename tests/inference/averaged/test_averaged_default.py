@@ -40,6 +40,11 @@ def test_a_trend_goes_on_beyond_the_rows():
     assert (rmse(mogp.GPRN().fit(X, F + 0.1 * rng.normal(size=F.shape)).predict(X_new), F_new) < 0.2).all()
 
 
+def test_forecasts_of_random_walks_stay_within_their_reach():
+    t, Y = np.arange(144.0), np.random.default_rng(4).normal(size=(144, 4)).cumsum(0)
+    assert np.abs(mogp.GPRN().fit(t[:120], Y[:120]).predict(t[120:]) - Y[119]).max() < 3 * np.sqrt(24)
+
+
 def test_each_output_has_noise_of_its_own_that_changes():
     rng = np.random.default_rng(13)
     x = rng.random(400)
