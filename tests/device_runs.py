@@ -23,6 +23,7 @@ from mogp.inference.sparse.start import Structure, start
 from mogp.linalg.devices import Placement
 
 DEVICE = "cpu:1"
+CHAINS = {"num_chains": 2, "num_draws": 10, "max_draws": 10, "stored_draws": 2}
 _AS_BUFFER = 20 * ctypes.sizeof(ctypes.c_void_p)  # where CPython keeps a type's buffer protocol
 
 
@@ -114,6 +115,10 @@ ENGINES = {
     "long": (network("long"), blocks, (80, 12), (320, 48)),
     "independent": (baseline(mogp.IndependentGP), table, (80, 40), (320, 160)),
     "lmc": (baseline(mogp.SLFM, 2), blocks, (80, 12), (320, 48)),
+    "dense": (partial(mogp.GPRN, 1, solver="dense"), blocks, (30, 2), (90, 6)),
+    "exact": (partial(mogp.GP, "se"), table, (30, 2), (90, 6)),
+    "tasks": (network("tasks"), blocks, (30, 6), (90, 6)),  # each task has an eigenbasis
+    "sampler": (network("sparse", inference="ess", **CHAINS), table, (40, 4), (120, 12)),
     "series": (local, series, (600, 3), (1800, 9)),
     "map": (local, table, (60, 2), (240, 2)),
     "map, gaps": (local, scattered, (60, 2), (240, 2)),
@@ -142,18 +147,24 @@ def forms(model, X, Y, X_new):
 
 
 def difference(first, second):
-    return float(np.abs(np.asarray(first) - second).max() / (np.abs(second).max() + 1e-300))
+    first, second = np.asarray(first), np.asarray(second)
+    return float(np.abs(first - second).max() / (np.abs(second).max() + 1e-300))
+
+
+def fit(model, X, Y):
+    rows, outputs = np.nonzero(~np.isnan(Y))
+    return model.fit(X[rows], Y[rows, outputs], tasks=outputs) if model.solver == "tasks" else model.fit(X, Y)
 
 
 def observe(trace, make, make_table, small, large):
     trace.faults.clear()
     seen = {"sweep": [], "prediction": []}  # the large table's counts, then the small one's
     for X, Y, X_new in (make_table(*large), make_table(*small)):
-        model, counts = trace.of(partial(make(device=DEVICE, max_sweeps=3).fit, X, Y))
+        model, counts = trace.of(partial(fit, make(device=DEVICE, max_sweeps=3), X, Y))
         seen["sweep"].append({name: count / len(model.history_) for name, count in counts.items()})
         results, counts = trace.of(partial(forms, model, X, Y, X_new))
         seen["prediction"].append(counts)
-    host = make(device="cpu", max_sweeps=3).fit(X, Y)
+    host = fit(make(device="cpu", max_sweeps=3), X, Y)
     on_host = forms(model.set_params(device="cpu"), X, Y, X_new)
     return seen | {
         "faults": sorted(trace.faults),

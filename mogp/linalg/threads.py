@@ -24,8 +24,12 @@ def for_each(work: Callable[[T], object], items: Iterable[T], threaded: bool = T
     """On as many threads as BLAS may use, so `OMP_NUM_THREADS` and joblib limit them. Items are drawn as needed."""
     items = iter(items)
     first = list(islice(items, 2))
-    if len(first) == 1 or (count := min([_MOST_THREADS if threaded else 1, *blas_threads()])) == 1:
-        with np.errstate(all="ignore") if len(first) == 1 else ops.host_work():
+    if len(first) == 1:
+        with np.errstate(all="ignore"):
+            work(first[0])
+        return
+    if (count := min([_MOST_THREADS if threaded else 1, *blas_threads()])) == 1:
+        with ops.host_work():
             for item in chain(first, items):
                 work(item)
         return

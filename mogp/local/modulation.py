@@ -87,7 +87,8 @@ class Modulation:
 
     def _window_sums(self, sums: Array) -> Array:
         """[windows, 1, G, ...], from each group's sums [halves, G, ...]."""
-        whole, mode = ops.total(sums, 0), "wrap" if self.num_phases else "constant"
+        whole = ops.total(sums, 0)
+        mode: Literal["wrap", "constant"] = "wrap" if self.num_phases else "constant"
         return ops.stack([window * moving_mean(whole, window, mode) for window in _WINDOWS])[:, None]
 
     def _best_weights(self, others: Array, excess: Array, counts: Array) -> np.ndarray:

@@ -107,7 +107,7 @@ class MapPrior:
 
         Sites after the first `num_noisy` stand for the signal alone.
         """
-        points, filters = current_backend().put(features), [[] for _ in self.shares]
+        points, filters = current_backend().put(features), [list[Array]() for _ in self.shares]
         for batch in site_batches(neighbours):
             near, is_signal = Neighbours.of(points, neighbours[batch]), neighbours[batch] >= num_noisy
             matrices = self.scales.matrices(near.offsets, near.offsets)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
@@ -97,7 +97,7 @@ class NetworkPosterior(Posterior):
         nodes, covariance = self.nodes.moments(X, noise, with_variance) if self.nodes else (X[:, :0], None)
         columns, multipliers = self.weights.readout.columns(X), ops.pad(nodes, [self._num_fixed], 1.0)
         terms, variance = self.weights.terms if tf.is_symbolic_tensor(X) else self._quick_terms, None
-        features = self.weights.readout.features(X, columns) if with_variance or terms.is_bulk else None
+        features: Any = self.weights.readout.features(X, columns) if with_variance or terms.is_bulk else None
         # The variance first: its temporaries are then freed for the mean, and the heap is not trimmed at each chunk.
         if with_variance:
             variance = self._variance(terms, features, multipliers, covariance)
