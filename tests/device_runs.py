@@ -115,8 +115,8 @@ ENGINES = {
     "long": (network("long"), blocks, (80, 12), (320, 48)),
     "independent": (baseline(mogp.IndependentGP), table, (80, 40), (320, 160)),
     "lmc": (baseline(mogp.SLFM, 2), blocks, (80, 12), (320, 48)),
-    "dense": (partial(mogp.GPRN, 1, solver="dense"), blocks, (30, 2), (90, 6)),
-    "exact": (partial(mogp.GP, "se"), table, (30, 2), (90, 6)),
+    "dense": (partial(mogp.GPRN, 1, solver="dense"), blocks, (30, 3), (90, 3)),  # each output has a kernel
+    "exact": (partial(mogp.GP, "se"), table, (40, 3), (120, 9)),
     "tasks": (network("tasks"), blocks, (30, 6), (90, 6)),  # each task has an eigenbasis
     "sampler": (network("sparse", inference="ess", **CHAINS), table, (40, 4), (120, 12)),
     "series": (local, series, (600, 3), (1800, 9)),

@@ -33,7 +33,7 @@ class Shape:
     cells: int | None = None  # that are observed. Counted for tasks and for few outputs, with empty rows left out
     is_long_form: bool = False  # given a cell a row, with `tasks=`
     has_dates: bool = False
-    is_intricate: bool = False  # if a survey found cycles, or detail that inducing points cannot resolve
+    needs_local: bool = False  # if a survey found cycles, or detail that inducing points cannot resolve
 
     @property
     def size(self) -> int:
@@ -91,7 +91,7 @@ def _solver(shape: Shape, request: Request) -> str:
     """The first of these that suits the table and can fit the model; or else the model's usual one."""
     suits = {
         "tasks": shape.is_long_form and not makes_a_table(shape),
-        "local": shape.is_intricate or _is_gappy_series(shape, request),
+        "local": shape.needs_local or _is_gappy_series(shape, request),
         "long": shape.rows > WHOLE_ROWS,
         "wide": _is_wide(shape),
         "dense": _suits_dense(shape, request),
@@ -193,7 +193,7 @@ def may_hide_detail(shape: Shape, request: Request) -> bool:
 
 
 def surveyed_outputs(shape: Shape, request: Request) -> int:
-    """How many outputs to survey for `Shape.is_intricate`: none, unless the local solver could take the table."""
+    """How many outputs to survey for `Shape.needs_local`: none, unless the local solver could take the table."""
     is_held = (
         shape.size <= LOCAL_CELLS
         and shape.outputs <= WHOLE_OUTPUTS

@@ -149,7 +149,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             survey = given.survey(surveyed_outputs(given.shape, request)) if strategy is None else None
             if survey is None and request.name is None:
                 request = replace(request, solvers=tuple(name for name in request.solvers if name != "local"))
-            plan = make_plan(replace(given.shape, is_intricate=bool(survey and survey.is_intricate)), request)
+            plan = make_plan(replace(given.shape, needs_local=bool(survey and survey.needs_local)), request)
             cluster.check_shareable(plan.solver, validation is not None)
             gains = gains_from_gpu(given.shape, plan.solver) if strategy is None else cluster.is_on_gpus
             placement = Placement.on(find_device(self.device, gains and plan.backend != "numpy"), plan.backend)

@@ -26,6 +26,7 @@ class MixingPosterior(Posterior):
     offsets: np.ndarray  # [P]
     weights: np.ndarray  # [P, Q]
     noise: np.ndarray  # σ_y² [P]
+    takes_tensors = True
 
     def columns(self, outputs: np.ndarray) -> Self:
         return replace(self, offsets=self.offsets[outputs], weights=self.weights[outputs], noise=self.noise[outputs])
@@ -48,11 +49,18 @@ class MixingPosterior(Posterior):
                 found.append(Component("node", term.function + 1, basis.kernel, len(basis.points), variances))
         return found
 
-    def _mix(self, mean: np.ndarray | None, roots: np.ndarray, noise: bool) -> LowRank:
+    def _mixed(self, functions: Array) -> Array:
+        """[..., F] -> [..., P], in one product."""
+        flat = ops.thin_matmul(ops.reshape(functions, (-1, len(self._mixer))), stored(self._mixer, functions))
+        return ops.reshape(flat, (*functions.shape[:-1], len(self.noise)))
+
+    def _mix(self, mean: Array, roots: Array, noise: bool) -> LowRank:
         """For functions with a mean [N, F], if any, and the covariance rootsᵀ roots, roots [N, K, F]."""
-        zeros = np.zeros((len(roots), len(self.noise)))
-        centre = zeros if mean is None else mean @ self._mixer + self.offsets
-        return LowRank(centre, np.tensordot(roots, self._mixer, 1), zeros + self.noise * noise)
+        loadings = self._mixed(roots)
+        zeros = ops.filled(loadings[:, 0], 0.0)
+        return LowRank(
+            zeros if mean is None else self._mixed(mean) + self.offsets, loadings, zeros + self.noise * noise
+        )
 
     def _moments(self, X: Array, noise: bool, with_covariance: bool) -> tuple[Moments, bool]:
         """Of the functions that the outputs read, and whether their covariances are diagonal."""
@@ -75,11 +83,11 @@ class MixingPosterior(Posterior):
     def signal_covariance(self, X: np.ndarray) -> LowRank:
         """W diag(k(x, x)) Wᵀ, without the nodes' constants, which do not vary."""
         prior = self.nodes.prior
-        variances = np.maximum(prior.variance(X) - prior.loadings()[-1], 0.0)
-        return self._mix(None, ops.diagonal_matrix(np.sqrt(variances)), False)
+        variances = ops.maximum(prior.variance(X) - prior.loadings()[-1], 0.0)
+        return self._mix(None, ops.diagonal_matrix(ops.sqrt(variances)), False)
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
-        return self._mix(None, np.tile(np.diag(np.sqrt(self.nodes.noise)), (len(X), 1, 1)), True)
+        return self._mix(None, ops.filled(X[:, :1, None], 1.0) * np.diag(np.sqrt(self.nodes.noise)), True)
 
     def _function_sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         return self.nodes.sampler(X, known, streams)
@@ -88,7 +96,7 @@ class MixingPosterior(Posterior):
         draw_functions = self._function_sampler(X, known, streams)
 
         def draw(count: int) -> tuple[np.ndarray, np.ndarray]:
-            signal, noisy = (np.tensordot(drawn, self._mixer, 1) + self.offsets for drawn in draw_functions(count))
+            signal, noisy = (np.asarray(self._mixed(drawn) + self.offsets) for drawn in draw_functions(count))
             return signal, noisy + output_noise(streams, count, len(X), self.noise)
 
         return draw
@@ -99,6 +107,7 @@ class ConvolvedPosterior(MixingPosterior):
     """Output i reads the nodes at the row (x, classes_i), so there are F = C Q functions of x. No node has noise."""
 
     classes: np.ndarray  # [P]
+    takes_tensors = False
 
     def columns(self, outputs: np.ndarray) -> Self:
         return replace(super().columns(outputs), classes=self.classes[outputs])

@@ -35,7 +35,8 @@ def seen():
 def test_a_device_fits_and_predicts_as_the_host_does(seen, engine):
     tolerance = 1e-4 if engine == "wide" else 1e-6  # that one is in single precision
     assert "Device: CPU:1." in seen[engine]["summary"]
-    assert seen[engine]["fits differ"] < tolerance
+    # A chain's path depends on the signs of eigenvectors, which differ between libraries.
+    assert engine == "sampler" or seen[engine]["fits differ"] < tolerance
     assert {form: gap for form, gap in seen[engine]["predictions differ"].items() if not gap < tolerance} == {}
 
 

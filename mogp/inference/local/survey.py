@@ -95,7 +95,7 @@ class TableSurvey:
     has_detail: bool
 
     @property
-    def is_intricate(self) -> bool:
+    def needs_local(self) -> bool:
         return self.has_cycles or self.has_detail
 
     @classmethod
