@@ -27,7 +27,7 @@ class Member(NamedTuple):
     name: str
     trials: Sequence[Posterior]  # one for each fold
     is_exact: bool
-    finish: Callable[[], Any]  # fits it to the whole table
+    finish: Callable[[bool], Any]  # fits it to the whole table, roughly if it has a minor part
     optimism: np.ndarray | float = 1.0  # a factor on its errors [P]
 
 
@@ -39,7 +39,8 @@ def _pruned_weights(errors: np.ndarray) -> np.ndarray:
         kept, fewer = weights.any(1) & (np.arange(len(errors)) != member), np.zeros(weights.shape)
         fewer[kept] = stacking_weights(errors[kept])
         rises = np.mean((np.square(combined(errors, fewer)) - least) / (least.sum(0) + 1e-300), 1)
-        weights = fewer if max(rises.sum(), 0) + rises.std() * np.sqrt(len(rises)) < _WORTH_KEEPING else weights
+        saving = min(max(rises.sum(), 0) + rises.std() * np.sqrt(len(rises)), weights[member].max())
+        weights = fewer if saving < _WORTH_KEEPING else weights
     return weights
 
 
@@ -75,8 +76,8 @@ class Averaging(NamedTuple):
     max_sweeps: int
 
     def _network(self, candidate: Candidate) -> Member:
-        def finish() -> NetworkState:
-            sweeps = self.search.refit(candidate)
+        def finish(is_minor: bool) -> NetworkState:
+            sweeps = self.search.refit(candidate, is_minor)
             return run(sweeps, self.max_sweeps, lambda sweep: self.search.report(TrialSweep(sweep)))[0]
 
         return Member(candidate.name, [state.posterior() for state in candidate.states], candidate.is_dense, finish)
@@ -87,7 +88,11 @@ class Averaging(NamedTuple):
             return None
         trials, table = [stack.posterior for stack in found], self.search.table
         return Member(
-            "exact regressions", trials, True, lambda: fit_stack(self.kernels, *table, self.may_vary), found[0].optimism
+            "exact regressions",
+            trials,
+            True,
+            lambda _: fit_stack(self.kernels, *table, self.may_vary),
+            found[0].optimism,
         )
 
     def correction(self) -> tuple[Correction, list[str]]:
@@ -145,7 +150,7 @@ class Averaging(NamedTuple):
             notes.append(
                 "Held-out errors multiply the variances by {:.3g} at new rows, {:.3g} in gaps.".format(*factors)
             )
-        fits = [members[j].finish() for j in kept[1:]]
+        fits = [members[j].finish(bool(stack) and weights[j].mean() < 0.5) for j in kept[1:]]
         if search.is_sample:
             return Correction(factors, every, nested=fits[0].snapshot() if fits else None), notes
         others = tuple(
