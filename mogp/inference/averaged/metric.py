@@ -140,7 +140,7 @@ class MetricEvidence:
     def optimism(self) -> float:
         """The log of the factor by which leave-one-out squared errors rise at rows that the fit has not seen either."""
         (view, U, root, count), honest = self.columns, self.left_out_squares()
-        for fold in range(_FOLDS):
+        for fold in range(_FOLDS if len(U) > 1 else 0):
             is_held = np.arange(len(U)) % _FOLDS == fold
             refit = replace(self, columns=Columns(view, U[~is_held], root[~is_held], count))
             if len(U) > _ROWS_PER_PARAMETER * len(self.parameters) or len(U) > _COLD_ROWS:

@@ -45,6 +45,11 @@ def test_forecasts_of_random_walks_stay_within_their_reach():
     assert np.abs(mogp.GPRN().fit(t[:120], Y[:120]).predict(t[120:]) - Y[119]).max() < 3 * np.sqrt(24)
 
 
+def test_copies_of_one_row_are_predicted_as_that_row():
+    Y = np.tile([1.0, 2.0], (12, 1))
+    np.testing.assert_allclose(mogp.GPRN().fit(np.ones(12), Y).predict([1.0]), Y[:1])
+
+
 def test_each_output_has_noise_of_its_own_that_changes():
     rng = np.random.default_rng(13)
     x = rng.random(400)
