@@ -27,7 +27,7 @@ from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 _TILE_CELLS, _FEWEST_TILE_ROWS = 220, 36  # larger tiles give parameters that predict no better
 _NEWTON_GAIN = 2  # times the least gain: a step does as much as several of L-BFGS
 _ROWS_PER_NODE = 10  # in a tile; with fewer, chance decides the mixing at long range
-_TILE_ADVANTAGE = 3 * plan.LMC_DENSE_ADVANTAGE
+_TILE_ADVANTAGE = 3 * plan.LMC_DENSE_ADVANTAGE  # since they need a third of the steps
 _MOST_POINTS = 512
 _FEWEST_POINTS = 32
 _SEPARATE_COST = 1e9  # limits a step's N M², summed over the nodes
