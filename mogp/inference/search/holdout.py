@@ -20,6 +20,7 @@ from mogp.posteriors.predictive import Predictive
 _FOLDS = 5
 _FEWEST_HELD_OUT_ROWS = 18  # short tables are held out in several folds to reach this many
 _SCARCE_VALUES, _FEWEST_RUNS, _SHORTEST_RUN = 25, 8, 5
+_REPLICATED, _SCATTERED, _FEWEST_POINTS = 2 / 3, 0.8, 10  # points per row; and an input's values per point
 _OUTPUT_SETS = 4  # each set hidden adds a pattern of gaps, and with it a factorisation
 
 
@@ -160,15 +161,24 @@ def _distinct_rows(X: np.ndarray, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return np.unique(first[copies], return_inverse=True)
 
 
+def has_replicates(X: np.ndarray, Y: np.ndarray) -> bool:
+    """Whether noisy runs were repeated at scattered points. New rows lie elsewhere, as those of a grid may not."""
+    points = np.unique(X, axis=0)
+    if not _FEWEST_POINTS <= len(points) <= _REPLICATED * len(X) or np.isnan(Y).mean() >= GAPS_THAT_MATTER:
+        return False
+    is_scattered = sum(len(np.unique(column)) > _SCATTERED * len(points) for column in points.T) > 1
+    return is_scattered and len(points) <= _REPLICATED * len(_distinct_rows(X, Y)[0])
+
+
 def hold_out(
     X: np.ndarray, Y: np.ndarray, rng: np.random.Generator, keeps_empty_rows: bool, sites: CellSites | None = None
 ) -> Holdout:
     """Whole rows from a complete table. From one with gaps, runs of cells as long as its own gaps.
 
     Runs are taken along the input if there is only one, and otherwise along the table.
-    Copies of a row are held out together: one left behind would give the answer away, and shrink every interval.
+    Copies and replicates are held out together: one left behind would give the answer away, and shrink every interval.
     """
-    distinct, copies = _distinct_rows(X, Y)
+    distinct, copies = _distinct_rows(X, Y[:, :0] if has_replicates(X, Y) else Y)
     inputs, seen, N = X[distinct], ~np.isnan(Y[distinct]), len(distinct)
     fills_gaps, length = bool(1 - seen.mean() >= GAPS_THAT_MATTER), 1
     if fills_gaps:
@@ -186,5 +196,6 @@ def hold_out(
         labels = np.argsort(np.argsort(rng.random(N)[np.argsort(outwards(inputs))] + edges))[:, None] * _FOLDS // N
     masks = [(labels == fold) & seen for fold in range(min(-(-_FEWEST_HELD_OUT_ROWS * _FOLDS // N), _FOLDS))]
     masks = [mask & (2 * mask.sum(0) <= seen.sum(0)) for mask in masks]  # every output keeps half of its cells
-    folds = [HeldOutCells(X, Y, mask[copies], units[copies], keeps_empty_rows, sites) for mask in masks if mask.any()]
+    hidden = (mask[copies] & ~np.isnan(Y) for mask in masks if mask.any())
+    folds = [HeldOutCells(X, Y, cells, units[copies], keeps_empty_rows, sites) for cells in hidden]
     return Holdout(folds, fills_gaps, length)

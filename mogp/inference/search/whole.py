@@ -12,6 +12,7 @@ from mogp.inference.plan import Plan
 from mogp.inference.search.averaging import Averaging
 from mogp.inference.search.calibration import Correction
 from mogp.inference.search.choice import FEWEST_ROWS, StructureSearch
+from mogp.inference.search.holdout import has_replicates
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
 from mogp.inference.search.resume import WarmFit
 from mogp.inference.shared.observations import Observations
@@ -76,7 +77,8 @@ def _chosen_sweeps(
     """The final fit, not yet run: of the structure that the search chooses, or else of the one given."""
     structure, corrects = options.structure, options.corrects and not options.sites
     stacks = options.corrects and options.plan.stacks and len(table[0]) >= FEWEST_ROWS
-    kernels = shortlist(*table, fitter.rng) if stacks else []
+    # Beside its replicates, a row that is left out says nothing of how a kernel predicts between the points.
+    kernels = shortlist(*table, fitter.rng) if stacks and not has_replicates(*table) else []
     search = (
         StructureSearch(*table, structure, options.may_vary, fitter, report, bool(kernels))
         if options.searches

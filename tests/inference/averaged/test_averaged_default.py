@@ -50,6 +50,15 @@ def test_copies_of_one_row_are_predicted_as_that_row():
     np.testing.assert_allclose(mogp.GPRN().fit(np.ones(12), Y).predict([1.0]), Y[:1])
 
 
+def test_replicates_do_no_harm():
+    X, F, X_new, F_new = waves(25, 19, noise=0.0)
+    Y = np.repeat(F, 4, 0) + 0.05 * np.random.default_rng(19).normal(size=(100, 3))
+    Y[1, 0] = np.nan
+    single, replicated = (mogp.GPRN().fit(*table) for table in ((X, Y[::4]), (np.repeat(X, 4, 0), Y)))
+    assert rmse(replicated.predict(X_new), F_new).mean() < rmse(single.predict(X_new), F_new).mean()
+    assert metrics.coverage(F_new, *replicated.predict_distribution(X_new).interval()) > 0.9
+
+
 def test_each_output_has_noise_of_its_own_that_changes():
     rng = np.random.default_rng(13)
     x = rng.random(400)
