@@ -111,10 +111,10 @@ class LMCModel:
         # Where none is left, the noise's prior has widened it already.
         log_noise = self.log_noise + np.log(factor) * (counts > self.used_freedom)
 
-        # Fitted to each node's own series: the weights that only rotate the nodes, the kernels and the variances.
+        # Fitted to each node's own series: kernels, variances, and the mixing, for which its prior has paid in part.
         P, Q = self.loadings.shape
         series = min(P, Q)
-        fitted = (series + 1) * series / P + (len(self.prior.parameters) - Q) / series + 1
+        fitted = 0.5 * (series + 1) * series / P + (len(self.prior.parameters) - Q) / series + 1
         shift = np.log(optimism(fitted * max(1 - self.noise.mean(), 0.0), counts.mean()))
         return replace(
             self,
