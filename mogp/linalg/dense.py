@@ -1,10 +1,13 @@
-"""Large covariance matrices in LAPACK, which works on one triangle and in place, and the room that they need."""
+"""Large covariance matrices, and the room that they need. LAPACK works on one triangle of an array, and in place."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import tensorflow as tf
 from scipy.linalg import lapack
 
+from mogp.linalg import ops
+from mogp.linalg.ops import Array
 from mogp.support.memory import free_memory
 
 MOST_EXACT_ROWS = 40_000  # of one matrix
@@ -22,27 +25,32 @@ def check_memory(sizes: Sequence[int], num_matrices: int, mend: str) -> None:
         raise ValueError(f"Exact algebra on {largest:,} rows needs {needed / 2**30:,.1f} GiB, and {limit}. {mend}")
 
 
-def cholesky(K: np.ndarray, diagonal: float) -> np.ndarray:
-    """The lower factor of K + diagonal · I, in Fortran order. Raises LinAlgError if there is none."""
-    matrix = np.add(K.T, _NEGLIGIBLE * diagonal, order="F")
-    matrix.flat[:: len(matrix) + 1] += diagonal
-    factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
-    if failed or not np.isfinite(factor.diagonal()).all():
+def cholesky(K: Array, diagonal: float) -> Array:
+    """The lower factor of K + diagonal · I, an array's in Fortran order. Raises LinAlgError if there is none."""
+    if ops.on_host(K):
+        matrix = np.add(K.T, _NEGLIGIBLE * diagonal, order="F")
+        matrix.flat[:: len(matrix) + 1] += diagonal
+        factor, failed = lapack.dpotrf(matrix, lower=True, overwrite_a=True)
+    else:
+        factor, failed = tf.linalg.cholesky(ops.add_diagonal(K, diagonal)), False
+    if failed or not np.isfinite(ops.diagonal(factor)).all():
         raise np.linalg.LinAlgError("The covariance is not positive definite.")
     return factor
 
 
-def solve(factor: np.ndarray, B: np.ndarray) -> np.ndarray:
-    return lapack.dpotrs(factor, B, lower=True)[0]
+def solve(factor: Array, B: np.ndarray) -> Array:
+    return lapack.dpotrs(factor, B, lower=True)[0] if ops.on_host(factor) else tf.linalg.cholesky_solve(factor, B)
 
 
-def log_determinant(factor: np.ndarray) -> float:
-    return 2.0 * float(np.log(factor.diagonal()).sum())
+def log_determinant(factor: Array) -> float:
+    return 2.0 * float(np.log(ops.diagonal(factor)).sum())
 
 
-def lower_inverse(factor: np.ndarray) -> np.ndarray:
-    """The lower triangle of the factored matrix's inverse, written over the factor."""
-    return lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+def lower_inverse(factor: Array) -> np.ndarray:
+    """The lower triangle of the factored matrix's inverse, in Fortran order. An array is overwritten."""
+    if ops.on_host(factor):
+        return lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    return tf.linalg.band_part(tf.linalg.cholesky_solve(factor, tf.eye(len(factor), dtype=tf.float64)), 0, -1).numpy().T
 
 
 def mirrored(lower: np.ndarray) -> np.ndarray:

@@ -16,6 +16,7 @@ from mogp.inference.exact.blocks import OutputBlock, sample_rows
 from mogp.inference.tuning.problem import ObjectiveValue
 from mogp.inference.tuning.space import Kernels
 from mogp.linalg import dense
+from mogp.linalg.devices import current_backend
 
 if TYPE_CHECKING:
     from mogp.kernels.gpflow_kernel import GPflowKernel
@@ -81,8 +82,8 @@ class ExactObjective:
         (variance, by_variance), gradient = noise_variance(noise), np.zeros(sum(len(k.parameters) for k in kernels))
         for X, Y, _ in self.blocks:
             K, pullback = signal.matrix(X)
-            factor = dense.cholesky(K, variance)
-            alpha = dense.solve(factor, Y)
+            factor = dense.cholesky(current_backend().array(K), variance)
+            alpha = np.asarray(dense.solve(factor, Y))
             evidence += (term := log_evidence(factor, alpha, Y))
             if self.kind == "evidence":
                 G = _evidence_gradient(factor, alpha) if with_gradient else None
