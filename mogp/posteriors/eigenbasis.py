@@ -84,12 +84,14 @@ class Eigenbasis:
     def _residuals(self, Y: np.ndarray, projected: np.ndarray, ratios: np.ndarray) -> np.ndarray:
         return self.vectors @ (self._shares(ratios) * projected) + self._is_partial * Y
 
-    def _inverse_blocks(self, holes: np.ndarray, ratios: np.ndarray) -> Iterator[tuple[tuple, np.ndarray]]:
-        """The holes of each column that has any, and A_BB⁻¹ there."""
+    def _holed(self, holes: np.ndarray, ratios: np.ndarray) -> Iterator[tuple[tuple, np.ndarray, np.ndarray]]:
+        """The holes of each column that has any, the eigenvectors there, and its shares."""
         for column in np.flatnonzero(holes.any(0)):
-            U = self.vectors[holes[:, column]]
-            block = U @ (self._shares(ratios[[column]]) * U.T) + (self._is_partial + 1e-15) * np.eye(len(U))
-            yield (holes[:, column], column), np.linalg.inv(block)
+            yield (holes[:, column], column), self.vectors[holes[:, column]], self._shares(ratios[[column]])
+
+    def _with_identity(self, block: np.ndarray) -> np.ndarray:
+        """A_BB, from its part in the basis."""
+        return block + (self._is_partial + 1e-15) * np.eye(len(block))
 
     def filled(self, Y: np.ndarray, ratios: np.ndarray) -> np.ndarray:
         """With its NaNs predicted from their columns' other rows. A fit to the result is the fit to Y."""
@@ -97,8 +99,12 @@ class Eigenbasis:
             return Y
         Y = np.nan_to_num(Y)
         residuals = self._residuals(Y, self.vectors.T @ Y, ratios)
-        for cells, inverse in self._inverse_blocks(holes, ratios):
-            Y[cells] -= inverse @ residuals[cells]
+        for cells, U, shares in self._holed(holes, ratios):
+            if len(U) > len(shares):  # more holes than eigenvectors, so by Woodbury's identity
+                inner = np.linalg.solve(self._with_identity(shares * (U.T @ U)), shares[:, 0] * (residuals[cells] @ U))
+                Y[cells] -= residuals[cells] - U @ inner
+            else:
+                Y[cells] -= np.linalg.solve(self._with_identity(U @ (shares * U.T)), residuals[cells])
         return Y
 
     def left_out_errors(self, Y: np.ndarray, ratios: np.ndarray) -> np.ndarray:
@@ -108,8 +114,8 @@ class Eigenbasis:
     def left_out_variances(self, holes: np.ndarray, ratios: np.ndarray) -> np.ndarray:
         """[N, C]: the signal's, likewise. A column's holes are left out together."""
         inverses = 1 / self._diagonals[:, np.searchsorted(RATIOS, ratios)]
-        for cells, inverse in self._inverse_blocks(holes, ratios):
-            inverses[cells] = inverse.diagonal()
+        for cells, U, shares in self._holed(holes, ratios):
+            inverses[cells] = np.linalg.inv(self._with_identity(U @ (shares * U.T))).diagonal()
         return np.maximum(ratios * (inverses - 1), 0.0) + self.unexplained.clip(0)[:, None]
 
     def coefficients(self, Y: np.ndarray, ratios: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ def test_only_inputs_that_span_decades_are_curved():
     assert np.isfinite(viewed).all()
 
 
-@pytest.mark.parametrize("num_points", [23, 11], ids=["exact", "Nyström"])
+@pytest.mark.parametrize("num_points", [23, 11, 2], ids=["exact", "Nyström", "fewer points than holes"])
 def test_left_out_errors_holes_and_variances_equal_dense_refits(num_points):
     Y, ratios, points = np.random.default_rng(3).normal(size=(23, 2)), RATIOS[[17, 20]], X[:num_points]
     basis, new = Eigenbasis.of(KERNEL, X, points), X[:4] + 0.5
