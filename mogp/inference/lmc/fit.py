@@ -26,8 +26,7 @@ from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 
 _TILE_CELLS, _FEWEST_TILE_ROWS = 220, 36  # larger tiles give parameters that predict no better
 _NEWTON_GAIN = 2  # times the least gain: a step does as much as several of L-BFGS
-_ROWS_PER_NODE = 10  # in a tile; with fewer, chance decides the mixing at long range
-_TILE_ADVANTAGE = 3 * plan.LMC_DENSE_ADVANTAGE  # since they need a third of the steps
+_ROWS_PER_NODE = 10  # in a tile, and for each input. With fewer, chance decides the mixing and the lengthscales
 _MOST_POINTS = 512
 _FEWEST_POINTS = 32
 _SEPARATE_COST = 1e9  # limits a step's N M², summed over the nodes
@@ -105,7 +104,7 @@ class LMCFit:
         inputs, fewest = len(np.unique(X, axis=0)), -(-data.num_cells // plan.LMC_TILE_CELLS)
         if fewest > min(plan.LMC_MOST_TILES, max(inputs // _FEWEST_TILE_ROWS, 1)):
             return []
-        rows = max(_FEWEST_TILE_ROWS, _ROWS_PER_NODE * min(self._start.loadings.shape))
+        rows = max(_FEWEST_TILE_ROWS, _ROWS_PER_NODE * max(min(self._start.loadings.shape), X.shape[1]))
         count = max(min(round(data.num_cells / _TILE_CELLS), inputs // rows), fewest)
         is_wanted = self.is_exact or not self._num_inducing
         return cut_cells(data, X, count) if is_wanted else []
@@ -124,7 +123,9 @@ class LMCFit:
         if not len(cells) or max(cells.sum(), count) < 2 * _TILE_CELLS:
             return len(cells) > 0
         work = np.sum(cells**3.0) + (cells.sum() + count) * float(count) ** 2
-        return work <= _TILE_ADVANTAGE * self._joint_cost(self._with_points(self._start, self._separate_points))
+        return work <= plan.LMC_DENSE_ADVANTAGE * self._joint_cost(
+            self._with_points(self._start, self._separate_points)
+        )
 
     def _joint_cost(self, model: LMCModel) -> int:
         return (len(self._data.X) + sum(model.prior.sizes)) * sum(model.prior.sizes) ** 2

@@ -80,7 +80,8 @@ class _Design:
     def gram(self, q: int, r: int) -> np.ndarray:
         """Φ_qᵀ Φ_r"""
         if (pair := (self._owners[q], self._owners[r])) not in self._products:
-            self._products[pair] = np.asarray(ops.matmul(*(self._values[b] for b in pair), transpose_a=True))
+            left, right = (self._values[b] for b in pair)
+            self._products[pair] = np.asarray(ops.matmul(left, right, transpose_a=True))
         return self._amplitudes[q][:, None] * self._products[pair] * self._amplitudes[r]
 
     def times(self, u: np.ndarray) -> Array:
