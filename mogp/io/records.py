@@ -38,11 +38,11 @@ def home_of(kind: type) -> str:
 
 _TABLES = {
     "model": Record(
-        "mogp.prediction.fitted:FittedModel", "schema scaling posterior fingerprints typical_inputs row_keys"
+        "mogp.prediction.fitted:FittedModel", "schema scaling posterior fingerprints typical_inputs row_keys outliers"
     ),
     "placed model": Record(
         "mogp.prediction.placed:PlacedModel",
-        "schema scaling posterior fingerprints typical_inputs row_keys places krigings",
+        "schema scaling posterior fingerprints typical_inputs row_keys outliers places krigings",
     ),
     "output places": Record("mogp.data.places:OutputPlaces", "coordinates kinds on_globe"),
     "classifier": Record(

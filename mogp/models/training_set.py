@@ -28,6 +28,7 @@ class TrainingSet:
     sites: CellSites | None = None  # of the cells of `modelled`, if they have errors or kinds
 
     _row_keys: np.ndarray | None = None
+    _outliers: np.ndarray | None = None
     _set_aside: tuple[str, ...] = ()
 
     def __init__(
@@ -76,6 +77,8 @@ class TrainingSet:
             f"{self.schema.output_label(p)} in row {n} ({Y[n, p]:g})" for n, p in np.argwhere(is_out)[:_MOST_NAMED]
         ]
         if cells:
+            spoilt, places = np.nonzero(is_out)
+            self._outliers = np.column_stack([fingerprint(self.X[spoilt], Y[spoilt]), places.astype(np.uint64)])
             more = ", ..." * (int(is_out.sum()) > len(cells))
             self._set_aside += (f"{OUTLIERS_NOTE} {counted(is_out.sum(), 'outlying cell')}: {', '.join(cells)}{more}.",)
         if is_wild.any():
@@ -102,6 +105,7 @@ class TrainingSet:
         return X[np.random.default_rng(0).permutation(len(X))[:TYPICAL_ROWS]]
 
     def fitted(self, posterior: Posterior) -> FittedModel:
+        rows = self._fingerprints, self._typical_inputs
         return FittedModel(
-            self.schema, self.scaling, posterior, self._fingerprints, self._typical_inputs, row_keys=self._row_keys
+            self.schema, self.scaling, posterior, *rows, row_keys=self._row_keys, outliers=self._outliers
         )

@@ -72,6 +72,7 @@ class FittedModel:
     fingerprints: np.ndarray  # of the training rows that the posterior remembers
     typical_inputs: np.ndarray  # some training inputs, in random order
     row_keys: np.ndarray | None = field(default=None, kw_only=True)  # of all the training rows
+    outliers: np.ndarray | None = field(default=None, kw_only=True)  # [K, 2]: the row's fingerprint, and the output
     # No part of a file. None during the fit, whose placement then holds.
     computing: Computing | None = field(default=None, init=False)
 
@@ -122,6 +123,15 @@ class FittedModel:
             numbers = dict(zip(self.fingerprints[found].tolist(), found.tolist(), strict=True))
             known[open_rows] = [numbers.get(key, -1) for key in keys.tolist()]
         return known
+
+    def _trusted(self, X: np.ndarray, Y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Y without the cells in these rows that the fit set aside."""
+        if self.outliers is None or not rows.any():
+            return Y
+        cells = pd.DataFrame({"row": np.flatnonzero(rows), "key": fingerprint(X[rows], Y[rows])})
+        cells, Y = cells.merge(pd.DataFrame(self.outliers, columns=["key", "output"])), Y.copy()
+        Y[cells["row"], cells["output"]] = np.nan
+        return Y
 
     def _outputs(self, Y: Any, role: str, inputs: CheckedTable) -> np.ndarray:
         values = self.schema.outputs(Y, role, inputs).copy()
@@ -190,18 +200,18 @@ class FittedModel:
             given = self._outputs(observed, "Y" if recognise else "observed", inputs)
             if errors is not None:
                 errors = read_errors(labelled_like(errors, observed), given, self.schema, inputs, self.scaling.has_kind)
-            encoded, sites = self.scaling.encode_sites(given, errors)
+            is_local = isinstance(self.posterior, LocalPosterior)
+            known = self._recognise(points, given) if noise or not is_local else known
+            conditions = (known < 0) & (np.isnan(given).any(1) | (not noise))
+            encoded, sites = self.scaling.encode_sites(self._trusted(points, given, conditions), errors)
             if sites and isinstance(self.posterior, Mixture):
                 raise ValueError('errors= needs a model that was fitted with inference="vb". Omit it, or fit one.')
             if sites:
                 encoded, sites = self._settled(points, encoded, sites)
             if isinstance(self.posterior, LocalPosterior):  # it has its table
                 are_held = self.posterior.holds(points, encoded)
-                known = self._recognise(points, given) if noise else known
-            else:
-                known = self._recognise(points, given)
-                if self.row_keys is not None and not noise:
-                    are_held = (known < 0) & ~np.isnan(given).any(1) & np.isin(row_keys(points, given), self.row_keys)
+            elif self.row_keys is not None and not noise:
+                are_held = (known < 0) & ~np.isnan(given).any(1) & np.isin(row_keys(points, given), self.row_keys)
             if are_held is not None and not noise:
                 encoded = np.where(are_held[:, None], np.nan, encoded)
         query = points, known, encoded, noise

@@ -81,6 +81,18 @@ def test_outliers_are_set_aside_and_listed(num_latents, size):
     np.testing.assert_array_equal(robust.impute(X, spoilt).mean, spoilt)
 
 
+@pytest.mark.parametrize("solver", ["auto", "local"])
+def test_outliers_stay_aside_when_their_rows_are_given_again(solver, tmp_path):
+    x, rng = np.arange(120.0), np.random.default_rng(20)
+    F = np.sin(x / 9)[:, None] * [1, 2]
+    Y = F + 0.1 * rng.normal(size=(120, 1)) + 0.03 * rng.normal(size=F.shape)
+    Y[30], Y[80, 1] = [40, np.nan], -35
+    mogp.GPRN(1, solver=solver).fit(x, Y).save(tmp_path / "fit.mogp")
+    model = mogp.load(tmp_path / "fit.mogp")
+    np.testing.assert_allclose(model.impute(x, Y).mean[30], [40, F[30, 1]], atol=0.4)
+    np.testing.assert_allclose(model.predict_distribution(x, Y, noise=False).mean, F, atol=0.4)
+
+
 def test_a_wild_input_costs_one_row():
     X, Y, X_new, F = waves(120, 15)
     X[7, 1] = 4321.0
