@@ -5,6 +5,9 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
+import numpy as np
+
+from mogp.inference.averaged.outliers import outlying_cells
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.local.structure import LocalStructure
 from mogp.inference.plan import BATCHED, Plan, Request, Shape, make_plan, surveyed_outputs
@@ -17,7 +20,7 @@ from mogp.models.given import GivenTable
 from mogp.models.large_fit import fit_large
 from mogp.models.large_sets import LARGE_SETS
 from mogp.models.memory import Footprint
-from mogp.models.training_set import TrainingSet
+from mogp.models.training_set import TrainingSet, outliers_note
 from mogp.posteriors.base import Kind
 from mogp.posteriors.inspection import num_nodes
 from mogp.support.files import FilePath
@@ -176,6 +179,26 @@ class GPRN(TaskEstimator):
         start, keep = checkpoints.read(), checkpoints.keep if checkpoints.are_kept else None
         whole = fit_whole(options, job.table, job.rng, job.report, start.restart if start else None, keep)
         return Outcome(whole.posterior(), whole.converged, whole.notes, solver=whole.solver)
+
+    def update(self, X: Any, Y: Any, *, tasks: Any = None) -> Self:
+        """Condition the model on more rows, in place. It needs none of the old ones, and keeps its kernels and noise.
+
+        Y may have gaps, and if labelled only some of the outputs. Among 20 rows or more, gross outliers are set aside.
+        After an error the model is as it was.
+
+        Args:
+            tasks: the task of each row, of which Y then holds the one value.
+        """
+        if tasks is not None:
+            return super().update(X, Y, tasks=tasks)
+        schema = self._fitted.schema
+        values = schema.outputs(Y, "Y", inputs := schema.inputs(X))
+        is_out = outlying_cells(inputs.values, self._fitted.scaling.standardise(values), False)
+        if not is_out.any():
+            return super().update(X, Y)
+        super().update(X, np.where(is_out, np.nan, values))
+        self._notes.append(outliers_note(schema, values, is_out, " in an update"))
+        return self
 
     def estimate_memory(self, num_rows: int, num_outputs: int, num_patterns: int = 1) -> int:
         """Roughly the bytes that a variational fit of such a table takes, beyond the table and the libraries.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mogp.data.checked_table import CheckedTable
-from mogp.data.schema import TYPICAL_ROWS
+from mogp.data.schema import TYPICAL_ROWS, Schema
 from mogp.inference.averaged.outliers import outlying_cells, wild_rows
 from mogp.inference.plan import Plan
 from mogp.models.given import GivenTable
@@ -19,6 +19,12 @@ from mogp.prediction.scaling import ColumnMoments, Scaling, logs
 from mogp.support.wording import counted, listed
 
 _MOST_NAMED = 50
+
+
+def outliers_note(schema: Schema, Y: np.ndarray, is_out: np.ndarray, when: str = "") -> str:
+    cells = [f"{schema.output_label(p)} in row {n} ({Y[n, p]:g})" for n, p in np.argwhere(is_out)[:_MOST_NAMED]]
+    more = ", ..." * (int(is_out.sum()) > len(cells))
+    return f"{OUTLIERS_NOTE} {counted(is_out.sum(), 'outlying cell')}{when}: {', '.join(cells)}{more}."
 
 
 class TrainingSet:
@@ -73,14 +79,10 @@ class TrainingSet:
         rows, Y = np.flatnonzero(~is_wild) if is_wild.any() else slice(None), outputs.values
         is_out = np.zeros(Y.shape, bool)
         is_out[rows] = outlying_cells(self.X[rows], logs(Y[rows], logged), plan.stacks) & may_err
-        cells = [
-            f"{self.schema.output_label(p)} in row {n} ({Y[n, p]:g})" for n, p in np.argwhere(is_out)[:_MOST_NAMED]
-        ]
-        if cells:
+        if is_out.any():
             spoilt, places = np.nonzero(is_out)
             self._outliers = np.column_stack([fingerprint(self.X[spoilt], Y[spoilt]), places.astype(np.uint64)])
-            more = ", ..." * (int(is_out.sum()) > len(cells))
-            self._set_aside += (f"{OUTLIERS_NOTE} {counted(is_out.sum(), 'outlying cell')}: {', '.join(cells)}{more}.",)
+            self._set_aside += (outliers_note(self.schema, Y, is_out),)
         if is_wild.any():
             self._set_aside += (
                 f"{OUTLIERS_NOTE} for an input far from all others: row {listed(np.flatnonzero(is_wild).tolist())}.",

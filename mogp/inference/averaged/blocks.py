@@ -9,7 +9,8 @@ from mogp.inference.plan import EXACT_PATTERNS, MOST_BLOCKS
 from mogp.kernels.viewed import ViewedKernel
 from mogp.posteriors.eigenbasis import Eigenbasis
 
-_MOST_HOLES = 0.2  # the share of rows in which an output may differ from the first of its block
+# The share of rows in which an output may differ from the first of its block, by whether the patterns are few.
+_MOST_HOLES = {True: 0.04, False: 0.2}
 _MOST_COMPONENTS = 128
 
 
@@ -23,7 +24,7 @@ def block_outputs(Y: np.ndarray) -> list[np.ndarray] | None:
         if len(blocks) == MOST_BLOCKS:
             return None
         first = seen[waiting[0]]
-        joins = (seen[waiting] != first).sum(1) <= (0 if are_few else _MOST_HOLES * first.sum())
+        joins = (seen[waiting] != first).sum(1) <= _MOST_HOLES[are_few] * first.sum()
         blocks.append(np.sort(waiting[joins]))
         waiting = waiting[~joins]
     return sorted(blocks, key=lambda outputs: -seen[outputs].sum())

@@ -16,6 +16,7 @@ _NEIGHBOURS, _ISOLATED = 6, 4.0  # an outlier's error is so many times that of a
 _POINTS, _SPAN, _ROUNDS = (8, 256), 2.0, 4
 _APART, _CLOSE = 0.4, 0.9  # widths from each neighbour's value; and the correlation of outputs that move together
 _LEAST_SIDE = 0.05  # of a column's middle 70%, counted for its shorter side, which is empty if most values are zero
+_FEWEST_RECURRENCES = 5
 _RARE_INPUT = 4.0  # standard deviations from the centre, where no other rows can vouch for an output
 _WILD_INPUT, _MOST_WILD_ROWS = 30.0, 0.01  # ranges of the other rows, beyond them; and the share that may be so
 
@@ -101,4 +102,7 @@ def outlying_cells(X: np.ndarray, Y: np.ndarray, is_thorough: bool) -> np.ndarra
         echoes = np.nan_to_num(signs * errors[rows, partners] * np.sign(errors[rows, places]))
         echoes *= is_gross[rows].mean(1) <= 0.5
         found[rows, columns[places]] = is_apart & (sizes[rows, places] > _ISOLATED * np.maximum(beside, 2 * echoes))
+    for column in np.flatnonzero(found.sum(0) >= _FEWEST_RECURRENCES) if X.shape[1] == 1 else ():
+        steps = np.diff(np.sort(X[found[:, column], 0]))
+        found[:, column] &= np.isclose(steps, np.median(steps), rtol=0.01).mean() < 0.6  # a weekly peak is real
     return found

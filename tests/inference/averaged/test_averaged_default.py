@@ -161,3 +161,17 @@ def test_observed_counts_no_training_row_twice(num_latents):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_default_keeps_up_with_simpler_models_on_random_tables(seed):
     assert random_tables.compare(seed)[0] < random_tables.ALLOWED
+
+
+def test_an_update_sets_gross_outliers_aside():
+    X, Y, X_new, F = waves(140, 19)
+    Y[[100, 120], [0, 2]] = -47.0
+    model = mogp.GPRN(2).fit(X[:80], Y[:80]).update(X[80:], Y[80:])
+    assert "Set aside 2 outlying cells in an update: 0 in row 20 (-47)" in model.summary()
+    assert model.score(X_new, F) > 0.98
+
+
+def test_a_peak_that_recurs_regularly_is_no_outlier():
+    x = np.arange(280.0)
+    y = np.sin(x / 20) + 0.1 * np.random.default_rng(20).normal(size=280) + 15 * (x % 40 == 7)
+    assert "Set aside" not in mogp.GPRN(0).fit(x, y).summary()

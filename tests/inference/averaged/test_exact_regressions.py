@@ -134,7 +134,7 @@ def test_the_correlation_of_errors_is_recovered(missing):
 
 def test_few_patterns_of_gaps_are_kept_apart_and_many_light_ones_share_a_block():
     Y = np.ones((100, 8))
-    Y[:50, 0] = Y[3, 1] = np.nan
+    Y[:50, 0] = Y[3:13, 1] = np.nan
     assert [outputs.tolist() for outputs in block_outputs(Y)] == [[2, 3, 4, 5, 6, 7], [1], [0]]
     Y[np.arange(8), np.arange(8)] = np.nan
     assert [outputs.tolist() for outputs in block_outputs(Y)] == [[1, 2, 3, 4, 5, 6, 7], [0]]
