@@ -12,10 +12,10 @@ def rmse(errors):
     return np.sqrt(np.mean(np.square(errors)))
 
 
-def filled(X, truth, hidden):
+def filled(X, truth, hidden, seed=0):
     """The errors in the hidden cells, and their standard deviations."""
     Y = np.where(hidden, np.nan, truth)
-    model = mogp.GPRN().fit(X, Y)
+    model = mogp.GPRN(seed=seed).fit(X, Y)
     assert "Solver: local" in model.summary()
     prediction = model.impute(X, Y)
     return np.asarray(prediction.mean - truth)[hidden], np.sqrt(np.asarray(prediction.variance))[hidden]
@@ -41,7 +41,7 @@ def test_outputs_that_are_read_by_turns_get_honest_intervals():
 
 def test_an_output_without_noise_leaves_the_others_their_variances():
     truth = np.column_stack([rough_series(600, 3), np.sin(np.arange(600) / 5)])
-    errors, deviations = filled(hours(600), truth, with_gaps(truth)[1])
+    errors, deviations = np.hstack([filled(hours(600), truth, with_gaps(truth)[1], seed) for seed in range(3)])
     assert np.mean(np.abs(errors) < 1.96 * deviations) > 0.9
 
 
