@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need a setting or checks of their own, and are run by the tests of their subjects.
 RUN_ELSEWHERE = "classification clusters integration kernels model-selection monitoring plots tables volatility"
-RUN_ELSEWHERE += " guide-sensors guide-maps guide-risk"
+RUN_ELSEWHERE += " guide-sensors guide-maps guide-risk guide-emulator"
 
 
 def examples(page):
