@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mogp.linalg.ops import Array
 
-def squared_scale(noise: np.ndarray, freedom: float) -> np.ndarray:
+
+def squared_scale(noise: Array, freedom: float) -> Array:
     return noise * ((freedom + 1) / (freedom + 3))
 
 

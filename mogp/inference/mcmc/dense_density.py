@@ -43,7 +43,7 @@ class DensePosition:
         self.collapsed = CollapsedELBO(Y, weights.moments(v), self.outputs, self.nodes)
         by_W, *by_processes = self.collapsed.gradient()
         self.collapsed.release()
-        log_priors, by_priors = zip(self.outputs.processes.log_prior(), self.nodes.processes.log_prior(), strict=True)
+        log_priors, by_priors = zip(*(side.processes.log_prior() for side in (self.outputs, self.nodes)), strict=True)
         log_prior, by_anchor = anchor_log_prior(parameters - np.concatenate(anchor))
         self.value = self.collapsed.value + log_prior + sum(log_priors) - 0.5 * np.vdot(v, v)
         self.by_parameters = np.concatenate(by_processes) + np.concatenate(by_priors) + by_anchor

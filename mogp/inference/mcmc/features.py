@@ -87,7 +87,8 @@ class ChainPrior:
 
         def pullback(by_values: Array, by_residual: np.ndarray) -> np.ndarray:
             by_variances = 0.5 * np.asarray(ops.dot(by_values, values, 1)) @ self._terms.T
-            by_terms, sums = ops.split(by_values * amplitudes, self._sizes, 2), [[0.0, 0.0] for _ in bases]
+            by_terms = ops.split(by_values * amplitudes, self._sizes, 2)
+            sums: list[list[Array]] = [[0.0, 0.0] for _ in bases]
             for t, j, b in varying:
                 by_own = variances[:, t, None] * by_residual[..., j]
                 by_variances[:, t] += (by_own * bases[b].residual).sum(1)

@@ -94,10 +94,11 @@ def renew(tuning: Tuning) -> None:
     tuning |= _with_empty_sums(tuning["root"] @ change)
 
 
-def _learn(tuning: Tuning, steps: np.ndarray, slopes: np.ndarray, chances: np.ndarray, rate: float) -> None:
-    """From a trajectory's whitened steps [T, ..., K] and changes of gradient, where it was likely to be accepted."""
+def _learn(tuning: Tuning, path: np.ndarray, chances: np.ndarray, rate: float) -> None:
+    """From a trajectory's whitened steps and changes of gradient [T, 2, ..., K], where it was likely to be accepted."""
     tuning["log_step"] = np.asarray(min(tuning["log_step"] + rate * (chances.mean() - _ACCEPTANCE), _LONGEST_LOG_STEP))
     if "steps" in tuning:
+        steps, slopes = path.swapaxes(0, 1)
         weights = np.sqrt(chances[..., None] / (np.square(steps).mean(-1, keepdims=True) + 1e-300))
         for name, values in {"steps": steps, "slopes": slopes}.items():
             rows = np.where(chances[..., None] > 0, values * weights, 0.0).reshape(-1, steps.shape[-1])
@@ -129,5 +130,5 @@ def transition(point: P, tuning: Tuning, steps: float, rng: np.random.Generator,
     ratio = energy - 0.5 * np.square(momentum).sum(-1) + point.value
     chances = np.where(is_going & np.isfinite(ratio), np.exp(np.minimum(ratio, 0.0)), 0.0)
     if rate:
-        _learn(tuning, *np.swapaxes(path, 0, 1), chances, rate)
+        _learn(tuning, np.array(path), chances, rate)
     return point, rng.random(chances.shape) < chances

@@ -122,7 +122,8 @@ class InducingSampler:
         return WithoutWeights(FixedValues(model, cells, table, self._strengths, self._spreads), chains, rotated)
 
     def _sites(self, chains: Arrays, cells: Cells, features: ChainFeatures) -> NodeSites:
-        return node_sites(features, chains["weights"], cells, *variances(chains), self.model.num_nodes)
+        noise, scale = variances(chains)
+        return node_sites(features, chains["weights"], cells, noise, scale, self.model.num_nodes)
 
     def set_out(self, chains: Arrays, rng: np.random.Generator) -> tuple[Arrays, Tunings]:
         (C, N, Q), P, tunings = chains["nodes"].shape, self.cells.Y.shape[1], {}
@@ -148,7 +149,8 @@ class InducingSampler:
         return self.model.weights(parameters), self.model.nodes(parameters) if self.model.num_nodes else None
 
     def _with_weights(self, chains: Arrays, cells: Cells, features: ChainFeatures, rng: np.random.Generator) -> Arrays:
-        return chains | {"weights": draw_weights(Design(features, chains["nodes"]), cells, *variances(chains), rng)}
+        noise, scale = variances(chains)
+        return chains | {"weights": draw_weights(Design(features, chains["nodes"]), cells, noise, scale, rng)}
 
     def _blocked_sweep(
         self, chains: Arrays, cells: Cells, features: ChainFeatures, prior: NodePrior | None, rng: np.random.Generator
