@@ -26,7 +26,6 @@ _OUR_INFERENCE = (
     "The variational family is richer than the paper's message passing, and the sampler draws blocks from their "
     "conditionals in four chains, where the paper's takes one ellipse over everything."
 )
-_CONVERGED = 1e-7  # nats per cell. On Jura the bound is flat, and the default tolerance stops a few nats short
 _GENE_TIMES = {50: (12, 40, "minutes"), 1000: (330, 9000, "days")}  # variational, sampled, and the three baselines
 
 
@@ -68,19 +67,23 @@ def _draw_jura(model: mogp.GPRN, split: Split) -> Figure:
 def jura(effort: Effort) -> Page:
     split, kernels = tasks.load("jura"), {"node_kernel": "se", "weight_kernel": "se"}
     models = {
-        VB: _published_gprn(2, **kernels, tolerance=_CONVERGED),
-        ESS: _published_gprn(2, **kernels, inference="ess", max_draws=1000),
-        f"{VB}, default tolerance": _published_gprn(2, **kernels),
-        f"{VB}, kernels chosen": _published_gprn(2, tolerance=_CONVERGED),
+        VB: _published_gprn(),
+        ESS: _published_gprn(inference="ess", num_draws=60, max_draws=60),
+        f"{VB}, three nodes": _published_gprn(3),
+        f"{VB}, two nodes": _published_gprn(2),
+        f"{VB}, two nodes, squared exponentials": _published_gprn(2, **kernels),
+        f"{ESS}, two nodes, squared exponentials": _published_gprn(
+            2, **kernels, inference="ess", num_draws=100, max_draws=100
+        ),
         DEFAULT: mogp.GPRN(),
     } | _baselines(2, mogp.IndependentGP(shared_kernel=False))
     runs = _run("jura", split, models, effort)
     return Page(
         "Jura: cadmium from nickel and zinc",
         "Cadmium is hidden at 100 of 359 sites, and nickel and zinc are known at all. Models are fitted to logarithms, "
-        f"and the error of their medians is in mg/kg. {_PUBLISHED_OPTIONS}, with two nodes and squared exponential "
-        f"kernels, and `tolerance={_CONVERGED}`, except where its row says otherwise. The ICM, SLFM and CMOGP have two "
-        f"latents. {_TEXTBOOK}",
+        f"and the error of their medians is in mg/kg. {_PUBLISHED_OPTIONS}, with the nodes and kernels that mogp "
+        "chooses, except where its row says otherwise. Its chains are too short to mix. The ICM, SLFM and CMOGP have "
+        f"two latents. {_TEXTBOOK}",
         [
             "The sites, the values and the split are the authors'.",
             "The means in the authors' stored normalisation include the hidden cadmium. Here it is never seen.",
