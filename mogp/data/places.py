@@ -121,7 +121,7 @@ class OutputPlaces:
             ordered = np.sort(counts[members])
             typical = ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)]
             is_thin = counts[members] < np.clip(typical / 2, 1, FEW_VALUES)
-            borrowers, lenders = members[is_thin], members[~is_thin & (most > least)[members]]
+            borrowers, lenders = members[is_thin], members[~is_thin & np.greater(most, least)[members]]
             if len(lenders) >= FEWEST_LENDERS:
                 found.append(Loan(borrowers, lenders, bool(typical < MANY_VALUES)))
             elif len(empty := members[counts[members] == 0]):

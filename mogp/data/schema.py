@@ -69,7 +69,7 @@ class Schema:
     @property
     def columns(self) -> dict[Any, list[int]]:
         """Where each of the user's inputs is among those listed, by its name or else its position."""
-        sources = {indicator: name for name, labels in self.categories for indicator in indicator_names(name, labels)}
+        sources: dict = {key: name for name, labels in self.categories for key in indicator_names(name, labels)}
         found: dict[Any, list[int]] = {}
         for position, name in enumerate(self.input_names or range(len(self.time_inputs))):
             found.setdefault(sources.get(name, name), []).append(position)

@@ -67,7 +67,7 @@ class DrawnSums(Results):
 
     def samples(self, count: int, seed: int) -> np.ndarray:
         result = allocate((count, *self.shape), "Samples", "Draw fewer at a time, or combine fewer rows.")
-        for number, batch in enumerate(slices(count, _VALUES_AT_ONCE // np.prod(self._outputs.shape) + 1)):
+        for number, batch in enumerate(slices(count, _VALUES_AT_ONCE // int(np.prod(self._outputs.shape)) + 1)):
             result[batch] = self._outputs.samples(batch.stop - batch.start, int(seed) + (number << 64)) @ self._weights
         return result
 
