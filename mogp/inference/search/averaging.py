@@ -45,12 +45,17 @@ def _pruned_weights(errors: np.ndarray) -> np.ndarray:
 
 
 def _pooled_weights(errors: np.ndarray, has_stack: bool) -> np.ndarray:
-    """The same for all outputs. Hiding more runs weakens the networks, so exact regressions must be clearly better."""
+    """The same for all outputs. A few runs cannot rank networks that are close, so those share the weight.
+
+    Hiding more runs weakens the networks, so exact regressions must be clearly better to get any.
+    """
     pooled = errors.reshape(len(errors), -1, 1)
-    weights, without = _pruned_weights(pooled), np.zeros((len(errors), 1))
-    without[: len(errors) - has_stack] = _pruned_weights(pooled[: len(errors) - has_stack])
-    squares = [np.square(combined(pooled, found)).sum() for found in (weights, without)]
-    return np.repeat(weights if squares[0] < _CLEAR_SAVING * squares[1] else without, errors.shape[2], 1)
+    sizes = np.square(pooled).sum(1) + 1e-300
+    shared = np.square(sizes.min() / sizes) * (np.arange(len(errors)) < len(errors) - has_stack)[:, None]
+    shared *= shared > _WORTH_KEEPING * shared.max()
+    options = _pruned_weights(pooled), shared / shared.sum()
+    squares = [np.square(combined(pooled, weights)).sum() for weights in options]
+    return np.repeat(options[0 if squares[0] < _CLEAR_SAVING * squares[1] else 1], errors.shape[2], 1)
 
 
 def _towards_the_stack(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
