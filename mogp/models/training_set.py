@@ -18,7 +18,7 @@ from mogp.prediction.fitted import FittedModel, fingerprint, row_keys
 from mogp.prediction.scaling import ColumnMoments, Scaling, logs
 from mogp.support.wording import counted, listed
 
-_MOST_NAMED = 50
+_MOST_NAMED, _SPARE_ROWS = 50, 0.002
 
 
 def outliers_note(schema: Schema, Y: np.ndarray, is_out: np.ndarray, when: str = "") -> str:
@@ -87,6 +87,8 @@ class TrainingSet:
             self._set_aside += (
                 f"{OUTLIERS_NOTE} for an input far from all others: row {listed(np.flatnonzero(is_wild).tolist())}.",
             )
+        if plan.solver == "local" and is_out.any(1).mean() < _SPARE_ROWS and not np.isnan(Y).any():
+            is_out = is_out.any(1, keepdims=True)  # a single gap would make a complete map's fit several times slower
         return replace(outputs, values=np.where(is_out | is_wild[:, None], np.nan, Y)) if self._set_aside else outputs
 
     @property
