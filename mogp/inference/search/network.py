@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from mogp.inference.lmc.start import Survey
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot
 from mogp.inference.sparse.fit import SparseFit, SparseState
-from mogp.inference.sparse.start import Structure, inducing_rule, start
+from mogp.inference.sparse.start import SparseStart, Structure, inducing_rule, start
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.inference.warm.from_trial import from_trial
 from mogp.posteriors.base import Posterior
@@ -73,18 +73,19 @@ class Fitter:
     def sparse_given(self, structure: Structure) -> Iterator[SparseState]:
         """With very few outputs the mean processes win the race for the signal, so a second start has them dormant."""
         begin = start(self.data, structure, self.rng, self.pilot)
-        if len(self.data.order) > _RACING_OUTPUTS or not (structure.mean_process and any(structure.varying)):
+        if not 1 < len(self.data.order) <= _RACING_OUTPUTS or not (structure.mean_process and any(structure.varying)):
             return iter(SparseFit(self.data, begin, self.tolerance))
         is_mean = [term.function == 0 and term.learned for term in begin.weights.terms]
         dormant = replace(
             begin.weights, log_variances=begin.weights.log_variances + np.log(_DORMANT) * np.array(is_mean)
         )
-        runs = [
-            iter(SparseFit(self.data, replace(begin, weights=prior), self.tolerance))
-            for prior in (begin.weights, dormant)
-        ]
-        leaders = [(list(islice(sweeps, _SWEEPS_TO_SHOW_VARIATION)), sweeps) for sweeps in runs]
-        return chain(*max(leaders, key=lambda pair: np.nan_to_num(pair[0][-1].bound, nan=-np.inf)))
+        starts = begin, replace(begin, weights=dormant)
+
+        def early_bound(trial: SparseStart) -> float:  # no state is kept, since each holds the features of all rows
+            sweeps = islice(SparseFit(self.data, trial, self.tolerance), _SWEEPS_TO_SHOW_VARIATION)
+            return max(np.nan_to_num(state.bound, nan=-np.inf) for state in sweeps)
+
+        return iter(SparseFit(self.data, max(starts, key=early_bound), self.tolerance))
 
     def from_trial(
         self, structure: Structure, trial: SparseState, used: np.ndarray, Y: np.ndarray
