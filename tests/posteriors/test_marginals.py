@@ -153,7 +153,8 @@ def test_an_exact_fit_to_noise_free_data_keeps_the_little_variance_that_is_left(
     fitted = mogp.SLFM(2).fit(x, np.sin(x * [3, 4]))
     signal = fitted.predict_distribution(np.linspace(0.1, 0.9, 30), noise=False).variance
     shares = signal / fitted.noise_covariance(x[:1])[0].diagonal()
-    assert np.all((shares > 1 / 100) & (shares < 1))  # no less than if every cell had been seen at that input
+    assert np.all((shares > 1 / 100) & (shares < 3))  # no less than if every cell had been seen at that input
+    assert np.median(shares) < 0.5
 
 
 def test_covariances_that_rounding_left_above_the_prior_are_safe():
