@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mogp.inference.shared.lbfgs import LBFGS
+from mogp.inference.shared.lengthscales import row_spacing
 from mogp.kernels import matern
 from mogp.kernels.viewed import InputView, ViewedKernel, squared_distances
 from mogp.linalg import dense, ops
@@ -21,6 +22,7 @@ _MOST_LOG_METRIC = 12.0
 _SINGLE_STARTS = 30  # inputs, up to which each is tried alone
 _STEPS, _TOLERANCE, _FOLDS = 40, 5e-4, 3
 _ROWS_PER_PARAMETER, _COLD_ROWS = 3, 50
+_SPACINGS = 12.0  # between neighbouring rows, in a short lengthscale
 _PULL = 3.0  # the prior's precision for a log lengthscale, times the cells that there are for each
 
 
@@ -48,8 +50,9 @@ class MetricEvidence:
     def fitted(cls, columns: Columns, *others: np.ndarray) -> "MetricEvidence":
         """From the best of many starts: there is an optimum for each scale in the data, and for each input alone."""
         N, D = columns.U.shape
-        finest = max(N ** (1 / D) / 6, 1.0)
-        logs = [np.full(D, np.log(size / np.sqrt(D))) for size in np.geomspace(0.3, 1.5 * finest, 3 + (finest > 4))]
+        finest = max(N ** (1 / D) / 6, 1 / (_SPACINGS * row_spacing(columns.U, np.ones(D))), 1.0)  # rows may cluster
+        sizes = np.geomspace(0.3, 1.5 * finest, 3 + int(np.log(finest) / np.log(4)))
+        logs = [np.full(D, np.log(size / np.sqrt(D))) for size in sizes]
         starts = [np.append(levels, start) for levels in (_START, _NOISY_START) for start in logs]
         if 1 < D <= _SINGLE_STARTS:
             starts += [np.append(_TRENDING_START, np.where(alone, 0.0, -3.0)) for alone in np.eye(D, dtype=bool)]

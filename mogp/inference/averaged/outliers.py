@@ -17,6 +17,7 @@ _POINTS, _SPAN, _ROUNDS = (8, 256), 2.0, 4
 _APART, _CLOSE = 0.4, 0.9  # widths from each neighbour's value; and the correlation of outputs that move together
 _LEAST_SIDE = 0.05  # of a column's middle 70%, counted for its shorter side, which is empty if most values are zero
 _FEWEST_RECURRENCES = 5
+_REMOTE, _SHORT_TAIL = 8.0, 1.7  # widths from the centre
 _RARE_INPUT = 4.0  # standard deviations from the centre, where no other rows can vouch for an output
 _WILD_INPUT, _MOST_WILD_ROWS = 30.0, 0.01  # ranges of the other rows, beyond them; and the share that may be so
 
@@ -86,10 +87,12 @@ def outlying_cells(X: np.ndarray, Y: np.ndarray, is_thorough: bool) -> np.ndarra
     if not len(columns := np.flatnonzero(is_open & (is_thorough | (reach > _FAR * width)))):
         return found
     view, Z = InputView.standard(X), (Y[:, columns] - centre[columns]) / width[columns]
+    bulk = np.max(np.abs(Z), 0, where=np.abs(Z) <= _REMOTE, initial=0.0)
+    is_remote = (np.abs(Z) > _REMOTE) & (bulk < _SHORT_TAIL)  # no tail leaves so wide a space
     Z = _without_long_tails(Z, (centre - low)[columns] / width[columns], counts[columns])
     sizes = np.abs(errors := _errors(X, Z, view))
     is_gross = sizes > _CERTAIN * _quantiles(np.where(sizes > _SUSPECT, np.nan, sizes), 0.98)[0]
-    rows, places = np.nonzero(is_gross & (np.abs(U := view(X)) < _RARE_INPUT).all(1, keepdims=True))
+    rows, places = np.nonzero((is_gross | is_remote) & (np.abs(U := view(X)) < _RARE_INPUT).all(1, keepdims=True))
     if len(rows):
         near = KDTree(U).query(U[rows], min(3 * _NEIGHBOURS, len(X)))[1]
         is_near = ~np.isnan(values := Z[near, places[:, None]]) & (near != rows[:, None])
@@ -101,7 +104,9 @@ def outlying_cells(X: np.ndarray, Y: np.ndarray, is_thorough: bool) -> np.ndarra
         partners, signs = _partners(np.where(is_gross, 0.0, np.nan_to_num(Z)), places)
         echoes = np.nan_to_num(signs * errors[rows, partners] * np.sign(errors[rows, places]))
         echoes *= is_gross[rows].mean(1) <= 0.5
-        found[rows, columns[places]] = is_apart & (sizes[rows, places] > _ISOLATED * np.maximum(beside, 2 * echoes))
+        is_alone = is_apart & (sizes[rows, places] > _ISOLATED * np.maximum(beside, 2 * echoes))
+        is_in_a_run = (is_near & is_remote[near, places[:, None]]).sum(1) > 2
+        found[rows, columns[places]] = (is_gross[rows, places] & is_alone) | (is_remote[rows, places] & ~is_in_a_run)
     for column in np.flatnonzero(found.sum(0) >= _FEWEST_RECURRENCES) if X.shape[1] == 1 else ():
         steps = np.diff(np.sort(X[found[:, column], 0]))
         found[:, column] &= np.isclose(steps, np.median(steps), rtol=0.01).mean() < 0.6  # a weekly peak is real

@@ -6,6 +6,7 @@ import pytest
 import mogp
 from experiments import random_tables
 from mogp import metrics
+from mogp.inference.averaged.outliers import outlying_cells
 
 
 def rmse(a, b):
@@ -175,3 +176,11 @@ def test_a_peak_that_recurs_regularly_is_no_outlier():
     x = np.arange(280.0)
     y = np.sin(x / 20) + 0.1 * np.random.default_rng(20).normal(size=280) + 15 * (x % 40 == 7)
     assert "Set aside" not in mogp.GPRN(0).fit(x, y).summary()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_gross_outlier_is_found_even_in_twin_outputs_and_neighbouring_rows(seed):
+    X, Y, _, _ = waves(200, seed)
+    Y, is_out = np.c_[Y, Y[:, 0]], np.random.default_rng(seed).random((200, 4)) < 0.03
+    is_out[9, [0, 3]] = True
+    np.testing.assert_array_equal(outlying_cells(X, Y + 30 * is_out, True), is_out)
