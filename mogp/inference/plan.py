@@ -251,6 +251,7 @@ def _dense_nodes(shape: Shape, is_beside_stack: bool = False) -> int:
 
 STACK_ROWS, STACK_CELLS = 12_000, 4_000_000
 STACK_POINTS, STACK_FEATURES, STACK_WORK = (256, 1024), 6_000_000, 6e8  # M; N M; and N M P
+STACK_POINTS_PER_INPUT = 200
 STACK_KERNELS, SMALL_STACK_WORK = (6, 14), 1e9  # the larger number while they take less than this, as J N M (M + P)
 SCREENED_ROWS, SCREENED_OUTPUTS, SCREENED_BLOCKS = 500, 48, 4  # the part of a table on which all kernels are tried
 EXACT_PATTERNS, MOST_BLOCKS = 4, 40  # of gaps. With more, like patterns share a block of rows
@@ -259,6 +260,8 @@ EXACT_PATTERNS, MOST_BLOCKS = 4, 40  # of gaps. With more, like patterns share a
 def stack_sizes(shape: Shape, num_blocks: int = 1) -> tuple[int, int]:
     """The most points of an exact regression, which are none for too large a table, and the most kernels."""
     most = min(STACK_FEATURES / shape.rows, STACK_WORK / shape.size, STACK_POINTS[1] / num_blocks ** (1 / 3))
+    if shape.rows > STACK_POINTS[1]:  # so many rows of few inputs that need more points go to the local solver
+        most = min(most, STACK_POINTS_PER_INPUT * shape.inputs)
     points = min(_clipped(int(most), *STACK_POINTS), shape.rows)
     kernels = _clipped(int(SMALL_STACK_WORK / (shape.rows * points * (points + shape.outputs))), *STACK_KERNELS)
     return points * (shape.rows <= STACK_ROWS and shape.size <= STACK_CELLS), kernels

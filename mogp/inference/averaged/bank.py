@@ -13,7 +13,7 @@ from mogp.kernels.viewed import InputView, ViewedKernel, rank_knots
 _TREND = 0.03  # enough to carry on a trend that spans the rows, and too little to matter otherwise
 _LAPLACE_SPANS, _SMOOTH_SPANS = (0.5, 2.5), (1.0, 1 / 3)  # lengthscales in the median distance between rows
 _BANDS = (0, 1, 2, 4, 8, 16, 32)  # principal components between these share a kernel
-_FITTED_ROWS = 250
+_WHOLE_ROWS, _SAMPLED_ROWS = 250, 200  # kernels are fitted on all of a table within the one, or else on the other
 _SHEARED_INPUTS, _SEPARATE_INPUTS = 10, 60  # with more, one column cannot tell that many parameters apart
 _MOST_OUTPUTS, _MOST_FAILURES = 12, 3  # outputs are given kernels of their own until so many in a row gain nothing
 
@@ -50,7 +50,8 @@ def _separate(shared: MetricEvidence, X: np.ndarray, Y: np.ndarray) -> list[Metr
 
 def _sample(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Some rows, in random order. Copies of a row would pass for a sign that there is no noise."""
-    rows = rng.permutation(np.flatnonzero(~np.isnan(Y).any(1)))[:_FITTED_ROWS]
+    rows = rng.permutation(np.flatnonzero(~np.isnan(Y).any(1)))
+    rows = rows if len(rows) <= _WHOLE_ROWS else rows[:_SAMPLED_ROWS]
     return rows[np.sort(np.unique(np.hstack([X[rows], Y[rows, :8]]), axis=0, return_index=True)[1])]
 
 
@@ -75,7 +76,7 @@ def candidate_kernels(
 
     def optimism(fit: MetricEvidence) -> float:
         """Rows beyond the fit's sample have none."""
-        return fit.optimism * min(_FITTED_ROWS / len(X), 1.0)
+        return fit.optimism * (1.0 if len(X) <= _WHOLE_ROWS else _SAMPLED_ROWS / len(X))
 
     kernels = [replace(fit.pruned().kernel, optimism=optimism(fit)) for fit in fits if np.isfinite(fit.value)]
     for view in views:

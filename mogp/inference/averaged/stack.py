@@ -146,7 +146,7 @@ def shortlist(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> list[Vi
         weighing = Weighing(TableBlock.of(X[rows], Y[rows], outputs, SCREENED_ROWS), kernels)
         uses.append(weighing.use + _LIKELIEST_USE * np.eye(len(kernels))[:, weighing.likeliest[0]])
     use = np.hstack(uses).mean(1)
-    most = stack_sizes(Shape(len(Y), Y.shape[1]), len(groups))[1]
+    most = stack_sizes(Shape(len(Y), Y.shape[1], X.shape[1]), len(groups))[1]
     return [kernels[j] for j in np.argsort(-use)[:most] if use[j] > _LEAST_USE]
 
 
@@ -165,7 +165,7 @@ def fit_stack(kernels: list[ViewedKernel], X: np.ndarray, Y: np.ndarray, may_var
     """None if there are no kernels, or the table is too large or has too many patterns of gaps."""
     distinct = _without_copies(X, Y)
     groups = block_outputs(distinct) if kernels else None
-    if groups is None or not (most_points := stack_sizes(Shape(len(Y), Y.shape[1]), len(groups))[0]):
+    if groups is None or not (most_points := stack_sizes(Shape(len(Y), Y.shape[1], X.shape[1]), len(groups))[0]):
         return None
     blocks, (errors, signal), use = [], np.full((2, *Y.shape), np.nan), np.empty((len(kernels), Y.shape[1]))
     noise = np.empty(Y.shape[1])
