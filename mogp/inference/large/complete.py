@@ -1,4 +1,4 @@
-"""A sweep over chunks of outputs without gaps. Nothing here reads a tensor's value, so it stays on its device.
+"""A sweep over chunks of outputs without gaps. Nothing here reads a tensor's value, so it can be exported.
 
 It runs uncompiled: on an H100, XLA takes as long to compile a sweep as to run hundreds, and a fit needs a few.
 
@@ -24,6 +24,12 @@ from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
 
 Pools = tuple[Pool, Pool] | None
+Eigenbasis = tuple[tf.Tensor, list[tf.Tensor]]
+
+
+def gram(features: FixedFeatures, nodes: Moments) -> tf.Tensor:
+    """A [1, R, R]."""
+    return reduction.grams(features, nodes.padded(len(features.blocks)).second())
 
 
 class Chunk(NamedTuple):
@@ -44,9 +50,10 @@ class Frame(NamedTuple):
     residual: tf.Tensor
 
     @classmethod
-    def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType) -> Self:
+    def of(cls, features: FixedFeatures, nodes: Moments, dtype: tf.DType, basis: Eigenbasis | None = None) -> Self:
+        """An exported program is given `basis`, as XLA has only Jacobi's method, which is slow and stops at 1e-5."""
         padded = nodes.padded(len(features.blocks))
-        eigenvalues, (U,) = reduction.eigenbases(reduction.grams(features, padded.second()))
+        eigenvalues, (U,) = basis or reduction.eigenbases(gram(features, nodes))
         design = tf.cast(tf.matmul(reduction.design(features, padded), U), dtype)
         return cls(eigenvalues, U, design, tf.reduce_sum(reduction.residual_variance(features, padded.second())))
 
@@ -77,9 +84,10 @@ def weight_half(
     pools: Pools,
     dtype: tf.DType,
     rounds: int,
+    basis: Eigenbasis | None = None,
 ) -> tuple[NodeSites, tf.Tensor, list[tuple[tf.Tensor, tf.Tensor]]]:
     """From chunks with their noise and scale: the sites, their share of the ELBO, and the new noise and scale."""
-    frame, updated = Frame.of(features, nodes, dtype), []
+    frame, updated = Frame.of(features, nodes, dtype, basis), []
 
     def sums() -> Iterator[tuple[tf.Tensor, ...]]:
         for chunk, noise, scale in chunks:
