@@ -142,7 +142,7 @@ _AVERAGES = {
         "mogp.posteriors.stacked:StackedPosterior", "X Y kernels blocks scale levels loadings gap_errors gap_variances"
     ),
     "block": Record(
-        "mogp.posteriors.stacked:StackedBlock", "outputs coefficients spectra leads alone ratios scales noise"
+        "mogp.posteriors.stacked:StackedBlock", "outputs coefficients spectra choices alone ratios scales noise"
     ),
     "error scale": Record("mogp.posteriors.stacked:ErrorScale", "kernel points coefficients"),
     "spectrum": Record("mogp.posteriors.eigenbasis:KernelSpectrum", "kernel points transform values"),

@@ -34,13 +34,10 @@ class KernelSpectrum:
     transform: np.ndarray  # [M, R]
     values: np.ndarray  # λ [R]
 
-    def features(self, X: Array) -> Array:
-        return times(self.kernel(X, self.points), self.transform)
-
-    def variances(self, X: Array, ratios: np.ndarray) -> Array:
-        """[N, C]: the signal's posterior variance, in units of the kernel's."""
+    def variances(self, X: Array, K: Array, ratios: np.ndarray) -> Array:
+        """[N, C]: the signal's posterior variance, in units of the kernel's, where K = k(X, points)."""
         levels, which = np.unique(ratios, return_inverse=True)
-        explained = times(self.features(X) ** 2, 1 / (self.values[:, None] + levels))
+        explained = times(times(K, self.transform) ** 2, 1 / (self.values[:, None] + levels))
         return ops.gather(ops.maximum(self.kernel.diagonal(X)[:, None] - explained, 0.0), which, 1)
 
 

@@ -1,10 +1,11 @@
 """Exact regressions whose means are averaged, with a covariance that is fitted to their leave-one-out errors.
 
-Output p errs by s_p(x) [√v_p(x) ε_p(x) + σ_p z_p], where v is the posterior variance of its likeliest kernel, s a
-scale that changes with the input, and both ε and z have unit variances and one correlation between outputs.
+Output p errs by √(s_p² v_p + d_p²) ε_p + s_p σ_p z_p, where v(x) is the posterior variance of its likeliest kernel,
+s(x) a scale that changes with the input, and both ε(x) and z have unit variances and one correlation between outputs.
+d(x) is the distance from that kernel's mean to the average, which stands for not knowing the kernel.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
@@ -46,21 +47,20 @@ class StackedBlock:
     outputs: np.ndarray  # [P]
     coefficients: np.ndarray  # of each of J kernels, with its weight in them [J, M, P]
     spectra: tuple[KernelSpectrum, ...]
-    leads: np.ndarray  # [P]: which of those is an output's likeliest, and gives its variance
+    choices: np.ndarray  # [P]: which of those is an output's likeliest, and gives its variance
     alone: np.ndarray  # that kernel's coefficients [M, P]
     ratios: np.ndarray  # [P]
     scales: np.ndarray  # of the kernel [P]
     noise: np.ndarray  # [P]
 
-    def _by_lead(self, of: Callable[[KernelSpectrum, np.ndarray], Array]) -> Array:
-        parts = [of(spectrum, self.leads == k) for k, spectrum in enumerate(self.spectra)]
-        return ops.gather(ops.concat(parts, 1), np.argsort(np.argsort(self.leads, kind="stable")), 1)
-
-    def variances(self, X: Array) -> Array:
-        return self._by_lead(lambda spectrum, led: spectrum.variances(X, self.ratios[led])) * self.scales
-
-    def likeliest_means(self, X: Array) -> Array:
-        return self._by_lead(lambda spectrum, led: times(spectrum.kernel(X, spectrum.points), self.alone[:, led]))
+    def likeliest(self, X: Array) -> Marginals:
+        """The signal's, under each output's likeliest kernel."""
+        parts = []
+        for k, spectrum in enumerate(self.spectra):
+            K, chosen = spectrum.kernel(X, spectrum.points), self.choices == k
+            variances = spectrum.variances(X, K, self.ratios[chosen]) * self.scales[chosen]
+            parts.append(Marginals(times(K, self.alone[:, chosen]), variances))
+        return Marginals.joined(parts, 1, np.argsort(np.argsort(self.choices, kind="stable")))
 
 
 class _PosteriorCorrelation(NamedTuple):
@@ -70,8 +70,9 @@ class _PosteriorCorrelation(NamedTuple):
     ratio: float
 
     def _whitened(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        features = self.spectrum.features(X) / np.sqrt(self.spectrum.values + self.ratio)
-        prior = self.spectrum.kernel.diagonal(X)
+        spectrum = self.spectrum
+        features = spectrum.kernel(X, spectrum.points) @ spectrum.transform / np.sqrt(spectrum.values + self.ratio)
+        prior = spectrum.kernel.diagonal(X)
         return features, np.sqrt(np.maximum(prior - ops.dot(features, features, 1), 1e-13 * prior))
 
     def matrix(self, A: np.ndarray, B: np.ndarray | None = None) -> tuple[np.ndarray, None]:
@@ -96,7 +97,7 @@ class StackedPosterior(Posterior):
     gap_errors: np.ndarray  # standardised, in the remembered rows [G, P]; NaN in their gaps
     gap_variances: np.ndarray  # v there, where a block's other outputs were seen [G, P]
 
-    def _in_order(self, parts: list[Array]) -> Array:
+    def _in_order(self, parts: Sequence[Array]) -> Array:
         order = np.argsort(np.concatenate([block.outputs for block in self.blocks]))
         return ops.gather(ops.concat(parts, 1), order, 1) if len(parts) > 1 else parts[0]
 
@@ -140,24 +141,31 @@ class StackedPosterior(Posterior):
 
         return self._in_order([of(block) + ops.filled(X[:, :1], 0.0) * block.noise for block in self.blocks])
 
-    def extrapolated(self, X: Array, means: Array, outputs: np.ndarray) -> Array:
-        """Held-out rows say nothing of what lies beyond all rows. There `means` give way to the likeliest kernels'."""
+    def _beyond(self, X: Array) -> Array:
+        """[N, 1]: from zero within the box to one."""
         low, high, reach = self._box
         beyond = (ops.maximum(low - X, 0.0) + ops.maximum(X - high, 0.0)) / reach
-        share = ops.clip(ops.dot(beyond, beyond, 1), 0.0, 1.0)[:, None]
-        if ops.on_host(share) and not share.any():
-            return means
-        return means + share * outputs * (self._in_order([block.likeliest_means(X) for block in self.blocks]) - means)
+        return ops.clip(ops.dot(beyond, beyond, 1), 0.0, 1.0)[:, None]
 
-    def _variances(self, X: Array, known: np.ndarray | None = None) -> tuple[Array, Array]:
+    def _likeliest(self, X: Array) -> Marginals:
+        return Marginals(*map(self._in_order, zip(*(block.likeliest(X) for block in self.blocks), strict=True)))
+
+    def extrapolated(self, X: Array, means: Array, outputs: np.ndarray) -> Array:
+        """Held-out rows say nothing of what lies beyond all rows. There `means` give way to the likeliest kernels'."""
+        if ops.on_host(share := self._beyond(X)) and not share.any():
+            return means
+        return means + share * outputs * (self._likeliest(X).mean - means)
+
+    def _variances(self, X: Array, means: Array, known: np.ndarray | None = None) -> tuple[Array, Array]:
         """The signal's and the noise's."""
-        signal, scale = self._in_order([block.variances(X) for block in self.blocks]), self._squared_scale(X)
+        (likeliest, signal), scale = self._likeliest(X), self._squared_scale(X)
         if known is not None:
             signal[known >= 0] = np.maximum(signal[known >= 0], self.gap_variances[known[known >= 0]])
-        return signal * scale, self._noise * scale
+        return signal * scale + ((1.0 - self._beyond(X)) * (means - likeliest)) ** 2, self._noise * scale
 
     def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
-        return Marginals(self._means(X), sum(self._variances(X)[: 1 + noise]) if with_variance else None)
+        means = self._means(X)
+        return Marginals(means, sum(self._variances(X, means)[: 1 + noise]) if with_variance else None)
 
     def _unit(self, known: np.ndarray) -> LowRank:
         """The standardised errors. In a remembered row, those in the gaps are conditioned on the others."""
@@ -169,10 +177,10 @@ class StackedPosterior(Posterior):
         return LowRank(np.where(seen, 0.0, mean), loadings, np.where(seen, 1.0, diagonal))
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        unit, variances = self._unit(known), self._variances(X, known)
+        unit, variances = self._unit(known), self._variances(X, means := self._means(X), known)
         variance = sum(parts := variances[: 1 + noise])
         loadings = np.concatenate([unit.loadings * np.sqrt(part)[:, None] for part in parts], 1)
-        mean = self._means(X) + unit.mean * variance / np.sqrt(sum(variances))
+        mean = means + unit.mean * variance / np.sqrt(sum(variances))
         return LowRank(mean, loadings, unit.diagonal * variance)
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
@@ -185,15 +193,15 @@ class StackedPosterior(Posterior):
         follows = np.empty(len(self.levels), int)
         for block in self.blocks:
             for k, spectrum in enumerate(block.spectra):
-                follows[block.outputs[block.leads == k]] = len(processes)
-                kernel: Any = _PosteriorCorrelation(spectrum, float(np.median(block.ratios[block.leads == k])))
+                follows[block.outputs[block.choices == k]] = len(processes)
+                kernel: Any = _PosteriorCorrelation(spectrum, float(np.median(block.ratios[block.choices == k])))
                 processes.append(Process.of(Basis(kernel, X[:1]), X))
         return processes, np.append(follows[np.abs(self.loadings).argmax(1)], follows)
 
     def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         (processes, follows), is_known, (K, P) = self._processes(X), known >= 0, self.loadings.shape
-        held, mean, variances = self._unit(known[is_known]), self._means(X), np.array(self._variances(X, known))
-        shifts = np.zeros(variances.shape)
+        held, mean = self._unit(known[is_known]), self._means(X)
+        variances, shifts = np.array(self._variances(X, mean, known)), np.zeros((2, *mean.shape))
         shifts[:, is_known] = held.mean * (variances / np.sqrt(variances.sum(0)))[:, is_known]
 
         def errors(part: int, z: np.ndarray) -> np.ndarray:

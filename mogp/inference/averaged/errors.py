@@ -41,15 +41,15 @@ def _log_variances(basis: Eigenbasis, squares: np.ndarray) -> tuple[np.ndarray, 
 
 
 def changing_scale(
-    lead: ViewedKernel, X: np.ndarray, errors: np.ndarray, may_vary: bool
+    most_used: ViewedKernel, X: np.ndarray, errors: np.ndarray, may_vary: bool
 ) -> tuple[ErrorScale | None, np.ndarray]:
     """The factor on each output's variance, and its values [N, P] at each row from the others.
 
     It is the product of one that all the outputs share, and one of each output's own.
     """
     if may_vary:
-        relevance = np.linalg.norm(lead.metric.reshape(len(lead.metric), -1), axis=1)
-        kernel = plain_kernel(lead.view, X, "Matern32", _SPAN, relevance**0.5, trend=0.0)
+        relevance = np.linalg.norm(most_used.metric.reshape(len(most_used.metric), -1), axis=1)
+        kernel = plain_kernel(most_used.view, X, "Matern32", _SPAN, relevance**0.5, trend=0.0)
         points = X[np.sort(np.random.default_rng(0).permutation(len(X))[:_POINTS])]
         basis = Eigenbasis.of(kernel, X, points)
         shared, shared_logs = _log_variances(basis, errors[:, None] ** 2)

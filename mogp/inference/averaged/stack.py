@@ -23,7 +23,7 @@ _LEAST_USE = 0.015  # a kernel's mean weight, below which it is dropped
 _LIKELIEST_USE = 0.3  # counted for the kernel that gives an output's variance
 _BETTER_KERNEL = 0.2  # in deviance per row, by which an output's variances earn another kernel than the others'
 _LEAST_NOISE = 0.2  # times the squared share of variance that is not predicted. Ties can hide noise from the evidence
-_CHOICES = 12  # the degrees of freedom that choosing ratios, weights and scales takes from the errors
+_CHOICES = 6  # the degrees of freedom that choosing ratios, weights and scales takes from the errors
 _MOST_COPIES = 1 / 3  # of the rows. Fewer are taken to recur in new data too
 
 
@@ -74,12 +74,12 @@ class Weighing:
         return direct * routes[0] + by_component @ parts.T / (parts.sum(1) + 1e-300) * routes[1]
 
     def _coefficients(self) -> np.ndarray:
-        (weights, routes, _), P = self._stacked, len(self.block.outputs)
-        solved = (
-            self.block.basis(kernel).coefficients(*fit) for kernel, fit in zip(self.kernels, self._fits, strict=True)
-        )
-        parts = (np.split(columns * shares, [P], 1) for columns, shares in zip(solved, weights, strict=True))
-        return np.array([direct * routes[0] + through @ self.block.axes * routes[1] for direct, through in parts])
+        """[J, M, P]"""
+        (weights, routes, _), found = self._stacked, []
+        for kernel, fit, shares in zip(self.kernels, self._fits, weights, strict=True):
+            direct, through = np.split(self.block.basis(kernel).coefficients(*fit) * shares, [routes.shape[1]], 1)
+            found.append(direct * routes[0] + through @ self.block.axes * routes[1])
+        return np.array(found)
 
     @cached_property
     def likeliest(self) -> tuple[np.ndarray, np.ndarray]:
@@ -92,31 +92,33 @@ class Weighing:
         kernels = np.where(best[usual] - best.min(0) > _BETTER_KERNEL * N, best.argmin(0), usual)
         return kernels, RATIOS[deviances[kernels, :, np.arange(P)].argmin(1)]
 
+    def _likeliest_fits(self) -> tuple[np.ndarray, np.ndarray]:
+        """Their coefficients [M, P], and their signal's leave-one-out variances [N, P]."""
+        (kernels, ratios), holes = self.likeliest, np.isnan(self.block.Y)
+        coefficients, variances = np.empty((len(self.block.points), len(ratios))), np.empty(holes.shape)
+        for j in np.unique(kernels):
+            basis, outputs = self.block.basis(self.kernels[j]), np.flatnonzero(kernels == j)
+            coefficients[:, outputs] = basis.coefficients(self._fits[j][0][:, outputs], ratios[outputs])
+            variances[:, outputs] = basis.left_out_variances(holes[:, outputs], ratios[outputs])
+        return coefficients, variances
+
+    def _training_misses(self, coefficients: np.ndarray) -> np.ndarray:
+        """[P], squared. The average misses by a little even where there is no noise, and intervals must allow it."""
+        block, rows = self.block, slice(None, None, 1 + len(self.block.X) // SCREENED_ROWS)
+        pairs = zip(self.kernels, coefficients, strict=True)
+        misses = block.Y[rows] - sum(kernel(block.X[rows], block.points) @ columns for kernel, columns in pairs)
+        return np.nan_to_num(misses**2).mean(0)
+
     def solved(self) -> tuple[StackedBlock, np.ndarray]:
         """And the signal's variance in each cell [N, P], had it been left out."""
-        block, (leads, ratios), coefficients = self.block, self.likeliest, self._coefficients()
-        holes, variances, (used, leads) = (
-            np.isnan(block.Y),
-            np.empty(block.Y.shape),
-            np.unique(leads, return_inverse=True),
-        )
-        bases = [block.basis(self.kernels[j]) for j in used]
-        alone = np.empty(coefficients.shape[1:])
-        for lead, basis in enumerate(bases):
-            alone[:, leads == lead] = basis.coefficients(
-                self._fits[used[lead]][0][:, : len(leads)][:, leads == lead], ratios[leads == lead]
-            )
-            variances[:, leads == lead] = basis.left_out_variances(holes[:, leads == lead], ratios[leads == lead])
-        squares = np.nanmean(self.errors**2, 0) + 1e-24
-        scales = squares / np.mean(variances + ratios, 0, where=~holes)
-        # The average misses a training value by a little even where there is no noise, and the intervals must allow it.
-        rows, pairs = slice(None, None, 1 + len(holes) // SCREENED_ROWS), zip(self.kernels, coefficients, strict=True)
-        misses = block.Y[rows] - sum(kernel(block.X[rows], block.points) @ columns for kernel, columns in pairs)
-        noise = np.maximum(scales * ratios, np.nan_to_num(misses**2).mean(0) + _LEAST_NOISE * squares**2)
-        spectra = tuple(basis.spectrum for basis in bases)
-        return StackedBlock(
-            block.outputs, coefficients, spectra, leads, alone, ratios, scales, noise
-        ), variances * scales
+        (kernels, ratios), (alone, variances) = self.likeliest, self._likeliest_fits()
+        squares, coefficients = np.nanmean(self.errors**2, 0) + 1e-24, self._coefficients()
+        scales = squares / np.mean(variances + ratios, 0, where=~np.isnan(self.block.Y))
+        noise = np.maximum(scales * ratios, self._training_misses(coefficients) + _LEAST_NOISE * squares**2)
+        used, choices = np.unique(kernels, return_inverse=True)
+        spectra = tuple(self.block.basis(self.kernels[j]).spectrum for j in used)
+        block = StackedBlock(self.block.outputs, coefficients, spectra, choices, alone, ratios, scales, noise)
+        return block, variances * scales
 
 
 def _without_copies(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
@@ -129,7 +131,7 @@ def _without_copies(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
 
 @ops.host_work()
 def shortlist(X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> list[ViewedKernel]:
-    """The kernels that earn a weight on a part of the table, the most used first. None if it cannot be stacked."""
+    """The kernels that earn a weight on a part of the table, the most used first. Empty if it cannot be stacked."""
     order = outwards(X)
     X, Y = X[order], _without_copies(X, Y)[order]
     if (groups := block_outputs(Y)) is None:
@@ -182,11 +184,6 @@ def fit_stack(kernels: list[ViewedKernel], X: np.ndarray, Y: np.ndarray, may_var
     levels = np.nanmean(errors**2, 0).clip(1e-12)
     errors /= np.sqrt(levels)
     in_holes = np.where(np.isnan(Y), np.nan_to_num(signal), 0.0)[has_gaps]
-    shared = (
-        scale,
-        levels * (1 + 2 * _CHOICES / (counts + _CHOICES)),
-        error_loadings(errors),
-        errors[has_gaps],
-        in_holes,
-    )
+    levels *= 1 + 2 * _CHOICES / (counts + _CHOICES)
+    shared = scale, levels, error_loadings(errors), errors[has_gaps], in_holes
     return FittedStack(StackedPosterior(X, Y, tuple(kernels), tuple(blocks), *shared), use)

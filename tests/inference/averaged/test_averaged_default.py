@@ -34,6 +34,18 @@ def test_a_few_dear_runs_borrow_from_many_cheap_ones():
     assert rmse(model.predict(grid)[:, 0], truth) < 0.05
 
 
+def test_few_runs_of_a_simulator_with_a_front_get_honest_intervals():
+    covered = []
+    for seed in range(2):
+        U = np.random.default_rng(seed).random((350, 4, 1))
+        Y = (1 + U[:, 0]) * np.tanh(
+            (np.linspace(0, 1, 12) - 0.2 - 0.4 * U[:, 1] - 0.2 * U[:, 2] ** 2) * 20 * (0.5 + U[:, 3])
+        )
+        prediction = mogp.GPRN().fit(U[:50, :, 0], Y[:50]).predict_distribution(U[50:, :, 0])
+        covered.append(metrics.coverage(Y[50:], *prediction.interval()))
+    assert 0.925 < np.mean(covered) < 0.98, covered
+
+
 def test_a_trend_goes_on_beyond_the_rows():
     rng = np.random.default_rng(12)
     X, X_new = rng.random((90, 2)), rng.random((200, 2)) - [0, 1]

@@ -70,7 +70,8 @@ def test_left_out_errors_holes_and_variances_equal_dense_refits(num_points):
     np.testing.assert_allclose([filled[holes], variances[holes]], [mean, variance], atol=1e-6)
     means = KERNEL(new, points) @ basis.coefficients(filled, ratios)
     np.testing.assert_allclose(means[:, 1], refit(1, ~holes[:, 1], new)[0], atol=1e-6)
-    np.testing.assert_allclose(basis.spectrum.variances(new, ratios)[:, 0], refit(0, ~holes[:, 0], new)[1], atol=1e-6)
+    at_new_rows = basis.spectrum.variances(new, KERNEL(new, points), ratios)
+    np.testing.assert_allclose(at_new_rows[:, 0], refit(0, ~holes[:, 0], new)[1], atol=1e-6)
 
     def deviance(ratio):
         covariance = prior(X, X) + ratio * np.eye(23)
