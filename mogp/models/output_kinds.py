@@ -131,6 +131,14 @@ def with_kinds(scaling: Scaling, names: np.ndarray, X: np.ndarray, Y: CheckedTab
     return replace(scaling, centre=centre, scale=scale, modelled=np.union1d(scaling.modelled, positions), kinds=kinds)
 
 
+def _stop_at_one(Y: np.ndarray) -> np.ndarray:
+    """Which columns have 1 as a bound, and not by the chance of their units, of few rows, or of min-max scaling."""
+    top = np.fmax.reduce(Y, 0)
+    is_rescaled = (np.count_nonzero(Y == 0, 0) == 1) & (np.count_nonzero(Y == 1, 0) == 1)
+    others_cross = ((top > 1) & (top < 1.5)).any()  # as in a field, some of whose cells happen to stay below
+    return (top > 0.5) & (np.count_nonzero(Y >= 0, 0) >= 20) & ~is_rescaled & ~others_cross
+
+
 def likely_kinds(Y: np.ndarray, positions: np.ndarray, scaling: Scaling, schema: Schema) -> list[str]:
     """A note on the outputs at `positions` that look like a kind, and whose Gaussians would leave its range."""
     Y = Y[:: 1 + Y.size // _GLANCED_CELLS if len(Y) > 200 else 1]
@@ -142,7 +150,7 @@ def likely_kinds(Y: np.ndarray, positions: np.ndarray, scaling: Scaling, schema:
     likely = {
         "binary": np.ones(len(positions), bool),
         "count": is_near_zero,
-        "fraction": is_near_zero | (centre + reach > 1),
+        "fraction": (is_near_zero | (centre + reach > 1)) & _stop_at_one(Y),
         "nonnegative": np.count_nonzero(Y == 0, 0) > np.maximum(0.02 * np.count_nonzero(Y >= 0, 0), 1),
     }
     found, is_open = [], np.count_nonzero(Y > 0, 0) > 1

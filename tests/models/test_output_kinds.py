@@ -171,6 +171,17 @@ def test_the_summary_points_out_likely_kinds(model):
     assert "Consider" not in model.summary()
 
 
+@pytest.mark.parametrize("cause", ["small units", "min-max scaling", "a field"])
+def test_outputs_that_only_happen_to_stay_below_one_are_not_called_fractions(cause):
+    skewed = np.random.default_rng(0).lognormal(size=(60, 3))
+    outputs = {
+        "small units": skewed / 1000,
+        "min-max scaling": (skewed - skewed.min(0)) / np.ptp(skewed, axis=0),
+        "a field": skewed / skewed.max(0) * [0.8, 0.95, 1.1],
+    }
+    assert "fraction" not in mogp.GPRN(0).fit(np.arange(60), outputs[cause]).summary()
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
