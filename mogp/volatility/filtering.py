@@ -14,7 +14,7 @@ from scipy.special import softmax
 from mogp.volatility.dynamics import Dynamics
 from mogp.volatility.matrices import Covariance, Factored, diagonal_of, times_matrix
 from mogp.volatility.start import InitialFactors
-from mogp.volatility.tails import Tails
+from mogp.volatility.tails import Jumps, Tails
 
 _LOG_SIZES, _LOG_NOISES = (-7.0, 14.0), (-9.0, 20.0)  # a peg would sink for ever
 CLIP = 8.0  # standard deviations, beyond which a return says no more about the others
@@ -211,9 +211,13 @@ def level_feedback(
     Those are the mean size, the common noise, and the market's level and weights. A fall or a wild day raises them,
     which gives a sum its skew and tails. A path's variances are relative to their mean over paths, so each step keeps
     its covariance.
+
+    One day's tails are partly the error of the filtered levels, and that error lasts. So after the first day each
+    path's levels are moved by the spreads of those tails, or they would average out over a sum.
     """
+    assert isinstance(tails, Jumps)
     size, common, market, market_weights = np.zeros((4, count))
-    for step in steps:
+    for day, step in enumerate(steps):
         assert isinstance(step.core, Factored)
         y, direction = tails.sample(step, count, rng), step.core.leading_direction()
         z = step.whiten(y)
@@ -221,6 +225,8 @@ def level_feedback(
         others, first = (np.sqrt(count * softmax(size + level)) for level in (common, market + market_weights))
         yield others[:, None] * y + np.outer((first - others) * along, step.core.colour(direction) * step.scale)
 
+        if day == 0:
+            size, market_weights = rng.normal(0.0, [[tails.day_spread], [tails.market_spread]], (2, count))
         own = _score(z * z, h.noise_bound).sum(1) / (len(direction) + _DOUBTFUL_ASSETS)
         node, bounded = _score(along**2, h.node_bound), _bounded(along, along**2, h.node_bound)
         sizes = _score(y * y / step.variance(), h.noise_bound).mean(1)

@@ -1,12 +1,17 @@
 """Returns over several days: their covariance when markets close at other hours, and their skew and tails."""
 
 import copy
+from dataclasses import fields
 
 import numpy as np
 import pytest
 import scipy.stats
 
 from mogp.volatility import DCC, EWMA, GPRNVolatility, backtest, simulate, traffic_light
+from mogp.volatility.dynamics import Dynamics
+from mogp.volatility.filtering import level_feedback
+from mogp.volatility.matrices import Covariance, Factored
+from mogp.volatility.tails import Jumps
 
 
 def east_and_west(num_days, each):
@@ -59,6 +64,16 @@ def test_sums_have_the_spread_and_skew_of_the_filters_own_futures(leveraged):
     assert scipy.stats.ks_2samp(futures, sums).pvalue > 0.01
     assert np.quantile(sums, [0.05, 0.95]) == pytest.approx(np.quantile(futures, [0.05, 0.95]), rel=0.12)
     assert scipy.stats.skew(sums) < -0.3
+
+
+def test_the_error_of_a_filtered_level_lasts_through_a_sum():
+    """Without news, later days share only a log-normal factor, which raises the mean product of their squares."""
+    still = Dynamics(**{field.name: float(field.name.endswith("bound")) for field in fields(Dynamics)})
+    steps = [Covariance(Factored(np.ones((1, 1)), np.ones(1)), np.ones(1))] * 3
+    paths = level_feedback(still, steps, Jumps(50.0, 0.3, 0.5, 0.0), 400_000, np.random.default_rng(0))
+    first, second, third = (y[:, 0] ** 2 / 2 for y in paths)
+    assert [second.mean(), (first * second).mean()] == pytest.approx([1, 1], rel=0.03)
+    assert (second * third).mean() == pytest.approx(np.exp(0.3**2 + 0.5**2), rel=0.05)
 
 
 @pytest.mark.parametrize("model", [GPRNVolatility(1), DCC(asymmetric=True)], ids=["default", "DCC"])
