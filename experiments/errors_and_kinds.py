@@ -38,9 +38,8 @@ def log_losses(seed: int) -> pd.DataFrame:
     (X, X_new), (Y, Y_new) = ((part[:3000], part[3000:]) for part in (X, Y.astype(float)))
     model, losses = mogp.GPRN(output_kinds=KINDS).fit(X, Y), {}
     for name, kind in KINDS.items():
-        fit = (sm.NegativeBinomial if kind == "count" else sm.Logit)(Y[name], sm.add_constant(X)).fit(
-            disp=0, maxiter=300
-        )
+        family = sm.NegativeBinomial if kind == "count" else sm.Logit
+        fit = family(Y[name], sm.add_constant(X)).fit(disp=0, maxiter=300)
         mean, size = fit.predict(sm.add_constant(X_new)), 1 / fit.params.iloc[-1]
         rival = nbinom(size, size / (size + mean)) if kind == "count" else bernoulli(mean)
         ours = (model.predict_distribution(X_new, known) for known in (None, Y_new.drop(columns=name)))
@@ -50,18 +49,9 @@ def log_losses(seed: int) -> pd.DataFrame:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="sklearn")
-    for shape in (1, 1), (4, 4), (4, 2):
-        ratios = [error_ratio(*shape, seed) for seed in range(10)]
-        print(
-            "{} outputs from {} functions:".format(*shape),
-            f"{gmean(ratios):.2f}, at worst {max(ratios):.2f}",
-            flush=True,
-        )
+    for outputs, functions in (1, 1), (4, 4), (4, 2):
+        ratios = [error_ratio(outputs, functions, seed) for seed in range(10)]
+        print(f"{outputs} outputs from {functions} functions: {gmean(ratios):.2f}, at worst {max(ratios):.2f}")
     splits = np.array([losses := log_losses(seed) for seed in range(5)])
     print(pd.DataFrame(splits.mean(0), losses.index, losses.columns).round(4))
-    print(
-        "Splits won:",
-        (splits[:, 1] < splits[:, 0]).sum(0),
-        "and improved by the row:",
-        (splits[:, 2] < splits[:, 1]).sum(0),
-    )
+    print("Splits won, and improved by the row:", *(np.diff(splits, axis=1) < 0).sum(0))

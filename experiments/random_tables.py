@@ -6,6 +6,7 @@ python -m experiments.random_tables [FIRST_SEED [COUNT]]
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from sklearn.linear_model import RidgeCV
@@ -30,11 +31,7 @@ def draw(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, str
     """X and Y to fit, new inputs and their outputs, and a description."""
     rng = np.random.default_rng(seed)
     rows, inputs = (round(np.exp(rng.uniform(*np.log(ends)))) for ends in ((10, 500), (1, 30)))
-    outputs, noise, gaps = (
-        rng.choice([1, 2, 3, 5, 12]),
-        rng.choice([0, 0.01, 0.1, 0.3, 1]),
-        rng.choice([0, 0, 0.1, 0.3]),
-    )
+    outputs, noise, gaps = map(rng.choice, ([1, 2, 3, 5, 12], [0, 0.01, 0.1, 0.3, 1], [0, 0, 0.1, 0.3]))
     U, shapes = rng.uniform(-1.7, 1.7, (rows + NEW_ROWS, inputs)), rng.choice(list(SHAPES), rng.integers(1, 4))
     directions = rng.normal(size=(len(shapes), inputs)) * (
         rng.random((len(shapes), inputs)).argsort(1) < rng.integers(1, 4)
@@ -49,26 +46,22 @@ def draw(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, str
     return X[:rows], np.where(hidden, np.nan, Y[:rows]) * units, X[rows:], Y[rows:] * units, description
 
 
-def each_output(make: Callable) -> Callable:
-    def predict(X: np.ndarray, Y: np.ndarray, X_new: np.ndarray) -> np.ndarray:
-        return np.transpose([make().fit(X[~np.isnan(y)], y[~np.isnan(y)]).predict(X_new) for y in Y.T])
-
-    return predict
+def each_output(make: Callable, X: np.ndarray, Y: np.ndarray, X_new: np.ndarray) -> np.ndarray:
+    return np.transpose([make().fit(X[~np.isnan(y)], y[~np.isnan(y)]).predict(X_new) for y in Y.T])
 
 
 RIVALS = {
     "IndependentGP": lambda X, Y, X_new: mogp.IndependentGP().fit(X, Y).predict(X_new),
     "LMC": lambda X, Y, X_new: mogp.LMC().fit(X, Y).predict(X_new),
-    "GP": each_output(mogp.GP),
-    "ridge": each_output(lambda: make_pipeline(StandardScaler(), RidgeCV(np.logspace(-6, 4, 31)))),
+    "GP": partial(each_output, mogp.GP),
+    "ridge": partial(each_output, lambda: make_pipeline(StandardScaler(), RidgeCV(np.logspace(-6, 4, 31)))),
 }
 
 
 def compare(seed: int) -> tuple[float, float, str]:
     """The default's root mean squared error over the best rival's, its coverage, and a description."""
     X, Y, X_new, Y_new, description = draw(seed)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         prediction = mogp.GPRN().fit(X, Y).predict_distribution(X_new)
         means = {name: rival(X, Y, X_new) for name, rival in RIVALS.items()} | {"GPRN": prediction.mean}
     errors = {

@@ -24,13 +24,7 @@ COLUMNS = {
     "mae": ("MAE", "#.4g"),
     "rmse": ("RMSE", "#.4g"),
     "cpu": ("CPU (s)", ".1f"),
-    "sweeps": ("Sweeps", ""),
-    "product_seconds": ("Two products (s)", ".3f"),
-    "sweep_seconds": ("Sweep (s)", ".4f"),
     "fit_seconds": ("Fit (s)", ".2f"),
-    "predict_seconds": ("Predict (s)", ".2f"),
-    "table_megabytes": ("Y (MB)", ",.0f"),
-    "peak_megabytes": ("Peak memory (MB)", ",.0f"),
 }
 
 

@@ -49,7 +49,7 @@ def data_file(relative_path: str) -> Path:
     return path
 
 
-def read_table(relative_path: str, index: str | None = None) -> pd.DataFrame:
+def read_table(relative_path: str, index: str | int | None = None) -> pd.DataFrame:
     return pd.read_csv(data_file(relative_path), index_col=index)
 
 
@@ -69,10 +69,6 @@ def _hide_rows_of(inputs: pd.DataFrame, outputs: pd.DataFrame, hidden_rows: dict
     return hide_cells(inputs.to_numpy(float), outputs, is_hidden)
 
 
-def _listed_test_rows(folder: str, index: str) -> dict[str, pd.Index]:
-    return dict(read_table(f"{folder}/test_cells.csv", index).groupby("series").groups)
-
-
 def _jura() -> Split:
     """Log concentrations of three metals, with cadmium hidden at the 100 validation sites."""
     sites = read_table("jura/jura.csv")
@@ -90,13 +86,15 @@ def _eeg() -> Split:
 def _fx2007() -> Split:
     """Dollar prices of 13 currencies and metals, three of them hidden for 51 days each."""
     per_dollar = read_table("fx2007/fx2007.csv", "day").drop(columns="date")
-    return _hide_rows_of(per_dollar.index.to_frame(), 1 / per_dollar, _listed_test_rows("fx2007", "day"))
+    hidden_rows = read_table("fx2007/test_cells.csv", "day").groupby("series").groups
+    return _hide_rows_of(per_dollar.index.to_frame(), 1 / per_dollar, hidden_rows)
 
 
 def _weather() -> Split:
     """Air temperature at four stations over 15 days, two of them hidden for most of a day."""
     readings = read_table("weather/air_temperature.csv", "timestamp")
-    return _hide_rows_of(readings[["day"]], readings.drop(columns="day"), _listed_test_rows("weather", "timestamp"))
+    hidden_rows = read_table("weather/test_cells.csv", "timestamp").groupby("series").groups
+    return _hide_rows_of(readings[["day"]], readings.drop(columns="day"), hidden_rows)
 
 
 def _gene(num_genes: int, training: int = 1, test: int = 2) -> Split:

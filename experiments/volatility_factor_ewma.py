@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 from scipy.optimize import minimize
 
 from mogp.volatility import Forecaster
@@ -39,13 +38,13 @@ class _FactorAverages:
         return iter([Covariance(core, np.sqrt(self.variances / core.variance()))] * horizon)
 
 
+@dataclass(eq=False)
 class FactorEWMA(Forecaster):
     """An iterated EWMA whose correlations keep only their leading factors, as in probabilistic PCA."""
 
-    def __init__(self, num_factors: int, variance_decay: float, correlation_decay: float) -> None:
-        self.num_factors = num_factors
-        self.variance_decay = variance_decay
-        self.correlation_decay = correlation_decay
+    num_factors: int
+    variance_decay: float
+    correlation_decay: float
 
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         P, first = X.shape[1], np.clip(np.nan_to_num(X[:250]), -_CLIP, _CLIP)
@@ -53,9 +52,7 @@ class FactorEWMA(Forecaster):
         engine = _FactorAverages(self.variance_decay, self.correlation_decay, np.ones(P), products, np.zeros(0))
         for row in X:
             engine.step(row)
-        engine.vectors = scipy.linalg.eigh(
-            correlations(engine.products), subset_by_index=(P - self.num_factors, P - 1)
-        )[1]
+        engine.vectors = np.linalg.eigh(correlations(engine.products))[1][:, -self.num_factors :]
         return FittedEngine(engine, Student(None), {})  # type: ignore[arg-type]
 
 

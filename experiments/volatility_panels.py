@@ -3,6 +3,8 @@
 They are read from the folder named by MOGP_DATA_DIR.
 """
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -10,13 +12,10 @@ from experiments.tasks import read_table
 from mogp.volatility import returns_from_prices
 
 MARKETS = ("etfs", "global", "sp100")
-PANELS = ("first20", "sp20", "sp100", "sp471", "exchange", "exchange_rate8", "equity")
+PANELS = ("sp20", "sp100", "sp471", "exchange", "exchange_rate8", "equity")
 _CURRENCIES = ["CAD", "EUR", "JPY", "GBP", "CHF", "AUD", "NZD", "KRW", "MXN"]
 
-
-def _read(name: str) -> pd.DataFrame:
-    table = read_table(name)
-    return table.set_index(table.columns[0])
+_read = partial(read_table, index=0)
 
 
 def load(name: str) -> tuple[pd.DataFrame, int]:
@@ -28,8 +27,6 @@ def load(name: str) -> tuple[pd.DataFrame, int]:
         prices, fitting = _read("exchange/rates_2003_2013.csv")[_CURRENCIES], 1000
     elif name == "exchange_rate8":
         prices, fitting = _read("exchange_rate8/exchange_rate.csv"), 2000
-    elif name == "first20":
-        prices, fitting = _read("sp500/prices.csv.gz").iloc[:, :20], 750
     else:
         columns = np.linspace(0, 470, int(name.removeprefix("sp"))).round(6).astype(int)
         prices, fitting = _read("sp500/prices.csv.gz").iloc[:, columns], 750

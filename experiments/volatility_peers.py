@@ -4,7 +4,6 @@ cvxcovariance needs NumPy 2, so run this in an environment of its own, which nee
 pip install pymgarch multiarch cvxcovariance non-linear-shrinkage scikit-learn pyarrow python-calamine xarray
 """
 
-import argparse
 import time
 
 import multiarch
@@ -26,21 +25,13 @@ def agreement() -> None:
     returns, start = load("exchange")
     returns = returns[:start] - returns[:start].mean()  # pymgarch's BEKK takes out the mean
     for distribution, theirs in (("gaussian", "normal"), ("t", "t")):
-        ours, peer = (
-            volatility.DCC(distribution).fit(returns),
-            multiarch.DCC(returns, mean="zero", dist=theirs).fit(se=None),
-        )
-        print(ours.parameters_, peer.corr_params)
-        report(
-            f"DCC, {distribution}, ten steps, multiarch",
-            ours.forecast(10).covariance(),
-            peer.forecast(10)["covariance"],
-        )
+        ours = volatility.DCC(distribution).fit(returns).forecast(10).covariance()
+        peer = multiarch.DCC(returns, mean="zero", dist=theirs).fit(se=None).forecast(10)["covariance"]
+        report(f"DCC, {distribution}, ten steps, multiarch", ours, peer)
     for variant, count in (("scalar", 9), ("diagonal", 3)):
         some = returns.iloc[:, :count]
         ours = volatility.BEKK(variant == "diagonal", distribution="gaussian").fit(some)
         peer = pymgarch.BEKK(variant).fit(some, compute_se=False)
-        print(ours.parameters_, np.mean(peer.avec**2), np.mean(peer.bvec**2))
         report(f"{variant} BEKK, pymgarch", ours.forecast(10).covariance(), peer.forecast(10).covariances)
     *_, last = iterated_ewma(returns, 20, 60, clip_at=None)
     ours = volatility.IteratedEWMA(0.5 ** (1 / 20), 0.5 ** (1 / 60), shrinkage=0).fit(returns)
@@ -61,6 +52,5 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--speed", action="store_true", help="time multiarch's DCC at 471 assets")
-    speed() if parser.parse_args().speed else agreement()
+    agreement()
+    speed()

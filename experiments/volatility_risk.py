@@ -3,15 +3,13 @@
 Ten-day rates count a forecast on every other day. Kupiec's test takes those that do not overlap.
 """
 
-import argparse
 import warnings
 
 import numpy as np
 import pandas as pd
 from arch import arch_model
 
-from experiments.volatility_panels import MARKETS, PANELS, load
-from mogp import volatility
+from mogp.volatility import GPRNVolatility, backtest, kupiec
 from mogp.volatility.recursions import Margins
 
 LEVEL, HORIZONS = 0.99, {1: 1, 10: 2}  # and the days between forecasts
@@ -28,12 +26,10 @@ def portfolios(num_assets: int) -> np.ndarray:
 
 def filtered_historical(returns: np.ndarray, start: int, horizon: int, days: np.ndarray) -> np.ndarray:
     """[days, K] for portfolios' daily returns [T, K]: a GJR-GARCH for each, driven by its last 1,000 residuals."""
+    sizes = returns[:start].std(0)
+    models = (arch_model(own, mean="zero", o=1) for own in (returns[:start] / sizes).T)
     with warnings.catch_warnings(action="ignore"):
-        fits = [
-            arch_model(own / own.std(), mean="zero", o=1).fit(disp="off", show_warning=False)
-            for own in returns[:start].T
-        ]
-    coefficients, sizes = np.transpose([fit.params for fit in fits]), returns[:start].std(0)
+        coefficients = np.transpose([model.fit(disp="off", show_warning=False).params for model in models])
     garch, variances, rng = Margins(np.ones(len(sizes)), *coefficients), [], np.random.default_rng(0)
     for row in returns / sizes:
         variances.append(garch.variances)
@@ -49,38 +45,22 @@ def filtered_historical(returns: np.ndarray, start: int, horizon: int, days: np.
     return np.array(found)
 
 
-def _scores(exceeded: np.ndarray, apart: int) -> dict[str, float]:
-    rejected = [volatility.kupiec(own, LEVEL).p_value < 0.05 for own in exceeded[::apart].T]
+def _rates(exceeded: np.ndarray, apart: int) -> dict[str, float]:
+    rejected = [kupiec(own, LEVEL).p_value < 0.05 for own in exceeded[::apart].T]
     rates = {"all": exceeded, "long-only": exceeded[:, :_EACH], "long-short": exceeded[:, _EACH:]}
-    rates |= {"not overlapping": exceeded[::apart], "Kupiec rejects": np.array(rejected)}
-    return {name: 100 * own.mean() for name, own in rates.items()}
+    return {name: 100 * np.mean(own) for name, own in (rates | {"Kupiec rejects": rejected}).items()}
 
 
 def measure(returns: pd.DataFrame, start: int, horizon: int) -> dict[str, dict[str, float]]:
     """Percentages by method. Both are scored on the same gains."""
     weights, every = portfolios(returns.shape[1]), HORIZONS[horizon]
-    result = volatility.backtest(
-        volatility.GPRNVolatility(), returns, start, horizon=horizon, every=every, weights=weights
-    )
-    gains, ours = (
-        result.portfolios.xs(name, axis=1, level="quantity") for name in ("portfolio_return", "value_at_risk")
-    )
+    result = backtest(GPRNVolatility(), returns, start, horizon=horizon, every=every, weights=weights).portfolios
+    gains, ours = (result.xs(name, axis=1, level="quantity") for name in ("portfolio_return", "value_at_risk"))
     daily = 100 * np.expm1(returns.fillna(0.0).to_numpy() / 100) @ weights.T
     rival = filtered_historical(daily, start, horizon, returns.index.get_indexer(ours.index) - horizon + 1)
     limits = {"GPRNVolatility": ours.to_numpy(), "filtered historical": rival}
-    return {name: _scores(-gains.to_numpy() > limit, horizon // every) for name, limit in limits.items()}
+    return {name: _rates(-gains.to_numpy() > limit, horizon // every) for name, limit in limits.items()}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--panels", nargs="+", choices=sorted({*MARKETS, *PANELS}), default=MARKETS)
-    parser.add_argument("--horizons", nargs="+", type=int, choices=HORIZONS, default=list(HORIZONS))
-    options = parser.parse_args()
-    for panel in options.panels:
-        for horizon in options.horizons:
-            table = pd.DataFrame(measure(*load(panel), horizon)).T
-            print(f"\n{panel}, {horizon} days\n{table.round(2).to_string()}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def scores(returns: pd.DataFrame, start: int) -> pd.DataFrame:
+    return pd.concat({f"{horizon} days": pd.DataFrame(measure(returns, start, horizon)).T for horizon in HORIZONS})

@@ -3,30 +3,23 @@
 import io
 import tarfile
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import rdata
 import scipy.io
 from scipy.io import arff
 
 Tables = list[pd.DataFrame]
 Arrays = dict[str, np.ndarray]
-
-
-def _read_r(file: Path) -> dict[str, Any]:
-    import rdata
-
-    return rdata.read_rda(file, default_encoding="ascii")
+_read_r = partial(rdata.read_rda, default_encoding="ascii")
 
 
 def _read_numbers(file: Path, names: list[str], separator: str = r"\s+") -> pd.DataFrame:
     return pd.read_csv(file, sep=separator, names=names, dtype=float, float_precision="round_trip")
-
-
-def _numbered(table: pd.DataFrame) -> pd.DataFrame:
-    return table.reset_index(names="t")
 
 
 def jura(file: Path) -> Tables:
@@ -44,8 +37,8 @@ def gene(file: Path) -> Tables:
 def equity(returns: Path, truth: Path) -> Tables:
     series = range(1, 6)
     return [
-        _numbered(_read_numbers(returns, [f"y{i}" for i in series])),
-        _numbered(_read_numbers(truth, [f"cov_{i}_{j}" for i in series for j in series])),
+        _read_numbers(returns, [f"y{i}" for i in series]).reset_index(names="t"),
+        _read_numbers(truth, [f"cov_{i}_{j}" for i in series for j in series]).reset_index(names="t"),
     ]
 
 
@@ -66,7 +59,7 @@ def exchange(*pages: Path) -> Tables:
 
 
 def exchange_rate8(file: Path) -> Tables:
-    return [_numbered(_read_numbers(file, ["AUD", "GBP", "CAD", "CHF", "CNY", "JPY", "NZD", "SGD"], ","))]
+    return [_read_numbers(file, ["AUD", "GBP", "CAD", "CHF", "CNY", "JPY", "NZD", "SGD"], ",").reset_index(names="t")]
 
 
 def sarcos(file: Path) -> Tables:
@@ -115,8 +108,6 @@ def weather(*files: Path) -> Tables:
 
 def _slots(r_object: Any) -> dict[str, Any]:
     """An R object's slots, still unconverted."""
-    import rdata
-
     slots, link = {}, r_object.attributes
     while link.value is not None:
         name = rdata.conversion.convert(link.tag)
@@ -126,8 +117,6 @@ def _slots(r_object: Any) -> dict[str, Any]:
 
 def sst_oisst(file: Path) -> list[Arrays]:
     """rdata cannot convert a whole raster, so its slots are taken one by one. Land is stored as 0."""
-    import rdata
-
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about R's classes and unmarked ASCII
         raster = _slots(rdata.parser.parse_file(file).object.value[0])
         extent = rdata.conversion.convert(raster["extent"])
@@ -147,15 +136,12 @@ def sst_anomaly(*files: Path) -> list[Arrays]:
     values, places, is_land = (np.asarray(*_read_r(file).values(), float) for file in files)
     sea = is_land.ravel() != 1
     months = np.datetime_as_string(np.datetime64("1970-01") + np.arange(values.shape[1])).astype("U7")
-    return [
-        {"anomaly": values[sea].T.astype(np.float32), "lon": places[sea, 0], "lat": places[sea, 1], "month": months}
-    ]
+    lon, lat = places[sea].T
+    return [{"anomaly": values[sea].T.astype(np.float32), "lon": lon, "lat": lat, "month": months}]
 
 
 def sp500(file: Path) -> Tables:
     """The stocks come first in the list. They are a matrix by columns, whose rows' times are seconds since 1970."""
-    import rdata
-
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about unmarked ASCII
         stocks = rdata.parser.parse_file(file).object.value[0].value[0]
         slots = _slots(stocks)

@@ -156,15 +156,13 @@ class DCC(Forecaster):
     shrinkage: bool | str = "auto"
     coefficients: tuple[float, float] | None = None
 
-    def _fit_margins(self, X: np.ndarray, asymmetric: bool, errors: str) -> np.ndarray:
-        return np.array([_garch(column, asymmetric, errors) for column in X.T]).T
-
     def _learn(self, X: np.ndarray, units: np.ndarray, record: Recorder) -> FittedEngine:
         distribution = checks.one_of("distribution", self.distribution, "t", "gaussian")
         errors = checks.one_of("margins", self.margins, None, "t", "gaussian") or distribution
         asymmetric = checks.one_of("asymmetric", self.asymmetric, True, False)
         given = _given(self.coefficients)
-        margins = Margins(second_moments(X[:75]).diagonal().copy(), *self._fit_margins(X, asymmetric, errors))
+        coefficients = np.transpose([_garch(column, asymmetric, errors) for column in X.T])
+        margins = Margins(second_moments(X[:75]).diagonal().copy(), *coefficients)
         running, Z = replace(margins), np.empty(X.shape)
         for row, standardised in zip(X, Z, strict=True):
             standardised[:] = row / np.sqrt(running.variances)

@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 
 from experiments import tasks
-from experiments.download import conversions
 from experiments.download.__main__ import main
-from experiments.download.catalogue import DATA_SETS, Source
+from experiments.download.folder import DATA_SETS, Source
 
 pytest.importorskip("pooch", reason="Install the experiments extra.")
+conversions = pytest.importorskip("experiments.download.conversions", reason="Install the experiments extra.")
 
 CRASH = b" 2.4e+000 0.0e+000\n 2.6e+000 -1.3e+000\n"
 CONVERTED = "time_ms,acceleration_g\n2.4,0.0\n2.6,-1.3\n"
@@ -78,8 +78,6 @@ def test_the_pinned_sources_convert_to_the_benchmarks_files(name, mirror, tmp_pa
     if not (reference / "upstream").is_dir():
         pytest.skip("Set MOGP_DATA_DIR to the benchmark data, with its upstream folders.")
     sources = DATA_SETS[name].sources
-    if sources[0].name.endswith((".rda", ".RData")):
-        pytest.importorskip("rdata", reason="Install the experiments extra.")
     mirror.files = {source.location: (reference / "upstream" / source.name).read_bytes() for source in sources}
     mirror.download(tmp_path, name)
     for file in DATA_SETS[name].files:
@@ -105,7 +103,6 @@ def test_heats_sources_are_rebuilt_from_its_file_and_convert_back(mirror, tmp_pa
 
 def stand_in(name, mean_size, mirror, monkeypatch):
     """Pins the files that R wrote in the layout of a data set's sources."""
-    pytest.importorskip("rdata", reason="Install the experiments extra.")
     sources = []
     for source in DATA_SETS[name].sources:
         mirror.files[source.location] = content = (Path(__file__).parents[1] / "r_files" / source.name).read_bytes()
