@@ -98,25 +98,18 @@ def all_bytes(cells: pa.Array) -> bytes:
     return text[ends[0] : ends[-1]].to_pybytes() if ends[-1] else b""
 
 
-def proven_marks(cells: pa.Array, known: str | None = None) -> set[str]:
-    """The marks that some cell proves to be decimal, and the one that other cells are `known` to."""
+def detect_decimal(cells: pa.Array, separator: str) -> str | None:
+    """The one mark that some cell proves to be decimal; None if both are, or if it is open."""
 
     def proves(mark: str, some: pa.Array) -> bool:
         fractions = some.filter(matching(some, number_pattern(mark, needs_fraction=True)))
         return bool(matching(fractions, AMBIGUOUS).false_count)
 
-    return {
-        mark for mark in ".," if mark == known or proves(mark, _sample(cells)) or proves(mark, _holding(cells, mark))
-    }
-
-
-def detect_decimal(cells: pa.Array, separator: str, known: str | None = None) -> str | None:
-    """The one mark that is proven to be decimal; None if both are, or if it is open."""
-    text = all_bytes(cells)
-    if amounts := [_amounts(_holding(cells, mark)) for mark in UNIT_MARKS if mark.encode() in text]:
+    words = all_bytes(cells).translate(None, b"0123456789.:- ")  # little is left to search
+    if amounts := [_amounts(_holding(cells, mark)) for mark in UNIT_MARKS if mark.encode() in words]:
         cells = pa.concat_arrays([cells, *(pc.struct_field(parts, "digits") for parts in amounts)])
-    if proven := proven_marks(cells, known):
-        return proven.pop() if len(proven) == 1 else None
+    if proven := [mark for mark in ".," if proves(mark, _sample(cells)) or proves(mark, _holding(cells, mark))]:
+        return proven[0] if len(proven) == 1 else None
     # Between commas 1.234 has its usual meaning, unless quoted numbers hold commas too.
     return "." if separator == "," and not matching(_holding(cells, ","), AMBIGUOUS).true_count else None
 

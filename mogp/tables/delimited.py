@@ -5,144 +5,26 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice
-from typing import IO, Any, NamedTuple
+from typing import IO
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from mogp.tables import layout
-from mogp.tables.cells import joined_text, matching, proven_marks, with_text, without_gaps
-from mogp.tables.layout import (
-    SAMPLE_COLUMNS,
-    TEXT,
-    Row,
-    Sheet,
-    check_no_totals,
-    check_size,
-    find_header,
-    is_value,
-    sample_rows,
-)
-from mogp.tables.numbers import MISSING, is_number
+from mogp.tables.cells import joined_text
+from mogp.tables.layout import SAMPLE_COLUMNS, TEXT, Row, Sheet, find_header, is_value, sample_rows
+from mogp.tables.numbers import is_number
 
-# Each block costs time for every column, and must hold a whole row.
-_BLOCK_BYTES, _LEAST_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 2**26, 2**20, 2**12
-_MOMENT = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?"
+_BLOCK_BYTES = 2**26  # each block costs time for every column, and must hold a whole row
 DEFAULT_ENCODING = "utf-8-sig"
 _HEAD_LINES = 1000
 
 
-class Conversion(NamedTuple):
-    types: list[pa.DataType]
-    decimal: str
-    gaps: list[str]  # their likely spellings: Arrow indexes them anew for each column
-
-
-def plain_columns(rows: list[list[str]], decimal: str | None) -> Conversion | None:
-    """What these first rows suggest of the others; None if they leave the decimal mark open.
-
-    Whole numbers stay text, since a leading zero in any row would make them identifiers.
-    """
-    texts = [cell for row in rows for cell in row]
-    cells = without_gaps(pa.array(texts, TEXT))
-    marks = {decimal} if decimal else proven_marks(cells)
-    if len(marks) != 1:
-        return None
-    mark = marks.pop()
-
-    def spelled_as(pattern: str, in_gaps: bool) -> np.ndarray:
-        return matching(cells, pattern).fill_null(in_gaps).to_numpy(zero_copy_only=False).reshape(len(rows), -1)
-
-    has_fraction = spelled_as(rf"-?\d*[{mark}]\d*[1-9]\d*", False).any(0)
-    has_numbers = has_fraction & spelled_as(rf"-?\d*[{mark}]?\d+(?:[eE][+-]?\d+)?", True).all(0)
-    is_date = spelled_as(_MOMENT, False).all(0)
-    types, gaps = (TEXT, pa.float64(), pa.timestamp("us")), ["", "NA", *MISSING.intersection(texts)]
-    return Conversion([types[choice] for choice in has_numbers + 2 * is_date], mark, gaps)
-
-
-@dataclass(frozen=True)
-class Body:
-    data: bytes  # the whole file
-    separator: str
-    first_line: int
-    width: int
-
-    def as_text(self) -> list[pa.Array]:
-        """The filled rows that have `width` cells, as columns; none if Arrow cannot split the file."""
-        table = self._read([TEXT] * self.width, _BLOCK_BYTES, skips_uneven_rows=True)
-        if table is None:
-            return []
-        cells, is_filled = _trimmed(table.columns)
-        is_filled |= self.width == 1  # where "" is a gap. Arrow has skipped the blank lines.
-        if not is_filled.all():
-            cells = cells.filter(np.tile(is_filled, self.width))
-        count = int(is_filled.sum())
-        return [cells.slice(position * count, count) for position in range(self.width)]
-
-    def converted(self, plain: Conversion) -> list[pa.Array]:
-        """Columns of the plain types, which spares making and searching their text; none if anything is amiss."""
-        block = int(np.clip(_BLOCK_BYTES_PER_COLUMN * self.width, _LEAST_BLOCK_BYTES, _BLOCK_BYTES))
-        conversion = {"null_values": plain.gaps, "decimal_point": plain.decimal}
-        if set(plain.types) == {TEXT} or (table := self._read(plain.types, block, False, **conversion)) is None:
-            return []
-        text, is_filled = _trimmed(columns := table.columns)
-        columns = [column if column.type == TEXT else _joined(column) for column in with_text(columns, text)]
-        for column in (column for column in columns if column.type != TEXT):
-            if is_filled.all():
-                break
-            is_filled |= column.is_valid().to_numpy(zero_copy_only=False)
-        return columns if is_filled.all() else []  # Only its text tells an empty row from a row of gaps.
-
-    def _read(
-        self, types: list[pa.DataType], block: int, skips_uneven_rows: bool, **conversion: Any
-    ) -> pa.Table | None:
-        names = list(map(str, range(self.width)))
-        try:
-            return pyarrow.csv.read_csv(
-                pa.BufferReader(self.data if skips_uneven_rows else _arrow_copy(self.data)),
-                pyarrow.csv.ReadOptions(
-                    use_threads=not skips_uneven_rows,  # which calls back into Python
-                    block_size=block,
-                    skip_rows=self.first_line - 1,
-                    column_names=names,
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.separator,
-                    newlines_in_values=b'"' in self.data,
-                    invalid_row_handler=(lambda _: "skip") if skips_uneven_rows else None,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False, column_types=dict(zip(names, types, strict=True)), **conversion
-                ),
-            )
-        except pa.ArrowInvalid:
-            return None
-
-
-def _arrow_copy(data: bytes) -> pa.Buffer:
-    """Arrow's threads outlive a read, and abort the process if they let go of Python's bytes while it exits."""
-    buffer = pa.allocate_buffer(len(data))
-    pa.FixedSizeBufferWriter(buffer).write(data)
-    return buffer
-
-
-def _joined(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _trimmed(columns: list[pa.ChunkedArray]) -> tuple[pa.Array, np.ndarray]:
-    """The columns' text in one array, without stray spaces, and whether each row has any."""
-    cells, rows = pc.utf8_trim_whitespace(joined_text(columns)), len(columns[0])
-    is_filled = pc.not_equal(cells, "").to_numpy(zero_copy_only=False)
-    return cells, is_filled.reshape(len(cells) // max(rows, 1), rows).any(0)
-
-
-def read_delimited(file: IO[bytes], encoding: str, decimal: str | None) -> Sheet:
+def read_delimited(file: IO[bytes], encoding: str) -> Sheet:
     """Split a file into a header and columns, without titles, empty rows or stray spaces."""
     data = _as_utf8(file, encoding)
     head = _lines(data, _HEAD_LINES)
@@ -153,31 +35,43 @@ def read_delimited(file: IO[bytes], encoding: str, decimal: str | None) -> Sheet
     if len(names) == 1:  # the first value may be a gap
         first_line = header_line + 1 + sample[position][1][0].count("\n")
     num_lines = data.count(b"\n") + 2 - first_line
-    check_size(num_lines, len(names))
+    layout.check_size(num_lines, len(names))
     if b'"' in data and b' "' in data:  # To Arrow, a quote after a space is part of the text.
         data = re.sub(rf'(?m)(^|[{separator}]) *("[^"]*(?:""[^"]*)*")'.encode(), rb"\1\2", data)
-    body, rows = Body(data, separator, first_line, len(names)), [cells for _, cells in sample[position + 1 :]]
-    plain = plain_columns(rows, decimal) if {len(cells) for cells in rows} == {len(names)} else None
-    if plain and (columns := body.converted(plain)) and len(columns[0]) == num_lines:
-        index = pd.RangeIndex(first_line, first_line + num_lines, name="line")
-        sheet = Sheet(names, columns, index, separator, plain.decimal, body.as_text)
-    else:
-        columns = body.as_text()
-        if columns and len(columns[0]) == num_lines:
-            lines = np.arange(first_line, first_line + num_lines)
-        else:
-            lines = np.array(list(_checked_lines(data, separator, header_line, len(names))))
-        if not columns or len(columns[0]) != len(lines):
-            raise ValueError("cannot be split into cells. Check its quotes.")
-        sheet = Sheet(names, columns, pd.Index(lines, name="line"), separator)
-    check_no_totals(sheet)
+    columns, lines = _columns(data, separator, first_line, len(names)), np.arange(num_lines) + first_line
+    if not columns or len(columns[0]) != num_lines:
+        lines = np.array(list(_checked_lines(data, separator, header_line, len(names))))
+    if not columns or len(columns[0]) != len(lines):
+        raise ValueError("cannot be split into cells. Check its quotes.")
+    sheet = Sheet(names, columns, pd.Index(lines, name="line"), separator)
+    layout.check_no_totals(sheet)
     return sheet
+
+
+def _columns(data: bytes, separator: str, first_line: int, width: int) -> list[pa.Array]:
+    """The text of the filled rows that have `width` cells, without stray spaces; none if Arrow cannot split it."""
+    names = list(map(str, range(width)))
+    try:
+        table = read_csv(
+            pa.BufferReader(data),
+            # Arrow's threads would call back into Python, and abort the process if they did so while it exits.
+            ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, skip_rows=first_line - 1, column_names=names),
+            ParseOptions(delimiter=separator, newlines_in_values=b'"' in data, invalid_row_handler=lambda _: "skip"),
+            ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
+        )
+    except pa.ArrowInvalid:
+        return []
+    cells = pc.utf8_trim_whitespace(joined_text(table.columns))
+    # With one column, "" is a gap. Arrow has skipped the blank lines.
+    is_filled = pc.binary_length(cells).to_numpy().reshape(width, -1).any(0) | (width == 1)
+    cells, count = cells if is_filled.all() else cells.filter(np.tile(is_filled, width)), int(is_filled.sum())
+    return [cells.slice(position * count, count) for position in range(width)]
 
 
 def _as_utf8(file: IO[bytes], encoding: str) -> bytes:
     mend = "Save it as CSV in UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16."
     data = file.read(layout.MAX_BYTES + 1)
-    check_size(num_bytes=len(data))
+    layout.check_size(num_bytes=len(data))
     if encoding != DEFAULT_ENCODING or not data.isascii() or b"\r" in data:
         try:
             data = io.TextIOWrapper(io.BytesIO(data), encoding).read().encode()

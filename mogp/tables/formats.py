@@ -69,8 +69,8 @@ def read_sheet(path: FilePath, encoding: str, decimal: str | None, sheet: str | 
             if suffix == ".npz":
                 return _read_npz(file)
             if suffix == ".zip":
-                return read_delimited(_only_member(file), encoding, decimal)
-            return read_delimited(COMPRESSIONS[suffix](file) if suffix in COMPRESSIONS else file, encoding, decimal)
+                return read_delimited(_only_member(file), encoding)
+            return read_delimited(COMPRESSIONS[suffix](file) if suffix in COMPRESSIONS else file, encoding)
         except _DAMAGE as error:
             raise ValueError(
                 f"{path} is damaged, or is not a {suffix or 'text'} file ({error}). Save or copy it again."

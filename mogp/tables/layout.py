@@ -4,7 +4,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from statistics import mode
@@ -38,9 +38,7 @@ class Sheet:
     columns: list[pa.Array]  # TEXT, unless the format has types
     index: pd.Index  # where each row is in the file
     separator: str = ","
-    # If some of a text file's columns were converted as it was split: by which decimal mark, and all of them as TEXT.
     decimal: str | None = None
-    as_text: Callable[[], list[pa.Array]] | None = None
     is_decimal_final: bool = False  # whether `decimal`, even None, is all that the cells can tell
     day_zero: str = DAY_ZERO
 

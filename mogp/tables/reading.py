@@ -10,23 +10,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from mogp.support.files import FilePath
 from mogp.support.wording import listed
-from mogp.tables.cells import (
-    Column,
-    Conventions,
-    Kind,
-    detect_decimal,
-    joined_text,
-    read_column,
-    with_text,
-    without_gaps,
-)
+from mogp.tables.cells import Column, Conventions, detect_decimal, joined_text, read_column, with_text, without_gaps
 from mogp.tables.delimited import DEFAULT_ENCODING
 from mogp.tables.formats import Excerpt, read_sheet
-from mogp.tables.layout import TEXT, folded, plain_name, row_name
+from mogp.tables.layout import folded, plain_name, row_name
 from mogp.tables.numbers import number_pattern, parse_number
 
 
@@ -54,33 +44,19 @@ class Table:
         found = read_sheet(path, encoding or DEFAULT_ENCODING, decimal, sheet, part)
         self.path, self.separator, self.header, self.index = path, found.separator, found.names, found.index
         self.labels = [name or self._spare_name(position) for position, name in enumerate(self.header)]
-        self._as_read, self._as_text = dict(zip(self.labels, found.columns, strict=True)), found.as_text
+        self.cells = dict(zip(self.labels, found.columns, strict=True))  # each column as the file has it
         missing = [missing] if isinstance(missing, str | float | int) else missing
-        words = [str(code) for code in missing]
-        text = without_gaps(joined_text(found.columns), words)
-        self.decimal = found.decimal
-        if not found.is_decimal_final:
-            self.decimal = decimal or detect_decimal(text, self.separator, found.decimal)
-        if found.decimal not in (None, self.decimal):  # A later row has put the converted columns in doubt.
-            self._as_read = self.cells
-            text = without_gaps(joined_text(self.cells.values()), words)
+        text = without_gaps(joined_text(found.columns), list(map(str, missing)))
+        self.decimal = found.decimal if found.is_decimal_final else decimal or detect_decimal(text, self.separator)
         conventions = Conventions(self.decimal, day_first, found.day_zero, numeric_codes(missing))
         self.columns: dict[str, Column] = {}
-        for name, label, cells in zip(self.header, self.labels, with_text(self._as_read.values(), text), strict=True):
+        for name, label, cells in zip(self.header, self.labels, with_text(found.columns, text), strict=True):
             column = read_column(name, cells, conventions)
             if name or column.kind != "empty":
                 self.columns[label] = column
 
-    @cached_property
-    def cells(self) -> dict[str, pa.Array]:
-        """Each column as the file has it."""
-        return dict(zip(self.labels, self._as_text(), strict=True)) if self._as_text else self._as_read
-
-    def _cells_of(self, name: str) -> pa.Array:
-        return (self._as_read if self._as_read[name].type == TEXT else self.cells)[name]
-
     @property
-    def kinds(self) -> dict[str, Kind]:
+    def kinds(self) -> dict[str, str]:
         """What each column holds, in the file's order."""
         return {name: column.kind for name, column in self.columns.items()}
 
@@ -142,7 +118,7 @@ class Table:
 
     def categories(self, name: str) -> pd.Categorical:
         """A column's cells as labels. Only an empty cell is missing, since NA or None may name a category."""
-        return as_labels(self._cells_of(name).to_pandas())
+        return as_labels(self.cells[name].to_pandas())
 
     def to_frame(self) -> pd.DataFrame:
         """Every column: numbers as float64, dates as datetime64, identifiers and text as they were written."""
@@ -150,7 +126,7 @@ class Table:
         values = self.select([name for name, kind in self.kinds.items() if kind not in ("identifier", "text")])
         if not kept:
             return values
-        text = pd.DataFrame({name: self._cells_of(name).to_pandas().array for name in kept}, self.index)
+        text = pd.DataFrame({name: self.cells[name].to_pandas().array for name in kept}, self.index)
         return pd.concat([values, text], axis=1)[list(self.columns)]
 
     def place(self, row: int, name: str) -> str:
@@ -161,7 +137,7 @@ class Table:
         column = self.columns[name]
         if column.fault:
             row, reason = column.fault
-            raise ValueError(f"{self.place(row, name)}: {self._cells_of(name)[row].as_py()[:60]!r} {reason}.")
+            raise ValueError(f"{self.place(row, name)}: {self.cells[name][row].as_py()[:60]!r} {reason}.")
         if column.serials is not None:
             if numeric:
                 return column.serials

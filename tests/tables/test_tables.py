@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-import sys
 from datetime import datetime
 
 import numpy as np
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 
 from mogp.data.checked_table import CheckedTable, read_inputs
 from mogp.tables import Table, layout, read_table, write_frame, write_table
-from mogp.tables.delimited import Body, plain_columns
 
 CLEAN = "site,day,x,Zürich\n007,2024-01-05,1.5,1250.5\n012,2024-01-13,-2.125,\n103,2024-02-01,3,0.25\n"
 EXPECTED = pd.DataFrame(
@@ -306,11 +304,11 @@ ODD_CELLS = ["", "NA", " NA", " 2.5 ", "1.234", "1,234", "2,5", "007", "+3", "in
     changed=st.sets(st.integers(0, 3)),
     decimal=st.sampled_from(".,"),
 )
-def test_columns_converted_while_splitting_read_as_their_text_would(saved, late, changed, decimal):
+def test_late_odd_cells_read_alike_with_a_blank_line_or_a_title(saved, late, changed, decimal):
     usual = ["2024-02-03 04:05", f"1{decimal}50", "12", "a"]
     rows = [usual] * 70 + [[row[k] if k in changed else usual[k] for k in range(4)] for row in late]
     body = "".join(";".join(row) + "\n" for row in rows) + ";;;\n" * (len(changed) == 1)
-    # A blank line has the whole file read as text. It takes the place of a title, so that the rows keep their lines.
+    # The blank line takes the place of the title, so that the rows keep their lines.
     expected = outcome_of(saved("when;x;count;note\n" + body.replace("\n", "\n\n", 1)))
     assert outcome_of(saved("Title\nwhen;x;count;note\n" + body)) == expected
 
@@ -335,14 +333,3 @@ def test_a_large_table_is_one_json_array(tmp_path):
     frame = pd.DataFrame(np.arange(1_100_000).reshape(-1, 100)).add_prefix("c")  # it is written in pieces
     write_frame(tmp_path / "out.json", frame)
     pd.testing.assert_frame_equal(pd.DataFrame(json.loads((tmp_path / "out.json").read_text())), frame)
-
-
-def test_arrow_keeps_none_of_pythons_bytes_after_a_read():
-    """A thread of Arrow's that let go of them while Python exits would abort the process."""
-    body, plain = Body(b"x,y\n1.5,2.25", ",", 2, 2), plain_columns([["1.5", "2.25"]], None)
-    before = sys.getrefcount(body.data)
-    for _ in range(200):
-        columns = body.converted(plain)
-        after = sys.getrefcount(body.data)
-        assert after == before
-    assert [column.to_pylist() for column in columns] == [[1.5], [2.25]]
