@@ -67,9 +67,8 @@ def _programs(snapshot: Snapshot, dtype: tf.DType) -> list[Callable[..., Groups]
     def weights(features: Any, moments: Any, basis: Any, chunks: Any, levels: Any) -> Groups:
         frame, parts = complete.Frame.of(features, moments, dtype, basis), []
         for chunk, own in zip(chunks, levels, strict=True):
-            _, fit, means, variances = frame.solve(chunk, NoiseScale(*own, pools), 0)
-            means = tf.matmul(tf.cast(means, tf.float64), frame.eigenvectors, transpose_b=True)
-            parts.append((means, tf.cast(variances, tf.float64), fit.noise_scale.scale, fit.noise_scale.noise))
+            q = frame.solve(chunk, NoiseScale(*own, pools), 0)
+            parts.append((q.means, tf.cast(q.variances, tf.float64), q.noise_scale.scale, q.noise_scale.noise))
         return {"weights": [tf.concat(own, 0) for own in zip(*parts, strict=True)]}
 
     def predict(new_features: Any, new_node_features: Any, nodes: Any, basis: Any, weights: Any) -> Groups:

@@ -58,19 +58,20 @@ def gather_back(blocks: Blocks, a: Array) -> Array:
     return ops.concat([ops.matmul(column, block, transpose_a=True) for column, block in parts], 1)
 
 
-def gram(blocks: Blocks, S: Array) -> Array:
+def gram(blocks: Blocks, S: Array, dtype: Any = np.float64) -> Array:
     """Σ_n Φ_nᵀ S_n Φ_n [R, R], for symmetric S [N, J, J], from its upper half. Costs N R² / 2.
 
-    It and `project` take leading batch axes too.
+    It and `project` take leading batch axes too. They multiply in `dtype`, and return double precision.
     """
+    blocks, S = [ops.cast(block, dtype) for block in blocks], ops.cast(S, dtype)
     flat, membership = ops.concat(blocks, -1), _membership(blocks)
     rows, first = [], 0
     for j, (block, row) in enumerate(zip(blocks, ops.unstack(S, -2), strict=True)):
         spread = membership[:, first:] * np.where(np.arange(len(blocks)) == j, 0.5, 1.0)[:, None]
-        upper = ops.matmul(block, flat[..., first:] * ops.matmul(row, spread), transpose_a=True)
+        upper = ops.matmul(block, flat[..., first:] * ops.matmul(row, spread.astype(dtype)), transpose_a=True)
         rows.append(ops.pad(upper, [first]))
         first += block.shape[-1]
-    half = ops.concat(rows, -2)
+    half = ops.cast(ops.concat(rows, -2), np.float64)
     return half + ops.transpose(half)
 
 
@@ -79,13 +80,15 @@ def project(blocks: Blocks, G: Array, S: Array | None = None, dtype: Any = np.fl
 
     Given S [N, J, J], also the gradient of ½ Σ_n tr(S_n Φ_n G Φ_nᵀ) by each block, which shares its products.
     """
+    blocks = [ops.cast(block, dtype) for block in blocks]
     flat = ops.concat(blocks, -1)
-    membership = ops.like(_membership(blocks), flat)
-    weights = [] if S is None else ops.unstack(S, -2)
+    membership = ops.like(_membership(blocks).astype(dtype), flat)
+    weights = [] if S is None else ops.unstack(ops.cast(S, dtype), -2)
     rows, gradient = [], 0.0
-    for j, part in enumerate(split_like(G, blocks, -2)):
-        product = ops.matmul_in(dtype, blocks[j], part)
+    for j, part in enumerate(split_like(ops.cast(G, dtype), blocks, -2)):
+        product = ops.matmul(blocks[j], part)
         rows.append(ops.matmul(product * flat, membership, transpose_b=True))
         if weights:
             gradient += product * ops.matmul(weights[j], membership)
-    return ops.stack(rows, -2), split_like(gradient, blocks) if weights else []
+    gradients = split_like(ops.cast(gradient, np.float64), blocks) if weights else []
+    return ops.cast(ops.stack(rows, -2), np.float64), gradients

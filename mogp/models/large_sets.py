@@ -241,7 +241,8 @@ class TaskSet(LargeSet):
         self.description = f"{len(sampled):,} of the tasks"
 
     def fit(self, restart: Restart, dtype: tf.DType, spare_bytes: float) -> BatchedSolver:
-        return TaskFit(self._cells, restart.snapshot, self.modelled, dtype.as_numpy_dtype)
+        sample = Observations.group(*self.modelled, self._plan)
+        return TaskFit(self._cells, restart.snapshot, sample, dtype.as_numpy_dtype)
 
 
 LARGE_SETS = {"wide": WideSet, "long": LongSet, "tasks": TaskSet}

@@ -13,14 +13,14 @@ import numpy as np
 import tensorflow as tf
 
 from mogp.inducing.prior import FeatureValues, FixedFeatures
+from mogp.inference.large.sweeps import added
 from mogp.inference.shared.noise_scale import NoiseScale, Pool
 from mogp.inference.sparse import reduction
-from mogp.inference.sparse.collapsed import CollapsedFit, Spectrum, collapsed_elbos, column, expected_noise, mackay_step
 from mogp.inference.sparse.nodes import node_moments, solve_nodes
+from mogp.inference.sparse.regressions import Bases, OutputSums, Regressions, column
 from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks, ops
 from mogp.linalg.ops import Array
-from mogp.posteriors.factors import Factors
 from mogp.posteriors.moments import Moments
 
 Pools = tuple[Pool, Pool] | None
@@ -57,24 +57,12 @@ class Frame(NamedTuple):
         design = tf.cast(tf.matmul(reduction.design(features, padded), U), dtype)
         return cls(eigenvalues, U, design, tf.reduce_sum(reduction.residual_variance(features, padded.second())))
 
-    def solve(
-        self, chunk: Chunk, noise_scale: NoiseScale, rounds: int
-    ) -> tuple[Spectrum, CollapsedFit, tf.Tensor, tf.Tensor]:
-        """The fit after `rounds` steps of the noise and scale, and its E v and d in the eigenbasis."""
-        rotated = tf.matmul(chunk.Y, self.design, transpose_a=True)
-        eigenvalues, count = tf.cast(self.eigenvalues, rotated.dtype), np.array(float(chunk.Y.shape[0]))
-        spectrum = Spectrum(eigenvalues, tf.square(rotated), chunk.squares, self.residual, count)
-        fit = collapsed_elbos(spectrum, noise_scale)
-        for _ in range(rounds if noise_scale.pools else 0):
-            fit = collapsed_elbos(spectrum, mackay_step(spectrum, fit))
-        return spectrum, fit, *reduction.coefficients(rotated, fit)
-
-    def factors(self, chunk: Chunk, noise_scale: NoiseScale, rounds: int) -> Factors:
-        spectrum, fit, means, _ = self.solve(chunk, noise_scale, rounds)
-        means = tf.matmul(means, tf.cast(self.eigenvectors, means.dtype), transpose_b=True)
-        by_output = fit.noise_scale.scale / fit.noise_scale.noise, fit.noise_scale.scale, expected_noise(spectrum, fit)
-        parts = means, np.zeros(len(means), int), *by_output, self.eigenvalues, self.eigenvectors[None]
-        return Factors(*map(np.asarray, parts))
+    def solve(self, chunk: Chunk, noise_scale: NoiseScale, rounds: int) -> Regressions:
+        """After `rounds` steps of the noise and scale, unless all outputs share those."""
+        (N, P), targets = chunk.Y.shape, tf.matmul(chunk.Y, self.design, transpose_a=True)
+        sums = OutputSums(targets, chunk.squares, self.residual, np.array(float(N)))
+        bases, steps = Bases(self.eigenvalues, [self.eigenvectors], [P]), rounds if noise_scale.pools else 0
+        return Regressions(bases, sums, noise_scale, None, ops.dtype(targets), blind_steps=steps)
 
 
 def weight_half(
@@ -91,15 +79,16 @@ def weight_half(
 
     def sums() -> Iterator[tuple[tf.Tensor, ...]]:
         for chunk, noise, scale in chunks:
-            _, fit, means, variances = frame.solve(chunk, NoiseScale(noise, scale, pools), rounds)
-            noise, scale = fit.noise_scale.noise, fit.noise_scale.scale
+            q = frame.solve(chunk, NoiseScale(noise, scale, pools), rounds)
+            noise, scale, means = q.noise_scale.noise, q.noise_scale.scale, q.rotated_means()
             updated.append((noise, scale))
             precisions = column(1 / noise, means)
-            H = tf.cast(tf.matmul(chunk.Y, means * precisions), tf.float64)
-            G = reduction.second_moment(means, variances, precisions, dtype.as_numpy_dtype)
-            yield H, G, tf.reduce_sum(scale / noise, keepdims=True), tf.reduce_sum(fit.objective)
+            weighted, spread = means * precisions, tf.matmul(precisions, q.variances, transpose_a=True)[0]
+            H, G = tf.matmul(chunk.Y, weighted), ops.add_diagonal(tf.matmul(means, weighted, transpose_a=True), spread)
+            sums = H, G, tf.reduce_sum(scale / noise, keepdims=True), tf.reduce_sum(q.fit.objective)
+            yield tuple(tf.cast(part, tf.float64) for part in sums)
 
-    H, G, residual_precision, value = reduction.added(sums())
+    H, G, residual_precision, value = added(sums())
     U = frame.eigenvectors
     projection = blocks.project(features.blocks, reduction.unrotated(G, U))[0]
     sites = reduction.sites(features, tf.matmul(H, U, transpose_b=True), projection, residual_precision)

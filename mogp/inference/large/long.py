@@ -7,13 +7,13 @@ whatever order its rows are stored.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from mogp.inducing.prior import Features
-from mogp.inference.large.sweeps import BatchedSolver, nodes_without_rows
+from mogp.inference.large.sweeps import BatchedSolver, nodes_without_rows, plus, scaled
 from mogp.inference.search.calibration import variance_factor
 from mogp.inference.search.holdout import Losses
 from mogp.inference.shared.noise_scale import NoiseScale
@@ -54,15 +54,6 @@ class LongState(NamedTuple):
     noise_scale: NoiseScale
 
 
-def _scaled(sums: Any, factor: float) -> Any:
-    return tf.nest.map_structure(lambda part: part * factor, sums)
-
-
-def _blended(sums: Any, last: Any, left: float) -> Any:
-    """This pass's sums, with the last one's standing in for the share of the rows that is `left`."""
-    return reduction.added([sums, _scaled(last, left)])
-
-
 class _Batch:
     def __init__(self, snapshot: Snapshot, X: np.ndarray, Y: np.ndarray, groups: np.ndarray) -> None:
         """Y has its outputs in the order of `groups`."""
@@ -74,10 +65,9 @@ class _Batch:
         self.node_features = snapshot.nodes and Features(snapshot.nodes, X)
 
     def sites(self, weights: Regressions, num_nodes: int) -> NodeSites:
-        projection = reduction.projected(self._features, weights.second_moments(), self._rows)[0]
         H = tf.matmul(self._Y, weights.weighted_means())
         precision = reduction.residual_precision(weights.noise_scale, self._patterns, self._groups)
-        return reduction.sites(self._features, H, projection, tensor(precision)).unpadded(num_nodes)
+        return reduction.sites_of(weights, self._features, H, self._rows, tensor(precision)).unpadded(num_nodes)
 
     def sums(self, nodes: Moments) -> RowSums:
         features, padded = self._features, nodes.padded(len(self._features.blocks))
@@ -112,8 +102,8 @@ class LongFit(BatchedSolver):
         noise_scale = snapshot.noise_scale.reordered(self._order)
         if batch.node_features:
             sites = batch.sites(self._solve(sums, noise_scale), snapshot.num_latents)
-            node_sums = _scaled(NodeSums.of(batch.node_features, *integrate_noise(sites, self._noise)[1:]), factor)
-        sums = _scaled(sums, factor)
+            node_sums = scaled(NodeSums.of(batch.node_features, *integrate_noise(sites, self._noise)[1:]), factor)
+        sums = scaled(sums, factor)
         return LongState(sums, node_sums, self._solve(sums, noise_scale).noise_scale)
 
     def _stream(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -123,25 +113,25 @@ class LongFit(BatchedSolver):
             dataset = tf.data.Dataset.from_generator(self._table.batches, output_signature=shapes)
             return dataset.prefetch(2).as_numpy_iterator()
 
-    def sweep(self, state: LongState) -> tuple[LongState, float]:
+    def sweep(self, state: LongState, enough: float) -> tuple[LongState, float]:
         """ELBO = Σ_i L_i - Σ_n E KL(q(f̂_n | f_n) ‖ p(f̂_n | f_n)) - KL(q(u) ‖ p(u))."""
         weights, values = self._solve(state.sums, state.noise_scale, refines=False), None
-        sums, node_sums = _scaled(state.sums, 0.0), state.node_sums and _scaled(state.node_sums, 0.0)
+        sums, node_sums = scaled(state.sums, 0.0), state.node_sums and scaled(state.node_sums, 0.0)
         done, divergence = 0, 0.0
         for X, Y in self._stream():
             batch, moments, done = self._batch(X, Y), Moments.of_nothing(len(X)), done + len(X)
-            left = 1 - done / self._table.num_rows
+            left = 1 - done / self._table.num_rows  # for which the last pass stands in
             # Nodes first, then weights: stepping both at once would undo the same error twice.
             if batch.node_features:
                 sites = batch.sites(weights, self.snapshot.num_latents)
                 noisy, clean, constant = integrate_noise(sites, self._noise)
-                node_sums = reduction.added([node_sums, NodeSums.of(batch.node_features, clean, constant)])
-                values = NodeSums.solved(_blended(node_sums, state.node_sums, left))
+                node_sums = plus(node_sums, NodeSums.of(batch.node_features, clean, constant))
+                values = plus(node_sums, state.node_sums, left).solved()
                 without_noise = node_moments(batch.node_features, values.mean, values.covariances)[0]
                 moments = noisy.moments(without_noise)
                 divergence += float(sites.expectation(moments) - clean.expectation(without_noise) - constant)
-            sums = reduction.added([sums, batch.sums(moments)])
-            weights = self._solve(_blended(sums, state.sums, left), weights.noise_scale)
+            sums = plus(sums, batch.sums(moments))
+            weights = self._solve(plus(sums, state.sums, left), weights.noise_scale)
         elbo = weights.fit.objective.sum() - divergence - (values.divergence if values else 0.0)
         return LongState(sums, node_sums, weights.noise_scale), elbo
 

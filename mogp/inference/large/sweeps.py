@@ -1,7 +1,9 @@
 """The one loop of sweeps that the wide, long and task solvers share."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -24,8 +26,8 @@ class BatchedSolver:
     def first_state(self) -> Any:
         raise NotImplementedError
 
-    def sweep(self, state: Any) -> tuple[Any, float]:
-        """The next state, and its ELBO without the kernels' log priors."""
+    def sweep(self, state: Any, enough: float) -> tuple[Any, float]:
+        """The next state, and its ELBO without the kernels' log priors. It may skip work that cannot gain `enough`."""
         raise NotImplementedError
 
     def posterior(self, state: Any, finished: bool) -> Posterior:
@@ -45,7 +47,7 @@ class BatchedSolver:
         """From a point whose ELBO was `previous`, until one gains less than `enough`."""
         state = self.restored(point) if point else self.first_state()
         while True:
-            state, elbo = self.sweep(state)
+            state, elbo = self.sweep(state, enough)
             yield (sweep := LargeSweep(self, state, elbo + self.snapshot.log_prior))
             if sweep.bound - previous < enough:
                 return
@@ -71,6 +73,19 @@ class LargeSweep:
 
     def training_scores(self) -> dict[str, float]:
         return {}
+
+
+def scaled(sums: Any, factor: float) -> Any:
+    return tf.nest.map_structure(lambda part: part * factor, sums)
+
+
+def plus(sums: Any, others: Any, factor: float = 1.0) -> Any:
+    """sums + factor · others, for nests of arrays."""
+    return tf.nest.map_structure(operator.add, sums, others if factor == 1 else scaled(others, factor))
+
+
+def added(parts: Iterable[Any]) -> Any:
+    return reduce(plus, parts)
 
 
 def nodes_without_rows(snapshot: Snapshot, values: NodeValues | None) -> NodePosterior | None:

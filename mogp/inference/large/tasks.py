@@ -5,15 +5,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+import tensorflow as tf
 
 from mogp.inducing.prior import Features
-from mogp.inference.large.sweeps import BatchedSolver, nodes_without_rows
+from mogp.inference.large.sweeps import BatchedSolver, nodes_without_rows, plus, scaled
 from mogp.inference.plan import BATCH_ROWS
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse import reduction
-from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.nodes import NodeSums, NodeValues, integrate_noise, node_moments
 from mogp.inference.sparse.pooled import weight_update
 from mogp.inference.sparse.sites import NodeSites
@@ -25,6 +23,7 @@ from mogp.posteriors.wide import WidePosterior
 from mogp.tables.pivot import pivot
 
 _NOISE_SETTLED = 1e-4  # nats per cell
+_EARLY_STEPS = 32
 
 
 @dataclass(frozen=True)
@@ -52,59 +51,105 @@ class TaskCells:
 
 
 class TaskState(NamedTuple):
-    """A sweep writes into these arrays."""
+    """What each batch left when it was last visited. A sweep writes into these arrays."""
 
     noise_scale: NoiseScale
     sites: NodeSites  # each row's is kept in the place of one of its batch's cells
-    values: NodeValues | None
+    shares: np.ndarray  # of the ELBO [K]; NaN before a batch's first visit
+    node_sums: NodeSums | None  # of all the sites
+    visits: int = 0
 
 
 class TaskFit(BatchedSolver):
-    """A task's weights need only its own cells, and the nodes' natural parameters add over the batches."""
+    """A task's weights need only its own cells, and the nodes' natural parameters add over the batches.
 
-    def __init__(self, cells: TaskCells, snapshot: Snapshot, sample: tuple[np.ndarray, np.ndarray], dtype: Any) -> None:
+    The nodes have few values, so random batches settle them before the first sweep, and they are solved again after
+    every batch (incremental EM; Neal and Hinton 1998). Most tasks of a large table then need only one visit.
+    """
+
+    def __init__(self, cells: TaskCells, snapshot: Snapshot, sample: Observations, dtype: Any) -> None:
         """Each task's eigenvectors are stored in `dtype`."""
-        self._cells, self.snapshot, self._sample, self._dtype = cells, snapshot, sample, dtype
+        self._cells, self.snapshot, self._dtype, self._plan = cells, snapshot, dtype, sample.plan
         self._noise, self._num_tasks = np.exp(snapshot.log_node_noise), int(cells.tasks[-1]) + 1
         self._factors: dict[int, Factors] = {}
+        self._early_sums = snapshot.nodes and self._settled_sums(sample)
 
-    def first_state(self) -> TaskState:
-        C, Q = len(self._cells.X), self.snapshot.num_latents
-        nodes = SparseState.at(self.snapshot, Observations.group(*self._sample)).nodes
-        values = NodeValues(nodes.mean, [block_diag(*nodes.covariances)], 0.0) if nodes else None
-        sites = NodeSites(np.zeros((C, Q)), np.zeros((C, Q, Q)))
-        return TaskState(self.snapshot.fresh_noise_scale(self._num_tasks), sites, values)
+    def _update(self, data: Observations, noise_scale: NoiseScale, nodes: NodeValues | None, sites: NodeSites) -> tuple:
+        """The optimal weights, noise and scale of some tasks; and how their sites change the nodes' sums."""
+        snapshot, tolerance = self.snapshot, noise_scale.pools and _NOISE_SETTLED * data.num_cells
+        backend = data.backend(noise_scale.noise, snapshot.weights, snapshot.nodes)
+        weights = Features(snapshot.weights, data.X, backend)
+        if not (snapshot.nodes and nodes):
+            return weight_update(data, weights, Moments.of_nothing(len(data.X)), noise_scale, tolerance), None
+        features = Features(snapshot.nodes, data.X, backend)
+        noisy, *before = integrate_noise(NodeSites(*map(backend.array, sites)), self._noise)
+        moments = noisy.moments(node_moments(features, nodes.mean, nodes.covariances, dtype=backend.dtype)[0])
+        update = weight_update(data, weights, moments, noise_scale, tolerance)
+        _, *after = integrate_noise(update.sites, self._noise)
+        return update, NodeSums.of(features, *plus(after, before, -1.0), dtype=backend.dtype)
+
+    def _no_sites(self, num_rows: int) -> NodeSites:
+        Q = self.snapshot.num_latents
+        return NodeSites(np.zeros((num_rows, Q)), np.zeros((num_rows, Q, Q)))
 
     @ops.host_work()
-    def _update(self, number: int, state: TaskState) -> tuple:
-        """Updates a batch's weights, noise, scale and sites. Returns its share of the ELBO and of the nodes' sums."""
-        snapshot, cells, (noise_scale, sites, values) = self.snapshot, self._cells.batches[number], state
-        data = Observations.group(*self._cells.table(cells))
-        rows, tasks = slice(cells.start, cells.start + len(data.X)), self._cells.tasks[cells.start] + data.order
-        backend = data.backend(noise_scale.noise[tasks], snapshot.weights, snapshot.nodes)
-        moments = Moments.of_nothing(len(data.X))
-        if snapshot.nodes and values:
-            features = Features(snapshot.nodes, data.X, backend)
-            noisy = integrate_noise(NodeSites(*(backend.array(part[rows]) for part in sites)), self._noise)[0]
-            moments = noisy.moments(node_moments(features, values.mean, values.covariances)[0])
-        tolerance = noise_scale.pools and _NOISE_SETTLED * data.num_cells
-        weights = Features(snapshot.weights, data.X, backend)
-        update = weight_update(data, weights, moments, noise_scale.columns(tasks), tolerance)
-        noise_scale.noise[tasks], noise_scale.scale[tasks] = update.noise_scale.noise, update.noise_scale.scale
-        factors, collapsed = update.factors(), update.fit.objective.sum()
-        self._factors[number] = factors._replace(eigenvectors=factors.eigenvectors.astype(self._dtype, copy=False))
-        if not values:
-            return (collapsed,)
-        sites.linear[rows], sites.precision[rows] = update.sites
-        node_sums = NodeSums.of(features, *integrate_noise(update.sites, self._noise)[1:])
-        return collapsed - update.sites.expectation(moments), node_sums
+    def _settled_sums(self, sample: Observations) -> NodeSums:
+        """The sample's, moved by stochastic natural-gradient steps. The first, which forget most, go furthest."""
+        snapshot, cells, rng = self.snapshot, self._cells, np.random.default_rng(0)
+        noise_scale = snapshot.noise_scale.reordered(sample.order)
+        features = sample.features(snapshot.weights, noise_scale.noise)
+        sites = weight_update(sample, features, snapshot.moments, noise_scale, None).sites
+        sums = NodeSums.of(sample.features(snapshot.nodes, noise_scale.noise), *integrate_noise(sites, self._noise)[1:])
+        sums = tf.nest.map_structure(np.asarray, sums)  # or its tensors would draw every batch into TensorFlow
+        count, steps = sample.num_cells, min(len(cells.batches), _EARLY_STEPS)
+        for step in range(steps):
+            drawn = rng.choice(self._num_tasks, self._num_tasks // len(cells.batches), replace=False)
+            data = Observations.group(*cells.table(np.isin(cells.tasks, drawn)), self._plan)
+            nodes, noise_scale = scaled(sums, len(cells.X) / count).solved(), snapshot.fresh_noise_scale(len(drawn))
+            change = self._update(data, noise_scale, nodes, self._no_sites(len(data.X)))[1]
+            sums, count = plus(change, sums, step / steps), data.num_cells + count * step / steps
+        return sums
 
-    def sweep(self, state: TaskState) -> tuple[TaskState, float]:
-        """The ELBO is that of `sparse.fit.elbo`, with its sums taken batch by batch."""
-        elbo, *node_sums = reduction.added(self._update(k, state) for k in range(len(self._cells.batches)))
-        values = node_sums[0].solved() if node_sums else None
-        return state._replace(values=values), float(elbo + (values.value if values else 0.0))
+    def first_state(self) -> TaskState:
+        cells, node_sums = self._cells, self._early_sums and scaled(self._early_sums, 0.0)
+        noise_scale, shares = self.snapshot.fresh_noise_scale(self._num_tasks), np.full(len(cells.batches), np.nan)
+        return TaskState(noise_scale, self._no_sites(len(cells.X)), shares, node_sums)
+
+    def _nodes(self, state: TaskState) -> NodeValues | None:
+        """The early sums fade as the batches' come in."""
+        return state.node_sums and plus(state.node_sums, self._early_sums, np.isnan(state.shares).mean()).solved()
+
+    @ops.host_work()
+    def _visited(self, state: TaskState, nodes: NodeValues | None) -> TaskState:
+        noise_scale, sites, shares, node_sums, visits = state
+        cells = self._cells.batches[number := visits % len(shares)]
+        data = Observations.group(*self._cells.table(cells), self._plan)
+        rows, tasks = slice(cells.start, cells.start + len(data.X)), self._cells.tasks[cells.start] + data.order
+        earlier = NodeSites(sites.linear[rows], sites.precision[rows])
+        update, change = self._update(data, noise_scale.columns(tasks), nodes, earlier)
+        noise_scale.noise[tasks], noise_scale.scale[tasks] = update.noise_scale.noise, update.noise_scale.scale
+        factors, shares[number] = update.factors(), update.fit.objective.sum()
+        self._factors[number] = factors._replace(eigenvectors=factors.eigenvectors.astype(self._dtype, copy=False))
+        if change:
+            sites.linear[rows], sites.precision[rows] = update.sites
+            shares[number] -= update.sites.expectation(update.nodes)
+        return state._replace(node_sums=change and plus(node_sums, change), visits=visits + 1)
+
+    def sweep(self, state: TaskState, enough: float) -> tuple[TaskState, float]:
+        """The batches in turn, from the stalest, until one gains less than its part of `enough`.
+
+        The ELBO is that of `sparse.fit.elbo`, with its sums taken batch by batch.
+        """
+        nodes, count = self._nodes(state), len(state.shares)
+        elbo = state.shares.sum() + float(nodes.value if nodes else 0.0)
+        for _ in range(count):
+            nodes = self._nodes(state := self._visited(state, nodes))
+            before, elbo = elbo, state.shares.sum() + float(nodes.value if nodes else 0.0)
+            if elbo - before < enough / count and len(self._factors) == count:  # a checkpoint holds no weights
+                break
+        return state, elbo
 
     def posterior(self, state: TaskState, finished: bool) -> WidePosterior:
-        factors = Factors.joined(self._factors.values(), self._num_tasks)
-        return WidePosterior(self.snapshot.weights, tuple(factors), nodes_without_rows(self.snapshot, state.values))
+        factors = Factors.joined((self._factors[k] for k in range(len(state.shares))), self._num_tasks)
+        nodes = nodes_without_rows(self.snapshot, self._nodes(state))
+        return WidePosterior(self.snapshot.weights, tuple(factors), nodes)

@@ -11,11 +11,10 @@ import tensorflow as tf
 from mogp.inducing.prior import Features, FixedFeatures
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.large.complete import Chunk, Frame, node_half, weight_half
-from mogp.inference.large.sweeps import BatchedSolver, Point
+from mogp.inference.large.sweeps import BatchedSolver, Point, added
 from mogp.inference.search.calibration import Correction
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
-from mogp.inference.sparse import reduction
 from mogp.inference.sparse.nodes import NodeUpdate
 from mogp.inference.sparse.pooled import weight_update
 from mogp.inference.sparse.sites import NodeSites
@@ -105,10 +104,10 @@ class WideFit(BatchedSolver):
             by_chunk[k] = update.noise_scale.reordered(np.argsort(update.data.order))
             yield *(update.sites if self._nodes else moments), tensor(update.fit.objective.sum())
 
-    def sweep(self, state: WideState) -> tuple[WideState, float]:
+    def sweep(self, state: WideState, enough: float) -> tuple[WideState, float]:
         """The ELBO is that of `sparse.fit.elbo`, with its sums taken shard by shard."""
         state, moments = state._replace(by_chunk=dict(state.by_chunk)), state.moments
-        sums = self._cluster.on_each_device(lambda device: reduction.added(self._shard_parts(state, device)))
+        sums = self._cluster.on_each_device(lambda device: added(self._shard_parts(state, device)))
         linear, precision, elbo = self._cluster.sum(sums)
         # Rounding to the products' precision also drops the last bits, which depend on the order of the sum.
         sites = NodeSites(*(tf.cast(tf.cast(part, self._shards.dtype), tf.float64) for part in (linear, precision)))
@@ -129,7 +128,7 @@ class WideFit(BatchedSolver):
                     if table.has_gaps[k]:
                         factors = self._with_gaps(k, state).factors(share=table.sizes[k] / sum(table.sizes))
                     else:
-                        factors = frame.factors(shards.chunk(k), state.by_chunk[k], rounds)
+                        factors = frame.solve(shards.chunk(k), state.by_chunk[k], rounds).factors()
                 yield factors._replace(means=factors.means.astype(shards.dtype.as_numpy_dtype, copy=False))
 
     def _factors(self, state: WideState, rounds: int, of_all_workers: bool) -> Factors:

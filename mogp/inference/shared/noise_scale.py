@@ -28,9 +28,9 @@ class Pool:
     def shrink(self, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
         return (squares + self.strength * self.centre) / (counts + self.strength)
 
-    def reweighed(self, variances: np.ndarray, counts: np.ndarray) -> Self:
+    def reweighed(self, variances: np.ndarray, counts: np.ndarray | float) -> Self:
         """The strength that explains the variances' spread (empirical Bayes); weak when there are few."""
-        determined = (counts / (counts + self.strength)).sum()
+        determined = np.mean(counts / (counts + self.strength)) * len(variances)
         spread = self.recentred(variances)._deviance(variances).sum()
         return replace(self, strength=float((determined + 1) / (spread + 1)))
 
@@ -68,6 +68,15 @@ class NoiseScale:
         if self.pools is None:
             return np.full_like(errors, max(errors.sum() / counts.sum(), NOISE_FLOOR))
         return ops.maximum(self.pools[0].shrink(errors, counts), NOISE_FLOOR)
+
+    def recentred(self) -> Self:
+        return replace(self, pools=self.pools and (self.pools[0].recentred(self.noise), self.pools[1]))
+
+    def reweighed(self, left_over: np.ndarray | float, determined: np.ndarray | float) -> Self:
+        """With the pools' strengths that suit so many cells for each noise, and coefficients for each scale."""
+        assert self.pools is not None
+        pools = self.pools[0].reweighed(self.noise, left_over), self.pools[1].reweighed(self.scale, determined)
+        return replace(self, pools=pools)
 
     def placed(self, array: Callable[[Any], Any]) -> "NoiseScale":
         return NoiseScale(array(self.noise), array(self.scale), self.pools)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import elbo_terms
-from mogp.inference.sparse.collapsed import repooled
 from mogp.inference.sparse.memory import SweepSize
 from mogp.inference.sparse.nodes import NodeUpdate, needs_joint_covariance
 from mogp.inference.sparse.pooled import weight_update
@@ -49,17 +47,6 @@ class SparseState:
 
     weights: WeightUpdate
     nodes: NodeUpdate | None
-
-    @classmethod
-    def at(cls, snapshot: Snapshot, data: Observations) -> Self:
-        """After one more update of each side, on the table that the snapshot came from."""
-        noise_scale = snapshot.noise_scale.reordered(data.order)
-        backend = data.backend(noise_scale.noise, snapshot.weights, snapshot.nodes)
-        weights = weight_update(data, Features(snapshot.weights, data.X, backend), snapshot.moments, noise_scale, None)
-        if snapshot.nodes is None:
-            return cls(weights, None)
-        features = Features(snapshot.nodes, data.X, backend)
-        return cls(weights, NodeUpdate(features, snapshot.log_node_noise, weights.sites, snapshot.joint))
 
     def snapshot(self) -> Snapshot:
         weights, nodes = self.weights, self.nodes
@@ -146,7 +133,7 @@ class SparseFit:
         features, noise_scale = weights.features, weights.noise_scale
         if restructure:
             features = start.weight_rule.renewed(features, _precision(weights))
-            noise_scale = repooled(weights.spectrum, weights.fit)
+            noise_scale = weights.repooled()
         if data.sites:
             data, noise_scale = reweighed(data, weights, state.moments, noise_scale)
         if nodes is None:

@@ -12,7 +12,6 @@ from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.optimism import independent_outputs, optimism
-from mogp.inference.sparse.collapsed import expected_noise
 from mogp.inference.sparse.fit import SparseFit
 from mogp.inference.sparse.inducing import InducingRule
 from mogp.inference.sparse.pooled import weight_update
@@ -101,7 +100,7 @@ class IndependentFit:
 
     def _finished(self, update: WeightUpdate) -> Part:
         """With the variances that a new cell shows, which are wider where cells are few; exact on small data."""
-        data, noise = update.data, expected_noise(update.spectrum, update.fit)
+        data, noise = update.data, update.expected_noise
         fitted = 1 + len(update.parameters) / independent_outputs(data.Y)
         factor = optimism(fitted * max(1 - noise.mean(), 0.0), data.counts.mean())
         noise_scale = replace(update.noise_scale, noise=factor * noise, scale=factor * update.noise_scale.scale)

@@ -91,10 +91,12 @@ class NodeSums(NamedTuple):
     constant: Array
 
     @classmethod
-    def of(cls, features: FeatureValues, clean: NodeSites, constant: Array, joint: bool = True) -> Self:
+    def of(
+        cls, features: FeatureValues, clean: NodeSites, constant: Array, joint: bool = True, dtype: Any = np.float64
+    ) -> Self:
         phi, diagonal = features.blocks, ops.diagonal(clean.precision)
         if joint:
-            grams = [blocks.gram(phi, clean.precision)]
+            grams = [blocks.gram(phi, clean.precision, dtype)]
         else:
             roots = blocks.scale(phi, ops.sqrt(ops.maximum(diagonal, 0.0)))
             grams = [ops.matmul(root, root, transpose_a=True) for root in roots]

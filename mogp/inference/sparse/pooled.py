@@ -105,7 +105,7 @@ class PooledWeightUpdate(WeightUpdate):
         return blocks.project(self.features.blocks, next(seconds), self._weighted_second, self.features.backend.dtype)
 
     @cached_property
-    def padded_sites(self) -> NodeSites:  # type: ignore[override]
+    def padded_sites(self) -> NodeSites:
         """The weights' means reach the nodes through each row's own cells, since gaps may hide just what tells them."""
         phi, root, backend = self.features.blocks, self.noise_scale.noise**-0.5, self.features.backend
         *rounded, means = (ops.cast(A, backend.dtype) for A in (*phi, self.means * root[:, None]))

@@ -4,17 +4,14 @@ A and b add over rows, and G and H over outputs. So one table, chunks of it, a s
 workers are all fitted by these same functions.
 """
 
-import operator
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 import numpy as np
-import tensorflow as tf
 
 from mogp.inducing.prior import Features, FeatureValues
 from mogp.inference.shared.noise_scale import NoiseScale
 from mogp.inference.shared.patterns import Patterns
-from mogp.inference.sparse.collapsed import CollapsedFit, column
+from mogp.inference.sparse.regressions import Regressions
 from mogp.inference.sparse.sites import NodeSites
 from mogp.linalg import blocks, ops
 from mogp.linalg.batched import eigh
@@ -22,7 +19,6 @@ from mogp.linalg.ops import Array, add_diagonal
 from mogp.posteriors.moments import Moments
 
 _EIGENVALUE_ERROR = 1e-15  # as a share of the largest
-T = TypeVar("T")
 
 
 def design(features: FeatureValues, nodes: Moments) -> Array:
@@ -51,24 +47,6 @@ def eigenbases(A: Array) -> tuple[Array, list[Array]]:
     values, vectors = eigh(A)
     values = ops.maximum(values, 0.0)
     return values + _EIGENVALUE_ERROR * values[..., -1:], ops.unstack(vectors)
-
-
-def by_group(values: Array, sizes: list[int], bases: Sequence[Array], back: bool = False) -> Array:
-    """Each output's row of `values` [P, R], rotated into its group's eigenbasis or back."""
-    rotated = [ops.matmul(part, U, transpose_b=back) for part, U in zip(ops.split(values, sizes), bases, strict=True)]
-    return ops.concat(rotated, 0) if len(rotated) > 1 else rotated[0]
-
-
-def coefficients(rotated: Array, fit: CollapsedFit) -> tuple[Array, Array]:
-    """E v and d [P, R] in the eigenbasis, from b in that basis."""
-    variances = ops.cast(fit.shrinkage, rotated.dtype) * column(fit.noise_scale.scale, rotated)
-    return variances * rotated * column(1 / fit.noise_scale.noise, rotated), variances
-
-
-def second_moment(means: Array, variances: Array, precisions: Array, dtype: Any) -> Array:
-    """G = Σ_i τ_i E v_i v_iᵀ [R, R] in the eigenbasis, for τ [P, 1]."""
-    spread = ops.matmul(precisions, variances, transpose_a=True)[0]
-    return add_diagonal(ops.matmul_in(dtype, means, means * precisions, transpose_a=True), ops.cast(spread, np.float64))
 
 
 def unrotated(G: Array, U: Array) -> Array:
@@ -110,10 +88,6 @@ def sites(features: FeatureValues, H: Array, projection: Array, residual_precisi
     return NodeSites(linear, add_diagonal(projection, features.residual * residual_precision[:, None]))
 
 
-def added(parts: Iterable[T]) -> T:
-    """The sum of tuples of arrays, holding only two at a time."""
-    remaining = iter(parts)
-    total = next(remaining)
-    for part in remaining:
-        total = tf.nest.map_structure(operator.add, total, part)
-    return total
+def sites_of(q: Regressions, features: Features, H: Array, patterns: Patterns | None, precision: Array) -> NodeSites:
+    """The same, from the weights' posterior and without any gradient."""
+    return sites(features, H, projected(features, q.second_moments(features.backend.dtype), patterns)[0], precision)

@@ -41,7 +41,7 @@ class WeightUpdate(Regressions):
         residual = np.einsum("gn,n->g", data.patterns, reduction.residual_variance(features, self._second))[data.groups]
         super().__init__(
             bases,
-            OutputSums(self._targets(design, bases), squares, residual, data.counts),
+            OutputSums(self._rotated_targets(design, bases), squares, residual, data.counts),
             noise_scale,
             tolerance,
             features.backend.dtype,
@@ -58,14 +58,14 @@ class WeightUpdate(Regressions):
         """The bases, the responses [N, P] and their squares [P]."""
         grams = reduction.grams(self.features, self._second, self.data.pattern_rows)
         backend = self.features.backend
-        backend = backend if len(self.data.sizes) == 1 else replace(backend, dtype=np.float64)  # see `_targets`
+        backend = backend if len(self.data.sizes) == 1 else replace(backend, dtype=np.float64)  # see `_rotated_targets`
         return Bases(*reduction.eigenbases(grams), self.data.sizes), self.data.Y_on(backend), self.data.squares
 
     def _times_responses(self, A: Array, transpose: bool = False) -> Array:
         """Y A or Yᵀ A, in the responses' precision."""
         return ops.matmul_in(ops.dtype(self._responses), self._responses, A, transpose_a=transpose)
 
-    def _targets(self, design: Array, bases: Bases) -> Array:
+    def _rotated_targets(self, design: Array, bases: Bases) -> Array:
         """b [P, R] in the eigenbasis."""
         if ops.dtype(self._responses) is np.float64:
             return bases.rotated(self._times_responses(design, transpose=True))
@@ -103,15 +103,18 @@ class WeightUpdate(Regressions):
     def _sums(self) -> tuple[NodeSites, list[Array]]:
         """The nodes' sites, and the gradient by the features. Both come from H = Y τ E V and G = Σ τ_i E v_i v_iᵀ."""
         H = self._times_responses(self.weighted_means())
-        projection, pulls = self._project(self.second_moments())
+        projection, pulls = self._project(self.second_moments(self.features.backend.dtype))
         pushes = blocks.scale(blocks.split_like(H, self.features.blocks), self._moments.mean)
         sites = reduction.sites(self.features, H, projection, self.residual_precision)
         return sites, [push - pull for push, pull in zip(pushes, pulls, strict=True)]
 
-    @property
+    @cached_property
     def padded_sites(self) -> NodeSites:
-        """On the mean process's node too."""
-        return self._sums[0]
+        """On the mean process's node too. They come with the gradient, if that has been asked for."""
+        if "_sums" in vars(self):
+            return self._sums[0]
+        H = self._times_responses(self.weighted_means())
+        return reduction.sites_of(self, self.features, H, self.data.pattern_rows, self.residual_precision)
 
     @property
     def sites(self) -> NodeSites:

@@ -10,6 +10,12 @@ from sklearn.metrics import r2_score
 import mogp
 from mogp import metrics
 from mogp.inducing.prior import Features
+from mogp.inference.large.tasks import TaskFit
+from mogp.inference.shared.observations import Observations
+from mogp.inference.sparse.fit import SparseState
+from mogp.inference.sparse.nodes import NodeUpdate
+from mogp.inference.sparse.weights import WeightUpdate
+from mogp.linalg.backend import NUMPY
 from mogp.tables.pivot import pivot
 
 
@@ -58,6 +64,24 @@ def test_nodes_share_what_no_task_could_learn_alone(models):
     alone, shared = (model.predict_distribution(X_TEST, tasks=TASKS_TEST) for model in models)
     assert np.mean((shared.mean - Y_TEST) ** 2) < 0.5 * np.mean((alone.mean - Y_TEST) ** 2)
     assert 0.9 < metrics.coverage(Y_TEST, *shared.interval()) < 0.99
+
+
+def test_batches_reach_the_whole_tables_optimum_and_most_are_solved_once_or_twice(monkeypatch):
+    solvers, update = [], TaskFit._update
+    monkeypatch.setattr(TaskFit, "_update", lambda *given: solvers.append(given[0]) or update(*given))
+    model = mogp.GPRN(2, weights="constant", tolerance=2e-3, solver={"sample_size": 30, "batch_size": 2})
+    fitted, snapshot, cells = model.fit(X, Y, tasks=TASKS)._fitted, solvers[0].snapshot, solvers[0]._cells
+    assert len(solvers) < 3.5 * len(cells.batches)  # with the steps before the first sweep
+
+    data = Observations.group(*cells.table(slice(None)))
+    weights, nodes = (Features(prior, data.X, NUMPY) for prior in (snapshot.weights, snapshot.nodes))
+    moments, noise_scale = fitted.posterior.nodes.clean(data.X), snapshot.fresh_noise_scale(70).columns(slice(None))
+    for _ in range(6):
+        whole = WeightUpdate(data, weights, moments, noise_scale, 1e-3)
+        state = SparseState(whole, NodeUpdate(nodes, snapshot.log_node_noise, whole.sites))
+        moments, noise_scale = state.moments, whole.noise_scale
+    log_jacobian = -14 * np.log(fitted.scaling.scale).sum()
+    assert model.bound_ == pytest.approx(state.bound + log_jacobian, abs=0.004 * len(Y))
 
 
 def test_a_rows_task_is_that_column_of_the_whole_prediction(models, tmp_path):
