@@ -171,6 +171,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=["float32", "float64"], default="float32")
     parser.add_argument("folder", type=Path)
     options = parser.parse_args()
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # as in a fit on a GPU
     export_case(options.folder / "check", 200, 300, options.latents, tf.float64, True)
     size = options.rows, options.outputs, options.latents
     export_case(options.folder / "benchmark", *size, tf.as_dtype(options.precision), False)

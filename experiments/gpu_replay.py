@@ -142,6 +142,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # which leaves PyTorch some of the card
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_default_matmul_precision", "highest")  # no TF32, as in the exported programs
     difference = disagreement(Case(options.folder / "check"))
     print(f"The replayed bounds and predictions differ from the CPU's by {difference:.1e}.")
     if not difference <= _AGREEMENT:

@@ -126,6 +126,8 @@ class DenseSampler:
         tunings = {"nodes": hamiltonian.laplace_tuning(batch) | {"frame": frame}}
         if self._target.weights.bases:
             tunings["weights"] = hamiltonian.laplace_tuning(self._given_nodes(chains, rng))
+        elif self.gradients < 2 * BATCH:  # and nothing comes between trajectories that would cost another
+            tunings["nodes"] = hamiltonian.persistent(tunings["nodes"], batch, rng)
         return self._chains_at(hamiltonian.dispersed(batch, tunings["nodes"], rng)), tunings
 
     def advance(self, chains: Arrays, tunings: Tunings, rng: np.random.Generator, rate: float) -> Advance:

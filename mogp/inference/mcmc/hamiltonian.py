@@ -7,23 +7,29 @@ TensorFlow Probability's takes only densities that can be traced, on flat spaces
 form, and one of their coordinates is a rotation.
 
 A `tuning` holds the `root` of the inverse mass and the `log_step` θ. Coordinates beyond the root's have unit mass. In
-warm-up it also sums the outer products of leapfrog `steps` and of the changes in `slopes` over them.
+warm-up it also sums the outer products of leapfrog `steps` with themselves and with the changes in `slopes` over them.
+One that holds each chain's `momentum` and acceptance `level` carries them from one trajectory to the next (Horowitz
+1991; Neal 2020), so that even single steps add up to long paths.
 """
 
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
+from scipy.linalg import solve_sylvester
 
 from mogp.linalg.ops import Array
 
 Tuning = dict[str, np.ndarray]
 
-_ACCEPTANCE = 0.8
+_ACCEPTANCE, _PERSISTENT_ACCEPTANCE = 0.8, 0.88  # a rejection turns a persistent chain back
+_PERSISTENCE = 0.85  # of the momentum, for each step
+_LEVEL_DRIFT = 0.12  # so slow that rejections come together, and leave long runs between them
 _LONGEST_LOG_STEP = np.log(np.pi / 2)
 _JITTER = (0.5, 1.2)  # of the step: short ones get out of places that are stiffer than the average
 _DIVERGED = 1e3  # kinetic energy per coordinate
 _DIFFERENCE = 1e-4
 _MOST_SPREAD = 2.0  # the standard deviation that the mass matrix may take any direction to have
+_MOST_WIDENING = 2.0  # at one renewal, since a mean curvature near zero may be noise
 _DISPERSION = 1.5  # of the chains' starts, in such deviations
 
 
@@ -43,11 +49,6 @@ class Point(Protocol):
 
 
 P = TypeVar("P", bound=Point)
-
-
-def _power(A: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(A)
-    return (vectors * np.maximum(values, 1e-14 * values[-1]) ** exponent) @ vectors.T
 
 
 def _times(values: np.ndarray, root: np.ndarray) -> np.ndarray:
@@ -84,25 +85,31 @@ def dispersed(point: P, tuning: Tuning, rng: np.random.Generator) -> P:
 
 
 def renew(tuning: Tuning) -> None:
-    """Changes the inverse mass to the Σ for which Σ · slopes · Σ = steps, and empties those sums.
+    """Changes the mass to the symmetric matrix that best turns steps into changes of slope, and empties those sums.
 
-    For a Gaussian that is its covariance, in all the directions that were stepped in, however few the steps.
+    That is the mean curvature. For a Gaussian it is exact in all the directions stepped in, however few the steps.
     """
     earlier = np.eye(len(tuning["root"])) * (5 + len(tuning["root"]) / 8)  # worth so many steps
-    half = _power(tuning["steps"] + earlier, 0.5)
-    change = half @ _power(half @ (tuning["slopes"] + earlier) @ half, -0.25)
+    steps, slopes = tuning["steps"] + earlier, tuning["slopes"] + earlier
+    values, vectors = np.linalg.eigh(solve_sylvester(steps, steps, slopes + slopes.T))
+    change = vectors / np.sqrt(np.maximum(values, _MOST_WIDENING**-2))
     tuning |= _with_empty_sums(tuning["root"] @ change)
 
 
 def _learn(tuning: Tuning, path: np.ndarray, chances: np.ndarray, rate: float) -> None:
     """From a trajectory's whitened steps and changes of gradient [T, 2, ..., K], where it was likely to be accepted."""
-    tuning["log_step"] = np.asarray(min(tuning["log_step"] + rate * (chances.mean() - _ACCEPTANCE), _LONGEST_LOG_STEP))
+    excess = chances.mean() - (_PERSISTENT_ACCEPTANCE if "momentum" in tuning else _ACCEPTANCE)
+    tuning["log_step"] = np.asarray(min(tuning["log_step"] + rate * excess, _LONGEST_LOG_STEP))
     if "steps" in tuning:
-        steps, slopes = path.swapaxes(0, 1)
-        weights = np.sqrt(chances[..., None] / (np.square(steps).mean(-1, keepdims=True) + 1e-300))
-        for name, values in {"steps": steps, "slopes": slopes}.items():
-            rows = np.where(chances[..., None] > 0, values * weights, 0.0).reshape(-1, steps.shape[-1])
-            tuning[name] = tuning[name] + rows.T @ rows
+        weights = np.sqrt(chances[..., None] / (np.square(path[:, :1]).mean(-1, keepdims=True) + 1e-300))
+        weighted = np.where(chances[..., None] > 0, path * weights, 0.0)
+        steps, slopes = weighted.swapaxes(0, 1).reshape(2, -1, path.shape[-1])
+        tuning |= {"steps": tuning["steps"] + steps.T @ steps, "slopes": tuning["slopes"] + steps.T @ slopes}
+
+
+def persistent(tuning: Tuning, point: Point, rng: np.random.Generator) -> Tuning:
+    shape = point.gradient.shape
+    return tuning | {"momentum": rng.standard_normal(shape), "level": rng.uniform(-1, 1, shape[:-1])}
 
 
 def steps_for(time: float, tuning: Tuning) -> float:
@@ -115,7 +122,11 @@ def transition(point: P, tuning: Tuning, steps: float, rng: np.random.Generator,
     root, shape, count = tuning["root"], point.gradient.shape, max(round(steps * rng.uniform(0.6, 1.4)), 1)
     angle = np.exp(tuning["log_step"]) * rng.uniform(*_JITTER, (*shape[:-1], 1))
     kick, drift = np.tan(angle / 2), np.sin(angle)
-    momentum, slope, path = rng.standard_normal(shape), _times(point.gradient, root), []
+    momentum, level = rng.standard_normal(shape), rng.random(shape[:-1])
+    if "momentum" in tuning:
+        momentum = _PERSISTENCE**count * tuning["momentum"] + np.sqrt(1 - _PERSISTENCE ** (2 * count)) * momentum
+        level = (tuning["level"] + _LEVEL_DRIFT + 1) % 2 - 1
+    first_momentum, slope, path = momentum, _times(point.gradient, root), []
     energy, is_going = 0.5 * np.square(momentum).sum(-1) - point.value, np.ones(shape[:-1], bool)
     for _ in range(count):
         momentum = momentum + kick * slope
@@ -126,9 +137,13 @@ def transition(point: P, tuning: Tuning, steps: float, rng: np.random.Generator,
             point = point.moved(_times(step, root.T))
         earlier, slope = slope, _times(point.gradient, root)
         momentum = momentum + kick * slope
-        path.append([part[..., : len(root)] for part in (step, slope - earlier)] if rate else [])
+        path.append([part[..., : len(root)] for part in (step, earlier - slope)] if rate else [])
     ratio = energy - 0.5 * np.square(momentum).sum(-1) + point.value
     chances = np.where(is_going & np.isfinite(ratio), np.exp(np.minimum(ratio, 0.0)), 0.0)
     if rate:
         _learn(tuning, np.array(path), chances, rate)
-    return point, rng.random(chances.shape) < chances
+    accepted = np.abs(level) < chances
+    if "momentum" in tuning:
+        tuning["momentum"] = np.where(accepted[..., None], momentum, -first_momentum)
+        tuning["level"] = level * np.exp(-np.where(accepted, ratio, 0.0))
+    return point, accepted

@@ -20,7 +20,7 @@ MOST_STORED_BYTES = 2**28
 _WARM_UP = 0.25  # of `num_draws`
 _RENEWALS = np.array([0.08, 0.16, 0.3, 0.5, 0.8])  # the shares of the warm-up after which mass matrices change
 _FIRST_CHECK, _FEWEST_CHECKED = 0.25, 100  # of `num_draws`, and draws
-_GROWTH = 1.4  # between one later check of the diagnostics and the next
+_GROWTH = 1.15  # between one later check of the diagnostics and the next
 _BATCHES_PER_REPORT = 5
 _IMPOSSIBLE = (
     "Sampling broke down: the likelihood is zero or not a number wherever the chain looks. If you gave a kernel, check "
@@ -105,7 +105,7 @@ class Runner:
             if run.tunings is None:
                 chains, tunings = self._sampler.set_out(run.chains, rng)
             else:
-                chains, tunings = run.chains, run.tunings
+                chains, tunings = run.chains, {name: dict(tuning) for name, tuning in run.tunings.items()}
             chains, traces, capped = self._sampler.advance(chains, tunings, rng, rate)
         except np.linalg.LinAlgError as error:
             raise ValueError(_IMPOSSIBLE) from error

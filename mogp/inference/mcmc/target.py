@@ -35,8 +35,11 @@ def quarter_orbit(tuning: Tuning, gradients: int) -> float:
 def schedule(tuning: Tuning, gradients: int) -> dict[int, float]:
     """The steps of the trajectories before some sweeps of a batch, for about so many gradients in all.
 
-    Ridges that bend need more than a quarter of an orbit, so the first gets what can be spared.
+    Ridges that bend need more than a quarter of an orbit, so the first gets what can be spared. Persistent
+    momentum needs no long trajectories, and gives a draw for each step.
     """
+    if "momentum" in tuning:
+        return {BATCH * k // gradients: max(gradients / BATCH, 1.0) for k in range(gradients)}
     short = quarter_orbit(tuning, gradients)
     count = int(np.clip(min(gradients, 5 + gradients / 2) / short, 1, BATCH))
     longest = min(gradients - (count - 1) * short, steps_for(_LONG_TIME, tuning))

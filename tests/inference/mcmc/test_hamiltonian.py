@@ -48,3 +48,27 @@ def test_a_chain_that_diverges_holds_up_no_other():
     x[1] = 1e6
     end, accepted = hamiltonian.transition(Gaussian(x), tuning, 4, rng, 0.0)
     assert accepted.tolist() == [True, False, True] and np.isfinite(end.x).all()
+
+
+def persistent_steps(reverses):
+    """Single steps on a standard normal, with a mass that is wrong both ways: the start and the end [C, 2]."""
+    rng, covariance = np.random.default_rng(4), np.eye(2)
+    point = start = Gaussian(rng.standard_normal((20_000, 2)), covariance)
+    tuning = hamiltonian.persistent({"root": np.diag([2.2, 0.1]), "log_step": np.log(0.8)}, point, rng)
+    for _ in range(40):
+        end, accepted = hamiltonian.transition(point, tuning, 1, rng, 0.0)
+        point = Gaussian(np.where(accepted[:, None], end.x, point.x), covariance)
+        if not reverses:
+            tuning["momentum"][~accepted] *= -1
+    return start.x, point.x
+
+
+def test_persistent_momentum_keeps_a_gaussian_only_if_rejections_reverse_it():
+    np.testing.assert_allclose(persistent_steps(True)[1].var(0), 1.0, atol=0.04)  # four standard errors
+    assert np.abs(persistent_steps(False)[1].var(0) - 1).max() > 0.04
+
+
+def test_it_crosses_a_wide_direction_faster_than_a_random_walk():
+    start, end = persistent_steps(True)
+    random_walk = 40 * (0.1 * 0.8) ** 2  # more than it could do, with every step accepted
+    assert np.var(end[:, 1] - start[:, 1]) > 1.5 * random_walk

@@ -161,7 +161,7 @@ def test_trajectories_through_rotations_keep_a_gaussian_matrix_only_with_their_j
     assert matrix_drift(rows, columns) > LIMIT
 
 
-def dense_drift(varying, moves=True, widening=1.0, replicates=100):
+def dense_drift(varying, moves=True, persists=False, widening=1.0, replicates=100):
     rng = np.random.default_rng(1)
     weights = Prior((Basis(KERNEL, X),), (Term(0, None), Term(0, 0), Term(1, None)), np.log([0.4, 0.3, 0.5]))
     weights = weights if varying else Prior((), weights.terms[::2], weights.log_variances[::2])
@@ -205,6 +205,9 @@ def dense_drift(varying, moves=True, widening=1.0, replicates=100):
         Y, cells = shared(chain, noisy_f) + noisy_g.T, (shared(chain, f) + g.T)[watched.rows, watched.outputs]
         sampler = target.sampler(Observations.group(X, np.where(GAPPY, Y, np.nan)), watched, 1)
         sampler.gradients = 10
+        if persists:  # momentum and level belong to the joint distribution, so they too are drawn from it
+            point = sampler.points(stacked([chain]), np.eye(P), rng)
+            tunings["nodes"] = hamiltonian.persistent(tunings["nodes"], point, rng)
         chains, traces, _ = sampler.advance(stacked([chain]), tunings, rng, 0.0)
         after = last(sampler.draw(chains, rng))
         pairs.append(
@@ -213,9 +216,9 @@ def dense_drift(varying, moves=True, widening=1.0, replicates=100):
     return largest_drift(pairs)
 
 
-@pytest.mark.parametrize(("varying", "moves"), [(True, True), (False, True), (True, False)])
-def test_sweeps_of_a_small_table_keep_the_joint_distribution_only_under_its_prior(varying, moves):
-    assert dense_drift(varying, moves) < LIMIT < dense_drift(varying, moves, np.sqrt(2), 70)
+@pytest.mark.parametrize("path", [(True, True, False), (False, True, False), (False, True, True), (True, False, False)])
+def test_sweeps_of_a_small_table_keep_the_joint_distribution_only_under_its_prior(path):
+    assert dense_drift(*path) < LIMIT < dense_drift(*path, np.sqrt(2), 70)
 
 
 def closed_form_error(sweep, seen, variance=1.0):
