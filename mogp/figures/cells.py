@@ -14,7 +14,7 @@ from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.series import SeriesPosterior
 from mogp.prediction.covariances import restricted
 from mogp.prediction.fitted import FittedModel
-from mogp.prediction.kind_results import KindResults
+from mogp.prediction.results import r_squared
 
 MOST_OUTPUTS = 5000
 LEVELS = np.array([0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.99])
@@ -42,12 +42,6 @@ def read_columns(fitted: FittedModel, inputs: CheckedTable, Y: Any, positions: n
 
 def _shares(hits: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return np.where(seen, hits, 0).sum(0) / np.where(seen.any(0), seen.sum(0), np.nan)
-
-
-def r_squared(Y: np.ndarray, errors: np.ndarray) -> np.ndarray:
-    seen, shifted = ~np.isnan(Y), Y - np.fmax.reduce(Y, 0)  # so that a constant column has no spread at all
-    spread = _shares(np.square(shifted - _shares(shifted, seen)), seen)
-    return 1 - _shares(np.square(errors), seen) / np.where(spread > 0, spread, np.nan)
 
 
 def narrowed(fitted: FittedModel, positions: np.ndarray) -> tuple[FittedModel, np.ndarray]:
@@ -111,22 +105,21 @@ class Scored:
         narrow, places = narrowed(fitted, cells.positions)
         prediction = narrow.predict_distribution(fitted.schema.as_given(cells.X))
         ranks = np.full((len(Y), narrow.schema.num_outputs), np.nan)
-        if isinstance(results := prediction._results, KindResults):
-            ranks[:, places] = Y
-            ranks = results.ranks(ranks, np.random.default_rng(0))
+        ranks[:, places] = Y
+        ranks = prediction._results.ranks(ranks, np.random.default_rng(0))
 
         def below(probability: float) -> np.ndarray:
             by_value = np.asarray(prediction.quantile(probability))[:, places] > Y
             return np.where(np.isnan(ranks[:, places]), by_value, ranks[:, places] < probability)
 
         lower, upper = (np.array([below(0.5 + side * level / 2) for level in LEVELS]) for side in (-1, 1))
-        inside, errors = upper & ~lower, Y - np.asarray(prediction.mean)[:, places]
+        inside, means = upper & ~lower, np.asarray(prediction.mean)[:, places]
         tenths = [0, *lower[3::-1].sum((1, 2)), below(0.5).sum(), *upper[:4].sum((1, 2)), seen.sum()]
         by_output = {
             "cells": seen.sum(0),
-            "r2": r_squared(Y, errors),
-            "rmse": np.sqrt(_shares(np.square(errors), seen)),
-            "mae": _shares(np.abs(errors), seen),
+            "r2": r_squared(Y, means),
+            "rmse": np.sqrt(_shares(np.square(Y - means), seen)),
+            "mae": _shares(np.abs(Y - means), seen),
             "coverage": _shares(inside[LEVELS == 0.95][0], seen),
         }
         table = pd.DataFrame(by_output, cells.positions)[seen.any(0)]
@@ -139,11 +132,11 @@ class Scored:
     def r2_given_others(self) -> pd.Series:
         """When the row's other outputs are known. Of more than five outputs, every fifth is hidden at once."""
         (narrow, places), (X, Y, positions) = narrowed(self.fitted, self.cells.positions), self.cells
-        known, errors = np.full((len(X), narrow.schema.num_outputs), np.nan), np.empty_like(Y)
+        known, means = np.full((len(X), narrow.schema.num_outputs), np.nan), np.empty_like(Y)
         known[:, places] = np.where(narrow.scaling.columns(places).is_impossible(Y), np.nan, Y)
         for first in range(min(len(places), HIDDEN_GROUPS)):
             hidden, observed = slice(first, None, HIDDEN_GROUPS), known.copy()
             observed[:, places[hidden]] = np.nan
             prediction = narrow.predict_distribution(narrow.schema.as_given(X), observed)
-            errors[:, hidden] = Y[:, hidden] - np.asarray(prediction.mean)[:, places[hidden]]
-        return pd.Series(r_squared(Y, errors), positions)[self.by_output.index]
+            means[:, hidden] = np.asarray(prediction.mean)[:, places[hidden]]
+        return pd.Series(r_squared(Y, means), positions)[self.by_output.index]

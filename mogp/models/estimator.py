@@ -45,6 +45,7 @@ from mogp.posteriors.local import LocalPosterior
 from mogp.prediction.fitted import Computing, FittedModel
 from mogp.prediction.module import traced_module, write_saved_model
 from mogp.prediction.prediction import Prediction
+from mogp.prediction.results import r_squared
 from mogp.prediction.sensitivity import SobolIndices
 from mogp.support.files import FilePath
 
@@ -328,10 +329,10 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         if by_row.shape != (len(values),) or not np.all(np.isfinite(by_row) & (by_row >= 0)):
             raise ValueError(f"sample_weight must hold a finite weight of 0 or more for each of {len(values):,} rows.")
         with self._fitted.placed(inputs):
-            scores = self._fitted.results(inputs).r_squared(values, by_row)
-        if not len(scores):
+            scores = r_squared(values, self._fitted.results(inputs).means(), by_row)
+        if np.isnan(scores).all():
             raise ValueError("R² is undefined, as no column of Y has two different values. Score more rows.")
-        return float(scores.mean())
+        return float(np.nanmean(scores))
 
     def summary(self) -> str:
         """What was fitted and chosen, and which inputs matter, as text."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.threads import for_each
-from mogp.posteriors.base import Posterior, chunks
+from mogp.posteriors.base import PASSES, Posterior, chunks
 from mogp.posteriors.mixture import Mixture
+from mogp.prediction.kinds import HERMITE
 from mogp.prediction.scaling import Scaling
 from mogp.support.checks import fits_memory
 
@@ -38,6 +39,24 @@ def matrices(gaussian: LowRank, scaling: Scaling, positions: np.ndarray) -> np.n
     (mean, loadings, diagonal), scale = scaling.widen_rows(gaussian).columns(unique), scaling.scale[unique]
     result = np.asarray(LowRank(mean, loadings * scale, diagonal * scale**2).covariance())
     return result if np.array_equal(unique, positions) else result[:, repeats][:, :, repeats]
+
+
+def kind_covariances(scaling: Scaling, means: np.ndarray, covariances: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Between different outputs [N, K, K], from the moments of their Gaussians, and any `noise` that those leave out.
+
+    Given a factor that makes up their correlation, two Gaussian values are independent. It is integrated out.
+    """
+    result, own, (nodes, weights) = np.empty(covariances.shape), np.arange(means.shape[1]), HERMITE
+    for rows in chunks(len(result), PASSES * len(nodes) * len(own) ** 2):
+        variance = covariances[rows, own, own][:, None]
+        correlation = covariances[rows] / np.sqrt(np.maximum(variance * variance.swapaxes(1, 2), 1e-300))
+        shared = np.minimum(np.abs(correlation), 1.0) * variance
+        loadings = np.sqrt(shared) * np.where(own[:, None] < own, np.sign(correlation), 1.0)
+        moved = means[rows, None] + nodes[:, None, None, None] * loadings
+        given = scaling.moments(moved, np.broadcast_to(variance - shared + noise[rows, None], moved.shape))[0]
+        given -= np.tensordot(weights, given, 1)
+        result[rows] = np.tensordot(weights, given * given.swapaxes(2, 3), 1)
+    return result
 
 
 def part_matrices(

@@ -22,7 +22,6 @@ from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Predictive
 from mogp.posteriors.unseen import UnseenCategories
 from mogp.prediction.covariances import part_matrices
-from mogp.prediction.kind_results import KindResults
 from mogp.prediction.kinds import check_kinds
 from mogp.prediction.mixture_predictive import MixturePredictive
 from mogp.prediction.mixture_results import MixtureResults
@@ -217,8 +216,7 @@ class FittedModel:
         query = points, known, encoded, noise
         if isinstance(self.posterior, Mixture):
             return MixtureResults(MixturePredictive(self.posterior, *query), self.scaling, given)
-        results = KindResults if self.scaling.kinds else Results
-        return results(Predictive(self.posterior_for(points), *query, are_held, sites), self.scaling, given)
+        return Results(Predictive(self.posterior_for(points), *query, are_held, sites), self.scaling, given)
 
     def predict_distribution(
         self, X: Any, observed: Any = None, noise: bool = True, recognise: bool = False, errors: Any = None

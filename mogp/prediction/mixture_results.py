@@ -15,7 +15,7 @@ from mogp.posteriors.predictive import CellBlock
 from mogp.posteriors.student import StudentNoise, gaussian_log_density
 from mogp.prediction.covariances import matrices, zero_matrices
 from mogp.prediction.mixture_predictive import Atom, MixturePredictive
-from mogp.prediction.results import Results, Standardised
+from mogp.prediction.results import Cells, Results
 from mogp.support.quantiles import solve_quantile
 
 _BLOCK_VALUES = 2**24  # draws times cells. Each further block factorises every draw's kernels again.
@@ -136,13 +136,12 @@ class MixtureResults(Results):
             loadings = np.concatenate([gaussian.loadings, (gaussian.mean - centre[rows])[:, None]], 1)
             spread = gaussian._replace(loadings=loadings, diagonal=gaussian.diagonal + (tails.variance if tails else 0))
             result[rows] += weights[rows, draw, None, None] * matrices(spread, self.scaling, positions)
-        if self.given is not None:
-            unseen = np.isnan(self.given[:, positions])
-            result *= unseen[:, :, None] & unseen[:, None]
         return result
 
-    def _standard_log_density(self, standardised: Standardised, joint: bool) -> np.ndarray:
-        Z, modelled = standardised(slice(None)), self.scaling.modelled
+    def _standard_log_density(self, cells: Cells, joint: bool) -> np.ndarray:
+        (Z, sites), modelled = cells(slice(None)), self.scaling.modelled
+        if sites:  # known errors are added to the Gaussian with the mixture's moments
+            return super()._standard_log_density(cells, joint)
         by_cell = -0.5 * (np.square(Z) + np.log(2 * np.pi))  # stays for the constant outputs
         if not joint:
             for rows, draws in self._parts():

@@ -1,7 +1,6 @@
 """The predictive distribution at a set of inputs, in the user's units and with their labels."""
 
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,7 @@ from mogp.data.schema import Schema
 from mogp.linalg.devices import placed, placement
 from mogp.prediction.results import Results
 from mogp.prediction.sums import DrawnSums, read_weights, summed
-
-
-def _check_probability(value: Any, name: str) -> None:
-    if not (isinstance(value, float | np.floating) and 0 < value < 1):
-        raise ValueError(f"{name} is {value!r}. Give a probability strictly between 0 and 1, such as 0.95.")
+from mogp.support.checks import between, whole_number
 
 
 class Prediction:
@@ -65,13 +60,13 @@ class Prediction:
     @placed
     def quantile(self, probability: float) -> Any:
         """[N, P]: the value that each output falls below with this probability."""
-        _check_probability(probability, "probability")
+        between("probability", probability, 0, 1, 0.05)
         return self._label(*self._results.quantiles(probability))
 
     @placed
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends [N, P] of the central interval with this probability."""
-        _check_probability(level, "level")
+        between("level", level, 0, 1, 0.95)
         lower, upper = self._results.quantiles((1 - level) / 2, (1 + level) / 2)
         return self._label(lower), self._label(upper)
 
@@ -97,10 +92,7 @@ class Prediction:
     @placed
     def sample(self, num_samples: int = 1, seed: int = 0) -> np.ndarray:
         """[S, N, P]: draws that are joint over rows and outputs. The same seed gives the same draws."""
-        for name, value, least in (("num_samples", num_samples, 1), ("seed", seed, 0)):
-            if not isinstance(value, Integral) or isinstance(value, bool) or value < least:
-                raise ValueError(f"{name} is {value!r}. Give a whole number, at least {least}.")
-        result = self._results.samples(num_samples, seed)
+        result = self._results.samples(whole_number("num_samples", num_samples, 1), whole_number("seed", seed, 0))
         return result[..., 0] if self._schema.is_vector else result
 
     @placed

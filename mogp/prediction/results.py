@@ -1,22 +1,27 @@
-"""The arrays that a predictive gives, in the user's units. Each is filled in place, a chunk on each thread."""
+"""The arrays that a predictive gives, in the user's units. Each is filled in place, a chunk on each thread.
+
+Each output is a rising function of a Gaussian value, and so are its quantiles. The signal of an output with a kind is
+its expected value given the Gaussian's signal: a rate, or a probability.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
-from mogp.linalg.low_rank import only
+from mogp.linalg.low_rank import LowRank, only
 from mogp.linalg.threads import for_each
 from mogp.posteriors.base import PASSES, chunks
 from mogp.posteriors.cell_sites import CellSites
 from mogp.posteriors.predictive import CellBlock, Predictive
-from mogp.prediction.covariances import allocate, matrices, restricted, zero_matrices
+from mogp.prediction.covariances import allocate, kind_covariances, matrices, restricted, zero_matrices
 from mogp.prediction.scaling import Scaling
 
 _KEPT_CELLS = 2**24  # up to so many, means and variances are worked out once, and each result starts from a copy
-Standardised = Callable[[slice], np.ndarray]  # the standardised outputs in some rows
+Cells = Callable[[slice], tuple[np.ndarray, CellSites | None]]  # standardised outputs in some rows, and their sites
 
 
 class Results:
@@ -75,22 +80,33 @@ class Results:
             np.copyto(values, self.given[rows], where=~np.isnan(self.given[rows]))
         return values
 
+    @cached_property
+    def _omitted_noise(self) -> np.ndarray | None:
+        """[N, P]: the variance that a prediction of the signal leaves out of the kinds' Gaussian values."""
+        if self.predictive.noise or not self.scaling.kinds:
+            return None
+        posterior, X = self.predictive.posterior, self.predictive.X
+        noisy, signal = (posterior.chunked_marginals(X, noise).variance for noise in (True, False))
+        return self.scaling.widen(np.maximum(noisy - signal, 0.0)) * self.scaling.scale**2 * self.scaling.has_kind
+
     def _in_units(self, values: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         """The outputs at these values of their Gaussians, which are overwritten."""
-        return self._pin(self.scaling.unwarp(values), rows)
-
-    def _moments(self, mean: np.ndarray, variance: np.ndarray, rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        """Of the outputs in some rows, from those of their Gaussians."""
-        return self.scaling.moments(mean, variance)
+        if self._omitted_noise is None:
+            return self._pin(self.scaling.unwarp(values), rows)
+        values[...] = self.scaling.moments(values, np.broadcast_to(self._omitted_noise[rows], values.shape))[0]
+        return values
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, variance = self._marginals()
+        (mean, variance), noise = self._marginals(), self._omitted_noise
 
         def unwarp(rows: slice) -> None:
-            mean[rows], variance[rows] = self._moments(mean[rows], variance[rows], rows)
+            omitted = None if noise is None else noise[rows]
+            mean[rows], variance[rows] = self.scaling.moments(mean[rows], variance[rows], omitted)
 
         if self.scaling.is_warped:
             self._in_chunks(unwarp)
+        if self.scaling.kinds and self.given is not None:
+            variance *= np.isnan(self.given)
         return self._pin(mean), variance
 
     def means(self) -> np.ndarray:
@@ -120,6 +136,13 @@ class Results:
         return result
 
     def covariances(self, positions: np.ndarray) -> np.ndarray:
+        result = self._with_kinds(positions) if self.scaling.kinds else self._with_logarithms(positions)
+        if self.given is not None:
+            unseen = np.isnan(self.given[:, positions])
+            result *= unseen[:, :, None] & unseen[:, None]
+        return result
+
+    def _with_logarithms(self, positions: np.ndarray) -> np.ndarray:
         narrow = self
         if type(self.predictive) is Predictive and self.predictive.observed is None:
             posterior, scaling, positions = restricted(self.predictive.posterior, self.scaling, positions)
@@ -132,16 +155,37 @@ class Results:
             result *= factors[:, None, :]
         return result
 
-    def _standard_log_density(self, standardised: Standardised, joint: bool) -> np.ndarray:
+    def _with_kinds(self, positions: np.ndarray) -> np.ndarray:
+        unique, repeats = np.unique(positions, return_inverse=True)
+        noise = np.zeros(self.shape) if self._omitted_noise is None else self._omitted_noise
+        gaussians = self._marginals()[0][:, unique], self._covariances(unique), noise[:, unique]
+        result = kind_covariances(self.scaling.columns(unique), *gaussians)
+        np.einsum("nkk->nk", result)[:] = self.moments()[1][:, unique]
+        return result[:, repeats][:, :, repeats]
+
+    def ranks(self, Y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """[N, P]: the chance of a lower value, plus a random share of that of an equal one. NaN without a kind.
+
+        So they are uniform under a calibrated prediction, though many cells tie with its quantiles.
+        """
+        (mean, variance), result = self._marginals(), np.full(self.shape, np.nan)
+        for kind in self.scaling.kinds:
+            own = kind.positions
+            lower, upper = ndtr((kind.bounds(Y[:, own].clip(0)) - mean[:, own]) / np.sqrt(variance[:, own]))
+            result[:, own] = lower + rng.random(lower.shape) * (upper - lower)
+        return result
+
+    def _standard_log_density(self, cells: Cells, joint: bool) -> np.ndarray:
         scaling, result = self.scaling, np.empty(self.shape[0])
 
         def fill_rows(rows: slice) -> None:
-            result[rows] = scaling.widen_rows(self.predictive.at(rows)).floored().log_density(standardised(rows))
+            gaussian, (Z, sites) = scaling.widen_rows(self.predictive.at(rows)).floored(), cells(rows)
+            result[rows] = sites.log_density(gaussian.on_host(), Z) if sites else gaussian.log_density(Z)
 
         def fill_cells(rows: slice) -> None:
-            errors = standardised(rows) - (mean[rows] - scaling.centre) / scaling.scale
-            spread = variance[rows] / scaling.scale**2
-            mean[rows] = -0.5 * (np.log(2 * np.pi * spread) + np.square(errors) / spread)
+            (Z, sites), centre = cells(rows), (mean[rows] - scaling.centre) / scaling.scale
+            gaussian = LowRank.uncorrelated(centre, variance[rows] / scaling.scale**2)
+            mean[rows] = (sites or CellSites(np.zeros(1))).cell_log_densities(gaussian, Z)
 
         if joint:
             for_each(fill_rows, self.predictive.chunks(), self._are_chunks_small)
@@ -149,19 +193,6 @@ class Results:
         mean, variance = self._marginals()
         self._in_chunks(fill_cells)
         return mean
-
-    def _site_log_density(self, sites: Callable[[slice], tuple[np.ndarray, CellSites]], joint: bool) -> np.ndarray:
-        """As `_standard_log_density`, for cells with errors or kinds."""
-        scaling, result = self.scaling, np.empty(self.shape[0] if joint else self.shape)
-        if not hasattr(self.predictive, "at"):
-            raise ValueError('errors= needs a model that was fitted with inference="vb". Omit it, or fit one.')
-
-        def fill(rows: slice) -> None:
-            gaussian, (means, here) = scaling.widen_rows(self.predictive.at(rows)).floored().on_host(), sites(rows)
-            result[rows] = here.log_density(gaussian, means) if joint else here.cell_log_densities(gaussian, means)
-
-        for_each(fill, self.predictive.chunks(), self._are_chunks_small)
-        return result
 
     def log_density(self, Y: np.ndarray, joint: bool, errors: np.ndarray | None = None) -> np.ndarray:
         def scored(rows: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -176,13 +207,14 @@ class Results:
             result[rows] += only(~np.isnan(cells), jacobian).sum(1) if joint else jacobian
             result[rows][impossible.any(1) if joint else impossible] = -np.inf
 
-        def sites(rows: slice) -> tuple[np.ndarray, CellSites]:
+        def standardised(rows: slice) -> tuple[np.ndarray, CellSites | None]:
+            if errors is None and not self.scaling.kinds:
+                return self.scaling.standardise(scored(rows)[0]), None
             return self.scaling.sites(scored(rows)[0], None if errors is None else errors[rows])
 
-        if errors is None and not self.scaling.kinds:
-            result = self._standard_log_density(lambda rows: self.scaling.standardise(scored(rows)[0]), joint)
-        else:
-            result = self._site_log_density(sites, joint)
+        if not self.predictive.noise and not np.isnan(Y[:, self.scaling.has_kind]).all():
+            raise ValueError("With output_kinds, noise=False predicts rates, which have no density. Set noise=True.")
+        result = self._standard_log_density(standardised, joint)
         self._in_chunks(to_units)
         return result
 
@@ -194,16 +226,16 @@ class Results:
             )
         return result
 
-    def r_squared(self, Y: np.ndarray, by_row: np.ndarray) -> np.ndarray:
-        """Over the observed cells of each output that varies there, with a weight for each row."""
-        # Measured from its largest value, a constant has no spread at all.
-        means, origin = self.means(), np.fmax.reduce(Y, 0)
-        sums = np.zeros((4, self.shape[1]))
-        for rows in chunks(len(Y), PASSES * self.shape[1]):
-            seen = ~np.isnan(Y[rows])
-            values, errors = only(seen, Y[rows] - origin), only(seen, Y[rows] - means[rows])
-            sums += [by_row[rows] @ term for term in (seen, values, np.square(values), np.square(errors))]
-        weights, first, second, squared_errors = sums
-        totals = second - first * (first / np.maximum(weights, 1e-300))
-        varies = totals > 1e-14 * second
-        return 1 - squared_errors[varies] / totals[varies]
+
+def r_squared(Y: np.ndarray, means: np.ndarray, by_row: np.ndarray | None = None) -> np.ndarray:
+    """[P], over each output's observed cells, with a weight for each row. NaN for one that does not vary there."""
+    # Measured from its largest value, a constant has no spread at all.
+    origin, sums = np.fmax.reduce(Y, 0), np.zeros((4, Y.shape[1]))
+    by_row = np.ones(len(Y)) if by_row is None else by_row
+    for rows in chunks(len(Y), PASSES * Y.shape[1]):
+        seen = ~np.isnan(Y[rows])
+        values, errors = only(seen, Y[rows] - origin), only(seen, Y[rows] - means[rows])
+        sums += [by_row[rows] @ term for term in (seen, values, np.square(values), np.square(errors))]
+    weights, first, second, squared_errors = sums
+    totals = second - first * (first / np.maximum(weights, 1e-300))
+    return 1 - squared_errors / np.where(totals > 1e-14 * second, totals, np.nan)

@@ -48,7 +48,7 @@ def _unit_scaling(count: int) -> Scaling:
 def summed(results: Results, weights: np.ndarray) -> Results:
     """Sums of Gaussian outputs are Gaussian. A sum whose outputs were all observed counts as observed."""
     scaling, predictive, given = results.scaling, results.predictive, results.given
-    if type(results) is not Results or weights[scaling.logged].any():
+    if type(results) is not Results or scaling.kinds or weights[scaling.logged].any():
         return DrawnSums(results, weights)
     if given is not None:
         given = np.where(np.isnan(given) @ np.abs(weights) > 0, np.nan, np.nan_to_num(given) @ weights)

@@ -12,12 +12,13 @@ from mogp.data.folds import make_folds
 from mogp.data.sources import loaded
 from mogp.figures import canvas, fits
 from mogp.figures.canvas import MOST_BARS, spaced
-from mogp.figures.cells import HIDDEN_GROUPS, MOST_OUTPUTS, Scored, Subtable, r_squared, typical_outputs
+from mogp.figures.cells import HIDDEN_GROUPS, MOST_OUTPUTS, Scored, Subtable, typical_outputs
 from mogp.inference.shared.references import plain_predictions
 from mogp.models import Estimator
 from mogp.plot import checks
 from mogp.posteriors.inspection import num_nodes
 from mogp.prediction.placed import PlacedModel
+from mogp.prediction.results import r_squared
 from mogp.report.page import Grid, Picture, Section, Text, Tile, number
 from mogp.support.wording import counted
 
@@ -149,7 +150,7 @@ def _beside_a_reference(trial: Validation) -> list[Text]:
         return []
     (X, Y, positions), few = trial.scored.cells, trial.training.positions
     truth, found = Y[:, np.searchsorted(positions, few)], plain_predictions(*trial.training[:2], X)
-    plain = pd.DataFrame({name: r_squared(truth, truth - mean) for name, mean in found.items()}).median().dropna()
+    plain = pd.DataFrame({name: r_squared(truth, mean) for name, mean in found.items()}).median().dropna()
     if plain.empty:
         return []
     ours = trial.scored.by_output["r2"][few].median()
