@@ -24,8 +24,6 @@ _WEIGHT_SHRINKAGE = 0.7
 _NEWCOMER_DAYS = 100
 # A huge residual adds 1 to an asset's alarm. A bad tick's two stay within the limit; more mean a new regime.
 _HUGE_SQUARE, _ALARM_MEMORY, _ALARM_LIMIT, _ALARM_GAIN = 25.0, 0.8, 2.0, 4.0
-# One node in eight has short-lived weights. They cost little in calm times, and catch the new factors of a crisis.
-_NODES_PER_BRIEF, _BRIEF_GAIN, _BRIEF_DECAY = 8, 0.04, 0.013
 
 
 def _score(squares: np.ndarray, bound: Any) -> np.ndarray:
@@ -67,9 +65,6 @@ class Filter:
         h, Q = self.dynamics, self.nodes.shape[-1]
         self._identity, is_market = np.eye(Q), np.arange(Q) == 0
         self._node_gains, self._leverages = np.where(is_market, h.market_gain, h.node_gain), is_market * h.leverage
-        self._is_brief = np.arange(Q) >= Q - Q // _NODES_PER_BRIEF
-        kept = 1 - self._is_brief * _BRIEF_DECAY
-        self._weight_memory = np.stack(np.broadcast_arrays(kept, kept * (1 - h.weight_decay)), -2)[..., None]
         self._settle()
 
     def _settle(self) -> None:
@@ -157,10 +152,10 @@ class Filter:
         gain = np.minimum(signal_to_noise / self.information, 0.2)
         score = np.concatenate([-_WEIGHT_SHRINKAGE * covariance, mean[..., None]], -1)
         turn = 0.5 * (bounded[..., None] * bounded[..., None, :] + covariance - self._identity)
-        fast_gain = np.where(self._is_brief, _BRIEF_GAIN, h.weight_gain * np.minimum(gain / h.weight_drift, 3.0))
+        fast_gain = h.weight_gain * np.minimum(gain / h.weight_drift, 3.0)
         slow_mixing = h.slow_mixing + 0.3 / (self.counts.max() + _DOUBTFUL_ASSETS)
         sources = np.concatenate([core.loadings, residual[..., None, :]], -2)
-        self.weights *= self._weight_memory
+        self.weights[..., 1, :, :] *= np.expand_dims(1 - h.weight_decay, -1)
         for part, (own_gain, mixing) in enumerate(((gain, slow_mixing), (fast_gain, h.weight_mixing))):
             moves = own_gain[..., None] * score
             moves[..., :-1] += np.asarray(mixing)[..., None] * turn
