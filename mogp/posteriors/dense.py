@@ -106,7 +106,7 @@ class DensePosterior(Posterior):
 
     @property
     def nodes_are_certain(self) -> bool:
-        """As in one draw of a sampler."""
+        """As in a sampler's draw that release 0.3.0 saved."""
         return bool(self.covariance.diagonal().max() < 1e-20)
 
     @cached_property

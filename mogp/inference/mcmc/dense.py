@@ -10,6 +10,7 @@ from scipy.linalg import solve_triangular
 
 from mogp.inducing.prior import Features, Prior
 from mogp.inducing.processes import Processes
+from mogp.inference.dense.elbo import CollapsedELBO
 from mogp.inference.dense.nodes import DenseWeights
 from mogp.inference.dense.precisions import Precisions
 from mogp.inference.dense.weights import Coupling, DenseWeightUpdate
@@ -24,6 +25,7 @@ from mogp.linalg.backend import NUMPY
 from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.weights import WeightPosterior
 
+_COLLAPSED_WORTH = 3  # such draws differ only in well-determined parameters, and are slow to predict from
 _ALPHA = "own"  # the key in saved draws of Λ_i (y_i - w_i f̂), the mean processes' coefficients
 
 
@@ -52,11 +54,17 @@ class DenseTarget:
         return self.processes(draw)[0].noise
 
     def component(self, draw: Arrays) -> DensePosterior:
-        means, nodes, (P, R) = draw["weights"], draw["nodes"], draw["weights"].shape
+        """The nodes stay integrated out: given a draw of them, a gap's tails would need thousands of draws."""
+        means, (P, R), processes = draw["weights"], draw["weights"].shape, self.processes(draw)
         prior = self.weights.at(draw["weight_parameters"])
         weights = WeightPosterior(prior, means, np.zeros((P, 0)), np.zeros((1, R, 0)), np.zeros(P, int), np.ones(P))
-        # Not quite zero, since the posterior factorises it.
-        return DensePosterior(weights, *self.processes(draw), nodes, 1e-30 * np.eye(nodes.size), draw[_ALPHA])
+        if (nodes := draw.get("nodes")) is not None:  # in the files of release 0.3.0
+            return DensePosterior(weights, *processes, nodes, np.zeros((nodes.size, nodes.size)), draw[_ALPHA])
+        moments = DenseWeights.known(Features(prior, self.nodes.X, NUMPY), means).moments(means)
+        outputs, nodes = map(Precisions, processes)
+        covariance = CollapsedELBO(0.0 * draw[_ALPHA], moments, outputs, nodes).covariance  # whatever Y is
+        processes = outputs.with_jitter_as_noise(), nodes.with_jitter_as_noise()
+        return DensePosterior(weights, *processes, draw["node_means"], covariance, draw[_ALPHA])
 
 
 class DenseSampler:
@@ -69,6 +77,9 @@ class DenseSampler:
         self._target, self._X, self.Y, self._watched = target, data.X, data.in_given_order()[0], watched
         self._anchors, Q = (Precisions(target.mean_processes), Precisions(target.nodes)), target.num_nodes
         self.gradients = sampled_gradients((3 * (len(self.Y) + Q) + Q**3) * len(data.X) ** 3)
+        # With constant weights, nothing is drawn between trajectories. On many rows, those are single steps.
+        self._is_collapsed = not target.weights.bases and self.gradients < 2 * BATCH
+        self.draw_worth = _COLLAPSED_WORTH if self._is_collapsed else 1
         self._last: tuple[Arrays, list[DensePosition]] = {}, []
 
     def _position(self, features: Features, v: np.ndarray, parameters: np.ndarray) -> DensePosition:
@@ -126,7 +137,7 @@ class DenseSampler:
         tunings = {"nodes": hamiltonian.laplace_tuning(batch) | {"frame": frame}}
         if self._target.weights.bases:
             tunings["weights"] = hamiltonian.laplace_tuning(self._given_nodes(chains, rng))
-        elif self.gradients < 2 * BATCH:  # and nothing comes between trajectories that would cost another
+        elif self._is_collapsed:
             tunings["nodes"] = hamiltonian.persistent(tunings["nodes"], batch, rng)
         return self._chains_at(hamiltonian.dispersed(batch, tunings["nodes"], rng)), tunings
 
@@ -161,9 +172,8 @@ class DenseSampler:
     def draw(self, chains: Arrays, rng: np.random.Generator) -> Arrays:
         drawn = []
         for position in self._positions(chains):
-            nodes = _draw_nodes(position, 1, rng)[0]
-            alpha = position.outputs.times(self.Y - (position.collapsed.weights.mean * nodes[:, None]).sum(0))
-            drawn.append(_arrays(position) | {"nodes": nodes, _ALPHA: alpha})
+            nodes = position.collapsed
+            drawn.append(_arrays(position) | {"node_means": nodes.mean, _ALPHA: position.outputs.times(nodes.errors)})
         return stacked(drawn)
 
 

@@ -78,6 +78,8 @@ def _chosen(accepted: np.ndarray, new: Arrays, old: Arrays) -> Arrays:
 class InducingSampler:
     """A chain holds `ChainModel`'s parameters, the variances' log ratios, the weights' coefficients, u and f̂."""
 
+    draw_worth = 1
+
     def __init__(self, target: InducingTarget, data: Observations, watched: Watched, num_chains: int) -> None:
         self._target, self._watched, (Y, seen) = target, watched, (part.T for part in data.in_given_order())
         self.model = ChainModel(target.priors, target.anchor, data.X, num_chains, current_backend())

@@ -121,7 +121,8 @@ class Runner:
             return run.draws.skipped()
         item = self._sampler.draw(run.chains, rng)
         affordable = MOST_STORED_BYTES // sum(values.nbytes for values in item.values())
-        capacity = run.draws.capacity or max(min(self._options.stored_draws // run.num_chains, affordable), 1)
+        wanted = self._options.stored_draws // (run.num_chains * self._sampler.draw_worth)
+        capacity = run.draws.capacity or max(min(wanted, affordable), 1)
         return replace(run.draws, capacity=capacity).offer({name: values[:, None] for name, values in item.items()})
 
     def _tell(self, draws_to_come: float) -> None:

@@ -53,6 +53,8 @@ class Advance(NamedTuple):
 
 
 class Sampler(Protocol):
+    draw_worth: int  # how many of `stored_draws` one draw counts as
+
     def set_out(self, chains: Arrays, rng: np.random.Generator) -> tuple[Arrays, Tunings]:
         """From chains that are all at the variational fit, to dispersed ones and their first tunings."""
 

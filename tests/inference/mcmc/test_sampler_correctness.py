@@ -210,9 +210,9 @@ def dense_drift(varying, moves=True, persists=False, widening=1.0, replicates=10
             tunings["nodes"] = hamiltonian.persistent(tunings["nodes"], point, rng)
         chains, traces, _ = sampler.advance(stacked([chain]), tunings, rng, 0.0)
         after = last(sampler.draw(chains, rng))
-        pairs.append(
-            (statistics(chain, noisy_f, cells, Y), statistics(after, after["nodes"], traces["signal"][-1, -1], Y))
-        )
+        part = target.component(after)
+        values = rng.multivariate_normal(part.mean.ravel(), part.covariance).reshape(Q, N)
+        pairs.append((statistics(chain, noisy_f, cells, Y), statistics(after, values, traces["signal"][-1, -1], Y)))
     return largest_drift(pairs)
 
 

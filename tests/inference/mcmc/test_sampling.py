@@ -17,7 +17,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mogp
 from mogp.cli import main
-from mogp.inference.mcmc import cells, robust, run
+from mogp.inference.mcmc import cells, dense, robust, run
 from mogp.inference.mcmc.store import Store
 from mogp.linalg.batched import tensor
 from mogp.linalg.low_rank import LowRank
@@ -148,6 +148,18 @@ def test_a_saved_run_goes_on_as_if_it_had_never_stopped(model, tmp_path):
     np.testing.assert_allclose(chains[0], chains[1], atol=1e-9)
     np.testing.assert_array_equal(chains[0][:, :20], chains[2])
     assert "2 chains of 30 draws" in loaded.summary() and "of 20 draws" not in loaded.summary()
+
+
+def test_momentum_that_persists_is_saved_with_the_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(dense, "sampled_gradients", lambda work: 8)  # as on a few hundred rows
+    settings = SHORT | {"weights": "constant", "stored_draws": 24}
+    first = mogp.GPRN(**settings).fit(X, Y)
+    first.save(tmp_path / "fit.mogp")
+    twin, loaded = copy.copy(first), mogp.load(tmp_path / "fit.mogp").sample_more(X, Y, num_draws=20)
+    assert "momentum" in loaded._fitted.posterior.run.tunings["nodes"]
+    assert len(loaded._fitted.posterior.draws) == 8
+    for model in (first, twin):  # going on leaves the run that they share as it was
+        np.testing.assert_allclose(model.sample_more(X, Y, num_draws=20).predict(X_NEW), loaded.predict(X_NEW))
 
 
 def test_going_on_needs_the_same_table_and_a_sampled_model(models):
