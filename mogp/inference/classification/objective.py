@@ -10,6 +10,7 @@ from mogp.inference.tuning.problem import ObjectiveValue
 from mogp.inference.tuning.space import Kernels
 from mogp.posteriors.classifier import LabelSites
 
+_SAMPLE_ROWS = 300  # on which starts are tried; fewer than a regression's, as each value takes several factorisations
 _SITE_VARIANCE = {"probit": 3.0, "logistic": 8.0}  # typical, for the guess at the curvature
 
 
@@ -18,7 +19,7 @@ class ClassObjective:
 
     def __init__(self, X: np.ndarray, y: np.ndarray, link: str, method: str) -> None:
         self._X, self._y, self._link, self._method = X, y, link, method
-        self._sample, self._sites = sample_rows(X), list[LabelSites]()
+        self._sample, self._sites = sample_rows(X, _SAMPLE_ROWS), list[LabelSites]()
 
     def solve(self, K: np.ndarray) -> Solution:
         solution = METHODS[self._method](K, self._y, self._link, self._sites.pop() if self._sites else None)

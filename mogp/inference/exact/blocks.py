@@ -6,8 +6,7 @@ import numpy as np
 
 from mogp.inference.shared.observations import Observations
 
-_WHOLE_UP_TO = 800  # rows; starts are tried on a sample of a longer task
-_SAMPLE_ROWS = 500
+_WORTH_SAMPLING = 1.6  # times the sample's rows
 
 
 class OutputBlock(NamedTuple):
@@ -22,11 +21,11 @@ def split_blocks(X: np.ndarray, Y: np.ndarray) -> list[OutputBlock]:
     return [OutputBlock(X[rows], Y[np.ix_(rows, outputs)], outputs) for rows, outputs in groups]
 
 
-def sample_rows(X: np.ndarray) -> np.ndarray:
+def sample_rows(X: np.ndarray, count: int = 500) -> np.ndarray:
     """Mostly scattered, for the large scales, and some around one point, for the small. All rows if they are few."""
-    if len(X) <= _WHOLE_UP_TO:
+    if len(X) <= _WORTH_SAMPLING * count:
         return np.arange(len(X))
     shuffled = np.random.default_rng(0).permutation(len(X))
     distances = np.square((X - X[shuffled[0]]) / np.where(X.std(0) > 0, X.std(0), 1.0)).sum(1)
-    near = np.argpartition(distances, _SAMPLE_ROWS // 5)[: _SAMPLE_ROWS // 5]
-    return np.union1d(near, shuffled[: _SAMPLE_ROWS - len(near)])
+    near = np.argpartition(distances, count // 5)[: count // 5]
+    return np.union1d(near, shuffled[: count - len(near)])
