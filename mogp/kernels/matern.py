@@ -51,7 +51,12 @@ def profile(family: str, scaled: Array, variance: Array = None) -> tuple[Array, 
         return decay, lambda: decay, 1.0
     if family == "Matern12":
         return decay, lambda: decay * (r / (r * r + _SAME_POINT)), 1.0
-    linear = decay + r * decay
+    linear = r * decay
+    linear += decay
     if family == "Matern32":
         return linear, lambda: decay, 3.0
-    return linear + r * r * decay / 3.0, lambda: linear, 5.0 / 3.0
+    r *= r  # in place, since fresh arrays cost more than the arithmetic
+    r *= decay
+    r /= 3.0
+    r += linear
+    return r, lambda: linear, 5.0 / 3.0

@@ -1,7 +1,7 @@
 """What inference needs of a covariance function."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -9,6 +9,16 @@ from mogp.linalg.ops import Array
 
 # Maps the gradient of a scalar with respect to a result to its gradient with respect to the kernel's parameters.
 Pullback = Callable[[Array], np.ndarray]
+
+
+class Linearisation(NamedTuple):
+    """A pullback that comes with the derivatives the other way, which a Newton step needs."""
+
+    pullback: Pullback
+    pushforward: Callable[[np.ndarray], np.ndarray]  # from V [M, R] to dK V [N, K, R], by each of the K parameters
+
+    def __call__(self, gradient: Array) -> np.ndarray:
+        return self.pullback(gradient)
 
 
 class Kernel(Protocol):

@@ -5,12 +5,13 @@ takes longer than a whole small fit.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from mogp.kernels import matern
-from mogp.kernels.protocol import Pullback
+from mogp.kernels.protocol import Linearisation, Pullback
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
 
@@ -42,7 +43,7 @@ class Stationary(UnitVariance):
         centre, spread = centre_and_spread(X)
         return cls(family, centre, spread, np.zeros(X.shape[1])).stretched(1.0)
 
-    @property
+    @cached_property
     def lengthscales(self) -> np.ndarray:
         return np.where(self.spread > 0, self.spread * np.exp(self.parameters), np.inf)
 
@@ -78,13 +79,19 @@ class Stationary(UnitVariance):
         scaled = matern.squared_distances(a, b, is_wide, matern.DISTANCE_FACTORS[self.family], A)
         K, slope, factor = matern.profile(self.family, scaled)
 
+        def pushforward(V: np.ndarray) -> np.ndarray:
+            powers = np.hstack([b, b * b, np.ones((len(b), 1))])[:, :, None] * V[:, None]
+            sums = (np.asarray(slope()) @ powers.reshape(len(b), -1)).reshape(len(a), -1, V.shape[1])
+            (first, second, total), left = ops.split(sums, [b.shape[1], b.shape[1], 1], 1), np.asarray(a)[:, :, None]
+            return factor * (left * (left * total - 2 * first) + second)
+
         def pullback(gradient: Array) -> np.ndarray:
             # Σ_nm S_nm (a_nd - b_md)², expanded so that no [N, M, D] array is formed
             sums = ops.like(ops.matmul(gradient * slope(), np.hstack([b, b * b, np.ones((len(b), 1))])), a)
             first, second, total = ops.split(sums, [a.shape[1], a.shape[1], 1], 1)
             return factor * np.asarray(ops.total(a * (a * total - 2 * first) + second, 0))
 
-        return K, pullback
+        return K, Linearisation(pullback, pushforward)
 
     def log_prior(self) -> tuple[float, np.ndarray]:
         z = (self.parameters - self._typical) / _LOG_LENGTHSCALE_PRIOR_SD

@@ -1,12 +1,12 @@
 """A default kernel for data with structure at two scales, such as weather on top of the seasons."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy.special import expit
 
-from mogp.kernels.protocol import Pullback
+from mogp.kernels.protocol import Linearisation, Pullback
 from mogp.kernels.stationary import Stationary, UnitVariance
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
@@ -24,7 +24,14 @@ def blend(log_odds: Any, long: tuple[Array, Pullback], short: tuple[Array, Pullb
             [share * (1 - share) * by_share, share * long[1](gradient), (1 - share) * short[1](gradient)], -1
         )
 
-    return short[0] + difference * share, pullback
+    def pushforward(V: np.ndarray) -> np.ndarray:
+        by_share = (np.asarray(difference) @ V)[:, None]
+        by_long, by_short = (cast(Linearisation, part[1]).pushforward(V) for part in (long, short))
+        return np.concatenate([share * (1 - share) * by_share, share * by_long, (1 - share) * by_short], 1)
+
+    blended = difference * share
+    blended += short[0]
+    return blended, Linearisation(pullback, pushforward)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
@@ -25,7 +25,7 @@ def check_memory(sizes: Sequence[int], num_matrices: int, mend: str) -> None:
         raise ValueError(f"Exact algebra on {largest:,} rows needs {needed / 2**30:,.1f} GiB, and {limit}. {mend}")
 
 
-def cholesky(K: Array, diagonal: float) -> Array:
+def cholesky(K: Array, diagonal: float | np.ndarray) -> Array:
     """The lower factor of K + diagonal · I, an array's in Fortran order. Raises LinAlgError if there is none."""
     if ops.on_host(K):
         matrix = np.add(K.T, _NEGLIGIBLE * diagonal, order="F")
@@ -51,6 +51,13 @@ def lower_inverse(factor: Array) -> np.ndarray:
     if ops.on_host(factor):
         return lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
     return tf.linalg.band_part(tf.linalg.cholesky_solve(factor, tf.eye(len(factor), dtype=tf.float64)), 0, -1).numpy().T
+
+
+def evidence_gradient(precision: np.ndarray, alpha: np.ndarray, count: int) -> np.ndarray:
+    """½ (α αᵀ - count · C⁻¹), written over the `lower_inverse` of C: one triangle, with the other's share too."""
+    G = blas.dsyrk(1.0, alpha, -count, precision, lower=True, overwrite_c=True)
+    np.einsum("ii->i", G)[...] *= 0.5
+    return G.T
 
 
 def mirrored(lower: np.ndarray) -> np.ndarray:

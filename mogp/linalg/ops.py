@@ -43,7 +43,7 @@ def like(values: Array, other: Array) -> Array:
 
 def is_in_host_memory(A: Array) -> bool:
     """Whether it can be read as an array without a copy."""
-    return not tf.is_tensor(A) or (not tf.is_symbolic_tensor(A) and A.device.endswith("CPU:0"))
+    return on_host(A) or not tf.is_tensor(A) or (not tf.is_symbolic_tensor(A) and A.device.endswith("CPU:0"))
 
 
 def viewed(A: Array) -> Array:

@@ -1,7 +1,7 @@
 """The evidence and the leave-one-out scores of exact regression, with their gradients.
 
 With C = K + σ² I, α = C⁻¹ y and q = diag C⁻¹, leaving out row i gives the error α_i / q_i and the variance 1 / q_i.
-Each gradient is Σ G ∘ dC for one matrix G, which the kernel pulls back. As dC is symmetric, G is kept as a lower
+Each gradient is Σ G ∘ dC for one matrix G, which the kernel pulls back. As dC is symmetric, G is kept as one
 triangle with its off-diagonal entries doubled. The evidence costs N³ operations, and a leave-one-out score 2 N³.
 """
 
@@ -44,11 +44,6 @@ def log_evidence(factor: np.ndarray, alpha: np.ndarray, Y: np.ndarray) -> float:
     return -0.5 * float(np.sum(Y * alpha) + Y.shape[1] * dense.log_determinant(factor) + Y.size * np.log(2 * np.pi))
 
 
-def _evidence_gradient(factor: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """G = ½ (α αᵀ - C⁻¹), with its diagonal doubled too."""
-    return blas.dsyrk(1.0, alpha, -alpha.shape[1], dense.lower_inverse(factor), lower=True, overwrite_c=True)
-
-
 def _leave_one_out(
     factor: np.ndarray, alpha: np.ndarray, squared: bool, with_gradient: bool
 ) -> tuple[float, np.ndarray | None]:
@@ -67,7 +62,9 @@ def _leave_one_out(
     pulled = blas.dgemm(1.0, inverse, by_alpha)
     inverse *= np.sqrt(by_q)
     G = blas.dsyrk(-2.0, inverse, 0.0, lower, lower=True, overwrite_c=True)
-    return value, blas.dsyr2k(-1.0, pulled, alpha, 1.0, G, lower=True, overwrite_c=True)
+    G = blas.dsyr2k(-1.0, pulled, alpha, 1.0, G, lower=True, overwrite_c=True)
+    G[np.diag_indices_from(G)] *= 0.5
+    return value, G.T
 
 
 @dataclass(frozen=True)
@@ -86,13 +83,12 @@ class ExactObjective:
             alpha = np.asarray(dense.solve(factor, Y))
             evidence += (term := log_evidence(factor, alpha, Y))
             if self.kind == "evidence":
-                G = _evidence_gradient(factor, alpha) if with_gradient else None
+                G = dense.evidence_gradient(dense.lower_inverse(factor), alpha, Y.shape[1]) if with_gradient else None
             else:
                 term, G = _leave_one_out(factor, alpha, self.kind == "loo_squared", with_gradient)
             value += term
             if G is not None:
-                G[np.diag_indices_from(G)] *= 0.5
-                gradient += np.concatenate([pullback(G.T), G.trace() * by_variance])
+                gradient += np.concatenate([pullback(G), G.trace() * by_variance])
         if self.kind == "loo_squared":
             count, squares = sum(block.Y.size for block in self.blocks), -2 * value + 1e-300
             value, gradient = -0.5 * count * np.log(squares / count), gradient * count / squares

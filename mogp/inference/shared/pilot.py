@@ -1,30 +1,33 @@
 """A quick exact fit of one shared kernel on a few tiles of the table, from which the real fit starts."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas
 
+from mogp.data.folds import nearby_blocks
 from mogp.inducing.basis import JITTER
 from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.lengthscales import starting_lengthscales
 from mogp.inference.shared.noise_scale import NOISE_FLOOR
 from mogp.inference.shared.observations import Observations
-from mogp.kernels.protocol import Kernel, Pullback
+from mogp.kernels.protocol import Kernel, Linearisation, Pullback
 from mogp.kernels.stationary import FAMILIES, Stationary, centre_and_spread
 from mogp.kernels.two_scale import TwoScale
-from mogp.linalg import ops
-from mogp.linalg.batched import inverse
-from mogp.linalg.dense import semidefinite_root
+from mogp.linalg import dense, ops
 from mogp.linalg.devices import current_backend
-from mogp.linalg.ops import Array, add_diagonal
-from mogp.linalg.tracing import stored, times
+from mogp.linalg.ops import Array
+from mogp.support.groups import members_of
 
 _WHOLE_UP_TO = 400  # rows
 _TILE_ROWS = 192
+_ROWS_PER_INPUT = 64
 _TILE_OUTPUTS = 512
 _MOST_GROUPS = 4
+_PROBES = 3  # mixtures of a tile's outputs, from which the information is estimated
+_SECANTS = 2  # that correct it
 _TOLERANCE = 3e-4  # nats per cell
 _SECOND_SCALE_PRICE = 0.002  # likewise
 _SMOOTH_SECOND_SCALE_PRICE = 0.05  # two of the smoothest kernel always gain a little, without predicting better
@@ -36,33 +39,39 @@ class PilotTile(NamedTuple):
     root: np.ndarray  # of Y Yᵀ, [n, at most n]
     num_outputs: int
     variances: np.ndarray | float = 0.0  # of the sites [n], which the tile's outputs share
+    pieces: int = 1  # that its outputs' rows were cut into
 
 
 class _Solved(NamedTuple):
-    K: Array
+    K: np.ndarray
     pullback: Pullback
-    precision: Array
-    errors: Array  # the precision times the tile's root
-    log_determinant: float
+    factor: Array  # of the covariance, until the gradient overwrites it
+    errors: np.ndarray  # the precision times the tile's root
+    log_evidence: float  # less its constant
 
 
 @ops.host_work()
-def cut_tiles(data: Observations, rng: np.random.Generator) -> list[PilotTile]:
-    """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small."""
-    tiles, groups = [], data.groups
+def cut_tiles(data: Observations, rng: np.random.Generator, halved: bool = False) -> list[PilotTile]:
+    """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small.
+
+    A shorter one is whole, or else `halved`. In a few dimensions that loses little, but in one its longest scale.
+    """
+    tiles, groups, D = [], data.groups, data.X.shape[1]
     spread = centre_and_spread(data.X)[1]
     for group in np.argsort(-data.group_cells, kind="stable")[:_MOST_GROUPS]:
         rows = np.flatnonzero(data.patterns[group])
         outputs = rng.permutation(np.flatnonzero(groups == group))[:_TILE_OUTPUTS]
-        choices = [rows]
+        choices, pieces = [rows], 1
         if len(rows) > _WHOLE_UP_TO:
             distances = np.square((data.X[rows] - data.X[rng.choice(rows)]) / np.where(spread > 0, spread, 1)).sum(1)
             choices = [rng.choice(rows, _TILE_ROWS, replace=False), rows[np.argsort(distances)[: _TILE_ROWS // 2]]]
+        elif halved and D > 1 and len(np.unique(data.X[rows], axis=0)) > max(_TILE_ROWS, _ROWS_PER_INPUT * D):
+            choices, pieces = [rows[part] for part in members_of(nearby_blocks(data.X[rows], 2))], 2
         for chosen in choices:
             part = data.Y[chosen][:, outputs]
-            root = part if part.shape[1] <= len(part) else semidefinite_root(part @ part.T)
+            root = part if part.shape[1] <= len(part) else dense.semidefinite_root(part @ part.T)
             variances = data.sites.variances[chosen, outputs[0]] if data.sites else 0.0
-            tiles.append(PilotTile(data.X[chosen], root, part.shape[1], variances))
+            tiles.append(PilotTile(data.X[chosen], np.asfortranarray(root), part.shape[1], variances, pieces))
     return tiles
 
 
@@ -95,40 +104,67 @@ class Pilot:
     def _solved(self) -> list[_Solved]:
         solved = []
         for tile in self.tiles:
-            K, pullback = self.kernel.matrix(current_backend().array(tile.X))
-            covariance = add_diagonal(K * self.variance + 1.0, self.noise + NOISE_FLOOR + self._jitter + tile.variances)
-            precision, log_determinant = inverse(covariance)
-            solved.append(_Solved(K, pullback, precision, times(precision, tile.root), log_determinant))
+            K, pullback = self.kernel.matrix(tile.X)
+            covariance = K * self.variance
+            covariance += 1.0
+            noise = self.noise + NOISE_FLOOR + self._jitter + tile.variances
+            factor = dense.cholesky(current_backend().array(covariance), noise)
+            errors = np.asarray(dense.solve(factor, tile.root))
+            misfit = np.vdot(errors.T, tile.root.T) + tile.num_outputs * dense.log_determinant(factor)
+            solved.append(_Solved(K, pullback, factor, errors, -0.5 * float(misfit)))
         return solved
 
     @cached_property
     def value(self) -> float:
-        value = self.kernel.log_prior()[0]
-        for tile, solved in zip(self.tiles, self._solved, strict=True):
-            squares = ops.dot(solved.errors, stored(tile.root, solved.errors))
-            value -= 0.5 * float(squares + tile.num_outputs * solved.log_determinant)
+        try:
+            value = self.kernel.log_prior()[0] + sum(solved.log_evidence for solved in self._solved)
+        except np.linalg.LinAlgError:
+            return -np.inf
         return value if np.isfinite(value) else -np.inf
 
     @cached_property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        gradient, left_over, by_sites = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]]), 0.0, 0.0
-        for tile, (K, pullback, precision, errors, _) in zip(self.tiles, self._solved, strict=True):
-            twice = ops.matmul(errors, errors, transpose_b=True) - precision * float(tile.num_outputs)
-            precisions = np.asarray(ops.diagonal(precision))
-            gradient[0] += 0.5 * self.variance * float(ops.dot(twice, K))
-            gradient[:2] += 0.5 * np.array([self._jitter, self.noise]) * float(ops.total(ops.diagonal(twice)))
-            gradient[2:] += 0.5 * self.variance * pullback(twice)
-            left_over += tile.num_outputs * self.noise * float(precisions.sum())
-            by_sites += tile.num_outputs * float(np.sum(tile.variances * precisions))
-        determined, count = self.num_cells - left_over - by_sites, len(gradient) - 2
-        curvature = np.array(
-            [0.5 * determined, 0.5 * left_over, *[self.kernel.stiffness * determined / max(count, 1)] * count]
-        )
-        return gradient, np.maximum(curvature + 0.5 * gradient.clip(0), 0.0) + 0.25
+        gradient = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]])
+        if self.value == -np.inf:
+            return gradient * np.nan, np.ones_like(gradient)
+        information: Array = 0.0
+        for tile, solved in zip(self.tiles, self._solved, strict=True):
+            precision = dense.lower_inverse(solved.factor)
+            information += self._information(tile, solved, precision)
+            by_covariance = dense.evidence_gradient(precision, solved.errors, tile.num_outputs)
+            gradient[0] += self.variance * np.vdot(by_covariance, solved.K)
+            gradient[:2] += np.array([self._jitter, self.noise]) * by_covariance.trace()
+            gradient[2:] += self.variance * solved.pullback(by_covariance)
+        # Far from its optimum, a logarithm has a curvature that grows with its gradient.
+        if information.ndim == 1:
+            return gradient, information + 0.5 * gradient.clip(0) + 0.25
+        return gradient, information + np.diag(0.2 * np.abs(gradient) + 0.25)
+
+    def _information(self, tile: PilotTile, solved: _Solved, precision: np.ndarray) -> np.ndarray:
+        """The average information ½ (dC α)ᵀ C⁻¹ (dC α); or without dC α, a guess at its diagonal."""
+        if not isinstance(solved.pullback, Linearisation):
+            left_over, count = self.noise * precision.trace(), len(self.kernel.parameters)
+            determined = max(len(tile.X) - left_over - np.sum(tile.variances * precision.diagonal()), 0.0)
+            of_kernel = np.full(count, self.kernel.stiffness * determined / max(count, 1))
+            return tile.num_outputs * np.r_[0.5 * determined, 0.5 * left_over, of_kernel]
+        V = solved.errors if solved.errors.shape[1] <= _PROBES else solved.errors @ _signs(solved.errors.shape[1])
+        of_levels = (self.variance * (solved.K @ V))[:, None], self.noise * V[:, None]
+        changes = np.concatenate([*of_levels, self.variance * solved.pullback.pushforward(V)], 1).swapaxes(1, 2)
+        solved_changes = blas.dsymm(0.5, precision, changes.reshape(len(V), -1), lower=True)
+        return changes.reshape(V.size, -1).T @ solved_changes.reshape(V.size, -1)
 
     @ops.host_work()
-    def optimised(self, tolerance: float = _TOLERANCE) -> "Pilot":
-        return Ascent().maximise(Pilot.moved, self, 40, tolerance * self.num_cells)
+    def optimised(self, tolerance: float = _TOLERANCE, to_beat: float = -np.inf) -> "Pilot":
+        """It is given up once the value `to_beat` is out of reach."""
+        is_newton = self.slope[1].ndim == 2
+        ascent = Ascent(_SECANTS) if is_newton else Ascent()
+        return ascent.maximise(Pilot.moved, self, 40, tolerance * self.num_cells, to_beat)
+
+
+@cache
+def _signs(count: int) -> np.ndarray:
+    """S [count, probes] with E S Sᵀ = I."""
+    return np.random.default_rng(0).choice([-1.0, 1.0], (count, _PROBES)) / np.sqrt(_PROBES)
 
 
 def mean_variance(kernel: Kernel, X: np.ndarray) -> float:
@@ -161,13 +197,13 @@ def choose_smoothness(tiles: list[PilotTile], X: np.ndarray) -> Pilot:
     A rougher kernel takes noise for signal, and is overconfident if that is wrong. So it must win by a margin that
     grows with the number of outputs, whose evidence counts many times over when they are correlated.
     """
-    margin = _ROUGHNESS_PRICE * sum(tile.num_outputs for tile in tiles)
+    margin = _ROUGHNESS_PRICE * sum(tile.num_outputs / tile.pieces for tile in tiles)
     middle = FAMILIES.index("Matern52")
     first = best = fit_pilot(tiles, Stationary.for_inputs(X, FAMILIES[middle]))
     for families, price in ((FAMILIES[middle + 1 :], -margin), (FAMILIES[middle - 1 :: -1], margin)):
         for family in families:
             assert isinstance(best.kernel, Stationary)
-            trial = replace(best, kernel=replace(best.kernel, family=family)).optimised()
+            trial = replace(best, kernel=replace(best.kernel, family=family)).optimised(to_beat=best.value + price)
             if trial.value <= best.value + price:
                 break
             best = trial
@@ -181,16 +217,18 @@ def choose_scales(single: Pilot) -> Pilot:
     kernel = single.kernel
     assert isinstance(kernel, Stationary)
 
-    def doubled(family: str, tolerance: float = 0.3 * _TOLERANCE) -> Pilot:
-        return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(tolerance)
+    def doubled(family: str, tolerance: float, to_beat: float) -> Pilot:
+        return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(tolerance, to_beat)
 
     price = _SMOOTH_SECOND_SCALE_PRICE if kernel.family == FAMILIES[-1] else _SECOND_SCALE_PRICE
     # Alone, the roughest kernel can win just by mimicking two scales of a smoother one.
     families = FAMILIES[:2] if kernel.family == FAMILIES[0] else [kernel.family]
-    double = max((doubled(family, 0.045 * price) for family in families), key=lambda pilot: pilot.value)
-    if not double.value > single.value + price * single.num_cells + len(kernel.parameters):
+    least = single.value + price * single.num_cells + len(kernel.parameters)
+    double = max((doubled(family, 0.045 * price, least) for family in families), key=lambda pilot: pilot.value)
+    if not double.value > least:
         return single
     if kernel.family != FAMILIES[-1]:
         return double
     # The smoothness was judged on one scale, where the smoothest kernel had the benefit of the doubt.
-    return max(double.optimised(0.3 * _TOLERANCE), doubled(FAMILIES[-2]), key=lambda pilot: pilot.value)
+    double = double.optimised(0.3 * _TOLERANCE)
+    return max(double, doubled(FAMILIES[-2], 0.3 * _TOLERANCE, double.value), key=lambda pilot: pilot.value)
