@@ -151,6 +151,19 @@ def test_other_ways_to_the_parameters_end_exact_too(rows, outputs):
     assert_close(model.predict(X_NEW), mean[len(X) :])
 
 
+def test_a_sample_of_tiles_finds_the_kernel_where_inducing_points_run_short(monkeypatch):
+    monkeypatch.setattr("mogp.inference.plan.LMC_TILE_CELLS", 150)
+    monkeypatch.setattr("mogp.inference.lmc.fit._SEPARATE_COST", 1.0)
+    rng = np.random.default_rng(0)
+    X, lengthscales = rng.normal(size=(600, 3)), np.array([0.7, 1.4, 2.8])
+    latent = np.linalg.cholesky(kernels.Matern32(lengthscales=lengthscales)(X)) @ rng.normal(size=600)
+    Y = np.outer(latent, [1.0, -0.5]) + 0.1 * rng.normal(size=(600, 2))
+    model = mogp.SLFM(1, kernel="matern32").fit(X, Y)
+    np.testing.assert_allclose(model.kernels_[0].kernels[0].lengthscales, lengthscales, rtol=0.3)
+    estimate, exact = model.history_["bound"].iloc[-2:]
+    assert abs(estimate - exact) < 0.25 * Y.size
+
+
 @pytest.mark.parametrize("name", ["shared", "separate"])
 def test_independent_equals_gpflow(name):
     model, total = fitted(name), 0.0

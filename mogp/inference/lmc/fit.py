@@ -6,8 +6,7 @@ Many complete outputs are unmixed. Otherwise all parameters are optimised jointl
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from operator import attrgetter
+from functools import cache
 
 import numpy as np
 
@@ -45,7 +44,7 @@ class LMCState:
 
     @property
     def bound(self) -> float:
-        return self.evidence.value
+        return self.evidence.log_evidence / self.evidence.share + self.evidence.log_prior
 
     @property
     def num_latents(self) -> int:
@@ -56,10 +55,6 @@ class LMCState:
 
     def training_scores(self) -> dict[str, float]:
         return {}
-
-    def start_for(self, data: Observations) -> LMCModel:
-        """For other cells of the same outputs."""
-        return self.evidence.model.reordered(np.argsort(self.evidence.data.order)[data.order])
 
     def finished(self) -> "LMCState":
         return replace(self, evidence=self.solve(self.evidence))
@@ -97,17 +92,22 @@ class LMCFit:
         # Many outputs drown the nodes' share of the ELBO, yet every prediction rests on it.
         self._enough = tolerance * min(data.num_cells, plan.LMC_FEW_OUTPUTS * N * Q)
 
-    @cached_property
     def _tiles(self) -> list[TileCells]:
-        """None if they would be too many or too large, or if the user has asked for inducing points."""
+        """There are none if the user has asked for inducing points, or if those serve better."""
         data, X = self._data, self._data.X if self._classes is None else self._data.X[:, :-1]
         inputs, fewest = len(np.unique(X, axis=0)), -(-data.num_cells // plan.LMC_TILE_CELLS)
-        if fewest > min(plan.LMC_MOST_TILES, max(inputs // _FEWEST_TILE_ROWS, 1)):
+        if fewest > max(inputs // _FEWEST_TILE_ROWS, 1) or (self._num_inducing and not self.is_exact):
             return []
+        placed = cache(lambda: self._with_points(self._start, self._separate_points))
+        if fewest > plan.LMC_MOST_TILES:  # a sample of the cells is only better than a poor approximation to all
+            are_too_few = max(placed().prior.sizes) >= self._rule(self._separate_points).limits[0]
+            return cut_cells(data, X, fewest, plan.LMC_MOST_TILES) if are_too_few else []
         rows = max(_FEWEST_TILE_ROWS, _ROWS_PER_NODE * max(min(self._start.loadings.shape), X.shape[1]))
-        count = max(min(round(data.num_cells / _TILE_CELLS), inputs // rows), fewest)
-        is_wanted = self.is_exact or not self._num_inducing
-        return cut_cells(data, X, count) if is_wanted else []
+        tiles = cut_cells(data, X, max(min(round(data.num_cells / _TILE_CELLS), inputs // rows), fewest))
+        cells, count = np.array([len(tile.rows) for tile in tiles]), np.count_nonzero(self._start.is_free)
+        work = np.sum(cells**3.0) + (cells.sum() + count) * float(count) ** 2
+        is_tiny = max(cells.sum(), count) < 2 * _TILE_CELLS
+        return tiles if is_tiny or work <= plan.LMC_DENSE_ADVANTAGE * self._joint_cost(placed()) else []
 
     def _rule(self, affordable: float) -> InducingRule:
         limit = self._num_inducing or int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS))
@@ -117,15 +117,6 @@ class LMCFit:
         """With inducing points that suit the kernels as they are."""
         rule = replace(self._rule(affordable), residual_share=residual_share)
         return replace(model, prior=rule.place(model.prior, model.node_precision(self._data)))
-
-    def _are_tiles_cheaper(self) -> bool:
-        cells, count = np.array([len(tile.rows) for tile in self._tiles]), np.count_nonzero(self._start.is_free)
-        if not len(cells) or max(cells.sum(), count) < 2 * _TILE_CELLS:
-            return len(cells) > 0
-        work = np.sum(cells**3.0) + (cells.sum() + count) * float(count) ** 2
-        return work <= plan.LMC_DENSE_ADVANTAGE * self._joint_cost(
-            self._with_points(self._start, self._separate_points)
-        )
 
     def _joint_cost(self, model: LMCModel) -> int:
         return (len(self._data.X) + sum(model.prior.sizes)) * sum(model.prior.sizes) ** 2
@@ -142,20 +133,16 @@ class LMCFit:
         data, start = self._data, self._start
         if self._is_unmixed:
             sweeps = unmixing_sweeps(data, start, self._rule(self._separate_points), self._tolerance, self._enough)
-        elif self._are_tiles_cheaper():
+        elif tiles := self._tiles():
             start = replace(start, loadings=start.weights, rotation=np.eye(len(start.rotation)))
-            sweeps = newton_steps(TiledEvidence(data, start, self._tiles), _NEWTON_GAIN * self._enough)
+            evidence = TiledEvidence(data, start, tiles)
+            sweeps = newton_steps(evidence, _NEWTON_GAIN * self._enough * evidence.share)
         else:
             sweeps = self._inducing_sweeps()
         return (LMCState(evidence, self._classes, self.solved) for evidence in sweeps)
 
-    def first_elbo(self) -> InducingELBO:
-        """Tries starting with the Nyström residual added to the noise, which can spare dozens of steps."""
-        elbo = self.inducing_elbo(self._start)
-        return max(elbo, elbo.of(elbo.model.noisier(np.mean(elbo.features.residual, 0))), key=attrgetter("value"))
-
     def _inducing_sweeps(self) -> Iterator[LMCObjective]:
-        elbo = self.first_elbo()
+        elbo = self.inducing_elbo(self._start)
         if len(self._data.order) > plan.LMC_FEW_OUTPUTS:
             # The principal components give nearly the right weights and noise; the nodes' priors must catch up first.
             yield (elbo := maximise_nearby(elbo, _STEPS_PER_SWEEP, self._enough, self._start.num_output_parameters)[0])

@@ -127,12 +127,6 @@ class LMCModel:
     def is_learned(self) -> np.ndarray:
         return np.array([term.learned for term in self.prior.terms])
 
-    def noisier(self, variances: np.ndarray) -> Self:
-        """With these variances [Q] added to the nodes' noise, or passed on to the outputs' if the nodes have none."""
-        if self.has_node_noise:
-            return replace(self, log_node_noise=np.log(np.exp(self.log_node_noise) + variances))
-        return replace(self, log_noise=np.log(np.exp(self.log_noise) + np.square(self.weights) @ variances))
-
     def node_precision(self, data: Observations) -> np.ndarray:
         """Roughly, the precision with which one row measures each f [Q]."""
         information = (data.counts / len(data.X) / self.noise) @ np.square(self.weights)
@@ -141,6 +135,8 @@ class LMCModel:
 
 class LMCObjective:
     """The log evidence of a `LMCModel`, or its ELBO, plus the log priors: what the fit maximises."""
+
+    share = 1.0  # of the table's cells, that it is the evidence of
 
     def __init__(self, data: Observations, model: LMCModel) -> None:
         self.data, self.model = data, model

@@ -13,6 +13,7 @@ from mogp.inference.shared.noise_scale import Pool
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.nodes import NodeSums, NodeValues
 from mogp.linalg import ops
+from mogp.linalg.backend import NUMPY, Backend
 from mogp.linalg.batched import inverse
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
@@ -29,13 +30,13 @@ class NodeScores(NamedTuple):
     rest: float  # log p(y) - log p(z), whatever the nodes' prior
 
     @classmethod
-    def of(cls, data: Observations, model: LMCModel) -> Self:
-        Y, offsets, noise = data.Y, model.offsets, model.noise
+    def of(cls, data: Observations, model: LMCModel, backend: Backend = NUMPY) -> Self:
+        offsets, noise = model.offsets, model.noise
         weighted = model.weights / noise[:, None]
         error_covariance, log_determinant = inverse(model.weights.T @ weighted)
-        linear = Y @ weighted - offsets @ weighted
+        linear = np.asarray(ops.matmul_in(backend.dtype, data.Y_on(backend), weighted)) - offsets @ weighted
         (N, Q), scores = linear.shape, linear @ error_covariance
-        squares = data.squares + offsets * (N * offsets - 2 * (Y.sum(0) if offsets.any() else 0.0))
+        squares = data.squares + offsets * (N * offsets - 2 * (data.Y.sum(0) if offsets.any() else 0.0))
         constant = np.log(2 * np.pi * noise).sum() + log_determinant - Q * np.log(2 * np.pi)
         return cls(
             scores, error_covariance, -0.5 * float((squares / noise).sum() - np.vdot(linear, scores) + N * constant)
@@ -50,9 +51,9 @@ def tells_nodes_apart(data: Observations, model: LMCModel) -> bool:
     return bool(inverse((model.weights.T / model.noise) @ model.weights)[0].diagonal().max() < _MOST_ERROR_VARIANCE)
 
 
-def factor_analysis_step(data: Observations, model: LMCModel, projection: NodeScores) -> LMCModel:
+def factor_analysis_step(data: Observations, model: LMCModel, projection: NodeScores, backend: Backend) -> LMCModel:
     """A step of factor analysis, which keeps each node's identity: the outputs are regressed on the scores."""
-    coefficients, errors, freedom = regress(data, projection.scores)
+    coefficients, errors, freedom = regress(data, projection.scores, backend)
     weights, pool = coefficients[:, 1:], Pool(1.0, model.pooling).recentred(model.noise)
     # The scores have taken up this much of each output's own noise.
     taken = ops.dot(model.weights @ projection.error_covariance, model.weights, 1)

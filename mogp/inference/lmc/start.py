@@ -9,14 +9,15 @@ import numpy as np
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
 from mogp.inference.lmc.model import MOST_VARIANCE, NO_NOISE, LMCModel
+from mogp.inference.plan import LMC_FEW_OUTPUTS
 from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 from mogp.inference.sparse.start import principal_components
 from mogp.kernels.protocol import Kernel
-from mogp.kernels.stationary import FAMILIES, Stationary
-from mogp.kernels.two_scale import TwoScale
+from mogp.linalg import ops
+from mogp.linalg.backend import NUMPY, Backend
 
 MOST_AUTOMATIC = 32  # nodes
 _LEAST_VARIANCE = 0.1  # of a node at the start
@@ -30,7 +31,7 @@ class Survey:
 
     def __init__(self, data: Observations, rng: np.random.Generator) -> None:
         self.data, self.rng = data, rng
-        self._tiles = cut_tiles(data, rng)
+        self._tiles = cut_tiles(data, rng, halved=len(data.order) <= LMC_FEW_OUTPUTS)
         self._components = np.zeros((len(data.X), 0)), np.zeros(0)
 
     def _principal_components(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -45,7 +46,7 @@ class Survey:
         @cache
         def chosen() -> Pilot:
             single = choose_smoothness(self._tiles, self.data.X)
-            return choose_scales(single) if len(kernels) == 1 else _one_of_several(single)
+            return choose_scales(single) if len(kernels) == 1 else single  # several kernels are several scales
 
         found = [fit_pilot(self._tiles, kernel) if kernel else chosen() for kernel in kernels]
         return [_with_bounded_variance(pilot, self.data.X) for pilot in found]
@@ -110,16 +111,6 @@ class Survey:
         return LMCModel(prior, coefficients[:, 0], loadings, np.eye(Q), log_noise, log_node_noise, pool.strength)
 
 
-def _one_of_several(single: Pilot) -> Pilot:
-    """Several kernels are several scales, so they take the family that suits two."""
-    kernel = single.kernel
-    assert isinstance(kernel, Stationary)
-    double = choose_scales(single).kernel if kernel.family == FAMILIES[0] else kernel
-    if not isinstance(double, TwoScale) or double.short.family == kernel.family:
-        return single
-    return replace(single, kernel=replace(kernel, family=double.short.family)).optimised()
-
-
 def roughened(pilot: Pilot, noise: float) -> Pilot:
     """Refitted to leave no more than this noise. Nodes without noise of their own must explain the rest."""
     if noise > 0.5 * pilot.noise:
@@ -140,10 +131,10 @@ def _with_bounded_variance(pilot: Pilot, X: np.ndarray) -> Pilot:
     return replace(pilot, kernel=kernel, variance=MOST_VARIANCE / mean_variance(kernel, X))
 
 
-def regress(data: Observations, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def regress(data: Observations, scores: np.ndarray, backend: Backend = NUMPY) -> tuple[np.ndarray, ...]:
     """Each output on 1 and the scores: coefficients [P, 1 + Q], squared error [P], and degrees of freedom left [P]."""
     design = np.column_stack([np.ones(len(scores)), scores])
-    targets = (design.T @ data.Y).T
+    targets = np.transpose(ops.matmul_in(backend.dtype, design, data.Y_on(backend), transpose_a=True))
     parts = []
     for pattern, target in zip(data.patterns, np.split(targets, np.cumsum(data.sizes)[:-1]), strict=True):
         ridge = _RIDGE if pattern.all() else 1.0  # on some of the rows, the scores can be collinear

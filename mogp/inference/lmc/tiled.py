@@ -1,7 +1,8 @@
 """The evidence of a model with constant weights, from the covariance of its observed cells.
 
 With few outputs there are fewer cells than the nodes have values, and this is the cheaper way to the same number.
-The table is cut into tiles of rows. Taken as independent, they give nearly the same parameters.
+The table is cut into tiles of rows. Taken as independent, they give nearly the same parameters,
+and so does a sample of them.
 """
 
 from collections import deque
@@ -15,7 +16,7 @@ from scipy.linalg import lapack
 from mogp.data.folds import nearby_blocks
 from mogp.inference.lmc.model import LMCModel, LMCObjective
 from mogp.inference.shared.observations import Observations
-from mogp.kernels.protocol import Kernel
+from mogp.kernels.protocol import Kernel, Linearisation
 from mogp.linalg import dense, ops
 from mogp.support.groups import members_of
 
@@ -49,11 +50,12 @@ def _tile_rows(X: np.ndarray, count: int) -> list[np.ndarray]:
     return members_of(tile_of[point_of.ravel()])
 
 
-def cut_cells(data: Observations, coordinates: np.ndarray, count: int) -> list[TileCells]:
-    """`count` tiles, by the rows' `coordinates`."""
+def cut_cells(data: Observations, coordinates: np.ndarray, count: int, most: int | None = None) -> list[TileCells]:
+    """`count` tiles, by the rows' `coordinates`; or the `most` of them, among which is the widely spread one."""
     seen, Y, tiles = data.mask, data.Y, []
     used = np.flatnonzero(seen.any(1))
-    for rows in (used[part] for part in _tile_rows(coordinates[used], count)):
+    parts = _tile_rows(coordinates[used], count)
+    for rows in (used[parts[round(k)]] for k in np.linspace(0, count - 1, most or count)):
         within, outputs = np.nonzero(seen[rows])
         tiles.append(TileCells(data.X[rows], within, outputs, Y[rows[within], outputs]))
     return tiles
@@ -127,9 +129,12 @@ class _TileEvidence:
         means = (smoothed * model.weights.T).sum(2)
         by_weights = members[:, :, None] * means[rows, None] + weights[:, None] * smoothed[rows].swapaxes(1, 2)
         scaled, by_kernels = pulls * self._variances[1], []
-        for b, ((K, _), kernels) in enumerate(zip(self._kernels, nudged, strict=True)):
-            own = scaled * (self._owners == b)
-            by_kernels += [ops.dot(((k.matrix(X)[0] - K) @ own)[rows], weights, 1) / _NUDGE for k in kernels]
+        for b, ((K, pullback), kernels) in enumerate(zip(self._kernels, nudged, strict=True)):
+            V, W = scaled[:, self._owners == b], weights[:, self._owners == b]
+            if isinstance(pullback, Linearisation):
+                by_kernels.append(ops.matvec(pullback.pushforward(V)[rows], W))
+            else:
+                by_kernels += [ops.dot(((k.matrix(X)[0] - K) @ V)[rows], W, 1) / _NUDGE for k in kernels]
         of_outputs = (
             np.sqrt(2) * members,
             by_weights.reshape(len(rows), -1),
@@ -144,7 +149,7 @@ class TiledEvidence(LMCObjective):
 
     def __init__(self, data: Observations, model: LMCModel, tiles: list[TileCells]) -> None:
         super().__init__(data, model)
-        self.tiles = tiles
+        self.tiles, self.share = tiles, sum(len(tile.rows) for tile in tiles) / data.num_cells
 
     def of(self, model: LMCModel) -> Self:
         return type(self)(self.data, model, self.tiles)

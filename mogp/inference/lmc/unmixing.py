@@ -17,6 +17,7 @@ from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.inducing import InducingRule
 from mogp.linalg import ops
+from mogp.linalg.backend import Backend
 
 _FACTOR_STEPS = 2
 _FEWEST_ROWS, _ROWS_PER_POINT = 1000, 12  # that the kernels and the rotation are learned on
@@ -47,9 +48,12 @@ def _unmixing(misfits: list[np.ndarray], num_rows: int) -> np.ndarray:
 class _Unmixer:
     def __init__(self, data: Observations, start: LMCModel, rule: InducingRule, tolerance: float) -> None:
         self._data, self._rule, self._tolerance = data, rule, tolerance
-        self._model, self._projection = start, NodeScores.of(data, start)
+        self._model, self._projection = start, NodeScores.of(data, start, self._backend(start))
         self._groups = [nodes_of(start.prior, b) for b in range(len(start.prior.bases))]
         self._ascents = [Ascent() for _ in self._groups]
+
+    def _backend(self, model: LMCModel) -> Backend:
+        return replace(self._data.backend(model.noise, model.prior), name="numpy")
 
     def _place_points(self) -> None:
         prior = self._rule.place(self._model.prior, self._model.node_precision(self._data))
@@ -69,8 +73,8 @@ class _Unmixer:
         self._place_points()
         data, model = self._data, self._model
         for _ in range(_FACTOR_STEPS):
-            model = factor_analysis_step(data, model, self._projection)
-            self._projection = NodeScores.of(data, model)
+            model = factor_analysis_step(data, model, self._projection, self._backend(model))
+            self._projection = NodeScores.of(data, model, self._backend(model))
         scores, error_covariance, rest = self._projection
         X, sample = data.X[self._rows], scores[self._rows] - scores[self._rows].mean(0)
         share = len(X) / len(data.X)

@@ -1,18 +1,16 @@
 """Where fits set out from: the pilot, and the start of a model with constant weights."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 from sklearn.gaussian_process.kernels import Matern
 
 import mogp
-from mogp.inference.lmc.fit import LMCFit, LMCState
-from mogp.inference.lmc.start import Survey, _one_of_several
+from mogp.inference.lmc.start import Survey
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, cut_tiles, fit_pilot
 from mogp.kernels.stationary import Stationary
+from mogp.kernels.two_scale import TwoScale
 
 
 def drawn(X, kernel, count, noise, rng):
@@ -30,49 +28,45 @@ def test_the_pilots_value_is_the_evidence_with_fewer_or_more_outputs_than_rows(n
     assert pilot.value == pytest.approx(expected, rel=1e-6)
 
 
+@pytest.mark.parametrize("has_two_scales", [False, True])
+def test_the_pilots_curvature_is_the_average_information(has_two_scales):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(20, 2)), rng.normal(size=(20, 3))
+    kernel = Stationary.for_inputs(X, "Matern32").at(np.array([0.3, -0.4]))
+    kernel = TwoScale.around(kernel) if has_two_scales else kernel
+    pilot = Pilot(cut_tiles(Observations.group(X, Y), rng), kernel, 0.7, 0.2)
+
+    def covariance(step):
+        moved = pilot.moved(pilot.parameters + step)
+        return 1 + moved.variance * moved.kernel.matrix(X)[0] + moved.noise * np.eye(20)
+
+    steps, precision = 1e-5 * np.eye(len(pilot.parameters)), np.linalg.inv(covariance(0.0))
+    changes = np.array([(covariance(step) - covariance(-step)) @ precision @ Y for step in steps]) / 2e-5
+    expected = 0.5 * np.einsum("anp,nm,bmp->ab", changes, precision, changes)
+    off_diagonal = 1 - np.eye(len(steps))  # the damping is on the diagonal
+    np.testing.assert_allclose(pilot.slope[1] * off_diagonal, expected * off_diagonal, 1e-6, 1e-6)
+
+
 def test_two_smooth_scales_replace_the_roughest_kernel():
     rng = np.random.default_rng(0)
     X = np.linspace(0, 1, 300)[:, None]
     Y = drawn(X, 0.9 * Matern(0.3, nu=1.5) + 0.1 * Matern(0.02, nu=1.5), 6, 1e-4, rng)
     rough = fit_pilot(cut_tiles(Observations.group(X, Y), rng), Stationary.for_inputs(X, "Matern12"))
     assert choose_scales(rough).kernel.name == "Matern32 + Matern32"
-    assert _one_of_several(rough).kernel.name == "Matern32"
 
 
 def test_a_rough_process_keeps_the_roughest_kernel():
-    rough = Survey(rough_table(0), np.random.default_rng(0))
+    rough = Survey(rough_table(), np.random.default_rng(0))
     assert [pilot.kernel.name for pilot in rough.pilots([None, None])] == ["Matern12"] * 2
 
 
-def rough_table(gap_in):
+def rough_table():
     rng = np.random.default_rng(0)
     X = np.linspace(0, 1, 600)[:, None]
     Y = drawn(X, Matern(0.1, nu=0.5), 2, 1e-6, rng) @ rng.normal(size=(2, 3)) + 0.01 * rng.normal(size=(600, 3))
     Y = (Y - Y.mean(0)) / Y.std(0)
-    Y[100:150, gap_in] = np.nan
+    Y[100:150, 0] = np.nan
     return Observations.group(X, Y)
-
-
-def mixing_fit(data, node_noise=True):
-    survey = Survey(data, np.random.default_rng(0))
-    start = survey.start(survey.pilots([None]) * 2, [[0], [1]], node_noise)
-    return LMCFit(data, start, 15, 5e-4, np.random.default_rng(0)), start
-
-
-@pytest.mark.parametrize("node_noise", [True, False])
-def test_what_few_points_miss_starts_as_noise(node_noise):
-    fit, start = mixing_fit(rough_table(0), node_noise)
-    plain, first, last = fit.inducing_elbo(start).value, fit.first_elbo().value, list(fit)[-1].bound
-    assert 0 <= last - first < 0.2 * (last - plain)
-
-
-def test_a_start_from_other_cells_keeps_each_outputs_own_weights():
-    first, second = rough_table(0), rough_table(2)
-    fit, start = mixing_fit(first)
-    labelled = replace(start, offsets=first.order.astype(float))
-    moved = LMCState(fit.inducing_elbo(labelled), None, fit.solved).start_for(second)
-    assert first.order.tolist() != second.order.tolist()
-    np.testing.assert_array_equal(moved.offsets, second.order)
 
 
 @pytest.mark.parametrize("model", [mogp.GPRN(), mogp.GP()], ids=["GPRN", "GP"])
