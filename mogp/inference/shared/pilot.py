@@ -28,6 +28,7 @@ _TILE_OUTPUTS = 512
 _MOST_GROUPS = 4
 _PROBES = 3  # mixtures of a tile's outputs, from which the information is estimated
 _SECANTS = 2  # that correct it
+_MOST_FOR_NEWTON = 64  # parameters; with more, the information costs more than the steps that it saves
 _TOLERANCE = 3e-4  # nats per cell
 _SECOND_SCALE_PRICE = 0.002  # likewise
 _SMOOTH_SECOND_SCALE_PRICE = 0.05  # two of the smoothest kernel always gain a little, without predicting better
@@ -69,7 +70,7 @@ def cut_tiles(data: Observations, rng: np.random.Generator, halved: bool = False
             choices, pieces = [rows[part] for part in members_of(nearby_blocks(data.X[rows], 2))], 2
         for chosen in choices:
             part = data.Y[chosen][:, outputs]
-            root = part if part.shape[1] <= len(part) else dense.semidefinite_root(part @ part.T)
+            root = part if part.shape[1] <= len(part) or not part.any() else dense.semidefinite_root(part @ part.T)
             variances = data.sites.variances[chosen, outputs[0]] if data.sites else 0.0
             tiles.append(PilotTile(data.X[chosen], np.asfortranarray(root), part.shape[1], variances, pieces))
     return tiles
@@ -141,8 +142,8 @@ class Pilot:
         return gradient, information + np.diag(0.2 * np.abs(gradient) + 0.25)
 
     def _information(self, tile: PilotTile, solved: _Solved, precision: np.ndarray) -> np.ndarray:
-        """The average information ½ (dC α)ᵀ C⁻¹ (dC α); or without dC α, a guess at its diagonal."""
-        if not isinstance(solved.pullback, Linearisation):
+        """The average information ½ (dC α)ᵀ C⁻¹ (dC α); or else a guess at its diagonal."""
+        if not isinstance(solved.pullback, Linearisation) or len(self.parameters) > _MOST_FOR_NEWTON:
             left_over, count = self.noise * precision.trace(), len(self.kernel.parameters)
             determined = max(len(tile.X) - left_over - np.sum(tile.variances * precision.diagonal()), 0.0)
             of_kernel = np.full(count, self.kernel.stiffness * determined / max(count, 1))
