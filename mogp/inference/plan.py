@@ -302,7 +302,10 @@ def most_features(solver: str, shape: Shape, num_bases: int = 1) -> float:
 # ---- Within the LMC solver ----
 
 LMC_JOINT_VALUES = 3600  # of the latents, that one factorisation takes, once. Within it the posterior is exact
-LMC_TILE_CELLS, LMC_MOST_TILES = 1000, 5  # the most cells in a tile, and the most such tiles that parameters are fitted to
+LMC_TILE_CELLS, LMC_MOST_TILES = (
+    1000,
+    5,
+)  # the most cells in a tile, and the most such tiles that parameters are fitted to
 LMC_DENSE_ADVANTAGE = 24  # LAPACK works on triangles, no features are differentiated, and the steps are fewer
 LMC_JOINT_COST = 6e9  # N R² of a step that keeps the covariance between latents
 LMC_FEW_OUTPUTS = 100  # more tell the latents apart

@@ -9,7 +9,6 @@ import numpy as np
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
 from mogp.inference.lmc.model import MOST_VARIANCE, NO_NOISE, LMCModel
-from mogp.inference.plan import LMC_FEW_OUTPUTS
 from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
@@ -31,7 +30,7 @@ class Survey:
 
     def __init__(self, data: Observations, rng: np.random.Generator) -> None:
         self.data, self.rng = data, rng
-        self._tiles = cut_tiles(data, rng, halved=len(data.order) <= LMC_FEW_OUTPUTS)
+        self._tiles = cut_tiles(data, rng, quick=True)
         self._components = np.zeros((len(data.X), 0)), np.zeros(0)
 
     def _principal_components(self, count: int) -> tuple[np.ndarray, np.ndarray]:

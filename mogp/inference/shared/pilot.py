@@ -9,6 +9,7 @@ from scipy.linalg import blas
 
 from mogp.data.folds import nearby_blocks
 from mogp.inducing.basis import JITTER
+from mogp.inference.plan import FEW_OUTPUTS
 from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.lengthscales import starting_lengthscales
 from mogp.inference.shared.noise_scale import NOISE_FLOOR
@@ -41,6 +42,7 @@ class PilotTile(NamedTuple):
     num_outputs: int
     variances: np.ndarray | float = 0.0  # of the sites [n], which the tile's outputs share
     pieces: int = 1  # that its outputs' rows were cut into
+    is_quick: bool = False
 
 
 class _Solved(NamedTuple):
@@ -52,13 +54,14 @@ class _Solved(NamedTuple):
 
 
 @ops.host_work()
-def cut_tiles(data: Observations, rng: np.random.Generator, halved: bool = False) -> list[PilotTile]:
+def cut_tiles(data: Observations, rng: np.random.Generator, quick: bool = False) -> list[PilotTile]:
     """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small.
 
-    A shorter one is whole, or else `halved`. In a few dimensions that loses little, but in one its longest scale.
+    The pilot is most of the work of a simple model, so its tiles are `quick`: they are fitted by Newton steps, and a
+    few outputs are cut in two halves. That loses little, except with one input, whose longest scale it would hide.
     """
     tiles, groups, D = [], data.groups, data.X.shape[1]
-    spread = centre_and_spread(data.X)[1]
+    spread, may_halve = centre_and_spread(data.X)[1], quick and D > 1 and len(groups) <= FEW_OUTPUTS
     for group in np.argsort(-data.group_cells, kind="stable")[:_MOST_GROUPS]:
         rows = np.flatnonzero(data.patterns[group])
         outputs = rng.permutation(np.flatnonzero(groups == group))[:_TILE_OUTPUTS]
@@ -66,13 +69,13 @@ def cut_tiles(data: Observations, rng: np.random.Generator, halved: bool = False
         if len(rows) > _WHOLE_UP_TO:
             distances = np.square((data.X[rows] - data.X[rng.choice(rows)]) / np.where(spread > 0, spread, 1)).sum(1)
             choices = [rng.choice(rows, _TILE_ROWS, replace=False), rows[np.argsort(distances)[: _TILE_ROWS // 2]]]
-        elif halved and D > 1 and len(np.unique(data.X[rows], axis=0)) > max(_TILE_ROWS, _ROWS_PER_INPUT * D):
+        elif may_halve and len(np.unique(data.X[rows], axis=0)) > max(_TILE_ROWS, _ROWS_PER_INPUT * D):
             choices, pieces = [rows[part] for part in members_of(nearby_blocks(data.X[rows], 2))], 2
         for chosen in choices:
             part = data.Y[chosen][:, outputs]
             root = part if part.shape[1] <= len(part) or not part.any() else dense.semidefinite_root(part @ part.T)
             variances = data.sites.variances[chosen, outputs[0]] if data.sites else 0.0
-            tiles.append(PilotTile(data.X[chosen], np.asfortranarray(root), part.shape[1], variances, pieces))
+            tiles.append(PilotTile(data.X[chosen], np.asfortranarray(root), part.shape[1], variances, pieces, quick))
     return tiles
 
 
@@ -143,7 +146,9 @@ class Pilot:
 
     def _information(self, tile: PilotTile, solved: _Solved, precision: np.ndarray) -> np.ndarray:
         """The average information ½ (dC α)ᵀ C⁻¹ (dC α); or else a guess at its diagonal."""
-        if not isinstance(solved.pullback, Linearisation) or len(self.parameters) > _MOST_FOR_NEWTON:
+        if not (
+            tile.is_quick and isinstance(solved.pullback, Linearisation) and len(self.parameters) <= _MOST_FOR_NEWTON
+        ):
             left_over, count = self.noise * precision.trace(), len(self.kernel.parameters)
             determined = max(len(tile.X) - left_over - np.sum(tile.variances * precision.diagonal()), 0.0)
             of_kernel = np.full(count, self.kernel.stiffness * determined / max(count, 1))
@@ -156,10 +161,10 @@ class Pilot:
 
     @ops.host_work()
     def optimised(self, tolerance: float = _TOLERANCE, to_beat: float = -np.inf) -> "Pilot":
-        """It is given up once the value `to_beat` is out of reach."""
-        is_newton = self.slope[1].ndim == 2
-        ascent = Ascent(_SECANTS) if is_newton else Ascent()
-        return ascent.maximise(Pilot.moved, self, 40, tolerance * self.num_cells, to_beat)
+        """Newton's steps can tell when the value `to_beat` is out of reach, and then give up."""
+        if self.slope[1].ndim == 1:
+            return Ascent().maximise(Pilot.moved, self, 40, tolerance * self.num_cells)
+        return Ascent(_SECANTS).maximise(Pilot.moved, self, 40, tolerance * self.num_cells, to_beat)
 
 
 @cache

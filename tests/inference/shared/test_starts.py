@@ -34,7 +34,7 @@ def test_the_pilots_curvature_is_the_average_information(has_two_scales):
     X, Y = rng.normal(size=(20, 2)), rng.normal(size=(20, 3))
     kernel = Stationary.for_inputs(X, "Matern32").at(np.array([0.3, -0.4]))
     kernel = TwoScale.around(kernel) if has_two_scales else kernel
-    pilot = Pilot(cut_tiles(Observations.group(X, Y), rng), kernel, 0.7, 0.2)
+    pilot = Pilot(cut_tiles(Observations.group(X, Y), rng, quick=True), kernel, 0.7, 0.2)
 
     def covariance(step):
         moved = pilot.moved(pilot.parameters + step)

@@ -35,7 +35,7 @@ def assert_slope_matches_finite_differences(point, step=1e-5):
     steps = step * np.eye(len(point.parameters))
     rises = [point.moved(point.parameters + h).value - point.moved(point.parameters - h).value for h in steps]
     np.testing.assert_allclose(gradient, np.array(rises) / (2 * step), rtol=1e-5, atol=1e-5)
-    assert ((curvature if curvature.ndim == 1 else np.linalg.eigvalsh(curvature)) > 0).all()
+    assert (curvature > 0).all()
 
 
 @pytest.mark.parametrize("published", [False, True], ids=["default", "published"])
