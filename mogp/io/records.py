@@ -55,7 +55,7 @@ _TABLES = {
         "input_spans output_spans globe input_quantiles unseen",
     ),
     "globe": Record("mogp.data.globe:Globe", "longitude latitude meridian"),
-    "scaling": Record("mogp.prediction.scaling:Scaling", "centre scale logged modelled kinds"),
+    "scaling": Record("mogp.prediction.scaling:Scaling", "centre scale logged modelled kinds floors"),
     "output kind": Record("mogp.prediction.kinds:OutputKind", "name positions offset power bend"),
 }
 _PRIORS = {

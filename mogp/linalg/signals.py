@@ -22,6 +22,18 @@ def irfft(waves: Array, size: int) -> Array:
     return ops.transpose(tf.signal.irfft(ops.transpose(waves), [size]))
 
 
+def causal_phases(log_spectrum: Array, size: int) -> Array:
+    """[F, J], of modulus one. With them, the gain spectrum^(-1/2) reads no later row (Kolmogorov's factorisation)."""
+    dtype, lags = ops.dtype(log_spectrum), np.arange(size)[:, None]
+    cepstrum = irfft(ops.cast(log_spectrum, np.result_type(dtype, np.complex64)), size)
+    angles = real_and_imaginary(rfft(cepstrum * (-0.5 * np.sign(lags * (size - 2 * lags))).astype(dtype)))[1]
+    return np.cos(angles) + 1j * np.sin(angles) if ops.on_host(angles) else tf.complex(tf.cos(angles), tf.sin(angles))
+
+
+def conjugate(waves: Array) -> Array:
+    return waves.conj() if ops.on_host(waves) else tf.math.conj(waves)
+
+
 def real_and_imaginary(waves: Array) -> Array:
     """Along a new first axis."""
     return ops.stack([waves.real, waves.imag] if ops.on_host(waves) else [tf.math.real(waves), tf.math.imag(waves)])

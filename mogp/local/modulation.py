@@ -17,6 +17,7 @@ Form = Literal["scalar", "diagonal", "full"]
 _WINDOWS = (1, 3, 9, 33, 129)  # groups, over which covariances are averaged
 _MOST_WEIGHT = 0.97  # of those averages together, against the identity
 _FADING_SHARE = 0.3  # of a window that is seen, below which its covariance fades to the identity
+_CLEAR = 2.0  # standard errors, by which a window must foretell a group. A few jumps would pass for a pattern
 _LEAST_WEIGHT = 0.02  # below it, a modulation is not worth applying
 
 
@@ -102,8 +103,9 @@ class Modulation:
             design = ops.reshape(others * root, (len(_WINDOWS), -1))
             gram = np.asarray(ops.matmul(design, design, transpose_b=True), float)
             factor = np.linalg.cholesky(gram + (1e-5 * np.trace(gram) + 1e-12) * np.eye(len(gram)))
-            target = np.asarray(design @ ops.reshape(observed * root, (-1, 1)))[:, 0]
-            weights = nnls(factor.T, np.linalg.solve(factor, target))[0]
+            terms = design * ops.reshape(observed * root, (1, -1))
+            target, errors = np.asarray(ops.total(terms, 1)), np.sqrt(ops.dot(terms, terms, 1))
+            weights = nnls(factor.T, np.linalg.solve(factor, target * (target > _CLEAR * errors)))[0]
             weights *= _MOST_WEIGHT / max(weights.sum(), _MOST_WEIGHT)
         return weights
 

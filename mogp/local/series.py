@@ -12,7 +12,7 @@ from mogp.linalg.banded import Solver, banded_solver
 from mogp.linalg.batched import log_determinant
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
-from mogp.linalg.signals import irfft, moving_mean, rfft
+from mogp.linalg.signals import causal_phases, conjugate, irfft, moving_mean, rfft
 from mogp.local.mixing import LatentMixing
 from mogp.local.modulation import Modulation
 from mogp.local.spectra import Spectra
@@ -22,11 +22,12 @@ _ORDER = 4  # of the autoregressions that precondition the gaps
 
 @dataclass(frozen=True)
 class SeriesPrior:
-    """L y = H(t)^(-1/2) R C(ω)^(-1/2) s(ω)^(-1/2) V y is white, where, from the right:
+    """L y = H(t)^(-1/2) Θ(ω) R C(ω)^(-1/2) s(ω)^(-1/2) V y is white, where, from the right:
 
     V unmixes the outputs into latents, and s holds their spectra. C, the nodes' coherence in each band of frequencies,
     takes up what one mixing cannot: leads and lags, and other correlations at other scales. R turns the innovations so
-    that each belongs to one output as nearly as it can. H is their covariance, which varies with time.
+    that each belongs to one output as nearly as it can. Θ shifts their phases so that each reads no later row; without
+    it a jump would spread over its neighbours, and pass for a stormy spell. H, their covariance, varies with time.
     """
 
     mixing: LatentMixing
@@ -112,10 +113,13 @@ class Circulant:
         """`densities` are those of the prior's kernels on this circle, if the backend has them already."""
         put, complex_type = current_backend().put, np.result_type(dtype, np.complex64)
         self._densities = put(prior.spectra.on_circle(len(rows))) if densities is None else densities
-        self.dtype, self.num_latents = np.dtype(dtype), prior.mixing.num_latents
+        self.dtype, self.num_latents, K = np.dtype(dtype), prior.mixing.num_latents, prior.mixing.num_nodes
         self._prior, self._rows, self._mixing = prior, rows, prior.mixing.astype(dtype)
         self._spectrum = spectrum_of(self._densities, prior.variances)
         self._filter = ops.cast(ops.sqrt(prior.mixing.unshared.astype(np.float32) / self._spectrum), complex_type)
+        nodes, specifics = ops.split(ops.cast(ops.log(self._spectrum), dtype), [K, self.num_latents - K], 1)
+        turned = ops.concat([nodes @ np.square(prior.rotation.T).astype(dtype), specifics], 1)
+        self._phases = causal_phases(turned, len(rows))
         ends = np.searchsorted(fft.rfftfreq(len(rows)), [*prior.band_starts, 1]).clip(1, (len(rows) + 1) // 2)
         roots = prior.rotation @ (prior.coherence_roots @ [1, 1j])
         # The first and last frequencies are real, and are only turned.
@@ -157,7 +161,7 @@ class Circulant:
     def whiten(self, Y: Array) -> Array:
         waves = rfft(self._mixing.latents(Y))
         waves *= self._filter
-        innovations = irfft(self._turned(waves, self._forward), len(self._rows))
+        innovations = irfft(self._turned(waves, self._forward) * self._phases, len(self._rows))
         innovations *= self._scale
         for grouping, roots in self._mixers:
             innovations = grouping.multiply(innovations, roots)
@@ -166,7 +170,7 @@ class Circulant:
     def adjoint(self, innovations: Array) -> Array:
         for grouping, roots in reversed(self._mixers):
             innovations = grouping.multiply(innovations, roots)
-        waves = self._turned(rfft(innovations * self._scale), self._backward)
+        waves = self._turned(rfft(innovations * self._scale) * conjugate(self._phases), self._backward)
         waves *= self._filter
         return self._mixing.latents_adjoint(irfft(waves, len(self._rows)))
 

@@ -10,6 +10,7 @@ from mogp.linalg.ops import Array
 
 _MARGIN = 0.1  # standard deviations below an output's least value, from which its root is taken
 _LEAST_GAIN = 0.04  # nats a cell
+_FEWEST_VALUES = 100  # with fewer, the least one says little of how low an output goes
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,12 @@ class Warp:
         Like outputs relate best if they are treated alike, so the mean gain of all counts as much as an output's own.
         """
         low = np.nanmin(Y, 0) - _MARGIN
-        roots = np.ma.masked_invalid(np.sqrt(Y[pairs] - low))
-        plain, rooted = (np.square(pair[0] - pair[1]).mean(0) + 1e-12 for pair in (roots**2, roots))
-        gains = np.ma.filled(0.5 * np.log(plain / rooted) - np.ma.log(2 * roots).mean((0, 1)), 0.0)
-        is_root = (gains > 0) & (gains + gains.mean() > 2 * _LEAST_GAIN) & (roots.std((0, 1)).filled(0) > 0)
+        first, second = roots = np.ma.masked_invalid(np.sqrt(Y[pairs] - low))
+        steps = np.ma.masked_equal(first - second, 0.0)  # a value that stays says nothing of the size of changes
+        slopes = first + second + 0 * steps
+        growth = np.square(steps * slopes).mean(0) / np.square(steps).mean(0)
+        gains = np.ma.filled(0.5 * np.ma.log(growth) - np.ma.log(slopes).mean(0), 0.0)
+        is_root = (gains > 0) & (gains + gains.mean() > 2 * _LEAST_GAIN) & ((~np.isnan(Y)).sum(0) >= _FEWEST_VALUES)
         parts = low, roots.mean((0, 1)).filled(), roots.std((0, 1)).filled()
         return cls(is_root.astype(float), *np.where(is_root, parts, [[0.0], [0.0], [1.0]]))
 

@@ -14,6 +14,7 @@ from mogp.models.output_kinds import CONTINUOUS, kind_names, likely_kinds, with_
 from mogp.models.summary import OUTLIERS_NOTE
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.cell_sites import CellSites
+from mogp.posteriors.local import LocalPosterior
 from mogp.prediction.fitted import FittedModel, fingerprint, row_keys
 from mogp.prediction.scaling import ColumnMoments, Scaling, logs
 from mogp.support.wording import counted, listed
@@ -109,7 +110,9 @@ class TrainingSet:
         return X[np.random.default_rng(0).permutation(len(X))[:TYPICAL_ROWS]]
 
     def fitted(self, posterior: Posterior) -> FittedModel:
-        rows = self._fingerprints, self._typical_inputs
-        return FittedModel(
-            self.schema, self.scaling, posterior, *rows, row_keys=self._row_keys, outliers=self._outliers
-        )
+        rows, scaling = (self._fingerprints, self._typical_inputs), self.scaling
+        if isinstance(posterior, LocalPosterior) and posterior.warp.is_root.any():
+            # What calms down towards its least value, and was never negative, is taken for an amount.
+            is_amount = (scaling.widen(posterior.warp.is_root) > 0) & ~(self.Y < 0).any(0)
+            scaling = replace(scaling, floors=np.where(is_amount, 0.0, -np.inf))
+        return FittedModel(self.schema, scaling, posterior, *rows, row_keys=self._row_keys, outliers=self._outliers)

@@ -54,7 +54,7 @@ class LocalPosterior(Posterior):
     num_shown: int  # the latents that are reported as nodes, from the smoothest; the rest, as mean processes
     _: KW_ONLY
     inflation: float = 1.0  # of the variances at new rows, as held-out errors ask
-    gap_inflation: float = 1.0  # and of those in gaps
+    gap_inflation: np.ndarray | float = 1.0  # and of those in gaps [P]
 
     def _moments(self, X: Array) -> LocalMoments:
         raise NotImplementedError

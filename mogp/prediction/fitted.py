@@ -175,8 +175,11 @@ class FittedModel:
         remembered = used & np.isnan(encoded).any(1)
         with self.placed(inputs):
             posterior = updated(self.posterior, inputs.values[used], encoded[used], rng)
+        if scaling.floors is not None:
+            scaling = replace(scaling, floors=np.where((values < 0).any(0), -np.inf, scaling.floors))
         return replace(
             self,
+            scaling=scaling,
             schema=self.schema.having_seen(inputs.values[used]),
             posterior=posterior,
             fingerprints=np.append(self.fingerprints, fingerprint(inputs.values[remembered], values[remembered])),

@@ -91,7 +91,8 @@ def _moments(posterior: Posterior, scaling: Scaling, noise: bool, X: tf.Tensor) 
     if scaling.kinds and not noise:
         left_out = widened(posterior.marginals(X, True).variance - variance, 0.0) * scaling.scale**2
     mean, variance = widened(mean, 0.0) * scaling.scale + scaling.centre, widened(variance, 1.0) * scaling.scale**2
-    return tf.stack(scaling.moments(mean, variance, left_out) if scaling.is_warped else (mean, variance), 1)
+    mean, variance = scaling.moments(mean, variance, left_out) if scaling.is_warped else (mean, variance)
+    return tf.stack([mean if scaling.floors is None else tf.maximum(mean, scaling.floors), variance], 1)
 
 
 def _traced(posterior: Posterior, scaling: Scaling, noise: bool, example: np.ndarray) -> Any:

@@ -36,7 +36,8 @@ class PlacedModel(FittedModel):
                 f"Output {self.schema.output_label(borrowers[number])!r} borrows through output_inputs, so update "
                 f"cannot take its value in row {row}. Fit the model to all the rows, or make the cell NaN."
             )
-        parts: dict[str, Any] = vars(core.updated(X, Y, rng)) | {"scaling": self.scaling}
+        parts: dict[str, Any] = dict(vars(core.updated(X, Y, rng)))
+        parts["scaling"] = replace(parts["scaling"], modelled=self.scaling.modelled)
         if isinstance(self.posterior, PlacedPosterior):
             parts["posterior"] = replace(self.posterior, posterior=parts["posterior"])
         return replace(self, **parts)

@@ -75,7 +75,9 @@ class Results:
         return [kept.copy() for kept in self._kept]
 
     def _pin(self, values: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
-        """Puts the given cells in."""
+        """Cuts the values at the floors, and puts the given cells in."""
+        if self.scaling.floors is not None:
+            np.maximum(values, self.scaling.floors, out=values)
         if self.given is not None:
             np.copyto(values, self.given[rows], where=~np.isnan(self.given[rows]))
         return values

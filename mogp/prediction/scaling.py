@@ -93,6 +93,7 @@ class Scaling:
     logged: np.ndarray  # [P]
     modelled: np.ndarray  # positions
     kinds: tuple[OutputKind, ...] = ()
+    floors: np.ndarray | None = None  # [P], at which means, quantiles and draws are cut: zero, or -inf
 
     @classmethod
     def from_moments(
@@ -132,7 +133,8 @@ class Scaling:
     def columns(self, positions: np.ndarray) -> "Scaling":
         chosen = self.centre[positions], self.scale[positions], self.logged[positions]
         kinds = tuple(part for kind in self.kinds if len((part := kind.among(positions)).positions))
-        return Scaling(*chosen, np.flatnonzero(self.places(positions) >= 0), kinds)
+        floors = None if self.floors is None else self.floors[positions]
+        return Scaling(*chosen, np.flatnonzero(self.places(positions) >= 0), kinds, floors)
 
     def is_impossible(self, Y: np.ndarray) -> np.ndarray:
         """Where Y is what its output cannot be."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count, islice
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from mogp.inference.local.held_out import HeldOut, held_cells
 from mogp.inference.local.neighbour_likelihood import NeighbourLikelihood, neighbouring_pairs, start_scales
 from mogp.inference.local.sweeps import LocalFit, LocalOptions, LocalSweep, until_settled
+from mogp.inference.local.thin_outputs import gap_inflations, with_thin_outputs_drawn
 from mogp.inference.shared.progress import Report, run
 from mogp.local.chunked import ChunkedArray
 from mogp.local.gaps import Gaps
@@ -64,6 +65,11 @@ class MapFit:
         self._is_missing = ~is_seen | self._held
         self._likelihood = NeighbourLikelihood(self._features, options.structure, rng)
 
+    @cached_property
+    def _path(self) -> np.ndarray:
+        """Through the sites, mostly from one to a near one."""
+        return tree_of(self._features).indices
+
     def _posterior(
         self, prior: MapPrior, table: np.ndarray, is_missing: np.ndarray, whitening: Vecchia | None
     ) -> MapPosterior:
@@ -78,6 +84,8 @@ class MapFit:
 
     def _sweeps(self) -> Iterator[LocalSweep]:
         table = _from_nearest(self._features, np.where(self._is_missing, np.nan, self._values), self._is_missing, 1)
+        if self._is_missing.any():
+            table[self._path] = with_thin_outputs_drawn(table[self._path], self._is_missing[self._path], self._rng)
         prior: MapPrior | Scales = self._scales
         whitening, log_jacobian = None, self._warp.log_jacobian(self._values)
         for number in count():
@@ -107,7 +115,10 @@ class MapFit:
             in_gaps = self._held_out(self._held, mean, ratio * np.asarray(posterior.gap_variances))
             is_missing = np.isnan(self._values)
             posterior = self._posterior(prior, np.where(is_missing, table, self._values), is_missing, whitening)
-            posterior = replace(posterior, gap_inflation=in_gaps.inflation)
+            factors = gap_inflations(
+                posterior.filled[self._path], posterior.gap_variances[self._path], in_gaps.inflation
+            )
+            posterior = replace(posterior, gap_inflation=factors)
         posterior, at_sites = self._checked_at_sites(posterior)
         return LocalFit(
             posterior, converged, (in_gaps or at_sites).notes(f"the mean of the {_REFERENCE_SITES} nearest")

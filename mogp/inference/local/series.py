@@ -9,7 +9,7 @@ import numpy as np
 
 from mogp.inference.local.held_out import HeldOut, held_cells
 from mogp.inference.local.sweeps import LocalFit, LocalOptions, LocalSweep, until_settled
-from mogp.inference.local.thin_outputs import with_thin_outputs_drawn
+from mogp.inference.local.thin_outputs import gap_inflations, with_thin_outputs_drawn
 from mogp.inference.local.whittle import Whittle
 from mogp.inference.shared.progress import Report, run
 from mogp.linalg.devices import current_backend
@@ -114,7 +114,8 @@ class SeriesFit:
         table[self._held], is_missing[self._held] = self._truth, False
         table = Gaps(self._whittle.circle(prior, self._start.dtype), is_missing).draw(table, self._rng)
         posterior = self._posterior(self._step(table, prior, is_missing, True), table, is_missing, 1.0)
-        posterior = replace(posterior, inflation=max(in_empty_rows.inflation, 1), gap_inflation=held_out.inflation)
+        in_gaps = gap_inflations(np.asarray(posterior.filled), np.asarray(posterior.gap_variances), held_out.inflation)
+        posterior = replace(posterior, inflation=max(in_empty_rows.inflation, 1), gap_inflation=in_gaps)
         return LocalFit(posterior, converged, held_out.notes("linear interpolation"))
 
     def _held_out(self, posterior: LocalPosterior) -> tuple[HeldOut, HeldOut]:

@@ -1,64 +1,104 @@
-"""A start for outputs that are seldom observed, such as a daily sample beside hourly sensors.
+"""A plain model of outputs that are seldom observed, such as a daily sample beside hourly sensors.
 
-A sweep moves an output's prior only by about the share of it that is seen. Started from straight lines, a thin output
-would stay as smooth as they are, and unrelated to the others. So it starts from a draw of a plain model: a regression
-on the other outputs, whose residuals are an autoregression.
+It is a regression on the other outputs, whose residuals are an autoregression along the rows. It serves twice:
+
+- A sweep moves an output's prior only by about the share of it that is seen. Started from straight lines, a thin
+  output would stay as smooth as they are, and unrelated to the others. So it starts from a draw of this model.
+- A few values leave that prior unsure, which the solver's variances do not allow for. Here it is integrated out.
 """
+
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.signal import lfilter
+from scipy.special import logsumexp, softmax
 from sklearn.utils.extmath import randomized_svd
 
 _THIN_SHARE = 0.25  # of the steps between rows with any value, at both ends of which an output is seen
-_MOST_REGRESSORS = 8
-_VARIANCES = np.geomspace(1e-6, 10, 60)[:, None]  # of the residuals, that are tried
+_MOST_REGRESSORS, _PROBES = 8, 200
+_VARIANCES = np.geomspace(1e-6, 30, 60)  # of the residuals, that are tried
+_ENOUGH_VALUES = 100  # with which the solver's own variances count as much as this model's
 
 
-def _regression(
-    rows: np.ndarray, regressors: np.ndarray, values: np.ndarray, decay: float
-) -> tuple[float, np.ndarray, float, float]:
-    """With standard normal coefficients: -2 log evidence, their means, the decay, and the residuals' best variance.
+class _Regression(NamedTuple):
+    """The posterior for one decay of the autoregression, with standard normal coefficients."""
 
-    A square of one is added to the residuals', so that a few values cannot make them small.
-    """
-    kept, both = np.exp(-decay * np.diff(rows, prepend=-np.inf))[:, None], np.column_stack([regressors, values])
-    innovations = (both - kept * np.roll(both, 1, 0)) / np.sqrt(1 - kept**2)
-    gram = innovations.T @ innovations
-    sizes, axes = np.linalg.eigh(gram[:-1, :-1])
-    pulls = axes.T @ gram[:-1, -1]
-    squares = (1 + gram[-1, -1] - (pulls**2 / (sizes + _VARIANCES)).sum(1)) / _VARIANCES[:, 0]
-    losses = squares + np.log1p(sizes / _VARIANCES).sum(1) + len(rows) * np.log(_VARIANCES[:, 0])
-    variance = _VARIANCES[np.argmin(losses), 0]
-    return losses.min() + np.log(1 - kept**2).sum(), axes @ (pulls / (sizes + variance)), decay, variance
+    log_evidence: float
+    decay: float
+    variance: float  # of the residuals
+    coefficients: np.ndarray
+    covariance: np.ndarray  # of those
+
+    @classmethod
+    def of(cls, rows: np.ndarray, regressors: np.ndarray, values: np.ndarray, decay: float) -> Self:
+        """A square of one is added to the residuals', so that a few values cannot make them small."""
+        kept, both = np.exp(-decay * np.diff(rows, prepend=-np.inf))[:, None], np.column_stack([regressors, values])
+        innovations = (both - kept * np.roll(both, 1, 0)) / np.sqrt(1 - kept**2)
+        gram = innovations.T @ innovations
+        sizes, axes = np.linalg.eigh(gram[:-1, :-1])
+        pulls, tried = axes.T @ gram[:-1, -1], _VARIANCES[:, None]
+        squares = (1 + gram[-1, -1] - (pulls**2 / (sizes + tried)).sum(1)) / _VARIANCES
+        logs = -0.5 * (squares + np.log1p(sizes / tried).sum(1) + len(rows) * np.log(_VARIANCES))
+        variance = softmax(logs) @ _VARIANCES
+        inverse = axes / (sizes + variance) @ axes.T
+        log_evidence = logsumexp(logs) - 0.5 * np.log(1 - kept**2).sum()
+        return cls(log_evidence, decay, variance, inverse @ gram[:-1, -1], variance * inverse)
+
+    def _bridged(self, rows: np.ndarray, values: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Means [M, C] of autoregressions with these values [N, C], and their variance [M]. Two values settle each."""
+        places, values = np.r_[-np.inf, rows, np.inf], np.pad(values, [(1, 1), (0, 0)])
+        after = np.searchsorted(places, at)
+        a, b = (np.exp(-self.decay * np.abs(at - places[side]))[:, None] for side in (after - 1, after))
+        means = (a * (1 - b**2) * values[after - 1] + b * (1 - a**2) * values[after]) / (1 - (a * b) ** 2)
+        return means, self.variance * ((1 - a**2) * (1 - b**2) / (1 - (a * b) ** 2))[:, 0]
+
+    def draw(self, rows: np.ndarray, regressors: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """[N], through y at the `rows`, by Matheron's rule."""
+        shocks = np.sqrt(self.variance) * rng.normal(size=len(y))
+        shocks[1:] *= np.sqrt(-np.expm1(-2 * self.decay))
+        path = regressors @ self.coefficients + lfilter([1], [1, -np.exp(-self.decay)], shocks)
+        return path + self._bridged(rows, (y - path)[rows, None], np.arange(len(y)))[0][:, 0]
+
+    def squared_errors(self, rows: np.ndarray, regressors: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """Those to be expected of the guesses y[at]."""
+        both = np.column_stack([regressors, y])
+        bridged, variances = self._bridged(rows, both[rows], at)
+        features, guesses = np.split(both[at] - bridged, [-1], 1)
+        misses = guesses[:, 0] - features @ self.coefficients
+        return misses**2 + variances + (features @ self.covariance * features).sum(1)
 
 
-def _drawn_through(
-    rows: np.ndarray, values: np.ndarray, regressors: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """[N], by Matheron's rule. Under an autoregression, each row needs only the values before and after it."""
-    decays = np.geomspace(0.1 / len(regressors), 10, 16)
-    fits = (_regression(rows, regressors[rows], values, decay) for decay in decays)
-    _, coefficients, decay, variance = min(fits, key=lambda fit: fit[0])
-    shocks, every = np.sqrt(variance) * rng.normal(size=len(regressors)), np.arange(len(regressors))
-    shocks[1:] *= np.sqrt(-np.expm1(-2 * decay))
-    path = regressors @ coefficients + lfilter([1], [1, -np.exp(-decay)], shocks)
-    places, misses = np.r_[-np.inf, rows, np.inf], np.pad(values - path[rows], 1)
-    after = np.searchsorted(places, every)
-    a, b = (np.exp(-decay * np.abs(every - places[side])) for side in (after - 1, after))
-    return path + (a * (1 - b**2) * misses[after - 1] + b * (1 - a**2) * misses[after]) / (1 - (a * b) ** 2)
+def _regressions(rows: np.ndarray, regressors: np.ndarray, y: np.ndarray) -> list[_Regression]:
+    return [_Regression.of(rows, regressors[rows], y[rows], decay) for decay in np.geomspace(0.1 / len(y), 10, 16)]
 
 
-def with_thin_outputs_drawn(bridged: np.ndarray, is_missing: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Of a table [N, P] whose gaps are bridged by straight lines."""
-    is_seen = ~is_missing[~is_missing.all(1)]
+def _thin_outputs(table: np.ndarray, is_missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their positions, and their regressors [N, K]: a constant, and the other outputs' principal components."""
+    is_seen, regressors = ~is_missing[~is_missing.all(1)], np.ones((len(table), 1))
     is_thin = (is_seen[1:] & is_seen[:-1]).mean(0) < _THIN_SHARE
-    if not is_thin.any():
-        return bridged
-    table, regressors = bridged.copy(), np.ones((len(bridged), 1))
-    if not is_thin.all():
-        axes, sizes, _ = randomized_svd(bridged[:, ~is_thin].astype(float), _MOST_REGRESSORS, random_state=0)
+    if is_thin.any() and not is_thin.all():
+        axes, sizes, _ = randomized_svd(table[:, ~is_thin].astype(float), _MOST_REGRESSORS, random_state=0)
         regressors = np.column_stack([regressors, axes * sizes / np.linalg.norm(sizes) * np.sqrt(len(table))])
-    for output in np.flatnonzero(is_thin):
-        rows = np.flatnonzero(~is_missing[:, output])
-        table[:, output] = _drawn_through(rows, bridged[rows, output], regressors, rng)
+    return np.flatnonzero(is_thin), regressors
+
+
+def with_thin_outputs_drawn(guessed: np.ndarray, is_missing: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Of a table [N, P] with a rough guess in each gap."""
+    (outputs, regressors), table = _thin_outputs(guessed, is_missing), guessed.copy()
+    for output in outputs:
+        data = np.flatnonzero(~is_missing[:, output]), regressors, guessed[:, output]
+        table[:, output] = max(_regressions(*data), key=lambda fit: fit.log_evidence).draw(*data, rng)
     return table
+
+
+def gap_inflations(filled: np.ndarray, variances: np.ndarray, usual: float) -> np.ndarray:
+    """[P]: the `usual` factor on the gaps' variances [N, P], raised for thin outputs to the errors expected here."""
+    (outputs, regressors), factors = _thin_outputs(filled, variances > 0), np.full(filled.shape[1], usual)
+    for output in outputs:
+        rows, gaps = np.flatnonzero(variances[:, output] == 0), np.flatnonzero(variances[:, output])
+        data, probes = (rows, regressors, filled[:, output]), gaps[:: len(gaps) // _PROBES + 1]
+        fits = _regressions(*data)
+        expected = softmax([fit.log_evidence for fit in fits]) @ [fit.squared_errors(*data, probes) for fit in fits]
+        shortfall = max(np.mean(expected / variances[probes, output]) / usual, 1.0)
+        factors[output] *= shortfall ** (1 / (1 + (len(rows) / _ENOUGH_VALUES) ** 2))
+    return factors

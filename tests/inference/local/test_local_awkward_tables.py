@@ -1,6 +1,7 @@
 """Series and maps that are unlike the local solver's usual ones, against the truth that made them."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from local_tables import hours, rough_map, rough_series, with_gaps
 
@@ -30,8 +31,54 @@ def test_an_output_that_is_seldom_seen_follows_the_one_that_it_is_like(seen):
     hidden[seen, 3] = False
     errors, deviations = filled(hours(600), truth, hidden)
     assert rmse(errors) < 0.6 * truth[:, 3].std()
-    if len(truth[seen]) >= 25:  # the manual says that fewer values give intervals that are too narrow
-        assert 0.5 < rmse(errors / deviations) < 2
+    assert 0.5 < rmse(errors / deviations) < 1.4
+
+
+@pytest.mark.parametrize("count", [6, 20])
+def test_a_few_values_of_an_unrelated_output_give_honest_intervals(count):
+    covered = []
+    for seed in range(3):
+        truth, hidden = np.c_[rough_series(400, 2, seed), rough_series(400, 1, 9 + seed)], np.zeros((400, 3), bool)
+        hidden[np.random.default_rng(seed).permutation(400)[count:], 2] = True
+        errors, deviations = filled(hours(400), truth, hidden)
+        covered.append(np.mean(np.abs(errors) < 1.96 * deviations))
+    assert np.mean(covered) > 0.9, covered
+
+
+def test_a_few_values_on_a_map_follow_the_output_that_they_are_like():
+    X, Y, _ = rough_map(250, 1, seed=3)
+    y = Y[:, 0] + 0.2 * np.random.default_rng(0).normal(size=250)
+    table = np.c_[Y, np.where(np.arange(250) < 20, y, np.nan)]
+    prediction = mogp.GPRN(solver="local").fit(X, table).impute(X, table)
+    errors, deviations = (prediction.mean[:, 1] - y)[20:], np.sqrt(prediction.variance[20:, 1])
+    assert rmse(errors) < 0.4 * y.std()
+    assert np.mean(np.abs(errors) < 1.96 * deviations) > 0.9
+
+
+def test_outputs_that_move_in_steps_are_filled_as_well_as_by_interpolation():
+    """Straight lines are the best guess between two values of such a process."""
+    rng, ratios = np.random.default_rng(5), []
+    for _ in range(3):
+        truth = (rng.random((1200, 3)) < 0.03).cumsum(0) % 2 * 1.0
+        hidden = (rng.random(truth.shape) < 0.08) | np.repeat(rng.random((60, 3)) < 0.06, 20, 0)
+        lines = pd.DataFrame(np.where(hidden, np.nan, truth)).interpolate().bfill().to_numpy()
+        ratios.append(rmse(filled(hours(1200), truth, hidden)[0]) / rmse((lines - truth)[hidden]))
+    assert np.mean(ratios) < 1.08, ratios
+
+
+def test_an_amount_is_never_predicted_below_zero_until_it_has_been():
+    X, truth = hours(500), rough_series(500, 2)
+    truth[:, 0] = truth[:, 0].clip(0.3) ** 2 - 0.3**2  # like rain
+    Y, hidden = with_gaps(truth)
+    model = mogp.GPRN().fit(X[:480], Y[:480])
+    for prediction in model.impute(X[:480], Y[:480]), model.predict_distribution(X[480:]):
+        for values in prediction.mean, prediction.interval()[0], prediction.sample(20, seed=0).min(0):
+            assert np.asarray(values)[:, 0].min() >= 0
+        assert np.asarray(prediction.interval()[0])[:, 1].min() < 0
+    lower, upper = map(np.asarray, model.impute(X[:480], Y[:480]).interval())
+    assert ((lower <= truth[:480]) & (truth[:480] <= upper))[hidden[:480]].mean() > 0.9
+    model.update(X[480:481], [[-0.1, 0.0]])
+    assert np.asarray(model.predict_distribution(X[481:]).interval()[0])[:, 0].min() < 0
 
 
 def test_outputs_that_are_read_by_turns_get_honest_intervals():
