@@ -60,15 +60,16 @@ def training_data(
     return replace(data, places=places)
 
 
-def by_output(path: Path | None, reading: Reading) -> pd.DataFrame | None:
-    """The numbers and dates of a table whose first column names outputs."""
-    if path is None:
-        return None
+def by_output(path: Path, reading: Reading) -> pd.DataFrame:
+    """The numbers and dates of a table whose first column names outputs or assets."""
     table = reading.other_table(path)
     key, *others = table.kinds
     if not (names := [name for name in others if table.kinds[name] not in ("text", "identifier", "empty")]):
-        raise ValueError(f"{path} must have the outputs' names in its first column, and numbers in the next.")
-    return table.select(names).set_axis(pd.Index(table.categories(key), dtype=object))
+        raise ValueError(f"{path} must have names in its first column, and numbers in the next.")
+    values = table.select(names).set_axis(pd.Index(table.categories(key), dtype=object))
+    for row in np.flatnonzero(values.index.isna() & values.notna().any(axis=1))[:1]:
+        raise ValueError(f"{table.place(row, key)} is empty. Give the row a name, or delete it.")
+    return values
 
 
 def _inputs(table: Table, inputs: str | None, categorical: str | None, all_by_default: bool) -> pd.DataFrame:

@@ -60,17 +60,6 @@ def plain_messages() -> Iterator[None]:
             raise SystemExit(1) from None
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Modules last, so the garbage collector need not search them: neither while they load, nor later."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def _import_without_keras() -> Any:
     """TensorFlow preloads Keras, with pyplot and more, unless that import fails. Keras still loads if it is used."""
     sys.modules[_PRELOADED] = None  # type: ignore[assignment]
@@ -100,17 +89,19 @@ def import_tensorflow_quietly(first: Callable[[], Any] = lambda: None) -> Any:
         original = os.dup(2)
         os.dup2(noise.fileno(), 2)
         try:
-            with _without_collecting():
-                tf = _import_without_keras()
-                take_memory_as_needed()
-                result = first()
-                import_module("mogp.models")
+            gc.disable()  # Modules last, so the collector need not search them: neither while they load, nor later.
+            tf = _import_without_keras()
+            take_memory_as_needed()
+            result = first()
+            import_module("mogp.models")
             tf.config.list_logical_devices()  # Looking for a GPU complains where there is none.
         except Exception:
             noise.seek(0)
             os.write(original, noise.read())
             raise
         finally:
+            gc.freeze()
+            gc.enable()
             sys.stderr.flush()
             os.dup2(original, 2)
             os.close(original)

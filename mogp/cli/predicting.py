@@ -46,7 +46,8 @@ def predict(
     new, present = saved.read(table, chosen, names, with_values=condition)
     if condition and not present:
         raise ValueError(f"{data} has none of the model's outputs to condition on. Add some, or omit --condition.")
-    if (weights := columns.by_output(combine, reading)) is not None:
+    if combine:
+        weights = columns.by_output(combine, reading)
         for name in weights.index.difference(names):
             raise ValueError(f"{combine} names {name!r}, which is no output. Those are {listed(names)}.")
         weights = weights.groupby(level=0).sum().reindex(names, fill_value=0.0)
@@ -57,7 +58,7 @@ def predict(
     else:
         observed, known = saved.as_outputs(new.Y) if condition else None, new.errors(errors) if errors else None
         prediction = estimator.predict_distribution(saved.as_inputs(new.X), observed, noise, errors=known)
-    if weights is not None:
+    if combine:
         prediction, names = prediction.combine(weights.to_numpy()), list(weights)
     tables.write_table(
         out, table, drop=() if is_unnamed else present, append=new.results(prediction, names, level), format=out_format

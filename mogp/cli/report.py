@@ -13,8 +13,7 @@ from mogp.cli.destinations import check_destinations
 from mogp.cli.options import option
 from mogp.cli.recipe import Recipe
 from mogp.cli.risk_options import Backtesting, Pricing
-from mogp.report import is_page
-from mogp.tables.file_names import STANDARD_OUTPUT
+from mogp.tables.file_names import STANDARD_OUTPUT, is_page
 
 _COMMON = "out title quiet sheet decimal day_first encoding missing real"
 

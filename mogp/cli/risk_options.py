@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import BadParameter
 
 import mogp
-from mogp import tables
 from mogp.cli.console import import_tensorflow_quietly
-from mogp.cli.options import chosen_models, option, split_names
+from mogp.cli.options import Reading, chosen_models, option, split_names
 from mogp.support.wording import listed
 
 if TYPE_CHECKING:
@@ -133,15 +132,10 @@ class Holdings:
         if not self.file:
             text = self.weights or self.positions
             return {text: self._typed(text)} if text else None
-        table = tables.Table(self.file)
-        first, *others = table.kinds
-        if not (names := [name for name in others if table.kinds[name] != "text"]):
-            raise ValueError(f"{self.file} has no portfolio. List the assets first, then a number column for each.")
-        amounts, assets = table.select(names, numeric=set(names)), table.categories(first)
-        for row in (assets.isna() & amounts.notna().any(axis=1).to_numpy()).nonzero()[0][:1]:
-            raise ValueError(f"{table.place(row, first)} is empty. Name the asset, or delete the row.")
-        totals = amounts.groupby(assets, observed=True).sum()
-        return {name: totals[name][totals[name] != 0].to_dict() for name in names}
+        from mogp.cli.columns import by_output
+
+        totals = by_output(self.file, Reading()).groupby(level=0).sum()
+        return {name: amounts[amounts != 0].to_dict() for name, amounts in totals.items()}
 
     def _typed(self, text: str) -> dict[str, float]:
         pairs = [item.rpartition("=") for item in split_names(text)]

@@ -113,7 +113,8 @@ class Training:
         """The data to fit, and those of --validation."""
         from mogp.cli import columns
 
-        more: dict[str, Any] = {"places": columns.by_output(self.output_inputs, reading), "error_suffix": self.errors}
+        places = self.output_inputs and columns.by_output(self.output_inputs, reading)
+        more: dict[str, Any] = {"places": places, "error_suffix": self.errors}
         given = columns.training_data(table, chosen, takes_tasks=self.takes_tasks, inputs_from=inputs, **more)
         return given, columns.held_out_data(self.validation, reading, given, chosen.long)
 

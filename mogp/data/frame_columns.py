@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api import types
 
-from mogp.tables.calendars import is_cftime, ordinary_dates
 from mogp.tables.cells import Conventions, detect_decimal, read_text, without_gaps
+from mogp.tables.dates import is_cftime, ordinary_dates
 from mogp.tables.formats import plain_column
 from mogp.tables.layout import row_name
 from mogp.tables.numbers import is_amount

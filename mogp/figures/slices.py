@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from matplotlib.axes import Axes
 
-from mogp.data.categories import indicator_names
 from mogp.data.checked_table import as_dates
 from mogp.data.schema import Schema
 from mogp.figures import canvas
@@ -53,13 +52,11 @@ class Input(NamedTuple):
 
 
 def inputs_of(schema: Schema) -> list[Input]:
-    encoded, categories, found = schema.input_names or range(len(schema.time_inputs)), dict(schema.categories), []
-    for name in schema.given_names or encoded:
-        labels = categories.get(name)
-        columns = [list(encoded).index(key) for key in (indicator_names(name, labels) if labels else [name])]
+    found, labels = [], dict(schema.categories)
+    for name, columns in schema.columns.items():
         title = canvas.literal(name) if schema.input_names else f"input {name}"
         zone = " (UTC)" if schema.zoned_inputs and schema.zoned_inputs[columns[0]] else ""
-        found.append(Input(name, title + zone, columns, schema.time_inputs[columns[0]], labels, schema))
+        found.append(Input(name, title + zone, columns, schema.time_inputs[columns[0]], labels.get(name), schema))
     return found
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mogp.support.files import FilePath, atomic_write
-from mogp.support.npz import PLAIN_KINDS, read_array
+from mogp.tables.arrays import PLAIN_KINDS, read_array
 
 FORMAT_VERSION = 2
 _MANIFEST = "mogp.json"

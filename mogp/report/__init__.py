@@ -3,10 +3,8 @@
 Each function returns a `Report` to `save`. Names load on first use, because only the report of a fit needs TensorFlow.
 """
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mogp.support.files import FilePath
 from mogp.support.lazy import lazy_names
 
 if TYPE_CHECKING:
@@ -16,7 +14,3 @@ if TYPE_CHECKING:
     from mogp.report.risk import of_backtest, of_forecast
 
 __getattr__, __dir__, __all__ = lazy_names(__name__)
-
-
-def is_page(path: FilePath) -> bool:
-    return Path(path).suffix.lower() in (".html", ".htm")

@@ -15,8 +15,8 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from mogp.report import is_page
 from mogp.support.files import FilePath, atomic_write
+from mogp.tables.file_names import is_page
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 

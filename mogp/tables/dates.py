@@ -1,8 +1,9 @@
-"""How dates and times are spelled in a cell."""
+"""How dates and times are spelled in a cell, or counted by other calendars."""
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,8 @@ _DURATION = re.compile(
     r"(?:(?P<days>-?\d+) days?,? \+?|(?P<sign>-))?(?P<hours>\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)"
 )
 DAY_AND_CLOCK = r"(?s)^(?P<day>.*?)(?:(?:T|,? +)(?P<clock>\d\d?:\d\d.*))?$"  # It matches any text.
+_UNIX_JULIAN_DAY = 2_440_588
+_DAYS_IN_YEAR = {"360_day": 360, "all_leap": 366}  # calendars with dates that no year has, such as 30 February
 _NOT_A_DATE = "is not a date. Write it like 2024-01-31, 2024-01-31 14:30 or 2024-01-31 14:30+01:00"
 _IMPOSSIBLE = "is not a possible date or time. Correct it, or check the order of day and month"
 
@@ -118,3 +121,25 @@ def parse_time(text: str, zoned: bool) -> np.timedelta64:
     days, sign, hours, minutes, seconds = match.groups()
     total = 3600 * (24 * int(days or 0) + int(hours)) + 60 * int(minutes) + float(seconds.replace(",", "."))
     return np.timedelta64(round(1e6 * (-total if sign else total)), "us")
+
+
+def is_cftime(cell: Any) -> bool:
+    return type(cell).__module__.startswith("cftime")
+
+
+def ordinary_dates(cells: Iterable[Any]) -> np.ndarray:
+    """Of a climate model's calendar (cftime), in the same order, with NaT for a cell that is no date."""
+    return np.array([_ordinary(cell) if is_cftime(cell) else None for cell in cells], "datetime64[us]")
+
+
+def _ordinary(date: Any) -> np.datetime64:
+    clock = timedelta(hours=date.hour, minutes=date.minute, seconds=date.second, microseconds=date.microsecond)
+    year = np.datetime64(date.year - 1970, "Y")
+    if date.calendar in _DAYS_IN_YEAR:  # equally far through the year
+        start, end = year.astype("datetime64[us]"), (year + 1).astype("datetime64[us]")
+        return start + (end - start) * ((date.dayofyr - 1 + clock / timedelta(1)) / _DAYS_IN_YEAR[date.calendar])
+    if date.calendar == "noleap":
+        day = year + np.timedelta64(date.month - 1, "M") + np.timedelta64(date.day - 1, "D")
+    else:
+        day = np.datetime64(date.toordinal() - _UNIX_JULIAN_DAY, "D")
+    return day + np.timedelta64(clock)

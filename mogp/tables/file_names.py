@@ -21,6 +21,10 @@ Format = Literal["csv", "tsv", "parquet", "json"]
 _BY_SUFFIX: dict[str, Format] = {".tsv": "tsv", ".json": "json", **dict.fromkeys(PARQUET, "parquet")}
 
 
+def is_page(path: FilePath) -> bool:
+    return Path(path).suffix.lower() in (".html", ".htm")
+
+
 def is_model_file(path: FilePath) -> bool:
     try:
         return zipfile.Path(path, "mogp.json").exists()

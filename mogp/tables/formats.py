@@ -17,9 +17,8 @@ import pyarrow.parquet
 import python_calamine as calamine
 
 from mogp.support.files import FilePath
-from mogp.support.npz import read_array
 from mogp.support.wording import listed
-from mogp.tables.arrays import array_columns, mapped_table
+from mogp.tables.arrays import array_columns, mapped_table, read_array
 from mogp.tables.delimited import read_delimited
 from mogp.tables.file_names import COMPRESSIONS, NETCDF, PARQUET, WORKBOOKS
 from mogp.tables.layout import TEXT, Sheet, check_size, column_names, plain_name

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from mogp.tables.arrays import axis_labels, cell_names
-from mogp.tables.calendars import is_cftime, ordinary_dates
+from mogp.tables.dates import is_cftime, ordinary_dates
 from mogp.tables.layout import check_size
 
 _DEFAULT_FILL = 9.969209968386869e36  # marks the gaps of a variable that declares no fill value
