@@ -116,7 +116,7 @@ def first_start(index, seen):
 def restart(index, seen):
     strategy, sweeps, weight_half = tf.distribute.MultiWorkerMirroredStrategy(), [], wide.weight_half
     wide.weight_half = lambda *arguments: sweeps.append(1) or weight_half(*arguments)
-    mogp.models.large_fit.fit_whole = None  # the sample must not be fitted again
+    mogp.models.network_fit.fit_whole = None  # the sample must not be fitted again
     model = mogp.GPRN(**SLOW | {"max_sweeps": 3}).fit("X.npy", "Y.npy", checkpoint_dir="kill", strategy=strategy)
     seen["answers"], seen["sweeps"] = answers(model), len(sweeps)
 

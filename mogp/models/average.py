@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from mogp.inference.exact.fit import OptimiserStep, marginalise
+from mogp.inference.exact.fit import marginalise, optimiser_step
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.plan import Plan, Request
 from mogp.inference.shared.progress import TrialSweep
@@ -102,7 +102,7 @@ class ModelAverage(Estimator):
         used = np.flatnonzero(counts)
         average = Average([posteriors[m] for m in used], [integrals[m].draws(counts[m], job.rng) for m in used], table)
         whole = float(logsumexp(standard) - np.log(len(members)))
-        job.report(OptimiserStep(whole, whole + jacobian, lambda: average))
+        job.report(optimiser_step(whole, whole + jacobian, lambda: average))
         warning = f"The objective of {listed(unsettled)} was still rising. Raise its max_sweeps."
         return Outcome(average, not unsettled, [], warning)
 

@@ -2,9 +2,8 @@
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +27,11 @@ _NO_BEARING = ("max_sweeps", "progress", "device")
 
 @dataclass(frozen=True)
 class Checkpoint:
-    restart: Restart
-    history: dict[str, np.ndarray]
+    restart: Restart | None = None  # once the search has ended
+    history: dict[str, np.ndarray] = field(default_factory=dict)
     point: Point | None = None  # of the sweeps over a large table, once its sample has been fitted
     elbo: float | None = None  # at that point
+    outcome: tuple | None = None  # of a fit that has converged, in place of all that
 
 
 # A checkpoint serves one fit, so these are no part of the file format.
@@ -51,36 +51,14 @@ def _identity(settings: dict[str, Any], tables: Iterable[np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _write(path: FilePath, checkpoint: Checkpoint, fit: str) -> None:
-    arrays: dict[str, np.ndarray] = {}
-    write_archive(path, {"checkpoint of": fit, "content": _CODEC.encode(checkpoint, arrays)}, arrays)
-
-
-def _read(path: FilePath, fit: str) -> Checkpoint:
-    header, arrays = read_archive(path)
-    if "older_format" in header:
-        raise ValueError(f"{path} comes from an earlier release. Finish the fit with that one, or delete the file.")
-    if header.get("checkpoint of") != fit:
-        raise ValueError(f"{path} comes from a fit with other data or settings. Delete it, or use another folder.")
-    try:
-        return _CODEC.decode(header["content"], arrays)
-    except (KeyError, TypeError, ValueError) as error:
-        raise ModelFileError(f"{path} is damaged ({error!r}). Delete it to start afresh.") from error
-
-
-def from_chief(checkpoint: Checkpoint | None, cluster: Cluster) -> Checkpoint | None:
+def from_chief(checkpoint: Checkpoint, cluster: Cluster) -> Checkpoint:
     """The first worker's checkpoint, on every worker."""
     if cluster.is_one_process:
         return checkpoint
-    with tempfile.TemporaryDirectory() as folder:
-        path, sent = Path(folder, _FILE), []
-        if checkpoint and cluster.is_chief:
-            _write(path, checkpoint, "")
-            sent = [(np.fromfile(path, np.uint8),)]
-        for (content,) in list(cluster.gathered(sent)):
-            content.tofile(path)
-            return _read(path, "")
-    return None
+    arrays: dict[str, np.ndarray] = {}
+    content = np.array(json.dumps(_CODEC.encode(checkpoint, arrays), default=lambda number: number.item()))
+    ((content, *values),) = cluster.gathered([(content, *arrays.values())] * cluster.is_chief)
+    return _CODEC.decode(json.loads(content.item()), {str(number): array for number, array in enumerate(values)})
 
 
 class Checkpoints:
@@ -88,25 +66,31 @@ class Checkpoints:
 
     def __init__(self, folder: FilePath | None, settings: dict[str, Any], job: Job) -> None:
         self._monitor, self.are_kept = job.monitor, folder is not None and job.cluster.is_chief
+        self.last = Checkpoint()
         if folder is not None and self.are_kept:
             scaling, self._path = job.training.scaling, Path(folder).expanduser() / _FILE
             of_sites = [job.training.sites.variances] if job.training.sites else []
             self._fit = _identity(settings, (*job.table, *of_sites, scaling.centre, scaling.scale))
             self._path.parent.mkdir(parents=True, exist_ok=True)
             check_writable(self._path)
+            self.last = self._read(self._path) if self._path.exists() else self.last
 
-    def read(self) -> Checkpoint | None:
-        """The last one, whose history the monitor then goes on from."""
-        if not (self.are_kept and self._path.exists()):
-            return None
-        checkpoint = _read(self._path, self._fit)
-        self._monitor.after(checkpoint.history)
-        return checkpoint
+    def _read(self, path: Path) -> Checkpoint:
+        header, arrays = read_archive(path)
+        if "older_format" in header:
+            raise ValueError(f"{path} comes from an earlier release. Finish the fit with that one, or delete the file.")
+        if header.get("checkpoint of") != self._fit:
+            raise ValueError(f"{path} comes from a fit with other data or settings. Delete it, or use another folder.")
+        try:
+            return _CODEC.decode(header["content"], arrays)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ModelFileError(f"{path} is damaged ({error!r}). Delete it to start afresh.") from error
 
-    def keep(self, restart: Restart, point: Point | None = None, elbo: float | None = None) -> Checkpoint:
+    def keep(self, restart: Restart | None, **progress: Any) -> Checkpoint:
         history = {name: column.to_numpy() for name, column in self._monitor.history().items()}
-        checkpoint = Checkpoint(restart, history, point, elbo)
+        checkpoint, arrays = Checkpoint(restart, history, **progress), dict[str, np.ndarray]()
         if self.are_kept:
             with dispensable("checkpoints"):
-                _write(self._path, checkpoint, self._fit)
+                header = {"checkpoint of": self._fit, "content": _CODEC.encode(checkpoint, arrays)}
+                write_archive(self._path, header, arrays)
         return checkpoint

@@ -11,15 +11,14 @@ from mogp.inference.averaged.outliers import outlying_cells
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.local.structure import LocalStructure
 from mogp.inference.plan import BATCHED, Plan, Request, Shape, make_plan, surveyed_outputs
-from mogp.inference.search.whole import fit_whole
 from mogp.models import gprn_settings, sampled, settings
 from mogp.models.by_task import TaskEstimator
 from mogp.models.checkpoints import Checkpoints
 from mogp.models.estimator import Job, Outcome
 from mogp.models.given import GivenTable
-from mogp.models.large_fit import fit_large
 from mogp.models.large_sets import LARGE_SETS
 from mogp.models.memory import Footprint
+from mogp.models.network_fit import fit_network
 from mogp.models.training_set import TrainingSet, outliers_note
 from mogp.posteriors.base import Kind
 from mogp.posteriors.inspection import num_nodes
@@ -174,11 +173,7 @@ class GPRN(TaskEstimator):
             options = replace(options, sites=job.training.sites)
             spare_bytes = Footprint.least(self, job.training.shape, job.plan).with_gaps(job.training).check()
             checkpoints = Checkpoints(checkpoint_dir, self.get_params(deep=False), job)
-        if job.plan.solver in BATCHED:
-            return fit_large(job, options, checkpoints, spare_bytes)
-        start, keep = checkpoints.read(), checkpoints.keep if checkpoints.are_kept else None
-        whole = fit_whole(options, job.table, job.rng, job.report, start.restart if start else None, keep)
-        return Outcome(whole.posterior(), whole.converged, whole.notes, solver=whole.solver)
+        return fit_network(job, options, checkpoints, spare_bytes)
 
     def update(self, X: Any, Y: Any, *, tasks: Any = None) -> Self:
         """Condition the model on more rows, in place. It needs none of the old ones, and keeps its kernels and noise.

@@ -57,7 +57,7 @@ def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(posterior, ConvolvedPosterior):  # as the first output sees them, through its own blur
         count = int(posterior.classes.max()) + 1
         X = stack_classes(X, count)[posterior.classes[0] :: count]
-    mean, covariance = posterior.nodes.clean(X)
+    mean, covariance = posterior.nodes.moments(X)
     return mean, np.einsum("nqq->nq", covariance)
 
 

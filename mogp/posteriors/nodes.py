@@ -100,13 +100,9 @@ class NodePosterior:
         variances = ops.maximum(prior - lost, 0.0) + self.noise * noise
         return Moments(self.means(columns), variances[..., None] * self._identity + between)
 
-    def clean(self, X: np.ndarray) -> Moments:
-        """Of f, without the node noise."""
-        return self.moments(X)
-
     def rooted(self, X: Array, known: np.ndarray, noise: bool) -> tuple[Array, Array]:
         """The mean of f̂, or of f, and a root [N, K, Q] of its covariance. That of f is the first part of f̂'s."""
-        clean = self.clean(X)
+        clean = self.moments(X)
         if not noise:
             return clean.mean, row_roots(clean.covariance)
         noisy = NoisyNodes(*(ops.like(part, X) for part in self.noisy(known)))

@@ -29,7 +29,7 @@ def stop_at(patch, final_sweep, error):
 
 
 @pytest.mark.parametrize("solver", [WIDE, LONG, {"name": "tasks", "sample_size": 6}], ids=lambda solver: solver["name"])
-def test_a_large_fit_goes_on_as_if_it_had_never_stopped(solver, tmp_path, monkeypatch):
+def test_a_network_fit_goes_on_as_if_it_had_never_stopped(solver, tmp_path, monkeypatch):
     tasks = np.arange(len(X)) % 10 if solver["name"] == "tasks" else None
     outputs = Y if tasks is None else Y[np.arange(len(X)), tasks]
     model = mogp.GPRN(1, num_inducing=15, tolerance=5e-3, precision="float64", solver=solver)
@@ -37,7 +37,7 @@ def test_a_large_fit_goes_on_as_if_it_had_never_stopped(solver, tmp_path, monkey
         stop_at(patch, 2, RuntimeError)
         model.fit(X, outputs, tasks=tasks, checkpoint_dir=tmp_path)
     straight = model.fit(X, outputs, tasks=tasks).predict(X_TEST), model.history_["bound"]
-    monkeypatch.setattr("mogp.models.large_fit.fit_whole", None)  # the sample must not be fitted again
+    monkeypatch.setattr("mogp.models.network_fit.fit_whole", None)  # the sample must not be fitted again
     model.fit(X, outputs, tasks=tasks, checkpoint_dir=tmp_path)
     np.testing.assert_allclose(model.predict(X_TEST), straight[0], atol=1e-8)
     np.testing.assert_allclose(model.history_["bound"], straight[1])
@@ -55,6 +55,13 @@ def test_a_whole_table_goes_on_without_another_search_and_no_other_fit_does(tmp_
     for other, outputs in ((mogp.GPRN(), Y + np.eye(*Y.shape)), (mogp.GPRN(seed=1), Y)):
         with pytest.raises(ValueError, match="other data or settings"):
             other.fit(X, outputs, checkpoint_dir=tmp_path)
+
+
+@pytest.mark.parametrize("solver", ["sparse", WIDE], ids=["whole", "wide"])
+def test_a_finished_fit_is_read_back_and_sweeps_no_more(solver, tmp_path):
+    first, second = (mogp.GPRN(1, solver=solver).fit(X[:80], Y[:80], checkpoint_dir=tmp_path) for _ in range(2))
+    assert second.summary() == first.summary() and len(second.history_) == len(first.history_)
+    np.testing.assert_array_equal(second.predict(X_TEST), first.predict(X_TEST))
 
 
 def test_an_earlier_releases_checkpoint_is_refused_and_kept(tmp_path):

@@ -163,7 +163,7 @@ def test_covariances_that_rounding_left_above_the_prior_are_safe():
     S = np.diag(np.r_[0.1, 0.2, np.ones(8)])
     nodes = NodePosterior(prior, np.zeros((1, 10)), (S,), np.ones(1), *np.zeros((3, 0)))
     rows, spoiled = rng.normal(size=(5, 2)) + 1e3, replace(nodes, covariances=(S + rounding + rounding.T,))
-    np.testing.assert_allclose(spoiled.clean(rows).covariance, nodes.clean(rows).covariance, rtol=1e-3)
+    np.testing.assert_allclose(spoiled.moments(rows).covariance, nodes.moments(rows).covariance, rtol=1e-3)
 
 
 @pytest.mark.parametrize("family", [FAMILIES[0], FAMILIES[-1]])

@@ -11,7 +11,7 @@ from mogp.inducing.basis import Basis
 from mogp.inference.exact.blocks import OutputBlock, split_blocks
 from mogp.inference.exact.objectives import ExactObjective, noise_variance
 from mogp.inference.exact.sparse import SparseObjective, collapsed_elbo
-from mogp.inference.shared.progress import Report
+from mogp.inference.shared.progress import Report, SweepRecord
 from mogp.inference.tuning.integral import Integral, integrate
 from mogp.inference.tuning.optima import MultiStart, Watcher, by_value, tabulate
 from mogp.inference.tuning.problem import Hyperparameters, Problem
@@ -30,20 +30,8 @@ _WORTH_MOVING = 1.0  # nats
 _INTEGRAL_RESTARTS = 4
 
 
-@dataclass(frozen=True)
-class OptimiserStep:
-    """A `Sweep`: the fit after one step of the optimiser."""
-
-    bound: float
-    objective: float
-    posterior: Callable[[], Posterior]
-    num_latents = 0
-
-    def terms(self) -> dict[str, float]:
-        return {"objective": self.objective}
-
-    def training_scores(self) -> dict[str, float]:
-        return {}
+def optimiser_step(bound: float, objective: float, posterior: Callable[[], Posterior]) -> SweepRecord:
+    return SweepRecord(bound, 0, posterior, lambda: {"objective": objective})
 
 
 @dataclass(frozen=True)
@@ -81,7 +69,7 @@ class RegressionFit:
 
         def watch(point: Hyperparameters) -> None:
             in_standard_units = point.log_evidence + np.count_nonzero(~np.isnan(self.Y)) * np.log(self.scale)
-            report(OptimiserStep(in_standard_units, point.value, lambda: self.posterior([point])))
+            report(optimiser_step(in_standard_units, point.value, lambda: self.posterior([point])))
 
         problem, *others = map(self.problem, signals)
         if self.objective is None:

@@ -6,6 +6,8 @@ has failed can answer whichever exchange the others have reached, and none of th
 
 import hashlib
 import io
+import signal
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -153,6 +155,24 @@ class Cluster:
                 _ended(error)
             raise
         self.roll_call()
+
+    @contextmanager
+    def deferred_interrupt(self) -> Iterator[threading.Event]:
+        """A usable model needs all workers to stop after one sweep, so their first Ctrl-C only sets the event."""
+        pressed = threading.Event()
+        if self.is_one_process or threading.current_thread() is not threading.main_thread():
+            yield pressed
+            return
+
+        def note(*_: object) -> None:
+            pressed.set()
+            signal.signal(signal.SIGINT, usual)
+
+        usual = signal.signal(signal.SIGINT, note)
+        try:
+            yield pressed
+        finally:
+            signal.signal(signal.SIGINT, usual)
 
     def check_agreed(self, what: str, *values: object) -> None:
         """Workers that differ in these numbers or arrays would exchange nonsense."""

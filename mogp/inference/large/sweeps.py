@@ -3,12 +3,13 @@
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from mogp.inference.shared.progress import SweepRecord
 from mogp.inference.sparse.nodes import NodeValues
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.linalg.batched import tensor
@@ -48,31 +49,16 @@ class BatchedSolver:
         state = self.restored(point) if point else self.first_state()
         while True:
             state, elbo = self.sweep(state, enough)
-            yield (sweep := LargeSweep(self, state, elbo + self.snapshot.log_prior))
-            if sweep.bound - previous < enough:
+            elbo += self.snapshot.log_prior
+            yield LargeSweep(elbo, self.snapshot.num_latents, partial(self.posterior, state, False), state=state)
+            if elbo - previous < enough:
                 return
-            previous = sweep.bound
+            previous = elbo
 
 
 @dataclass(frozen=True)
-class LargeSweep:
-    solver: BatchedSolver
-    state: Any
-    bound: float
-    finished: Posterior | None = None
-
-    @property
-    def num_latents(self) -> int:
-        return self.solver.snapshot.num_latents
-
-    def posterior(self) -> Posterior:
-        return self.finished or self.solver.posterior(self.state, finished=False)
-
-    def terms(self) -> dict[str, float]:
-        return {}
-
-    def training_scores(self) -> dict[str, float]:
-        return {}
+class LargeSweep(SweepRecord):
+    state: Any = None
 
 
 def scaled(sums: Any, factor: float) -> Any:

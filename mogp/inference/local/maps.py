@@ -9,9 +9,9 @@ import numpy as np
 
 from mogp.inference.local.held_out import HeldOut, held_cells
 from mogp.inference.local.neighbour_likelihood import NeighbourLikelihood, neighbouring_pairs, start_scales
-from mogp.inference.local.sweeps import LocalFit, LocalOptions, LocalSweep, until_settled
+from mogp.inference.local.sweeps import LocalFit, LocalOptions, until_settled
 from mogp.inference.local.thin_outputs import gap_inflations, with_thin_outputs_drawn
-from mogp.inference.shared.progress import Report, run
+from mogp.inference.shared.progress import Report, SweepRecord, run
 from mogp.local.chunked import ChunkedArray
 from mogp.local.gaps import Gaps
 from mogp.local.scales import Scales
@@ -82,7 +82,7 @@ class MapFit:
         num_shown, varies = self._options.num_shown, self._options.structure.varies
         return MapPosterior(prior, self._warp, filled, gap_variances, num_shown, sites, places, varies)
 
-    def _sweeps(self) -> Iterator[LocalSweep]:
+    def _sweeps(self) -> Iterator[SweepRecord]:
         table = _from_nearest(self._features, np.where(self._is_missing, np.nan, self._values), self._is_missing, 1)
         if self._is_missing.any():
             table[self._path] = with_thin_outputs_drawn(table[self._path], self._is_missing[self._path], self._rng)
@@ -99,7 +99,7 @@ class MapFit:
                 elbo = gaps.elbo(draw) * (1 + self._held.sum() / np.count_nonzero(~self._is_missing))
             self._latest = prior, table, whitening
             posterior = partial(self._posterior, prior, table, self._is_missing, whitening)
-            yield LocalSweep(elbo + log_jacobian, self._options.num_shown, posterior)
+            yield SweepRecord(elbo + log_jacobian, self._options.num_shown, posterior)
 
     def fit(self, report: Report) -> LocalFit:
         options, sweeps = self._options, self._sweeps()

@@ -8,10 +8,10 @@ from itertools import count
 import numpy as np
 
 from mogp.inference.local.held_out import HeldOut, held_cells
-from mogp.inference.local.sweeps import LocalFit, LocalOptions, LocalSweep, until_settled
+from mogp.inference.local.sweeps import LocalFit, LocalOptions, until_settled
 from mogp.inference.local.thin_outputs import gap_inflations, with_thin_outputs_drawn
 from mogp.inference.local.whittle import Whittle
-from mogp.inference.shared.progress import Report, run
+from mogp.inference.shared.progress import Report, SweepRecord, run
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
 from mogp.local.chunked import ChunkedArray
@@ -93,7 +93,7 @@ class SeriesFit:
         trend = np.stack([self._levels, self._slopes])
         return SeriesPosterior(prior, self._warp, filled, variances, self._options.num_shown, self._grid, trend, signal)
 
-    def _sweeps(self) -> Iterator[LocalSweep]:
+    def _sweeps(self) -> Iterator[SweepRecord]:
         table, prior = current_backend().put(with_thin_outputs_drawn(self._start, self._is_missing, self._rng)), None
         share = 1 + len(self._truth) / np.count_nonzero(~self._is_missing)
         for number in count():
@@ -102,7 +102,7 @@ class SeriesFit:
             table = gaps.draw(table, self._rng)
             self._latest = prior, table
             posterior = partial(self._posterior, prior, table, self._is_missing, 0.5)
-            yield LocalSweep(share * gaps.elbo(table) + self._log_jacobian, self._options.num_shown, posterior)
+            yield SweepRecord(share * gaps.elbo(table) + self._log_jacobian, self._options.num_shown, posterior)
 
     def fit(self, report: Report) -> LocalFit:
         """Sweeps without the held-out cells, scores on them, and ends with a step on every cell."""

@@ -1,24 +1,12 @@
 """Stochastic EM, which both local solvers follow: fit the prior to the filled table, then draw the gaps anew."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from mogp.inference.local.structure import LocalStructure
+from mogp.inference.shared.progress import SweepRecord
 from mogp.posteriors.local import LocalPosterior
-
-
-@dataclass(frozen=True)
-class LocalSweep:
-    bound: float  # the ELBO
-    num_latents: int
-    posterior: Callable[[], LocalPosterior]  # before calibration, and without the cells that are held out
-
-    def terms(self) -> dict[str, float]:
-        return {}
-
-    def training_scores(self) -> dict[str, float]:
-        return {}
 
 
 class LocalFit(NamedTuple):
@@ -36,7 +24,7 @@ class LocalOptions:
     precision: str = "auto"
 
 
-def until_settled(sweeps: Iterator[LocalSweep], enough: float, fewest: int) -> Iterator[LocalSweep]:
+def until_settled(sweeps: Iterator[SweepRecord], enough: float, fewest: int) -> Iterator[SweepRecord]:
     """Ends when three sweeps have gained less than `enough` each. Draws make the ELBO noisy, so one would not do."""
     elbos: list[float] = []
     for sweep in sweeps:

@@ -1,8 +1,9 @@
 """How a fit reports on itself as it goes."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import islice
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -19,13 +20,16 @@ class Sweep(Protocol):
     @property
     def num_latents(self) -> int: ...
 
-    def terms(self) -> dict[str, float]:
-        """The parts of the ELBO."""
+    @property
+    def terms(self) -> Callable[[], dict[str, float]]:
+        """Gives the parts of the ELBO."""
 
-    def training_scores(self) -> dict[str, float]:
-        """Estimates of held-out scores that need no held-out data."""
+    @property
+    def training_scores(self) -> Callable[[], dict[str, float]]:
+        """Gives estimates of held-out scores that need no held-out data."""
 
-    def posterior(self) -> Posterior: ...
+    @property
+    def posterior(self) -> Callable[[], Posterior]: ...
 
 
 def elbo_terms(bound: float, weight_divergence: float, node_divergence: float, log_prior: float) -> dict[str, float]:
@@ -46,12 +50,22 @@ def leave_one_out_scores(Y: np.ndarray, errors: np.ndarray, variances: np.ndarra
     return {"leave_one_out_smse": float(np.mean(errors**2)), "leave_one_out_msll": float(losses.mean())}
 
 
-class TrialSweep:
+@dataclass(frozen=True)
+class SweepRecord:
+    """A `Sweep`, for a solver whose state is not one itself."""
+
+    bound: float
+    num_latents: int
+    posterior: Callable[[], Any]
+    terms: Callable[[], dict[str, float]] = dict
+    training_scores: Callable[[], dict[str, float]] = dict
+
+
+class TrialSweep(SweepRecord):
     """A sweep of a candidate on a part of the table. Its ELBO cannot be compared with the final fit's."""
 
     def __init__(self, sweep: Sweep) -> None:
-        self.bound, self.num_latents = sweep.bound, sweep.num_latents
-        self.terms, self.training_scores, self.posterior = sweep.terms, sweep.training_scores, sweep.posterior
+        super().__init__(sweep.bound, sweep.num_latents, sweep.posterior, sweep.terms, sweep.training_scores)
 
 
 Report = Callable[[Sweep], None]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from mogp.inference.averaged.stack import fit_stack
+from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.update.dense import updated_densely
-from mogp.inference.update.nodes import NewRowSites, conditioned_nodes, extended_nodes
+from mogp.inference.update.network import conditioned_nodes, extended_nodes, patterns_of, updated_network
 from mogp.inference.update.points import REFIT, extended_basis, padded, with_identity
-from mogp.inference.update.weights import conditioned_weights, extended_weights, node_sites, patterns_of
 from mogp.kernels.convolved import stack_table
 from mogp.linalg import dense
 from mogp.linalg.backend import NUMPY
@@ -23,14 +23,12 @@ from mogp.posteriors.independent import IndependentPosterior
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
 from mogp.posteriors.stacked import StackedPosterior
 from mogp.posteriors.wide import WidePosterior
 from mogp.support.groups import members_of
 
 _BATCH_ROWS = 1000
-_MOST_SWEEPS, _SETTLED = 10, 1e-3  # between nodes and weights, and the change in the nodes at which they end
 
 
 def updated(posterior: Posterior, X: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> Posterior:
@@ -59,7 +57,7 @@ def updated(posterior: Posterior, X: np.ndarray, Y: np.ndarray, rng: np.random.G
         case MixingPosterior():
             return _in_batches(_convolved if isinstance(posterior, ConvolvedPosterior) else _mixing, posterior, X, Y)
         case NetworkPosterior():
-            return _in_batches(_network, posterior, X, Y)
+            return _in_batches(updated_network, posterior, X, Y)
         case WidePosterior() if posterior.is_small:
             return updated(posterior.columns(slice(None)), X, Y, rng)
         case Mixture():
@@ -96,7 +94,7 @@ def _sparse(posterior: SparsePosterior, X: np.ndarray, Y: np.ndarray) -> SparseP
 def _mixing(posterior: MixingPosterior, X: np.ndarray, Y: np.ndarray) -> MixingPosterior:
     W, precisions = posterior.weights, ~np.isnan(Y) / posterior.noise
     A = np.einsum("np,pq,pr->nqr", precisions, W, W, optimize=True)
-    sites = NewRowSites(A, precisions * np.nan_to_num(Y - posterior.offsets) @ W)
+    sites = NodeSites(precisions * np.nan_to_num(Y - posterior.offsets) @ W, A)
     remembered = np.isnan(Y).any(1) & (not isinstance(posterior, ConvolvedPosterior))
     return replace(posterior, nodes=conditioned_nodes(extended_nodes(posterior.nodes, X, sites), X, sites, remembered))
 
@@ -104,22 +102,3 @@ def _mixing(posterior: MixingPosterior, X: np.ndarray, Y: np.ndarray) -> MixingP
 def _convolved(posterior: ConvolvedPosterior, X: np.ndarray, Y: np.ndarray) -> Posterior:
     """Each class of outputs reads the nodes at a row of its own."""
     return _in_batches(_mixing, posterior, *stack_table(X, Y, posterior.classes))
-
-
-def _network(posterior: NetworkPosterior, X: np.ndarray, Y: np.ndarray) -> NetworkPosterior:
-    """Streaming variational Bayes (Broderick et al. 2013): the present posterior is the prior of the new rows."""
-    noise, Q = posterior.noise, posterior.num_nodes
-    weights = before = extended_weights(posterior.weights, X, noise)
-    if posterior.nodes is None:
-        fixed = Moments(np.ones((len(X), 1)), np.zeros((len(X), 1, 1)))
-        return replace(posterior, weights=conditioned_weights(before, X, Y, noise, fixed))
-    sites, last = node_sites(weights, X, Y, noise, Q), np.inf
-    earlier = extended_nodes(posterior.nodes, X, sites)
-    for _ in range(_MOST_SWEEPS):
-        nodes = conditioned_nodes(earlier, X, sites, np.isnan(Y).any(1))
-        moments = sites.noisy(nodes.noise).moments(nodes.clean(X))
-        weights = conditioned_weights(before, X, Y, noise, moments.padded(weights.prior.num_functions))
-        if np.abs(moments.mean - last).max() < _SETTLED:
-            break
-        sites, last = node_sites(weights, X, Y, noise, Q), moments.mean
-    return replace(posterior, weights=weights, nodes=nodes)

@@ -32,7 +32,7 @@ def conditioned_nodes(posterior: NetworkPosterior, outputs: np.ndarray, X: np.nd
     for rows in chunks(len(X), posterior.row_cost):
         expected = posterior.rows(X[rows], np.full(len(X[rows]), -1), True).columns(outputs)
         W = posterior.weights.at(X[rows])
-        W, (mean, clean) = W[:, -posterior.num_nodes :][..., outputs], map(np.asarray, nodes.clean(X[rows]))
+        W, (mean, clean) = W[:, -posterior.num_nodes :][..., outputs], map(np.asarray, nodes.moments(X[rows]))
         errors = Y[rows] - np.asarray(expected.mean)
         weighted = W * (~np.isnan(errors) / np.asarray(expected.diagonal))[:, None]
         covariance = np.linalg.inv(np.linalg.inv(clean + np.diag(nodes.noise + 1e-9)) + weighted @ W.transpose(0, 2, 1))

@@ -55,7 +55,7 @@ def test_the_stream_reaches_the_full_batch_optimum_in_any_order(order, monkeypat
     snapshot, scaling = restarts[0].snapshot, model._fitted.scaling
     data = Observations.group(X, scaling.encode(Y))
     weights, nodes = Features(snapshot.weights, X), Features(snapshot.nodes, X)
-    moments, levels = model._fitted.posterior.nodes.clean(X), snapshot.noise_scale
+    moments, levels = model._fitted.posterior.nodes.moments(X), snapshot.noise_scale
     for _ in range(15):
         update = WeightUpdate(data, weights, Moments(*moments), levels, 1e-3)
         state = SparseState(update, NodeUpdate(nodes, snapshot.log_node_noise, update.sites))

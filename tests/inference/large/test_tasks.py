@@ -75,7 +75,7 @@ def test_batches_reach_the_whole_tables_optimum_and_most_are_solved_once_or_twic
 
     data = Observations.group(*cells.table(slice(None)))
     weights, nodes = (Features(prior, data.X, NUMPY) for prior in (snapshot.weights, snapshot.nodes))
-    moments, noise_scale = fitted.posterior.nodes.clean(data.X), snapshot.fresh_noise_scale(70).columns(slice(None))
+    moments, noise_scale = fitted.posterior.nodes.moments(data.X), snapshot.fresh_noise_scale(70).columns(slice(None))
     for _ in range(6):
         whole = WeightUpdate(data, weights, moments, noise_scale, 1e-3)
         state = SparseState(whole, NodeUpdate(nodes, snapshot.log_node_noise, whole.sites))
