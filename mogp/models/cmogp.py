@@ -8,8 +8,7 @@ import numpy as np
 from mogp.inducing.basis import Basis
 from mogp.inference.lmc.start import Survey, roughened
 from mogp.inference.shared.observations import Observations
-from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.starts import lmc_start
+from mogp.inference.warm import Earlier, lmc_start
 from mogp.kernels.convolved import Convolved, stack_table
 from mogp.kernels.protocol import Kernel
 from mogp.kernels.stationary import Stationary

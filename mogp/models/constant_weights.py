@@ -12,8 +12,7 @@ from mogp.inference.local.structure import LocalStructure
 from mogp.inference.plan import LMC_JOINT_VALUES, Request
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
-from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.starts import lmc_start
+from mogp.inference.warm import Earlier, lmc_start
 from mogp.models import local_values, settings
 from mogp.models.estimator import Job, Outcome
 from mogp.models.leave_one_out import GaussianEstimator

@@ -30,7 +30,7 @@ from mogp.inference.plan import (
     surveyed_outputs,
 )
 from mogp.inference.shared.progress import Sweep
-from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
+from mogp.inference.warm import AFRESH, WARM, Earlier
 from mogp.io.persistence import Persistent
 from mogp.linalg.devices import HOST, Placement, find_device
 from mogp.models import settings

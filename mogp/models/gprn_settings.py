@@ -7,7 +7,7 @@ import numpy as np
 from mogp.inference.plan import Plan, Request
 from mogp.inference.search.whole import NetworkOptions
 from mogp.inference.sparse.start import Structure
-from mogp.inference.warm.earlier import Earlier
+from mogp.inference.warm import Earlier
 from mogp.models import settings
 
 

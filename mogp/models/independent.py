@@ -12,7 +12,7 @@ from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
 from mogp.inference.sparse.independent import IndependentFit
 from mogp.inference.sparse.start import Structure, choose_pilot, start
-from mogp.inference.warm.starts import independent_start
+from mogp.inference.warm import independent_start
 from mogp.models import local_values, settings
 from mogp.models.constant_weights import inference_note
 from mogp.models.estimator import Job, Outcome

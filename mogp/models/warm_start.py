@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mogp.data.schema import Schema
-from mogp.inference.warm.earlier import AFRESH, WARM, Earlier
+from mogp.inference.warm import AFRESH, WARM, Earlier
 from mogp.models import settings
 from mogp.models.borrowing import BORROWING_NOTE
 from mogp.models.output_kinds import KINDS_NOTE

@@ -118,8 +118,7 @@ class DensePosterior(Posterior):
     @cached_property
     def _training(self) -> _AtTrainingRows:
         weights, Q = self.weights, len(self.mean)
-        features, U = Features(weights.prior, self.mean_processes.X, NUMPY), weights.eigenvectors[weights.groups]
-        covariances = (U * weights.variances[:, None]) @ U.swapaxes(1, 2)
+        features, covariances = Features(weights.prior, self.mean_processes.X, NUMPY), weights.covariances()
         second = [np.split(row, Q, 1) for row in np.split(self.covariance + np.outer(self.mean, self.mean), Q)]
         between = WeightCovariance(covariances, features, features)
         spread = sum(between(j, k) * (second[j][k] * (1.0 if j == k else 2.0)) for j, k in pairs(Q))

@@ -50,6 +50,11 @@ class WeightPosterior:
         parts = self.means[outputs], self.variances[outputs], self.eigenvectors[used], groups, self.scales[outputs]
         return WeightPosterior(self.prior, *parts)
 
+    def covariances(self) -> np.ndarray:
+        """[P, R, R]"""
+        U = self.eigenvectors[self.groups]
+        return (U * self.variances[:, None]) @ U.swapaxes(1, 2)
+
     @cached_property
     def readout(self) -> Readout:
         return Readout(self.prior)

@@ -10,6 +10,7 @@ from mogp.inference.dense.precisions import Precisions
 from mogp.inference.dense.weights import Coupling, DenseWeightUpdate
 from mogp.inference.shared.progress import elbo_terms, leave_one_out_scores
 from mogp.linalg import blocks, ops
+from mogp.linalg.backend import NUMPY
 from mogp.linalg.ops import Array
 from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.weight_covariance import WeightCovariance, pairs
@@ -34,6 +35,10 @@ class DenseWeights:
     @classmethod
     def of(cls, update: DenseWeightUpdate) -> "DenseWeights":
         return cls(update.features, update.means, update.covariances, update.log_determinants)
+
+    @classmethod
+    def at(cls, q: WeightPosterior, X: np.ndarray) -> "DenseWeights":
+        return cls(Features(q.prior, X, NUMPY), q.means, q.covariances(), -np.log(q.variances + 1e-300).sum(1))
 
     @classmethod
     def known(cls, features: Features, coefficients: np.ndarray) -> "DenseWeights":

@@ -14,7 +14,6 @@ from mogp.inference.search.candidate import Candidate, earns_its_place
 from mogp.inference.search.holdout import Losses, hold_out
 from mogp.inference.search.network import Fitter, NetworkState, usage
 from mogp.inference.shared.progress import Report, TrialSweep
-from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import OWN_KERNELS, Structure, choose_pilot
 
 MOST_NODES, _MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
@@ -75,10 +74,6 @@ class StructureSearch:
     @property
     def is_possible(self) -> bool:
         return bool(self._fitters) and len(self._final.data.X) >= FEWEST_ROWS
-
-    @property
-    def _is_thinned(self) -> bool:
-        return len(self.holdout.folds[0].X) < len(self.table[0])
 
     def _with(self, count: int, varying: bool) -> Structure:
         """Only the strongest nodes may vary, unless there is no constant for the others to keep."""
@@ -213,7 +208,4 @@ class StructureSearch:
             if len(self.table[0]) <= _FEW_ROWS or self.holdout.scarce.any():  # a trial on fewer is a poor start
                 return final.dense(structure)
             return final.dense_from_fit(state, np.flatnonzero(chosen.used), structure)
-        # A long table goes on from the trial, which spares most of its sweeps. A short one does better afresh.
-        if self._is_thinned and isinstance(state, SparseState) and len(structure.varying) == chosen.used.sum():
-            return final.from_trial(structure, state, chosen.used, self.table[1][:, self.outputs])
         return final.sparse(structure)

@@ -18,8 +18,7 @@ from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
 from mogp.inference.sparse.fit import SparseFit
 from mogp.inference.sparse.start import Structure
-from mogp.inference.warm.earlier import Earlier
-from mogp.inference.warm.starts import dense_start, inducing_start, lmc_start, nodeless_start
+from mogp.inference.warm import Earlier, dense_start, inducing_start, lmc_start, nodeless_start
 from mogp.posteriors.averaged import AveragedPosterior
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.calibrated import Calibrated

@@ -20,7 +20,7 @@ from mogp.inference.shared.progress import Report, run
 from mogp.inference.sparse.fit import SparseFit, SparseState
 from mogp.inference.sparse.snapshot import Snapshot
 from mogp.inference.sparse.start import SparseStart, Structure, choose_pilot
-from mogp.inference.warm.earlier import AFRESH, Earlier
+from mogp.inference.warm import AFRESH, Earlier
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.cell_sites import CellSites
 

@@ -34,8 +34,7 @@ def updated_densely(posterior: DensePosterior, X_new: np.ndarray, Y_new: np.ndar
     of_sites = None if processes.site_variances is None else np.pad(processes.site_variances, [(0, 0), (0, len(X_new))])
     outputs = Precisions(replace(processes, X=X, seen=seen, site_variances=of_sites))
     nodes = Precisions(replace(posterior.nodes, X=X, seen=np.ones((Q, len(X)), bool)))
-    covariances = q.eigenvectors * q.variances[:, None] @ q.eigenvectors.swapaxes(1, 2)
-    weights = DenseWeights(Features(q.prior, X, NUMPY), q.means, covariances, -np.log(q.variances + 1e-300).sum(1))
+    weights = DenseWeights.at(q, X)
     state, every_node = DenseState(Y, weights, weights.offsets, outputs, nodes), np.arange(Q)
     features = Features(extended_prior(q.prior, X_new, state.coupling(every_node).weight_precision())[0], X, NUMPY)
     previous = -np.inf

@@ -10,7 +10,7 @@ from small_problems import PUBLISHED, waves
 
 import mogp
 from mogp.inference.shared import pilot
-from mogp.inference.warm.earlier import AFRESH, WARM
+from mogp.inference.warm import AFRESH, WARM
 
 X, Y = waves(48)
 Y[5:9, 1] = np.nan

@@ -1,30 +1,57 @@
-"""Where each solver sets out from, given an earlier posterior of its own."""
+"""Where each solver sets out from on a grown table, given an earlier posterior: all that a model file holds."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from mogp.inducing.prior import Features, Prior
+from mogp.inducing.prior import Prior
 from mogp.inference.dense.nodes import DenseWeights
 from mogp.inference.dense.start import DenseStart
 from mogp.inference.lmc.model import LMCModel
-from mogp.inference.shared.noise_scale import NoiseScale
+from mogp.inference.shared.noise_scale import NoiseScale, Pool
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.snapshot import Snapshot, varying_nodes
 from mogp.inference.sparse.start import SparseStart, Structure, inducing_rule, weight_prior
-from mogp.inference.warm.earlier import Earlier, noise_scale_of, pool_of
-from mogp.linalg.backend import NUMPY
 from mogp.posteriors.base import chunks
 from mogp.posteriors.moments import Moments
 from mogp.posteriors.network import NetworkPosterior
 
+WARM = "Warm start: the structure and any calibration are those of an earlier fit."
+AFRESH = "Fitted afresh, since the earlier fit no longer suits the table."
+_TYPICAL_DETERMINED = 10.0  # coefficients of one output
 
-def cell_counts(data: Observations) -> np.ndarray:
-    """[P], in the caller's order."""
-    return data.counts[np.argsort(data.order)]
+
+@dataclass(frozen=True)
+class Earlier:
+    """The first K columns of the new standardised table are (y[outputs] - shift) / ratio, for the posterior's y.
+
+    K is all of them, except in the sample of a large table.
+    """
+
+    posterior: Any
+    outputs: np.ndarray  # [K]
+    shift: np.ndarray  # [K]
+    ratio: np.ndarray  # [K]
+    notes: list[str]
 
 
-def conditioned_nodes(posterior: NetworkPosterior, outputs: np.ndarray, X: np.ndarray, Y: np.ndarray) -> Moments:
+def _pool(variances: np.ndarray, counts: np.ndarray | float) -> Pool:
+    """Pools are not saved, but follow from their members."""
+    return Pool(1.0, 2.0).recentred(variances).reweighed(variances, counts)
+
+
+def _noise_scale(noise: np.ndarray, scale: np.ndarray, data: Observations, structure: Structure) -> NoiseScale:
+    """Any outputs beyond those given are taken to be typical."""
+    counts = data.counts[np.argsort(data.order)]
+    if structure.shared_noise:
+        return NoiseScale.uniform(float(noise.mean()), len(counts), True)
+    pools = _pool(noise, counts[: len(noise)]), Pool(1.0, _pool(scale, _TYPICAL_DETERMINED).strength)
+    noise, scale = (np.append(known, np.full(len(counts) - len(known), np.median(known))) for known in (noise, scale))
+    return NoiseScale(noise, scale, pools)
+
+
+def _conditioned_nodes(posterior: NetworkPosterior, outputs: np.ndarray, X: np.ndarray, Y: np.ndarray) -> Moments:
     """Of f̂ at each row: as predicted, and then moved by that row's own cells Y [N, K]."""
     nodes, parts = posterior.nodes, []
     if nodes is None:
@@ -59,9 +86,7 @@ def independent_start(
     priors, squares = [part.weights.prior for part in earlier.posterior.parts], earlier.ratio**2
     typical = priors[0].at(np.median([prior.parameters for prior in priors], 0))
     scales = earlier.posterior.prior_variances()[1]  # the constants' variances are 1 times these
-    noise_scale = noise_scale_of(
-        earlier.posterior.noise / squares, scales / squares, cell_counts(data), structure.shared_noise
-    )
+    noise_scale = _noise_scale(earlier.posterior.noise / squares, scales / squares, data, structure)
     return nodeless_start(data, typical, noise_scale, structure, rng)
 
 
@@ -70,32 +95,22 @@ def inducing_start(
 ) -> SparseStart:
     posterior, outputs, nodes = earlier.posterior, earlier.outputs, earlier.posterior.nodes
     noise, scale = posterior.noise[outputs] / earlier.ratio**2, posterior.weights.scales[outputs] / earlier.ratio**2
-    noise_scale = noise_scale_of(noise, scale, cell_counts(data), structure.shared_noise)
-    moments = conditioned_nodes(posterior, outputs, data.X, earlier.as_it_was(Y))
+    noise_scale = _noise_scale(noise, scale, data, structure)
+    moments = _conditioned_nodes(posterior, outputs, data.X, Y[:, : len(outputs)] * earlier.ratio + earlier.shift)
     of_nodes = (nodes.prior, np.log(nodes.noise)) if nodes else ()
     return _covering(Snapshot(posterior.weights.prior, noise_scale, moments, *of_nodes), data, structure, rng)
 
 
 def dense_start(earlier: Earlier, data: Observations, structure: Structure, rng: np.random.Generator) -> DenseStart:
     """The weights are functions, so their posterior holds at the new rows too. The nodes follow from them."""
-    q = earlier.posterior.weights
-    mean_processes = earlier.posterior.mean_processes
-    nodes = earlier.posterior.nodes
-    ratio = earlier.ratio
-    Q, X = len(nodes.kernels), data.X
+    q, processes, nodes = earlier.posterior.weights, earlier.posterior.mean_processes, earlier.posterior.nodes
+    Q, X, ratio, logs = len(nodes.kernels), data.X, earlier.ratio[:, None], 2 * np.log(earlier.ratio)
     chosen = replace(structure, varying=varying_nodes(q.prior, Q), mean_process=False)
-    rule = inducing_rule(X, chosen, weight_prior(chosen, None, np.ones(Q), X)[1], rng)
-    variances = np.maximum(q.variances / ratio[:, None] ** 2, 1e-300)
-    covariances = q.eigenvectors * variances[:, None] @ q.eigenvectors.swapaxes(1, 2)
-    means, logs = q.means / ratio[:, None], 2 * np.log(ratio)
-    weights = DenseWeights(Features(q.prior, X, NUMPY), means, covariances, -np.log(variances).sum(1))
-    mean_processes = replace(
-        mean_processes, log_variances=mean_processes.log_variances - logs, log_noise=mean_processes.log_noise - logs
-    )
+    processes = replace(processes, log_variances=processes.log_variances - logs, log_noise=processes.log_noise - logs)
     return DenseStart(
-        weights,
-        rule,
-        replace(mean_processes, X=X, seen=data.in_given_order()[1], site_variances=None),
+        DenseWeights.at(replace(q, means=q.means / ratio, variances=q.variances / ratio**2), X),
+        inducing_rule(X, chosen, weight_prior(chosen, None, np.ones(Q), X)[1], rng),
+        replace(processes, X=X, seen=data.in_given_order()[1], site_variances=None),
         replace(nodes, X=X, seen=np.ones((Q, len(X)), bool)),
     )
 
@@ -104,6 +119,6 @@ def lmc_start(earlier: Earlier, data: Observations) -> LMCModel:
     posterior, ratio = earlier.posterior, earlier.ratio
     nodes, noise = posterior.nodes, posterior.noise / ratio**2
     outputs = (posterior.offsets - earlier.shift) / ratio, posterior.weights / ratio[:, None]
-    pooling = pool_of(noise, cell_counts(data)).strength
+    pooling = _pool(noise, data.counts[np.argsort(data.order)]).strength
     model = LMCModel(nodes.prior, *outputs, np.eye(len(nodes.noise)), np.log(noise), np.log(nodes.noise), pooling)
     return model.reordered(data.order)

@@ -1,1 +1,0 @@
-"""Starts for a fit on a grown table, from an earlier posterior, which is all that a model file holds."""
