@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.cluster.vq import vq
 from scipy.special import chdtri
+from sklearn.cluster import kmeans_plusplus
 
 from mogp.inducing.prior import Features
 from mogp.inference.plan import FACTOR_VALUES
@@ -31,6 +32,7 @@ _SMALL_NEIGHBOURHOOD = 8
 _BY_CHANCE = 1e-4  # the share of outputs with random gaps that seem to clump
 _MOST_NEIGHBOURHOODS = 200
 _LONG_GAP = 0.2  # an output is seen this much less often in some neighbourhood than overall
+_CAUTION = 0.3  # by which outputs seem less often seen, so that they are matched with wider gaps rather than narrower
 _FEWEST_EXPECTED = 12  # cells in a neighbourhood; with fewer, chance looks like a gap
 
 
@@ -66,6 +68,16 @@ def long_gaps(data: Observations) -> np.ndarray:
     missed = np.where((expected >= _FEWEST_EXPECTED) & (seen < _LONG_GAP * expected), expected - seen, 0.0).sum(0)
     badness = missed + np.where(clumping > 1, clumping, 0.0)
     return np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]
+
+
+def _exemplars(data: Observations, outputs: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """So many of the outputs, whose gaps are unlike; the rest; and for each of those, the closest of the former."""
+    if count == len(outputs):
+        return outputs, outputs[:0], outputs[:0]
+    seen, sizes = _seen_nearby(data, _SMALL_NEIGHBOURHOOD)
+    chosen = np.unique(outputs[kmeans_plusplus(seen.T[outputs], count, random_state=0, n_local_trials=2)[1]])
+    rest = np.setdiff1d(outputs, chosen)
+    return chosen, rest, chosen[vq(seen.T[rest] - _CAUTION * sizes, seen.T[chosen])[0]]
 
 
 class PooledWeightUpdate(WeightUpdate):
@@ -122,16 +134,22 @@ class PooledWeightUpdate(WeightUpdate):
         return NodeSites(linear, precision)
 
     def factors(self, share: float = 1.0) -> Factors:
-        """Outputs with long gaps get their own exact covariance, as many as `share` of the memory for that holds."""
-        pooled = super().factors()
-        clumped = long_gaps(self.data)[: int(share * FACTOR_VALUES / pooled.eigenvectors.size)]
-        if not len(clumped):
+        """Outputs with long gaps get their own exact covariance, as many as `share` of the memory for that holds.
+
+        The rest take the eigenbasis of the one with the closest gaps.
+        """
+        pooled, clumped = super().factors(), long_gaps(self.data)
+        if not (count := min(int(share * FACTOR_VALUES / pooled.eigenvectors.size), len(clumped))):
             return pooled
-        data = self.data.columns(clumped)
+        clumped, rest, closest = _exemplars(self.data, clumped, count)
+        data, order = self.data.columns(clumped), self.data.order
         noise_scale = self.noise_scale.columns(clumped[data.order])
         exact = WeightUpdate(
             data, self.features, self.nodes, noise_scale, noise_scale.pools and _SOLVED * data.num_cells
         ).factors()
         sources = np.arange(len(pooled.means))
-        sources[self.data.order[clumped]] = len(sources) + np.arange(len(clumped))
-        return Factors.joined([pooled, exact], len(sources) + len(clumped)).columns(sources)
+        sources[order[clumped]] = len(sources) + np.arange(len(clumped))
+        factors = Factors.joined([pooled, exact], len(sources) + len(clumped)).columns(sources)
+        factors.groups[order[rest]] = factors.groups[order[closest]]
+        factors.ratios[order[rest]] = (self.noise_scale.scale / self.noise_scale.noise)[rest]
+        return factors

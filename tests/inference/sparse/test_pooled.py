@@ -7,7 +7,7 @@ import pytest
 from scipy.ndimage import gaussian_filter1d
 
 from mogp import datasets
-from mogp.inference.plan import Plan
+from mogp.inference.plan import FACTOR_VALUES, Plan
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.fit import SparseFit, SparseState
 from mogp.inference.sparse.nodes import NodeUpdate
@@ -15,6 +15,8 @@ from mogp.inference.sparse.pooled import PooledWeightUpdate, long_gaps
 from mogp.inference.sparse.start import Structure, start
 from mogp.inference.sparse.weights import WeightUpdate
 from mogp.linalg import blocks
+from mogp.posteriors.network import NetworkPosterior
+from mogp.posteriors.weights import WeightPosterior
 
 X, Y, X_TEST, Y_TEST = datasets.simulate(600, 200, 80, num_latents=2)
 Y, Y_TEST = ((own - Y.mean(0)) / Y.std(0) for own in (Y, Y_TEST))
@@ -48,6 +50,29 @@ def test_an_output_with_a_long_gap_gets_its_own_variances(states):
     assert data.order[long_gaps(data)].tolist() == [11]
     pooled, exact = (state.posterior().rows(X[REGION], np.full(REGION.sum(), -1), False) for state in states)
     np.testing.assert_allclose(pooled.variance()[:, 11], exact.variance()[:, 11], rtol=0.1)
+
+
+def test_long_gaps_beyond_the_memory_for_bases_borrow_those_of_like_gaps(states):
+    rng, weights = np.random.default_rng(1), states[0].weights
+    is_clouded = np.abs(X[:, :1] - rng.uniform(*np.quantile(X[:, 0], [0, 1]), 80)) < 0.2 * np.ptp(X[:, 0])
+    data = Observations.group(X, np.where(is_clouded | (rng.random(Y.shape) < 0.1), np.nan, Y))
+    update = PooledWeightUpdate(
+        data,
+        weights.features,
+        weights.nodes,
+        weights.noise_scale.columns(np.argsort(weights.data.order)[data.order]),
+        0.01,
+    )
+    room = 20.5 * update.means.shape[1] ** 2 / FACTOR_VALUES
+
+    def variances_in_gaps(share):
+        posterior = WeightPosterior.of(weights.features.prior, factors := update.factors(share))
+        variances = NetworkPosterior(posterior, states[0].posterior().nodes, factors.noise).marginals(X, False).variance
+        return (variances * is_clouded).sum(0)
+
+    assert len(update.factors(room).eigenvalues) <= 21
+    ratios = variances_in_gaps(room) / variances_in_gaps(1.0)
+    assert 0.75 < np.median(ratios) < 1.3 and np.quantile(ratios, 0.1) > 0.55, np.sort(ratios)
 
 
 def test_the_gradient_is_close_to_the_exact_one(states):
