@@ -3,10 +3,12 @@
 Everything here is in the outputs' own units, or those of their logarithms, which outputs of one kind share.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from mogp.kernels.stationary import Stationary
 from mogp.local.kriging import Kriging, Stencil
 from mogp.support.groups import members_of
 
@@ -22,6 +24,18 @@ class Borrowed(NamedTuple):
     spreads: np.ndarray  # [B]: of the neighbours' values
     variances: np.ndarray  # [B, 2]: of the two errors
     loadings: np.ndarray  # [R, B]: for the correlations between the borrowers' errors
+
+
+def row_correlation(X: np.ndarray, errors: np.ndarray) -> tuple[Stationary, float]:
+    """A kernel over the inputs, and its share of the variance, by least squares on the products of centred errors."""
+    unit, pairs = errors / (errors.std(0) + 1e-300), np.triu_indices(len(X), 1)
+    products, fits = (unit @ unit.T / unit.shape[1] + 1 / len(X))[pairs], []
+    for kernel in map(Stationary.for_inputs(X, "Matern12").stretched, np.geomspace(1e-3, 3, 16)):
+        K = kernel.matrix(X)[0] - np.eye(len(X))
+        expected = (K - K.mean(0) - K.mean(1, keepdims=True) + K.mean())[pairs]
+        share = float(np.clip(expected @ products / (expected @ expected + 1e-300), 0, 1))
+        fits.append((np.square(products - share * expected).sum(), kernel, share))
+    return min(fits, key=lambda fit: fit[0])[1:]
 
 
 class Lending:
@@ -54,10 +68,15 @@ class Lending:
         differences = (Y[:, trial.neighbours] - Y[:, trial.targets, None]) * (is_seen / sizes)[..., None]
         return self.kriging.fitted(differences, is_seen.sum(0), trial)
 
+    @cached_property
+    def errors(self) -> np.ndarray:
+        """[N, T]: of some lenders' changes, each kriged from the others."""
+        targets, neighbours, *_ = self._trial
+        return self._changes[:, targets] - self.kriging.stencil(targets, neighbours)(self._changes)
+
     def _share_of_gain(self) -> float:
         """How much of a kriging error comes from an output's changes being larger or smaller than its neighbours'."""
-        kriged = self.kriging.stencil(self._trial.targets, self._trial.neighbours)(self._changes)
-        errors = self._changes[:, self._trial.targets] - kriged
+        errors, kriged = self.errors, self._changes[:, self._trial.targets] - self.errors
         shares = np.square((errors * kriged).sum(0)) / (np.square(errors).sum(0) * np.square(kriged).sum(0) + 1e-300)
         return min(float(shares.mean()), 0.9)
 

@@ -38,11 +38,12 @@ def home_of(kind: type) -> str:
 
 _TABLES = {
     "model": Record(
-        "mogp.prediction.fitted:FittedModel", "schema scaling posterior fingerprints typical_inputs row_keys outliers"
+        "mogp.prediction.fitted:FittedModel",
+        "schema scaling posterior fingerprints typical_inputs row_keys outliers extents strayed",
     ),
     "placed model": Record(
         "mogp.prediction.placed:PlacedModel",
-        "schema scaling posterior fingerprints typical_inputs row_keys outliers places krigings",
+        "schema scaling posterior fingerprints typical_inputs row_keys outliers extents strayed places krigings",
     ),
     "output places": Record("mogp.data.places:OutputPlaces", "coordinates kinds on_globe"),
     "classifier": Record(
@@ -87,7 +88,8 @@ _POSTERIORS = {
     "row kriging": Record("mogp.posteriors.row_kriging:RowKriging", "kriging outputs offsets scales deviations"),
     "kriging": Record("mogp.local.kriging:Kriging", "points lenders parameters variance"),
     "placed": Record(
-        "mogp.posteriors.placed:PlacedPosterior", "posterior is_borrower neighbours weights variances loadings usual"
+        "mogp.posteriors.placed:PlacedPosterior",
+        "posterior is_borrower neighbours weights variances loadings usual row_kernel row_share",
     ),
     "independent": Record("mogp.posteriors.independent:IndependentPosterior", "parts owners"),
     "mixing": Record("mogp.posteriors.lmc:MixingPosterior", "nodes offsets weights noise"),

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from mogp.data.places import Loan
-from mogp.inference.lending import Borrowed, Lending
+from mogp.inference.lending import Borrowed, Lending, row_correlation
 from mogp.local.kriging import NEIGHBOURS
 from mogp.models.given import GivenTable
 from mogp.posteriors.placed import PlacedPosterior
@@ -37,8 +37,8 @@ def _filled(fitted: FittedModel, given: GivenTable, rows: np.ndarray, Y: np.ndar
     return np.log(filled, out=filled, where=fitted.scaling.logged)
 
 
-def _with_kernels(fitted: PlacedModel, given: GivenTable) -> tuple[PlacedModel, list[Lending]]:
-    """Fitted on a sample of the rows, with their gaps filled; and again, if that changes how they are filled."""
+def _with_kernels(fitted: PlacedModel, given: GivenTable) -> tuple[PlacedModel, list[Lending], np.ndarray]:
+    """Fitted on the rows that are returned, with their gaps filled; and again, if that changes how they are filled."""
     (N, P), points, scaling = given.source.shape, fitted.places.standardised(), fitted.scaling
     sample = np.random.default_rng(0).permutation(N)[: np.clip(_SAMPLED_CELLS // P, *_SAMPLED_ROWS)]
     rows, Y = map(np.concatenate, zip(*_rows(given, lambda rows, _: np.isin(rows, sample)), strict=True))
@@ -55,7 +55,7 @@ def _with_kernels(fitted: PlacedModel, given: GivenTable) -> tuple[PlacedModel, 
         ]
         pairs = zip(lendings, given.loans, strict=True)
         fitted = replace(fitted, krigings=[row_kriging(own, loan.lenders) for own, loan in pairs if loan.is_short])
-    return fitted, lendings
+    return fitted, lendings, rows
 
 
 def _borrowed(fitted: PlacedModel, given: GivenTable, lendings: list[tuple[Lending, Loan]]) -> Iterator[Borrowed]:
@@ -81,7 +81,9 @@ def with_borrowers(core: FittedModel, given: GivenTable) -> FittedModel:
     if given.places is None:
         return core
     fitted = PlacedModel(**vars(core), places=given.places, krigings=[])
-    fitted, lendings = _with_kernels(fitted, given) if given.loans else (fitted, [])
+    if not given.loans:
+        return fitted
+    fitted, lendings, rows = _with_kernels(fitted, given)
     if not (pairs := [pair for pair in zip(lendings, given.loans, strict=True) if len(pair[1].borrowers)]):
         return fitted
     parts, borrowers, scaling = list(_borrowed(fitted, given, pairs)), np.sort(given.borrowers), fitted.scaling
@@ -98,6 +100,8 @@ def with_borrowers(core: FittedModel, given: GivenTable) -> FittedModel:
         weights * scale[neighbours] / spreads[:, None],
         variances.T / spreads**2,
         block_diag(*(part.loadings for part in parts))[:, order],
+        None,
+        *row_correlation(given.inputs.values[rows], np.hstack([lending.errors for lending, _ in pairs])),
     ).matched_at(fitted.typical_inputs[:_MATCHED_ROWS])
     return replace(fitted, posterior=posterior, scaling=replace(scaling, centre=centre, scale=scale, modelled=modelled))
 

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from mogp.inference.averaged.outliers import outlying_cells
 from mogp.inference.large.cluster import Cluster
 from mogp.inference.local.structure import LocalStructure
 from mogp.inference.plan import BATCHED, Plan, Request, Shape, make_plan, surveyed_outputs
@@ -19,7 +18,8 @@ from mogp.models.given import GivenTable
 from mogp.models.large_sets import LARGE_SETS
 from mogp.models.memory import Footprint
 from mogp.models.network_fit import fit_network
-from mogp.models.training_set import TrainingSet, outliers_note
+from mogp.models.screening import outliers_note, update_outliers
+from mogp.models.training_set import TrainingSet
 from mogp.posteriors.base import Kind
 from mogp.posteriors.inspection import num_nodes
 from mogp.support.files import FilePath
@@ -178,7 +178,7 @@ class GPRN(TaskEstimator):
     def update(self, X: Any, Y: Any, *, tasks: Any = None) -> Self:
         """Condition the model on more rows, in place. It needs none of the old ones, and keeps its kernels and noise.
 
-        Y may have gaps, and if labelled only some of the outputs. Among 20 rows or more, gross outliers are set aside.
+        Y may have gaps, and if labelled only some of the outputs. Gross outliers are set aside.
         After an error the model is as it was.
 
         Args:
@@ -188,11 +188,11 @@ class GPRN(TaskEstimator):
             return super().update(X, Y, tasks=tasks)
         schema = self._fitted.schema
         values = schema.outputs(Y, "Y", inputs := schema.inputs(X))
-        is_out = outlying_cells(inputs.values, self._fitted.scaling.standardise(values), False)
-        if not is_out.any():
-            return super().update(X, Y)
-        super().update(X, np.where(is_out, np.nan, values))
-        self._notes.append(outliers_note(schema, values, is_out, " in an update"))
+        is_out, strayed = update_outliers(self._fitted, inputs.values, values)
+        super().update(X, np.where(is_out, np.nan, values) if is_out.any() else Y)
+        self._model = replace(self._model, strayed=strayed)
+        if is_out.any():
+            self._notes.append(outliers_note(schema, np.argwhere(is_out), values[is_out], " in an update"))
         return self
 
     def estimate_memory(self, num_rows: int, num_outputs: int, num_patterns: int = 1) -> int:

@@ -22,9 +22,11 @@ from mogp.inference.sparse.start import Structure
 from mogp.linalg.devices import HOST, placement
 from mogp.linalg.ops import Array
 from mogp.models.given import GivenTable, GivenTasks
+from mogp.models.screening import BlockScreen, outliers_note
 from mogp.models.training_set import TrainingSet
 from mogp.prediction.fitted import fingerprint
 from mogp.prediction.scaling import ColumnMoments, Scaling
+from mogp.support.groups import members_of
 from mogp.support.memory import free_memory
 
 _SHOWN_OUTPUTS = 20
@@ -38,9 +40,12 @@ class LargeSet(TrainingSet):
 
     def __init__(self, given: GivenTable, log_outputs: Any, plan: Plan, cluster: Cluster) -> None:
         self.schema, self.shape, self._plan, self._cluster = given.schema, given.shape, plan, cluster
-        self.borrowers = given.borrowers
+        self.borrowers, self._screen = given.borrowers, BlockScreen()
         with cluster.together():
             self._read(given, self.schema.mask(log_outputs))
+            found = cluster.gathered([(self._screen.cells, self._screen.values)])
+            cells, values = map(np.concatenate, zip(*found, strict=True))
+        self._set_aside = (outliers_note(self.schema, cells, values),) if len(cells) else ()
 
     def _read(self, given: GivenTable, logged: np.ndarray) -> None:
         raise NotImplementedError
@@ -131,12 +136,15 @@ class WideSet(LargeSet):
         if is_placed:
             Y = tf.convert_to_tensor(block.values)
             centre, variance = map(np.asarray, tf.nn.moments(tf.cast(Y, tf.float64), 0))
-            if not np.isnan(centre).any():
-                if self._has_room:
-                    self._uploaded[positions.start] = Y
-                return ColumnMoments(np.full(len(centre), len(Y)), centre, len(Y) * variance)
-            block = replace(block, values=np.asarray(block.values, float))
-        return ColumnMoments.of(block, logged)
+            moments = ColumnMoments(np.full(len(centre), len(Y)), centre, len(Y) * variance)
+            is_placed = not np.isnan(centre).any()
+        if not is_placed:
+            moments = ColumnMoments.of(replace(block, values=np.asarray(block.values, float)), logged)
+        if self._screen.examine(self.inputs, block.values, logged, moments, (0, positions.start)):
+            return ColumnMoments.of(replace(block, values=self._screen.cleaned(block.values, np.r_[positions])), logged)
+        if is_placed and self._has_room:
+            self._uploaded[positions.start] = Y
+        return moments
 
     def _find_rows_with_gaps(self) -> None:
         """And their fingerprints, which add over the columns."""
@@ -144,7 +152,7 @@ class WideSet(LargeSet):
         gaps, keys = np.zeros(len(X), bool), np.zeros(len(X), np.uint64)
         for chunk in self._local_chunks:
             values = self._source.columns(chunk)
-            gaps |= (np.isnan(values) & is_modelled[chunk]).any(1)
+            gaps |= (np.isnan(self._screen.cleaned(values, np.r_[chunk])) & is_modelled[chunk]).any(1)
             keys += fingerprint(X[:, :0], values, X.shape[1] + chunk.start)
         gaps, keys = map(np.array, zip(*self._cluster.gathered([(gaps, keys)]), strict=True))
         self._rows_with_gaps = gaps.any(0)
@@ -153,7 +161,7 @@ class WideSet(LargeSet):
     def _standardised(self, positions: np.ndarray) -> np.ndarray:
         is_a_run = positions[-1] - positions[0] == len(positions) - 1
         values = self._source.columns(slice(positions[0], positions[-1] + 1) if is_a_run else positions)
-        return self.scaling.columns(positions).standardise(values)
+        return self.scaling.columns(positions).standardise(self._screen.cleaned(values, positions))
 
     def _chunk(self, number: int) -> Array:
         """Its modelled outputs, standardised where they are."""
@@ -189,11 +197,15 @@ class LongSet(LargeSet):
         is_sampled, keys = rng.permutation(N) < self._plan.sample_size, np.zeros(P, np.uint64)
         moments, sample, row_keys = ColumnMoments(*np.zeros((3, P))), [], rng.bit_generator.random_raw(N)
         for rows, values in self._raw_batches():
+            of_batch = ColumnMoments.of(self._block(values, first_row=rows.start), logged)
+            if self._screen.examine(X[rows], values, logged, of_batch, (rows.start, 0)):
+                values = self._screen.cleaned(values, np.arange(P), rows.start)
+                of_batch = ColumnMoments.of(self._block(values), logged)
             gaps = np.isnan(values)
             firsts = gaps.argmin(0)[(moments.counts == 0) & ~gaps.all(0)]
             is_sampled[rows.start + firsts] = True  # so that no output is empty in the sample
             sample.append(values[is_sampled[rows]])
-            moments = moments.merged(ColumnMoments.of(self._block(values, first_row=rows.start), logged))
+            moments = moments.merged(of_batch)
             keys += row_keys[rows] @ gaps if gaps.any() else np.uint64(0)  # equal for outputs with the same gaps
         self._survey(moments, len(X), logged)
         self._block(np.vstack(sample)).check_not_vanishing()
@@ -204,7 +216,7 @@ class LongSet(LargeSet):
     def _raw_batches(self) -> Iterator[tuple[slice, np.ndarray]]:
         done = 0
         for values in self._source.batches(self._plan.batch_size):
-            yield slice(done, done + len(values)), values
+            yield slice(done, done + len(values)), self._screen.cleaned(values, np.arange(values.shape[1]), done)
             done += len(values)
 
     def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -221,11 +233,23 @@ class LongSet(LargeSet):
 class TaskSet(LargeSet):
     """Observed cells, each with its input and the number of its task."""
 
+    def _screened(
+        self, X: np.ndarray, tasks: np.ndarray, y: CheckedTable, logged: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, CheckedTable]:
+        """Without the cells that are outliers in their tasks."""
+        moments, screen, kept = ColumnMoments.of_cells(y, tasks, logged), self._screen, np.ones(len(X), bool)
+        for task, cells in enumerate(members_of(tasks)):
+            first, of_task = len(screen.cells), ColumnMoments(*(part[[task]] for part in moments))
+            if screen.examine(X[cells], y.values[cells], logged[[task]], of_task, (0, task)):
+                screen.cells[first:, 0] = cells[screen.cells[first:, 0]]
+        kept[screen.cells[:, 0]] = False
+        return X[kept], tasks[kept], replace(y, values=y.values[kept], index=None)
+
     def _read(self, given: GivenTable, logged: np.ndarray) -> None:
         if not isinstance(given, GivenTasks):
             raise ValueError('solver="tasks" takes a value and a task for each row. Give tasks=, or set solver="auto".')
         self.inputs = X = given.X
-        tasks, values = given.tasks, given.values
+        X, tasks, values = self._screened(X, given.tasks, given.values, logged)
         self._survey(ColumnMoments.of_cells(values, tasks, logged), len(X), logged)
         modelled, rng = self.scaling.modelled, np.random.default_rng(0)
         order = np.argsort(tasks, kind="stable")

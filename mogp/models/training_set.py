@@ -6,26 +6,21 @@ from typing import Any
 import numpy as np
 
 from mogp.data.checked_table import CheckedTable
-from mogp.data.schema import TYPICAL_ROWS, Schema
+from mogp.data.schema import TYPICAL_ROWS
 from mogp.inference.averaged.outliers import outlying_cells, wild_rows
 from mogp.inference.plan import Plan
 from mogp.models.given import GivenTable
 from mogp.models.output_kinds import CONTINUOUS, kind_names, likely_kinds, with_kinds
+from mogp.models.screening import outliers_note
 from mogp.models.summary import OUTLIERS_NOTE
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.cell_sites import CellSites
 from mogp.posteriors.local import LocalPosterior
 from mogp.prediction.fitted import FittedModel, fingerprint, row_keys
 from mogp.prediction.scaling import ColumnMoments, Scaling, logs
-from mogp.support.wording import counted, listed
+from mogp.support.wording import listed
 
-_MOST_NAMED, _SPARE_ROWS = 50, 0.002
-
-
-def outliers_note(schema: Schema, Y: np.ndarray, is_out: np.ndarray, when: str = "") -> str:
-    cells = [f"{schema.output_label(p)} in row {n} ({Y[n, p]:g})" for n, p in np.argwhere(is_out)[:_MOST_NAMED]]
-    more = ", ..." * (int(is_out.sum()) > len(cells))
-    return f"{OUTLIERS_NOTE} {counted(is_out.sum(), 'outlying cell')}{when}: {', '.join(cells)}{more}."
+_SPARE_ROWS = 0.002
 
 
 class TrainingSet:
@@ -36,6 +31,7 @@ class TrainingSet:
 
     _row_keys: np.ndarray | None = None
     _outliers: np.ndarray | None = None
+    _extents: np.ndarray | None = None
     _set_aside: tuple[str, ...] = ()
 
     def __init__(
@@ -71,7 +67,7 @@ class TrainingSet:
         remembered = used & gaps.any(1)
         self._fingerprints = fingerprint(self.X[remembered], self.Y[remembered])
         self._row_keys, self._typical_inputs = row_keys(self.X[rows], self.Y[rows]), self._typical(self.X[rows])
-        self.Y = outputs.values
+        self.Y, self._extents = outputs.values, np.ceil(self.scaling.widen(np.fmax.reduce(np.abs(encoded))))
 
     def _without_outliers(
         self, outputs: CheckedTable, logged: np.ndarray, may_err: np.ndarray, plan: Plan
@@ -83,7 +79,7 @@ class TrainingSet:
         if is_out.any():
             spoilt, places = np.nonzero(is_out)
             self._outliers = np.column_stack([fingerprint(self.X[spoilt], Y[spoilt]), places.astype(np.uint64)])
-            self._set_aside += (outliers_note(self.schema, Y, is_out),)
+            self._set_aside += (outliers_note(self.schema, np.argwhere(is_out), Y[is_out]),)
         if is_wild.any():
             self._set_aside += (
                 f"{OUTLIERS_NOTE} for an input far from all others: row {listed(np.flatnonzero(is_wild).tolist())}.",
@@ -115,4 +111,5 @@ class TrainingSet:
             # What calms down towards its least value, and was never negative, is taken for an amount.
             is_amount = (scaling.widen(posterior.warp.is_root) > 0) & ~(self.Y < 0).any(0)
             scaling = replace(scaling, floors=np.where(is_amount, 0.0, -np.inf))
-        return FittedModel(self.schema, scaling, posterior, *rows, row_keys=self._row_keys, outliers=self._outliers)
+        screened = {"outliers": self._outliers, "extents": self._extents}
+        return FittedModel(self.schema, scaling, posterior, *rows, row_keys=self._row_keys, **screened)

@@ -8,12 +8,14 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from mogp.inducing.basis import Basis
+from mogp.kernels.stationary import Stationary
 from mogp.linalg import ops
 from mogp.linalg.low_rank import LowRank
 from mogp.linalg.ops import Array
 from mogp.linalg.tracing import stored
 from mogp.posteriors.base import Component, Marginals, Posterior, Sampler, chunks
-from mogp.posteriors.draws import Streams
+from mogp.posteriors.draws import Process, Streams
 from mogp.posteriors.sums import DIAGONAL_SHARE, DerivedPredictive, weighted_sums
 
 _MOST_SHARED = 250_000  # lenders times outputs, up to which a borrower is correlated with a lender's own noise too
@@ -36,6 +38,8 @@ class PlacedPosterior(Posterior):
     variances: np.ndarray  # [2, B], of the two errors
     loadings: np.ndarray  # [R, B], which correlate either error between borrowers
     usual: np.ndarray | None = None  # [2, 2, B]: a and u₀, without and with noise
+    row_kernel: Stationary | None = None  # which this share of the error in each row follows over the inputs
+    row_share: float = 0.0
 
     @property
     def is_compact(self) -> bool:  # type: ignore[override]
@@ -149,10 +153,17 @@ class PlacedPosterior(Posterior):
         sums = weighted_sums(self.posterior.noise_covariance(X), self.matrix, self._is_joint)
         return self._with_errors(sums, self.noise[self.is_borrower])
 
-    def widened_draws(self, values: np.ndarray, noise: bool, streams: Streams) -> np.ndarray:
+    def row_process(self, X: np.ndarray) -> Process | None:
+        return Process.of(Basis(self.row_kernel, X[:1]), X) if self.row_kernel and self.row_share else None
+
+    def widened_draws(self, values: np.ndarray, noise: bool, streams: Streams, process: Process | None) -> np.ndarray:
         """[N, S, P] from draws of the lenders."""
         (N, S, _), (R, B), deviations = values.shape, self.loadings.shape, np.sqrt(self._errors(noise))
         z = streams.normal(("borrowers", noise), S, N + 1, R + B).swapaxes(0, 1)
+        if process:
+            first = streams.normal(("first row", noise), S * (R + B), 1)
+            lasting = process.draws(streams, ("rows", noise), np.ones(len(first)), first).reshape(N, S, -1)
+            z[1:] = np.sqrt(1 - self.row_share) * z[1:] + np.sqrt(self.row_share) * lasting
         errors = z[..., :R] @ self.loadings + z[..., R:] * np.sqrt(np.abs(1 - np.square(self.loadings).sum(0)))
         result = (values.reshape(N * S, -1) @ self.matrix).reshape(N, S, -1)
         result[..., self.is_borrower] += deviations[0] * errors[0] + deviations[1] * errors[1:]
@@ -160,17 +171,16 @@ class PlacedPosterior(Posterior):
 
     def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         draw, lent = self.posterior.sampler(X, known, streams), self.matrix[:, self.is_borrower]
-        means, stretches = np.empty((2, 2, len(X), 1, len(self.weights)))
+        (means, stretches), process = np.empty((2, 2, len(X), 1, len(self.weights))), self.row_process(X)
         for noise in (False, True):
             for rows in chunks(len(X), self.row_cost):
                 lenders, sums = self._exact(X[rows], noise)
                 means[+noise, rows, 0], stretches[+noise, rows, 0] = sums.mean, self._stretches(lenders, sums, noise)
 
         def widened(values: np.ndarray, noise: bool) -> np.ndarray:
-            result, sums = self.widened_draws(values, noise, streams), values.reshape(-1, lent.shape[0]) @ lent
-            result[..., self.is_borrower] += (stretches[+noise] - 1) * (
-                sums.reshape(len(X), -1, lent.shape[1]) - means[+noise]
-            )
+            result = self.widened_draws(values, noise, streams, process)
+            sums = (values.reshape(-1, lent.shape[0]) @ lent).reshape(len(X), -1, lent.shape[1])
+            result[..., self.is_borrower] += (stretches[+noise] - 1) * (sums - means[+noise])
             return result
 
         def both(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -192,6 +202,9 @@ class PlacedPredictive(DerivedPredictive):
         return LowRank(np.where(is_open, mean, self.observed[rows]), loadings * is_open[:, None], diagonal * is_open)
 
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
-        streams = Streams(2**64 + int(seed))
+        streams, process = Streams(2**64 + int(seed)), self.posterior.row_process(self.X)
         for batch, values in self.source.samples(count, seed):
-            yield batch, self.posterior.widened_draws(values.swapaxes(0, 1), self.noise, streams).swapaxes(0, 1)
+            yield (
+                batch,
+                self.posterior.widened_draws(values.swapaxes(0, 1), self.noise, streams, process).swapaxes(0, 1),
+            )

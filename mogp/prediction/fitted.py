@@ -72,6 +72,8 @@ class FittedModel:
     typical_inputs: np.ndarray  # some training inputs, in random order
     row_keys: np.ndarray | None = field(default=None, kw_only=True)  # of all the training rows
     outliers: np.ndarray | None = field(default=None, kw_only=True)  # [K, 2]: the row's fingerprint, and the output
+    extents: np.ndarray | None = field(default=None, kw_only=True)  # [P]: the largest standardised values, rounded up
+    strayed: np.ndarray | None = field(default=None, kw_only=True)  # [P]: whether an update's last value was far off
     # No part of a file. None during the fit, whose placement then holds.
     computing: Computing | None = field(default=None, init=False)
 

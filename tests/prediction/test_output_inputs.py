@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 import xarray as xr
+from scipy.signal import lfilter
 from scipy.spatial.distance import cdist
 from scipy.stats import multivariate_normal
 
@@ -174,3 +175,14 @@ def test_refusals_name_the_cause(settings: dict, arguments: dict, message: str) 
     data = stations()
     with pytest.raises(ValueError, match=message):
         mogp.GPRN(**settings).fit(data.X, data.shown(), **{"output_inputs": data.Z} | arguments)
+
+
+@pytest.mark.parametrize("memory", [0.01, 10])
+def test_a_borrowers_averages_over_time_are_as_unsure_as_its_errors_are_lasting(memory):
+    rng, data, kept = np.random.default_rng(3), stations(days=160), np.exp(-1 / memory)
+    local = lfilter([np.sqrt(1 - kept**2)], [1, -kept], rng.normal(size=data.Y.shape), axis=0)
+    data = data._replace(Y=data.Y + 4 * local)
+    model = mogp.GPRN(2).fit(data.X, data.shown(), output_inputs=data.Z)
+    draws = model.impute(data.X, data.shown()).sample(100, seed=0)[..., HIDDEN].reshape(100, 8, 20, -1).mean(2)
+    errors = (draws.mean(0) - data.Y[:, HIDDEN].reshape(8, 20, -1).mean(1)) / draws.std(0)
+    assert 0.7 < rmse(errors) < 1.3

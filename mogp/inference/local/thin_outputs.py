@@ -20,7 +20,7 @@ _VARIANCES = np.geomspace(1e-6, 30, 60)  # of the residuals, that are tried
 _ENOUGH_VALUES = 100  # with which the solver's own variances count as much as this model's
 
 
-class _Regression(NamedTuple):
+class _Autoregression(NamedTuple):
     """The posterior for one decay of the autoregression, with standard normal coefficients."""
 
     log_evidence: float
@@ -68,8 +68,8 @@ class _Regression(NamedTuple):
         return misses**2 + variances + (features @ self.covariance * features).sum(1)
 
 
-def _regressions(rows: np.ndarray, regressors: np.ndarray, y: np.ndarray) -> list[_Regression]:
-    return [_Regression.of(rows, regressors[rows], y[rows], decay) for decay in np.geomspace(0.1 / len(y), 10, 16)]
+def _regressions(rows: np.ndarray, regressors: np.ndarray, y: np.ndarray) -> list[_Autoregression]:
+    return [_Autoregression.of(rows, regressors[rows], y[rows], decay) for decay in np.geomspace(0.1 / len(y), 10, 16)]
 
 
 def _thin_outputs(table: np.ndarray, is_missing: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

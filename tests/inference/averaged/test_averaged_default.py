@@ -184,6 +184,31 @@ def test_an_update_sets_gross_outliers_aside():
     assert model.score(X_new, F) > 0.98
 
 
+def test_a_lone_new_row_loses_its_outlier_but_a_second_like_it_is_a_real_change(tmp_path):
+    X, Y, X_new, F = waves(83, 19)
+    model = mogp.GPRN(2).fit(X[:80], Y[:80]).update(X[80:81], Y[80:81] + 40 * np.eye(3)[1])
+    assert "Set aside 1 outlying cell in an update: 1 in row 0 (" in model.summary()
+    assert model.score(X_new, F) > 0.97
+    model.save(tmp_path / "fit.mogp")
+    model = mogp.load(tmp_path / "fit.mogp").update(X[81:82], Y[81:82] + 40 * np.eye(3)[1])
+    assert model.summary().count("Set aside") == 1
+    assert model.predict(X[81:82])[0, 1] > Y[81, 1] + 2
+
+
+@pytest.mark.parametrize("solver", ["wide", "long", "tasks"])
+def test_tables_that_are_fitted_in_batches_lose_their_outliers(solver):
+    X, Y, X_new, F = waves(200, 21)
+    Y[[5, 150], [0, 2]] = 60.0
+    model = mogp.GPRN(2, solver={"name": solver, "batch_size": 100 if solver == "long" else 2})
+    if solver == "tasks":
+        model.fit(X.repeat(3, 0), Y.ravel(), tasks=np.tile(np.arange(3), 200))
+    else:
+        model.fit(X, Y)
+    rows = (15, 452) if solver == "tasks" else (5, 150)
+    assert "Set aside 2 outlying cells: 0 in row {} (60), 2 in row {} (60)".format(*rows) in model.summary()
+    assert (rmse(model.predict(X_new), F) < 0.1).all()
+
+
 def test_a_peak_that_recurs_regularly_is_no_outlier():
     x = np.arange(280.0)
     y = np.sin(x / 20) + 0.1 * np.random.default_rng(20).normal(size=280) + 15 * (x % 40 == 7)
