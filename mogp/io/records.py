@@ -121,10 +121,10 @@ _CHAINS = {
     "store": Record("mogp.inference.mcmc.store:Store", "capacity stride offered blocks"),
     "diagnostics": Record("mogp.inference.mcmc.diagnostics:Diagnostics", "r_hat bulk tail"),
 }
-_HELD = "prior warp filled gap_variances num_shown inflation gap_inflation"
+_HELD = "prior warp filled gap_variances num_shown varies inflation gap_inflation"
 _LOCAL = {
     "series": Record("mogp.posteriors.series:SeriesPosterior", f"{_HELD} grid trend signal"),
-    "map": Record("mogp.posteriors.maps:MapPosterior", f"{_HELD} sites places varies"),
+    "map": Record("mogp.posteriors.maps:MapPosterior", f"{_HELD} sites places"),
     "series prior": Record(
         "mogp.local.series:SeriesPrior",
         "mixing spectra variances band_starts coherence_roots rotation innovation_variances modulations",

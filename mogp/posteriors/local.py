@@ -17,6 +17,7 @@ from mogp.local.warp import Warp
 from mogp.posteriors.base import Component, Marginals, Posterior, Sampler, chunks
 from mogp.posteriors.draws import Streams
 
+_SPURIOUS = 0.7  # the size of false correlations in noise that is negligible beside the roughest signal
 _DIAGONAL_SHARE = 1e-6  # of each variance, which is taken as independent, so that conditioning can divide by it
 
 
@@ -53,6 +54,7 @@ class LocalPosterior(Posterior):
     gap_variances: ChunkedArray  # [N, P], zero where observed
     num_shown: int  # the latents that are reported as nodes, from the smoothest; the rest, as mean processes
     _: KW_ONLY
+    varies: bool = False  # whether variances may follow the input; if not, the latents' variances are the whole model
     inflation: float = 1.0  # of the variances at new rows, as held-out errors ask
     gap_inflation: np.ndarray | float = 1.0  # and of those in gaps [P]
 
@@ -69,6 +71,11 @@ class LocalPosterior(Posterior):
 
     def _errors(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Callable[[int], Errors]:
         """A function from a number of draws to their `Errors`."""
+        raise NotImplementedError
+
+    @property
+    def _innovation_variances(self) -> np.ndarray:
+        """[J]: of each latent in a row, given its neighbours."""
         raise NotImplementedError
 
     def _summands(self) -> list[Summand]:
@@ -190,7 +197,16 @@ class LocalPosterior(Posterior):
         return self._prior_covariance(X, self.prior.variances[:, 1:].sum(1))
 
     def noise_covariance(self, X: np.ndarray) -> LowRank:
-        return self._prior_covariance(X, self.prior.variances[:, 0])
+        """Noise is hard to tell from rough signal, so its correlations are shrunk by what that could cause."""
+        noise, white = self._prior_covariance(X, self.prior.variances[:, 0]), self.prior.variances[:, 0]
+        if not self.varies:
+            return noise
+        shares = self.mixing.variances(white) / self.mixing.variances(self._innovation_variances)
+        unit = noise.loadings / np.sqrt(noise.variance() + 1e-300)[:, None]
+        squares = (unit @ unit.swapaxes(1, 2) @ unit * unit).sum(1) - np.square(unit).sum(1) ** 2  # with the others
+        by_chance = (len(shares) - 1) * np.square(_SPURIOUS * (1 - shares))
+        loadings = noise.loadings * np.sqrt(1 - by_chance / np.maximum(squares, by_chance + 1e-300))[:, None]
+        return LowRank(noise.mean, loadings, noise.variance() - np.square(loadings).sum(1))
 
     def network(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The means and variances [N, Q] of the nodes that are shown, and their weights [N, Q, P]."""

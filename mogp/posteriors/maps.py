@@ -39,7 +39,6 @@ class MapPosterior(LocalPosterior):
     prior: MapPrior
     sites: ChunkedArray  # [N, D], in the order of the tables
     places: ChunkedArray  # the site of each row that is remembered
-    varies: bool  # whether each latent's variance follows the innovations near a query
 
     @property
     def marginal_cost(self) -> int:
@@ -49,6 +48,13 @@ class MapPosterior(LocalPosterior):
     @cached_property
     def _neighbourhoods(self) -> Neighbourhoods:
         return Neighbourhoods(self.prior.scales, self.sites)
+
+    @cached_property
+    def _innovation_variances(self) -> np.ndarray:
+        features = self.prior.scales.features(np.asarray(self.sites))
+        with ops.host_work():
+            near = earlier_neighbours(self.prior.scales, features, np.arange(len(features))[-_QUERIES_AT_ONCE:])
+            return np.exp(self.prior.log_variances(self.prior.filters(features, near)))
 
     def _summands(self) -> list[Summand]:
         return self.prior.scales.summands()

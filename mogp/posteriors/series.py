@@ -44,6 +44,10 @@ class SeriesPosterior(LocalPosterior):
     def marginal_cost(self) -> int:
         return 2 * len(_TAPS) * self.trend.shape[1]
 
+    @property
+    def _innovation_variances(self) -> np.ndarray:
+        return self.prior.innovation_variances
+
     def _summands(self) -> list[Summand]:
         spectra, step = self.prior.spectra, self.grid.step
         materns = [Summand(_FAMILIES[order], np.array([step * length])) for order, length in spectra.materns]

@@ -145,9 +145,7 @@ def test_kriging_has_the_dense_means_and_row_covariances(num_sites, tolerance):
     Y = table_with_gaps(covariance, 5)[0]
     mean, expected = conditional(covariance, Y, np.outer(np.arange(len(X)) >= num_sites, np.ones(3, bool)))
     filled, variances, sites = (ChunkedArray((own[:num_sites],)) for own in (Y, 0 * Y, X))
-    posterior = MapPosterior(
-        map_prior(), Warp.none(3), filled, variances, 3, sites, ChunkedArray((np.empty(0, int),)), False
-    )
+    posterior = MapPosterior(map_prior(), Warp.none(3), filled, variances, 3, sites, ChunkedArray((np.empty(0, int),)))
     gaussian = posterior.rows(X[num_sites:], np.full(6, -1), True)
     np.testing.assert_allclose(gaussian.mean.ravel(), mean, atol=tolerance)
     rows = np.einsum("npnq->npq", expected.reshape(6, 3, 6, 3))

@@ -80,7 +80,7 @@ class MapFit:
         tables = table, variances, self._X, np.argsort(self._order)[self._has_gaps]
         filled, gap_variances, sites, places = (ChunkedArray((cells,)) for cells in tables)
         num_shown, varies = self._options.num_shown, self._options.structure.varies
-        return MapPosterior(prior, self._warp, filled, gap_variances, num_shown, sites, places, varies)
+        return MapPosterior(prior, self._warp, filled, gap_variances, num_shown, sites, places, varies=varies)
 
     def _sweeps(self) -> Iterator[SweepRecord]:
         table = _from_nearest(self._features, np.where(self._is_missing, np.nan, self._values), self._is_missing, 1)

@@ -91,7 +91,10 @@ class SeriesFit:
         )
         filled, variances, signal = (ChunkedArray((cells[: self._num_rows],)) for cells in tables)
         trend = np.stack([self._levels, self._slopes])
-        return SeriesPosterior(prior, self._warp, filled, variances, self._options.num_shown, self._grid, trend, signal)
+        num_shown, varies = self._options.num_shown, self._options.structure.varies
+        return SeriesPosterior(
+            prior, self._warp, filled, variances, num_shown, self._grid, trend, signal, varies=varies
+        )
 
     def _sweeps(self) -> Iterator[SweepRecord]:
         table, prior = current_backend().put(with_thin_outputs_drawn(self._start, self._is_missing, self._rng)), None

@@ -136,6 +136,16 @@ def test_variances_and_correlations_follow_the_input():
     np.testing.assert_allclose(steady[0], steady[1])
 
 
+@pytest.mark.parametrize(("signal", "truth"), [(1.0, 0.0), (0.15, 0.0), (0.15, 0.6)])
+def test_noise_shows_the_correlations_that_it_has_and_no_others(signal, truth):
+    rng, correlations = np.random.default_rng(0), (1 - truth) * np.eye(3) + truth
+    Y = signal * rough_series(600, 3, 20, 0.0) + 0.2 * rng.multivariate_normal(
+        np.zeros(3), correlations, 600, method="cholesky"
+    )
+    found = mogp.GPRN().fit(hours(600), Y).noise_covariance(hours(600)[::50]).mean(0)
+    np.testing.assert_allclose(found / np.sqrt(np.outer(*[found.diagonal()] * 2)), correlations, atol=0.15)
+
+
 @KINDS
 @pytest.mark.parametrize("noise", [True, False])
 def test_samples_densities_and_covariances_agree_at_new_rows(kind, noise):
