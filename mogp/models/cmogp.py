@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mogp.inducing.basis import Basis
-from mogp.inference.lmc.start import Survey, roughened
+from mogp.inference.lmc.start import Survey
 from mogp.inference.shared.observations import Observations
 from mogp.inference.warm import Earlier, lmc_start
 from mogp.kernels.convolved import Convolved, stack_table
@@ -59,7 +59,6 @@ class CMOGP(ConstantWeightEstimator):
         repeats = count // len(pilots)
         start = survey.start(pilots * repeats, [[q] for q in range(count)], node_noise=False)
 
-        pilots = [roughened(pilot, float(start.noise.mean())) for pilot in pilots]
         weights = start.weights[np.argsort(survey.data.order)]
         classes = _classes(weights, survey.roughness(pilots[0], count), num_classes)
         data = Observations.group(*stack_table(X, Y, classes))

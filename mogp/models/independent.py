@@ -11,7 +11,7 @@ from mogp.inference.plan import EXACT_INPUTS, Request
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.progress import run
 from mogp.inference.sparse.independent import IndependentFit
-from mogp.inference.sparse.start import Structure, choose_pilot, start
+from mogp.inference.sparse.start import Structure, start
 from mogp.inference.warm import independent_start
 from mogp.models import local_values, settings
 from mogp.models.constant_weights import inference_note
@@ -57,10 +57,7 @@ class IndependentGP(GaussianEstimator):
         kernel = settings.kernel("kernel", self.kernel, X)
         structure = Structure((), shared_noise=shared_noise, num_inducing=num_inducing, mean_kernel=kernel)
         data = Observations.group(X, Y, job.plan)
-        if earlier:
-            begin = independent_start(earlier, data, structure, rng)
-        else:
-            begin = start(data, structure, rng, choose_pilot(data, kernel, rng, quick=True))
+        begin = independent_start(earlier, data, structure, rng) if earlier else start(data, structure, rng)
         fit = IndependentFit(data, begin, num_inducing, tolerance, rng, earlier.posterior if earlier else None)
         shared, converged = run(fit.shared(), max_sweeps, report)
         state = fit.finished(shared) if shared_kernel else fit.separated(shared, max_sweeps)

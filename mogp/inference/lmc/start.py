@@ -9,7 +9,6 @@ import numpy as np
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
 from mogp.inference.lmc.model import MOST_VARIANCE, NO_NOISE, LMCModel
-from mogp.inference.shared.lbfgs import maximise_nearby
 from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
@@ -20,7 +19,6 @@ from mogp.linalg.backend import NUMPY, Backend
 
 MOST_AUTOMATIC = 32  # nodes
 _LEAST_VARIANCE = 0.1  # of a node at the start
-_ROUGHENING_RUNS = 5
 _RIDGE = 1e-9
 _ROUGHNESS_ROWS = 200
 
@@ -108,16 +106,6 @@ class Survey:
         log_node_noise = np.log(node_noises) if node_noise else np.full(Q, NO_NOISE)
         log_noise = np.log(pool.shrink(noise * freedom, freedom))
         return LMCModel(prior, coefficients[:, 0], loadings, np.eye(Q), log_noise, log_node_noise, pool.strength)
-
-
-def roughened(pilot: Pilot, noise: float) -> Pilot:
-    """Refitted to leave no more than this noise. Nodes without noise of their own must explain the rest."""
-    if noise > 0.5 * pilot.noise:
-        return pilot
-    pilot = replace(pilot, noise=noise)
-    for _ in range(_ROUGHENING_RUNS):
-        pilot = maximise_nearby(pilot, 6, 1e-3 * pilot.num_cells, held=2)[0]
-    return pilot
 
 
 def _with_bounded_variance(pilot: Pilot, X: np.ndarray) -> Pilot:

@@ -13,7 +13,6 @@ import numpy as np
 _MEMORY = 30
 _LONGEST_STEP = 1.5
 _RETRIES = 3
-_HOPE = 4.0  # what may yet be gained, over what the next step promises
 
 
 class Evaluation(Protocol):
@@ -25,30 +24,25 @@ class Evaluation(Protocol):
 
     @property
     def slope(self) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient, and a positive guess at the curvature in each parameter, or at its whole matrix."""
+        """The gradient, and a positive guess at the curvature in each parameter."""
 
 
 E = TypeVar("E", bound=Evaluation)
 
 
 class Ascent:
-    def __init__(self, memory: int = _MEMORY) -> None:
-        self._pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=memory)
+    def __init__(self) -> None:
+        self._pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
         self.settled = False  # whether the last run ended for want of anything to gain
 
-    def maximise(
-        self, evaluate: Callable[[E, np.ndarray], E], best: E, steps: int, tolerance: float, to_beat: float = -np.inf
-    ) -> E:
-        """Take up to `steps` steps from `best` while they promise more than `tolerance`. The value never falls.
-
-        It gives up early if the value `to_beat` seems out of reach.
-        """
+    def maximise(self, evaluate: Callable[[E, np.ndarray], E], best: E, steps: int, tolerance: float) -> E:
+        """Take up to `steps` steps from `best` while they promise more than `tolerance`. The value never falls."""
         self.settled, reach, failures = False, _LONGEST_STEP, 0
         while steps > 0:
             gradient, curvature = best.slope
             step = self._step(gradient, curvature, reach)
             promised = 0.5 * gradient @ step
-            if not promised > max(tolerance, (to_beat - best.value) / _HOPE) or failures > _RETRIES:
+            if not promised > tolerance or failures > _RETRIES:
                 self.settled = True
                 break
             trial = evaluate(best, best.parameters + step)
@@ -69,7 +63,7 @@ class Ascent:
         for s, y in reversed(self._pairs):
             coefficients.append(s @ step / (s @ y))
             step -= coefficients[-1] * y
-        step = step / curvature if curvature.ndim == 1 else np.linalg.solve(curvature, step)
+        step /= curvature
         for (s, y), coefficient in zip(self._pairs, reversed(coefficients), strict=True):
             step += (coefficient - y @ step / (s @ y)) * s
         # Clipping lets the others move while one parameter runs off; it can turn the step downhill, though.

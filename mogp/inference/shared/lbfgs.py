@@ -61,6 +61,5 @@ def maximise_nearby(start: Any, steps: int, tolerance: float, held: int = 0) -> 
     free = 1.0 * (np.arange(len(start.parameters)) >= held)
     search = LBFGS(start, lambda point: free * point.slope[0], tolerance, patience=3)
     options = {"maxiter": steps, "maxcor": steps, "maxfun": 2 * steps, "maxls": 8}
-    curvature = start.slope[1] if start.slope[1].ndim == 1 else start.slope[1].diagonal()
-    search.run(lambda step: start.moved(start.parameters + step), curvature**-0.5, -free, free, **options)
+    search.run(lambda step: start.moved(start.parameters + step), start.slope[1] ** -0.5, -free, free, **options)
     return search.best, search.has_stalled or search.best.value - start.value < tolerance

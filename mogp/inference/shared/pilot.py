@@ -1,11 +1,10 @@
 """A quick exact fit of one shared kernel on a few tiles of the table, from which the real fit starts."""
 
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas
 
 from mogp.data.folds import nearby_blocks
 from mogp.inducing.basis import JITTER
@@ -14,7 +13,7 @@ from mogp.inference.shared.ascent import Ascent
 from mogp.inference.shared.lengthscales import starting_lengthscales
 from mogp.inference.shared.noise_scale import NOISE_FLOOR
 from mogp.inference.shared.observations import Observations
-from mogp.kernels.protocol import Kernel, Linearisation, Pullback
+from mogp.kernels.protocol import Kernel, Pullback
 from mogp.kernels.stationary import FAMILIES, Stationary, centre_and_spread
 from mogp.kernels.two_scale import TwoScale
 from mogp.linalg import dense, ops
@@ -27,9 +26,6 @@ _TILE_ROWS = 192
 _ROWS_PER_INPUT = 64
 _TILE_OUTPUTS = 512
 _MOST_GROUPS = 4
-_PROBES = 3  # mixtures of a tile's outputs, from which the information is estimated
-_SECANTS = 2  # that correct it
-_MOST_FOR_NEWTON = 64  # parameters; with more, the information costs more than the steps that it saves
 _TOLERANCE = 3e-4  # nats per cell
 _SECOND_SCALE_PRICE = 0.002  # likewise
 _SMOOTH_SECOND_SCALE_PRICE = 0.05  # two of the smoothest kernel always gain a little, without predicting better
@@ -42,7 +38,6 @@ class PilotTile(NamedTuple):
     num_outputs: int
     variances: np.ndarray | float = 0.0  # of the sites [n], which the tile's outputs share
     pieces: int = 1  # that its outputs' rows were cut into
-    is_quick: bool = False
 
 
 class _Solved(NamedTuple):
@@ -57,8 +52,8 @@ class _Solved(NamedTuple):
 def cut_tiles(data: Observations, rng: np.random.Generator, quick: bool = False) -> list[PilotTile]:
     """Complete sub-tables. A long table gives a scattered tile for the large scales and a tight one for the small.
 
-    The pilot is most of the work of a simple model, so its tiles are `quick`: they are fitted by Newton steps, and a
-    few outputs are cut in two halves. That loses little, except with one input, whose longest scale it would hide.
+    A `quick` pilot, for a model whose fit would be mostly this, cuts a shorter table of a few outputs in two. That
+    loses little, except with one input, whose longest scale it would hide.
     """
     tiles, groups, D = [], data.groups, data.X.shape[1]
     spread, may_halve = centre_and_spread(data.X)[1], quick and D > 1 and len(groups) <= FEW_OUTPUTS
@@ -75,7 +70,7 @@ def cut_tiles(data: Observations, rng: np.random.Generator, quick: bool = False)
             part = data.Y[chosen][:, outputs]
             root = part if part.shape[1] <= len(part) or not part.any() else dense.semidefinite_root(part @ part.T)
             variances = data.sites.variances[chosen, outputs[0]] if data.sites else 0.0
-            tiles.append(PilotTile(data.X[chosen], np.asfortranarray(root), part.shape[1], variances, pieces, quick))
+            tiles.append(PilotTile(data.X[chosen], np.asfortranarray(root), part.shape[1], variances, pieces))
     return tiles
 
 
@@ -131,46 +126,24 @@ class Pilot:
         gradient = np.concatenate([[0.0, 0.0], self.kernel.log_prior()[1]])
         if self.value == -np.inf:
             return gradient * np.nan, np.ones_like(gradient)
-        information: Array = 0.0
-        for tile, solved in zip(self.tiles, self._solved, strict=True):
-            precision = dense.lower_inverse(solved.factor)
-            information += self._information(tile, solved, precision)
-            by_covariance = dense.evidence_gradient(precision, solved.errors, tile.num_outputs)
-            gradient[0] += self.variance * np.vdot(by_covariance, solved.K)
+        left_over = by_sites = 0.0
+        for tile, (K, pullback, factor, errors, _) in zip(self.tiles, self._solved, strict=True):
+            precision = dense.lower_inverse(factor)
+            left_over += tile.num_outputs * self.noise * precision.trace()
+            by_sites += tile.num_outputs * float(np.sum(tile.variances * precision.diagonal()))
+            by_covariance = dense.evidence_gradient(precision, errors, tile.num_outputs)
+            gradient[0] += self.variance * np.vdot(by_covariance, K)
             gradient[:2] += np.array([self._jitter, self.noise]) * by_covariance.trace()
-            gradient[2:] += self.variance * solved.pullback(by_covariance)
-        # Far from its optimum, a logarithm has a curvature that grows with its gradient.
-        if information.ndim == 1:
-            return gradient, information + 0.5 * gradient.clip(0) + 0.25
-        return gradient, information + np.diag(0.2 * np.abs(gradient) + 0.25)
-
-    def _information(self, tile: PilotTile, solved: _Solved, precision: np.ndarray) -> np.ndarray:
-        """The average information ½ (dC α)ᵀ C⁻¹ (dC α); or else a guess at its diagonal."""
-        if not (
-            tile.is_quick and isinstance(solved.pullback, Linearisation) and len(self.parameters) <= _MOST_FOR_NEWTON
-        ):
-            left_over, count = self.noise * precision.trace(), len(self.kernel.parameters)
-            determined = max(len(tile.X) - left_over - np.sum(tile.variances * precision.diagonal()), 0.0)
-            of_kernel = np.full(count, self.kernel.stiffness * determined / max(count, 1))
-            return tile.num_outputs * np.r_[0.5 * determined, 0.5 * left_over, of_kernel]
-        V = solved.errors if solved.errors.shape[1] <= _PROBES else solved.errors @ _signs(solved.errors.shape[1])
-        of_levels = (self.variance * (solved.K @ V))[:, None], self.noise * V[:, None]
-        changes = np.concatenate([*of_levels, self.variance * solved.pullback.pushforward(V)], 1).swapaxes(1, 2)
-        solved_changes = blas.dsymm(0.5, precision, changes.reshape(len(V), -1), lower=True)
-        return changes.reshape(V.size, -1).T @ solved_changes.reshape(V.size, -1)
+            gradient[2:] += self.variance * pullback(by_covariance)
+        determined, count = self.num_cells - left_over - by_sites, len(gradient) - 2
+        curvature = np.array(
+            [0.5 * determined, 0.5 * left_over, *[self.kernel.stiffness * determined / max(count, 1)] * count]
+        )
+        return gradient, np.maximum(curvature + 0.5 * gradient.clip(0), 0.0) + 0.25
 
     @ops.host_work()
-    def optimised(self, tolerance: float = _TOLERANCE, to_beat: float = -np.inf) -> "Pilot":
-        """Newton's steps can tell when the value `to_beat` is out of reach, and then give up."""
-        if self.slope[1].ndim == 1:
-            return Ascent().maximise(Pilot.moved, self, 40, tolerance * self.num_cells)
-        return Ascent(_SECANTS).maximise(Pilot.moved, self, 40, tolerance * self.num_cells, to_beat)
-
-
-@cache
-def _signs(count: int) -> np.ndarray:
-    """S [count, probes] with E S Sᵀ = I."""
-    return np.random.default_rng(0).choice([-1.0, 1.0], (count, _PROBES)) / np.sqrt(_PROBES)
+    def optimised(self, tolerance: float = _TOLERANCE) -> "Pilot":
+        return Ascent().maximise(Pilot.moved, self, 40, tolerance * self.num_cells)
 
 
 def mean_variance(kernel: Kernel, X: np.ndarray) -> float:
@@ -209,7 +182,7 @@ def choose_smoothness(tiles: list[PilotTile], X: np.ndarray) -> Pilot:
     for families, price in ((FAMILIES[middle + 1 :], -margin), (FAMILIES[middle - 1 :: -1], margin)):
         for family in families:
             assert isinstance(best.kernel, Stationary)
-            trial = replace(best, kernel=replace(best.kernel, family=family)).optimised(to_beat=best.value + price)
+            trial = replace(best, kernel=replace(best.kernel, family=family)).optimised()
             if trial.value <= best.value + price:
                 break
             best = trial
@@ -223,18 +196,16 @@ def choose_scales(single: Pilot) -> Pilot:
     kernel = single.kernel
     assert isinstance(kernel, Stationary)
 
-    def doubled(family: str, tolerance: float, to_beat: float) -> Pilot:
-        return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(tolerance, to_beat)
+    def doubled(family: str, tolerance: float = 0.3 * _TOLERANCE) -> Pilot:
+        return replace(single, kernel=TwoScale.around(replace(kernel, family=family))).optimised(tolerance)
 
     price = _SMOOTH_SECOND_SCALE_PRICE if kernel.family == FAMILIES[-1] else _SECOND_SCALE_PRICE
     # Alone, the roughest kernel can win just by mimicking two scales of a smoother one.
     families = FAMILIES[:2] if kernel.family == FAMILIES[0] else [kernel.family]
-    least = single.value + price * single.num_cells + len(kernel.parameters)
-    double = max((doubled(family, 0.045 * price, least) for family in families), key=lambda pilot: pilot.value)
-    if not double.value > least:
+    double = max((doubled(family, 0.045 * price) for family in families), key=lambda pilot: pilot.value)
+    if not double.value > single.value + price * single.num_cells + len(kernel.parameters):
         return single
     if kernel.family != FAMILIES[-1]:
         return double
     # The smoothness was judged on one scale, where the smoothest kernel had the benefit of the doubt.
-    double = double.optimised(0.3 * _TOLERANCE)
-    return max(double, doubled(FAMILIES[-2], 0.3 * _TOLERANCE, double.value), key=lambda pilot: pilot.value)
+    return max(double.optimised(0.3 * _TOLERANCE), doubled(FAMILIES[-2]), key=lambda pilot: pilot.value)

@@ -169,9 +169,9 @@ def inducing_rule(X: np.ndarray, structure: Structure, limits: list[int], rng: n
     )
 
 
-def choose_pilot(data: Observations, kernel: Kernel | None, rng: np.random.Generator, quick: bool = False) -> Pilot:
+def choose_pilot(data: Observations, kernel: Kernel | None, rng: np.random.Generator) -> Pilot:
     """An exact fit on a few tiles of the table: of the given kernel, or else of the best default."""
-    tiles = cut_tiles(data, rng, quick)
+    tiles = cut_tiles(data, rng)
     if data.sites and len(data.order) > _FEW_FOR_A_PILOT:  # those hold an output each, and a binary one says little
         tiles += cut_tiles(data.evened(), rng)
     return fit_pilot(tiles, kernel) if kernel else choose_scales(choose_smoothness(tiles, data.X))

@@ -29,22 +29,15 @@ def test_the_pilots_value_is_the_evidence_with_fewer_or_more_outputs_than_rows(n
 
 
 @pytest.mark.parametrize("has_two_scales", [False, True])
-def test_the_pilots_curvature_is_the_average_information(has_two_scales):
+def test_a_kernels_pushforward_matches_finite_differences(has_two_scales):
     rng = np.random.default_rng(0)
-    X, Y = rng.normal(size=(20, 2)), rng.normal(size=(20, 3))
+    X, Z, V = rng.normal(size=(20, 2)), rng.normal(size=(7, 2)), rng.normal(size=(7, 3))
     kernel = Stationary.for_inputs(X, "Matern32").at(np.array([0.3, -0.4]))
     kernel = TwoScale.around(kernel) if has_two_scales else kernel
-    pilot = Pilot(cut_tiles(Observations.group(X, Y), rng, quick=True), kernel, 0.7, 0.2)
-
-    def covariance(step):
-        moved = pilot.moved(pilot.parameters + step)
-        return 1 + moved.variance * moved.kernel.matrix(X)[0] + moved.noise * np.eye(20)
-
-    steps, precision = 1e-5 * np.eye(len(pilot.parameters)), np.linalg.inv(covariance(0.0))
-    changes = np.array([(covariance(step) - covariance(-step)) @ precision @ Y for step in steps]) / 2e-5
-    expected = 0.5 * np.einsum("anp,nm,bmp->ab", changes, precision, changes)
-    off_diagonal = 1 - np.eye(len(steps))  # the damping is on the diagonal
-    np.testing.assert_allclose(pilot.slope[1] * off_diagonal, expected * off_diagonal, 1e-6, 1e-6)
+    steps = 1e-5 * np.eye(len(kernel.parameters))
+    ahead, behind = ([kernel.at(kernel.parameters + h).matrix(X, Z)[0] @ V for h in side] for side in (steps, -steps))
+    expected = np.subtract(ahead, behind).swapaxes(0, 1) / 2e-5
+    np.testing.assert_allclose(kernel.matrix(X, Z)[1].pushforward(V), expected, atol=1e-8)
 
 
 def test_two_smooth_scales_replace_the_roughest_kernel():
