@@ -7,7 +7,7 @@ TensorFlow Probability's takes only densities that can be traced, on flat spaces
 form, and one of their coordinates is a rotation.
 
 A `tuning` holds the `root` of the inverse mass and the `log_step` θ. Coordinates beyond the root's have unit mass. In
-warm-up it also sums the outer products of leapfrog `steps` with themselves and with the changes in `slopes` over them.
+warm-up it also sums the outer products of leapfrog `steps` and of the changes in `slopes` over them.
 One that holds each chain's `momentum` and acceptance `level` carries them from one trajectory to the next (Horowitz
 1991; Neal 2020), so that even single steps add up to long paths.
 """
@@ -15,7 +15,6 @@ One that holds each chain's `momentum` and acceptance `level` carries them from 
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
-from scipy.linalg import solve_sylvester
 
 from mogp.linalg.ops import Array
 
@@ -29,7 +28,6 @@ _JITTER = (0.5, 1.2)  # of the step: short ones get out of places that are stiff
 _DIVERGED = 1e3  # kinetic energy per coordinate
 _DIFFERENCE = 1e-4
 _MOST_SPREAD = 2.0  # the standard deviation that the mass matrix may take any direction to have
-_MOST_WIDENING = 2.0  # at one renewal, since a mean curvature near zero may be noise
 _DISPERSION = 1.5  # of the chains' starts, in such deviations
 
 
@@ -49,6 +47,11 @@ class Point(Protocol):
 
 
 P = TypeVar("P", bound=Point)
+
+
+def _power(A: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(A)
+    return (vectors * np.maximum(values, 1e-14 * values[-1]) ** exponent) @ vectors.T
 
 
 def _times(values: np.ndarray, root: np.ndarray) -> np.ndarray:
@@ -85,14 +88,14 @@ def dispersed(point: P, tuning: Tuning, rng: np.random.Generator) -> P:
 
 
 def renew(tuning: Tuning) -> None:
-    """Changes the mass to the symmetric matrix that best turns steps into changes of slope, and empties those sums.
+    """Changes the inverse mass to the Σ for which Σ · slopes · Σ = steps, and empties those sums.
 
-    That is the mean curvature. For a Gaussian it is exact in all the directions stepped in, however few the steps.
+    For a Gaussian that is its covariance, in all the directions that were stepped in, however few the steps.
+    Otherwise it is the curvature's root mean square. The mean would be wider, and leave chains stuck in funnels.
     """
     earlier = np.eye(len(tuning["root"])) * (5 + len(tuning["root"]) / 8)  # worth so many steps
-    steps, slopes = tuning["steps"] + earlier, tuning["slopes"] + earlier
-    values, vectors = np.linalg.eigh(solve_sylvester(steps, steps, slopes + slopes.T))
-    change = vectors / np.sqrt(np.maximum(values, _MOST_WIDENING**-2))
+    half = _power(tuning["steps"] + earlier, 0.5)
+    change = half @ _power(half @ (tuning["slopes"] + earlier) @ half, -0.25)
     tuning |= _with_empty_sums(tuning["root"] @ change)
 
 
@@ -101,10 +104,11 @@ def _learn(tuning: Tuning, path: np.ndarray, chances: np.ndarray, rate: float) -
     excess = chances.mean() - (_PERSISTENT_ACCEPTANCE if "momentum" in tuning else _ACCEPTANCE)
     tuning["log_step"] = np.asarray(min(tuning["log_step"] + rate * excess, _LONGEST_LOG_STEP))
     if "steps" in tuning:
-        weights = np.sqrt(chances[..., None] / (np.square(path[:, :1]).mean(-1, keepdims=True) + 1e-300))
-        weighted = np.where(chances[..., None] > 0, path * weights, 0.0)
-        steps, slopes = weighted.swapaxes(0, 1).reshape(2, -1, path.shape[-1])
-        tuning |= {"steps": tuning["steps"] + steps.T @ steps, "slopes": tuning["slopes"] + steps.T @ slopes}
+        steps, slopes = path.swapaxes(0, 1)
+        weights = np.sqrt(chances[..., None] / (np.square(steps).mean(-1, keepdims=True) + 1e-300))
+        for name, values in {"steps": steps, "slopes": slopes}.items():
+            rows = np.where(chances[..., None] > 0, values * weights, 0.0).reshape(-1, steps.shape[-1])
+            tuning[name] = tuning[name] + rows.T @ rows
 
 
 def persistent(tuning: Tuning, point: Point, rng: np.random.Generator) -> Tuning:
@@ -137,7 +141,7 @@ def transition(point: P, tuning: Tuning, steps: float, rng: np.random.Generator,
             point = point.moved(_times(step, root.T))
         earlier, slope = slope, _times(point.gradient, root)
         momentum = momentum + kick * slope
-        path.append([part[..., : len(root)] for part in (step, earlier - slope)] if rate else [])
+        path.append([part[..., : len(root)] for part in (step, slope - earlier)] if rate else [])
     ratio = energy - 0.5 * np.square(momentum).sum(-1) + point.value
     chances = np.where(is_going & np.isfinite(ratio), np.exp(np.minimum(ratio, 0.0)), 0.0)
     if rate:
