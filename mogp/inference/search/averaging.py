@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from mogp.inference.averaged.weights import combined, stacking_weights
 from mogp.inference.search.calibration import Correction, variance_factor
 from mogp.inference.search.candidate import Candidate, is_clearly_denser
 from mogp.inference.search.choice import StructureSearch
-from mogp.inference.search.holdout import Losses
+from mogp.inference.search.holdout import HeldOutCells, Losses
 from mogp.inference.search.network import NetworkState, final_posterior
 from mogp.inference.shared.progress import TrialSweep, run
 from mogp.kernels.viewed import ViewedKernel
@@ -92,56 +93,48 @@ class Averaging(NamedTuple):
         if not (found := [stack for stack in stacks if stack]) or len(found) < len(stacks):
             return None
         trials, table = [stack.posterior for stack in found], self.search.table
-        return Member(
-            "exact regressions",
-            trials,
-            True,
-            lambda _: fit_stack(self.kernels, *table, self.may_vary),
-            found[0].optimism,
+        finish = partial(fit_stack, self.kernels, *table, self.may_vary)
+        return Member("exact regressions", trials, True, lambda _: finish(), found[0].optimism)
+
+    def _weights(self, members: list[Member], has_stack: bool) -> np.ndarray:
+        """[J, P]"""
+        holdout = self.search.holdout
+        by_fold = ([*map(HeldOutCells.errors, holdout.folds, member.trials)] for member in members)
+        errors = np.array([np.vstack(parts) * member.optimism for parts, member in zip(by_fold, members, strict=True)])
+        weights = _pooled_weights(errors, has_stack) if holdout.has_few_runs else _pruned_weights(errors)
+        if has_stack and weights[-1].any() and not holdout.fills_gaps:
+            weights = _towards_the_stack(errors, weights)
+        return weights
+
+    def _losses(self, members: list[Member], weights: np.ndarray, lead: int) -> Losses:
+        """Of the average, with that member's covariance."""
+        optimism = sum(row * member.optimism for row, member in zip(weights, members, strict=True))
+        by_fold = zip(self.search.holdout.folds, *(member.trials for member in members), strict=True)
+        return Losses.pooled(
+            fold.losses(AveragedPosterior(tuple(parts), weights, lead), optimism) for fold, *parts in by_fold
         )
 
+    def _factors(self, losses: Losses, is_exact: bool, is_stack: bool) -> tuple[float, float]:
+        """On the variances at new rows and in gaps. The stack is calibrated on all the rows already."""
+        holdout, factor = self.search.holdout, 1.0 if is_stack else variance_factor(losses, is_exact)
+        if holdout.fills_gaps:
+            return max(factor, 1.0), variance_factor(losses, is_exact, True)
+        # What a part shows of a network fades as it gets the rest.
+        return factor ** np.sqrt(len(holdout.folds[0].X) / len(self.search.table[0])), 1.0
+
     def correction(self) -> tuple[Correction, list[str]]:
-        search, folds, stack = self.search, self.search.holdout.folds, self._stack()
+        search, stack = self.search, self._stack()
         members = [*map(self._network, self.candidates), *filter(None, [stack])]
-        errors = [
-            np.vstack([fold.errors(trial) for fold, trial in zip(folds, member.trials, strict=True)]) * member.optimism
-            for member in members
-        ]
-        weights = (
-            _pooled_weights(np.array(errors), bool(stack))
-            if search.holdout.has_few_runs
-            else _pruned_weights(np.array(errors))
-        )
-        if stack and weights[-1].any() and not search.holdout.fills_gaps:
-            weights = _towards_the_stack(np.array(errors), weights)
+        weights = self._weights(members, bool(stack))
         borrows = search.holdout.scarce & bool(self.candidates[0].structure.varying)  # from the others, by the nodes
         weights[:, borrows] = np.eye(len(members), 1)
-        optimism = sum(row * member.optimism for row, member in zip(weights, members, strict=True))
-        trials = list(zip(*(member.trials for member in members), strict=True))
-        losses = [
-            Losses.pooled(
-                fold.losses(AveragedPosterior(parts, weights, j), optimism)
-                for fold, parts in zip(folds, trials, strict=True)
-            )
-            for j in range(len(members))
-        ]
+        losses = [self._losses(members, weights, j) for j in range(len(members))]
         densities = np.nan_to_num([found.log_density.sum() for found in losses], nan=-np.inf)
         lead = 0 if search.is_sample or borrows.any() else int(densities.argmax())
-        if (
-            stack
-            and weights[-1].any()
-            and not search.holdout.fills_gaps
-            and not is_clearly_denser(losses[lead], losses[-1])
-        ):
+        stack_may_lead = stack and weights[-1].any() and not search.holdout.fills_gaps
+        if stack_may_lead and not is_clearly_denser(losses[lead], losses[-1]):
             lead = len(members) - 1  # whose calibration rests on all the rows
-        if search.holdout.fills_gaps:
-            at_new_rows = (
-                1.0 if members[lead] is stack else max(variance_factor(losses[lead], members[lead].is_exact), 1.0)
-            )
-            factors = at_new_rows, variance_factor(losses[lead], members[lead].is_exact, True)
-        else:  # The stack is calibrated on all the rows. What a part shows of a network fades as it gets the rest.
-            relevance = np.sqrt(len(folds[0].X) / len(search.table[0])) * (members[lead] is not stack)
-            factors = variance_factor(losses[lead], members[lead].is_exact) ** relevance, 1.0
+        factors = self._factors(losses[lead], members[lead].is_exact, members[lead] is stack)
 
         kept = [j for j in range(len(members)) if j in (0, lead) or weights[j].any()]
         every = np.repeat(weights[kept].mean(1, keepdims=True), search.table[1].shape[1], 1)
