@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import count, islice
+from itertools import islice
 
 import numpy as np
 
@@ -88,11 +88,10 @@ class MapFit:
             table[self._path] = with_thin_outputs_drawn(table[self._path], self._is_missing[self._path], self._rng)
         prior: MapPrior | Scales = self._scales
         whitening, log_jacobian = None, self._warp.log_jacobian(self._values)
-        for number in count():
+        while True:
             # A little noise keeps outputs that repeat each other, or add up, from making the prior singular.
             jitter = _JITTER_SHARE * np.std(table[self._pairs[0]] - table[self._pairs[1]], 0) * (table.shape[1] > 1)
             prior, elbo = self._likelihood.step(table + jitter * self._rng.normal(size=table.shape), prior, self._pairs)
-            prior = self._likelihood.pruned(prior) if number else prior
             if self._is_missing.any():
                 gaps = Gaps(whitening := Vecchia(prior, self._features), self._is_missing)
                 table = np.asarray(draw := gaps.draw(table, self._rng))

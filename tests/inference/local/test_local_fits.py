@@ -114,6 +114,15 @@ def test_outputs_that_repeat_or_add_up_fill_each_other():
     assert errors.max() < 2.5
 
 
+def test_a_sensor_downstream_is_filled_from_the_one_that_leads_it():
+    wave, rng = rough_series(2003, 1, 3, noise=0.0)[:, 0], np.random.default_rng(0)
+    truth = np.c_[wave[3:], wave[:-3]] + 0.1 * rng.normal(size=(2000, 2))
+    hidden = np.outer(np.arange(2000) % 200 >= 180, [False, True])
+    Y = np.where(hidden, np.nan, truth)
+    errors = (mogp.GPRN().fit(np.arange(2000), Y).impute(np.arange(2000), Y).mean - truth)[hidden]
+    assert rmse(errors, 0) < 0.35  # knowing the lag would give 0.14, and ignoring it gives 0.46
+
+
 def test_time_beside_another_input():
     rng = np.random.default_rng(4)
     X = hours(1150).assign(wind=rng.normal(size=1150))
