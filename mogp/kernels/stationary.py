@@ -19,7 +19,7 @@ FAMILIES = ("Matern12", "Matern32", "Matern52", "SquaredExponential")  # from ro
 _STIFFNESS = dict(zip(FAMILIES, (1.0, 3.0, 6.0, 15.0), strict=True))
 _LOG_LENGTHSCALE_PRIOR_SD = 3.0
 # Lengthscales from the centre. |a|² - 2 a·b + |b|² is off by 1e-16 |a|², which beyond would outweigh the jitter.
-_MOST_EXPANDED = 20.0
+MOST_EXPANDED = 20.0
 
 
 class UnitVariance:
@@ -66,7 +66,7 @@ class Stationary(UnitVariance):
     def stretched(self, spreads: float) -> Self:
         return self.at(np.full(len(self.spread), self._typical + np.log(spreads)))
 
-    def is_wide(self, points: np.ndarray, reach: float = _MOST_EXPANDED) -> np.ndarray:
+    def is_wide(self, points: np.ndarray, reach: float = MOST_EXPANDED) -> np.ndarray:
         """The inputs [D] in which these points span so many lengthscales that distances need exact differences."""
         return np.abs(points - self.centre).max(0, initial=0.0) > reach * self.lengthscales
 

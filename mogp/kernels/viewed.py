@@ -8,7 +8,7 @@ import tensorflow as tf
 from scipy.spatial.distance import cdist
 
 from mogp.kernels import matern
-from mogp.kernels.stationary import centre_and_spread
+from mogp.kernels.stationary import MOST_EXPANDED, centre_and_spread
 from mogp.linalg import ops
 from mogp.linalg.ops import Array
 
@@ -17,7 +17,6 @@ _WIDTHS = 10.0 ** np.arange(-6, 0.1, 0.5)
 _PRICE_OF_CURVING = 0.15  # nats per row, by which a column must become more Gaussian
 _KNOTS, _MOST_AXES, _MEDIAN_ROWS = 33, 20, 150
 _FLAT = 1e-5  # an inverse lengthscale
-_MOST_EXPANDED = 20.0  # lengthscales from the centre, beyond which distances need exact differences
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def _cityblock(a: Array, b: np.ndarray) -> Array:
 
 
 def squared_distances(a: Array, b: np.ndarray) -> Array:
-    return matern.squared_distances(a, b, np.abs(b).max(0) > _MOST_EXPANDED, 1.0, a)
+    return matern.squared_distances(a, b, np.abs(b).max(0) > MOST_EXPANDED, 1.0, a)
 
 
 @dataclass(frozen=True, eq=False)
