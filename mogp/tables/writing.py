@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -130,7 +131,7 @@ def _write(
         if format == "parquet":
             pyarrow.parquet.write_table(pa.table(columns, names), file, use_dictionary=False)
         elif format == "json":
-            _write_json(file, pa.table([_as_json(_briefly(column)) for column in columns], names))
+            _write_json(file, names, columns)
         else:
             _write_delimited(file, names, columns, "\t" if format == "tsv" else separator, decimal)
 
@@ -154,18 +155,29 @@ def _briefly(column: pa.Array) -> pa.Array:
 
 
 def _as_json(column: pa.Array) -> pa.Array:
-    """JSON has no dates, NaN or infinity."""
+    """JSON has no NaN or infinity, so they become null."""
     if pa.types.is_floating(column.type):
-        return pc.if_else(pc.is_finite(column), column, None)
-    return column.cast(TEXT) if pa.types.is_temporal(column.type) else column
+        column = pc.if_else(pc.is_finite(column), column, None)
+    elif column.type == TEXT or pa.types.is_temporal(column.type):
+        encoded = column.cast(TEXT).dictionary_encode()
+        quoted = [json.dumps(text, ensure_ascii=False) for text in encoded.dictionary.to_pylist()]
+        column = pa.array(quoted, TEXT).take(encoded.indices)
+    return column.cast(TEXT)
 
 
-def _write_json(file: IO[bytes], table: pa.Table) -> None:
+def _write_json(file: IO[bytes], names: list[str], columns: list[pa.Array]) -> None:
     """An array with an object for each row."""
-    batches = table.to_batches(1 + _CELLS_AT_ONCE // max(1, table.num_columns))
+    keys = [f"{json.dumps(name, ensure_ascii=False)}: " for name in names]
+    *starts, end, nothing = pa.array(
+        [f",\n{{{key}" for key in keys[:1]] + [f", {key}" for key in keys[1:]] + ["}", ""], TEXT
+    )
+    columns, size = list(map(_briefly, columns)), max(1, _CELLS_AT_ONCE // max(1, len(names)))
     file.write(b"[")
-    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-        file.write((",\n" if number else "\n").encode() + json.dumps(row, ensure_ascii=False).encode())
+    for first in range(0, len(columns[0]) if columns else 0, size):
+        cells = (_as_json(column.slice(first, size)) for column in columns)
+        parts = chain.from_iterable(zip(starts, cells, strict=True))
+        rows = pc.binary_join_element_wise(*parts, end, nothing, null_handling="replace", null_replacement="null")
+        file.write(all_bytes(rows)[first == 0 :])  # The first row has no comma before it.
     file.write(b"\n]\n")
 
 
