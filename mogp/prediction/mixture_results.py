@@ -140,15 +140,16 @@ class MixtureResults(Results):
 
     def _standard_log_density(self, cells: Cells, joint: bool) -> np.ndarray:
         (Z, sites), modelled = cells(slice(None)), self.scaling.modelled
-        if sites:  # known errors are added to the Gaussian with the mixture's moments
-            return super()._standard_log_density(cells, joint)
-        by_cell = -0.5 * (np.square(Z) + np.log(2 * np.pi))  # stays for the constant outputs
+        known = np.broadcast_to(sites.variances if sites else 0.0, Z.shape)  # the variances of known errors
+        by_cell = -0.5 * (np.square(Z) / (1 + known) + np.log(2 * np.pi * (1 + known)))  # stays for constant outputs
         if not joint:
             for rows, draws in self._parts():
-                by_cell[rows, modelled] = draws.log_density(Z[rows, modelled])
+                widened = draws._replace(variances=draws.variances + known[rows, modelled])
+                by_cell[rows, modelled] = widened.log_density(Z[rows, modelled])
             return np.where(np.isnan(Z), np.nan, by_cell)
         total, normaliser = np.full((2, len(Z)), -np.inf)
         for draw, rows, log_weight, gaussian, tails in self._atoms():
+            gaussian = gaussian._replace(diagonal=gaussian.diagonal + known[rows, modelled])
             if tails:
                 by_draw = tails.explain(gaussian, Z[rows, modelled], np.random.default_rng([draw, rows.start, 1]))[0]
             else:

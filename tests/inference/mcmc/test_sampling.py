@@ -74,6 +74,17 @@ def test_the_density_integrates_to_the_quantiles(model):
     np.testing.assert_allclose(scipy.integrate.simpson(np.exp(density), x=grid, axis=0), 0.699, atol=1e-3)
 
 
+@pytest.mark.parametrize("kind", ["structured", "student"])
+def test_known_errors_are_convolved_with_the_mixture(models, kind):
+    grid, cells, errors = np.linspace(-8, 8, 801), np.full((801, 3), np.nan), np.array([[0.2, 0.0, 0.0]])
+    cells[:, 0] = grid
+    density = np.exp(models[kind].predict_distribution(np.tile(X_NEW[:1], (801, 1))).log_density(cells, joint=False))
+    expected = np.log(scipy.integrate.trapezoid(density[:, 0] * scipy.stats.norm(1.8, 0.2).pdf(grid), grid))
+    prediction, cell = models[kind].predict_distribution(X_NEW[:1]), np.array([[1.8, np.nan, np.nan]])
+    assert prediction.log_density(cell, joint=False, errors=errors)[0, 0] == pytest.approx(expected, abs=2e-3)
+    assert prediction.log_density(cell, errors=errors)[0] == pytest.approx(expected, abs=0.1)
+
+
 def test_conditioning_obeys_the_chain_rule(model):
     prediction = model.predict_distribution(X_NEW)
     both = prediction.mean + np.sqrt(prediction.variance) * [1.5, 0.5, 1.0]
