@@ -267,6 +267,18 @@ def stack_sizes(shape: Shape, num_blocks: int = 1) -> tuple[int, int]:
     return points * (shape.rows <= STACK_ROWS and shape.size <= STACK_CELLS), kernels
 
 
+# ---- Within the search ----
+
+MOST_NODES, MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
+FEWEST_ROWS, FEW_ROWS = 6, 80  # to hold any out; and up to which a fit to the rest is unlike the fit to all
+TRIAL_OUTPUTS, TRIAL_POINTS = 400, 256  # a large table's candidates are compared on a part of it, and on fewer points
+
+
+def trial_rows(shape: Shape, is_censored: bool) -> int:
+    """More where a row holds few cells, or censored ones, each of which says little of a correlation."""
+    return max(6000 if is_mostly_empty(shape) else 1000, is_censored * 12_000 // max(shape.outputs, 3))
+
+
 # ---- Within the sparse solver ----
 
 # Limits on the inducing points that are chosen unasked, which keep a sweep's cost in hand.

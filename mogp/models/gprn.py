@@ -208,7 +208,7 @@ class GPRN(TaskEstimator):
         )
         count = settings.whole_number("num_patterns", num_patterns, 1, num_outputs)
         request = settings.with_solver(self._request(), self.solver)
-        shapes = shape, replace(shape, needs_local=surveyed_outputs(shape, request) > 0)
+        shapes = replace(shape, inputs=shape.rows), replace(shape, needs_local=surveyed_outputs(shape, request) > 0)
         return int(
             max(replace(Footprint.of(self, own, make_plan(own, request)), num_patterns=count).bytes() for own in shapes)
         )

@@ -7,7 +7,6 @@ import numpy as np
 
 from mogp.inference import plan as limits
 from mogp.inference.plan import Plan, Shape, most_features
-from mogp.inference.search.choice import MOST_NODES
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.memory import SweepSize
 from mogp.inference.sparse.pooled import long_gaps
@@ -18,6 +17,7 @@ from mogp.support.memory import free_memory
 
 _STORED_BASIS_COPIES = 3  # of a wide table's, which are found a chunk at a time
 _DENSE_COPIES = 8  # of each output's covariance, and of the nodes'
+_STACK_TEMPORARIES, _STACK_COPIES = 4, 4
 _LOCAL_CELL_BYTES = 130.0
 _LEAST_BYTES = 50e6  # for the pilot fit and the choice of inducing points
 
@@ -36,7 +36,9 @@ class Footprint:
 
     @classmethod
     def of(cls, model: Any, shape: Shape, plan: Plan) -> Self:
-        count = min(MOST_NODES, shape.outputs) if gprn_settings.searches(model) else gprn_settings.num_nodes(model)
+        count = (
+            min(limits.MOST_NODES, shape.outputs) if gprn_settings.searches(model) else gprn_settings.num_nodes(model)
+        )
         return cls(plan, shape, count, model.weights == "varying", settings.effort(model)[0])
 
     @classmethod
@@ -69,6 +71,9 @@ class Footprint:
         total, R = sweep.bytes(), sweep.weight_features
         if self.plan.solver == "dense":
             total = max(total, 8 * _DENSE_COPIES * (P + min(Q, self.plan.dense_nodes) ** 2) * N**2)
+        if self.plan.stacks:  # each kernel keeps its features, its errors and its coefficients
+            M, J = limits.stack_sizes(self.shape)
+            total += 8 * ((J + _STACK_TEMPORARIES) * M * (N + M) + _STACK_COPIES * J * P * (N + M))
         if self.is_pooled or self.plan.solver == "wide":
             stored = self.num_patterns * R**2
             total += 8 * _STORED_BASIS_COPIES * (min(stored, limits.FACTOR_VALUES) if self.is_pooled else stored)
@@ -93,6 +98,8 @@ class Footprint:
         if self.plan.solver == "local":
             return ['solver="long", which streams the rows but cannot follow fine detail']
         mends, single = [], replace(self, plan=replace(self.plan, precision="float32"))
+        if self.plan.stacks and replace(self, plan=replace(self.plan, stacks=False)).bytes() <= free:
+            mends.append("num_latents to a number, which leaves out the exact regressions")
         if single.bytes() <= free:
             mends.append('precision="float32"')
         for name, value in (

@@ -44,6 +44,12 @@ def test_the_peak_is_near_the_estimate(num_rows, num_outputs, missing, num_patte
     assert 0.25 < peak / model.estimate_memory(num_rows, num_outputs, num_patterns) < 1.2
 
 
+def test_the_least_that_a_default_fit_is_checked_for_holds_its_exact_regressions(monkeypatch):
+    set_free(monkeypatch, 120e6)  # such a fit was traced at 167 MB, and the network's least is under 80
+    with pytest.raises(MemoryError, match="This fit needs about"):
+        mogp.GPRN().fit(*mogp.datasets.simulate(300, 1, 2000)[:2])
+
+
 def test_a_fit_whose_data_call_for_more_points_than_there_is_room_for_is_refused(monkeypatch):
     x = np.random.default_rng(0).random(20_000)
     set_free(monkeypatch, 200e6)

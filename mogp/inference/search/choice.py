@@ -7,31 +7,26 @@ from itertools import islice
 import numpy as np
 import tensorflow as tf
 
+from mogp.inference import plan
 from mogp.inference.dense.nodes import DenseState
 from mogp.inference.lmc.fit import LMCState
-from mogp.inference.plan import FEW_OUTPUTS, searched_dense_nodes
 from mogp.inference.search.candidate import Candidate, earns_its_place
 from mogp.inference.search.holdout import Losses, hold_out
 from mogp.inference.search.network import Fitter, NetworkState, usage
 from mogp.inference.shared.progress import Report, TrialSweep
 from mogp.inference.sparse.start import OWN_KERNELS, Structure, choose_pilot
 
-MOST_NODES, _MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
-FEWEST_ROWS, _FEW_ROWS = 6, 80
-# A large table's candidates are compared on a part of it, and with less effort than the final fit gets.
-_MOST_ROWS = 1000
-_MOST_SPARSE_ROWS = 6000  # where a row holds few cells
-_CENSORED_CELLS = 12_000  # each of which says little of a correlation
-_MOST_OUTPUTS = 400
-_MOST_POINTS = 256
-_MOST_SWEEPS = 8
+_MOST_SWEEPS, _MINOR_SWEEPS = 8, 4  # of a trial; and of a sparse final fit that has a minor part in the average
 _ROWS_PER_OUTPUT = 10  # with fewer, the sparse ELBO can rise with every node
 _LOOSER = {True: 2.0, False: 4.0}  # the tolerance, by whether the solver is the dense one, whose ELBO is compared
 
 
 def _part_of(Y: np.ndarray, most_rows: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The rows and the outputs. Rows keep their order, so that runs of gaps stay runs."""
-    rows, outputs = np.sort(rng.permutation(len(Y))[:most_rows]), np.sort(rng.permutation(Y.shape[1])[:_MOST_OUTPUTS])
+    rows, outputs = (
+        np.sort(rng.permutation(len(Y))[:most_rows]),
+        np.sort(rng.permutation(Y.shape[1])[: plan.TRIAL_OUTPUTS]),
+    )
     seen = ~np.isnan(Y[np.ix_(rows, outputs)])
     return rows[seen.any(1)], outputs[seen.any(0)]
 
@@ -51,12 +46,10 @@ class StructureSearch:
     ) -> None:
         self._base, self._may_vary, self._final, self.report = base, may_vary, final, report
         self.table, self._is_beside_stack = (X, Y), is_beside_stack
-        self._most_points = _MOST_POINTS // (1 + is_beside_stack)
+        self._most_points = plan.TRIAL_POINTS // (1 + is_beside_stack)
         self._is_dense = base.dense_nodes > 0
         sites = final.data.sites
-        most_rows = _MOST_SPARSE_ROWS if final.data.is_sparse else _MOST_ROWS
-        if sites and sites.bounds is not None:
-            most_rows = max(most_rows, _CENSORED_CELLS // max(Y.shape[1], 3))
+        most_rows = plan.trial_rows(final.data.shape, bool(sites and sites.bounds is not None))
         everything: tuple[np.ndarray, np.ndarray] = np.arange(len(Y)), np.arange(Y.shape[1])
         rows, self.outputs = everything if self._is_dense else _part_of(Y, most_rows, final.rng)
         cells = np.ix_(rows, self.outputs)
@@ -64,7 +57,7 @@ class StructureSearch:
         tolerance = _LOOSER[self._is_dense] * final.tolerance
         tables = (replace(fold.data, plan=final.data.plan) for fold in self.holdout.folds)
         self._fitters = [replace(final, data=data, tolerance=tolerance) for data in tables]
-        if len(X) <= _FEW_ROWS:  # the pilot's kernel would have much to tell of the held-out rows
+        if len(X) <= plan.FEW_ROWS:  # the pilot's kernel would have much to tell of the held-out rows
             self._fitters = [
                 replace(fit, pilot=choose_pilot(fit.data, base.mean_kernel, fit.rng)) for fit in self._fitters
             ]
@@ -73,7 +66,7 @@ class StructureSearch:
 
     @property
     def is_possible(self) -> bool:
-        return bool(self._fitters) and len(self._final.data.X) >= FEWEST_ROWS
+        return bool(self._fitters) and len(self._final.data.X) >= plan.FEWEST_ROWS
 
     def _with(self, count: int, varying: bool) -> Structure:
         """Only the strongest nodes may vary, unless there is no constant for the others to keep."""
@@ -118,11 +111,11 @@ class StructureSearch:
 
     def _best_sparse(self) -> Candidate:
         """Varying weights need fewer nodes, so they find the count. Then they must earn their own place."""
-        most = self._most_nodes(_MOST_NODES_BESIDE_STACK if self._is_beside_stack else MOST_NODES)
+        most = self._most_nodes(plan.MOST_NODES_BESIDE_STACK if self._is_beside_stack else plan.MOST_NODES)
         counts = [0] * self._base.mean_process + [2**k for k in range(most > 3, (most - 1).bit_length())] + [most]
         best, (N, P) = self._sparse(counts[0], True), self.table[1].shape
         # Nodes then carry all the signal. Few cells are held out, while the ELBO sees all and charges for size.
-        trusts_elbo = not self._base.mean_process and min(FEW_OUTPUTS, N // _ROWS_PER_OUTPUT) >= P
+        trusts_elbo = not self._base.mean_process and min(plan.FEW_OUTPUTS, N // _ROWS_PER_OUTPUT) >= P
         for count in counts[1:]:
             richer = self._sparse(count, True)
             is_ranked = trusts_elbo and not (richer.has_failed or best.has_failed)
@@ -141,7 +134,7 @@ class StructureSearch:
 
         Few held-out cells cannot rank them, but this solver's ELBO is tight, and can.
         """
-        fitters, wanted = self._fitters, searched_dense_nodes(self.table[1].shape[1], self.holdout.fills_gaps)
+        fitters, wanted = self._fitters, plan.searched_dense_nodes(self.table[1].shape[1], self.holdout.fills_gaps)
         fixed = self._with(self._most_nodes(min(wanted, self._base.dense_nodes)), False)
         constant = self._try(fixed, lambda fold: fitters[fold].dense_from_components(fixed))
         if any(fixed.varying) or not self._may_vary or constant.has_failed:
@@ -155,10 +148,10 @@ class StructureSearch:
         base, fills_gaps = self._base, self.holdout.fills_gaps
         is_special = base.shared_noise or base.inducing_only or self._final.data.sites or not base.mean_process
         # A node for each of a few outputs correlates them in full, as the exact regressions do at new rows.
-        has_slfm = base.weight_offset and not is_special and 1 < self.table[1].shape[1] <= FEW_OUTPUTS
+        has_slfm = base.weight_offset and not is_special and 1 < self.table[1].shape[1] <= plan.FEW_OUTPUTS
         found = []
         if has_slfm and (fills_gaps or not self._is_beside_stack):
-            plain = replace(self._with(0, False), most_points=_MOST_POINTS)
+            plain = replace(self._with(0, False), most_points=plan.TRIAL_POINTS)
             found.append(self._try(plain, lambda fold: self._fitters[fold].slfm(plain)))
         if self._is_dense:
             found.insert(0, self._best_dense())
@@ -189,23 +182,17 @@ class StructureSearch:
         structure = replace(chosen.trimmed, most_points=self._base.most_points)
         return structure if structure.varying or structure.mean_process else self._with(1, True)
 
-    def refit(self, chosen: Candidate, is_rough: bool = False) -> Iterator[NetworkState]:
-        """The chosen structure on the whole table. A rough fit, for a minor part, gets a trial's effort."""
-        structure, final = self.kept(chosen), self._final
-        if is_rough and not chosen.is_dense:
-            structure, final = (
-                replace(structure, most_points=self._most_points),
-                replace(final, tolerance=self._fitters[0].tolerance),
-            )
-            return islice(self._refit(chosen, structure, final), _MOST_SWEEPS)
-        return self._refit(chosen, structure, final)
-
-    def _refit(self, chosen: Candidate, structure: Structure, final: Fitter) -> Iterator[NetworkState]:
-        state = chosen.states[0]
-        if isinstance(state, LMCState):
-            return final.slfm(structure)
-        if isinstance(state, DenseState) and structure.varying:
-            if len(self.table[0]) <= _FEW_ROWS or self.holdout.scarce.any():  # a trial on fewer is a poor start
+    def refit(self, chosen: Candidate, is_minor: bool = False) -> Iterator[NetworkState]:
+        """The chosen structure on the whole table. For a minor part in an average, with less effort."""
+        structure, final, state = self.kept(chosen), self._final, chosen.states[0]
+        if isinstance(state, DenseState):
+            if not structure.varying:
+                return final.sparse(structure)
+            if len(self.table[0]) <= plan.FEW_ROWS or self.holdout.scarce.any():  # a trial on fewer is a poor start
                 return final.dense(structure)
             return final.dense_from_fit(state, np.flatnonzero(chosen.used), structure)
-        return final.sparse(structure)
+        solver, limit = (Fitter.slfm, _MOST_SWEEPS) if isinstance(state, LMCState) else (Fitter.sparse, _MINOR_SWEEPS)
+        if not is_minor:
+            return solver(final, structure)
+        rough = replace(final, tolerance=self._fitters[0].tolerance)
+        return islice(solver(rough, replace(structure, most_points=self._most_points)), limit)

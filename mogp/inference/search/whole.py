@@ -8,10 +8,10 @@ import numpy as np
 
 from mogp.inference.averaged.stack import shortlist
 from mogp.inference.dense.nodes import DenseState
-from mogp.inference.plan import Plan
+from mogp.inference.plan import FEWEST_ROWS, Plan
 from mogp.inference.search.averaging import Averaging
 from mogp.inference.search.calibration import Correction
-from mogp.inference.search.choice import FEWEST_ROWS, StructureSearch
+from mogp.inference.search.choice import StructureSearch
 from mogp.inference.search.holdout import has_replicates
 from mogp.inference.search.network import Fitter, NetworkState, final_posterior
 from mogp.inference.search.resume import WarmFit
