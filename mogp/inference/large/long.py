@@ -113,7 +113,7 @@ class LongFit(BatchedSolver):
             dataset = tf.data.Dataset.from_generator(self._table.batches, output_signature=shapes)
             return dataset.prefetch(2).as_numpy_iterator()
 
-    def sweep(self, state: LongState, enough: float) -> tuple[LongState, float]:
+    def sweep(self, state: LongState, enough: float = 0.0) -> tuple[LongState, float]:
         """ELBO = Σ_i L_i - Σ_n E KL(q(f̂_n | f_n) ‖ p(f̂_n | f_n)) - KL(q(u) ‖ p(u))."""
         weights, values = self._solve(state.sums, state.noise_scale, refines=False), None
         sums, node_sums = scaled(state.sums, 0.0), state.node_sums and scaled(state.node_sums, 0.0)

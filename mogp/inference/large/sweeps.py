@@ -27,7 +27,7 @@ class BatchedSolver:
     def first_state(self) -> Any:
         raise NotImplementedError
 
-    def sweep(self, state: Any, enough: float) -> tuple[Any, float]:
+    def sweep(self, state: Any, enough: float = 0.0) -> tuple[Any, float]:
         """The next state, and its ELBO without the kernels' log priors. It may skip work that cannot gain `enough`."""
         raise NotImplementedError
 

@@ -135,7 +135,7 @@ class TaskFit(BatchedSolver):
             shares[number] -= update.sites.expectation(update.nodes)
         return state._replace(node_sums=change and plus(node_sums, change), visits=visits + 1)
 
-    def sweep(self, state: TaskState, enough: float) -> tuple[TaskState, float]:
+    def sweep(self, state: TaskState, enough: float = 0.0) -> tuple[TaskState, float]:
         """The batches in turn, from the stalest, until one gains less than its part of `enough`.
 
         The ELBO is that of `sparse.fit.elbo`, with its sums taken batch by batch.

@@ -104,7 +104,7 @@ class WideFit(BatchedSolver):
             by_chunk[k] = update.noise_scale.reordered(np.argsort(update.data.order))
             yield *(update.sites if self._nodes else moments), tensor(update.fit.objective.sum())
 
-    def sweep(self, state: WideState, enough: float) -> tuple[WideState, float]:
+    def sweep(self, state: WideState, enough: float = 0.0) -> tuple[WideState, float]:
         """The ELBO is that of `sparse.fit.elbo`, with its sums taken shard by shard."""
         state, moments = state._replace(by_chunk=dict(state.by_chunk)), state.moments
         sums = self._cluster.on_each_device(lambda device: added(self._shard_parts(state, device)))
