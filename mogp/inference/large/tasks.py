@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from mogp.inducing.prior import Features
+from mogp.inducing.prior import Features, Prior
 from mogp.inference.large.sweeps import BatchedSolver, nodes_without_rows, plus, scaled
 from mogp.inference.plan import BATCH_ROWS
 from mogp.inference.shared.noise_scale import NoiseScale
@@ -72,7 +72,7 @@ class TaskFit(BatchedSolver):
         self._cells, self.snapshot, self._dtype, self._plan = cells, snapshot, dtype, sample.plan
         self._noise, self._num_tasks = np.exp(snapshot.log_node_noise), int(cells.tasks[-1]) + 1
         self._factors: dict[int, Factors] = {}
-        self._early_sums = snapshot.nodes and self._settled_sums(sample)
+        self._early_sums = self._settled_sums(snapshot.nodes, sample) if snapshot.nodes else None
 
     def _update(self, data: Observations, noise_scale: NoiseScale, nodes: NodeValues | None, sites: NodeSites) -> tuple:
         """The optimal weights, noise and scale of some tasks; and how their sites change the nodes' sums."""
@@ -85,23 +85,23 @@ class TaskFit(BatchedSolver):
         noisy, *before = integrate_noise(NodeSites(*map(backend.array, sites)), self._noise)
         moments = noisy.moments(node_moments(features, nodes.mean, nodes.covariances, dtype=backend.dtype)[0])
         update = weight_update(data, weights, moments, noise_scale, tolerance)
-        _, *after = integrate_noise(update.sites, self._noise)
-        return update, NodeSums.of(features, *plus(after, before, -1.0), dtype=backend.dtype)
+        clean, constant = plus(list(integrate_noise(update.sites, self._noise)[1:]), before, -1.0)
+        return update, NodeSums.of(features, clean, constant, dtype=backend.dtype)
 
     def _no_sites(self, num_rows: int) -> NodeSites:
         Q = self.snapshot.num_latents
         return NodeSites(np.zeros((num_rows, Q)), np.zeros((num_rows, Q, Q)))
 
     @ops.host_work()
-    def _settled_sums(self, sample: Observations) -> NodeSums:
+    def _settled_sums(self, prior: Prior, sample: Observations) -> NodeSums:
         """The sample's, moved by stochastic natural-gradient steps. The first, which forget most, go furthest."""
         snapshot, cells, rng = self.snapshot, self._cells, np.random.default_rng(0)
         noise_scale = snapshot.noise_scale.reordered(sample.order)
         features = sample.features(snapshot.weights, noise_scale.noise)
         sites = weight_update(sample, features, snapshot.moments, noise_scale, None).sites
-        sums = NodeSums.of(sample.features(snapshot.nodes, noise_scale.noise), *integrate_noise(sites, self._noise)[1:])
+        sums = NodeSums.of(sample.features(prior, noise_scale.noise), *integrate_noise(sites, self._noise)[1:])
         sums = tf.nest.map_structure(np.asarray, sums)  # or its tensors would draw every batch into TensorFlow
-        count, steps = sample.num_cells, min(len(cells.batches), _EARLY_STEPS)
+        count, steps = float(sample.num_cells), min(len(cells.batches), _EARLY_STEPS)
         for step in range(steps):
             drawn = rng.choice(self._num_tasks, self._num_tasks // len(cells.batches), replace=False)
             data = Observations.group(*cells.table(np.isin(cells.tasks, drawn)), self._plan)
