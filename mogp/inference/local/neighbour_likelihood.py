@@ -13,15 +13,16 @@ from operator import itemgetter
 import numpy as np
 from scipy.optimize import minimize
 
-from mogp.inference.local.structure import LEAST_VARIANCE, LocalStructure, start_mixing
+from mogp.inference.local.structure import LEAST_VARIANCE, LocalStructure, start_mixing, unmixing_step
 from mogp.linalg import ops
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
 from mogp.linalg.signals import filter_matrix, filtered
+from mogp.local.mixing import LatentMixing
 from mogp.local.scales import Scales
 from mogp.local.vecchia import MapPrior, Neighbours, earlier_neighbours, regressions, site_batches, tree_of
 
-_SAMPLE_SITES, _MOST_PAIRS = 2000, 50_000
+_SAMPLE_SITES, _UNMIXED_SITES, _MOST_PAIRS = 2000, 6000, 50_000
 _STEPS = 20  # of L-BFGS, between choices of the neighbours
 _MOST_GROUPS, _MOST_MEMBERS = 8, 8  # of latents that share a kernel, and those of a group that it is fitted to
 _MOST_SHEARED_INPUTS = 4
@@ -114,6 +115,7 @@ class NeighbourLikelihood:
         N, self._features, self._structure = len(features), features, structure
         early = np.exp(rng.uniform(np.log(min(30, N / 2)), np.log(N), _SAMPLE_SITES // 2)).astype(int)
         self._even = rng.permutation(N)[: _SAMPLE_SITES // 2]
+        self._unmixed_sites = np.sort(rng.permutation(N)[: max(_UNMIXED_SITES, 40 * structure.num_nodes)])
         self._sites = np.unique(np.r_[early, self._even])
 
     def _optimised(self, prior: MapPrior, near: np.ndarray, latents: np.ndarray) -> MapPrior:
@@ -156,11 +158,31 @@ class NeighbourLikelihood:
         found = unpacked(minimize(loss, np.zeros(size), jac=True, bounds=[(-7, 7)] * size, options=options).x)[0]
         return replace(found, shares=found.shares / found.shares.sum(1, keepdims=True))
 
+    def _unmixed(self, Y: np.ndarray, prior: MapPrior) -> LatentMixing:
+        """A better mixing, from the nodes' innovations under each group's kernel at sites drawn evenly."""
+        mixing, K = prior.mixing, prior.mixing.num_nodes
+        if K < 2:
+            return mixing
+        near = earlier_neighbours(prior.scales, self._features, self._unmixed_sites)
+        nodes, filters = current_backend().put(Y @ mixing.unmixing.T), prior.filters(self._features, near)
+        innovations = ops.stack([filtered(filter_matrix(weights, near, len(Y)), nodes) for weights in filters])
+        covariances = np.asarray(ops.matmul(innovations, innovations, transpose_a=True)) / len(near)
+        covariances += LEAST_VARIANCE * np.eye(K)
+        for _ in range(10):
+            products, squares = (
+                covariances[prior.groups[:K], np.arange(K)],
+                covariances.diagonal(0, 1, 2)[prior.groups[:K]],
+            )
+            sizes = products.diagonal()[:, None]
+            change = unmixing_step(products / sizes, squares / sizes, np.sqrt(sizes[:, 0]))
+            mixing, covariances = mixing.transformed(change), change @ covariances @ change.T
+        return mixing
+
     def step(self, Y: np.ndarray, prior: MapPrior | Scales, pairs: np.ndarray) -> tuple[MapPrior, float]:
         """A better prior for the complete table Y [N, P], from an earlier one or from its scales, and log p(Y)."""
-        steps = Y[pairs[0]] - Y[pairs[1]]
-        mixing = start_mixing(Y, steps, self._structure.num_nodes)
         if isinstance(prior, Scales):
+            steps = Y[pairs[0]] - Y[pairs[1]]
+            mixing = start_mixing(Y, steps, self._structure.num_nodes)
             roughness = np.square(mixing.latents(steps)).mean(0) / (
                 np.square(mixing.latents(Y[pairs[0]])).mean(0) + 1e-12
             )
@@ -169,6 +191,8 @@ class NeighbourLikelihood:
             shares[:, 0] = np.clip(np.bincount(groups, roughness) / np.bincount(groups), 1e-4, 1.9)
             shares[-1, 1:] *= self._structure.specific_signal or not mixing.has_specifics
             prior = MapPrior(mixing, prior, shares, groups, np.ones(len(groups)))
+        else:
+            mixing = self._unmixed(Y, prior)
         near = earlier_neighbours(prior.scales, self._features, self._sites)
         sites, places = np.unique(near, return_inverse=True)
         places, latents = places.reshape(near.shape), mixing.latents(Y[sites]) * (sites >= 0)[:, None]

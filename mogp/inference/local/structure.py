@@ -45,6 +45,17 @@ def start_mixing(Y: np.ndarray, steps: np.ndarray, num_nodes: int) -> LatentMixi
     return mixing.transformed(eigh(near, far)[1].T)
 
 
+def unmixing_step(products: np.ndarray, squares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The matrix [K, K] by which a quasi-Newton step on the likelihood multiplies V (Pham 2001).
+
+    With e_ij node j whitened as node i would be, the arguments are the means of e_ii e_ij and of e_ij², and the
+    standard deviations of the nodes' innovations, in whose units the step is kept short.
+    """
+    gradient = products - np.diag(np.diag(products))
+    step = (gradient.T - squares.T * gradient) / np.maximum(squares * squares.T - 1, 0.1)
+    return np.eye(len(step)) + step / max(1, 1.5 * np.linalg.norm(step * sizes / sizes[:, None], 2))
+
+
 def constrained(variances: np.ndarray, sizes: np.ndarray, structure: LocalStructure) -> np.ndarray:
     """The latents' variances at each scale [J, S], in proportion to `sizes` [J] within each tie."""
     variances = variances.copy()

@@ -8,7 +8,7 @@ With ŷ(ω) the series' Fourier coefficients, and s_j = Σ_s v_js φ_s the spect
 import numpy as np
 from scipy import fft
 
-from mogp.inference.local.structure import LEAST_VARIANCE, LocalStructure, constrained, start_mixing
+from mogp.inference.local.structure import LEAST_VARIANCE, LocalStructure, constrained, start_mixing, unmixing_step
 from mogp.linalg import ops
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
@@ -82,14 +82,11 @@ class Whittle:
         return variances
 
     def _unmixing_step(self, waves: Array, periodogram: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        """The matrix [K, K] by which a quasi-Newton step on the nodes' likelihood multiplies V (Pham 2001)."""
+        """The arguments are those of the nodes."""
         F, spectrum = waves.shape[1], ops.cast(spectrum_of(self.densities, variances), ops.dtype(waves))
         curvature = (1 / (self._pooled @ variances.T)).T @ periodogram / F
         sizes = np.exp(np.log(self._pooled @ variances.T).T @ self._counts[:, 0] / (2 * F))
-        gradient = _mean_products(waves / spectrum, waves) * (1 - np.eye(len(sizes)))
-        step = (gradient.T - curvature.T * gradient) / np.maximum(curvature * curvature.T - 1, 0.1)
-        # It is kept short in units of the standard deviations of the nodes' innovations.
-        return np.eye(len(step)) + step / max(1, 1.5 * np.linalg.norm(step * sizes / sizes[:, None], 2))
+        return unmixing_step(_mean_products(waves / spectrum, waves), curvature, sizes)
 
     def step(self, Y: Array, prior: SeriesPrior | None) -> SeriesPrior:
         """A better steady prior for the complete table Y [N, P], from an earlier one or from none."""
