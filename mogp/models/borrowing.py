@@ -33,6 +33,7 @@ def _rows(given: GivenTable, is_wanted: Callable[[np.ndarray, np.ndarray], np.nd
 def _filled(fitted: FittedModel, given: GivenTable, rows: np.ndarray, Y: np.ndarray) -> np.ndarray:
     """In the outputs' units, or those of their logarithms."""
     inputs = replace(given.inputs, values=given.inputs.values[rows], index=None)
+    Y = fitted.trusted(inputs.values, Y, np.ones(len(Y), bool))
     (filled,) = fitted.results(inputs, Y, recognise=True).quantiles(0.5)
     return np.log(filled, out=filled, where=fitted.scaling.logged)
 

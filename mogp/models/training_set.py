@@ -111,5 +111,12 @@ class TrainingSet:
             # What calms down towards its least value, and was never negative, is taken for an amount.
             is_amount = (scaling.widen(posterior.warp.is_root) > 0) & ~(self.Y < 0).any(0)
             scaling = replace(scaling, floors=np.where(is_amount, 0.0, -np.inf))
-        screened = {"outliers": self._outliers, "extents": self._extents}
-        return FittedModel(self.schema, scaling, posterior, *rows, row_keys=self._row_keys, **screened)
+        return FittedModel(
+            self.schema,
+            scaling,
+            posterior,
+            *rows,
+            row_keys=self._row_keys,
+            outliers=self._outliers,
+            extents=self._extents,
+        )

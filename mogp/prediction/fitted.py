@@ -125,7 +125,7 @@ class FittedModel:
             known[open_rows] = [numbers.get(key, -1) for key in keys.tolist()]
         return known
 
-    def _trusted(self, X: np.ndarray, Y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def trusted(self, X: np.ndarray, Y: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """Y without the cells in these rows that the fit set aside."""
         if self.outliers is None or not rows.any():
             return Y
@@ -207,7 +207,7 @@ class FittedModel:
             is_local = isinstance(self.posterior, LocalPosterior)
             known = self._recognise(points, given) if noise or not is_local else known
             conditions = (known < 0) & (np.isnan(given).any(1) | (not noise))
-            encoded, sites = self.scaling.encode_sites(self._trusted(points, given, conditions), errors)
+            encoded, sites = self.scaling.encode_sites(self.trusted(points, given, conditions), errors)
             if sites and isinstance(self.posterior, Mixture):
                 raise ValueError('errors= needs a model that was fitted with inference="vb". Omit it, or fit one.')
             if sites:

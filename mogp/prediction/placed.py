@@ -50,9 +50,8 @@ class PlacedModel(FittedModel):
         predictive = self.core.results(inputs, observed, noise, *more, **named).predictive
         given = self._outputs(observed, "observed", inputs)
         if self.krigings and predictive.sites is None:  # kriging knows nothing of errors=
-            predictive = KrigedPredictive(
-                predictive, predictive.posterior, self.krigings, self.core.scaling.encode(given)
-            )
+            trusted = self.core.scaling.encode(self.trusted(inputs.values, given, np.ones(len(given), bool)))
+            predictive = KrigedPredictive(predictive, predictive.posterior, self.krigings, trusted)
         if isinstance(self.posterior, PlacedPosterior):
             predictive = PlacedPredictive(predictive, self.posterior, self.scaling.encode(given))
         return Results(predictive, self.scaling, given)

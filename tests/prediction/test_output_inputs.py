@@ -186,3 +186,15 @@ def test_a_borrowers_averages_over_time_are_as_unsure_as_its_errors_are_lasting(
     draws = model.impute(data.X, data.shown()).sample(100, seed=0)[..., HIDDEN].reshape(100, 8, 20, -1).mean(2)
     errors = (draws.mean(0) - data.Y[:, HIDDEN].reshape(8, 20, -1).mean(1)) / draws.std(0)
     assert 0.7 < rmse(errors) < 1.3
+
+
+def test_an_outlier_that_was_set_aside_is_not_kriged_into_its_neighbours(model):
+    data = stations()
+    Y = data.shown()
+    nearest = next(p for p in cdist(data.Z[:1], data.Z)[0].argsort() if not np.isnan(Y[30, p]))
+    Y[30, (np.arange(48) % 3 == 1) & (np.arange(48) != nearest)] = np.nan
+    Y[30, nearest] += 500
+    spoilt = mogp.GPRN(3).fit(data.X, Y, output_inputs=data.Z).impute(data.X, Y)
+    clean = model.impute(data.X, data.shown())
+    assert np.abs(spoilt.mean - data.Y)[30, np.isnan(Y[30])].max() < 10
+    assert np.mean(spoilt.variance[:, HIDDEN]) == pytest.approx(np.mean(clean.variance[:, HIDDEN]), rel=0.3)
