@@ -47,11 +47,13 @@ class PlacedModel(FittedModel):
     ) -> Results:
         if observed is None:
             return super().results(inputs, None, noise, *more, **named)
-        predictive = self.core.results(inputs, observed, noise, *more, **named).predictive
         given = self._outputs(observed, "observed", inputs)
+        trusted = self.trusted(inputs.values, given, np.ones(len(given), bool))
+        shown = observed if self.outliers is None else trusted  # labels match errors= to the columns
+        predictive = self.core.results(inputs, shown, noise, *more, **named).predictive
         if self.krigings and predictive.sites is None:  # kriging knows nothing of errors=
-            trusted = self.core.scaling.encode(self.trusted(inputs.values, given, np.ones(len(given), bool)))
-            predictive = KrigedPredictive(predictive, predictive.posterior, self.krigings, trusted)
+            encoded = self.core.scaling.encode(trusted)
+            predictive = KrigedPredictive(predictive, predictive.posterior, self.krigings, encoded)
         if isinstance(self.posterior, PlacedPosterior):
             predictive = PlacedPredictive(predictive, self.posterior, self.scaling.encode(given))
         return Results(predictive, self.scaling, given)
