@@ -58,8 +58,8 @@ class DenseTarget:
         means, (P, R), processes = draw["weights"], draw["weights"].shape, self.processes(draw)
         prior = self.weights.at(draw["weight_parameters"])
         weights = WeightPosterior(prior, means, np.zeros((P, 0)), np.zeros((1, R, 0)), np.zeros(P, int), np.ones(P))
-        if (nodes := draw.get("nodes")) is not None:  # in the files of release 0.3.0
-            return DensePosterior(weights, *processes, nodes, np.zeros((nodes.size, nodes.size)), draw[_ALPHA])
+        if (drawn := draw.get("nodes")) is not None:  # in the files of release 0.3.0
+            return DensePosterior(weights, *processes, drawn, np.zeros((drawn.size, drawn.size)), draw[_ALPHA])
         moments = DenseWeights.known(Features(prior, self.nodes.X, NUMPY), means).moments(means)
         outputs, nodes = map(Precisions, processes)
         covariance = CollapsedELBO(0.0 * draw[_ALPHA], moments, outputs, nodes).covariance  # whatever Y is
