@@ -70,7 +70,8 @@ class Checkpoints:
         if folder is not None and self.are_kept:
             scaling, self._path = job.training.scaling, Path(folder).expanduser() / _FILE
             of_sites = [job.training.sites.variances] if job.training.sites else []
-            self._fit = _identity(settings, (*job.table, *of_sites, scaling.centre, scaling.scale))
+            of_all_rows = job.training.inputs, scaling.centre, scaling.scale  # the job's table may be a sample
+            self._fit = _identity(settings, (*job.table, *of_sites, *of_all_rows))
             self._path.parent.mkdir(parents=True, exist_ok=True)
             check_writable(self._path)
             self.last = self._read(self._path) if self._path.exists() else self.last

@@ -64,6 +64,13 @@ def test_a_finished_fit_is_read_back_and_sweeps_no_more(solver, tmp_path):
     np.testing.assert_array_equal(second.predict(X_TEST), first.predict(X_TEST))
 
 
+def test_a_finished_fit_is_refused_for_other_inputs_outside_its_sample(tmp_path):
+    model = mogp.GPRN(1, solver={"name": "long", "sample_size": 30}).fit(X, Y[:, :3], checkpoint_dir=tmp_path)
+    for row in range(3):
+        with pytest.raises(ValueError, match="other data or settings"):
+            model.fit(X + 0.01 * (np.arange(len(X)) == row)[:, None], Y[:, :3], checkpoint_dir=tmp_path)
+
+
 def test_an_earlier_releases_checkpoint_is_refused_and_kept(tmp_path):
     with zipfile.ZipFile(path := tmp_path / "checkpoint.npz", "w") as archive:
         archive.writestr("mogp.json", json.dumps({"format_version": 1, "arrays": [], "header": {"checkpoint of": ""}}))
