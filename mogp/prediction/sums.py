@@ -54,7 +54,11 @@ def summed(results: Results, weights: np.ndarray) -> Results:
         given = np.where(np.isnan(given) @ np.abs(weights) > 0, np.nan, np.nan_to_num(given) @ weights)
     standard = sparse.csr_array((weights * scaling.scale[:, None])[scaling.modelled])
     sums = SummedPredictive(predictive, predictive.posterior, standard, scaling.centre @ weights)
-    return Results(sums, _unit_scaling(weights.shape[1]), given)
+    floors = None
+    if scaling.floors is not None:  # amounts add up to an amount
+        may_be_negative = (weights < 0) | ((weights > 0) & (scaling.floors[:, None] < 0))
+        floors = np.where(may_be_negative.any(0), -np.inf, 0.0)
+    return Results(sums, replace(_unit_scaling(weights.shape[1]), floors=floors), given)
 
 
 class DrawnSums(Results):

@@ -75,6 +75,7 @@ def test_an_amount_is_never_predicted_below_zero_until_it_has_been():
         for values in prediction.mean, prediction.interval()[0], prediction.sample(20, seed=0).min(0):
             assert np.asarray(values)[:, 0].min() >= 0
         assert np.asarray(prediction.interval()[0])[:, 1].min() < 0
+        np.testing.assert_allclose(prediction.combine(np.eye(2)).interval(), prediction.interval(), atol=1e-5)
     lower, upper = map(np.asarray, model.impute(X[:480], Y[:480]).interval())
     assert ((lower <= truth[:480]) & (truth[:480] <= upper))[hidden[:480]].mean() > 0.9
     model.update(X[480:481], [[-0.1, 0.0]])
