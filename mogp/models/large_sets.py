@@ -22,7 +22,7 @@ from mogp.inference.sparse.start import Structure
 from mogp.linalg.devices import HOST, placement
 from mogp.linalg.ops import Array
 from mogp.models.given import GivenTable, GivenTasks
-from mogp.models.screening import BlockScreen, outliers_note
+from mogp.models.screening import BlockScreen, bounds_of, outliers_note
 from mogp.models.training_set import TrainingSet
 from mogp.prediction.fitted import fingerprint
 from mogp.prediction.scaling import ColumnMoments, Scaling
@@ -140,8 +140,12 @@ class WideSet(LargeSet):
             is_placed = not np.isnan(centre).any()
         if not is_placed:
             moments = ColumnMoments.of(replace(block, values=np.asarray(block.values, float)), logged)
-        if self._screen.examine(self.inputs, block.values, logged, moments, (0, positions.start)):
-            return ColumnMoments.of(replace(block, values=self._screen.cleaned(block.values, np.r_[positions])), logged)
+        screen, first = self._screen, len(self._screen.cells)
+        if screen.examine(self.inputs, block.values, logged, moments, (0, positions.start)):
+            outputs = np.r_[positions]
+            screen.spare_peaks(first, bounds_of(screen.cleaned(block.values, outputs)), logged, positions.start)
+            if len(screen.cells) > first:
+                return ColumnMoments.of(replace(block, values=screen.cleaned(block.values, outputs)), logged)
         if is_placed and self._has_room:
             self._uploaded[positions.start] = Y
         return moments
@@ -196,18 +200,22 @@ class LongSet(LargeSet):
         X, (N, P), rng = self.inputs, self._source.shape, np.random.default_rng(0)
         is_sampled, keys = rng.permutation(N) < self._plan.sample_size, np.zeros(P, np.uint64)
         moments, sample, row_keys = ColumnMoments(*np.zeros((3, P))), [], rng.bit_generator.random_raw(N)
+        bounds, outliers = np.full((2, P), np.nan), [np.empty((0, 2), np.uint64)]
         for rows, values in self._raw_batches():
             of_batch = ColumnMoments.of(self._block(values, first_row=rows.start), logged)
             if self._screen.examine(X[rows], values, logged, of_batch, (rows.start, 0)):
-                values = self._screen.cleaned(values, np.arange(P), rows.start)
+                given_values, values = values, self._screen.cleaned(values, np.arange(P), rows.start)
+                spoilt, places = np.nonzero(np.isnan(values) & ~np.isnan(given_values))
+                outliers.append(np.c_[fingerprint(X[rows][spoilt], given_values[spoilt]), places.astype(np.uint64)])
                 of_batch = ColumnMoments.of(self._block(values), logged)
-            gaps = np.isnan(values)
+            gaps, bounds = np.isnan(values), bounds_of(np.vstack([bounds, bounds_of(values)]))
             firsts = gaps.argmin(0)[(moments.counts == 0) & ~gaps.all(0)]
             is_sampled[rows.start + firsts] = True  # so that no output is empty in the sample
             sample.append(values[is_sampled[rows]])
             moments = moments.merged(of_batch)
             keys += row_keys[rows] @ gaps if gaps.any() else np.uint64(0)  # equal for outputs with the same gaps
         self._survey(moments, len(X), logged)
+        self._outliers, self._extents = np.vstack(outliers), np.ceil(np.abs(self.scaling.standardise(bounds)).max(0))
         self._block(np.vstack(sample)).check_not_vanishing()
         self._groups = np.unique(keys[self.scaling.modelled], return_inverse=True)[1]
         self._take_sample(X[is_sampled], self.scaling.encode(np.vstack(sample)), self.scaling.modelled)
@@ -242,6 +250,9 @@ class TaskSet(LargeSet):
             first, of_task = len(screen.cells), ColumnMoments(*(part[[task]] for part in moments))
             if screen.examine(X[cells], y.values[cells], logged[[task]], of_task, (0, task)):
                 screen.cells[first:, 0] = cells[screen.cells[first:, 0]]
+        if len(screen.cells):
+            others = pd.Series(y.values[:, 0]).drop(screen.cells[:, 0]).groupby(np.delete(tasks, screen.cells[:, 0]))
+            screen.spare_peaks(0, np.array([others.min(), others.max()]), logged)
         kept[screen.cells[:, 0]] = False
         return X[kept], tasks[kept], replace(y, values=y.values[kept], index=None)
 

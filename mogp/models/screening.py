@@ -13,7 +13,8 @@ from mogp.support.wording import counted
 _MOST_NAMED = 50
 _COLUMNS_AT_ONCE = 1024
 _SUSPECT = 5.0  # standard deviations from its column's mean, from which a value is worth a regression
-_FURTHER, _USUAL_EXTENT = 2.5, 4.0  # times the furthest training value; and that, where the fit did not record it
+_FURTHER = 2.5  # times the furthest training value, or the range of like outputs
+_FEWEST_SHARING, _SHARING = 5, 0.1  # outputs, and their share, whose peaks in one row vouch for each other
 _MISSED = 8.0  # predicted standard deviations
 _NOISE_FREE = 0.01  # of an output's variance
 
@@ -27,6 +28,11 @@ def outliers_note(schema: Schema, cells: np.ndarray, values: np.ndarray, when: s
     return f"{OUTLIERS_NOTE} {counted(len(cells), 'outlying cell')}{when}: {', '.join(named)}{more}."
 
 
+def bounds_of(Y: np.ndarray) -> np.ndarray:
+    """[2, P]: each output's least and greatest value."""
+    return np.array([np.fmin.reduce(Y), np.fmax.reduce(Y)], float)
+
+
 class BlockScreen:
     """Finds a block's outliers when it is first read, and takes them out whenever it is read again."""
 
@@ -37,7 +43,7 @@ class BlockScreen:
         self, X: np.ndarray, Y: np.ndarray, logged: np.ndarray, moments: ColumnMoments, corner: tuple[int, int]
     ) -> bool:
         """Whether the block Y, which has these moments and starts at the table's row and output `corner`, has any."""
-        extremes = logs(np.array([np.fmin.reduce(Y), np.fmax.reduce(Y)], float), logged)
+        extremes = logs(bounds_of(Y), logged)
         # An outlier swells the deviation that it is measured in, the more so the fewer the rows.
         limits = np.sqrt(moments.squares * np.minimum(_SUSPECT**2 / moments.counts.clip(1), 0.15))
         suspects, before = np.flatnonzero((np.abs(extremes - moments.centre) > limits).any(0)), len(self.values)
@@ -47,6 +53,20 @@ class BlockScreen:
             self.cells = np.vstack([self.cells, np.c_[rows, columns[places]] + corner])
             self.values = np.append(self.values, Y[rows, columns[places]])
         return len(self.values) > before
+
+    def spare_peaks(self, first: int, bounds: np.ndarray, logged: np.ndarray, first_output: int = 0) -> None:
+        """Takes back those cells, from the `first` on, that are usual among many like outputs.
+
+        One output's few rows cannot tell a peak from an error. `bounds` [2, P] are of the values that were kept.
+        """
+        rows, outputs, values = self.cells[first:, 0], self.cells[first:, 1] - first_output, self.values[first:]
+        low, high = logs(bounds, logged)
+        distances = np.abs(logs(values, logged[outputs]) - (low + high)[outputs] / 2)
+        is_far = distances > _FURTHER * np.nanquantile(high - low, 1 - _SHARING)
+        distinct = pd.Series(values).groupby(rows).transform("nunique")  # a stuck or coded row has one value
+        is_shared = distinct.to_numpy() >= max(_FEWEST_SHARING, _SHARING * len(low))
+        is_out = np.append(np.ones(first, bool), is_far & ~is_shared)
+        self.cells, self.values = self.cells[is_out], self.values[is_out]
 
     def cleaned(self, Y: np.ndarray, outputs: np.ndarray, first_row: int = 0) -> np.ndarray:
         """Y holds some consecutive rows of these outputs."""
@@ -62,10 +82,11 @@ def update_outliers(fitted: FittedModel, X: np.ndarray, Y: np.ndarray) -> tuple[
     """Where new rows have outliers [N, P]; and whether each output's latest value strayed [P].
 
     A value strays if it is far beyond both the training values and its prediction. Two in a row are a real change.
+    None strays if the fit did not record its extents: rare events lie many standard deviations out.
     """
     scaling, earlier = fitted.scaling, np.zeros(Y.shape[1]) if fitted.strayed is None else fitted.strayed
     Z = scaling.standardise(Y)
-    strays = np.abs(Z) > _FURTHER * (_USUAL_EXTENT if fitted.extents is None else fitted.extents)
+    strays = np.abs(Z) > _FURTHER * (np.inf if fitted.extents is None else fitted.extents)
     strays &= np.isfinite(Z) & (scaling.places(np.arange(Y.shape[1])) >= 0)  # the update itself refuses the others
     if len(rows := np.flatnonzero(strays.any(1))):
         mean, variance = map(scaling.widen, fitted.posterior_for(X).chunked_marginals(X[rows], True))

@@ -209,6 +209,39 @@ def test_tables_that_are_fitted_in_batches_lose_their_outliers(solver):
     assert (rmse(model.predict(X_new), F) < 0.1).all()
 
 
+def test_tasks_keep_the_steep_start_that_they_all_have():
+    rng, tasks = np.random.default_rng(0), np.repeat(np.arange(60), 25)
+    x = rng.uniform(0, 10, len(tasks))
+    y = rng.uniform(0.5, 1, 60)[tasks] * np.exp(-2 * x) + 0.01 * rng.normal(size=len(x))
+    y[np.argmin(np.abs(x - 5))] = 30.0
+    model = mogp.GPRN(1, solver={"name": "tasks", "sample_size": 10}).fit(x, y, tasks=tasks)
+    assert "Set aside 1 outlying cell:" in model.summary()
+
+
+def test_a_wide_table_keeps_a_line_that_its_outputs_share_but_loses_a_row_that_is_stuck():
+    rng, x = np.random.default_rng(1), np.arange(150.0)
+    Y = 0.02 * rng.normal(size=(150, 40))
+    Y[70], Y[30] = rng.uniform(0.5, 1, 40), 25.0
+    summary = mogp.GPRN(1, solver="wide").fit(x, Y).summary()
+    assert "Set aside 40 outlying cells:" in summary and "row 70" not in summary
+
+
+@pytest.mark.parametrize("solver", ["wide", "long"])
+def test_an_update_of_a_batched_fit_keeps_events_as_rare_as_in_training(solver):
+    x, Y = np.arange(401.0), np.zeros((401, 2))
+    Y[[50, 400], 0] = Y[[120, 310], 1] = 1.0
+    model = mogp.GPRN(1, solver=solver).fit(x[:400], Y[:400]).update(x[400:], Y[400:])
+    assert "Set aside" not in model.summary()
+
+
+def test_a_long_fit_fills_no_gap_from_a_cell_that_it_set_aside():
+    X, Y, _, _ = waves(200, 21)
+    Y[5, 0], Y[5, 1] = 1e4, np.nan
+    model = mogp.GPRN(2, solver={"name": "long", "batch_size": 100}).fit(X, Y)
+    without = np.where(Y == 1e4, np.nan, Y)
+    np.testing.assert_allclose(model.impute(X, Y).mean[5, 1], model.impute(X, without).mean[5, 1], atol=1e-9)
+
+
 def test_a_peak_that_recurs_regularly_is_no_outlier():
     x = np.arange(280.0)
     y = np.sin(x / 20) + 0.1 * np.random.default_rng(20).normal(size=280) + 15 * (x % 40 == 7)
