@@ -143,10 +143,6 @@ class LMCFit:
 
     def _inducing_sweeps(self) -> Iterator[LMCObjective]:
         elbo = self.inducing_elbo(self._start)
-        if len(self._data.order) > plan.LMC_FEW_OUTPUTS:
-            # The principal components give nearly the right weights and noise; the nodes' priors must catch up first.
-            yield (elbo := maximise_nearby(elbo, _STEPS_PER_SWEEP, self._enough, self._start.num_output_parameters)[0])
-            elbo = self.inducing_elbo(elbo.model)
         for done in itertools.count(1):
             elbo, settled = maximise_nearby(elbo, _STEPS_PER_SWEEP, self._enough)
             yield elbo

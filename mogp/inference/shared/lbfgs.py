@@ -56,10 +56,9 @@ class LBFGS:
         return scale * scipy.optimize.minimize(loss, np.zeros_like(scale), **settings).x
 
 
-def maximise_nearby(start: Any, steps: int, tolerance: float, held: int = 0) -> tuple[Any, bool]:
-    """The best point within a unit of `start` in each parameter but the first `held`, and whether it has converged."""
-    free = 1.0 * (np.arange(len(start.parameters)) >= held)
-    search = LBFGS(start, lambda point: free * point.slope[0], tolerance, patience=3)
+def maximise_nearby(start: Any, steps: int, tolerance: float) -> tuple[Any, bool]:
+    """The best point within a unit of `start` in each parameter, and whether it has converged."""
+    search, unit = LBFGS(start, lambda point: point.slope[0], tolerance, patience=3), np.ones(len(start.parameters))
     options = {"maxiter": steps, "maxcor": steps, "maxfun": 2 * steps, "maxls": 8}
-    search.run(lambda step: start.moved(start.parameters + step), start.slope[1] ** -0.5, -free, free, **options)
+    search.run(lambda step: start.moved(start.parameters + step), start.slope[1] ** -0.5, -unit, unit, **options)
     return search.best, search.has_stalled or search.best.value - start.value < tolerance
