@@ -1,7 +1,8 @@
 """What inference needs of a covariance function."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, Self
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from mogp.linalg.ops import Array
 Pullback = Callable[[Array], np.ndarray]
 
 
-class Linearisation(NamedTuple):
+@dataclass(frozen=True)
+class Linearisation:
     """A pullback that comes with the derivatives the other way, which a Newton step needs."""
 
     pullback: Pullback
