@@ -14,6 +14,7 @@ from mogp.inference.search.candidate import Candidate, earns_its_place
 from mogp.inference.search.holdout import Losses, hold_out
 from mogp.inference.search.network import Fitter, NetworkState, usage
 from mogp.inference.shared.progress import Report, TrialSweep
+from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import OWN_KERNELS, Structure, choose_pilot
 
 _MOST_SWEEPS, _MINOR_SWEEPS = 8, 4  # of a trial; and of a sparse final fit that has a minor part in the average
@@ -192,7 +193,11 @@ class StructureSearch:
                 return final.dense(structure)
             return final.dense_from_fit(state, np.flatnonzero(chosen.used), structure)
         solver, limit = (Fitter.slfm, _MOST_SWEEPS) if isinstance(state, LMCState) else (Fitter.sparse, _MINOR_SWEEPS)
-        if not is_minor:
-            return solver(final, structure)
-        rough = replace(final, tolerance=self._fitters[0].tolerance)
-        return islice(solver(rough, replace(structure, most_points=self._most_points)), limit)
+        if is_minor:
+            rough = replace(final, tolerance=self._fitters[0].tolerance)
+            return islice(solver(rough, replace(structure, most_points=self._most_points)), limit)
+        # A long table goes on from the trial, which can spare a third of its time. A short one does better afresh.
+        is_thinned = len(self.holdout.folds[0].X) < len(self.table[0])
+        if is_thinned and isinstance(state, SparseState) and len(structure.varying) == chosen.used.sum():
+            return final.from_trial(structure, state, chosen.used, self.table[1][:, self.outputs])
+        return solver(final, structure)

@@ -17,6 +17,7 @@ from mogp.inference.shared.pilot import Pilot
 from mogp.inference.sparse.fit import SparseFit, SparseState
 from mogp.inference.sparse.start import SparseStart, Structure, inducing_rule, start
 from mogp.inference.sparse.weights import WeightUpdate
+from mogp.inference.warm import from_trial
 from mogp.posteriors.base import Posterior
 
 NetworkState = SparseState | DenseState | LMCState
@@ -85,6 +86,13 @@ class Fitter:
             return max(np.nan_to_num(state.bound, nan=-np.inf) for state in sweeps)
 
         return iter(SparseFit(self.data, max(starts, key=early_bound), self.tolerance))
+
+    def from_trial(
+        self, structure: Structure, trial: SparseState, used: np.ndarray, Y: np.ndarray
+    ) -> Iterator[SparseState]:
+        """From a fit to some of the rows of Y, which holds some of the outputs."""
+        begin = from_trial(start(self.data, structure, self.rng, self.pilot), trial, used, self.data.X, Y)
+        return iter(SparseFit(self.data, begin, self.tolerance))
 
     def slfm(self, structure: Structure) -> Iterator[LMCState]:
         """Constant, point-estimated weights and no mean process: the semiparametric latent factor model.
