@@ -164,6 +164,14 @@ def test_a_sample_of_tiles_finds_the_kernel_where_inducing_points_run_short(monk
     assert abs(estimate - exact) < 0.25 * Y.size
 
 
+def test_a_sample_of_tiles_holds_all_of_a_seldom_seen_output_and_no_cell_twice():
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(2000, 2)), rng.normal(size=(2000, 2))
+    Y[12:, 1] = np.nan
+    values = np.concatenate([tile.values for tile in cut_cells(Observations.group(X, Y), X, 40, 5)])
+    assert np.isin(Y[:12, 1], values).all() and len(np.unique(values)) == len(values) < 300
+
+
 @pytest.mark.parametrize("name", ["shared", "separate"])
 def test_independent_equals_gpflow(name):
     model, total = fitted(name), 0.0

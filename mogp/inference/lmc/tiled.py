@@ -21,6 +21,7 @@ from mogp.linalg import dense, ops
 from mogp.support.groups import members_of
 
 _LOG_2PI = np.log(2 * np.pi)
+_FEWEST_VALUES = 40  # of each output, in a sample of the tiles
 _NUDGE = 1e-5  # of a kernel's parameter, for the derivative of its matrix
 _RIDGE = 0.5  # for the directions that the data leave open
 _FIRST_DAMPING, _LEAST_DAMPING_AFTER_FAILURE = 0.05, 0.002
@@ -51,11 +52,19 @@ def _tile_rows(X: np.ndarray, count: int) -> list[np.ndarray]:
 
 
 def cut_cells(data: Observations, coordinates: np.ndarray, count: int, most: int | None = None) -> list[TileCells]:
-    """`count` tiles, by the rows' `coordinates`; or the `most` of them, among which is the widely spread one."""
+    """`count` tiles, by the rows' `coordinates`; or the `most` of them, among which is the widely spread one.
+
+    An output that such a sample would hardly see gets a small tile of its other rows.
+    """
     seen, Y, tiles = data.mask, data.Y, []
     used = np.flatnonzero(seen.any(1))
     parts = _tile_rows(coordinates[used], count)
-    for rows in (used[parts[round(k)]] for k in np.linspace(0, count - 1, most or count)):
+    chosen = [used[parts[round(k)]] for k in np.linspace(0, count - 1, most or count)]
+    for is_seen in seen.T if most else ():
+        taken = np.concatenate(chosen)
+        if is_seen[taken].sum() < _FEWEST_VALUES and len(others := np.setdiff1d(np.flatnonzero(is_seen), taken)):
+            chosen.append(others[:: -(-len(others) // _FEWEST_VALUES)])
+    for rows in chosen:
         within, outputs = np.nonzero(seen[rows])
         tiles.append(TileCells(data.X[rows], within, outputs, Y[rows[within], outputs]))
     return tiles
