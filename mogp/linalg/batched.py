@@ -169,7 +169,7 @@ def conjugate_gradients(
 
     first = precondition(b)
     now: tuple[Array, ...] = 0.0 * b, b, first, dot(b, first)
-    if not tf.executing_eagerly():
+    if not (tf.executing_eagerly() or ops.on_host(b)):  # arrays are solved at once, also while a graph is traced
         return tf.while_loop(is_unsolved, step, now, maximum_iterations=max_steps)[0]
     for _ in range(max_steps):
         if not is_unsolved(*now):

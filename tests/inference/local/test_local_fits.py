@@ -194,7 +194,7 @@ def test_files_pickles_and_modules_predict_the_same(kind, tmp_path):
         np.testing.assert_array_equal(copy.predict_distribution(new).variance, expected.variance)
         np.testing.assert_array_equal(copy.impute(X, Y).mean, model.impute(X, Y).mean)
     np.testing.assert_allclose(model.predict(new[2:3]), expected.mean[2:3], rtol=1e-9)  # alone as among others
-    model.export(tmp_path / "exported")
+    mogp.load(tmp_path / "local.mogp").export(tmp_path / "exported")  # which has forecast nothing yet
     exported = tf.saved_model.load(tmp_path / "exported")
     found = exported.predict(new)
     np.testing.assert_allclose(
