@@ -200,7 +200,7 @@ class LongSet(LargeSet):
         X, (N, P), rng = self.inputs, self._source.shape, np.random.default_rng(0)
         is_sampled, keys = rng.permutation(N) < self._plan.sample_size, np.zeros(P, np.uint64)
         moments, sample, row_keys = ColumnMoments(*np.zeros((3, P))), [], rng.bit_generator.random_raw(N)
-        bounds, outliers = np.full((2, P), np.nan), [np.empty((0, 2), np.uint64)]
+        bounds, outliers = np.full((2, P), np.nan), []
         for rows, values in self._raw_batches():
             of_batch = ColumnMoments.of(self._block(values, first_row=rows.start), logged)
             if self._screen.examine(X[rows], values, logged, of_batch, (rows.start, 0)):
@@ -215,7 +215,8 @@ class LongSet(LargeSet):
             moments = moments.merged(of_batch)
             keys += row_keys[rows] @ gaps if gaps.any() else np.uint64(0)  # equal for outputs with the same gaps
         self._survey(moments, len(X), logged)
-        self._outliers, self._extents = np.vstack(outliers), np.ceil(np.abs(self.scaling.standardise(bounds)).max(0))
+        self._outliers = np.vstack(outliers) if outliers else None
+        self._extents = np.ceil(np.abs(self.scaling.standardise(bounds)).max(0))
         self._block(np.vstack(sample)).check_not_vanishing()
         self._groups = np.unique(keys[self.scaling.modelled], return_inverse=True)[1]
         self._take_sample(X[is_sampled], self.scaling.encode(np.vstack(sample)), self.scaling.modelled)
