@@ -22,6 +22,7 @@ Tuning = dict[str, np.ndarray]
 
 _ACCEPTANCE, _PERSISTENT_ACCEPTANCE = 0.8, 0.88  # a rejection turns a persistent chain back
 _PERSISTENCE = 0.85  # of the momentum, for each step
+_SHARE_SHORT = 0.2  # of single steps, which are cut further: nothing else moves such a chain out of a funnel
 _LEVEL_DRIFT = 0.12  # so slow that rejections come together, and leave long runs between them
 _LONGEST_LOG_STEP = np.log(np.pi / 2)
 _JITTER = (0.5, 1.2)  # of the step: short ones get out of places that are stiffer than the average
@@ -125,11 +126,12 @@ def transition(point: P, tuning: Tuning, steps: float, rng: np.random.Generator,
     """The end of a trajectory of about so many steps, and which chains accept it. `tuning` adapts at this rate."""
     root, shape, count = tuning["root"], point.gradient.shape, max(round(steps * rng.uniform(0.6, 1.4)), 1)
     angle = np.exp(tuning["log_step"]) * rng.uniform(*_JITTER, (*shape[:-1], 1))
-    kick, drift = np.tan(angle / 2), np.sin(angle)
     momentum, level = rng.standard_normal(shape), rng.random(shape[:-1])
     if "momentum" in tuning:
         momentum = _PERSISTENCE**count * tuning["momentum"] + np.sqrt(1 - _PERSISTENCE ** (2 * count)) * momentum
         level = (tuning["level"] + _LEVEL_DRIFT + 1) % 2 - 1
+        angle *= np.where(rng.random(angle.shape) < _SHARE_SHORT, 0.4, 1.0)
+    kick, drift = np.tan(angle / 2), np.sin(angle)
     first_momentum, slope, path = momentum, _times(point.gradient, root), []
     energy, is_going = 0.5 * np.square(momentum).sum(-1) - point.value, np.ones(shape[:-1], bool)
     for _ in range(count):
