@@ -47,9 +47,9 @@ class Gaps:
 
     def __init__(self, prior: Whitening, is_missing: np.ndarray) -> None:
         self._prior, self._shape, self._backend = prior, is_missing.shape, current_backend()
-        outputs, self._rows = np.nonzero(is_missing.T)
-        self._cells = self._backend.put(self._rows * self._shape[1] + outputs)
-        self._precondition, self._log_determinant = prior.preconditioner(self._rows, outputs)
+        self._outputs, self._rows = np.nonzero(is_missing.T)
+        self._cells = self._backend.put(self._rows * self._shape[1] + self._outputs)
+        self._precondition, self._log_determinant = prior.preconditioner(self._rows, self._outputs)
 
     def _tables(self, values: Array) -> Array:
         return ops.reshape(ops.scattered(values, self._cells, prod(self._shape)), (len(values), *self._shape))
@@ -94,7 +94,7 @@ class Gaps:
 
         The preconditioner alone turns the same right-hand sides into rough draws, at a small part of the cost. Many
         of those give each cell's variance, and the few exact draws correct it by their ratio to their own rough twins.
-        That ratio is drawn towards the one of all cells in rows with about as many values.
+        That ratio is drawn towards the one of its output's cells in rows with about as many values.
         """
 
         def squares(draws: Array) -> Array:
@@ -116,6 +116,9 @@ class Gaps:
         rough = np.asarray(rough) / (num_sets * size)
         exact, twins = np.asarray(exact) / rough, np.asarray(twins) / rough
         kinds = np.log2(self._shape[1] + 1 - np.bincount(self._rows)[self._rows]).astype(int)
-        usual = (np.bincount(kinds, exact) / (np.bincount(kinds, twins) + 1e-300))[kinds]
-        variances = rough * (exact + _POOLED_DRAWS * usual) / (twins + _POOLED_DRAWS)
+        ratios = np.ones(len(kinds))
+        for pools in (kinds, kinds * self._shape[1] + self._outputs, np.arange(len(kinds))):
+            ratios = np.bincount(pools, exact)[pools] + _POOLED_DRAWS * ratios
+            ratios /= np.bincount(pools, twins)[pools] + _POOLED_DRAWS
+        variances = rough * ratios
         return np.asarray(self._tables(self._backend.put(variances[None].astype(self._prior.dtype)))[0])

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from local_tables import hours, rough_map, rough_series, with_gaps
+from scipy.signal import lfilter
 
 import mogp
 from mogp.inference.local.survey import TableSurvey
@@ -122,3 +123,15 @@ def test_rows_that_repeat_exactly_neither_make_detail_nor_hide_it(copies):
     for Y in smooth, rough:
         survey = TableSurvey.of(X.repeat(copies, 0), Y.repeat(copies, 0), np.zeros(2, bool))
         assert survey.has_detail == (Y is rough)
+
+
+def test_a_seldom_seen_output_does_not_swell_the_variances_in_the_others_gaps():
+    rng, X = np.random.default_rng(3), np.arange(800.0)[:, None]
+    shared = lfilter([0.3], [1, -0.95], rng.normal(size=(830, 1)), axis=0)
+    levels = (shared + lfilter([0.2], [1, -0.9], rng.normal(size=(830, 4)), axis=0))[:800]
+    Y = np.c_[np.maximum(levels[:, :2], 0) ** 2, levels[:, 2:]]
+    Y[rng.random((800, 5))[:, :4] < 0.2] = np.nan
+    Y[np.arange(800) % 80 != 3, 3] = np.nan
+    filled = mogp.GPRN(solver="local").fit(X, Y).impute(X, Y)
+    drawn, gaps = filled.sample(100, seed=0).var(0), np.isnan(Y)
+    assert min(np.median(drawn[gaps[:, p], p] / filled.variance[gaps[:, p], p]) for p in range(3)) > 0.6
