@@ -270,6 +270,7 @@ def stack_sizes(shape: Shape, num_blocks: int = 1) -> tuple[int, int]:
 # ---- Within the search ----
 
 MOST_NODES, MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
+SCARCE_VALUES = 25  # of an output, which are too few to judge its errors by
 FEWEST_ROWS, FEW_ROWS = 6, 80  # to hold any out; and up to which a fit to the rest is unlike the fit to all
 TRIAL_OUTPUTS, TRIAL_POINTS = 400, 256  # a large table's candidates are compared on a part of it, and on fewer points
 

@@ -41,3 +41,9 @@ def test_a_reshuffled_task_holds_out_as_much_of_the_same_data(name):
     np.testing.assert_array_equal(*values)
     assert np.isfinite(moved.Y_test).sum() == np.isfinite(fixed.Y_test).sum()
     assert not np.array_equal(moved.Y_test, fixed.Y_test, equal_nan=True)
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_twelve_rows_of_many_genes_give_intervals_that_hold_another_replicate(seed):
+    X, Y, X_test, Y_test = tasks.load("gene1000")
+    assert metrics.coverage(Y_test, *mogp.GPRN(seed=seed).fit(X, Y).predict_distribution(X_test).interval()) > 0.88

@@ -9,6 +9,7 @@ import numpy as np
 
 from mogp.inference.averaged.stack import FittedStack, fit_stack
 from mogp.inference.averaged.weights import combined, stacking_weights
+from mogp.inference.plan import SCARCE_VALUES
 from mogp.inference.search.calibration import Correction, variance_factor
 from mogp.inference.search.candidate import Candidate, is_clearly_denser
 from mogp.inference.search.choice import StructureSearch
@@ -130,8 +131,10 @@ class Averaging(NamedTuple):
         weights[:, borrows] = np.eye(len(members), 1)
         losses = [self._losses(members, weights, j) for j in range(len(members))]
         densities = np.nan_to_num([found.log_density.sum() for found in losses], nan=-np.inf)
-        lead = 0 if search.is_sample or borrows.any() else int(densities.argmax())
-        stack_may_lead = stack and weights[-1].any() and not search.holdout.fills_gaps
+        # The stack finds each output's variances from its values alone, where a network pools them over the outputs.
+        must_pool = bool(stack) and len(search.table[0]) < min(SCARCE_VALUES, search.table[1].shape[1])
+        lead = 0 if search.is_sample or borrows.any() else int(densities[: len(members) - must_pool].argmax())
+        stack_may_lead = stack and weights[-1].any() and not (search.holdout.fills_gaps or must_pool)
         if stack_may_lead and not is_clearly_denser(losses[lead], losses[-1]):
             lead = len(members) - 1  # whose calibration rests on all the rows
         factors = self._factors(losses[lead], members[lead].is_exact, members[lead] is stack)

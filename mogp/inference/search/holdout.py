@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.plan import GAPS_THAT_MATTER, MOSTLY_EMPTY
+from mogp.inference.plan import GAPS_THAT_MATTER, MOSTLY_EMPTY, SCARCE_VALUES
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.references import plain_predictions
 from mogp.kernels.viewed import outwards
@@ -19,7 +19,7 @@ from mogp.posteriors.predictive import Predictive
 
 _FOLDS = 5
 _FEWEST_HELD_OUT_ROWS = 18  # short tables are held out in several folds to reach this many
-_SCARCE_VALUES, _FEWEST_RUNS, _SHORTEST_RUN = 25, 8, 5
+_FEWEST_RUNS, _SHORTEST_RUN = 8, 5
 _REPLICATED, _SCATTERED, _FEWEST_POINTS = 2 / 3, 0.8, 10  # points per row; and an input's values per point
 _OUTPUT_SETS = 4  # each set hidden adds a pattern of gaps, and with it a factorisation
 
@@ -127,7 +127,7 @@ class Holdout:
     def scarce(self) -> np.ndarray:
         """[P]: the outputs with far fewer values than others, and too few for held-out ones to judge anything by."""
         counts = (~np.isnan(self.folds[0].Y)).sum(0)
-        return (counts < _SCARCE_VALUES) & (counts < counts.max() / 2)
+        return (counts < SCARCE_VALUES) & (counts < counts.max() / 2)
 
     def beside_a_reference(self, losses: Losses) -> str:
         """A note that sets a model's error on these folds beside the best plain predictor's."""
