@@ -127,7 +127,7 @@ _LOCAL = {
     "map": Record("mogp.posteriors.maps:MapPosterior", f"{_HELD} sites places"),
     "series prior": Record(
         "mogp.local.series:SeriesPrior",
-        "mixing spectra variances band_starts coherence_roots rotation innovation_variances modulations",
+        "mixing spectra variances band_starts coherence_roots rotation innovation_variances modulations is_causal",
     ),
     "map prior": Record("mogp.local.vecchia:MapPrior", "mixing scales shares groups sizes"),
     "local mixing": Record("mogp.local.mixing:LatentMixing", "unmixing weights"),

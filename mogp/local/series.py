@@ -26,8 +26,8 @@ class SeriesPrior:
 
     V unmixes the outputs into latents, and s holds their spectra. C, the nodes' coherence in each band of frequencies,
     takes up what one mixing cannot: leads and lags, and other correlations at other scales. R turns the innovations so
-    that each belongs to one output as nearly as it can. Θ shifts their phases so that each reads no later row; without
-    it a jump would spread over its neighbours, and pass for a stormy spell. H, their covariance, varies with time.
+    that each belongs to one output as nearly as it can. If `is_causal`, Θ shifts their phases so that each reads no
+    later row; otherwise a jump spreads over its neighbours. H, their covariance, varies with time.
     """
 
     mixing: LatentMixing
@@ -38,6 +38,7 @@ class SeriesPrior:
     rotation: np.ndarray  # R [K, K]
     innovation_variances: np.ndarray  # [J], of a latent at one row given all the other rows
     modulations: tuple[Modulation, ...] = ()
+    is_causal: bool = False
 
     @cached_property
     def _innovation_mixing(self) -> np.ndarray:
@@ -117,9 +118,11 @@ class Circulant:
         self._prior, self._rows, self._mixing = prior, rows, prior.mixing.astype(dtype)
         self._spectrum = spectrum_of(self._densities, prior.variances)
         self._filter = ops.cast(ops.sqrt(prior.mixing.unshared.astype(np.float32) / self._spectrum), complex_type)
-        nodes, specifics = ops.split(ops.cast(ops.log(self._spectrum), dtype), [K, self.num_latents - K], 1)
-        turned = ops.concat([nodes @ np.square(prior.rotation.T).astype(dtype), specifics], 1)
-        self._phases = causal_phases(turned, len(rows))
+        self._phases = put(np.ones((1, 1), complex_type))
+        if prior.is_causal:
+            nodes, specifics = ops.split(ops.cast(ops.log(self._spectrum), dtype), [K, self.num_latents - K], 1)
+            turned = ops.concat([nodes @ np.square(prior.rotation.T).astype(dtype), specifics], 1)
+            self._phases = causal_phases(turned, len(rows))
         ends = np.searchsorted(fft.rfftfreq(len(rows)), [*prior.band_starts, 1]).clip(1, (len(rows) + 1) // 2)
         roots = prior.rotation @ (prior.coherence_roots @ [1, 1j])
         # The first and last frequencies are real, and are only turned.

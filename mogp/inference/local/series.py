@@ -12,6 +12,7 @@ from mogp.inference.local.sweeps import LocalFit, LocalOptions, until_settled
 from mogp.inference.local.thin_outputs import gap_inflations, with_thin_outputs_drawn
 from mogp.inference.local.whittle import Whittle
 from mogp.inference.shared.progress import Report, SweepRecord, run
+from mogp.linalg import ops
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
 from mogp.local.chunked import ChunkedArray
@@ -24,6 +25,9 @@ from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.series import SeriesPosterior, conditioned
 
 _STEADY_SWEEPS = 2  # before the gaps hold draws good enough to measure changing variances by
+# Innovations of both phases have one sum of squares. If the causal ones' absolute sum is under this share of the
+# others', the series moves in jumps, each of which would otherwise pass for a stormy spell.
+_CLEARLY_SPARSER = 0.9
 _LEAST_STEP_VARIANCE = 1e-5  # of any mixture of the outputs from one row to the next, for single precision to do
 _TREND_SHARES = 0.8, 0.95  # of an output's variance, between which a straight line comes to be taken as its trend
 
@@ -80,9 +84,11 @@ class SeriesFit:
         prior = whittle.step(table, prior)
         if not (varies and (candidates := whittle.modulations())):
             return prior
-        return modulated(
-            prior, candidates, whittle.rows, whittle.circle(prior, self._start.dtype).whiten(table), ~is_missing
-        )
+        priors = [replace(prior, is_causal=is_causal) for is_causal in (False, True)]
+        innovations = [whittle.circle(each, self._start.dtype).whiten(table) for each in priors]
+        sizes = [float(ops.total(abs(each))) for each in innovations]
+        jumps = sizes[1] < _CLEARLY_SPARSER * sizes[0]
+        return modulated(priors[jumps], candidates, whittle.rows, innovations[jumps], ~is_missing)
 
     def _posterior(self, prior: SeriesPrior, table: Array, is_missing: np.ndarray, effort: float) -> SeriesPosterior:
         """Its draws have their own seed, so that watching a fit does not change it."""
