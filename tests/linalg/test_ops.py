@@ -72,4 +72,4 @@ def test_single_precision_predicts_as_double_does(noise, backend):
     ours, exact = (model.predict_distribution(X[170:]) for model in (auto, double))
     assert np.abs((ours.mean - exact.mean) / np.sqrt(exact.variance)).max() < 0.01
     np.testing.assert_allclose(ours.variance, exact.variance, rtol=0.01)
-    assert auto.bound_ == pytest.approx(double.bound_, abs=0.1)
+    assert auto.bound_ == pytest.approx(double.bound_, abs=0.1 * double.tolerance * Y[:170].size)

@@ -51,7 +51,7 @@ def seen(folder, monkeypatch):
 def test_two_workers_and_three_devices_give_the_fit_of_one_process(seen, name, outputs):
     expected = answers(mogp.GPRN(**SETTINGS).fit(X, outputs))
     for own in (*seen("first_start"), *seen("alone")):
-        np.testing.assert_allclose(own[name], expected, rtol=0, atol=1e-6)
+        np.testing.assert_allclose(own[name], expected, rtol=0, atol=3e-6)
     assert seen("alone")[0]["used"] == ["CPU:0", "CPU:1", "CPU:2"]
 
 

@@ -77,10 +77,19 @@ def test_an_amount_is_never_predicted_below_zero_until_it_has_been():
             assert np.asarray(values)[:, 0].min() >= 0
         assert np.asarray(prediction.interval()[0])[:, 1].min() < 0
         np.testing.assert_allclose(prediction.combine(np.eye(2)).interval(), prediction.interval(), atol=1e-5)
-    lower, upper = map(np.asarray, model.impute(X[:480], Y[:480]).interval())
-    assert ((lower <= truth[:480]) & (truth[:480] <= upper))[hidden[:480]].mean() > 0.9
     model.update(X[480:481], [[-0.1, 0.0]])
     assert np.asarray(model.predict_distribution(X[481:]).interval()[0])[:, 0].min() < 0
+
+
+def test_an_amounts_intervals_hold_once_cut():
+    covered = []
+    for seed in range(6):
+        truth = rough_series(480, 2, seed)
+        truth[:, 0] = truth[:, 0].clip(0.3) ** 2 - 0.3**2
+        Y, hidden = with_gaps(truth)
+        lower, upper = map(np.asarray, mogp.GPRN().fit(hours(480), Y).impute(hours(480), Y).interval())
+        covered.append(((lower <= truth) & (truth <= upper))[hidden].mean())
+    assert 0.9 < np.mean(covered) < 0.99, covered
 
 
 def test_outputs_that_are_read_by_turns_get_honest_intervals():
