@@ -11,8 +11,9 @@ from mogp.models import tensorboard
 def test_copies_of_rows_do_not_shrink_the_intervals_between_them():
     X, Y = waves(200, noise=0.0)
     rows = np.repeat(np.arange(5, 200, 24), 4)
-    prediction = mogp.GPRN().fit(X[rows], Y[rows]).predict_distribution(X)
-    assert metrics.coverage(Y, *prediction.interval()) > 0.9
+    predictions = (mogp.GPRN(seed=seed).fit(X[rows], Y[rows]).predict_distribution(X) for seed in range(3))
+    coverages = [metrics.coverage(Y, *prediction.interval()) for prediction in predictions]
+    assert np.mean(coverages) > 0.93 and min(coverages) > 0.85, coverages
 
 
 def test_a_search_on_some_of_the_outputs_can_be_watched(monkeypatch, tmp_path):
