@@ -70,7 +70,7 @@ def test_outputs_that_move_in_steps_are_filled_as_well_as_by_interpolation():
 def test_an_amount_is_never_predicted_below_zero_until_it_has_been():
     X, truth = hours(500), rough_series(500, 2)
     truth[:, 0] = truth[:, 0].clip(0.3) ** 2 - 0.3**2  # like rain
-    Y, hidden = with_gaps(truth)
+    Y, _ = with_gaps(truth)
     model = mogp.GPRN().fit(X[:480], Y[:480])
     for prediction in model.impute(X[:480], Y[:480]), model.predict_distribution(X[480:]):
         for values in prediction.mean, prediction.interval()[0], prediction.sample(20, seed=0).min(0):
