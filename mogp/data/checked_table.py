@@ -1,5 +1,6 @@
 """Reads a user's array, DataFrame or xarray object as float64, and names the cell at fault when it cannot."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -94,8 +95,13 @@ class CheckedTable:
         _check_distinct(pd.Index(names), role)
         return cls(role, np.hstack(parts), names if is_named else None, index, is_vector, is_time, is_zoned, found)
 
+    @property
+    def labels(self) -> Sequence[Any]:
+        """The columns' names, or else their positions."""
+        return self.names or range(self.values.shape[1])
+
     def column(self, position: int | np.integer) -> str:
-        return f"{self.role} column {int(position) if self.names is None else self.names[position]!r}"
+        return f"{self.role} column {self.labels[position]!r}"
 
     def reject(self, invalid: np.ndarray, problem: str, mend: str) -> None:
         if invalid.any():
@@ -148,9 +154,7 @@ class CheckedTable:
 
 def _check_distinct(names: pd.Index, role: str) -> None:
     if names.has_duplicates:
-        raise ValueError(
-            f"{role} has more than one column named {listed(list(names[names.duplicated()]))}. Rename them."
-        )
+        raise ValueError(f"{role} has more than one column named {listed(names[names.duplicated()])}. Rename them.")
 
 
 def as_dates(seconds: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The columns that a model was fitted on: checks tables against them, and puts their labels back on results."""
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral
 from typing import Any, Self
@@ -36,9 +36,7 @@ class Schema:
     input_spans: np.ndarray | None = field(default=None, compare=False)
     output_spans: np.ndarray | None = field(default=None, compare=False)
     globe: Globe | None = None
-    input_quantiles: np.ndarray | None = field(
-        default=None, compare=False
-    )  # [TYPICAL_ROWS, D], if there were more rows
+    input_quantiles: np.ndarray | None = field(default=None, compare=False)  # [TYPICAL_ROWS, D], of a longer table
     unseen: Sequence[int] = ()  # the indicators of categories that no row with a value has had
 
     def __post_init__(self) -> None:
@@ -67,11 +65,23 @@ class Schema:
         return replace(self, unseen=[column for column in self.unseen if not X[:, column].any()])
 
     @property
+    def input_labels(self) -> Sequence[Any]:
+        """Their names, or else their positions. Likewise `output_labels`."""
+        return self.input_names or range(len(self.time_inputs))
+
+    @property
+    def output_labels(self) -> Sequence[Any]:
+        return self.output_names or range(self.num_outputs)
+
+    def labels_at(self, positions: Iterable[Any]) -> list[Any]:
+        return [self.output_labels[position] for position in positions]
+
+    @property
     def columns(self) -> dict[Any, list[int]]:
         """Where each of the user's inputs is among those listed, by its name or else its position."""
         sources: dict = {key: name for name, labels in self.categories for key in indicator_names(name, labels)}
         found: dict[Any, list[int]] = {}
-        for position, name in enumerate(self.input_names or range(len(self.time_inputs))):
+        for position, name in enumerate(self.input_labels):
             found.setdefault(sources.get(name, name), []).append(position)
         return found
 
@@ -103,7 +113,8 @@ class Schema:
         names, wants_field = self.given_names, is_xarray(X) and self.grid is not None
         X = inputs_as_pandas(X) if is_xarray(X) else X
         if names is not None and isinstance(X, pd.DataFrame):
-            _require(names, X.columns, "X")
+            if missing := listed(name for name in names if name not in X.columns):
+                raise ValueError(f"X lacks column {missing}, which the model was fitted on. It has {listed(X)}.")
             X = X[names]
         elif names is not None and self.categories:
             X = pd.DataFrame(X)
@@ -217,9 +228,7 @@ class Schema:
             return values[:, 0] if self.is_vector else values
         if self.is_vector:
             return pd.Series(values[:, 0], index, name=self.output_names[0] if self.output_names else None)
-        return pd.DataFrame(
-            values, index, None if self.output_names is None else pd.Index(self.output_names), copy=False
-        )
+        return pd.DataFrame(values, index, pd.Index(self.output_labels), copy=False)
 
 
 def _rounded_outwards(spans: np.ndarray) -> np.ndarray:
@@ -240,11 +249,3 @@ def _check_width(given: int, fitted: int, is_vector: bool) -> None:
     if given != fitted:
         hint = "Reshape your data: give a single point as [[x1, x2, ...]]." if is_vector else "Give the same columns."
         raise ValueError(f"X has {given} features, but mogp is expecting {fitted} features as input. {hint}")
-
-
-def _require(names: Sequence[Any], columns: pd.Index, role: str) -> None:
-    missing = [name for name in names if name not in columns]
-    if missing:
-        raise ValueError(
-            f"{role} lacks column {listed(missing)}, which the model was fitted on. It has {listed(columns)}."
-        )

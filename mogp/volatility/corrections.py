@@ -19,7 +19,7 @@ _LEAST_FLOOR = 0.01  # of the asset's typical variance
 _LEAST_CONDITIONAL = 0.4  # of its usual variance given the others
 _AFTERSHOCK = 0.05  # of a jump's square, on the next day, which may undo it
 _MEMORY = 0.999
-_DOUBT = 100.0  # days on which the filter is taken to have been right
+_PRIOR_DAYS = 100.0  # pseudo-observations that shrink the variance ratio towards 1
 _RATIOS = (0.75, 1.33)
 _BATCH = 50  # days between steps
 _BINS = np.linspace(-3.5, 3.5, 71)  # of the whitened return's arcsinh
@@ -36,14 +36,14 @@ class Floored:
     """The risk of rare jumps, which the filter's bounded scores leave out: a devaluation, a peg's end, a bad tick.
 
     An asset's variance has a floor, from its own past jumps. Its variance given the other assets has one too, from its
-    usual level, for an asset that has been tied to another. What the filter's variances lack of these is `rare`: it
-    belongs to one day in hundreds, and leaves the other days' distribution as it was. For most assets, that is nothing.
+    usual level, for an asset that has been tied to another. The variance needed to reach the floors is `rare`: a
+    mixture component for one day in hundreds, which leaves other days' distribution alone. For most assets it is zero.
     """
 
     filter: Filter
-    limits: np.ndarray  # [P]: the most that a jump's square counts for
+    limits: np.ndarray  # [P]: caps on the squared jumps
     floors: np.ndarray  # [P]: the mean of those squares over all days
-    latest: np.ndarray  # [P]: that of the last return, or zero if it was no jump
+    latest: np.ndarray  # [P]: the last return's squared jump, or zero
     usual: np.ndarray = field(default_factory=lambda: np.zeros(0))  # [P]: its mean log variance given the others
 
     def __post_init__(self) -> None:
@@ -56,24 +56,25 @@ class Floored:
         return cls(filter, limits, np.zeros(len(units)), np.zeros(len(units)), **more)
 
     def step(self, returns: np.ndarray) -> Tails | None:
-        own, seen = self.filter, returns == returns
-        jumps = np.fmax(np.minimum(returns**2, self.limits) - CLIP**2 * own.core.variance() * own.scale**2, 0.0)
+        filter, seen = self.filter, returns == returns
+        jumps = np.fmax(np.minimum(returns**2, self.limits) - CLIP**2 * filter.core.variance() * filter.scale**2, 0.0)
         fresh = np.maximum(jumps - self.latest, 0.0)  # a tick and its undoing are one jump
-        self.floors = self.floors + seen * (fresh - self.floors) / own.counts.clip(*_JUMP_MEMORY)
+        self.floors = self.floors + seen * (fresh - self.floors) / filter.counts.clip(*_JUMP_MEMORY)
         self.latest = np.where(seen, fresh, self.latest)
-        change = np.log(_conditional_variances(own)) - self.usual
-        self.usual = self.usual + seen * change / np.minimum(own.counts + 1, _JUMP_MEMORY[1])
-        own.step(returns)
+        change = np.log(_conditional_variances(filter)) - self.usual
+        self.usual = self.usual + seen * change / np.minimum(filter.counts + 1, _JUMP_MEMORY[1])
+        filter.step(returns)
         return None
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:
         lasting = np.maximum(self.floors, _LEAST_FLOOR)
-        least, free = _LEAST_CONDITIONAL * np.exp(self.usual), self.filter.core.gain[1]
+        least, noise_share = _LEAST_CONDITIONAL * np.exp(self.usual), self.filter.core.gain[1]
         for step, covariance in enumerate(self.filter.ahead(horizon)):
             core, scale = covariance.core, covariance.scale
             assert isinstance(core, Factored)
             floors = lasting if step else np.maximum(lasting, _AFTERSHOCK * self.latest)
-            rare = np.maximum(floors / scale**2 - core.variance(), least / scale**2 - core.noise / free).clip(0.0)
+            conditional = core.noise / noise_share
+            rare = np.maximum(floors / scale**2 - core.variance(), least / scale**2 - conditional).clip(0.0)
             yield Covariance(Factored(core.loadings, core.noise + rare), scale, rare) if rare.any() else covariance
 
     def feedback(self) -> Feedback:
@@ -108,19 +109,19 @@ class Recalibrated(Floored):
     num_waiting: int = 0  # days since the last step of scoring
 
     def step(self, returns: np.ndarray) -> Jumps:
-        own, moved = self.filter, np.abs(returns) > 0  # a peg's zeros say nothing of the others
+        core, scale, moved = self.filter.core, self.filter.scale, np.abs(returns) > 0  # a peg's zeros count as gaps
         if (count := np.count_nonzero(moved)) > 1:
-            weights = moved / np.sqrt(own.core.variance())
-            x = np.minimum(np.maximum(np.where(moved, returns, 0.0) * weights / own.scale, -CLIP), CLIP)
-            market, common = own.core.loadings[0] * weights, own.core.loadings @ weights
+            weights = moved / np.sqrt(core.variance())
+            x = np.minimum(np.maximum(np.where(moved, returns, 0.0) * weights / scale, -CLIP), CLIP)
+            market, common = core.loadings[0] * weights, core.loadings @ weights
             explained = market @ market - common[0] ** 2 / count
-            whole = count - (common @ common + own.core.noise @ weights**2) / count
+            whole = count - (common @ common + core.noise @ weights**2) / count
             self.realised = _MEMORY * self.realised + x @ x - x.sum() ** 2 / count - explained
             self.expected = _MEMORY * self.expected + whole - explained
             self.num_days = _MEMORY * self.num_days + 1
         if count:
-            core = own.core if moved.all() else own.core.ignoring(moved)
-            along, concentration = core.along_market(np.where(moved, returns, 0.0) / own.scale)
+            core = core if moved.all() else core.ignoring(moved)
+            along, concentration = core.along_market(np.where(moved, returns, 0.0) / scale)
             self.histogram[np.abs(_BINS - np.arcsinh(along)).argmin()] += 1
             self.num_waiting = (self.num_waiting + 1) % _BATCH
             if not self.num_waiting:
@@ -130,10 +131,8 @@ class Recalibrated(Floored):
 
     def _learn_skew(self, concentration: float) -> None:
         skew, (mean, deviation) = self.tails.market_skew, MARKET_PRIOR[:, 1]
-        here, beside = (
-            replace(self.tails, market_skew=own).market_log_densities(np.sinh(_BINS), concentration)
-            for own in (skew, skew + _DIFFERENCE)
-        )
+        shifted = replace(self.tails, market_skew=skew + _DIFFERENCE)
+        here, beside = (tails.market_log_densities(np.sinh(_BINS), concentration) for tails in (self.tails, shifted))
         slopes, shares = (beside - here) / _DIFFERENCE, softmax(here + np.log(np.cosh(_BINS)))
         information = self.histogram.sum() * shares @ slopes**2 + deviation**-2
         step = (slopes @ self.histogram + (mean - skew) / deviation**2) / information
@@ -141,8 +140,8 @@ class Recalibrated(Floored):
         self.histogram *= _MEMORY**_BATCH
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:
-        trust = self.num_days / (self.num_days + _DOUBT)
-        ratio = 1 + trust * (self.realised / self.expected - 1) if self.expected > 0 else 1.0
+        weight = self.num_days / (self.num_days + _PRIOR_DAYS)
+        ratio = 1 + weight * (self.realised / self.expected - 1) if self.expected > 0 else 1.0
         root = min(max(ratio, _RATIOS[0]), _RATIOS[1]) ** 0.5
         for core, scale, rare in super().ahead(horizon):
             assert isinstance(core, Factored)

@@ -85,7 +85,7 @@ class Calendar:
 
     @classmethod
     def of(cls, index: pd.Index | None) -> Self | None:
-        """The step is the recent dates' own if they are regular. Trading days with holidays go on as business days."""
+        """Regular recent dates give the step. Trading days with holidays go on as business days."""
         if not isinstance(index, pd.DatetimeIndex):
             return None
         gaps, recent = index[1:] - index[:-1], index[-_RECENT:]

@@ -85,4 +85,4 @@ def _unconstrained(values: np.ndarray) -> np.ndarray:
 
 
 PRIOR_DEVIATIONS: np.ndarray = _DEVIATIONS
-PRIOR_MEANS = {name: _unconstrained(own) for name, own in zip(("traded", "smooth"), _MEDIANS, strict=True)}
+PRIOR_MEANS = {name: _unconstrained(medians) for name, medians in zip(("traded", "smooth"), _MEDIANS, strict=True)}

@@ -25,7 +25,7 @@ class Feed(NamedTuple):
 
 
 def _last_prices(state: ForecasterState, past: CheckedTable, count: int) -> LastPrices:
-    """The model's own, or those in the table's `past` rows if it was fitted on returns."""
+    """Those that the model stored, or those in the table's `past` rows if it was fitted on returns."""
     if state.prices:
         known = state.prices.widened(count)
         return known.restated(past) if len(past.values) else known
@@ -33,10 +33,10 @@ def _last_prices(state: ForecasterState, past: CheckedTable, count: int) -> Last
     if len(past.values) and state.calendar and past.index is not None and past.index[-1] == state.calendar.last:
         known = known.advanced(replace(past, values=np.where(np.arange(P + count) < P, past.values, np.nan)))[1]
     if len(lacking := np.flatnonzero(np.isnan(known.levels[:P]) & state.active)):
+        date = f", {shown(state.calendar.last)}" if state.calendar else ""
         raise ValueError(
-            f"This model was fitted on returns, so it has no last price of "
-            f"{listed([state.schema.output_label(own) for own in lacking])}. Start the table on or before its last "
-            f"date{f', {shown(state.calendar.last)}' if state.calendar else ''}, or fit it with fit_prices."
+            f"This model was fitted on returns, so it has no last price of {listed(state.schema.labels_at(lacking))}. "
+            f"Start the table on or before its last date{date}, or fit it with fit_prices."
         )
     return known
 

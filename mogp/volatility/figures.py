@@ -127,7 +127,7 @@ def forecast(prediction: Forecast) -> Figure:
     """The first row's correlations and volatilities, of evenly spaced assets that still trade."""
     active, schema = np.flatnonzero(prediction._active), prediction._schema
     chosen = active[canvas.spaced(len(active), _MOST_ASSETS)]
-    assets, names = [schema.output_label(own) for own in chosen], [canvas.output_name(schema, own) for own in chosen]
+    assets, names = schema.labels_at(chosen), [canvas.output_name(schema, position) for position in chosen]
     figure = canvas.canvas(6.5)
     left, right = figure.subplots(1, 2, width_ratios=[3, 1], sharey=True)
     image = left.imshow(prediction.correlation(assets)[0], cmap=SIGNED, vmin=-1, vmax=1, aspect="auto")

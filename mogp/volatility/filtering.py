@@ -19,7 +19,7 @@ from mogp.volatility.tails import Jumps, Tails
 _LOG_SIZES, _LOG_NOISES = (-7.0, 14.0), (-9.0, 20.0)  # a peg would sink for ever
 CLIP = 8.0  # standard deviations, beyond which a return says no more about the others
 _CLEANING = 0.6  # times the noise bound: the squared residual beyond which it is taken for the asset's own jump
-_DOUBTFUL_ASSETS = 10  # the common score is drawn to zero as by this many quiet assets
+_PRIOR_COUNT = 10  # pseudo-observations: of assets in the common score, and of days in the weights' precision
 _WEIGHT_SHRINKAGE = 0.7
 _NEWCOMER_DAYS = 100
 # A huge residual adds 1 to an asset's alarm. A bad tick's two stay within the limit; more mean a new regime.
@@ -57,7 +57,7 @@ class Filter:
 
         weights = zeros(2, Q, P)
         weights[..., 0, :, :] = start.weights
-        information = zeros(Q) + np.minimum(start.counts.max() + _DOUBTFUL_ASSETS, 1 / dynamics.weight_drift)
+        information = zeros(Q) + np.minimum(start.counts.max() + _PRIOR_COUNT, 1 / dynamics.weight_drift)
         levels = zeros(P), zeros(P), zeros(P) + np.log(start.noise), zeros(1), zeros(Q)
         return cls(dynamics, weights, information, *levels, zeros(P), start.counts * 1.0)
 
@@ -65,10 +65,10 @@ class Filter:
         h, Q = self.dynamics, self.nodes.shape[-1]
         self._identity, is_market = np.eye(Q), np.arange(Q) == 0
         self._node_gains, self._leverages = np.where(is_market, h.market_gain, h.node_gain), is_market * h.leverage
-        self._settle()
+        self._set_covariance()
 
-    def _settle(self) -> None:
-        """Works out `core` and `scale`, the covariance of the next return."""
+    def _set_covariance(self) -> None:
+        """Computes `core` and `scale`, the covariance of the next return."""
         self._node_deviations = np.exp(0.5 * self.nodes)[..., None]
         loadings = self.weights[..., 0, :, :] + self.weights[..., 1, :, :]
         loadings *= self._node_deviations
@@ -85,7 +85,7 @@ class Filter:
         self.counts += seen
         if self.counts.min() < _NEWCOMER_DAYS:
             self._rebase(self.counts < min(self.counts.max(), _NEWCOMER_DAYS))
-        self._settle()
+        self._set_covariance()
 
     def _rebase(self, late: np.ndarray) -> None:
         """A late listing's size has no known level to revert to, so what it learns goes into its lasting parts."""
@@ -100,37 +100,37 @@ class Filter:
         surprise = x * x / variance
         if surprise.max() > CLIP**2:
             x *= CLIP / np.sqrt(np.maximum(surprise, CLIP**2))
-        gain, free = core.gain
+        gain, noise_share = core.gain
         residual = x - times_matrix(times_matrix(x, gain.swapaxes(-1, -2)), U)
-        left_out = residual / free  # the error of predicting each asset from the others
-        squares, say = residual * left_out, np.sqrt(free) if seen is None else np.sqrt(free) * seen
-        own = (_score(squares, h.noise_bound) + h.noise_offset) * say
-        common = own.sum(-1, keepdims=True) / (say.sum(-1, keepdims=True) + _DOUBTFUL_ASSETS)
+        loo_errors = residual / noise_share  # of predicting each asset from the others
+        squares, weights = residual * loo_errors, np.sqrt(noise_share) if seen is None else np.sqrt(noise_share) * seen
+        noise_scores = (_score(squares, h.noise_bound) + h.noise_offset) * weights
+        common = noise_scores.sum(-1, keepdims=True) / (weights.sum(-1, keepdims=True) + _PRIOR_COUNT)
 
         limit = _CLEANING * h.noise_bound * (1 + np.maximum(common, 0.0))
-        x -= left_out * (1 - np.sqrt(limit / np.maximum(squares, limit)))
+        x -= loo_errors * (1 - np.sqrt(limit / np.maximum(squares, limit)))
         mean = times_matrix(x, gain.swapaxes(-1, -2))
         residual = (x - times_matrix(mean, U)) * deviation
 
-        known = np.maximum(1 - diagonal_of(covariance), 1e-9)
-        node_squares = mean * mean / known
-        node_scores = _score(node_squares, h.node_bound) * known
+        explained = np.maximum(1 - diagonal_of(covariance), 1e-9)
+        node_squares = mean * mean / explained
+        node_scores = _score(node_squares, h.node_bound) * explained
         bounded = _bounded(mean, node_squares, h.node_bound)
 
         size_gain, noise_drift, size_scores = h.size_gain, h.noise_drift, _score(surprise, h.noise_bound)
         if self.counts.min() < _NEWCOMER_DAYS:  # little is known of a new listing, so it learns faster
-            haste = np.where(self.counts < _NEWCOMER_DAYS, 2 / (self.counts + 6), 0.0)
-            size_gain, noise_drift = np.maximum(size_gain, haste), np.maximum(noise_drift, 0.25 * haste)
-            residual *= np.maximum((self.counts.max() + 20) / (self.counts + 20) * (haste > 0), 1.0).clip(max=6.0)
-        self._move_weights(core, mean, mean * mean + 1 - known, bounded, residual)
+            extra_gain = np.where(self.counts < _NEWCOMER_DAYS, 2 / (self.counts + 6), 0.0)
+            size_gain, noise_drift = np.maximum(size_gain, extra_gain), np.maximum(noise_drift, 0.25 * extra_gain)
+            residual *= np.maximum((self.counts.max() + 20) / (self.counts + 20) * (extra_gain > 0), 1.0).clip(max=6.0)
+        self._move_weights(core, mean, mean * mean + 1 - explained, bounded, residual)
 
         size = self.size * (1 - h.size_decay) + np.log1p(size_gain * size_scores)
         size = np.minimum(np.maximum(size, _LOG_SIZES[0]), _LOG_SIZES[1])
         self.size = size if seen is None else np.where(seen, size, self.size)
-        self.fast_noise = self.fast_noise * (1 - h.noise_decay) + h.noise_gain * (own - common * say)
+        self.fast_noise = self.fast_noise * (1 - h.noise_decay) + h.noise_gain * (noise_scores - common * weights)
         alarm = _ALARM_MEMORY * self.alarm + np.minimum(squares / _HUGE_SQUARE, 1.0)
         self.alarm = np.minimum(alarm, _ALARM_LIMIT)
-        slow_noise = self.slow_noise + noise_drift * own + _ALARM_GAIN * (alarm - self.alarm)
+        slow_noise = self.slow_noise + noise_drift * noise_scores + _ALARM_GAIN * (alarm - self.alarm)
         self.slow_noise = np.minimum(np.maximum(slow_noise, _LOG_NOISES[0]), _LOG_NOISES[1])
         self.common = (
             self.common * (1 - h.common_decay) + h.common_gain * common + h.common_from_market * node_scores[..., :1]
@@ -145,20 +145,20 @@ class Filter:
     def _move_weights(
         self, core: Factored, mean: np.ndarray, second: np.ndarray, bounded: np.ndarray, residual: np.ndarray
     ) -> None:
-        """The expected score f eᵀ - Cov(f) W at its Kalman gain, plus a turn of W towards the nodes' second moments."""
+        """The expected score f eᵀ - Cov(f) W at its Kalman gain, plus a mixing of W that moves E f fᵀ towards I."""
         h, covariance, deviations = self.dynamics, core.parts[3], self._node_deviations
         signal_to_noise = np.exp(self.nodes - self.common)
         self.information = self.information * (1 - h.weight_drift) + signal_to_noise * second
         gain = np.minimum(signal_to_noise / self.information, 0.2)
         score = np.concatenate([-_WEIGHT_SHRINKAGE * covariance, mean[..., None]], -1)
-        turn = 0.5 * (bounded[..., None] * bounded[..., None, :] + covariance - self._identity)
+        excess = 0.5 * (bounded[..., None] * bounded[..., None, :] + covariance - self._identity)
         fast_gain = h.weight_gain * np.minimum(gain / h.weight_drift, 3.0)
-        slow_mixing = h.slow_mixing + 0.3 / (self.counts.max() + _DOUBTFUL_ASSETS)
+        slow_mixing = h.slow_mixing + 0.3 / (self.counts.max() + _PRIOR_COUNT)
         sources = np.concatenate([core.loadings, residual[..., None, :]], -2)
         self.weights[..., 1, :, :] *= np.expand_dims(1 - h.weight_decay, -1)
-        for part, (own_gain, mixing) in enumerate(((gain, slow_mixing), (fast_gain, h.weight_mixing))):
-            moves = own_gain[..., None] * score
-            moves[..., :-1] += np.asarray(mixing)[..., None] * turn
+        for part, (part_gain, mixing) in enumerate(((gain, slow_mixing), (fast_gain, h.weight_mixing))):
+            moves = part_gain[..., None] * score
+            moves[..., :-1] += np.asarray(mixing)[..., None] * excess
             self.weights[..., part, :, :] += (moves / deviations) @ sources
 
     def ahead(self, horizon: int) -> Iterator[Covariance]:
@@ -168,7 +168,7 @@ class Filter:
             return
         h, P = self.dynamics, len(self.size)
         spread = 2 * (h.noise_bound + 2) / (h.noise_bound + 5)  # the variance of a score
-        common = (h.day_spread**2 + spread / P) * (P / (P + _DOUBTFUL_ASSETS)) ** 2
+        common = (h.day_spread**2 + spread / P) * (P / (P + _PRIOR_COUNT)) ** 2
         nodes = 2 * self._node_gains**2 + h.node_from_common**2 * common + self._leverages**2
         processes = {
             "size": (1 - h.size_decay, 0.0),  # its step is a martingale before the logarithm
@@ -195,7 +195,7 @@ class Filter:
         self.slow_noise = np.append(self.slow_noise, np.full(count, np.log(variance - loading**2) - self.common))
         for name in ("size", "fast_noise", "alarm", "counts"):
             setattr(self, name, np.pad(getattr(self, name), (0, count)))
-        self._settle()
+        self._set_covariance()
 
 
 def level_feedback(
@@ -222,11 +222,11 @@ def level_feedback(
 
         if day == 0:
             size, market_weights = rng.normal(0.0, [[tails.day_spread], [tails.market_spread]], (2, count))
-        own = _score(z * z, h.noise_bound).sum(1) / (len(direction) + _DOUBTFUL_ASSETS)
-        node, bounded = _score(along**2, h.node_bound), _bounded(along, along**2, h.node_bound)
+        noise_score = _score(z * z, h.noise_bound).sum(1) / (len(direction) + _PRIOR_COUNT)
+        market_score, bounded = _score(along**2, h.node_bound), _bounded(along, along**2, h.node_bound)
         sizes = _score(y * y / step.variance(), h.noise_bound).mean(1)
         size = size * (1 - h.size_decay) + np.log1p(h.size_gain * sizes)
-        common = common * (1 - h.common_decay) + h.common_gain * own + h.common_from_market * node
-        news = h.market_gain * node + h.node_from_common * own - h.leverage * bounded
+        common = common * (1 - h.common_decay) + h.common_gain * noise_score + h.common_from_market * market_score
+        news = h.market_gain * market_score + h.node_from_common * noise_score - h.leverage * bounded
         market = market * (1 - h.node_decay) + news
-        market_weights = market_weights * (1 - h.weight_decay) + (h.slow_mixing + h.weight_mixing) * node
+        market_weights = market_weights * (1 - h.weight_decay) + (h.slow_mixing + h.weight_mixing) * market_score

@@ -116,8 +116,8 @@ class Forecast:
         positions = self._schema.positions(outputs)
         checks.fits_memory("The covariances", len(self._rows) * len(positions) ** 2, "Choose assets with outputs=.")
         result = np.empty((len(self._rows), len(positions), len(positions)))
-        for own, row in zip(result, self._rows, strict=True):
-            own[:] = row.matrix() if outputs is None else row.block(positions)
+        for step, row in enumerate(self._rows):
+            result[step] = row.matrix() if outputs is None else row.block(positions)
         return result
 
     def correlation(self, outputs: Any = None) -> np.ndarray:
@@ -125,7 +125,7 @@ class Forecast:
         return correlations(self.covariance(outputs))
 
     def _matrices(self, values: np.ndarray, outputs: Any) -> pd.DataFrame:
-        names = pd.Index([self._schema.output_label(own) for own in self._schema.positions(outputs)], name="asset")
+        names = pd.Index(self._schema.labels_at(self._schema.positions(outputs)), name="asset")
         rows = pd.MultiIndex.from_product([self._row_labels, names])
         return pd.DataFrame(values.reshape(-1, len(names)), rows, names.rename(None))
 
@@ -195,7 +195,7 @@ class Forecast:
                 raise ValueError("Risk in money needs positions. Give the money that is held in each asset.")
             return Portfolios(self._active[None] / self._active.sum(), [EQUAL], True)
         held = read_portfolios(weights, self._schema)
-        if idle := [self._schema.output_label(own) for own in np.flatnonzero(held.weights.any(0) & ~self._active)]:
+        if idle := self._schema.labels_at(np.flatnonzero(held.weights.any(0) & ~self._active)):
             message = f"The portfolio holds assets with no recent returns, whose risk is a guess: {listed(idle)}."
             warnings.warn(f"{message} Give their returns, or leave them out.", PanelWarning, stacklevel=3)
         return held._replace(weights=self._outlook.convention.in_money(held.weights)) if money else held
@@ -249,7 +249,7 @@ class Forecast:
         of_volatility = held.weights * last._rows[0].times(held.weights) / last._volatilities(held).T  # w ∂σ/∂w
         values = np.array([sizes, of_volatility, *last._losses(held, level, True)[0]])
         portfolios, assets = np.nonzero(sizes)
-        labels = [[held.names[own] for own in portfolios], [self._schema.output_label(own) for own in assets]]
+        labels = [[held.names[k] for k in portfolios], self._schema.labels_at(assets)]
         rows = pd.MultiIndex.from_arrays(labels, names=["portfolio", "asset"])
         table = pd.DataFrame(values[:, portfolios, assets].T, rows, ["position" if money else "weight", *MEASURES])
         return self._stated(table, np.array(self._steps[-1]), level, money)
@@ -257,6 +257,6 @@ class Forecast:
     def minimum_variance_weights(self) -> Any:
         """[H, P]: they sum to 1, may be negative, and are zero for assets that have stopped trading."""
         weights = np.zeros((len(self._rows), len(self._active)))
-        for own, row in zip(weights, self._rows, strict=True):
-            own[self._active] = row.columns(self._active).minimum_variance_weights()
+        for step, row in enumerate(self._rows):
+            weights[step, self._active] = row.columns(self._active).minimum_variance_weights()
         return self._by_asset(weights)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -76,7 +77,7 @@ class Forecaster(Persistent, BaseEstimator):
         """
         table = read_panel(prices, "prices")
         if table.names and (has_price := np.isfinite(table.values).any(0)).any():
-            kept = [name for name, own in zip(table.names, has_price, strict=True) if own]
+            kept = list(compress(table.names, has_price))
             table = replace(table, values=table.values[:, has_price], names=kept)
         returns, convention, last = convert(table, percent, stale_after, differences, accept)
         self._fit(returns, convention, log_dir)._fitted.prices = last
@@ -94,7 +95,7 @@ class Forecaster(Persistent, BaseEstimator):
         daily, pending = table.values, None
         if convention.scale:
             pending, weekends = np.full(seen.shape[1], np.nan), is_weekend(table.index, len(seen))
-            daily = np.array([per_day(row, pending, own) for row, own in zip(daily, weekends, strict=True)])
+            daily = np.array([per_day(row, pending, weekend) for row, weekend in zip(daily, weekends, strict=True)])
         units, rows, clock = typical_sizes(daily), [], time.perf_counter()
         to_user_units = -float(seen.sum(0) @ np.log(units) / seen.sum())
         with ExitStack() as stack:
@@ -169,7 +170,7 @@ class Forecaster(Persistent, BaseEstimator):
             warnings.warn(message, PanelWarning, stacklevel=2)
         for day, (row, weekend) in enumerate(zip(values, state.weekends(index, len(values)), strict=True)):
             if len(joining := np.flatnonzero(feed.first_rows == day)):
-                state.add_assets([feed.listings[own] for own in joining], feed.differenced[joining])
+                state.add_assets([feed.listings[k] for k in joining], feed.differenced[joining])
             state.step(row[: len(state.sizes)], weekend)
         state.prices, state.calendar = feed.prices, calendar
         return self._dated(index)

@@ -1,4 +1,4 @@
-"""The multivariate GARCH rivals: DCC, with margins from `arch`, and BEKK."""
+"""The multivariate GARCH rivals: DCC, with margins from `arch`, and BEKK. `news` is α, and `memory` β."""
 
 import warnings
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from mogp.support import checks
 from mogp.volatility.forecaster import FittedEngine, Forecaster, Recorder
 from mogp.volatility.matrices import correlations, diagonal_of
 from mogp.volatility.recursions import LEAST_SHRINKAGE, LEAST_VARIANCE, PLAIN_GARCH, Margins, Recursion
-from mogp.volatility.rivals import outcome, run, second_moments
+from mogp.volatility.rivals import fitted_engine, one_step_score, second_moments
 from mogp.volatility.shrinkage import nonlinear_shrinkage
 from mogp.volatility.tails import student_log_densities
 
@@ -70,8 +70,8 @@ def _maximise(value: Callable[..., float], start: np.ndarray, is_t: bool, record
 
     def unpack(free: np.ndarray) -> tuple[Any, Any, float | None]:
         total, share = expit(free[: start.size].reshape(start.shape))
-        own = (total * share, total * (1 - share))
-        news, memory = (np.sqrt(np.outer(part, part))[None] if start.ndim > 1 else float(part) for part in own)
+        parts = total * share, total * (1 - share)
+        news, memory = (np.sqrt(np.outer(part, part))[None] if start.ndim > 1 else float(part) for part in parts)
         return news, memory, 2 + np.exp(free[-1]) if is_t else None
 
     def report(intermediate_result: Any) -> None:
@@ -91,7 +91,7 @@ def _given(coefficients: Any) -> tuple[float, float, bool] | None:
         return None
     if np.shape(coefficients) != (2,):
         raise ValueError(f"coefficients is {coefficients!r}. Give a pair such as (0.02, 0.97), or None to fit them.")
-    news, memory = (checks.between("A coefficient", own, 0, 1, 0.02, closed=True) for own in coefficients)
+    news, memory = (checks.between("A coefficient", value, 0, 1, 0.02, closed=True) for value in coefficients)
     if news + memory >= 1:
         raise ValueError(f"coefficients is {coefficients!r}, whose sum is not below 1. Lower them, or use an EWMA.")
     return news, memory, True
@@ -125,14 +125,14 @@ def _garch(returns: np.ndarray, asymmetric: bool, errors: str) -> tuple[float, .
 
 
 def _finish(model: Any, build: Callable[[Any, Any], Recursion], X: np.ndarray, fit: tuple) -> FittedEngine:
-    """Runs the recursion through X. Pairs ask for more news than a wide matrix can take, so less is tried there."""
+    """Runs the recursion through X. The pairwise likelihood overstates α for a wide matrix, so less is tried there."""
     (news, memory, converged), best = fit, -np.inf
     for _ in range(1 if model.coefficients is not None or X.shape[1] <= _NARROW else _MOST_CUTS):
-        score, tails = run(engine := build(news, memory), X, 0, model.distribution)
+        score, tails = one_step_score(engine := build(news, memory), X, 0, model.distribution)
         if score <= best:
             break
         means = [float(np.atleast_2d(part).diagonal().mean()) for part in (news, memory)]
-        best, found = score, outcome(engine, tails, {"news": means[0], "memory": means[1]}, converged)
+        best, found = score, fitted_engine(engine, tails, {"news": means[0], "memory": means[1]}, converged)
         news, memory = news / 4, memory + 0.75 * news
     return found
 
@@ -204,8 +204,8 @@ class BEKK(Forecaster):
 
         def build(news: Any, memory: Any) -> Recursion:
             constant = (1 - news - memory) * target
-            own = [np.diagonal(part).copy() if np.ndim(part) else part for part in (target, constant, news, memory)]
-            return Recursion(Margins(own[0], own[1], own[2], 0.0, own[3]), target.copy(), constant, news, memory, None)
+            v, c, a, b = (M.diagonal().copy() if np.ndim(M) else M for M in (target, constant, news, memory))
+            return Recursion(Margins(v, c, a, 0.0, b), target.copy(), constant, news, memory, None)
 
         return _finish(self, build, X, fit)
 

@@ -26,10 +26,10 @@ from mogp.volatility.tails import MARKET_PRIOR, Jumps, jumpy_log_densities
 _NODE_COUNTS = (1, 2, 3, 5, 8, 12, 18, 27, 40)
 _MOST_START_ROWS = 250
 _MOST_LEARNING_ASSETS = 48  # hyperparameters are shared by all assets, so a sample tells them well enough
-_LEAST_OWN_SHARE = 0.01  # of an asset's variance
+_LEAST_SPECIFIC_SHARE = 0.01  # of an asset's variance
 _MOST_PASSES = 12
 _TOLERANCE = 1e-4  # nats per cell: a gain that is not worth another pass
-_DOUBT = 1.5  # standard errors by which fewer nodes must win
+_SIGNIFICANCE = 1.5  # standard errors by which fewer nodes must win
 _MOST_SLOWINGS = 2
 _DIFFERENCE = 1e-4
 _MOST_NODES = 100
@@ -50,8 +50,8 @@ def _split(X: np.ndarray) -> list[np.ndarray]:
     return np.split(rows, [min(len(rows) // 3, _MOST_START_ROWS)])
 
 
-def _days(start: InitialFactors, dynamics: Dynamics, X: np.ndarray, with_market: bool = False) -> Iterator[tuple]:
-    """Each day's log density [...], and if asked for what `Factored.along_market` gives."""
+def _scores(start: InitialFactors, dynamics: Dynamics, X: np.ndarray, with_market: bool = False) -> Iterator[tuple]:
+    """Each day's log density [...]; and `with_market`, the result of `Factored.along_market`."""
     state = Filter.at(start, dynamics)
     for row, seen in zip(X, np.isfinite(X), strict=True):
         if seen.any():
@@ -85,27 +85,27 @@ class _Laplace(NamedTuple):
 def _evaluate(prior: str, offsets: np.ndarray, start: InitialFactors, X: np.ndarray) -> _Laplace:
     K = len(offsets)
     batch = PRIOR_MEANS[prior] + PRIOR_DEVIATIONS * (offsets + _DIFFERENCE * np.eye(K + 1, K, -1))
-    scores = np.array([score for score, _ in _days(start, Dynamics.at(batch), X)])
+    scores = np.array([score for score, _ in _scores(start, Dynamics.at(batch), X)])
     slopes = (scores[:, 1:] - scores[:, :1]) / _DIFFERENCE
     gradient, centred = slopes.sum(0) - offsets, slopes - slopes.mean(0)
     value = scores[:, 0].sum() - 0.5 * offsets @ offsets
     return _Laplace(prior, offsets, value, gradient, centred.T @ centred + np.eye(K))
 
 
-def _rung(num_assets: int, num_rows: int) -> tuple[list[int], int]:
+def _node_counts(num_assets: int, num_rows: int) -> tuple[list[int], int]:
     """The numbers of nodes that the table can carry, and the position of the first to try."""
     counts = [count for count in _NODE_COUNTS if count <= max(min(num_assets, num_rows // 3), 1)]
     return counts, int(np.argmin(np.abs(np.log(counts) - 0.5 * np.log(num_assets))))
 
 
 def _sample_of_assets(X: np.ndarray) -> np.ndarray:
-    """Those with long histories, less any that the others all but determine: its density, too, has no bound."""
+    """Those with long histories, less any that is nearly a combination of others: its density would be unbounded."""
     usable = np.flatnonzero(np.isfinite(X).sum(0) >= 0.5 * np.isfinite(X).sum(0).max())
     usable = usable[np.linspace(0, len(usable) - 1, min(len(usable), _MOST_LEARNING_ASSETS)).round().astype(int)]
     Z = np.nan_to_num(X[:, usable])
     Z = Z / np.maximum(np.abs(Z).max(1, keepdims=True), 3.0)  # tames wild days, and keeps linear relations
     R, order = scipy.linalg.qr(Z / np.maximum(np.linalg.norm(Z, axis=0), 1e-300), mode="r", pivoting=True)
-    count = np.count_nonzero(np.square(R.diagonal()) > _LEAST_OWN_SHARE)
+    count = np.count_nonzero(np.square(R.diagonal()) > _LEAST_SPECIFIC_SHARE)
     return usable[np.sort(order[: max(count, 1)])]
 
 
@@ -116,8 +116,8 @@ def _learn_dynamics(
     chosen = _sample_of_assets(X)
     X, market = X[:, chosen], market[chosen]
     first, rest = _split(X)
-    counts, rung = _rung(X.shape[1], len(first))
-    count = min(num_nodes or counts[rung], counts[min(rung + 1, len(counts) - 1)])
+    counts, choice = _node_counts(X.shape[1], len(first))
+    count = min(num_nodes or counts[choice], counts[min(choice + 1, len(counts) - 1)])
     start, cells = factor_analysis(first, count, market), np.isfinite(rest).sum()
 
     def evaluate(prior: str, offsets: np.ndarray) -> _Laplace:
@@ -126,18 +126,18 @@ def _learn_dynamics(
         return point
 
     best = max((evaluate(prior, np.zeros(len(PRIOR_DEVIATIONS))) for prior in PRIOR_MEANS), key=lambda at: at.evidence)
-    curvature, reach = best.curvature, 1.5
+    curvature, trust_radius = best.curvature, 1.5
     for _ in range(_MOST_PASSES):
         step = np.linalg.solve(curvature, best.gradient)
-        if 0.5 * step @ best.gradient < max(_TOLERANCE * cells, 0.5) or reach < 0.05:
+        if 0.5 * step @ best.gradient < max(_TOLERANCE * cells, 0.5) or trust_radius < 0.05:
             return best.dynamics, best.prior, True
-        step *= min(1.0, reach / np.abs(step).max())
+        step *= min(1.0, trust_radius / np.abs(step).max())
         trial = evaluate(best.prior, best.offsets + step)
         change, pushed = best.gradient - trial.gradient, curvature @ step
         if change @ step > 0:  # BFGS
             curvature = curvature + np.outer(change, change) / (change @ step)
             curvature -= np.outer(pushed, pushed) / (pushed @ step)
-        best, reach = (trial, reach) if trial.value > best.value else (best, 0.5 * np.abs(step).max())
+        best, trust_radius = (trial, trust_radius) if trial.value > best.value else (best, 0.5 * np.abs(step).max())
     return best.dynamics, best.prior, False
 
 
@@ -156,7 +156,7 @@ def _market_tails(dynamics: Dynamics, market: np.ndarray) -> Jumps:
 
 
 class _Candidate(NamedTuple):
-    rung: int
+    choice: int  # its position among the numbers of nodes
     dynamics: Dynamics
     scores: np.ndarray  # of each recent day
     market: np.ndarray  # [T, 2]
@@ -175,30 +175,30 @@ def _choose_nodes(
     Many faint nodes need steadier weights than the few of the sample did, so slower ones are tried on the way.
     """
     first, rest = _split(X)
-    counts, initial = ([min(num_nodes, len(first))], 0) if num_nodes else _rung(X.shape[1], len(first))
+    counts, initial = ([min(num_nodes, len(first))], 0) if num_nodes else _node_counts(X.shape[1], len(first))
     recent = len(rest) // 3  # by then, the start's short history no longer holds back the larger candidates
-    cells, start = np.isfinite(rest[recent:]).sum(), cache(lambda rung: factor_analysis(first, counts[rung], market))
+    cells, start = np.isfinite(rest[recent:]).sum(), cache(lambda k: factor_analysis(first, counts[k], market))
 
-    def trial(rung: int, dynamics: Dynamics) -> _Candidate:
-        scores, along = map(np.array, zip(*_days(start(rung), dynamics, rest, with_market=True), strict=True))
-        record({"num_latents": counts[rung], "is_trial": True, "log_score": scores[recent:].sum() / cells})
-        return _Candidate(rung, dynamics, scores[recent:], along)
+    def trial(choice: int, dynamics: Dynamics) -> _Candidate:
+        scores, along = map(np.array, zip(*_scores(start(choice), dynamics, rest, with_market=True), strict=True))
+        record({"num_latents": counts[choice], "is_trial": True, "log_score": scores[recent:].sum() / cells})
+        return _Candidate(choice, dynamics, scores[recent:], along)
 
     def slower(h: Dynamics) -> Dynamics:
         return replace(h, weight_drift=0.6 * h.weight_drift, weight_gain=0.6 * h.weight_gain)
 
     best = trial(initial, dynamics)
     for _ in range(_MOST_SLOWINGS if X.shape[1] > _MOST_LEARNING_ASSETS else 0):
-        if (other := trial(best.rung, slower(best.dynamics))).lead_over(best) <= 0:
+        if (other := trial(best.choice, slower(best.dynamics))).lead_over(best) <= 0:
             break
         best = other
     for direction in (1, -1):
-        while 0 <= best.rung + direction < len(counts) and (direction > 0 or best.rung <= initial):
+        while 0 <= best.choice + direction < len(counts) and (direction > 0 or best.choice <= initial):
             # A spare node costs little, and pays once the history is longer or a new factor appears.
-            if (other := trial(best.rung + direction, best.dynamics)).lead_over(best) < -direction * _DOUBT:
+            if (other := trial(best.choice + direction, best.dynamics)).lead_over(best) < -direction * _SIGNIFICANCE:
                 break
             best = other
-    return num_nodes or counts[best.rung], best.dynamics, _market_tails(best.dynamics, best.market)
+    return num_nodes or counts[best.choice], best.dynamics, _market_tails(best.dynamics, best.market)
 
 
 @dataclass(eq=False, repr=False)

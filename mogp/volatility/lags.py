@@ -18,9 +18,9 @@ _MOST_ASSETS, _NUM_COMPONENTS = 24, 8
 _VARIANCE_MEMORY, _MEMORY = 0.97, 0.999
 _LEAST_VARIANCE = 0.05  # of an asset's typical one
 _CLIP = 4.0
-_DOUBT = 2.0  # standard deviations by which the lagged correlations' squares must exceed those of chance
+_SIGNIFICANCE = 2.0  # standard deviations by which the lagged correlations' squares must exceed those of chance
 _STRONGEST = 0.9  # canonical correlation between two days
-_LONGEST_ECHO = 20  # steps
+_MOST_LAGS = 20  # steps
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
@@ -49,7 +49,7 @@ class Autoregression:
         """The covariance of a sum of returns, from the sum of their covariances."""
         identity = np.eye(len(self.matrix))
         ratio, lagged = identity, identity
-        for lag in range(1, min(num_steps, _LONGEST_ECHO)):
+        for lag in range(1, min(num_steps, _MOST_LAGS)):
             lagged = lagged @ self.matrix
             ratio = ratio + (1 - lag / num_steps) * (lagged + lagged.T)
         whiten, regression = self._whitening(covariance)
@@ -111,20 +111,22 @@ class LaggedMoments:
         self.products = np.pad(self.products, [(0, 0), (0, new), (0, new)])
 
     def autoregression(self) -> Autoregression | None:
-        """None if chance explains the lagged correlations. Own and cross ones are shrunk, as by James and Stein."""
+        """None if chance explains the lagged correlations. The diagonal and the rest each get James-Stein shrinkage."""
         same, lagged = self.products
         if not (used := same.diagonal() > 1e-6 * same.diagonal().max()).any():
             return None
         same, lagged = same[np.ix_(used, used)], lagged[np.ix_(used, used)]
         whiten = _power(correlations(same), -0.5) / np.sqrt(same.diagonal())
-        found, matrix, is_own = whiten @ lagged @ whiten.T, np.zeros(same.shape), np.eye(len(same), dtype=bool)
+        found, matrix, is_diagonal = whiten @ lagged @ whiten.T, np.zeros(same.shape), np.eye(len(same), dtype=bool)
         kept = _MEMORY**self.num_rows
         effective_rows = (1 + _MEMORY) / (1 - _MEMORY) * (1 - kept) / (1 + kept)
-        for part in (is_own, ~is_own):
+        for part in (is_diagonal, ~is_diagonal):
             count, squares = part.sum(), effective_rows * np.sum(found[part] ** 2)
-            matrix[part] = found[part] * (1 - count / squares if squares > count + _DOUBT * np.sqrt(2 * count) else 0.0)
+            matrix[part] = found[part] * (
+                1 - count / squares if squares > count + _SIGNIFICANCE * np.sqrt(2 * count) else 0.0
+            )
         if not matrix.any():
             return None
-        # News that comes a day late echoes no further, so K is chosen to give long sums the covariance of one lag.
+        # Late news is an MA(1) process, so K is the autoregression with the same long-run covariance.
         matrix = _bounded(matrix * self.num_returns / max(self.num_pairs, 1.0))  # gaps had counted as zeros
         return Autoregression(self.basis[:, used], _bounded(np.linalg.solve(np.eye(len(matrix)) + matrix, matrix)))

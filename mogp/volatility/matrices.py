@@ -36,8 +36,8 @@ def market_rotation(exposures: np.ndarray) -> np.ndarray:
     """The least rotation [Q, Q] of the nodes that leaves a portfolio with these `exposures` [Q] on the first alone."""
     identity, direction = np.eye(len(exposures)), exposures / max(np.linalg.norm(exposures), 1e-300)
     signs = np.where(identity[0] * direction < 0, -1.0, 1.0)
-    turn = np.outer(identity[0], signs * direction) - np.outer(signs * direction, identity[0])
-    return (identity + turn + turn @ turn / (1 + abs(direction[0]))) * signs
+    skew = np.outer(identity[0], signs * direction) - np.outer(signs * direction, identity[0])
+    return (identity + skew + skew @ skew / (1 + abs(direction[0]))) * signs
 
 
 @dataclass(eq=False)
@@ -123,7 +123,7 @@ class Factored:
         return self.loadings[0] / self.variance()
 
     def _same_market(self, loadings: np.ndarray) -> np.ndarray:
-        """Other loadings, turned so that their first node is this one's, since the skew goes with it."""
+        """Other loadings, rotated so that their first node is this one's, since the skew goes with it."""
         return market_rotation(loadings @ self._market) @ loadings
 
     def leading_direction(self) -> np.ndarray:
@@ -145,8 +145,8 @@ class Factored:
     def plus(self, other: Self, scale: np.ndarray) -> "Factored":
         """Σ + diag(scale) other diag(scale). Past a rank of 128, the faintest directions move to the diagonal."""
         loadings, noise = np.vstack([self.loadings, other.loadings * scale]), self.noise + other.noise * scale**2
-        turn = np.linalg.eigh((loadings / noise) @ loadings.T)[1][:, ::-1]
-        kept, dropped = np.split(turn.T @ loadings, [min(_MOST_SUMMED_RANK, len(noise))])
+        rotation = np.linalg.eigh((loadings / noise) @ loadings.T)[1][:, ::-1]
+        kept, dropped = np.split(rotation.T @ loadings, [min(_MOST_SUMMED_RANK, len(noise))])
         return Factored(self._same_market(kept), noise + np.square(dropped).sum(0))
 
     def mapped(self, left: np.ndarray, right: np.ndarray) -> "Factored":
@@ -160,8 +160,8 @@ class Factored:
         root = np.vstack([loadings, np.diag(deviation) + deviation[:, None] * left @ right]) / deviation
         values, vectors = np.linalg.eigh(root.T @ root)
         least = min(values[0], 1.0)
-        turned = (vectors * np.sqrt(values - least)).T[::-1]
-        return Factored(self._same_market(turned * deviation), least * self.noise)
+        rotated = (vectors * np.sqrt(values - least)).T[::-1]
+        return Factored(self._same_market(rotated * deviation), least * self.noise)
 
 
 @dataclass(eq=False)
@@ -256,7 +256,7 @@ class Covariance(NamedTuple):
 
     def plus(self, other: "Covariance") -> "Covariance":
         ratio = other.scale / self.scale
-        rare = [own * factor for own, factor in ((self.rare, 1.0), (other.rare, ratio**2)) if own is not None]
+        rare = [part * factor for part, factor in ((self.rare, 1.0), (other.rare, ratio**2)) if part is not None]
         core = self.core.plus(other.core, ratio)  # type: ignore[arg-type]
         return Covariance(core, self.scale, np.sum(rare, 0) if rare else None)
 

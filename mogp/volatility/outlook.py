@@ -16,7 +16,7 @@ from mogp.volatility.tails import Tails
 
 _NUM_PATHS = (2_000, 20_000)
 _CELLS_PER_STEP, _CELLS_IN_ALL = 2e6, 2e8
-_NEAR = 0.5  # of the paths beyond the value at risk: so many on each side of it show who contributes to it
+_NEAR = 0.5  # half-width of the window of paths around the value at risk, as a share of those beyond it
 
 
 # How a path's returns move its later volatility. From the steps' covariances, the tails and a count S, it gives each
@@ -101,10 +101,10 @@ def _simulated_risk(gains: np.ndarray, weights: np.ndarray, level: float) -> np.
 def _simulated_shares(gains: np.ndarray, weights: np.ndarray, level: float) -> np.ndarray:
     """[2, K, P]: each asset's mean loss on the paths near the value at risk, and on those beyond it."""
     shares, limits = np.empty((2, *weights.shape)), _simulated_risk(gains, weights, level)[0]
-    for k, (own, limit) in enumerate(zip(weights, limits, strict=True)):
-        losses = -gains @ own
+    for k, (portfolio, limit) in enumerate(zip(weights, limits, strict=True)):
+        losses = -gains @ portfolio
         order, beyond = np.argsort(-losses), np.count_nonzero(losses >= limit)
         near = order[int((1 - _NEAR) * beyond) : int((1 + _NEAR) * beyond) + 1]
-        shares[0, k] = -own * gains[near].mean(0) * limit / losses[near].mean()
-        shares[1, k] = -own * gains[order[:beyond]].mean(0)
+        shares[0, k] = -portfolio * gains[near].mean(0) * limit / losses[near].mean()
+        shares[1, k] = -portfolio * gains[order[:beyond]].mean(0)
     return shares

@@ -104,10 +104,6 @@ def _note_on(data: Any) -> dict[str, Any]:
     return json.loads(getattr(data, "attrs", {}).get(_NOTE, "{}"))
 
 
-def _labels(table: CheckedTable) -> list[str]:
-    return list(map(str, table.names or range(table.values.shape[1])))
-
-
 @dataclass(frozen=True)
 class Convention:
     """Returns that were made from prices have a `scale`. Each is then the whole move since the asset's last price."""
@@ -119,7 +115,7 @@ class Convention:
     @classmethod
     def of(cls, data: Any, table: CheckedTable) -> Self:
         """From the note that `returns_from_prices` left. The sizes in it show whether the table was rescaled since."""
-        note, labels = _note_on(data), _labels(table)
+        note, labels = _note_on(data), list(map(str, table.labels))
         if not note or not set(labels) <= note["sizes"].keys():
             return cls()
         ratio = np.median(typical_sizes(table.values) / [note["sizes"][label] for label in labels])
@@ -131,7 +127,7 @@ class Convention:
         """For the `attrs` of the frame that holds `table`."""
         if not np.nan_to_num(table.values).any():
             return {}
-        labels = _labels(table)
+        labels = list(map(str, table.labels))
         sizes = dict(zip(labels, typical_sizes(table.values).tolist(), strict=True))
         differenced = [labels[k] for k in self.differenced]
         return {_NOTE: json.dumps({"scale": self.scale, "differenced": differenced, "sizes": sizes})}

@@ -48,5 +48,5 @@ def read_portfolios(weights: Any, schema: Schema) -> Portfolios:
         several = list(enumerate(weights))
     if not several:
         return Portfolios(_one(weights, schema, "weights")[None], ["portfolio"], True)
-    rows = [_one(own, schema, f"The weights of portfolio {name!r}") for name, own in several]
+    rows = [_one(portfolio, schema, f"The weights of portfolio {name!r}") for name, portfolio in several]
     return Portfolios(np.array(rows), [name for name, _ in several], False)

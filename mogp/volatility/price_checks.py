@@ -24,7 +24,7 @@ _CURVE = (3, 0.93, 0.009)  # so many columns, with a neighbour so correlated, an
 
 
 def _names(table: CheckedTable, columns: np.ndarray) -> list:
-    return [int(position) if table.names is None else table.names[position] for position in columns]
+    return [table.labels[position] for position in columns]
 
 
 def _row(table: CheckedTable, row: int) -> str:
@@ -81,8 +81,8 @@ def check_moves(
     is_undone, is_undoing = np.zeros((2, *moves.shape), bool)
     for column in np.flatnonzero(surprises.max(0) > min(_SPLITS.values())):
         rows = np.flatnonzero(~np.isnan(moves[:, column]))
-        own = np.append(before[column], moves[rows, column])
-        is_undoing[rows, column] = np.abs(own[:-1] + own[1:]) < 0.2 * np.abs(own[:-1])
+        series = np.append(before[column], moves[rows, column])
+        is_undoing[rows, column] = np.abs(series[:-1] + series[1:]) < 0.2 * np.abs(series[:-1])
         is_undone[rows[:-1], column] = is_undoing[rows[1:], column]
 
     is_split = (logs > np.log(_ANY_SPLIT)) & (surprises > min(_SPLITS.values()))

@@ -31,7 +31,7 @@ def _carried(values: np.ndarray, first: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class LastPrices:
-    """What the next return needs of the past. Each array is [P]."""
+    """The last prices, and the counts that detect stale ones. Each array is [P]."""
 
     stale_after: int | None
     levels: np.ndarray  # log prices, or the values themselves for differences; NaN before the first
@@ -47,7 +47,7 @@ class LastPrices:
 
     def widened(self, count: int) -> Self:
         added = vars(self.empty(count))
-        arrays: dict[str, Any] = {name: np.append(own, added[name]) for name, own in vars(self).items() if np.ndim(own)}
+        arrays: dict[str, Any] = {name: np.append(old, added[name]) for name, old in vars(self).items() if np.ndim(old)}
         return replace(self, **arrays)
 
     def restated(self, past: CheckedTable) -> Self:

@@ -58,8 +58,8 @@ class Margins:
     def add_assets(self, count: int) -> None:
         self.variances = np.append(self.variances, np.ones(count))
         for name, plain in zip(("constant", "news", "bad_news", "memory"), PLAIN_GARCH, strict=True):
-            if np.ndim(own := getattr(self, name)):
-                setattr(self, name, np.append(own, np.full(count, plain)))
+            if np.ndim(values := getattr(self, name)):
+                setattr(self, name, np.append(values, np.full(count, plain)))
         if np.ndim(self.constant):
             self.constant[-count:] = np.broadcast_to(1 - self.news - self.memory, len(self.variances))[-count:]
 
@@ -108,7 +108,7 @@ class Recursion:
         self.margins.add_assets(count)
         self.products = block_diag(self.products, np.eye(count))
         if np.ndim(self.news):  # diagonal BEKK
-            self.news, self.memory = (np.sqrt(np.outer(own, own)) for own in (self.margins.news, self.margins.memory))
+            self.news, self.memory = (np.sqrt(np.outer(v, v)) for v in (self.margins.news, self.margins.memory))
         if np.ndim(self.constant):
             rate = np.atleast_2d(1 - self.news - self.memory)[-1, -1]
             self.constant = block_diag(self.constant, rate * np.eye(count))

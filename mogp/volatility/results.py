@@ -78,13 +78,13 @@ class Backtest:
             return TRADING_DAYS / self.horizon
         return (len(dates) - 1) / ((dates[-1] - dates[0]) / pd.Timedelta(days=365.25)) * self.every / self.horizon
 
-    def _apart(self, rows: Any) -> Any:
+    def _non_overlapping(self, rows: Any) -> Any:
         """The forecasts whose days do not overlap, which is what every test assumes."""
         return rows.iloc[:: -(-self.horizon // self.every)]
 
     def _held(self, model: str, portfolio: Any) -> pd.DataFrame:
-        own = self.portfolio_names[0] if portfolio is None else portfolio
-        return self.portfolios[model][own].dropna(subset="value_at_risk")
+        name = self.portfolio_names[0] if portfolio is None else portfolio
+        return self.portfolios[model][name].dropna(subset="value_at_risk")
 
     def exceeded(self, model: str, portfolio: Any = None) -> pd.Series:
         """For each return that the portfolio had, whether its loss was beyond the value at risk. None is the first."""
@@ -93,13 +93,13 @@ class Backtest:
 
     def _coverage(self, model: str, portfolio: Any = None) -> dict[str, Any]:
         exceeded = self.exceeded(model, portfolio)
-        bad, apart = self._held(model, portfolio)[exceeded.to_numpy()], self._apart(exceeded)
+        bad, separate = self._held(model, portfolio)[exceeded.to_numpy()], self._non_overlapping(exceeded)
         return {
             "exceedances": int(exceeded.sum()),
             "expected_exceedances": len(exceeded) * (1 - self.level),
-            "kupiec_p": kupiec(apart, self.level).p_value,
-            "independence_p": christoffersen(apart).p_value,
-            "conditional_coverage_p": christoffersen(apart, self.level).p_value,
+            "kupiec_p": kupiec(separate, self.level).p_value,
+            "independence_p": christoffersen(separate).p_value,
+            "conditional_coverage_p": christoffersen(separate, self.level).p_value,
             "shortfall_ratio": (-bad["portfolio_return"] / bad["expected_shortfall"]).mean(),
         }
 
@@ -108,7 +108,7 @@ class Backtest:
         """The tests of value at risk by model and portfolio, with the Basel traffic light of the last 250 forecasts."""
         rows = {}
         for key in product(self.models, self.portfolio_names):
-            recent = self._apart(self.exceeded(*key))[-BASEL_DAYS:]
+            recent = self._non_overlapping(self.exceeded(*key))[-BASEL_DAYS:]
             light = {"recent_exceedances": int(recent.sum()), "traffic_light": traffic_light(recent, self.level)}
             rows[key] = self._coverage(*key) | light
         return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["model", "portfolio"]))
@@ -140,11 +140,11 @@ class Backtest:
     @property
     def comparisons(self) -> pd.DataFrame:
         """Diebold-Mariano tests of each pair of models on each loss. A negative statistic favours `model`."""
-        losses, rows = {model: _losses(self._apart(self.daily[model])) for model in self.models}, []
+        losses, rows = {model: _losses(self._non_overlapping(self.daily[model])) for model in self.models}, []
         for model, rival in combinations(self.models, 2):
-            for loss, own in losses[model].items():
-                difference = (own - losses[rival][loss]).mean()
-                rows.append((model, rival, loss, difference, *diebold_mariano(own, losses[rival][loss])))
+            for loss in losses[model]:
+                first, second = losses[model][loss], losses[rival][loss]
+                rows.append((model, rival, loss, (first - second).mean(), *diebold_mariano(first, second)))
         return pd.DataFrame(rows, columns=["model", "rival", "loss", "difference", "statistic", "p_value"])
 
     def figures(self, forecast: Forecast | None = None) -> "dict[str, Figure]":

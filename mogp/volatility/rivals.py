@@ -27,7 +27,7 @@ def second_moments(X: np.ndarray) -> np.ndarray:
     return rows.T @ rows + np.diag(np.where(counts, LEAST_VARIANCE, 1.0))
 
 
-def run(engine: Engine, X: np.ndarray, skipped: int, distribution: str) -> tuple[float, Student]:
+def one_step_score(engine: Engine, X: np.ndarray, skipped: int, distribution: str) -> tuple[float, Student]:
     """Takes the engine through X. Returns the log score per cell after `skipped` rows, under the tails that suit it."""
     days = np.flatnonzero(np.isfinite(X).any(1))[skipped:]
     wanted = set(days[:: 1 + len(days) // int(np.clip(_SCORED_CUBES / X.shape[1] ** 3, *_SCORED_DAYS))].tolist())
@@ -42,12 +42,12 @@ def run(engine: Engine, X: np.ndarray, skipped: int, distribution: str) -> tuple
     return (student_log_densities(squares, counts, tails.freedom) - 0.5 * log_determinants).sum() / counts.sum(), tails
 
 
-def outcome(engine: Engine, tails: Student, parameters: dict[str, float], converged: bool = True) -> FittedEngine:
+def fitted_engine(engine: Engine, tails: Student, parameters: dict[str, float], converged: bool = True) -> FittedEngine:
     return FittedEngine(engine, tails, parameters | ({"freedom": tails.freedom} if tails.freedom else {}), converged)
 
 
 def _search(model: Any, build: Callable[..., Engine], X: np.ndarray, record: Recorder, **grids: tuple) -> FittedEngine:
-    """Steps from the grids' middle to better neighbours while there are any. Engines start from the first rows."""
+    """Local search on the grids, from their middle. Each engine is initialised on the first rows."""
     distribution = checks.one_of("distribution", model.distribution, "t", "gaussian")
     days = np.flatnonzero(np.isfinite(X).any(1))
     skipped = min(len(days) // 3, 250)
@@ -58,10 +58,10 @@ def _search(model: Any, build: Callable[..., Engine], X: np.ndarray, record: Rec
             continue
         settings = {name: grid[position] for (name, grid), position in zip(grids.items(), point, strict=True)}
         engine = build(first, **settings)
-        scores[point], tails = run(engine, X, skipped, distribution)
+        scores[point], tails = one_step_score(engine, X, skipped, distribution)
         record(settings | {"log_score": scores[point]})
         if best is None or scores[point] > max(score for other, score in scores.items() if other != point):
-            best = outcome(engine, tails, settings)
+            best = fitted_engine(engine, tails, settings)
             waiting = [
                 (*point[:axis], position, *point[axis + 1 :])
                 for axis, grid in enumerate(grids.values())

@@ -89,7 +89,7 @@ class ForecasterState:
 
         That holds for the assets that are `trading`, by default those that have not gone idle.
         """
-        steps = [own._replace(scale=own.scale * self.sizes) for own in self.engine.ahead(horizon)]
+        steps = [step._replace(scale=step.scale * self.sizes) for step in self.engine.ahead(horizon)]
         if self.pending is not None and (self.pending > 0).any():
             days = np.fmax(self.pending, 0.0) * (self.active if trading is None else trading)
             if days.any():
@@ -111,7 +111,7 @@ class ForecasterState:
             self.lags.add_assets(count)
         is_differenced = np.isin(np.arange(P), convention.differenced)
         peers = [self.sizes[is_differenced == kind] for kind in differenced]
-        self.sizes = np.append(self.sizes, [np.median(own if len(own) else self.sizes) for own in peers])
+        self.sizes = np.append(self.sizes, [np.median(sizes if len(sizes) else self.sizes) for sizes in peers])
         self.last_seen = np.append(self.last_seen, np.full(count, -np.inf))
         self.pending = None if self.pending is None else np.append(self.pending, np.full(count, np.nan))
         self.prices = self.prices and self.prices.widened(count)

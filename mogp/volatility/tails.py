@@ -49,16 +49,16 @@ class StudentMixtures(NamedTuple):
     def quantile(self, probability: float) -> np.ndarray:
         scales = self._scales
         freedoms, positions = np.unique(self.freedom, return_inverse=True)  # few differ, and the inverse is slow
-        own = self.means + scales * stdtrit(freedoms, probability)[positions].reshape(self.freedom.shape)
+        quantiles = self.means + scales * stdtrit(freedoms, probability)[positions].reshape(self.freedom.shape)
         if len(self.shares) == 1:
-            return own[:, 0]
+            return quantiles[:, 0]
 
         def distribution(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             z = (values[:, None] - self.means) / scales
             densities = np.exp(_student_log_density(z, self.freedom)) / scales
             return stdtr(self.freedom, z) @ self.shares, densities @ self.shares
 
-        return solve_quantile(distribution, probability, own @ self.shares, (own.min(1), own.max(1)))
+        return solve_quantile(distribution, probability, quantiles @ self.shares, (quantiles.min(1), quantiles.max(1)))
 
     def partial_mean(self, limits: np.ndarray) -> np.ndarray:
         """E[y; y < limit]."""
@@ -179,7 +179,7 @@ class Jumps:
         return direction if direction.any() else np.eye(1, len(direction))[0]
 
     def log_density(self, covariance: Covariance, returns: np.ndarray) -> float:
-        terms = [np.log(share) + self._log_density(own, returns) for share, own in _kinds_of_day(covariance)]
+        terms = [np.log(share) + self._log_density(kind, returns) for share, kind in _kinds_of_day(covariance)]
         return float(np.logaddexp.reduce(terms))
 
     def _log_density(self, covariance: Covariance, returns: np.ndarray) -> float:
@@ -217,8 +217,8 @@ class Jumps:
         parts = [(share, self._marginals(kind, weights)) for share, kind in _kinds_of_day(covariance)]
         if len(parts) == 1:
             return parts[0][1]
-        columns = zip(*(np.broadcast_arrays(*own[1:]) for _, own in parts), strict=True)
-        return StudentMixtures(np.concatenate([share * own.shares for share, own in parts]), *map(np.hstack, columns))
+        columns = zip(*(np.broadcast_arrays(*part[1:]) for _, part in parts), strict=True)
+        return StudentMixtures(np.concatenate([share * part.shares for share, part in parts]), *map(np.hstack, columns))
 
     def _marginals(self, covariance: Covariance, weights: np.ndarray) -> StudentMixtures:
         exposures = covariance.exposures(weights)

@@ -44,8 +44,8 @@ class CovariancePath:
 
 
 def _freedom(draws: WishartDraws, rng: np.random.Generator) -> float:
-    """Of the t with the kurtosis that the doubt in the next day's overall level gives a Gaussian."""
-    following = draws.onward(draws.processes[:, -1], 1, rng)
+    """Of the t with the kurtosis of a Gaussian whose log variance is as uncertain as the next day's overall level."""
+    following = draws.propagated(draws.processes[:, -1], 1, rng)
     variance = draws.day_variance + np.var(following[:, 0] + following[:, 1:].mean(1))
     return float(4 + 2 / np.expm1(variance))
 
@@ -126,7 +126,7 @@ class WishartProcess(Forecaster):
         return FittedEngine(engine, Student(freedom), parameters, network.converged_)
 
     def _fit_kernel(self, X: np.ndarray, returns: np.ndarray, over_time: bool) -> Any:
-        """The published model, with one node and constant levels. Over time, it gets the returns less their storms."""
+        """The published model, with one node and constant levels. Over time, it gets devolatilised returns."""
         kernel = gpflow.kernels.Matern32(lengthscales=np.maximum(X.std(0), 1e-9))
         if over_time:
             kernel, squares = gpflow.kernels.Matern12(lengthscales=_LENGTHSCALE), pd.DataFrame(returns**2).mean(axis=1)

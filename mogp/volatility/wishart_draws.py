@@ -58,7 +58,7 @@ class WishartDraws:
         weights = np.tensordot(features, self.coefficients, (1, 2))
         return weights + np.sqrt(np.outer(residual, self.amplitudes))[:, None, :, None] * rng.normal(size=weights.shape)
 
-    def onward(self, processes: np.ndarray, num_rows: Any, rng: np.random.Generator) -> np.ndarray:
+    def propagated(self, processes: np.ndarray, num_rows: Any, rng: np.random.Generator) -> np.ndarray:
         """Draws of the processes [..., 1 + J], so many rows away from these values."""
         kept = self.memories**num_rows
         return kept * processes + np.sqrt(self.variances * (1 - kept**2)) * rng.normal(size=processes.shape)
@@ -68,15 +68,15 @@ class WishartDraws:
         rows = np.round(X[:, 0]) - self.first_row
         nearest = rows.clip(0, self.processes.shape[1] - 1)
         starts = self.processes[:, nearest.astype(int)].swapaxes(0, 1)
-        return self.onward(starts, abs(rows - nearest)[:, None, None], rng)
+        return self.propagated(starts, abs(rows - nearest)[:, None, None], rng)
 
     def at(self, X: np.ndarray, rng: np.random.Generator) -> Factored:
         """Σ [N, S], averaged over the day's own scale."""
-        levels = self.means + self.day_variance / 2 + shared_plus_own(self.processes_at(X, rng))
+        levels = self.means + self.day_variance / 2 + shared_plus_specific(self.processes_at(X, rng))
         return covariances(self.weights(X, rng), levels)
 
 
-def shared_plus_own(processes: np.ndarray) -> np.ndarray:
+def shared_plus_specific(processes: np.ndarray) -> np.ndarray:
     return processes[..., :1] + processes[..., 1:]
 
 

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from mogp.data.schema import Schema
 from mogp.volatility.matrices import Covariance, Dense, Factored
-from mogp.volatility.wishart_draws import KnotFeatures, WishartDraws, covariances, shared_plus_own
+from mogp.volatility.wishart_draws import KnotFeatures, WishartDraws, covariances, shared_plus_specific
 from mogp.volatility.wishart_sampler import WishartChain
 
 NUM_PARTICLES = 2000
@@ -80,9 +80,9 @@ class WishartParticles:
 
     def step(self, returns: np.ndarray) -> None:
         draws, rng, seen = self.draws, np.random.default_rng([self.seed, self.num_steps, 1]), ~np.isnan(returns)
-        processes = draws.onward(self.processes, 1, rng)
+        processes = draws.propagated(self.processes, 1, rng)
         day = np.sqrt(draws.day_variance) * rng.normal(size=(NUM_PARTICLES, 1))
-        levels = draws.means[self.origins] + shared_plus_own(processes) + day
+        levels = draws.means[self.origins] + shared_plus_specific(processes) + day
         core = covariances(_borrowed(self._weights_ahead(1)[0]), levels).ignoring(seen)
         chances = softmax(-0.5 * (np.square(core.whiten(np.nan_to_num(returns))).sum(1) + core.log_determinant()))
         chosen = np.searchsorted(chances.cumsum()[:-1], (rng.random() + np.arange(NUM_PARTICLES)) / NUM_PARTICLES)
@@ -107,7 +107,7 @@ class WishartParticles:
         draws = self.draws
         for step, weights in enumerate(self._weights_ahead(horizon), 1):
             kept = draws.memories**step
-            expected = shared_plus_own(kept * self.processes + draws.variances * (1 - kept**2) / 2)
+            expected = shared_plus_specific(kept * self.processes + draws.variances * (1 - kept**2) / 2)
             levels = draws.means[self.origins] + expected + draws.day_variance / 2
             yield mean_covariance(covariances(_borrowed(weights), levels))
 

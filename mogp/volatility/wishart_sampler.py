@@ -25,7 +25,7 @@ _LEAST_SQUARE = 1e-6  # or an asset that the nodes explain would lose all its no
 _MEAN_PRIOR = (-1.0, 2.0)  # the mean and deviation of a noise's mean log level
 _AMPLITUDE_PRIOR = (2.0, 0.1)  # the shape and scale of an inverse gamma
 # The medians of a process's variance and its lengthscale in rows. Their logs have a prior deviation of 1.
-_SHARED, _OWN, _DAY = (0.3, 40.0), (0.3, 40.0), (0.1, 0.0)
+_SHARED, _SPECIFIC, _DAY = (0.3, 40.0), (0.3, 40.0), (0.1, 0.0)
 _MOST_KEPT = 200
 
 
@@ -48,10 +48,10 @@ class MarkovLevels:
         bands[0], bands[1] = -memory / innovation, (1 + memory**2) / innovation
         bands[0, :, 0], bands[1, :, [0, -1]] = 0.0, 1 / innovation
         bands[1] += precisions.T
-        root, pulls = cholesky_banded(bands.reshape(2, -1), check_finite=False), (targets * precisions).T.ravel()
-        mean = cho_solve_banded((root, False), pulls, check_finite=False)
+        root, linear = cholesky_banded(bands.reshape(2, -1), check_finite=False), (targets * precisions).T.ravel()
+        mean = cho_solve_banded((root, False), linear, check_finite=False)
         log_determinants = K * (np.log(variance) + (T - 1) * np.log(innovation)) + 2 * np.log(root[1]).sum()
-        return 0.5 * (pulls @ mean - log_determinants - at @ at), mean, root
+        return 0.5 * (linear @ mean - log_determinants - at @ at), mean, root
 
     def _hyperparameters(self, at: np.ndarray) -> tuple[float, float]:
         variance, lengthscale = self.prior * np.exp(at)
@@ -69,10 +69,10 @@ class MarkovLevels:
         self.values = values.reshape(targets.shape[::-1]).T
 
 
-def _gaussian(precisions: np.ndarray, pulls: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _gaussian(precisions: np.ndarray, linear: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draws [..., K] from N(Λ⁻¹ b, Λ⁻¹)."""
-    noise = np.linalg.cholesky(precisions) @ rng.normal(size=(*pulls.shape, 1))
-    return np.linalg.solve(precisions, pulls[..., None] + noise)[..., 0]
+    noise = np.linalg.cholesky(precisions) @ rng.normal(size=(*linear.shape, 1))
+    return np.linalg.solve(precisions, linear[..., None] + noise)[..., 0]
 
 
 class WishartChain:
@@ -88,23 +88,23 @@ class WishartChain:
         self.weights, self.means = (self.features @ self.coefficients).swapaxes(0, 1), start.means[-1].copy()
         last = replace(start, processes=start.processes[-1:])
         processes = last.processes_at(X, self.rng)[:, 0]
-        self.shared, self.own = (
+        self.shared, self.specific = (
             MarkovLevels(prior, values, start.variances[k] or prior[0], start.memories[k] or np.exp(-1 / prior[1]))
-            for k, (prior, values) in enumerate(((_SHARED, processes[:, :1]), (_OWN, processes[:, 1:])))
+            for k, (prior, values) in enumerate(((_SHARED, processes[:, :1]), (_SPECIFIC, processes[:, 1:])))
         )
         self.day = MarkovLevels(_DAY, np.zeros((len(X), 1)), start.day_variance or _DAY[0], 0.0)
 
     @property
     def levels(self) -> np.ndarray:
-        return self.means + self.shared.values + self.own.values + self.day.values
+        return self.means + self.shared.values + self.specific.values + self.day.values
 
     def sweep(self) -> None:
         Q, precisions = len(self.amplitudes), np.exp(-self.levels)
         noise = precisions[:, Q:] * self.seen
         weighted = self.weights * noise[:, None]
         prior = precisions[:, :Q, None] * np.eye(Q)
-        pulls = (weighted @ self.y[..., None])[..., 0]
-        nodes = _gaussian(weighted @ self.weights.swapaxes(1, 2) + prior, pulls, self.rng)
+        linear = (weighted @ self.y[..., None])[..., 0]
+        nodes = _gaussian(weighted @ self.weights.swapaxes(1, 2) + prior, linear, self.rng)
         residuals = self.y - (nodes[:, None] @ self.weights)[:, 0]
         for q, node in enumerate(nodes.T[..., None]):
             residuals += node * self.weights[:, q]
@@ -112,11 +112,11 @@ class WishartChain:
             residuals -= node * self.weights[:, q]
         self._draw_levels(np.log(np.hstack([nodes, residuals]) ** 2 + _LEAST_SQUARE))
 
-    def _draw_weights(self, q: int, precisions: np.ndarray, pulls: np.ndarray) -> None:
+    def _draw_weights(self, q: int, precisions: np.ndarray, linear: np.ndarray) -> None:
         size, (shape, scale) = self.features.shape[1], _AMPLITUDE_PRIOR
         prior = np.diag(np.append(len(self.amplitudes), np.full(size - 1, 1 / self.amplitudes[q])))
         posterior = (precisions.T @ self.products).reshape(-1, size, size) + prior
-        drawn = _gaussian(posterior, pulls.T @ self.features, self.rng).T
+        drawn = _gaussian(posterior, linear.T @ self.features, self.rng).T
         self.coefficients[q], self.weights[:, q] = drawn, self.features @ drawn
         self.amplitudes[q] = (scale + np.square(drawn[1:]).sum() / 2) / self.rng.gamma(shape + drawn[1:].size / 2)
 
@@ -129,15 +129,15 @@ class WishartChain:
         precisions[:, Q:] *= self.seen
 
         totals, (centre, deviation) = precisions.sum(0) + _MEAN_PRIOR[1] ** -2, _MEAN_PRIOR
-        pulls = (precisions * (targets - self.levels + self.means)).sum(0) + centre / deviation**2
-        drawn = pulls / totals + self.rng.normal(size=len(totals)) / np.sqrt(totals)
+        linear = (precisions * (targets - self.levels + self.means)).sum(0) + centre / deviation**2
+        drawn = linear / totals + self.rng.normal(size=len(totals)) / np.sqrt(totals)
         self.means[Q:] = drawn[Q:]  # the nodes' stay, since the weights scale them
         totals = precisions.sum(1, keepdims=True)
         for common in (self.shared, self.day) if self.moves else (self.day,):
             rest = (precisions * (targets - self.levels)).sum(1, keepdims=True) / totals
             common.draw(rest + common.values, totals, self.rng)
         if self.moves:
-            self.own.draw(targets - self.levels + self.own.values, precisions, self.rng)
+            self.specific.draw(targets - self.levels + self.specific.values, precisions, self.rng)
 
     def log_score(self) -> float:
         """Of the returns given this draw, per cell."""
@@ -152,9 +152,9 @@ class WishartChain:
             if record and sweep % 20 == 0:
                 record({"log_score": self.log_score()})
             if sweep >= 0 and sweep % every == 0:
-                processes = np.hstack([self.shared.values, self.own.values], dtype=np.float32)
+                processes = np.hstack([self.shared.values, self.specific.values], dtype=np.float32)
                 processes = processes if self.moves else processes[:1]
-                settings = [[own.variance, own.memory] for own in (self.shared, self.own, self.day)]
+                settings = [[part.variance, part.memory] for part in (self.shared, self.specific, self.day)]
                 kept.append((self.coefficients.copy(), self.amplitudes.copy(), self.means.copy(), processes, settings))
         coefficients, amplitudes, means, processes, hyperparameters = map(np.array, zip(*kept, strict=True))
         medians = np.median(hyperparameters, 0)
