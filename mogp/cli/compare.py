@@ -8,7 +8,7 @@ import mogp
 from mogp.cli import options
 from mogp.cli.console import import_tensorflow_quietly, say
 from mogp.cli.destinations import check_destinations
-from mogp.cli.options import option
+from mogp.cli.options import option, switch
 from mogp.cli.recipe import ModelName, by_position
 from mogp.tables.file_names import STANDARD_OUTPUT
 
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 USUAL_MODELS = "gprn,independent,slfm,lmc"
 _FOLDS = "Folds"
+_MODELS = f"The models to compare. Default: {USUAL_MODELS}, or none with --kernel."
+_KERNEL = "Add an exact GP with this kernel. Repeat it for more."
+_EVIDENCE = "Add each GP's evidence and probability, and the inputs' relevances."
 _KINDS = "random, blocked, grouped, time, or none with --evidence. Default: random, or grouped by --groups."
 
 
@@ -24,24 +27,14 @@ def compare(
     *,
     data: options.TablePath,
     chosen: options.ColumnChoice,
-    models: Annotated[
-        str | None,
-        typer.Option(metavar="NAMES", help=f"The models to compare. Default: {USUAL_MODELS}, or none with --kernel."),
-    ] = None,
-    kernel: Annotated[
-        list[str] | None,
-        typer.Option(metavar="EXPRESSION", help="Add an exact GP with this kernel. Repeat it for more."),
-    ] = None,
-    evidence: Annotated[
-        bool, typer.Option("--evidence", help="Add each GP's evidence and probability, and the inputs' relevances.")
-    ] = False,
-    average: Annotated[bool, typer.Option("--average", help="Also score the GPs' Bayesian model average.")] = False,
+    models: Annotated[str | None, option("NAMES", _MODELS)] = None,
+    kernel: Annotated[list[str] | None, option("EXPRESSION", _KERNEL)] = None,
+    evidence: Annotated[bool, switch("--evidence", _EVIDENCE)] = False,
+    average: Annotated[bool, switch("--average", "Also score the GPs' Bayesian model average.")] = False,
     folds: Annotated[str | None, option("KIND", _KINDS, _FOLDS)] = None,
     num_folds: Annotated[int, option(None, "The number of folds.", _FOLDS, min=2)] = 5,
     groups: Annotated[str | None, option("COLUMN", "Hold out its groups whole.", _FOLDS)] = None,
-    out: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Also write the scores here; - for them alone.")
-    ] = None,
+    out: Annotated[str | None, option("FILE", "Also write the scores here; - for them alone.")] = None,
     out_format: options.OutFormat = None,
     seed: options.Seed = None,
     reading: options.Reading,

@@ -131,7 +131,7 @@ def predict_tasks(model: Any, X: pd.DataFrame, data: TaskData, noise: bool = Tru
     Values that the table holds stay as they are, and rows of outputs that the model lacks are NaN.
     """
     given, parts = data.given().to_numpy()[:, 0], []
-    names = pd.Index(model.output_names_ or range(model.n_outputs_))
+    names = pd.Index(model._fitted.schema.output_labels)
     positions = (names.map(str) if model.output_names_ else data.Y.columns).get_indexer(data.long.labels)
     is_logged = model._fitted.scaling.logged[positions]
     for on_scale in (is_logged, ~is_logged):  # one prediction is on one scale

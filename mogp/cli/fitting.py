@@ -9,19 +9,20 @@ from mogp import tables
 from mogp.cli import options
 from mogp.cli.console import say
 from mogp.cli.destinations import check_destinations
+from mogp.cli.options import option, switch
 from mogp.cli.recipe import Recipe
 from mogp.cli.training import Training
 from mogp.tables.file_names import STANDARD_OUTPUT
+
+_INPUTS_FROM = "A table of the inputs, if TABLE holds only outputs."
 
 
 def fit(
     *,
     data: options.TablePath,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write.")],
+    out: Annotated[Path, option("FILE", "The model file to write.")],
     chosen: options.ColumnChoice,
-    inputs_from: Annotated[
-        Path | None, options.option("FILE", "A table of the inputs, if TABLE holds only outputs.", options.COLUMNS)
-    ] = None,
+    inputs_from: Annotated[Path | None, option("FILE", _INPUTS_FROM, options.COLUMNS)] = None,
     training: Training,
     reading: options.Reading,
 ) -> None:
@@ -47,9 +48,9 @@ def impute(
     data: options.TablePath,
     out: options.TableOut = STANDARD_OUTPUT,
     out_format: options.OutFormat = None,
-    fitted: Annotated[Path | None, typer.Option(metavar="MODEL", help="Use this model instead of fitting.")] = None,
-    median: Annotated[bool, typer.Option("--median", help="Fill with medians, which suit --log-outputs.")] = False,
-    intervals: Annotated[bool, typer.Option("--intervals", help="Add sd, lower and upper columns.")] = False,
+    fitted: Annotated[Path | None, option("MODEL", "Use this model instead of fitting.")] = None,
+    median: Annotated[bool, switch("--median", "Fill with medians, which suit --log-outputs.")] = False,
+    intervals: Annotated[bool, switch("--intervals", "Add sd, lower and upper columns.")] = False,
     level: options.Level = 0.95,
     chosen: options.ColumnChoice,
     training: Training,
@@ -62,9 +63,8 @@ def impute(
 
     for_any_model = Training(Recipe(), errors=training.errors, quiet=training.quiet)
     if fitted and (training != for_any_model or chosen.exclude or chosen.categorical):
-        raise typer.BadParameter(
-            "Omit --exclude, --categorical and the model options, which are for a new fit.", param_hint="--fitted"
-        )
+        message = "Omit --exclude, --categorical and the model options, which are for a new fit."
+        raise typer.BadParameter(message, param_hint="--fitted")
     if training.is_chief:
         check_destinations([data, fitted, *training.files], table=(out, out_format), folders=training.folders)
     table = reading.table(data)

@@ -17,8 +17,12 @@ COLUMNS, MODEL, LARGE, _FORMAT = "Columns", "Model", "Large fits", "Table format
 TABLE_HELP = "A CSV, TSV, Excel, Parquet, NetCDF, .npy or .npz file."
 
 
-def option(metavar: str | None, text: str, panel: str, *names: str, **more: Any) -> Any:
-    return Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **more)
+def option(metavar: str | None, text: str, panel: str | None = None, **more: Any) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+def switch(flag: str, text: str, panel: str | None = None) -> Any:
+    return Option(flag, help=text, rich_help_panel=panel)
 
 
 def split_names(option: str | None) -> list[str]:
@@ -37,8 +41,8 @@ def chosen_models(option: str, known: Collection[str]) -> list[str]:
 
 def given_options(context: Context) -> dict[str, str]:
     """The parameters that are not at their defaults, and how the user names each."""
-    given = (own for own in context.command.params if context.params[str(own.name)] != own.default)
-    return {str(own.name): "TABLE" if own.name == "data" else own.opts[0] for own in given}
+    given = (param for param in context.command.params if context.params[str(param.name)] != param.default)
+    return {str(param.name): "TABLE" if param.name == "data" else param.opts[0] for param in given}
 
 
 def _check_level(level: float) -> float:
@@ -74,12 +78,10 @@ def _declare_real(context: Context, values: str | None) -> str | None:
 
 TablePath = Annotated[Path, Argument(metavar="TABLE", help=TABLE_HELP)]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A file from `mogp fit` or `model.save`.")]
-TableOut = Annotated[
-    str, Option(metavar="FILE", help="The .csv, .tsv, .parquet or .json file to write, or - for standard output.")
-]
+TableOut = Annotated[str, option("FILE", "The .csv, .tsv, .parquet or .json file to write, or - for standard output.")]
 OutFormat = Annotated[Format | None, Option("--format", help="The format to write, whatever the file's name.")]
 Level = Annotated[float, Option(callback=_check_level, help="The probability that each interval holds.")]
-Quiet = Annotated[bool, Option("--quiet", help="Show only results, warnings and errors.")]
+Quiet = Annotated[bool, switch("--quiet", "Show only results, warnings and errors.")]
 
 Exclude = Annotated[str | None, option("NAMES", "Columns not to model.", COLUMNS)]
 _LONG = "For a table with one value in each row: the columns of the output's name and of its value."
@@ -89,7 +91,7 @@ Errors = Annotated[str | None, option("SUFFIX", _ERRORS, COLUMNS)]
 Seed = Annotated[int | None, option(None, "Fixes every random choice.", MODEL, min=0)]
 LogDir = Annotated[Path | None, option("DIR", "Write TensorBoard logs here.", MODEL, file_okay=False)]
 Validation = Annotated[Path | None, option("FILE", "A held-out table to score while fitting.", MODEL)]
-_DayFirst = Annotated[bool | None, option(None, "How to read 01/02/2024.", _FORMAT, "--day-first/--month-first")]
+_DayFirst = Annotated[bool | None, switch("--day-first/--month-first", "How to read 01/02/2024.", _FORMAT)]
 
 
 @dataclass(frozen=True)

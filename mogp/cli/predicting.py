@@ -9,6 +9,7 @@ from mogp import tables
 from mogp.cli import options
 from mogp.cli.console import say
 from mogp.cli.destinations import check_destinations
+from mogp.cli.options import option, switch
 from mogp.support.wording import counted, listed
 from mogp.tables.file_names import STANDARD_OUTPUT
 
@@ -23,10 +24,10 @@ def predict(
     out: options.TableOut = STANDARD_OUTPUT,
     out_format: options.OutFormat = None,
     level: options.Level = 0.95,
-    condition: Annotated[bool, typer.Option("--condition", help="Use the outputs that each row already has.")] = False,
+    condition: Annotated[bool, switch("--condition", "Use the outputs that each row already has.")] = False,
     errors: options.Errors = None,
     noise: Annotated[bool, typer.Option(help="Predict new observations, or the signal alone.")] = True,
-    combine: Annotated[Path | None, typer.Option(metavar="FILE", help=_COMBINE)] = None,
+    combine: Annotated[Path | None, option("FILE", _COMBINE)] = None,
     chosen: options.ColumnNames,
     reading: options.Reading,
 ) -> None:
@@ -60,16 +61,15 @@ def predict(
         prediction = estimator.predict_distribution(saved.as_inputs(new.X), observed, noise, errors=known)
     if combine:
         prediction, names = prediction.combine(weights.to_numpy()), list(weights)
-    tables.write_table(
-        out, table, drop=() if is_unnamed else present, append=new.results(prediction, names, level), format=out_format
-    )
+    results = new.results(prediction, names, level)
+    tables.write_table(out, table, drop=() if is_unnamed else present, append=results, format=out_format)
 
 
 def update(
     *,
     fitted: options.ModelPath,
     data: options.TablePath,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The model file to write. It may be MODEL itself.")],
+    out: Annotated[Path, option("FILE", "The model file to write. It may be MODEL itself.")],
     chosen: options.ColumnNames,
     reading: options.Reading,
     quiet: options.Quiet = False,
@@ -100,17 +100,16 @@ def sensitivity(
     fitted: options.ModelPath,
     out: options.TableOut = STANDARD_OUTPUT,
     out_format: options.OutFormat = None,
-    ranges: Annotated[str | None, typer.Option(metavar="A=0:1,B=5:20", help=_RANGES)] = None,
-    overall: Annotated[bool, typer.Option("--overall", help="Pool the outputs, weighted by their variances.")] = False,
+    ranges: Annotated[str | None, option("A=0:1,B=5:20", _RANGES)] = None,
+    overall: Annotated[bool, switch("--overall", "Pool the outputs, weighted by their variances.")] = False,
 ) -> None:
     """Write the first-order and total Sobol indices of each input for each output."""
     from mogp.cli.saved import SavedModel
 
     check_destinations([fitted], table=(out, out_format))
     given, saved = _ranges(ranges), SavedModel(fitted)
-    names: dict[str, Any] = {str(name): name for name in saved.schema.given_names or range(saved.schema.num_given)}
+    names: dict[str, Any] = {str(name): name for name in saved.schema.columns}
     found = saved.load().sensitivity({names.get(name, name): ends for name, ends in given.items()})
     by_output = found.first_order.stack().to_frame("first_order").assign(total=found.total.stack())
-    tables.write_frame(
-        out, found.overall() if overall else by_output.rename_axis(["input", "output"]), format=out_format
-    )
+    indices = found.overall() if overall else by_output.rename_axis(["input", "output"])
+    tables.write_frame(out, indices, format=out_format)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import BadParameter
 
-from mogp.cli.options import MODEL, Seed, check_kernel, option, split_names
+from mogp.cli.options import MODEL, Seed, check_kernel, option, split_names, switch
 from mogp.kernels.expression import parse
 from mogp.support.wording import listed
 
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 ModelName = Literal["gprn", "independent", "slfm", "lmc", "cmogp", "gp"]
 _KINDS = "For gprn: count, binary, fraction or nonnegative, as in visits=count,ill=binary; or one kind for all."
+_KERNEL = "Such as 'se + periodic(period=1) * se'."
+_INFERENCE = "For gprn: vb (the default) or ess. For gp: mcmc over hyperparameters."
+_GOAL = "For gp: what its hyperparameters maximise. Default: evidence."
+_AS_PUBLISHED = "No mean process, zero-mean weights and one noise level."
 _PUBLISHED = {"mean_process": False, "weight_offset": False, "noise": "shared"}
 
 
@@ -37,17 +41,9 @@ class Recipe:
     """Omitted options are left to the library's defaults."""
 
     model: Annotated[ModelName | None, option(None, "The model to fit. Default: gprn.", MODEL)] = None
-    kernel: Annotated[
-        str | None, option("EXPRESSION", "Such as 'se + periodic(period=1) * se'.", MODEL, callback=check_kernel)
-    ] = None
-    inference: Annotated[
-        Literal["vb", "ess", "mcmc"] | None,
-        option(None, "For gprn: vb (the default) or ess. For gp: mcmc over hyperparameters.", MODEL),
-    ] = None
-    objective: Annotated[
-        Literal["evidence", "map", "loo", "loo_squared"] | None,
-        option(None, "For gp: what its hyperparameters maximise. Default: evidence.", MODEL),
-    ] = None
+    kernel: Annotated[str | None, option("EXPRESSION", _KERNEL, MODEL, callback=check_kernel)] = None
+    inference: Annotated[Literal["vb", "ess", "mcmc"] | None, option(None, _INFERENCE, MODEL)] = None
+    objective: Annotated[Literal["evidence", "map", "loo", "loo_squared"] | None, option(None, _GOAL, MODEL)] = None
     restarts: Annotated[int | None, option(None, "For gp: random restarts of the optimiser.", MODEL, min=0)] = None
     latents: Annotated[str | None, option("N|auto", "The number of latent functions.", MODEL)] = None
     inducing: Annotated[int | None, option(None, "The number of inducing points.", MODEL, min=1)] = None
@@ -57,9 +53,7 @@ class Recipe:
     output_kinds: Annotated[str | None, option("NAME=KIND,...", _KINDS, MODEL)] = None
     globe: Annotated[str | None, option("LON,LAT", "For gprn: these inputs are degrees on a sphere.", MODEL)] = None
     seed: Seed = None
-    published: Annotated[
-        bool, option(None, "No mean process, zero-mean weights and one noise level.", MODEL, "--published")
-    ] = False
+    published: Annotated[bool, switch("--published", _AS_PUBLISHED, MODEL)] = False
 
     @property
     def scales(self) -> bool:

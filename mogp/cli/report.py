@@ -10,11 +10,12 @@ import typer
 from mogp.cli import options
 from mogp.cli.console import say
 from mogp.cli.destinations import check_destinations
-from mogp.cli.options import option
+from mogp.cli.options import option, switch
 from mogp.cli.recipe import Recipe
 from mogp.cli.risk_options import Backtesting, Pricing
 from mogp.tables.file_names import STANDARD_OUTPUT, is_page
 
+_FOLDS = "How rows are held out for scoring. Default: random, or none with --fitted."
 _COMMON = "out title quiet sheet decimal day_first encoding missing real"
 
 
@@ -22,19 +23,14 @@ def report(
     *,
     context: typer.Context,
     data: Annotated[Path | None, typer.Argument(metavar="TABLE", help=options.TABLE_HELP)] = None,
-    out: Annotated[
-        str, typer.Option(metavar="FILE", help="The .html file to write, or - for standard output.")
-    ] = "mogp-report.html",
-    title: Annotated[str | None, typer.Option(metavar="TEXT", help="Default: the table's name.")] = None,
+    out: Annotated[str, option("FILE", "The .html file to write, or - for standard output.")] = "mogp-report.html",
+    title: Annotated[str | None, option("TEXT", "Default: the table's name.")] = None,
     fitted: Annotated[Path | None, option("MODEL", "Show this model; TABLE is then optional.", "Page")] = None,
-    is_comparison: Annotated[bool, option(None, "Cross-validate several models.", "Page", "--compare")] = False,
+    is_comparison: Annotated[bool, switch("--compare", "Cross-validate several models.", "Page")] = False,
     scores: Annotated[Path | None, option("FILE", "Show the scores from mogp compare --out.", "Page")] = None,
-    is_backtest: Annotated[bool, option(None, "Backtest volatility models on prices.", "Page", "--backtest")] = False,
+    is_backtest: Annotated[bool, switch("--backtest", "Backtest volatility models on prices.", "Page")] = False,
     models: Annotated[str | None, option("NAMES", "For --compare or --backtest.", "Page")] = None,
-    folds: Annotated[
-        Literal["random", "blocked", "time", "none"] | None,
-        option(None, "How rows are held out for scoring. Default: random, or none with --fitted.", "Page"),
-    ] = None,
+    folds: Annotated[Literal["random", "blocked", "time", "none"] | None, option(None, _FOLDS, "Page")] = None,
     num_folds: Annotated[int | None, option("N", "For --compare. Default: 5.", "Page", min=2)] = None,
     show: Annotated[str | None, option("NAMES", "The outputs to draw. Default: a few.", "Page")] = None,
     save: Annotated[Path | None, option("FILE", "Also save the fitted model.", "Page")] = None,

@@ -64,7 +64,7 @@ def of_saved_fit(given: SimpleNamespace) -> "mogp.report.Report":
     X, Y = pair(given.reading.table(given.data)) if given.data else (None, None)
     folds = None if given.folds == "none" else given.folds
     validation = pair(given.reading.other_table(given.validation)) if given.validation else folds
-    shown = [saved.schema.output_label(position) for position in _shown(given.show, names)] or None
+    shown = saved.schema.labels_at(_shown(given.show, names)) or None
     model = saved.load().set_params(**{"progress": False} if given.quiet and isinstance(validation, str) else {})
     return mogp.report.of_fit(model, X, Y, validation, outputs=shown, title=given.title)
 

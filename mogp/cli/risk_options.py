@@ -10,7 +10,7 @@ from typer import BadParameter
 
 import mogp
 from mogp.cli.console import import_tensorflow_quietly
-from mogp.cli.options import Reading, chosen_models, option, split_names
+from mogp.cli.options import Reading, chosen_models, option, split_names, switch
 from mogp.support.wording import listed
 
 if TYPE_CHECKING:
@@ -29,6 +29,12 @@ FORECASTERS: dict[str, tuple[str, dict[str, Any]]] = {
     "rolling": ("RollingWindow", {}),
     "wishart": ("WishartProcess", {}),
 }
+_STALE_AFTER = "Take a price as missing from its Nth repeat on; 0 never does."
+_DIFFERENCES = "Yields and spreads: model their changes."
+_ACCEPT = "Their huge moves are real, not splits or bad ticks."
+_WEIGHTS = "The portfolio, or a table with a column for each. Default: equal."
+_POSITIONS = "As --weights, but in money; so is the risk."
+_START = "Rows to fit on, or the first day to score. Default: half."
 
 
 def forecasters(names: str) -> dict[str, Any]:
@@ -48,18 +54,12 @@ def _check_assets(flag: str, names: Any, assets: Any) -> None:
 class Pricing:
     """Which columns make the panel, and how it becomes returns."""
 
-    returns: Annotated[bool, option(None, "The table holds returns, not prices.", PRICES, "--returns")] = False
+    returns: Annotated[bool, switch("--returns", "The table holds returns, not prices.", PRICES)] = False
     date: Annotated[str | None, option("COLUMN", "Default: the first that holds dates.", PRICES)] = None
     assets: Annotated[str | None, option("NAMES", "Default: all number columns.", PRICES)] = None
-    stale_after: Annotated[
-        int | None, option("N", "Take a price as missing from its Nth repeat on; 0 never does.", PRICES, min=0)
-    ] = None
-    differences: Annotated[str | None, option("NAMES|all|none", "Yields and spreads: model their changes.", PRICES)] = (
-        None
-    )
-    accept: Annotated[
-        str | None, option("NAMES|all", "Their huge moves are real, not splits or bad ticks.", PRICES)
-    ] = None
+    stale_after: Annotated[int | None, option("N", _STALE_AFTER, PRICES, min=0)] = None
+    differences: Annotated[str | None, option("NAMES|all|none", _DIFFERENCES, PRICES)] = None
+    accept: Annotated[str | None, option("NAMES|all", _ACCEPT, PRICES)] = None
 
     def __post_init__(self) -> None:
         for name, value in (("--stale-after", self.stale_after), ("--differences", self.differences)):
@@ -101,13 +101,8 @@ class Pricing:
 class Holdings:
     """The portfolios, in an option's text or in a table."""
 
-    weights: Annotated[
-        str | None,
-        option("A=0.6,B=0.4|FILE", "The portfolio, or a table with a column for each. Default: equal.", RISK),
-    ] = None
-    positions: Annotated[
-        str | None, option("A=5e6,B=-2e6|FILE", "As --weights, but in money; so is the risk.", RISK)
-    ] = None
+    weights: Annotated[str | None, option("A=0.6,B=0.4|FILE", _WEIGHTS, RISK)] = None
+    positions: Annotated[str | None, option("A=5e6,B=-2e6|FILE", _POSITIONS, RISK)] = None
     level: Annotated[float, option(None, "Of the value at risk.", RISK)] = 0.99
 
     def __post_init__(self) -> None:
@@ -154,9 +149,7 @@ class Holdings:
 @dataclass(frozen=True)
 class Backtesting:
     holdings: Holdings
-    start: Annotated[
-        str | None, option("N|DATE", "Rows to fit on, or the first day to score. Default: half.", BACKTEST)
-    ] = None
+    start: Annotated[str | None, option("N|DATE", _START, BACKTEST)] = None
     refit_every: Annotated[int | None, option("N", "Fit afresh after this many days.", BACKTEST, min=1)] = None
     window: Annotated[int | None, option("N", "Fit on only the latest rows.", BACKTEST, min=30)] = None
     backtest_horizon: Annotated[int, option("N", "Days over which each scored return is summed.", BACKTEST, min=1)] = 1

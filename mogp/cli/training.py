@@ -26,6 +26,8 @@ _DISTRIBUTE = (
     "authentication."
 )
 _OUTPUT_INPUTS = "A table of each output's name and then its place. Those with few values borrow from their neighbours."
+_CHECKPOINTS = "Record each sweep here. The same command goes on from the last."
+_PRECISION = "Of a fit's large products. Default: auto."
 _TF_CONFIG = '{"cluster": {"worker": ["host1:2222", "host2:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
@@ -63,13 +65,8 @@ class Training:
     output_inputs: Annotated[Path | None, option("FILE", _OUTPUT_INPUTS, COLUMNS)] = None
     errors: Errors = None
     quiet: Quiet = False
-    checkpoint_dir: Annotated[
-        Path | None,
-        option("DIR", "Record each sweep here. The same command goes on from the last.", LARGE, file_okay=False),
-    ] = None
-    precision: Annotated[
-        Literal["auto", "float32", "float64"] | None, option(None, "Of a fit's large products. Default: auto.", LARGE)
-    ] = None
+    checkpoint_dir: Annotated[Path | None, option("DIR", _CHECKPOINTS, LARGE, file_okay=False)] = None
+    precision: Annotated[Literal["auto", "float32", "float64"] | None, option(None, _PRECISION, LARGE)] = None
     distribute: Annotated[Literal["devices", "workers"] | None, option(None, _DISTRIBUTE, LARGE)] = None
 
     @property

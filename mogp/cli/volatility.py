@@ -7,22 +7,17 @@ from typer import BadParameter, Context
 
 import mogp
 from mogp import tables
-from mogp.cli import options
+from mogp.cli import options, risk_options
 from mogp.cli.console import import_tensorflow_quietly, say
 from mogp.cli.destinations import check_destinations
 from mogp.cli.options import option
-from mogp.cli.risk_options import (
-    BACKTEST,
-    FORECASTERS,
-    PRICES,
-    RISK,
-    USUAL_FORECASTERS,
-    Backtesting,
-    Pricing,
-    forecasters,
-)
+from mogp.cli.risk_options import BACKTEST, FORECASTERS, PRICES, RISK, Backtesting, Pricing
 from mogp.tables.file_names import STANDARD_OUTPUT
 
+_UPDATE = "Add the table's new rows to this saved model, and save it again."
+_MODELS = f"The first one forecasts. Of {', '.join(FORECASTERS)}."
+_OUT = "Write the scores, or with no backtest the risk; - for them alone."
+_OUT_DIR = "Write every table and plot, and a page."
 _FOR_A_FIT = ("models", "stale_after", "log_dir", "start", "refit_every", "window", "backtest_horizon")
 
 
@@ -30,24 +25,16 @@ def volatility(
     *,
     context: Context,
     data: options.TablePath,
-    update: Annotated[
-        Path | None, option("MODEL", "Add the table's new rows to this saved model, and save it again.", PRICES)
-    ] = None,
+    update: Annotated[Path | None, option("MODEL", _UPDATE, PRICES)] = None,
     pricing: Pricing,
     exclude: options.Exclude = None,
     long: options.Long = None,
-    models: Annotated[
-        str, option("NAMES", f"The first one forecasts. Of {', '.join(FORECASTERS)}.", BACKTEST)
-    ] = USUAL_FORECASTERS,
+    models: Annotated[str, option("NAMES", _MODELS, BACKTEST)] = risk_options.USUAL_FORECASTERS,
     plan: Backtesting,
     backtest: Annotated[bool, option(None, "Whether to run it, or only to forecast.", BACKTEST)] = True,
     horizon: Annotated[int, option("N", "Days ahead, over which returns are summed.", RISK, min=1, max=2520)] = 1,
-    out: Annotated[
-        str | None, option("FILE", "Write the scores, or with no backtest the risk; - for them alone.", "Results")
-    ] = None,
-    out_dir: Annotated[
-        Path | None, option("DIR", "Write every table and plot, and a page.", "Results", file_okay=False)
-    ] = None,
+    out: Annotated[str | None, option("FILE", _OUT, "Results")] = None,
+    out_dir: Annotated[Path | None, option("DIR", _OUT_DIR, "Results", file_okay=False)] = None,
     out_format: options.OutFormat = None,
     save: Annotated[Path | None, option("FILE", "Save the first model, fitted on all rows.", "Results")] = None,
     log_dir: options.LogDir = None,
@@ -61,7 +48,7 @@ def volatility(
     for name, flag in options.given_options(context).items():
         if update and name in _FOR_A_FIT:
             raise BadParameter("It is for a new fit, so it cannot go with --update.", param_hint=flag)
-    rivals = forecasters(models)
+    rivals = risk_options.forecasters(models)
     out, save = out or (STANDARD_OUTPUT if out_format and not out_dir else None), save or update
     folder = results.ResultsFolder(out_dir) if out_dir else None
     check_destinations(
