@@ -101,7 +101,7 @@ class CheckedTable:
         return self.names or range(self.values.shape[1])
 
     def column(self, position: int | np.integer) -> str:
-        return f"{self.role} column {self.labels[position]!r}"
+        return f"{self.role} column {self.labels[int(position)]!r}"
 
     def reject(self, invalid: np.ndarray, problem: str, mend: str) -> None:
         if invalid.any():

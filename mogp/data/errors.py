@@ -33,9 +33,8 @@ def read_errors(errors: Any, Y: np.ndarray, schema: Schema, inputs: CheckedTable
         values = np.where(np.isnan(values).all(0), 0.0, values)
     table = CheckedTable.of_outputs(np.where(np.isnan(Y), 0.0, values), schema.output_names, inputs.index)
     table = replace(table, role="errors")
-    table.reject(
-        ~np.isfinite(table.values), "not a number", "Give 0 where a value has no known error, or drop the value."
-    )
+    mend = "Give 0 where a value has no known error, or drop the value."
+    table.reject(~np.isfinite(table.values), "not a number", mend)
     table.reject(table.values < 0, "negative", "Give standard errors, in the outputs' units.")
     table.reject((table.values > 0) & has_kind, "not 0", "An output in output_kinds takes no errors. Make them 0.")
     return table.values

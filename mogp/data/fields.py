@@ -81,10 +81,9 @@ class Field:
         By default they are all that hold numbers or dates, but not a dimension's own where it has others, as a
         station's number has a longitude.
         """
-        known = {
-            name: own for name, own in self.coordinates.items() if own["dims"] and own["data"].dtype.kind in "fiuMm"
-        }
-        spanned = {dimension for name, own in known.items() if name not in self.sizes for dimension in own["dims"]}
+        numeric = {name: axis for name, axis in self.coordinates.items() if axis["data"].dtype.kind in "fiuMm"}
+        known = {name: axis for name, axis in numeric.items() if axis["dims"]}
+        spanned = {dimension for name, axis in known.items() if name not in self.sizes for dimension in axis["dims"]}
         names = [name for name in known if name not in spanned] if names is None else names
         if not names or not known.keys() >= set(names):
             raise ValueError(
@@ -92,7 +91,7 @@ class Field:
             )
         positions = dict(zip(self.sizes, np.unravel_index(self.cells, tuple(self.sizes.values())), strict=True))
         columns = {name: known[name]["data"][tuple(positions[key] for key in known[name]["dims"])] for name in names}
-        others = [own for key, own in positions.items() if not any(key in known[name]["dims"] for name in names)]
+        others = [at for key, at in positions.items() if not any(key in known[name]["dims"] for name in names)]
         return pd.DataFrame(columns), np.reshape(others, (len(others), len(self.cells))).T
 
     def weights(self, weights: Any) -> pd.Series | pd.DataFrame:
@@ -100,12 +99,12 @@ class Field:
         numbers = self.wrap(np.arange(len(self.cells))[None], pd.RangeIndex(1)).isel({self.rows: 0}, drop=True)
         numbers = numbers.to_dataarray(_VARIABLE) if self.is_dataset else numbers
         weights = weights.reindex_like(numbers).broadcast_like(numbers).transpose(*self.sizes, ...)
-        if len(own := weights.dims[len(self.sizes) :]) > 1:
+        if len(new := weights.dims[len(self.sizes) :]) > 1:
             raise ValueError(
-                f"weights has the dimensions {listed(own)}, which Y lacked. At most one can list the sums."
+                f"weights has the dimensions {listed(new)}, which Y lacked. At most one can list the sums."
             )
         values = weights.to_numpy().reshape(numbers.size, -1)[self.cells]
-        return pd.DataFrame(values, columns=weights.indexes.get(own[0])) if own else pd.Series(values[:, 0])
+        return pd.DataFrame(values, columns=weights.indexes.get(new[0])) if new else pd.Series(values[:, 0])
 
     def wrap(self, values: np.ndarray, index: pd.Index) -> Any:
         """Values [N, P] on the grid, with NaN in the masked cells."""
@@ -133,8 +132,5 @@ def _row_dimension(Y: Any, role: str, index: pd.Index, fitted: Field | None) -> 
 def _plain(coordinate: Any) -> dict[str, Any]:
     data = coordinate.to_numpy()
     attributes = {key: value for key, value in coordinate.attrs.items() if isinstance(value, str | int | float)}
-    return {
-        "dims": list(coordinate.dims),
-        "data": data.astype(str) if data.dtype == object else data,
-        "attrs": attributes,
-    }
+    data = data.astype(str) if data.dtype == object else data
+    return {"dims": list(coordinate.dims), "data": data, "attrs": attributes}

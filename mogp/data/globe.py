@@ -32,7 +32,7 @@ def _columns(setting: Any, table: CheckedTable) -> list[int] | None:
 class Globe:
     """Kernels see a point in space: east and north in the two columns' places, and outwards after the last input.
 
-    The unit is a degree of arc. The axes are turned to the data's own meridian, so no fit depends on Greenwich's.
+    The unit is a degree of arc. The axes are rotated to the data's own meridian, so no fit depends on Greenwich's.
     """
 
     longitude: int  # positions among the inputs
@@ -50,10 +50,10 @@ class Globe:
     def embedded(self, X: Any, library: Any = np) -> Any:
         """[N, D + 1] from degrees [N, D]. For a tensor, `library` is TensorFlow."""
         columns = [X[:, d] for d in range(X.shape[1])]
-        turn, rise = (columns[self.longitude] - self.meridian) * _RADIANS, columns[self.latitude] * _RADIANS
-        radius = library.cos(rise) / _RADIANS
-        columns[self.longitude], columns[self.latitude] = radius * library.sin(turn), library.sin(rise) / _RADIANS
-        return library.stack([*columns, radius * library.cos(turn)], 1)
+        lon, lat = (columns[self.longitude] - self.meridian) * _RADIANS, columns[self.latitude] * _RADIANS
+        radius = library.cos(lat) / _RADIANS
+        columns[self.longitude], columns[self.latitude] = radius * library.sin(lon), library.sin(lat) / _RADIANS
+        return library.stack([*columns, radius * library.cos(lon)], 1)
 
     def degrees(self, points: np.ndarray) -> np.ndarray:
         """The inverse of `embedded`, with longitudes within 180° of the meridian."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -51,12 +52,9 @@ def _given(Z: Any, schema: Schema) -> tuple[CheckedTable, np.ndarray]:
             f"{_ROLE} has {len(table.values):,} rows and Y has {schema.num_outputs:,} outputs. Give a row for each."
         )
     indicators = {key for name, labels in table.categories for key in indicator_names(name, labels)}
-    is_label = np.array([name in indicators for name in table.names or range(len(table.is_time))])
-    names, is_time = table.names and [name for name in table.names if name not in indicators], table.is_time
-    coordinates = replace(
-        table, values=table.values[:, ~is_label], names=names, is_time=[*np.compress(~is_label, is_time)]
-    )
-    return coordinates, table.values[:, is_label]
+    is_label = np.array([name in indicators for name in table.labels])
+    names, is_time = table.names and list(compress(table.names, ~is_label)), list(compress(table.is_time, ~is_label))
+    return replace(table, values=table.values[:, ~is_label], names=names, is_time=is_time), table.values[:, is_label]
 
 
 def _of_field(chosen: Any, schema: Schema) -> tuple[CheckedTable, np.ndarray]:

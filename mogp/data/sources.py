@@ -82,9 +82,8 @@ class ArraySource(Source):
 
     def survey(self) -> ColumnSurvey:
         first = self._block(slice(10), slice(None))
-        return ColumnSurvey(
-            np.ones(self.shape[1], bool), np.isnan(first).all(0) | (np.diff(first, axis=0) == 1).all(0), []
-        )
+        needs_reading = np.isnan(first).all(0) | (np.diff(first, axis=0) == 1).all(0)
+        return ColumnSurvey(np.ones(self.shape[1], bool), needs_reading, [])
 
 
 class ParquetSource(Source):

@@ -1,7 +1,7 @@
 """The outputs' correlations and noise, and the panels that show them."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,9 +11,9 @@ from mogp.figures.canvas import BLUE, RED, SIGNED, output_name
 from mogp.figures.cells import typical_outputs
 from mogp.figures.slices import Slice
 from mogp.posteriors.inspection import thinned
+from mogp.prediction.covariances import Part
 from mogp.prediction.fitted import FittedModel
 
-Part = Literal["signal", "noise"]
 PARTS: tuple[Part, Part] = ("signal", "noise")
 TYPICAL_OUTPUTS = 20
 _ROWS_AVERAGED = 200

@@ -22,7 +22,7 @@ _RANK = 64  # of the correlations between the borrowers' errors
 
 
 def _rows(given: GivenTable, is_wanted: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Iterator[tuple]:
-    """The numbers and the values of some rows, a batch at a time, which both choose them."""
+    """The numbers and values of the rows for which `is_wanted(numbers, values)`, a batch at a time."""
     done = 0
     for values in given.batches():
         rows, done = np.arange(done, done + len(values)), done + len(values)
@@ -31,7 +31,7 @@ def _rows(given: GivenTable, is_wanted: Callable[[np.ndarray, np.ndarray], np.nd
 
 
 def _filled(fitted: FittedModel, given: GivenTable, rows: np.ndarray, Y: np.ndarray) -> np.ndarray:
-    """In the outputs' units, or those of their logarithms."""
+    """These rows with medians in their gaps; on the log scale for `log_outputs`."""
     inputs = replace(given.inputs, values=given.inputs.values[rows], index=None)
     Y = fitted.trusted(inputs.values, Y, np.ones(len(Y), bool))
     (filled,) = fitted.results(inputs, Y, recognise=True).quantiles(0.5)
@@ -39,7 +39,7 @@ def _filled(fitted: FittedModel, given: GivenTable, rows: np.ndarray, Y: np.ndar
 
 
 def _with_kernels(fitted: PlacedModel, given: GivenTable) -> tuple[PlacedModel, list[Lending], np.ndarray]:
-    """Fitted on the rows that are returned, with their gaps filled; and again, if that changes how they are filled."""
+    """Fits the kernels over outputs on a sample of imputed rows, also returned; twice if they alter imputation."""
     (N, P), points, scaling = given.source.shape, fitted.places.standardised(), fitted.scaling
     sample = np.random.default_rng(0).permutation(N)[: np.clip(_SAMPLED_CELLS // P, *_SAMPLED_ROWS)]
     rows, Y = map(np.concatenate, zip(*_rows(given, lambda rows, _: np.isin(rows, sample)), strict=True))
@@ -55,7 +55,7 @@ def _with_kernels(fitted: PlacedModel, given: GivenTable) -> tuple[PlacedModel, 
             for loan in given.loans
         ]
         pairs = zip(lendings, given.loans, strict=True)
-        fitted = replace(fitted, krigings=[row_kriging(own, loan.lenders) for own, loan in pairs if loan.is_short])
+        fitted = replace(fitted, krigings=[row_kriging(fit, loan.lenders) for fit, loan in pairs if loan.is_short])
     return fitted, lendings, rows
 
 
@@ -89,9 +89,8 @@ def with_borrowers(core: FittedModel, given: GivenTable) -> FittedModel:
         return fitted
     parts, borrowers, scaling = list(_borrowed(fitted, given, pairs)), np.sort(given.borrowers), fitted.scaling
     order = np.argsort(given.borrowers)
-    neighbours, weights, offsets, spreads, variances = (
-        np.concatenate([own[k] for own in parts])[order] for k in range(5)
-    )
+    fields = (np.concatenate([part[k] for part in parts])[order] for k in range(5))
+    neighbours, weights, offsets, spreads, variances = fields
     centre, scale, modelled = scaling.centre.copy(), scaling.scale.copy(), np.union1d(scaling.modelled, borrowers)
     centre[borrowers], scale[borrowers] = offsets + (weights * centre[neighbours]).sum(1), spreads
     posterior = PlacedPosterior(
@@ -110,5 +109,5 @@ def with_borrowers(core: FittedModel, given: GivenTable) -> FittedModel:
 def borrowing_notes(given: GivenTable) -> list[str]:
     if not given.borrowers:
         return []
-    names = listed(map(given.schema.output_label, sorted(given.borrowers)), MOST_LISTED)
+    names = listed(given.schema.labels_at(sorted(given.borrowers)), MOST_LISTED)
     return [f"{BORROWING_NOTE} {counted(len(given.borrowers), 'output')} with few values or none: {names}."]

@@ -1,6 +1,6 @@
 """Prediction and scores for a table in long form, whose rows each name the one output that they hold."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,13 +38,8 @@ class TaskEstimator(Estimator):
             )
         return self._fitted.predict_tasks(X, tasks, settings.one_of("noise", noise, True, False))
 
-    def update(self, X: Any, Y: Any, *, tasks: Any = None) -> Self:
-        """Condition the model on more rows, in place. It needs none of the old ones, and keeps its kernels and noise.
-
-        Y may have gaps, and if labelled only some of the outputs. Given `tasks`, it has one value for each row.
-        """
-        if tasks is None:
-            return super().update(X, Y)
+    def _pivoted(self, X: Any, Y: Any, tasks: Any) -> tuple[Any, np.ndarray]:
+        """New rows of one value each, as inputs and a table with a column for each output."""
         fitted = self._fitted
         inputs = fitted.schema.inputs(X)
         values, positions = read_outputs(Y, "Y", inputs).values, fitted.task_positions(tasks, inputs)
@@ -53,7 +48,7 @@ class TaskEstimator(Estimator):
         points, present = pivot(inputs.values, positions, values[:, 0])
         table = np.full((len(points), self.n_outputs_), np.nan)
         table[:, np.unique(positions)] = present
-        return super().update(fitted.schema.as_given(points), table)
+        return fitted.schema.as_given(points), table
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, tasks: Any = None) -> float:
         """R² of each output, or of each of `tasks`, over its observed cells; averaged over those that vary."""

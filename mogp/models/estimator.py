@@ -213,9 +213,8 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
                 outcome = self._train_locally(job) if job.plan.solver == "local" else train(job)
             except KeyboardInterrupt:
                 if unfinished := monitor.so_far():
-                    self._adopt(
-                        with_borrowers(unfinished, job.given), monitor.history(), False, ["The fit was interrupted."]
-                    )
+                    unfinished = with_borrowers(unfinished, job.given)
+                    self._adopt(unfinished, monitor.history(), False, ["The fit was interrupted."])
                 raise
             fitted = with_borrowers(job.training.fitted(outcome.posterior), job.given)
             monitor.finish(fitted)
@@ -299,9 +298,8 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
             noise: False gives the signal alone, without node or output noise.
             errors: the known standard errors of `observed`.
         """
-        return self._fitted.predict_distribution(
-            X, observed, settings.one_of("noise", noise, True, False), errors=errors
-        )
+        noise = settings.one_of("noise", noise, True, False)
+        return self._fitted.predict_distribution(X, observed, noise, errors=errors)
 
     def impute(self, X: Any, Y: Any, *, errors: Any = None) -> Prediction:
         """The table Y with its gaps filled from all that was seen. Observed cells are unchanged.
@@ -312,13 +310,11 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
 
     def signal_covariance(self, X: Any, outputs: Any = None) -> np.ndarray:
         """E[W(x) diag(k_f(x, x)) W(x)ᵀ] [N, K, K], between K outputs given by name or position; by default all."""
-        fitted = self._fitted
-        return fitted.covariance("signal", X, fitted.schema.positions(outputs))
+        return self._fitted.covariance("signal", X, self._fitted.schema.positions(outputs))
 
     def noise_covariance(self, X: Any, outputs: Any = None) -> np.ndarray:
         """E[W(x) diag(σ_f²) W(x)ᵀ] + diag(σ_y²) [N, K, K], between K outputs given by name or position."""
-        fitted = self._fitted
-        return fitted.covariance("noise", X, fitted.schema.positions(outputs))
+        return self._fitted.covariance("noise", X, self._fitted.schema.positions(outputs))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of each output over its observed cells, averaged over the outputs that vary there."""
@@ -346,9 +342,8 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
     def _restore(self, fitted: FittedModel, history: dict[str, np.ndarray], converged: bool, notes: list[str]) -> None:
         sweeps = pd.RangeIndex(1, len(history["bound"]) + 1, name="sweep")
         self._adopt(fitted, pd.DataFrame(history, sweeps), converged, notes)
-        np.asarray(
-            self.predict(fitted.schema.as_given(fitted.schema.embedded(np.zeros((1, len(fitted.schema.time_inputs))))))
-        )
+        origin = fitted.schema.embedded(np.zeros((1, len(fitted.schema.time_inputs))))
+        self.predict(fitted.schema.as_given(origin))
 
     def to_tensorflow(self, noise: bool = True, num_draws: int | None = None) -> tf.Module:
         """A module whose `predict(X)` gives each output's "mean" and "variance" [N, P], differentiably in X.

@@ -43,7 +43,7 @@ class GivenTable:
             self.places = OutputPlaces.read(output_inputs, schema := self.schema, globe)
             self.loans = self.places.loans(self.batches(), schema, schema.mask(log_outputs))
         if globe is not None and not self._globe and not (self.places and self.places.on_globe):
-            known = listed(self._listed.names or range(len(self._listed.is_time)))
+            known = listed(self._listed.labels)
             raise ValueError(f"globe is {globe!r}, but X has the columns {known}. Name two of X or of output_inputs.")
 
     @property
@@ -132,11 +132,9 @@ class GivenTasks(GivenTable):
         return pivot(self.X, self.tasks, self.values.values[:, 0])
 
     def known_errors(self, has_kind: np.ndarray) -> np.ndarray:
-        values = self._all_values
-        errors = read_errors(
-            self.errors, values.values, Schema.of(self._inputs, values), self._inputs, np.zeros(1, bool)
-        )
-        errors = pivot(self.X, self.tasks, errors[~np.isnan(values.values)])[1]
+        values, schema = self._all_values.values, Schema.of(self._inputs, self._all_values)
+        errors = read_errors(self.errors, values, schema, self._inputs, np.zeros(1, bool))
+        errors = pivot(self.X, self.tasks, errors[~np.isnan(values)])[1]
         return read_errors(errors, self.outputs.values, self.schema, replace(self.inputs, index=None), has_kind)
 
     @cached_property

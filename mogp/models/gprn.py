@@ -185,7 +185,7 @@ class GPRN(TaskEstimator):
             tasks: the task of each row, of which Y then holds the one value.
         """
         if tasks is not None:
-            return super().update(X, Y, tasks=tasks)
+            return super().update(*self._pivoted(X, Y, tasks))
         schema = self._fitted.schema
         values = schema.outputs(Y, "Y", inputs := schema.inputs(X))
         is_out, strayed = update_outliers(self._fitted, inputs.values, values)

@@ -25,18 +25,17 @@ def num_nodes(model: Any) -> int:
 def request(model: Any) -> Request:
     count, is_sampled = 1 if searches(model) else num_nodes(model), model.inference != "vb"
     solvers = ["sparse"]
-    if count and model.mean_process and model.noise != "shared" and settings.effort(model)[0] is None:
+    is_default = model.mean_process and model.noise != "shared" and settings.effort(model)[0] is None
+    if count and is_default:
         solvers.append("dense")
     if not is_sampled:
         solvers += ["wide", "long", "tasks"]
     kernels = model.node_kernel, model.weight_kernel, model.mean_kernel
-    is_general = model.mean_process and model.weight_offset and model.noise != "shared" and not is_sampled
-    if is_general and settings.effort(model)[0] is None and all(kernel is None for kernel in kernels):
+    if is_default and model.weight_offset and not is_sampled and all(kernel is None for kernel in kernels):
         solvers.append("local")
     precision = settings.one_of("precision", model.precision, "auto", "float32", "float64")
-    return Request(
-        tuple(solvers), count, precision, searches=searches(model), stacks="local" in solvers and searches(model)
-    )
+    stacks = "local" in solvers and searches(model)
+    return Request(tuple(solvers), count, precision, searches=searches(model), stacks=stacks)
 
 
 def _structure(model: Any, X: np.ndarray, plan: Plan) -> Structure:

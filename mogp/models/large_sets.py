@@ -51,12 +51,8 @@ class LargeSet(TrainingSet):
         raise NotImplementedError
 
     def _survey(self, moments: ColumnMoments, num_rows: int, logged: np.ndarray) -> None:
-        self.scaling = Scaling.from_moments(
-            moments.as_constants(self.borrowers),
-            num_rows,
-            logged,
-            lambda k: f"Y column {self.schema.output_label(k)!r}",
-        )
+        modelled, label = moments.as_constants(self.borrowers), self.schema.output_label
+        self.scaling = Scaling.from_moments(modelled, num_rows, logged, lambda k: f"Y column {label(k)!r}")
         self.schema = replace(self.schema, output_spans=self.scaling.decode(np.array([[-3.0], [3.0]])))
         self._counts, self.num_cells = moments.counts, int(moments.counts.sum(dtype=np.int64))
         self._fingerprints = np.zeros(0, np.uint64)
@@ -76,8 +72,8 @@ class LargeSet(TrainingSet):
         self.Y = self.scaling.columns(self.shown).decode(Y[:, :_SHOWN_OUTPUTS])
 
     def _block(self, values: np.ndarray, positions: slice = slice(None), first_row: int = 0) -> CheckedTable:
-        names = (self.schema.output_names or range(self.schema.num_outputs))[positions]
-        table = CheckedTable.of_outputs(values, list(names), pd.RangeIndex(first_row, first_row + len(values)))
+        names = list(self.schema.output_labels[positions])
+        table = CheckedTable.of_outputs(values, names, pd.RangeIndex(first_row, first_row + len(values)))
         table.check_range("Use NaN for a value that was not observed.")
         return table
 
@@ -119,11 +115,8 @@ class WideSet(LargeSet):
         if any(self._has_gaps):
             self._find_rows_with_gaps()
         sampled = np.sort(np.random.default_rng(0).permutation(modelled)[: self._plan.sample_size])
-        local = (
-            sampled[(sampled >= self._local_chunks[0].start) & (sampled < self._local_chunks[-1].stop)]
-            if self._local_chunks
-            else sampled[:0]
-        )
+        chunks = self._local_chunks or [slice(0, 0)]
+        local = sampled[(sampled >= chunks[0].start) & (sampled < chunks[-1].stop)]
         columns = cluster.gathered([(self._standardised(local),)] if len(local) else [])
         self._take_sample(X, np.hstack([part for (part,) in columns]), sampled)
         self.description = f"{len(sampled):,} of the outputs"
@@ -267,9 +260,8 @@ class TaskSet(LargeSet):
         order = np.argsort(tasks, kind="stable")
         order = order[np.isin(tasks[order], modelled)]
         standardised = self.scaling.columns(tasks[order]).standardise(values.values[order, 0])
-        self._cells = cells = TaskCells(
-            X[order], np.searchsorted(modelled, tasks[order]), standardised, self._plan.batch_size
-        )
+        numbers = np.searchsorted(modelled, tasks[order])
+        self._cells = cells = TaskCells(X[order], numbers, standardised, self._plan.batch_size)
         sampled = np.sort(rng.permutation(len(modelled))[: self._plan.sample_size])
         chosen = rng.permutation(np.flatnonzero(np.isin(cells.tasks, sampled)))
         ranks = pd.Series(chosen).groupby(cells.tasks[chosen]).cumcount().to_numpy()

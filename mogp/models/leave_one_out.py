@@ -10,6 +10,7 @@ from mogp.inducing.prior import Prior
 from mogp.inference.plan import Request
 from mogp.models import local_values, settings
 from mogp.models.estimator import Estimator
+from mogp.posteriors.cell_sites import log_normal
 from mogp.posteriors.leave_one_out import leave_out
 from mogp.prediction.fitted import FittedModel
 
@@ -25,12 +26,9 @@ class LeaveOneOut(NamedTuple):
     def of(cls, fitted: FittedModel, Y: np.ndarray, moments: tuple[np.ndarray, ...], index: pd.Index | None) -> Self:
         """From the means and variances of the modelled, standardised outputs."""
         scaling = fitted.scaling
-        mean, variance = np.asarray(scaling.widen(moments[0])), np.asarray(scaling.widen(moments[1], 1.0))
-        log_density = -0.5 * (np.log(2 * np.pi * variance) + (scaling.standardise(Y) - mean) ** 2 / variance)
-        variance = variance * scaling.scale**2
-        mean = scaling.unlog(mean * scaling.scale + scaling.centre + 0.5 * scaling.logged * variance)
-        variance[:, scaling.logged] = np.expm1(variance[:, scaling.logged]) * mean[:, scaling.logged] ** 2
-        parts = mean, variance, log_density + scaling.log_jacobian(Y)
+        mean, variance = scaling.widen(moments[0]), scaling.widen(moments[1], 1.0)
+        log_density = log_normal(scaling.standardise(Y) - mean, variance) + scaling.log_jacobian(Y)
+        parts = *scaling.moments(mean * scaling.scale + scaling.centre, variance * scaling.scale**2), log_density
         return cls(*(fitted.schema.label(np.where(np.isnan(Y), np.nan, part), index) for part in parts))
 
 
@@ -39,9 +37,8 @@ def training_table(fitted: FittedModel, X: Any, Y: Any, centres: np.ndarray) -> 
     inputs = fitted.schema.inputs(X)
     values = fitted.schema.outputs(Y, "Y", inputs)
     rows, means = set(map(tuple, inputs.values)), np.ma.masked_invalid(fitted.scaling.encode(values)).mean(0)
-    if not rows.issuperset(map(tuple, fitted.typical_inputs)) or not np.allclose(
-        means.filled(np.nan), centres, 0, 1e-7
-    ):
+    has_rows = rows.issuperset(map(tuple, fitted.typical_inputs))
+    if not (has_rows and np.allclose(means.filled(np.nan), centres, 0, 1e-7)):
         raise ValueError("X and Y are not the table that the model was fitted on. Leave-one-out needs that table.")
     return inputs, values
 

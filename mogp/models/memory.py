@@ -36,18 +36,15 @@ class Footprint:
 
     @classmethod
     def of(cls, model: Any, shape: Shape, plan: Plan) -> Self:
-        count = (
-            min(limits.MOST_NODES, shape.outputs) if gprn_settings.searches(model) else gprn_settings.num_nodes(model)
-        )
+        most = min(limits.MOST_NODES, shape.outputs)
+        count = most if gprn_settings.searches(model) else gprn_settings.num_nodes(model)
         return cls(plan, shape, count, model.weights == "varying", settings.effort(model)[0])
 
     @classmethod
     def least(cls, model: Any, shape: Shape, plan: Plan) -> Self:
         """With the fewest instead. A fit that does not fit even so is refused, and any other is checked as it grows."""
-        most = cls.of(model, shape, plan)
-        return replace(
-            most, num_latents=gprn_settings.num_nodes(model), num_inducing=most.num_inducing or limits.FEWEST_POINTS
-        )
+        points = settings.effort(model)[0] or limits.FEWEST_POINTS
+        return cls(plan, shape, gprn_settings.num_nodes(model), model.weights == "varying", points)
 
     def _sweep(self) -> SweepSize:
         """Of the table, or of the sample on which the kernels are fitted."""
@@ -102,10 +99,8 @@ class Footprint:
             mends.append("num_latents to a number, which leaves out the exact regressions")
         if single.bytes() <= free:
             mends.append('precision="float32"')
-        for name, value in (
-            ("num_inducing", self.num_inducing or limits.MOST_POINTS),
-            ("num_latents", self.num_latents),
-        ):
+        sizes = {"num_inducing": self.num_inducing or limits.MOST_POINTS, "num_latents": self.num_latents}
+        for name, value in sizes.items():
             fewer = (count for count in range(value - 1, 0, -1) if replace(self, **{name: count}).bytes() <= free)  # type: ignore[arg-type]
             if count := next(fewer, None):
                 mends.append(f"{name}={count}")

@@ -13,7 +13,6 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from mogp import metrics
 from mogp.data.checked_table import read_outputs
-from mogp.data.schema import Schema
 from mogp.inference.shared.progress import Sweep, TrialSweep
 from mogp.models.tensorboard import Board
 from mogp.models.training_set import TrainingSet
@@ -21,16 +20,15 @@ from mogp.prediction.fitted import FittedModel
 from mogp.support.files import FilePath
 
 
-def _read_validation(validation: Any, schema: Schema, borrowers: list[int]) -> tuple[Any, np.ndarray, Any]:
+def _read_validation(validation: Any, training: TrainingSet) -> tuple[Any, np.ndarray, Any]:
     """Outputs that borrow from their neighbours have no prediction until the fit ends, so they are not scored."""
     if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
         raise ValueError("validation must be a pair: give validation=(X_held_out, Y_held_out).")
     X, Y, tasks = (*validation, None)[:3]
+    schema, role = training.schema, "validation Y"
     inputs = schema.inputs(X)
-    values = (
-        schema.outputs(Y, "validation Y", inputs) if tasks is None else read_outputs(Y, "validation Y", inputs).values
-    )
-    values = np.where(np.isin(np.arange(values.shape[1]), borrowers), np.nan, values)
+    values = schema.outputs(Y, role, inputs) if tasks is None else read_outputs(Y, role, inputs).values
+    values = np.where(np.isin(np.arange(values.shape[1]), training.borrowers), np.nan, values)
     if np.isnan(values).all():
         raise ValueError("validation Y is NaN throughout, so there is nothing to score. Give some values, or omit it.")
     return schema.as_given(inputs.values), values, tasks
@@ -42,9 +40,7 @@ class Monitor(ExitStack):
     ) -> None:
         super().__init__()
         self._training, self._log_dir, self._progress = training, log_dir, progress
-        self._validation = (
-            None if validation is None else _read_validation(validation, training.schema, training.borrowers)
-        )
+        self._validation = None if validation is None else _read_validation(validation, training)
         self._to_user_units = training.log_jacobian
         self._rows: list[dict[str, float]] = []
         self._latest: Sweep | None = None

@@ -156,6 +156,6 @@ def likely_kinds(Y: np.ndarray, positions: np.ndarray, scaling: Scaling, schema:
     found, is_open = [], np.count_nonzero(Y > 0, 0) > 1
     for name, is_likely in likely.items():
         if (looks := is_open & is_likely & ~is_outside(name, Y).any(0)).any():
-            found.append(f'"{name}" for {listed([schema.output_label(position) for position in positions[looks]])}')
+            found.append(f'"{name}" for {listed(schema.labels_at(positions[looks]))}')
         is_open &= ~looks
     return [f"{KINDS_NOTE}, which keeps predictions in range: {'; '.join(found)}."] if found else []

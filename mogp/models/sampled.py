@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -21,7 +21,7 @@ from mogp.inference.plan import may_hide_detail, sampled_dense_nodes
 from mogp.inference.search.network import Fitter
 from mogp.inference.search.whole import NetworkOptions, fit_whole
 from mogp.inference.shared.observations import Observations
-from mogp.inference.shared.progress import run
+from mogp.inference.shared.progress import SweepRecord, run
 from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.start import choose_pilot
 from mogp.models import gprn_settings, settings
@@ -59,33 +59,19 @@ def sampler_settings(model: Any) -> SamplerSettings:
     )
 
 
-class _Progress(NamedTuple):
-    """A run as a `Sweep`. The ELBO stays that of the variational start."""
+def _as_sweep(status: Status, start: Posterior) -> SweepRecord:
+    """The ELBO stays that of the variational `start`, which also predicts until there are draws."""
+    run, latest, share_done, _ = status
+    terms = {"draws": float(run.num_draws), "share_capped": run.share_capped, "share_done": share_done}
+    for name in latest.keys() & {"signal", "noise_variance"}:
+        terms |= {f"{name}_chain_{chain}": float(row.mean()) for chain, row in enumerate(latest[name], 1)}
+    terms |= run.diagnostics.summary() if run.diagnostics else {}
+    terms = {f"sampling_{name}": value for name, value in sorted(terms.items())}
 
-    status: Status
-    start: Posterior  # predicts until there are draws
+    def posterior() -> Posterior:
+        return SampledPosterior(run) if len(run.draws) else start
 
-    @property
-    def bound(self) -> float:
-        return self.status.run.bound
-
-    @property
-    def num_latents(self) -> int:
-        return self.status.run.target.num_nodes
-
-    def terms(self) -> dict[str, float]:
-        run, latest, share_done, _ = self.status
-        terms = {"draws": float(run.num_draws), "share_capped": run.share_capped, "share_done": share_done}
-        for name in latest.keys() & {"signal", "noise_variance"}:
-            terms |= {f"{name}_chain_{chain}": float(row.mean()) for chain, row in enumerate(latest[name], 1)}
-        terms |= run.diagnostics.summary() if run.diagnostics else {}
-        return {f"sampling_{name}": value for name, value in sorted(terms.items())}
-
-    def training_scores(self) -> dict[str, float]:
-        return {}
-
-    def posterior(self) -> Posterior:
-        return SampledPosterior(self.status.run) if len(self.status.run.draws) else self.start
+    return SweepRecord(run.bound, run.target.num_nodes, posterior, lambda: terms)
 
 
 def _runner(run: Run, job: Job, options: SamplerSettings, start: Posterior) -> Runner:
@@ -93,7 +79,7 @@ def _runner(run: Run, job: Job, options: SamplerSettings, start: Posterior) -> R
 
     def report(status: Status) -> None:
         nonlocal has_warned
-        job.report(_Progress(status, start))
+        job.report(_as_sweep(status, start))
         done, most = status.run.num_draws, options.max_draws
         if not has_warned and done < most < status.needed / _HOPELESS:
             has_warned = True

@@ -81,9 +81,8 @@ class TrainingSet:
             self._outliers = np.column_stack([fingerprint(self.X[spoilt], Y[spoilt]), places.astype(np.uint64)])
             self._set_aside += (outliers_note(self.schema, np.argwhere(is_out), Y[is_out]),)
         if is_wild.any():
-            self._set_aside += (
-                f"{OUTLIERS_NOTE} for an input far from all others: row {listed(np.flatnonzero(is_wild).tolist())}.",
-            )
+            wild = listed(np.flatnonzero(is_wild).tolist())
+            self._set_aside += (f"{OUTLIERS_NOTE} for an input far from all others: row {wild}.",)
         if plan.solver == "local" and is_out.any(1).mean() < _SPARE_ROWS and not np.isnan(Y).any():
             is_out = is_out.any(1, keepdims=True)  # a single gap would make a complete map's fit several times slower
         return replace(outputs, values=np.where(is_out | is_wild[:, None], np.nan, Y)) if self._set_aside else outputs
@@ -106,17 +105,10 @@ class TrainingSet:
         return X[np.random.default_rng(0).permutation(len(X))[:TYPICAL_ROWS]]
 
     def fitted(self, posterior: Posterior) -> FittedModel:
-        rows, scaling = (self._fingerprints, self._typical_inputs), self.scaling
+        scaling = self.scaling
         if isinstance(posterior, LocalPosterior) and posterior.warp.is_root.any():
-            # What calms down towards its least value, and was never negative, is taken for an amount.
+            # An output that was never negative, and whose variance falls with its level, is floored at zero.
             is_amount = (scaling.widen(posterior.warp.is_root) > 0) & ~(self.Y < 0).any(0)
             scaling = replace(scaling, floors=np.where(is_amount, 0.0, -np.inf))
-        return FittedModel(
-            self.schema,
-            scaling,
-            posterior,
-            *rows,
-            row_keys=self._row_keys,
-            outliers=self._outliers,
-            extents=self._extents,
-        )
+        model = FittedModel(self.schema, scaling, posterior, self._fingerprints, self._typical_inputs)
+        return replace(model, row_keys=self._row_keys, outliers=self._outliers, extents=self._extents)

@@ -51,12 +51,8 @@ def in_fitted_order(table: Any, names: list[Any] | None) -> Any:
 
 def check_same_columns(old: Schema, new: Schema) -> None:
     for role, before, now in (
-        (
-            "inputs and categories",
-            old.input_names or range(len(old.time_inputs)),
-            new.input_names or range(len(new.time_inputs)),
-        ),
-        ("outputs", old.output_names or range(old.num_outputs), new.output_names or range(new.num_outputs)),
+        ("inputs and categories", old.input_labels, new.input_labels),
+        ("outputs", old.output_labels, new.output_labels),
     ):
         if list(before) != list(now):
             raise ValueError(
@@ -75,6 +71,5 @@ def earlier_fit(fitted: FittedModel, notes: list[str], training: TrainingSet) ->
         return None
     outputs = new.modelled if training.shown is None else training.shown
     shift, ratio = (new.centre - old.centre)[outputs] / old.scale[outputs], new.scale[outputs] / old.scale[outputs]
-    return Earlier(
-        fitted.posterior, old.places(outputs), shift, ratio, [n for n in notes if not n.startswith(_OF_ONE_FIT)]
-    )
+    lasting = [note for note in notes if not note.startswith(_OF_ONE_FIT)]
+    return Earlier(fitted.posterior, old.places(outputs), shift, ratio, lasting)

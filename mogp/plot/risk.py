@@ -40,7 +40,7 @@ def volatility(model: Forecaster, returns: Any, outputs: Any = None) -> Figure:
         state.step(row)
     covariances = np.array(found)
     figure = canvas.canvas(0.6 + 1.9 * (count + (count > 1)))
-    panels = [canvas.tidy(own) for own in figure.subplots(count + (count > 1), sharex=True, squeeze=False)[:, 0]]
+    panels = [canvas.tidy(axes) for axes in figure.subplots(count + (count > 1), sharex=True, squeeze=False)[:, 0]]
     time, names = time_axis(panels[-1], index, len(values)), [canvas.output_name(schema, k, 20) for k in positions]
     for k, position in enumerate(positions):
         width = 2 * np.sqrt(covariances[:, k, k])

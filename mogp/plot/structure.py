@@ -7,12 +7,12 @@ from matplotlib.figure import Figure
 
 from mogp.figures import canvas, correlations
 from mogp.figures.canvas import output_name
-from mogp.figures.correlations import PARTS, Part
+from mogp.figures.correlations import PARTS
 from mogp.figures.slices import Slice
 from mogp.plot.arguments import chosen, field_of, points, regression
 from mogp.posteriors.base import chunks
 from mogp.posteriors.inspection import thinned
-from mogp.prediction.covariances import restricted
+from mogp.prediction.covariances import Part, restricted
 from mogp.prediction.fitted import FittedModel
 
 _MOST_CORRELATED = 300

@@ -1,4 +1,4 @@
-"""What prediction asks of a posterior, whichever solver it comes from. Outputs are standardised throughout."""
+"""The interface between every solver and prediction. Outputs are standardised throughout."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
@@ -16,7 +16,7 @@ from mogp.linalg.threads import slices
 from mogp.posteriors.draws import Streams
 
 CHUNK_VALUES = 2_000_000  # per temporary array; larger ones cost more in page faults than in arithmetic
-PASSES = 16  # times smaller is a chunk that is gone over again and again, to stay in the cache
+PASSES = 16  # chunks that are read many times are smaller by this factor, to stay in the cache
 
 Sampler = Callable[[int], tuple[Array, Array]]  # S draws [N, S, P] of the signal, and the noisy outputs that go with it
 Kind = Literal["node", "weights", "mean process", "process", "kernel", "model"]
@@ -96,7 +96,7 @@ class Posterior:
         return current_backend().array(X) if self.takes_tensors else X
 
     def placed_marginals(self, X: np.ndarray, noise: bool, with_variance: bool = True) -> Marginals:
-        """Worked out where the fit or the prediction under way computes, and brought to the host."""
+        """`marginals` on the current device, returned as arrays."""
         found = self.marginals(current_backend().array(X), noise, with_variance)
         return Marginals(*(part.numpy() if tf.is_tensor(part) else part for part in found))
 

@@ -40,7 +40,7 @@ def matched(bounds: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple
     return mean + deviation * pull / shrinkage, variance * (1 / shrinkage - 1), mass
 
 
-def _left_out(gaussian: LowRank, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _loo_errors(gaussian: LowRank, Y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The error and the variance of each cell that is not NaN, when it is predicted from the rest of its row."""
     precision, errors = only(~np.isnan(Y), 1 / gaussian.diagonal), np.nan_to_num(Y - gaussian.mean)
     weighted = gaussian.loadings * precision[:, None]
@@ -100,7 +100,7 @@ class CellSites:
         sites = self
         for done in range(_MOST_ITERATIONS if self.bounds is not None else 0):
             before = means / (1 + sites.variances)
-            means, sites = sites.refined(means, *_left_out(sites.added_to(gaussian), means), _STEP if done else 1.0)
+            means, sites = sites.refined(means, *_loo_errors(sites.added_to(gaussian), means), _STEP if done else 1.0)
             if not (np.abs(means / (1 + sites.variances) - before) > _SETTLED).any():
                 break
         return means, sites
@@ -108,9 +108,8 @@ class CellSites:
     def log_density(self, gaussian: LowRank, means: np.ndarray) -> np.ndarray:
         """Joint over each row's cells [N]. It is exact unless several of a row's cells are censored."""
         means, sites = self.settled(gaussian, means)
-        return sites.added_to(gaussian).log_density(means) + (
-            0 if sites.log_scales is None else sites.log_scales.sum(1)
-        )
+        log_scales = 0 if sites.log_scales is None else sites.log_scales.sum(1)
+        return sites.added_to(gaussian).log_density(means) + log_scales
 
     @ops.host_work()
     def cell_log_densities(self, gaussian: LowRank, means: np.ndarray) -> np.ndarray:

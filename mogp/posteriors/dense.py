@@ -45,18 +45,14 @@ class _Regressions:
 
     def __call__(self, X: Array) -> tuple[Array, Array]:
         """The coefficients k(x, X) K⁻¹ [J, T, N], and the residual variances [T, J]."""
-        features = [basis.features(X, _backend(X))[:2] for basis in self.bases]
-        coefficients = [
-            times(values, whitener) for (values, _), whitener in zip(features, self._whiteners, strict=True)
-        ]
-        return ops.stack(coefficients), ops.stack([residual for _, residual in features], 1)
+        features, residuals, _ = zip(*(basis.features(X, _backend(X)) for basis in self.bases), strict=True)
+        return ops.stack(list(map(times, features, self._whiteners))), ops.stack(list(residuals), 1)
 
     def means(self, X: Array, alphas: np.ndarray) -> Array:
         """k(x, X) α [T, J]"""
         parts = zip(self.bases, alphas, self._seen, strict=True)
-        return ops.concat(
-            [basis.kernel.matrix(X, basis.points)[0] @ alpha[seen, None] for basis, alpha, seen in parts], 1
-        )
+        means = [basis.kernel.matrix(X, basis.points)[0] @ alpha[seen, None] for basis, alpha, seen in parts]
+        return ops.concat(means, 1)
 
 
 class _AtTrainingRows(NamedTuple):
@@ -66,7 +62,7 @@ class _AtTrainingRows(NamedTuple):
     covariances: np.ndarray  # of their coefficients [P, R, R]
     second: list[list[np.ndarray]]  # E f̂_j f̂_kᵀ [N, N]
     spread: np.ndarray  # Cov(δw_i f̂) [P, N, N]
-    pulled: np.ndarray  # how E w_i f̂ loads on the columns of the nodes' root [P, N, K]
+    loadings: np.ndarray  # of E w_i f̂, on the columns of the nodes' root [P, N, K]
 
 
 @dataclass(frozen=True)
@@ -122,8 +118,8 @@ class DensePosterior(Posterior):
         second = [np.split(row, Q, 1) for row in np.split(self.covariance + np.outer(self.mean, self.mean), Q)]
         between = WeightCovariance(covariances, features, features)
         spread = sum(between(j, k) * (second[j][k] * (1.0 if j == k else 2.0)) for j, k in pairs(Q))
-        pulled = np.einsum("nqp,qnk->pnk", weights.mean(features), self._root, order="C")
-        return _AtTrainingRows(features, covariances, second, np.asarray(spread), pulled)
+        loadings = np.einsum("nqp,qnk->pnk", weights.mean(features), self._root, order="C")
+        return _AtTrainingRows(features, covariances, second, np.asarray(spread), loadings)
 
     def node_regressions(self, X: Array, known: np.ndarray | None = None) -> tuple[Array, Array, Array]:
         """As `_Regressions`, and the node noise [T, Q]. A remembered row has the nodes of its training row."""
@@ -146,13 +142,12 @@ class DensePosterior(Posterior):
         features = Features(self.weights.prior, X, _backend(X))
         w = self.weights.mean(features)  # [T, Q, P]
         fresh = [node_residual, node_noise] if noise else [node_residual]
-        loadings = ops.concat(
-            [w * ops.root_of_square(ops.maximum(variance, 0.0), 1e-30)[..., None] for variance in fresh], 1
-        )
+        deviations = [ops.root_of_square(ops.maximum(variance, 0.0), 1e-30) for variance in fresh]
+        loadings = ops.concat([w * deviation[..., None] for deviation in deviations], 1)
 
         # Through the training nodes, the outputs of a row are correlated in full; there are few of them.
         through = ops.transpose(w) @ ops.permute(times(kappa, self._root), (1, 0, 2))
-        through -= ops.permute(times(a, training.pulled), (1, 0, 2))
+        through -= ops.permute(times(a, training.loadings), (1, 0, 2))
 
         # The weights' uncertainty, at the new row less what a_i takes from the training rows.
         across = [[times(kappa[k], training.second[k][j]) for k in range(Q)] for j in range(Q)]  # E f̂*_k f̂_j [T, N]

@@ -60,9 +60,8 @@ class Process(NamedTuple):
             factors[0][rows], residual[rows], _ = basis.features(X[rows], NUMPY)
 
         def unexplained(rows: np.ndarray | slice, anchors: np.ndarray) -> np.ndarray:
-            return basis.kernel.matrix(X[rows], X[anchors])[0] - sum(
-                factor[rows] @ factor[anchors].T for factor in factors
-            )
+            explained = sum(factor[rows] @ factor[anchors].T for factor in factors)
+            return basis.kernel.matrix(X[rows], X[anchors])[0] - explained
 
         def add_columns(result: np.ndarray, anchors: np.ndarray, whitener: np.ndarray, rows: slice) -> None:
             result[rows] = unexplained(rows, anchors) @ whitener.T

@@ -13,7 +13,6 @@ from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.lmc import ConvolvedPosterior, MixingPosterior
 from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
-from mogp.posteriors.network import NetworkPosterior
 from mogp.posteriors.placed import PlacedPosterior
 
 _FEWEST_DRAWS = 8
@@ -61,6 +60,16 @@ def _nodes(posterior: Any, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean, np.einsum("nqq->nq", covariance)
 
 
+def _network(core: Any, X: np.ndarray, outputs: np.ndarray) -> Network:
+    if isinstance(core, LocalPosterior):
+        mean, variance, weights = core.network(X)
+        return Network(mean, variance, weights[..., outputs])
+    mean, variance = _nodes(core, X)
+    if isinstance(core, MixingPosterior):
+        return Network(mean, np.maximum(variance, 0.0), np.tile(core.weights[outputs].T, (len(mean), 1, 1)))
+    return Network(mean, np.maximum(variance, 0.0), core.weights.at(X)[:, -mean.shape[1] :, outputs])
+
+
 def network(posterior: Posterior, X: np.ndarray, outputs: np.ndarray) -> Network:
     """The nodes at X, and their weights in K of the modelled outputs. The posterior must have nodes."""
     if isinstance(posterior, PlacedPosterior):
@@ -68,16 +77,5 @@ def network(posterior: Posterior, X: np.ndarray, outputs: np.ndarray) -> Network
         theirs = network(posterior.posterior, X, lenders)
         return theirs._replace(weights=theirs.weights @ lent[lenders].toarray())
     core, outputs = _core(posterior, outputs)
-    if isinstance(core, LocalPosterior):
-        found = (core.network(X[rows]) for rows in chunks(len(X), core.row_cost))
-        return Network(*map(np.concatenate, zip(*((*own[:2], own[2][..., outputs]) for own in found), strict=True)))
-    assert isinstance(core, NetworkPosterior | DensePosterior | MixingPosterior)
-    parts = []
-    for rows in chunks(len(X), core.row_cost):
-        mean, variance = _nodes(core, X[rows])
-        if isinstance(core, MixingPosterior):
-            weights = np.tile(core.weights[outputs].T, (len(mean), 1, 1))
-        else:
-            weights = core.weights.at(X[rows])[:, -mean.shape[1] :, outputs]
-        parts.append((mean, np.maximum(variance, 0.0), weights))
+    parts = (_network(core, X[rows], outputs) for rows in chunks(len(X), core.row_cost))
     return Network(*map(np.concatenate, zip(*parts, strict=True)))

@@ -58,9 +58,8 @@ class MixingPosterior(Posterior):
         """For functions with a mean [N, F], if any, and the covariance rootsᵀ roots, roots [N, K, F]."""
         loadings = self._mixed(roots)
         zeros = ops.filled(loadings[:, 0], 0.0)
-        return LowRank(
-            zeros if mean is None else self._mixed(mean) + self.offsets, loadings, zeros + self.noise * noise
-        )
+        mean = zeros if mean is None else self._mixed(mean) + self.offsets
+        return LowRank(mean, loadings, zeros + self.noise * noise)
 
     def _moments(self, X: Array, noise: bool, with_covariance: bool) -> tuple[Moments, bool]:
         """Of the functions that the outputs read, and whether their covariances are diagonal."""
@@ -148,9 +147,8 @@ class ConvolvedPosterior(MixingPosterior):
         # A column of zeros leaves the products as they are, and the shape known if the data explain nothing.
         explained = [ops.reshape(ops.pad(A, [1]), [-1, C, A.shape[1] + 1]) for A in nodes.explained(columns)]
         if nodes.are_independent:
-            return Moments(
-                mean, self._across_nodes(prior - ops.stack([A @ ops.transpose(A) for A in explained], 1))
-            ), False
+            products = ops.stack([A @ ops.transpose(A) for A in explained], 1)
+            return Moments(mean, self._across_nodes(prior - products)), False
         stacked = ops.reshape(ops.stack(explained, 2), [-1, F, explained[0].shape[2]])
         return Moments(mean, self._across_nodes(prior) - stacked @ ops.transpose(stacked)), False
 

@@ -63,9 +63,8 @@ class NetworkPosterior(Posterior):
     def marginal_cost(self) -> int:
         """The weights at a chunk of rows then stay in the cache."""
         J, R = self.weights.prior.num_functions, self.weights.means.shape[1]
-        return (1 if self._quick_terms.is_bulk else 2) * max(
-            (self.num_nodes + 2) * len(self.noise), J * R, self.nodes.mean.size if self.nodes else 0
-        )
+        widest = max((self.num_nodes + 2) * len(self.noise), J * R, self.nodes.mean.size if self.nodes else 0)
+        return widest if self._quick_terms.is_bulk else 2 * widest
 
     def components(self) -> list[Component]:
         prior, first_node = self.weights.prior, self._num_fixed
@@ -80,9 +79,8 @@ class NetworkPosterior(Posterior):
     def _quick_terms(self) -> VarianceTerms:
         if len(self.noise) < MANY_OUTPUTS:
             return self.weights.terms
-        return VarianceTerms(
-            self.weights, np.float32 if self.noise.min() >= _LEAST_SINGLE_NOISE else np.float64, True, self.num_nodes
-        )
+        dtype = np.float32 if self.noise.min() >= _LEAST_SINGLE_NOISE else np.float64
+        return VarianceTerms(self.weights, dtype, True, self.num_nodes)
 
     def _variance(self, terms: VarianceTerms, features: FeatureValues, multipliers: Array, covariance: Array) -> Array:
         second = multipliers[:, :, None] * multipliers[:, None]

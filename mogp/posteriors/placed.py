@@ -71,9 +71,8 @@ class PlacedPosterior(Posterior):
 
     @cached_property
     def noise(self) -> np.ndarray:
-        own = self.posterior.noise
-        lent = np.minimum(self._lent(own[None], self._mean_weights)[0], (1 - _LEAST_SIGNAL) * self.variances[1])
-        return np.append(own, lent)[self._order]
+        lent = self._lent(self.posterior.noise[None], self._mean_weights)[0]
+        return np.append(self.posterior.noise, np.minimum(lent, (1 - _LEAST_SIGNAL) * self.variances[1]))[self._order]
 
     def _errors(self, noise: bool) -> np.ndarray:
         return self.variances if noise else self.variances - [[0], [1]] * self.noise[self.is_borrower]
@@ -106,18 +105,17 @@ class PlacedPosterior(Posterior):
 
         def usual(noise: bool) -> list[np.ndarray]:
             parts = (self._exact(X[rows], noise) for rows in chunks(len(X), self.row_cost))
-            lenders, sums = map(
-                np.vstack, zip(*((own.variance(), lent.variance()) for own, lent in parts), strict=True)
-            )
+            variances = ([gaussian.variance() for gaussian in pair] for pair in parts)
+            lenders, sums = map(np.vstack, zip(*variances, strict=True))
             mean = self._lent(lenders.mean(0)[None], self._mean_weights)[0]
             return [ops.ratio(sums.mean(0), mean), mean]
 
         return replace(self, usual=np.array([usual(False), usual(True)]))
 
     def marginals(self, X: Array, noise: bool, with_variance: bool = True) -> Marginals:
-        mean, variance = own = self.posterior.marginals(X, noise, with_variance)
+        mean, variance = lenders = self.posterior.marginals(X, noise, with_variance)
         variance = self._sum_variances(variance, noise) + self._errors(noise).sum(0) if with_variance else None
-        return Marginals.joined([own, Marginals(self._lent(mean, self.weights), variance)], 1, self._order)
+        return Marginals.joined([lenders, Marginals(self._lent(mean, self.weights), variance)], 1, self._order)
 
     def _stretches(self, lenders: LowRank, sums: LowRank, noise: bool) -> np.ndarray:
         """[N, B]: the factors that give the weighted sums the deviations that `marginals` does."""
@@ -132,9 +130,8 @@ class PlacedPosterior(Posterior):
 
     def widened(self, lenders: LowRank, noise: bool, joint: bool = True) -> LowRank:
         """All the outputs, from any Gaussian of the lenders."""
-        return self._with_errors(
-            weighted_sums(lenders, self.matrix, joint and self._is_joint), self._errors(noise).sum(0)
-        )
+        sums = weighted_sums(lenders, self.matrix, joint and self._is_joint)
+        return self._with_errors(sums, self._errors(noise).sum(0))
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
         """At new rows only: `PlacedPredictive` conditions. Unlike other posteriors', the signal has a z of its own."""
@@ -204,7 +201,5 @@ class PlacedPredictive(DerivedPredictive):
     def samples(self, count: int, seed: int) -> Iterator[tuple[slice, np.ndarray]]:
         streams, process = Streams(2**64 + int(seed)), self.posterior.row_process(self.X)
         for batch, values in self.source.samples(count, seed):
-            yield (
-                batch,
-                self.posterior.widened_draws(values.swapaxes(0, 1), self.noise, streams, process).swapaxes(0, 1),
-            )
+            widened = self.posterior.widened_draws(values.swapaxes(0, 1), self.noise, streams, process)
+            yield batch, widened.swapaxes(0, 1)

@@ -8,16 +8,12 @@ from scipy.special import gammainccinv, gammaincinv, softmax
 
 from mogp.linalg.batched import inverse_root, tensor
 from mogp.linalg.low_rank import LowRank
-from mogp.linalg.ops import add_diagonal
+from mogp.linalg.ops import Array, add_diagonal
 
 _NEGLECTED = 1e-6  # of λ's distribution, at each end
 _PARTICLES = 16
 _FROM_PRIOR = 4  # of the particles, for when the cells disagree about which of them is the outlier
 _REWEIGHTINGS = 6
-
-
-def gaussian_log_density(squares: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
-    return -0.5 * (squares / variance + tf.math.log(2 * np.pi * variance))
 
 
 class StudentNoise(NamedTuple):
@@ -40,11 +36,12 @@ class StudentNoise(NamedTuple):
         squares = tf.square(errors)
         factors, weights = self.grid(float(tf.reduce_max(squares / self.squared_scale)))
         variances = diagonal[..., None] + self.squared_scale[..., None] * factors
-        return factors, gaussian_log_density(squares[..., None], variances) + np.log(weights + 1e-300)
+        log_densities = -0.5 * (squares[..., None] / variances + tf.math.log(2 * np.pi * variances))
+        return factors, log_densities + np.log(weights + 1e-300)
 
-    def log_density(self, errors: tf.Tensor, variance: tf.Tensor) -> tf.Tensor:
+    def log_density(self, errors: Array, variance: Array) -> np.ndarray:
         """Of each error [..., P], as the sum of this noise and a Gaussian."""
-        return tf.reduce_logsumexp(self._terms(errors, variance)[1], -1)
+        return tf.reduce_logsumexp(self._terms(tensor(errors), tensor(variance))[1], -1).numpy()
 
     def _particles(self, gaussian: LowRank, errors: tf.Tensor, seen: np.ndarray, rng: np.random.Generator) -> tuple:
         """z [N, S, K] near its robust estimate, found by reweighted least squares, and log p(z) / q(z) [N, S]."""
@@ -77,7 +74,7 @@ class StudentNoise(NamedTuple):
         errors = tf.where(seen, tensor(Y) - gaussian.mean, 0.0)
         z, log_ratios = self._particles(gaussian, errors, seen * 1.0, rng)
         residuals = (errors[:, None] - z @ gaussian.loadings) * (seen[:, None] * 1.0)
-        by_cell = [self.log_density(particle, gaussian.diagonal).numpy() for particle in tf.unstack(residuals, axis=1)]
+        by_cell = [self.log_density(particle, gaussian.diagonal) for particle in tf.unstack(residuals, axis=1)]
         log_weights = np.stack([(particle * seen).sum(1) for particle in by_cell], 1) + log_ratios
         chosen = np.argmax(log_weights + rng.gumbel(size=log_weights.shape), 1)
         factors, terms = self._terms(tf.gather(residuals, chosen, batch_dims=1), gaussian.diagonal)

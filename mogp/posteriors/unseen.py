@@ -29,7 +29,7 @@ class UnseenCategories(Posterior):
     @classmethod
     def around(cls, posterior: Posterior, groups: Iterable[list[int]], unseen: Sequence[int]) -> Posterior:
         """`groups` are each input's columns. One known category shows no scatter, and a mixture has no `rows`."""
-        pairs = ((np.intersect1d(own, unseen).astype(int), np.setdiff1d(own, unseen)) for own in groups)
+        pairs = ((np.intersect1d(group, unseen).astype(int), np.setdiff1d(group, unseen)) for group in groups)
         stand_ins = [pair for pair in pairs if len(pair[0]) and len(pair[1]) > 1]
         return cls(posterior, stand_ins) if stand_ins and not isinstance(posterior, Mixture) else posterior
 
@@ -74,9 +74,9 @@ class UnseenCategories(Posterior):
         return X[:, np.concatenate([unseen for unseen, _ in self.stand_ins])]
 
     def rows(self, X: np.ndarray, known: np.ndarray, noise: bool) -> LowRank:
-        own, (mean, loadings) = self.posterior.rows(X, known, noise).on_host(), self._scatter(X)
-        mean = np.where(self._unseen(X).any(1, keepdims=True), mean, own.mean)
-        return LowRank(mean, np.hstack([loadings, own.loadings]), own.diagonal)
+        gaussian, (mean, loadings) = self.posterior.rows(X, known, noise).on_host(), self._scatter(X)
+        mean = np.where(self._unseen(X).any(1, keepdims=True), mean, gaussian.mean)
+        return LowRank(mean, np.hstack([loadings, gaussian.loadings]), gaussian.diagonal)
 
     def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         """Rows of one category move together."""

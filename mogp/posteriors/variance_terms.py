@@ -92,17 +92,14 @@ class VarianceTerms:
 
     def _by_group(self, features: Sequence[Array], second: Array) -> Iterator[Array]:
         """Groups of one size go together, so that a graph stays small however many there are."""
-        cost = (
-            PASSES * len(second) * len(features) * self._variances.shape[1] if not tf.is_symbolic_tensor(second) else 0
-        )
+        cost = 0 if tf.is_symbolic_tensor(second) else PASSES * len(second) * len(features) * self._variances.shape[1]
         for equal in self._equal_groups[0]:
             for outputs in (equal[batch] for batch in chunks(len(equal), cost)):
                 U, variances = self._cast([self._eigenvectors[self._groups[outputs[:, 0]]], self._variances[outputs]])
                 directions = U.swapaxes(0, 1).reshape(U.shape[1], -1)
-                sums = ops.reshape(
-                    along(features, second, [directions[span] for span in self._spans]), [-1, *U.shape[::2]]
-                )
-                by_group = times(ops.permute(sums, (1, 0, 2)), variances.swapaxes(1, 2))
+                sums = along(features, second, [directions[span] for span in self._spans])
+                sums = ops.permute(ops.reshape(sums, [-1, *U.shape[::2]]), (1, 0, 2))
+                by_group = times(sums, variances.swapaxes(1, 2))
                 yield ops.reshape(ops.permute(by_group, (1, 0, 2)), [-1, outputs.size])
 
     def from_weights(self, features: FeatureValues, second: Array) -> Array:
@@ -114,12 +111,8 @@ class VarianceTerms:
             return ops.gather(explained, self._equal_groups[1], 1) + residual * self._scales.astype(self.dtype)
         directions, basis, right = self._one_group
         sums = along(values, second, directions)
-        return times(
-            ops.concat(
-                [sums if basis is None else ops.cast(ops.cast(sums, np.float64) @ basis, self.dtype), residual], 1
-            ),
-            right,
-        )
+        sums = sums if basis is None else ops.cast(ops.cast(sums, np.float64) @ basis, self.dtype)
+        return times(ops.concat([sums, residual], 1), right)
 
     @cached_property
     def _coefficients(self) -> list[np.ndarray]:
@@ -147,9 +140,8 @@ class VarianceTerms:
         (covariance, *values), coefficients = self._cast([covariance, *features.blocks[-Q:]]), self._coefficients[-Q:]
         if sum(map(len, coefficients)) > Q and is_diagonal and self.is_bulk:
             scaled, width = blocks.scale(values, ops.sqrt(ops.diagonal(covariance))), self._node_coefficients.shape[1]
-            W = bulk_times(
-                ops.stack([ops.pad(block, [width - block.shape[1]]) for block in scaled]), self._node_coefficients
-            )
+            padded = ops.stack([ops.pad(block, [width - block.shape[1]]) for block in scaled])
+            W = bulk_times(padded, self._node_coefficients)
             return ops.dot(W, W, 0)
         if sum(map(len, coefficients)) > Q:
             return shared_variance(covariance, is_diagonal, blocks.products(values, coefficients))

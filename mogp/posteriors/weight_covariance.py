@@ -30,11 +30,11 @@ class WeightCovariance:
         if self._varying:
             explained = ops.matmul(A.per_basis[0].values, B.per_basis[0].values, transpose_b=True)
             kernel = A.prior.bases[0].kernel
-            self._left_out = kernel.matrix(A.backend.array(A.X), None if A is B else B.X)[0] - explained
+            self._residual = kernel.matrix(A.backend.array(A.X), None if A is B else B.X)[0] - explained
 
     def __call__(self, j: int, k: int) -> Array:
         """[P, A, B], with an axis of length one for a constant weight."""
         covariance = ops.matmul(ops.matmul(self.left[j], self._parts[j][k]), self._right[k], transpose_b=True)
         if j == k in self._varying:
-            return covariance + self._left_out * self._variances[self._varying[j]]
+            return covariance + self._residual * self._variances[self._varying[j]]
         return covariance

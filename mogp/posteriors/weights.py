@@ -114,9 +114,8 @@ class WeightPosterior:
         def draw(count: int) -> Iterator[Array]:
             parts = []
             for group, (U, outputs) in enumerate(zip(self.eigenvectors, members, strict=True)):
-                z = streams.normal(("weights", group), count, len(outputs), U.shape[1]) * np.sqrt(
-                    self.variances[outputs]
-                )
+                z = streams.normal(("weights", group), count, len(outputs), U.shape[1])
+                z *= np.sqrt(self.variances[outputs])
                 parts.append(ops.reshape(put(z.reshape(count * len(outputs), -1)) @ U.T, (count, -1, R)))
             coefficients = parts[0] if len(parts) == 1 else ops.gather(ops.concat(parts, 1), order, 1)
             coefficients += stored(self.means, coefficients)

@@ -13,6 +13,8 @@ from mogp.prediction.kinds import HERMITE
 from mogp.prediction.scaling import Scaling
 from mogp.support.checks import fits_memory
 
+Part = Literal["signal", "noise"]
+
 
 def allocate(shape: tuple[int, ...], what: str, mend: str) -> np.ndarray:
     """Zeros, unless they would pass the limit on one result."""
@@ -46,12 +48,12 @@ def kind_covariances(scaling: Scaling, means: np.ndarray, covariances: np.ndarra
 
     Given a factor that makes up their correlation, two Gaussian values are independent. It is integrated out.
     """
-    result, own, (nodes, weights) = np.empty(covariances.shape), np.arange(means.shape[1]), HERMITE
-    for rows in chunks(len(result), PASSES * len(nodes) * len(own) ** 2):
-        variance = covariances[rows, own, own][:, None]
+    result, k, (nodes, weights) = np.empty(covariances.shape), np.arange(means.shape[1]), HERMITE
+    for rows in chunks(len(result), PASSES * len(nodes) * len(k) ** 2):
+        variance = covariances[rows, k, k][:, None]
         correlation = covariances[rows] / np.sqrt(np.maximum(variance * variance.swapaxes(1, 2), 1e-300))
         shared = np.minimum(np.abs(correlation), 1.0) * variance
-        loadings = np.sqrt(shared) * np.where(own[:, None] < own, np.sign(correlation), 1.0)
+        loadings = np.sqrt(shared) * np.where(k[:, None] < k, np.sign(correlation), 1.0)
         moved = means[rows, None] + nodes[:, None, None, None] * loadings
         given = scaling.moments(moved, np.broadcast_to(variance - shared + noise[rows, None], moved.shape))[0]
         given -= np.tensordot(weights, given, 1)
@@ -60,11 +62,7 @@ def kind_covariances(scaling: Scaling, means: np.ndarray, covariances: np.ndarra
 
 
 def part_matrices(
-    part: Literal["signal", "noise"],
-    posterior: Posterior,
-    scaling: Scaling,
-    X: np.ndarray,
-    positions: np.ndarray,
+    part: Part, posterior: Posterior, scaling: Scaling, X: np.ndarray, positions: np.ndarray
 ) -> np.ndarray:
     """Those of the signal or of the noise, averaged over the draws of a sampled model."""
     result = zero_matrices(len(X), len(positions))

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Predictive
 from mogp.posteriors.unseen import UnseenCategories
-from mogp.prediction.covariances import part_matrices
+from mogp.prediction.covariances import Part, part_matrices
 from mogp.prediction.kinds import check_kinds
 from mogp.prediction.mixture_predictive import MixturePredictive
 from mogp.prediction.mixture_results import MixtureResults
@@ -82,7 +82,7 @@ class FittedModel:
         return fitted
 
     def placed(self, inputs: CheckedTable) -> AbstractContextManager:
-        """Where to work on so many rows. A `Prediction` that is made there goes on working there."""
+        """The device and precision for these rows. A `Prediction` made within this context keeps them."""
         shape = Shape(len(inputs.values), self.schema.num_outputs)
         return self.computing.placement(shape).entered() if self.computing else nullcontext()
 
@@ -99,7 +99,7 @@ class FittedModel:
     def posterior_for(self, X: np.ndarray | None) -> Posterior:
         """For predictions at these rows, or at any."""
         unseen = {column for column in self.schema.unseen if X is None or X[:, column].any()}
-        groups = (own for own in self.schema.columns.values() if unseen & set(own))
+        groups = (columns for columns in self.schema.columns.values() if unseen & set(columns))
         return UnseenCategories.around(self.posterior, groups, self.schema.unseen) if unseen else self.posterior
 
     def sensitivity(self, inputs: Any, count: int, seed: int) -> SobolIndices:
@@ -115,7 +115,7 @@ class FittedModel:
         return total_effects(self.posterior, self.schema, self.typical_inputs)
 
     def _recognise(self, X: np.ndarray, Y: np.ndarray) -> np.ndarray:
-        """Only rows with gaps are remembered."""
+        """[N]: each row's number among the training rows with gaps, which the posterior remembers; or else -1."""
         known, open_rows = np.full(len(X), -1), np.flatnonzero(np.isnan(Y).any(1))
         if len(self.fingerprints) and len(open_rows):
             parts = (open_rows[batch] for batch in chunks(len(open_rows), PASSES * Y.shape[1]))
@@ -147,7 +147,7 @@ class FittedModel:
         return values
 
     def _settled(self, X: np.ndarray, means: np.ndarray, sites: CellSites) -> tuple[np.ndarray, CellSites]:
-        """With the sites of the censored cells matched to the prediction at their rows."""
+        """The censored cells' sites, after expectation propagation against the prediction at their rows."""
         if sites.bounds is None:
             return means, sites
         variances = sites.variances.copy()
@@ -233,7 +233,7 @@ class FittedModel:
     def task_positions(self, tasks: Any, inputs: CheckedTable) -> np.ndarray:
         """[N]: the output that each row names."""
         labels = read_tasks(tasks, inputs)
-        positions = pd.Index(self.schema.output_names or range(self.schema.num_outputs)).get_indexer(labels)
+        positions = pd.Index(self.schema.output_labels).get_indexer(labels)
         if (positions < 0).any():
             unknown = listed(labels[positions < 0].unique().tolist())
             raise ValueError(f"The model has no task {unknown}. Give tasks that it was fitted on, or fit it again.")
@@ -251,11 +251,10 @@ class FittedModel:
             raise ValueError(f"tasks= {cause}. Omit it to predict every output in every row.")
         by_row = scaling.places(positions), scaling.centre[positions], scaling.scale[positions]
         schema = replace(self.schema, output_names=None, num_outputs=1, is_vector=True, grid=None)
-        unit = Scaling(np.zeros(1), np.ones(1), logged, np.arange(1))
         predictive = OneOutputEach(self.posterior_for(inputs.values), inputs.values.copy(), *by_row, noise)
         with self.placed(inputs):
-            return Prediction(Results(predictive, unit), schema, inputs)
+            return Prediction(Results(predictive, replace(Scaling.identity(1), logged=logged)), schema, inputs)
 
-    def covariance(self, part: Literal["signal", "noise"], X: Any, positions: np.ndarray) -> np.ndarray:
+    def covariance(self, part: Part, X: Any, positions: np.ndarray) -> np.ndarray:
         with self.placed(inputs := self.schema.inputs(X)):
             return part_matrices(part, self.posterior, self.scaling, inputs.values, positions)

@@ -105,8 +105,8 @@ class OutputKind:
         lower = np.where(Y == 0, -np.inf, self.warp(np.maximum(Y - is_whole, 0.0)))
         return np.array([lower, np.where(top == Y, np.inf, self.warp(Y))])
 
-    def moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        """Of the outputs, for a Gaussian t with these: arrays or traced tensors.
+    def _moments(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The outputs' means and variances, for t ~ N(mean, variance): arrays or traced tensors.
 
         Both are sums or integrals of P(a > s) over s. A count's sum goes on as an integral, by the midpoint rule.
         """
@@ -134,7 +134,9 @@ class OutputKind:
         first, second = ops.unstack(sums, -1)
         return ops.clip(first, 0.0, top), ops.maximum(second - first * first, 0.0)
 
-    def signal_moments(self, mean: Array, variance: Array, noise: Array) -> tuple[Array, Array]:
-        """Of the outputs' expected values given a Gaussian signal with these, to which t adds the `noise` variance."""
-        overall, deviation = self.moments(mean, variance + noise)[0], ops.sqrt(ops.maximum(variance, 1e-60))
-        return overall, _summed(lambda z: (self.moments(mean + deviation * z, noise)[0] - overall) ** 2, HERMITE, mean)
+    def moments(self, mean: Array, variance: Array, noise: Array = None) -> tuple[Array, Array]:
+        """Of the outputs. Given `noise`, of E[y | s], for a signal s ~ N(mean, variance) and t ~ N(s, noise)."""
+        if noise is None:
+            return self._moments(mean, variance)
+        overall, deviation = self._moments(mean, variance + noise)[0], ops.sqrt(ops.maximum(variance, 1e-60))
+        return overall, _summed(lambda z: (self._moments(mean + deviation * z, noise)[0] - overall) ** 2, HERMITE, mean)

@@ -35,7 +35,7 @@ class _Conditioning(NamedTuple):
 
 @dataclass(frozen=True)
 class MixturePredictive(Predictive):
-    """Observed cells move each draw's Gaussian, and weigh the draws, row by row, by how well they foresaw them."""
+    """Observed cells move each draw's Gaussian, and weigh the draws, row by row, by their predictive densities."""
 
     posterior: Mixture
 

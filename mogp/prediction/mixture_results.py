@@ -5,14 +5,13 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 from scipy.special import log_softmax, logsumexp, ndtr, ndtri
 
-from mogp.linalg.batched import tensor
 from mogp.linalg.threads import for_each, slices
 from mogp.posteriors.base import PASSES, Marginals, chunks
+from mogp.posteriors.cell_sites import log_normal
 from mogp.posteriors.predictive import CellBlock
-from mogp.posteriors.student import StudentNoise, gaussian_log_density
+from mogp.posteriors.student import StudentNoise
 from mogp.prediction.covariances import matrices, zero_matrices
 from mogp.prediction.mixture_predictive import Atom, MixturePredictive
 from mogp.prediction.results import Cells, Results
@@ -30,12 +29,10 @@ class _Draws(NamedTuple):
     variances: np.ndarray  # [S, N, P], without the tails
     tails: StudentNoise | None  # with the squared scales [S, 1, P]
 
-    def of_rows(self, rows: slice) -> "_Draws":
-        return _Draws(self.log_weights[:, rows], self.means[:, rows], self.variances[:, rows], self.tails)
-
     def parts(self) -> Iterator["_Draws"]:
         cost = PASSES * self.means[:, 0].size * (len(self.tails.grid()[0]) if self.tails else 1)
-        return (self.of_rows(rows) for rows in chunks(self.means.shape[1], cost))
+        for rows in chunks(self.means.shape[1], cost):
+            yield _Draws(self.log_weights[:, rows], self.means[:, rows], self.variances[:, rows], self.tails)
 
     def moments(self, with_variance: bool = True) -> Marginals:
         weights = np.exp(self.log_weights)[..., None]
@@ -44,12 +41,9 @@ class _Draws(NamedTuple):
         return Marginals(mean, (weights * variances).sum(0))
 
     def log_density(self, Z: np.ndarray) -> np.ndarray:
-        errors, variances = tensor(np.nan_to_num(Z) - self.means), tensor(np.where(np.isnan(Z), 1.0, self.variances))
-        if self.tails:
-            by_draw = self.tails.log_density(errors, variances)
-        else:
-            by_draw = gaussian_log_density(tf.square(errors), variances)
-        return logsumexp(by_draw.numpy() + self.log_weights[..., None], 0)
+        errors, variances = np.nan_to_num(Z) - self.means, np.where(np.isnan(Z), 1.0, self.variances)
+        by_draw = self.tails.log_density(errors, variances) if self.tails else log_normal(errors, variances)
+        return logsumexp(by_draw + self.log_weights[..., None], 0)
 
     def quantile(self, probability: float) -> np.ndarray:
         weights, means, variances = np.exp(self.log_weights)[..., None], self.means, self.variances
@@ -106,9 +100,8 @@ class MixtureResults(Results):
         if with_variance or self.predictive.observed is not None:
             return (CellBlock(rows, slice(None), draws.moments) for rows, draws in self._parts())
         mixture, X, noise = self.predictive.posterior, self.predictive.X, self.predictive.noise
-        return (
-            CellBlock(rows, slice(None), partial(mixture.marginals, X[rows], noise)) for rows in chunks(*self.shape)
-        )
+        batches = chunks(*self.shape)
+        return (CellBlock(rows, slice(None), partial(mixture.marginals, X[rows], noise)) for rows in batches)
 
     def quantiles(self, *probabilities: float) -> list[np.ndarray]:
         results, scaling = [np.empty(self.shape) for _ in probabilities], self.scaling

@@ -31,8 +31,7 @@ _NOT_A_GRAPH = (
 
 
 def _numeric_names(schema: Schema) -> list[Any]:
-    categorical = dict(schema.categories)
-    return [name for name in schema.given_names or range(len(schema.time_inputs)) if name not in categorical]
+    return [name for name in schema.columns if name not in dict(schema.categories)]
 
 
 def _encoded(schema: Schema, X: tf.Tensor, categories: tf.Tensor | None) -> tf.Tensor:
@@ -133,7 +132,7 @@ def traced_module(fitted: FittedModel, noise: bool, num_draws: int | None) -> tf
     lists = {
         "input_names": _numeric_names(schema),
         "category_names": [name for name, _ in schema.categories],
-        "output_names": schema.output_names or range(schema.num_outputs),
+        "output_names": schema.output_labels,
     }
     for key, names in lists.items():
         setattr(module, key, tf.Variable(list(map(str, names)), dtype=tf.string, trainable=False))

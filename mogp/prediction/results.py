@@ -68,7 +68,7 @@ class Results:
         return results
 
     def _marginals(self) -> list[np.ndarray]:
-        """Both of those, in arrays that the caller may overwrite."""
+        """The Gaussians' means and variances, in arrays that the caller may overwrite."""
         if self.shape[0] * self.shape[1] > _KEPT_CELLS:
             return self._computed(True)
         self._kept = self._kept or self._computed(True)
@@ -166,15 +166,15 @@ class Results:
         return result[:, repeats][:, :, repeats]
 
     def ranks(self, Y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """[N, P]: the chance of a lower value, plus a random share of that of an equal one. NaN without a kind.
+        """[N, P]: the randomised probability integral transform, P(y < Y) + U P(y = Y). NaN without a kind.
 
         So they are uniform under a calibrated prediction, though many cells tie with its quantiles.
         """
         (mean, variance), result = self._marginals(), np.full(self.shape, np.nan)
         for kind in self.scaling.kinds:
-            own = kind.positions
-            lower, upper = ndtr((kind.bounds(Y[:, own].clip(0)) - mean[:, own]) / np.sqrt(variance[:, own]))
-            result[:, own] = lower + rng.random(lower.shape) * (upper - lower)
+            k = kind.positions
+            lower, upper = ndtr((kind.bounds(Y[:, k].clip(0)) - mean[:, k]) / np.sqrt(variance[:, k]))
+            result[:, k] = lower + rng.random(lower.shape) * (upper - lower)
         return result
 
     def _standard_log_density(self, cells: Cells, joint: bool) -> np.ndarray:
@@ -223,9 +223,8 @@ class Results:
     def samples(self, count: int, seed: int) -> np.ndarray:
         result = allocate((count, *self.shape), "Samples", "Draw fewer at a time, with different seeds.")
         for batch, values in self.predictive.samples(count, seed):
-            self._in_units(
-                np.add(self.scaling.widen(values) * self.scaling.scale, self.scaling.centre, out=result[batch])
-            )
+            np.add(self.scaling.widen(values) * self.scaling.scale, self.scaling.centre, out=result[batch])
+            self._in_units(result[batch])
         return result
 
 

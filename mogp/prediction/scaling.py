@@ -18,7 +18,7 @@ from mogp.prediction.kinds import OutputKind, is_outside
 
 _CONSTANT_SPREAD = 1e-9  # relative to its value: not zero, so that a constant output's densities stay finite
 _FEW_CELLS = 10  # with fewer, a mostly missing output's spread leans on the other outputs'
-_FEWEST_LENDERS = 10
+_FEWEST_LENDERS = 10  # outputs, from which a prior on the spreads is estimated
 _REWEIGHINGS = 12
 _MIXED_UNITS = 4.0  # a variance of the outputs' log variances above which they say nothing of one another
 _NOT_POSITIVE = "not positive", "It has no logarithm: take it out of log_outputs."
@@ -62,9 +62,8 @@ class ColumnMoments(NamedTuple):
             weights /= np.maximum(weights.sum(0), 1e-300)
             centre = ops.dot(weights, values, 0)
             # Errors beside a few exact cells would draw the spread down to nothing.
-            spread = np.maximum(
-                ops.dot(weights, np.square(values - centre), 0), 0.1 * ops.dot(weights, variances, 0) * (spread > 0)
-            )
+            floor = 0.1 * ops.dot(weights, variances, 0) * (spread > 0)
+            spread = np.maximum(ops.dot(weights, np.square(values - centre), 0), floor)
         return ColumnMoments(self.counts, centre, spread * self.counts)
 
     def as_constants(self, outputs: list[int]) -> "ColumnMoments":
@@ -76,9 +75,8 @@ class ColumnMoments(NamedTuple):
         """With those of other rows."""
         counts, step = self.counts + other.counts, other.centre - self.centre
         share = other.counts / np.maximum(counts, 1)
-        return ColumnMoments(
-            counts, self.centre + share * step, self.squares + other.squares + share * self.counts * step**2
-        )
+        squares = self.squares + other.squares + share * self.counts * step**2
+        return ColumnMoments(counts, self.centre + share * step, squares)
 
 
 @dataclass(frozen=True)
@@ -116,6 +114,10 @@ class Scaling:
             scale, is_constant = np.where(borrows, borrowed, scale), is_constant & ~borrows
         return cls(centre, scale, logged, np.flatnonzero(~is_constant | is_constant.all()))
 
+    @classmethod
+    def identity(cls, count: int) -> Self:
+        return cls(np.zeros(count), np.ones(count), np.zeros(count, bool), np.arange(count))
+
     @property
     def is_warped(self) -> bool:
         return bool(self.kinds or self.logged.any())
@@ -148,18 +150,17 @@ class Scaling:
         values, bounds = self.standardise(Y), np.full((2, *Y.shape), np.nan) if self.kinds else None
         variances = np.zeros(Y.shape) if errors is None else _variances(Y, errors, self.logged) / self.scale**2
         for kind in self.kinds:
-            own = kind.positions
-            ends = (kind.bounds(Y[:, own]) - self.centre[own]) / self.scale[own]
-            values[:, own], bounds[..., own] = ends[0], np.where(ends[0] < ends[1], ends, np.nan)  # type: ignore[index]
+            k = kind.positions
+            ends = (kind.bounds(Y[:, k]) - self.centre[k]) / self.scale[k]
+            values[:, k], bounds[..., k] = ends[0], np.where(ends[0] < ends[1], ends, np.nan)  # type: ignore[index]
         return CellSites.of(values, variances, bounds)
 
     def encode_sites(self, Y: np.ndarray, errors: np.ndarray | None) -> tuple[np.ndarray, CellSites | None]:
         """Those of the modelled outputs. Plain cells need none."""
         if not self.kinds and (errors is None or not errors.any()):
             return self.encode(Y), None
-        return self.columns(self.modelled).sites(
-            Y[:, self.modelled], None if errors is None else errors[:, self.modelled]
-        )
+        errors = None if errors is None else errors[:, self.modelled]
+        return self.columns(self.modelled).sites(Y[:, self.modelled], errors)
 
     def standardise(self, Y: np.ndarray) -> np.ndarray:
         """All P outputs. A logged value at or below zero becomes -inf."""
@@ -180,33 +181,27 @@ class Scaling:
         """The outputs at these values of their Gaussians, in place."""
         for kind in self.kinds:
             values[..., kind.positions] = kind.values(values[..., kind.positions])
-        return self.unlog(values)
+        return np.exp(values, out=values, where=self.logged) if self.logged.any() else values
 
     def moments(self, mean: Array, variance: Array, noise: Array = None) -> tuple[Array, Array]:
-        """Of the outputs, from those of their Gaussians. Given the `noise` that those lack, of the kinds' signals."""
+        """The outputs' means and variances, from those of their Gaussians. `noise` is as for `OutputKind.moments`."""
         forms: list[tuple[np.ndarray, Callable]] = [(np.flatnonzero(self.logged), lognormal_moments)]
         for kind in self.kinds:
-            own = kind.positions
-            forms.append(
-                (own, kind.moments if noise is None else partial(kind.signal_moments, noise=ops.gather(noise, own, -1)))
-            )
+            omitted = None if noise is None else ops.gather(noise, kind.positions, -1)
+            forms.append((kind.positions, partial(kind.moments, noise=omitted)))
         parts, sources, done = [(mean, variance)], np.arange(len(self.scale)), len(self.scale)
-        for own, convert in forms:
-            parts.append(convert(ops.gather(mean, own, -1), ops.gather(variance, own, -1)))
-            sources[own], done = done + np.arange(len(own)), done + len(own)
-        mean, variance = (ops.gather(ops.concat(columns, -1), sources, -1) for columns in zip(*parts, strict=True))
+        for columns, convert in forms:
+            parts.append(convert(ops.gather(mean, columns, -1), ops.gather(variance, columns, -1)))
+            sources[columns], done = done + np.arange(len(columns)), done + len(columns)
+        mean, variance = (ops.gather(ops.concat(blocks, -1), sources, -1) for blocks in zip(*parts, strict=True))
         return mean, variance
-
-    def unlog(self, values: np.ndarray) -> np.ndarray:
-        """Exponentiate the logged outputs, in place."""
-        return np.exp(values, out=values, where=self.logged) if self.logged.any() else values
 
     def log_jacobian(self, Y: np.ndarray) -> np.ndarray:
         """log |dz/dy| in each cell, and zero in one that is censored."""
         result = -np.log(self.scale) - np.where(self.logged, logs(Y, self.logged), 0.0)
         for kind in self.kinds:
-            own, values = kind.positions, Y[:, kind.positions]
-            result[:, own] = np.where(np.less(*kind.bounds(values)), 0.0, result[:, own] + kind.log_slope(values))
+            k = kind.positions
+            result[:, k] = np.where(np.less(*kind.bounds(Y[:, k])), 0.0, result[:, k] + kind.log_slope(Y[:, k]))
         return result
 
     def total_log_jacobian(self, Y: np.ndarray) -> float:

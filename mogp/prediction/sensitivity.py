@@ -101,5 +101,5 @@ def sobol_indices(
     variance = np.maximum(sums[1] / len(points) - np.square(sums[0] / len(points)), 0.0)
     shares = np.clip(effects / len(points) / np.where(variance > 0, variance, np.inf), 0.0, 1.0)
     index, outputs = pd.Index(factors, name="input"), schema.output_names and pd.Index(schema.output_names)
-    first_order, total = (pd.DataFrame(own, index, outputs) for own in shares)
+    first_order, total = (pd.DataFrame(indices, index, outputs) for indices in shares)
     return SobolIndices(first_order, total, pd.Series(variance, outputs))

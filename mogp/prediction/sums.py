@@ -41,10 +41,6 @@ def read_weights(weights: Any, schema: Schema) -> tuple[np.ndarray, Schema]:
     return values, replace(schema, **columns, grid=None, output_spans=None)  # type: ignore[arg-type]
 
 
-def _unit_scaling(count: int) -> Scaling:
-    return Scaling(np.zeros(count), np.ones(count), np.zeros(count, bool), np.arange(count))
-
-
 def summed(results: Results, weights: np.ndarray) -> Results:
     """Sums of Gaussian outputs are Gaussian. A sum whose outputs were all observed counts as observed."""
     scaling, predictive, given = results.scaling, results.predictive, results.given
@@ -58,7 +54,7 @@ def summed(results: Results, weights: np.ndarray) -> Results:
     if scaling.floors is not None:  # amounts add up to an amount
         may_be_negative = (weights < 0) | ((weights > 0) & (scaling.floors[:, None] < 0))
         floors = np.where(may_be_negative.any(0), -np.inf, 0.0)
-    return Results(sums, replace(_unit_scaling(weights.shape[1]), floors=floors), given)
+    return Results(sums, replace(Scaling.identity(weights.shape[1]), floors=floors), given)
 
 
 class DrawnSums(Results):
@@ -66,7 +62,7 @@ class DrawnSums(Results):
 
     def __init__(self, outputs: Results, weights: np.ndarray) -> None:
         self._outputs, self._weights, self._used = outputs, weights, np.flatnonzero(weights.any(1))
-        self.shape, self.scaling = (outputs.shape[0], weights.shape[1]), _unit_scaling(weights.shape[1])
+        self.shape, self.scaling = (outputs.shape[0], weights.shape[1]), Scaling.identity(weights.shape[1])
         self.predictive, self.given = outputs.predictive, None
 
     def samples(self, count: int, seed: int) -> np.ndarray:

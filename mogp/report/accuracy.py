@@ -17,6 +17,7 @@ from mogp.inference.shared.references import plain_predictions
 from mogp.models import Estimator
 from mogp.plot import checks
 from mogp.posteriors.inspection import num_nodes
+from mogp.prediction.fitted import fingerprint
 from mogp.prediction.placed import PlacedModel
 from mogp.prediction.results import r_squared
 from mogp.report.page import Grid, Picture, Section, Text, Tile, number
@@ -46,7 +47,6 @@ class Validation(NamedTuple):
     scored: Scored
     rows: str  # what to call them
     method: str
-    cautions: list[str]
     training: Subtable | None = None  # some of the outputs, in the rows that the model was fitted on, if they are known
 
 
@@ -78,30 +78,25 @@ def _refitted(model: Estimator, X: Any, Y: Any, scheme: str) -> Validation:
     )
     scored = Scored.of(fitted, Subtable(inputs.values[test], values[test][:, positions], positions))
     few = _few(scored)
-    return Validation(scored, "held-out", method, [], Subtable(inputs.values[train], values[np.ix_(train, few)], few))
+    return Validation(scored, "held-out", method, Subtable(inputs.values[train], values[np.ix_(train, few)], few))
 
 
 def _as_given(model: Estimator, X: Any, Y: Any) -> Validation:
     fitted = model._fitted
     cells = Subtable.read(fitted, X, Y, typical_outputs(fitted, MOST_OUTPUTS))
-    rows, kept = (
-        pd.util.hash_pandas_object(pd.DataFrame(points), index=False) for points in (cells.X, fitted.typical_inputs)
-    )
-    is_familiar = max(rows.isin(kept).mean(), kept.isin(rows).mean()) > _FAMILIAR
+    rows, kept = (fingerprint(points, points[:, :0]) for points in (cells.X, fitted.typical_inputs))
+    is_familiar = max(np.isin(rows, kept).mean(), np.isin(kept, rows).mean()) > _FAMILIAR
     method = "Each row was predicted from its inputs alone."
-    return Validation(
-        Scored.of(fitted, cells), "training" if is_familiar else "held-out", method, [_FLATTERING] * int(is_familiar)
-    )
+    return Validation(Scored.of(fitted, cells), "training" if is_familiar else "held-out", method)
 
 
 def trial_of(model: Estimator, X: Any, Y: Any, validation: Any) -> Validation | None:
     """None if there is nothing to score."""
     if isinstance(validation, tuple | list) and len(validation) == 2:
         trial = _as_given(model, *validation)
-        is_comparable = Y is not None and trial.rows == "held-out"
-        return (
-            trial._replace(training=Subtable.read(model._fitted, X, Y, _few(trial.scored))) if is_comparable else trial
-        )
+        if Y is None or trial.rows != "held-out":
+            return trial
+        return trial._replace(training=Subtable.read(model._fitted, X, Y, _few(trial.scored)))
     if validation is None:
         return None if Y is None else _as_given(model, X, Y)
     if not isinstance(validation, str) or validation not in _HELD_OUT:
@@ -114,7 +109,7 @@ def trial_of(model: Estimator, X: Any, Y: Any, validation: Any) -> Validation | 
 def _grid(scored: Scored, table: pd.DataFrame, caption: str = "", fold: str = "") -> Grid:
     names = [name for name in _COLUMNS if name in table]
     columns = [[number(value, _COLUMNS[name][1]) for value in table[name]] for name in names]
-    labels = [str(scored.fitted.schema.output_label(position)) for position in table.index]
+    labels = map(str, scored.fitted.schema.labels_at(table.index))
     header = ["Output", *(_COLUMNS[name][0] for name in names)]
     return Grid(header, list(zip(labels, *columns, strict=True)), caption, fold=fold)
 
@@ -136,7 +131,7 @@ def tiles(trial: Validation, table: pd.DataFrame) -> list[Tile]:
 
 
 def cautions(trial: Validation) -> list[str]:
-    scored, found = trial.scored, list(trial.cautions)
+    scored, found = trial.scored, [_FLATTERING] * (trial.rows == "training")
     # The cells of a row may well move together, so only the rows count as independent.
     if 0.95 - scored.coverage_95 > _TOLERATED + 2 * np.sqrt(0.95 * 0.05 / len(scored.cells.X)):
         found.append(f"The intervals are too narrow: those at 95% hold {scored.coverage_95:.1%} of the values.")

@@ -48,10 +48,10 @@ def _verdict(table: pd.DataFrame, name: str, score: Score) -> str:
     first, second = losses.index[:2]
     error = np.hypot(*table[f"{name}_se"].iloc[[first, second]]) if f"{name}_se" in table else np.nan
     lead = losses[second] - losses[first]
-    doubt = "" if np.isnan(error) else f", which is {'more' if lead > 2 * error else 'less'} than two standard errors"
+    remark = "" if np.isnan(error) else f", which is {'more' if lead > 2 * error else 'less'} than two standard errors"
     if name == "log_evidence":  # its error is that of a numerical estimate, and says nothing of the lead's meaning
-        doubt = ", which is " + ("strong support" if lead > _STRONG_EVIDENCE else "too little to rule that out")
-    return f"{score.title}: {table.index[first]} leads {table.index[second]} by {number(lead, '.2g')}{doubt}."
+        remark = ", which is " + ("strong support" if lead > _STRONG_EVIDENCE else "too little to rule that out")
+    return f"{score.title}: {table.index[first]} leads {table.index[second]} by {number(lead, '.2g')}{remark}."
 
 
 def _relevances(table: pd.DataFrame) -> list[Section]:

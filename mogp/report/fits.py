@@ -20,7 +20,7 @@ from mogp.posteriors.mixture import Mixture
 from mogp.prediction.fitted import FittedModel
 from mogp.report import accuracy
 from mogp.report.accuracy import trial_of
-from mogp.report.page import Picture, Report, Section, Text, Tile, notes_section
+from mogp.report.page import Block, Picture, Report, Section, Text, Tile, notes_section
 from mogp.support.wording import counted
 
 _SHOWN_OUTPUTS, _SHOWN_NODES = 6, 4
@@ -49,7 +49,7 @@ class _Pictures:
     def __init__(self, model: Estimator, X: Any, Y: Any, outputs: Any) -> None:
         self.model, self.X, self.Y, self.fitted = model, X, Y, model._fitted
         self.cells = _shown(self.fitted, X, Y, outputs)
-        self.labels = [self.fitted.schema.output_label(position) for position in self.cells.positions]
+        self.labels = self.fitted.schema.labels_at(self.cells.positions)
         self.places = Places.of(self.fitted.schema, int(self.cells.positions[0]))
         self.over = [column.name for column in Slice.of_model(self.fitted, self.cells.X).along]
 
@@ -79,9 +79,7 @@ class _Pictures:
             figure, some = plot.correlation_field(self.model, self.X, middle), ""
         else:
             figure, some = structure.draw_matrices(fitted, found, positions), self._some(len(positions))
-        change: Text | Picture = Text(
-            f"Among {among}, none changes by more than {_NOTICEABLE_CORRELATION} over the inputs."
-        )
+        change: Block = Text(f"Among {among}, none changes by more than {_NOTICEABLE_CORRELATION} over the inputs.")
         if max(np.ptp(part, axis=0).max() for part in found.values()) > _NOTICEABLE_CORRELATION:
             pair = structure.draw_over_inputs(fitted, X, correlations.most_changing(found, positions), self.over)
             change = Picture.of(pair, f"The pair that changes most, among {among}.")
@@ -158,7 +156,7 @@ def of_fit(
     if sum(map(len, varying_inputs(schema, cells.X))) > 1:
         caption = "What the predictions lose when an input is shuffled. Inputs that act together each get the credit."
         sections.append(Section("Inputs", [Picture.of(plot.relevances(model), caption)]))
-    details: list[Text | Picture] = [Text(model.summary(), "lines")]
+    details: list[Block] = [Text(model.summary(), "lines")]
     if len(bounds := model.history_.query("~is_trial")["bound"]) > 1:
         falls = " Its bound can fall back, as where a richer model starts." * bool(bounds.diff().min() < 0)
         details.insert(0, Picture.of(plot.convergence(model), f"The final fit.{falls}"))

@@ -32,6 +32,15 @@ _RISK = {
     "shortfall_ratio": Score("Their size over the expected shortfall", 1.0),
 }
 _STYLES = {"exceedances": ",", "expected_exceedances": ",.1f", "seconds": ",.1f", "shortfall_ratio": ".2f"}
+_STYLES |= {name: ".3f" for name in _RISK if name.endswith("_p")}
+_LOSSES = {
+    "log_score": "Log score",
+    "qlike": "QLIKE",
+    "squared_error": "Squared error",
+    "minimum_variance": "Minimum variance",
+}
+_SIGNIFICANT = 0.05
+_MOST_BREACHES = 500
 
 
 def _amount(value: float, units: str) -> str:
@@ -40,7 +49,7 @@ def _amount(value: float, units: str) -> str:
 
 def _rows(table: pd.DataFrame, labels: Iterable[list[str]]) -> list[list[str]]:
     values = zip(labels, table[MEASURES].to_numpy(), table["units"], strict=True)
-    return [[*label, *(_amount(own, units) for own in row)] for label, row, units in values]
+    return [[*label, *(_amount(value, units) for value in row)] for label, row, units in values]
 
 
 def _risk_parts(forecast: Forecast, weights: Any, level: float, money: bool) -> tuple[list[Tile], list[Section]]:
@@ -60,9 +69,9 @@ def _risk_parts(forecast: Forecast, weights: Any, level: float, money: bool) -> 
     caption = "The assets' shares sum to the portfolio's risk. A hedge's is negative."
     blocks: list[Block] = [Picture.of(figures.contributions(shares.loc[names[0]], names[0], last._title), caption)]
     for name in names[:_MOST_PORTFOLIOS]:
-        own = shares.loc[name].sort_values("value_at_risk", ascending=False)
-        rows = _rows(own, ([str(asset), number(size)] for asset, size in own.iloc[:, 0].items()))
-        header = ["Asset", own.columns[0].capitalize(), *_TITLES]
+        largest = shares.loc[name].sort_values("value_at_risk", ascending=False)
+        rows = _rows(largest, ([str(asset), number(size)] for asset, size in largest.iloc[:, 0].items()))
+        header = ["Asset", largest.columns[0].capitalize(), *_TITLES]
         blocks.append(Grid(header, rows, f"For {last._title}, {terms}.", fold=f"Each asset's share of {name}"))
     assets = Picture.of(figures.forecast(last), "Of a large panel, a sample of the assets.")
     return tiles, [Section("Risk", [totals]), Section("Contributions", blocks), Section("Assets", [assets])]
@@ -85,17 +94,6 @@ def of_forecast(
     return Report(title, subtitle, tiles, [*sections, *notes_section(notes)])
 
 
-_STYLES |= {name: ".3f" for name in _RISK if name.endswith("_p")}
-_LOSSES = {
-    "log_score": "Log score",
-    "qlike": "QLIKE",
-    "squared_error": "Squared error",
-    "minimum_variance": "Minimum variance",
-}
-_SIGNIFICANT = 0.05
-_MOST_BREACHES = 500
-
-
 def _tests(result: Backtest, first: str) -> Grid:
     tests, rivals = result.comparisons.set_index(["model", "rival", "loss"]).sort_index(), list(result.models)[1:]
 
@@ -112,7 +110,7 @@ def _breaches(result: Backtest, first: str) -> Grid:
     found = result.breaches
     found = found[found.index.get_level_values("model") == first].iloc[::-1]
     rows = [
-        [shown(date), str(name), *(_amount(own, result.units) for own in row)]
+        [shown(date), str(name), *(_amount(value, result.units) for value in row)]
         for (date, _, name), *row in found[:_MOST_BREACHES].itertuples()
     ]
     caption = f"Losses over {result._span} to each date, in {result.units}; the latest {len(rows):,}, newest first."
@@ -136,21 +134,19 @@ def of_backtest(
     """
     paths = Picture.of(figures.portfolio_volatility(result), "Each forecast was made before its days were seen.")
     summary, coverage, days, (first, *rivals) = result.summary, result.coverage, result.daily.index, result.models
-    own, model, portfolio = coverage.iloc[0], result.models[first], result.portfolio_names[0]
+    tests, model, portfolio = coverage.iloc[0], result.models[first], result.portfolio_names[0]
     forecast = forecast or model.forecast(result.horizon, cumulative=True)
     tiles, ahead = _risk_parts(forecast, result.weights, result.level, result.money)
     terms = f"{100 * result.level:g}% value at risk over {result._span}"
-    record = "{exceedances:,} losses beyond it in the whole backtest, {expected_exceedances:,.1f} expected".format(
-        **own
-    )
-    tiles.append(Tile(own["traffic_light"], f"Basel traffic light of the {terms}; {record}"))
+    record = f"{tests.exceedances:,} losses beyond it in the whole backtest, {tests.expected_exceedances:,.1f} expected"
+    tiles.append(Tile(tests["traffic_light"], f"Basel traffic light of the {terms}; {record}"))
     cautions = [
-        f"For {portfolio}, the value at risk of {first} fails {test} (p {number(own[name], '.2g')})."
+        f"For {portfolio}, the value at risk of {first} fails {test} (p {number(tests[name], '.2g')})."
         for name, test in (
             ("kupiec_p", "the test of how often it is exceeded"),
             ("independence_p", "the test that its misses do not cluster"),
         )
-        if own[name] < _SIGNIFICANT
+        if tests[name] < _SIGNIFICANT
     ]
     dates = f"from {shown(days[0])} to {shown(days[-1])}"
     exceedances: list[Grid | Picture] = [
@@ -172,7 +168,7 @@ def of_backtest(
         Section("Scores", scores),
         Section("Volatility", [paths, portfolios]),
         *notes_section(notes),
-        Section("Models", [Text(f"{name}: {own.summary()}", "lines") for name, own in result.models.items()]),
+        Section("Models", [Text(f"{name}: {fit.summary()}", "lines") for name, fit in result.models.items()]),
     ]
     assets = counted(model._fitted.schema.num_outputs, "asset")
     subtitle = f"The risk of {assets}{forecast._since} by {first}, and {counted(len(days), 'forecast')} {dates}"

@@ -83,7 +83,7 @@ def joined_text(columns: Iterable[Any]) -> pa.Array:
 def with_text(columns: Iterable[Any], text: pa.Array) -> list[Any]:
     """The columns, with the pieces of what `joined_text` gave, since changed, in place of their own text."""
     starts = count()
-    return [text.slice(next(starts) * len(own), len(own)) if own.type == TEXT else own for own in columns]
+    return [text.slice(next(starts) * len(cells), len(cells)) if cells.type == TEXT else cells for cells in columns]
 
 
 def _holding(cells: pa.Array, mark: str) -> pa.Array:

@@ -73,7 +73,7 @@ class Table:
         exact = self.columns.keys() & set(wanted)
         found = {}
         for name in wanted:
-            candidates = [name] if name in exact else [own for own in self._by_folded[folded(name)] if own not in exact]
+            candidates = [name] if name in exact else [key for key in self._by_folded[folded(name)] if key not in exact]
             if len(candidates) > 1:
                 raise ValueError(f"In {self.path}, {name!r} could be any of {candidates}. Use its exact spelling.")
             if candidates:

@@ -168,9 +168,8 @@ def _as_json(column: pa.Array) -> pa.Array:
 def _write_json(file: IO[bytes], names: list[str], columns: list[pa.Array]) -> None:
     """An array with an object for each row."""
     keys = [f"{json.dumps(name, ensure_ascii=False)}: " for name in names]
-    *starts, end, nothing = pa.array(
-        [f",\n{{{key}" for key in keys[:1]] + [f", {key}" for key in keys[1:]] + ["}", ""], TEXT
-    )
+    prefixes = [f",\n{{{key}" for key in keys[:1]] + [f", {key}" for key in keys[1:]]
+    *starts, end, nothing = pa.array([*prefixes, "}", ""], TEXT)
     columns, size = list(map(_briefly, columns)), max(1, _CELLS_AT_ONCE // max(1, len(names)))
     file.write(b"[")
     for first in range(0, len(columns[0]) if columns else 0, size):
