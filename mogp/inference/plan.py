@@ -336,6 +336,7 @@ SAMPLED_EXACT_INPUTS = 32  # distinct inputs, up to which all of them are induci
 SAMPLED_PATTERNS = 16  # of gaps, each of which costs a stored draw an eigenbasis. Beyond, the gaps are filled in
 # A mass matrix spans so many values of one factor, and the variances of so many outputs. It costs their cube.
 MASS_NODE_VALUES, MASS_OUTPUTS = 600, 100
+PERSISTENT_GRADIENTS = 20  # with fewer for ten draws, constant weights carry their momentum between trajectories
 
 
 def sampled_dense_nodes(num_outputs: int) -> int:

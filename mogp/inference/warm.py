@@ -119,9 +119,8 @@ def from_trial(fresh: SparseStart, trial: SparseState, used: np.ndarray, X: np.n
     learned = trial.snapshot()
     is_kept = np.append(np.ones(learned.weights.num_functions - len(used), bool), used)
     noise_scale = learned.fresh_noise_scale(len(fresh.noise_scale.noise))
-    begin = replace(
-        fresh, weights=_as_learned(fresh.weights, learned.weights, np.flatnonzero(is_kept)), noise_scale=noise_scale
-    )
+    weights = _as_learned(fresh.weights, learned.weights, np.flatnonzero(is_kept))
+    begin = replace(fresh, weights=weights, noise_scale=noise_scale)
     if fresh.nodes is None or learned.nodes is None:
         return begin
     mean, covariance = _conditioned_nodes(trial.posterior(), np.arange(Y.shape[1]), X, Y)

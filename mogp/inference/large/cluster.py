@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -44,9 +45,7 @@ class Cluster:
                     f"strategy is {strategy!r}. Give a tf.distribute.MirroredStrategy() or "
                     "MultiWorkerMirroredStrategy(), or omit it."
                 )
-            ids = strategy.experimental_distribute_values_from_function(
-                lambda context: context.replica_id_in_sync_group
-            )
+            ids = strategy.experimental_distribute_values_from_function(attrgetter("replica_id_in_sync_group"))
             self.replicas = [int(number) for number in strategy.experimental_local_results(ids)]
             self.devices, self.num_replicas = list(strategy.extended.worker_devices), strategy.num_replicas_in_sync
         self.worker, self.num_workers = (count // len(self.replicas) for count in (self.replicas[0], self.num_replicas))

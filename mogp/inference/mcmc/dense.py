@@ -19,13 +19,13 @@ from mogp.inference.mcmc.dense_density import DenseCoordinates, DensePoint, Dens
 from mogp.inference.mcmc.rotation import Rotated, principal_frame
 from mogp.inference.mcmc.target import BATCH, Advance, Arrays, Tunings, quarter_orbit, schedule, stacked
 from mogp.inference.mcmc.watched import Watched
-from mogp.inference.plan import sampled_gradients
+from mogp.inference.plan import PERSISTENT_GRADIENTS, sampled_gradients
 from mogp.inference.shared.observations import Observations
 from mogp.linalg.backend import NUMPY
 from mogp.posteriors.dense import DensePosterior
 from mogp.posteriors.weights import WeightPosterior
 
-_COLLAPSED_WORTH = 3  # such draws differ only in well-determined parameters, and are slow to predict from
+_PERSISTENT_WORTH = 3  # those chains' draws differ only in well-determined parameters, and are slow to predict from
 _ALPHA = "own"  # the key in saved draws of Λ_i (y_i - w_i f̂), the mean processes' coefficients
 
 
@@ -78,8 +78,8 @@ class DenseSampler:
         self._anchors, Q = (Precisions(target.mean_processes), Precisions(target.nodes)), target.num_nodes
         self.gradients = sampled_gradients((3 * (len(self.Y) + Q) + Q**3) * len(data.X) ** 3)
         # With constant weights, nothing is drawn between trajectories. On many rows, those are single steps.
-        self._is_collapsed = not target.weights.bases and self.gradients < 2 * BATCH
-        self.draw_worth = _COLLAPSED_WORTH if self._is_collapsed else 1
+        self._keeps_momentum = not target.weights.bases and self.gradients < PERSISTENT_GRADIENTS
+        self.draw_worth = _PERSISTENT_WORTH if self._keeps_momentum else 1
         self._last: tuple[Arrays, list[DensePosition]] = {}, []
 
     def _position(self, features: Features, v: np.ndarray, parameters: np.ndarray) -> DensePosition:
@@ -88,7 +88,7 @@ class DenseSampler:
     def _positions(self, chains: Arrays) -> list[DensePosition]:
         if chains is self._last[0]:
             return self._last[1]
-        features = (Features(self._target.weights.at(own), self._X, NUMPY) for own in chains["weight_parameters"])
+        features = (Features(self._target.weights.at(row), self._X, NUMPY) for row in chains["weight_parameters"])
         return list(map(self._position, features, chains["weights"], chains["process_parameters"]))
 
     def _chains(self, positions: list[DensePosition], signs: np.ndarray) -> Arrays:
@@ -99,9 +99,8 @@ class DenseSampler:
         points = []
         for position, signs in zip(self._positions(chains), chains["signs"], strict=True):
             coordinates = DenseCoordinates.of(position)
-            points.append(
-                DensePoint(position, coordinates, Rotated.of(coordinates.offsets(position), frame, signs, rng))
-            )
+            offsets = Rotated.of(coordinates.offsets(position), frame, signs, rng)
+            points.append(DensePoint(position, coordinates, offsets))
         return SideBySide(points)
 
     def _chains_at(self, batch: SideBySide) -> Arrays:
@@ -137,7 +136,7 @@ class DenseSampler:
         tunings = {"nodes": hamiltonian.laplace_tuning(batch) | {"frame": frame}}
         if self._target.weights.bases:
             tunings["weights"] = hamiltonian.laplace_tuning(self._given_nodes(chains, rng))
-        elif self._is_collapsed:
+        elif self._keeps_momentum:
             tunings["nodes"] = hamiltonian.persistent(tunings["nodes"], batch, rng)
         return self._chains_at(hamiltonian.dispersed(batch, tunings["nodes"], rng)), tunings
 
@@ -151,7 +150,7 @@ class DenseSampler:
                 batch = self.points(chains, tunings["nodes"]["frame"], rng)
                 end, accepted = hamiltonian.transition(batch, tunings["nodes"], count, rng, rate)
                 chains = self._chains_at(end.where(accepted, batch))
-            traces.append(stacked([self._watch(own, following - sweep, rng) for own in self._positions(chains)]))
+            traces.append(stacked([self._watch(at, following - sweep, rng) for at in self._positions(chains)]))
         return Advance(chains, {name: np.concatenate([part[name] for part in traces], 1) for name in traces[0]})
 
     def _watch(self, position: DensePosition, count: int, rng: np.random.Generator) -> Arrays:

@@ -22,7 +22,7 @@ class SideBySide:
         self.value, self.gradient = (np.array([getattr(p, name) for p in points]) for name in ("value", "gradient"))
 
     def moved(self, step: np.ndarray) -> "SideBySide":
-        return SideBySide([p.moved(own) if own.any() else p for p, own in zip(self.points, step, strict=True)])
+        return SideBySide([p.moved(row) if row.any() else p for p, row in zip(self.points, step, strict=True)])
 
     def where(self, accepted: np.ndarray, other: "SideBySide") -> "SideBySide":
         return SideBySide(np.where(accepted, self.points, other.points).tolist())
@@ -87,11 +87,8 @@ class DensePoint:
         self.gradient = np.concatenate([position.by_parameters[free], by_varying, by_offsets])
 
     def moved(self, step: np.ndarray) -> "DensePoint":
-        (units, columns, free), parameters, v = (
-            self._coordinates,
-            self.position.parameters.copy(),
-            self.position.v.copy(),
-        )
+        units, columns, free = self._coordinates
+        parameters, v = self.position.parameters.copy(), self.position.v.copy()
         first, last = np.count_nonzero(free), len(step) - self.offsets.size
         offsets, constants = self.offsets.moved(step[last:]), self.position.weights.columns
         parameters[free] += step[:first]

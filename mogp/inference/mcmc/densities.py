@@ -42,16 +42,15 @@ class ChainModel:
 
     def of_weights(self, parameters: np.ndarray) -> np.ndarray:
         """The parameters of the weights' prior."""
-        own, totals = parameters.copy(), np.exp(parameters[:, self._terms]) @ self._of_node.T
-        own[:, self._terms] -= np.log(totals / self.amplitudes**2) @ self._of_node
-        return own[:, 1 : self.split]
+        normalised, totals = parameters.copy(), np.exp(parameters[:, self._terms]) @ self._of_node.T
+        normalised[:, self._terms] -= np.log(totals / self.amplitudes**2) @ self._of_node
+        return normalised[:, 1 : self.split]
 
     def pullback(self, parameters: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Of `of_weights`."""
         T, variances = self._of_node.shape[1], np.exp(parameters[:, self._terms])
-        gradient[:, :T] -= variances * (
-            (gradient[:, :T] @ self._of_node.T / (variances @ self._of_node.T)) @ self._of_node
-        )
+        by_totals = gradient[:, :T] @ self._of_node.T / (variances @ self._of_node.T)
+        gradient[:, :T] -= variances * (by_totals @ self._of_node)
         return gradient
 
     def weights(self, parameters: np.ndarray) -> ChainFeatures:

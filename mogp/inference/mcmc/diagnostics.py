@@ -16,8 +16,7 @@ LEAST_SHARE_MIXED = 0.99  # among hundreds of quantities, a few exceed any limit
 
 def import_arviz() -> ModuleType:
     """On first use, because it takes a second or two."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # its daily notice of a coming version
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its daily notice of a coming version
         import arviz
     return arviz
 
@@ -36,9 +35,7 @@ class Diagnostics:
         arviz = import_arviz()
         values = np.concatenate([traces[name] for name in IDENTIFIED if name in traces], 2).transpose(2, 0, 1)
         moving = [trace for trace in values if np.ptp(trace) > 0]
-        measures = [
-            (arviz.rhat(trace), arviz.ess(trace, method="bulk"), arviz.ess(trace, method="tail")) for trace in moving
-        ]
+        measures = [(arviz.rhat(x), arviz.ess(x, method="bulk"), arviz.ess(x, method="tail")) for x in moving]
         return cls(*np.array(measures or [(np.inf, 0.0, 0.0)]).T.copy())
 
     @property

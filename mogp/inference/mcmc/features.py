@@ -90,10 +90,10 @@ class ChainPrior:
             by_terms = ops.split(by_values * amplitudes, self._sizes, 2)
             sums: list[list[Array]] = [[0.0, 0.0] for _ in bases]
             for t, j, b in varying:
-                by_own = variances[:, t, None] * by_residual[..., j]
-                by_variances[:, t] += (by_own * bases[b].residual).sum(1)
-                sums[b] = [sums[b][0] + by_terms[t], sums[b][1] + by_own]
-            return np.hstack([by_variances, *(basis.gradient(*own) for basis, own in zip(bases, sums, strict=True))])
+                by_basis_residual = variances[:, t, None] * by_residual[..., j]
+                by_variances[:, t] += (by_basis_residual * bases[b].residual).sum(1)
+                sums[b] = [sums[b][0] + by_terms[t], sums[b][1] + by_basis_residual]
+            return np.hstack([by_variances, *(basis.gradient(*by) for basis, by in zip(bases, sums, strict=True))])
 
         log_prior = sum((basis.log_prior for basis in bases), np.zeros(len(parameters)))
         return ChainFeatures(values, self._membership, residual, log_prior, pullback)

@@ -59,9 +59,8 @@ class InducingTarget:
 
     def component(self, draw: Arrays) -> NetworkPosterior:
         prior, nodes = self.priors[0].at(draw["weight_parameters"][1:]), None
-        weights = WeightPosterior(
-            prior, draw["means"], draw["variances"], draw["directions"], self.groups, draw["scale"]
-        )
+        moments = draw["means"], draw["variances"], draw["directions"]
+        weights = WeightPosterior(prior, *moments, self.groups, draw["scale"])
         if self.num_nodes:
             log_noise, rest = np.split(draw["node_parameters"], [self.num_nodes])
             prior = self.priors[1].at(rest)
@@ -220,8 +219,8 @@ class InducingSampler:
     def _watch(self, chains: Arrays, features: ChainFeatures, prior: NodePrior | None) -> Arrays:
         (rows, outputs, partners), noise = vars(self._watched).values(), variances(chains)[0] * self._unit**2
         W, others = (
-            features.functions(chains["weights"][:, own], rows[: len(own)]) * self._unit[own, None]
-            for own in (outputs, partners)
+            features.functions(chains["weights"][:, chosen], rows[: len(chosen)]) * self._unit[chosen, None]
+            for chosen in (outputs, partners)
         )
         first, node_noise = W.shape[2] - self.model.num_nodes, prior.noise if prior else noise[:, :0]
         clean = prior.features.functions(chains["inducing"])[:, rows] if prior else W[..., :0]

@@ -44,10 +44,8 @@ class SampledPosterior(Mixture):
         return StudentNoise(target.noise(draw), target.freedom) if target.freedom else None
 
     def whiteners(self, of_basis: Callable[[Basis], np.ndarray | None]) -> list[Whiteners]:
-        priors = (
-            {name: getattr(vars(part)[name], "prior", None) for name in ("weights", "nodes")}
-            for part, _ in self.parts()
-        )
+        sides = "weights", "nodes"
+        priors = ({name: getattr(vars(part)[name], "prior", None) for name in sides} for part, _ in self.parts())
         return [{name: list(map(of_basis, prior.bases)) for name, prior in both.items() if prior} for both in priors]
 
     def pinned(self) -> Self:

@@ -76,11 +76,8 @@ def clean(X: np.ndarray, Y: np.ndarray, kernel: Kernel | None, centres: bool, rn
     (N, P), seen = Y.shape, ~np.isnan(Y)
     cleaned = _standardised(np.where(far_out(Y), np.nanmedian(Y, 0), Y), far_out(Y), True)
     for done in range(1, _ROUNDS + 1):
-        pilot, Z, replaced = (
-            choose_pilot(Observations.group(X, cleaned.Y), kernel, rng),
-            np.nan_to_num(cleaned.Y),
-            Y.copy(),
-        )
+        pilot = choose_pilot(Observations.group(X, cleaned.Y), kernel, rng)
+        Z, replaced = np.nan_to_num(cleaned.Y), Y.copy()
         total = Z @ Z.T + N * (pilot.variance * pilot.kernel.matrix(X)[0] + pilot.noise * np.eye(N))
         for i, (z, observed) in enumerate(zip(Z.T, seen.T, strict=True)):
             K, rows = (total - np.outer(z, z)) / (N + P - 1) + 1.0 + _NOISE * np.eye(N), np.flatnonzero(observed)
@@ -98,8 +95,7 @@ def without_outliers(
     for _ in range(_ROUNDS):
         data = Observations.group(X, np.where(suspect, fitted, Y))
         *_, state = islice(SparseFit(data, start(data, structure, rng), tolerance), _SWEEPS)
-        fitted = (
-            np.asarray(state.weights.features.blocks[0]) @ np.asarray(state.weights.means)[np.argsort(data.order)].T
-        )
+        coefficients = np.asarray(state.weights.means)[np.argsort(data.order)]
+        fitted = np.asarray(state.weights.features.blocks[0]) @ coefficients.T
         suspect = far_out(Y - fitted)
     return np.where(suspect, fitted, Y)
