@@ -87,7 +87,7 @@ class Averaging(NamedTuple):
             sweeps = self.search.refit(candidate, is_minor)
             return run(sweeps, self.max_sweeps, lambda sweep: self.search.report(TrialSweep(sweep)))[0]
 
-        return Member(candidate.name, [state.posterior() for state in candidate.states], candidate.is_dense, finish)
+        return Member(candidate.name, candidate.posteriors, candidate.is_dense, finish)
 
     def _stack(self) -> Member | None:
         stacks = [fit_stack(self.kernels, *fold.table, self.may_vary) for fold in self.search.holdout.folds]

@@ -10,6 +10,7 @@ from mogp.inference.lmc.fit import LMCState
 from mogp.inference.search.holdout import Losses
 from mogp.inference.search.network import NetworkState
 from mogp.inference.sparse.start import Structure
+from mogp.posteriors.base import Posterior
 from mogp.support.wording import counted
 
 _LIKELY, _CLEAR = 1.0, 2.0  # standard errors
@@ -23,6 +24,7 @@ _TOLERATED_ERROR = 0.02  # the rise in squared error that a better density may c
 class Candidate:
     structure: Structure
     states: list[NetworkState]  # one per fold
+    posteriors: list[Posterior]  # of those
     losses: Losses
     num_cells: int  # that a fold is fitted on
     used: np.ndarray  # [Q]
@@ -31,7 +33,7 @@ class Candidate:
     @classmethod
     def failed(cls, structure: Structure) -> Self:
         unused = np.zeros(len(structure.varying), bool)
-        return cls(structure, [], Losses(*np.zeros((4, 0))), 0, unused, unused)
+        return cls(structure, [], [], Losses(*np.zeros((4, 0))), 0, unused, unused)
 
     @property
     def has_failed(self) -> bool:

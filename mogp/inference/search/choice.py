@@ -85,14 +85,15 @@ class StructureSearch:
         return candidate
 
     def _fitted(self, structure: Structure, sweeps: Callable[[int], Iterator[NetworkState]]) -> Candidate:
-        states, losses = [], []
+        states, posteriors, losses = [], [], []
         for number, fold in enumerate(self.holdout.folds):
             for state in islice(sweeps(number), _MOST_SWEEPS):
                 if not np.isfinite(state.bound):
                     raise FloatingPointError("The ELBO is not a number.")
                 self.report(TrialSweep(state))
             states.append(state)
-            losses.append(fold.losses(state.posterior()))
+            posteriors.append(state.posterior())
+            losses.append(fold.losses(posteriors[-1]))
         pooled, data = Losses.pooled(losses), self._fitters[0].data
         if not np.isfinite(pooled).all():
             raise FloatingPointError("The held-out predictions are not numbers.")
@@ -101,7 +102,7 @@ class StructureSearch:
         used, varies = usage(states[0], data.X)
         if data.sites and isinstance(states[0], DenseState) and not used.any():
             used[0] = True  # with no exact regressions beside it, only this solver gives each output its own kernel
-        return Candidate(structure, states, pooled, data.num_cells, used, varies)
+        return Candidate(structure, states, posteriors, pooled, data.num_cells, used, varies)
 
     def _sparse(self, count: int, varying: bool) -> Candidate:
         structure = replace(self._with(count, varying), most_points=self._most_points)
