@@ -17,6 +17,9 @@ from mogp.posteriors.nodes import NodePosterior
 
 _COUPLING_ROWS = 500
 _NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
+_MOST_SINGLE_TRACE = (
+    2e6  # of a node's Gram matrix: single precision then blurs it by a tenth of the prior's I, at worst
+)
 
 
 def integrate_noise(sites: NodeSites, noise: Array) -> tuple[NoisyNodes, NodeSites, Array]:
@@ -98,13 +101,14 @@ class NodeSums(NamedTuple):
         if joint:
             grams = [blocks.gram(phi, clean.precision, dtype)]
         else:
-            roots = blocks.scale(phi, ops.sqrt(ops.maximum(diagonal, 0.0)))
-            grams = [ops.matmul(root, root, transpose_a=True) for root in roots]
+            scales = ops.cast(ops.sqrt(ops.maximum(diagonal, 0.0)), dtype)
+            roots = blocks.scale([ops.cast(block, dtype) for block in phi], scales)
+            grams = [ops.matmul_in(dtype, root, root, transpose_a=True) for root in roots]
         residual = 0.5 * ops.dot(diagonal, features.residual)
         return cls(grams, blocks.gather_back(phi, clean.linear), constant - residual)
 
     def solved(self, times_precision: Callable[[Array], Array] | None = None) -> NodeValues:
-        """Diagonal blocks need the whole precision's product too, to get the mean right."""
+        """Diagonal or rounded blocks need the whole precision's product too, to get the mean right."""
         inverses = (quick_inverse(add_diagonal(gram, 1.0)) for gram in self.grams)
         covariances, log_determinants = zip(*inverses, strict=True)
 
@@ -121,16 +125,20 @@ class NodeSums(NamedTuple):
 
 
 def solve_nodes(
-    features: FeatureValues, noise: Array, sites: NodeSites, joint: bool
+    features: FeatureValues, noise: Array, sites: NodeSites, joint: bool, dtype: Any = np.float64
 ) -> tuple[NoisyNodes, NodeSites, NodeValues]:
-    """q(f̂ | f), the sites left on f, and q(u)."""
+    """q(f̂ | f), the sites left on f, and q(u). Only its covariance may be in `dtype`."""
     noisy, clean, constant = integrate_noise(sites, noise)
+    if dtype != np.float64:
+        traces = ops.dot(blocks.contract(features.blocks, features.blocks), ops.diagonal(clean.precision), 0)
+        dtype = dtype if ops.largest(traces) < _MOST_SINGLE_TRACE else np.float64
 
     def times_precision(u: Array) -> Array:
         f = ops.concat(blocks.apply(features.blocks, u), 1)
         return u + blocks.gather_back(features.blocks, ops.matvec(clean.precision, f))
 
-    return noisy, clean, NodeSums.of(features, clean, constant, joint).solved(None if joint else times_precision)
+    sums, is_exact = NodeSums.of(features, clean, constant, joint, dtype), joint and dtype == np.float64
+    return noisy, clean, sums.solved(None if is_exact else times_precision)
 
 
 class NodeUpdate:
@@ -144,7 +152,7 @@ class NodeUpdate:
         sites = NodeSites(*map(features.backend.array, sites))
         self.features, self.log_noise, self.sites, self.joint = features, log_noise, sites, joint
         self.noisy, self._clean, (self.mean, self.covariances, log_normaliser) = solve_nodes(
-            features, np.exp(log_noise), sites, joint
+            features, np.exp(log_noise), sites, joint, features.backend.dtype
         )
         self.by_residual = -0.5 * ops.diagonal(self._clean.precision)
         self.log_normaliser, self.log_prior = float(log_normaliser), features.prior.log_prior()[0]

@@ -9,7 +9,9 @@ from small_problems import PUBLISHED, first_sweep, standard_table, waves
 import mogp
 from mogp.inference.sparse.fit import SparseState
 from mogp.inference.sparse.nodes import NodeUpdate
+from mogp.inference.sparse.sites import NodeSites
 from mogp.inference.sparse.weights import WeightUpdate
+from mogp.linalg.backend import Backend
 
 every_structure = pytest.mark.parametrize("published", [False, True], ids=["default", "published"])
 every_family = pytest.mark.parametrize("joint", [True, False], ids=["joint", "factorised"])
@@ -98,3 +100,24 @@ def test_without_nodes_it_is_gpflows_exact_regression(own_kernel):
         prediction, (mean, variance) = model.predict_distribution(X_new, noise=noisy), predict(X_new)
         np.testing.assert_allclose((prediction.mean - centre) / scale, mean, atol=1e-4)
         np.testing.assert_allclose(prediction.variance / scale**2, variance, atol=1e-4)
+
+
+@every_family
+@pytest.mark.parametrize("backend", ["numpy", "tensorflow"])
+@pytest.mark.parametrize("sharpness", [1.0, 1e4, 1e9])
+def test_single_precision_keeps_the_nodes_mean_even_where_the_sites_confound_them(joint, backend, sharpness):
+    """Each row measures only the sum of two nodes with one kernel, so the prior alone holds their difference."""
+    X, Y = standard_table(False)
+    features = first_sweep(X, Y).nodes.features
+    features = replace(features, prior=replace(features.prior, bases=features.prior.bases[:1] * 2))
+    sites = NodeSites(sharpness * Y[:, [0, 0]], np.full((len(X), 2, 2), sharpness))
+    single, double = (
+        NodeUpdate(features.on(Backend(backend, dtype)), np.full(2, -30.0), sites, joint)
+        for dtype in (np.float32, np.float64)
+    )
+    design = np.hstack(features.blocks)
+    precision = np.eye(design.shape[1]) + sharpness * design.T @ design
+    errors = np.vstack([single.mean, double.mean]) - np.linalg.solve(precision, sharpness * design.T @ Y[:, 0])
+    lost, lost_in_double = 0.5 * np.einsum("kr,rs,ks->k", errors, precision, errors)  # nats
+    assert lost < lost_in_double + 0.01 < 0.2
+    assert single.value == pytest.approx(double.value, abs=0.01)
