@@ -12,6 +12,7 @@ from mogp.figures.canvas import spaced
 from mogp.posteriors.maps import MapPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.series import SeriesPosterior
+from mogp.posteriors.widened import Widened
 from mogp.prediction.covariances import restricted
 from mogp.prediction.fitted import FittedModel
 from mogp.prediction.results import r_squared
@@ -46,9 +47,9 @@ def _shares(hits: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 def narrowed(fitted: FittedModel, positions: np.ndarray) -> tuple[FittedModel, np.ndarray]:
     """A model that answers with plain arrays of little more than these outputs, and where they are in it."""
-    posterior, scaling, places = restricted(fitted.posterior, fitted.scaling, positions)
+    both, scaling, places = restricted(Widened(fitted.posterior, fitted.widenings), fitted.scaling, positions)
     schema = replace(fitted.schema, output_names=None, num_outputs=len(scaling.scale), is_vector=False, grid=None)
-    return replace(fitted, schema=schema, scaling=scaling, posterior=posterior), places
+    return replace(fitted, schema=schema, scaling=scaling, **vars(both)), places
 
 
 def _kept_inputs(fitted: FittedModel) -> np.ndarray:

@@ -7,6 +7,8 @@ N rows, P outputs, Q nodes, G patterns of gaps, R features of one output's weigh
 from dataclasses import dataclass, replace
 from math import inf, sqrt
 
+import numpy as np
+
 SOLVERS = {
     "dense": "full kernels, with each output's own process integrated out",
     "sparse": "inducing points",
@@ -271,8 +273,14 @@ def stack_sizes(shape: Shape, num_blocks: int = 1) -> tuple[int, int]:
 
 MOST_NODES, MOST_NODES_BESIDE_STACK = 32, 8  # exact regressions on principal components do the work of more
 SCARCE_VALUES = 25  # of an output, which are too few to judge its errors by
+MOST_SCARCE_OUTPUTS = 64  # whose variances are checked one by one. More inform the priors that they share
 FEWEST_ROWS, FEW_ROWS = 6, 80  # to hold any out; and up to which a fit to the rest is unlike the fit to all
 TRIAL_OUTPUTS, TRIAL_POINTS = 400, 256  # a large table's candidates are compared on a part of it, and on fewer points
+
+
+def is_scarce(counts: np.ndarray) -> np.ndarray:
+    """Of each output, by its number of values."""
+    return (counts < SCARCE_VALUES) & (counts < counts.max() / 2)
 
 
 def trial_rows(shape: Shape, is_censored: bool) -> int:

@@ -39,11 +39,12 @@ def home_of(kind: type) -> str:
 _TABLES = {
     "model": Record(
         "mogp.prediction.fitted:FittedModel",
-        "schema scaling posterior fingerprints typical_inputs row_keys outliers extents strayed",
+        "schema scaling posterior fingerprints typical_inputs row_keys outliers extents strayed widenings",
     ),
     "placed model": Record(
         "mogp.prediction.placed:PlacedModel",
-        "schema scaling posterior fingerprints typical_inputs row_keys outliers extents strayed places krigings",
+        "schema scaling posterior fingerprints typical_inputs row_keys outliers extents strayed widenings places "
+        "krigings",
     ),
     "output places": Record("mogp.data.places:OutputPlaces", "coordinates kinds on_globe"),
     "classifier": Record(
@@ -85,6 +86,7 @@ _POSTERIORS = {
         "mogp.posteriors.calibrated:Calibrated",
         "posterior new_rows gaps nested_share nested_prior nested_means",
     ),
+    "widening": Record("mogp.posteriors.widened:Widening", "output points centre spread knots variances"),
     "row kriging": Record("mogp.posteriors.row_kriging:RowKriging", "kriging outputs offsets scales deviations"),
     "kriging": Record("mogp.local.kriging:Kriging", "points lenders parameters variance"),
     "placed": Record(

@@ -5,7 +5,7 @@ import pandas as pd
 
 from mogp.posteriors.base import Component
 from mogp.prediction.fitted import FittedModel
-from mogp.support.wording import MOST_LISTED, counted, first_numbers
+from mogp.support.wording import MOST_LISTED, counted, first_numbers, listed
 
 SOLVER_NOTE = "Solver:"  # opens the first of a fit's notes, unless there is a warning
 UPDATED_NOTE = "It has since been updated with more rows, which the figures here leave out."
@@ -51,6 +51,8 @@ def summarise(name: str, fitted: FittedModel, history: pd.DataFrame, converged: 
     ]
     if constants := schema.num_outputs - len(fitted.scaling.modelled):
         lines.append(f"Constant outputs, predicted as such: {constants:,}")
+    if scarce := fitted.scaling.modelled[[widening.output for widening in fitted.widenings]].tolist():
+        lines.append(f"Outputs whose few values call for wider intervals: {listed(schema.labels_at(scarce))}")
     lines.append("Components (lengthscales in the inputs' units, dates in seconds):")
     lines += map(_describe, components[: 3 * MOST_LISTED])
     if len(components) > 3 * MOST_LISTED:

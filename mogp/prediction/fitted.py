@@ -21,6 +21,7 @@ from mogp.posteriors.local import LocalPosterior
 from mogp.posteriors.mixture import Mixture
 from mogp.posteriors.predictive import Predictive
 from mogp.posteriors.unseen import UnseenCategories
+from mogp.posteriors.widened import Widened, Widening, having_seen
 from mogp.prediction.covariances import Part, part_matrices
 from mogp.prediction.kinds import check_kinds
 from mogp.prediction.mixture_predictive import MixturePredictive
@@ -74,6 +75,7 @@ class FittedModel:
     outliers: np.ndarray | None = field(default=None, kw_only=True)  # [K, 2]: the row's fingerprint, and the output
     extents: np.ndarray | None = field(default=None, kw_only=True)  # [P]: the largest standardised values, rounded up
     strayed: np.ndarray | None = field(default=None, kw_only=True)  # [P]: whether an update's last value was far off
+    widenings: tuple[Widening, ...] = field(default=(), kw_only=True)  # of the scarce outputs among the modelled
     # No part of a file. None during the fit, whose placement then holds.
     computing: Computing | None = field(default=None, init=False)
 
@@ -100,7 +102,8 @@ class FittedModel:
         """For predictions at these rows, or at any."""
         unseen = {column for column in self.schema.unseen if X is None or X[:, column].any()}
         groups = (columns for columns in self.schema.columns.values() if unseen & set(columns))
-        return UnseenCategories.around(self.posterior, groups, self.schema.unseen) if unseen else self.posterior
+        posterior = Widened(self.posterior, self.widenings) if self.widenings else self.posterior
+        return UnseenCategories.around(posterior, groups, self.schema.unseen) if unseen else posterior
 
     def sensitivity(self, inputs: Any, count: int, seed: int) -> SobolIndices:
         schema, lighter = self.schema, replace(self, posterior=thinned(self.posterior))
@@ -184,6 +187,7 @@ class FittedModel:
             scaling=scaling,
             schema=self.schema.having_seen(inputs.values[used]),
             posterior=posterior,
+            widenings=having_seen(self.widenings, inputs.values, encoded),
             fingerprints=np.append(self.fingerprints, fingerprint(inputs.values[remembered], values[remembered])),
             row_keys=None if self.row_keys is None else np.append(self.row_keys, row_keys(inputs.values, values)),
         )

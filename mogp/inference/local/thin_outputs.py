@@ -11,61 +11,48 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.signal import lfilter
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 from sklearn.utils.extmath import randomized_svd
+
+from mogp.inference.shared.scale_mixture import ScaleMixture
 
 _THIN_SHARE = 0.25  # of the steps between rows with any value, at both ends of which an output is seen
 _MOST_REGRESSORS, _PROBES = 8, 200
-_VARIANCES = np.geomspace(1e-6, 30, 60)  # of the residuals, that are tried
 _ENOUGH_VALUES = 100  # with which the solver's own variances count as much as this model's
 
 
 class _Autoregression(NamedTuple):
-    """The posterior for one decay of the autoregression, with standard normal coefficients."""
+    """The posterior for one decay of the autoregression."""
 
-    log_evidence: float
     decay: float
-    variance: float  # of the residuals
-    coefficients: np.ndarray
-    covariance: np.ndarray  # of those
+    fit: ScaleMixture
 
     @classmethod
     def of(cls, rows: np.ndarray, regressors: np.ndarray, values: np.ndarray, decay: float) -> Self:
-        """A square of one is added to the residuals', so that a few values cannot make them small."""
         kept, both = np.exp(-decay * np.diff(rows, prepend=-np.inf))[:, None], np.column_stack([regressors, values])
         innovations = (both - kept * np.roll(both, 1, 0)) / np.sqrt(1 - kept**2)
-        gram = innovations.T @ innovations
-        sizes, axes = np.linalg.eigh(gram[:-1, :-1])
-        pulls, tried = axes.T @ gram[:-1, -1], _VARIANCES[:, None]
-        squares = (1 + gram[-1, -1] - (pulls**2 / (sizes + tried)).sum(1)) / _VARIANCES
-        logs = -0.5 * (squares + np.log1p(sizes / tried).sum(1) + len(rows) * np.log(_VARIANCES))
-        variance = softmax(logs) @ _VARIANCES
-        inverse = axes / (sizes + variance) @ axes.T
-        log_evidence = logsumexp(logs) - 0.5 * np.log(1 - kept**2).sum()
-        return cls(log_evidence, decay, variance, inverse @ gram[:-1, -1], variance * inverse)
+        return cls(decay, ScaleMixture.of(innovations, np.log(1 - kept**2).sum(), 1.0))
 
     def _bridged(self, rows: np.ndarray, values: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Means [M, C] of autoregressions with these values [N, C], and their variance [M]. Two values settle each."""
+        """Means [M, C] of unit autoregressions with these values [N, C], and variances [M]. Two values settle each."""
         places, values = np.r_[-np.inf, rows, np.inf], np.pad(values, [(1, 1), (0, 0)])
         after = np.searchsorted(places, at)
         a, b = (np.exp(-self.decay * np.abs(at - places[side]))[:, None] for side in (after - 1, after))
         means = (a * (1 - b**2) * values[after - 1] + b * (1 - a**2) * values[after]) / (1 - (a * b) ** 2)
-        return means, self.variance * ((1 - a**2) * (1 - b**2) / (1 - (a * b) ** 2))[:, 0]
+        return means, ((1 - a**2) * (1 - b**2) / (1 - (a * b) ** 2))[:, 0]
 
     def draw(self, rows: np.ndarray, regressors: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """[N], through y at the `rows`, by Matheron's rule."""
-        shocks = np.sqrt(self.variance) * rng.normal(size=len(y))
+        shocks = np.sqrt(self.fit.variance) * rng.normal(size=len(y))
         shocks[1:] *= np.sqrt(-np.expm1(-2 * self.decay))
-        path = regressors @ self.coefficients + lfilter([1], [1, -np.exp(-self.decay)], shocks)
+        path = regressors @ self.fit.coefficients + lfilter([1], [1, -np.exp(-self.decay)], shocks)
         return path + self._bridged(rows, (y - path)[rows, None], np.arange(len(y)))[0][:, 0]
 
     def squared_errors(self, rows: np.ndarray, regressors: np.ndarray, y: np.ndarray, at: np.ndarray) -> np.ndarray:
         """Those to be expected of the guesses y[at]."""
         both = np.column_stack([regressors, y])
-        bridged, variances = self._bridged(rows, both[rows], at)
-        features, guesses = np.split(both[at] - bridged, [-1], 1)
-        misses = guesses[:, 0] - features @ self.coefficients
-        return misses**2 + variances + (features @ self.covariance * features).sum(1)
+        bridged, shares = self._bridged(rows, both[rows], at)
+        return self.fit.squared_errors(both[at] - bridged, shares)
 
 
 def _regressions(rows: np.ndarray, regressors: np.ndarray, y: np.ndarray) -> list[_Autoregression]:
@@ -87,7 +74,7 @@ def with_thin_outputs_drawn(guessed: np.ndarray, is_missing: np.ndarray, rng: np
     (outputs, regressors), table = _thin_outputs(guessed, is_missing), guessed.copy()
     for output in outputs:
         data = np.flatnonzero(~is_missing[:, output]), regressors, guessed[:, output]
-        table[:, output] = max(_regressions(*data), key=lambda fit: fit.log_evidence).draw(*data, rng)
+        table[:, output] = max(_regressions(*data), key=lambda model: model.fit.log_evidence).draw(*data, rng)
     return table
 
 
@@ -97,8 +84,9 @@ def gap_inflations(filled: np.ndarray, variances: np.ndarray, usual: float) -> n
     for output in outputs:
         rows, gaps = np.flatnonzero(variances[:, output] == 0), np.flatnonzero(variances[:, output])
         data, probes = (rows, regressors, filled[:, output]), gaps[:: len(gaps) // _PROBES + 1]
-        fits = _regressions(*data)
-        expected = softmax([fit.log_evidence for fit in fits]) @ [fit.squared_errors(*data, probes) for fit in fits]
+        models = _regressions(*data)
+        weights = softmax([model.fit.log_evidence for model in models])
+        expected = weights @ [model.squared_errors(*data, probes) for model in models]
         shortfall = max(np.mean(expected / variances[probes, output]) / usual, 1.0)
         factors[output] *= shortfall ** (1 / (1 + (len(rows) / _ENOUGH_VALUES) ** 2))
     return factors

@@ -1,5 +1,6 @@
 """A structure that has been tried on held-out data, and when one is to be preferred to another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -24,7 +25,7 @@ _TOLERATED_ERROR = 0.02  # the rise in squared error that a better density may c
 class Candidate:
     structure: Structure
     states: list[NetworkState]  # one per fold
-    posteriors: list[Posterior]  # of those
+    posteriors: Sequence[Posterior]  # of those
     losses: Losses
     num_cells: int  # that a fold is fitted on
     used: np.ndarray  # [Q]

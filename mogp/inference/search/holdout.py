@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mogp.inference.plan import GAPS_THAT_MATTER, MOSTLY_EMPTY, SCARCE_VALUES
+from mogp.inference.plan import GAPS_THAT_MATTER, MOSTLY_EMPTY, is_scarce
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.references import plain_predictions
 from mogp.kernels.viewed import outwards
@@ -127,7 +127,7 @@ class Holdout:
     def scarce(self) -> np.ndarray:
         """[P]: the outputs with far fewer values than others, and too few for held-out ones to judge anything by."""
         counts = (~np.isnan(self.folds[0].Y)).sum(0)
-        return (counts < SCARCE_VALUES) & (counts < counts.max() / 2)
+        return is_scarce(counts)
 
     def beside_a_reference(self, losses: Losses) -> str:
         """A note that sets a model's error on these folds beside the best plain predictor's."""
