@@ -22,7 +22,6 @@ _FURTHER, _THINNING = 16, 6  # sites from each level, which has a sixth of the s
 _MOST_LEVELS = 4
 _CELL_DIAGONAL = 2.8  # at most, in distances from a query's few closest sites to the last of its nearest
 _CLOSEST = 8
-_COARSE_SLACK = 2.0  # on that distance in all metrics but the finest, whose kernels change slowly across a cell
 _OFFSETS = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19]) % 1 / 50  # of a cell's centre, so that gridded sites make no ties
 
 
@@ -79,7 +78,9 @@ class Neighbourhoods:
         radii = ops.stack([self._nearest(features, k, 0, self._num_nearest)[0] for k in range(len(rates))], 1)
         # Beside a dense cluster, a centre that moved far would lose the query's own neighbours for the cluster's.
         margins = ops.maximum(radii[..., -1:] - radii[..., :_CLOSEST][..., -1:], 0.25 * radii[..., -1:])
-        margins = margins * np.where(np.arange(len(rates)), _COARSE_SLACK, 1.0)[:, None]
+        # A kernel whose neighbours lie within fewer lengthscales than the finest one's changes less across a cell.
+        coarseness = ops.ratio(radii[:, :1, -1:] + 0.0 * margins, radii[..., -1:])
+        margins = margins * ops.sqrt(ops.clip(coarseness, 1.0, 4.0))
         reach = ops.maximum(margins * (_CELL_DIAGONAL / np.sqrt(rates.shape[1]) / rates), 1e-9 * self._scales.spread)
         widths = 2.0 ** ops.floor(ops.log(ops.least(reach, 1)) / np.log(2))
         # The lattice is shifted too, since a query on a cell's edge has no gradient.
