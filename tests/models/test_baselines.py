@@ -1,7 +1,7 @@
 """The baselines against dense joint Gaussians rebuilt from their public attributes, and against GPflow's models."""
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import gpflow
 import numpy as np
@@ -16,7 +16,6 @@ from mogp.inference.lmc.fit import LMCFit
 from mogp.inference.lmc.start import Survey
 from mogp.inference.lmc.tiled import TiledEvidence, cut_cells
 from mogp.inference.shared.observations import Observations
-from mogp.linalg.batched import conjugate_gradients
 
 kernels = gpflow.kernels
 MODELS = {
@@ -243,8 +242,7 @@ def starting_evidence(name, num_inducing=None):
 @pytest.mark.parametrize("name", ["slfm", "lmc", "cmogp"])
 @pytest.mark.parametrize("way", ["dense", "tiled", "joint", "separate"])
 def test_gradients_match_finite_differences(name, way, monkeypatch):
-    exact = partial(conjugate_gradients, tolerance=1e-20)
-    monkeypatch.setattr("mogp.inference.sparse.nodes.conjugate_gradients", exact)
+    monkeypatch.setattr("mogp.inference.sparse.nodes._MEAN_TOLERANCE", 1e-20)
     point = starting_evidence(name, 7)
     if way in ("dense", "tiled"):
         point = TiledEvidence(point.data, point.model, cut_cells(point.data, point.data.X, 1 if way == "dense" else 3))

@@ -17,6 +17,7 @@ from mogp.posteriors.nodes import NodePosterior
 
 _COUPLING_ROWS = 500
 _NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
+_MEAN_TOLERANCE = 1e-3  # nats
 _MOST_SINGLE_TRACE = (
     2e6  # of a node's Gram matrix: single precision then blurs it by a tenth of the prior's I, at worst
 )
@@ -119,7 +120,9 @@ class NodeSums(NamedTuple):
         if times_precision is None:
             mean = times_covariances(self.target)
         else:
-            mean = conjugate_gradients(times_precision, times_covariances, self.target)
+            # One block is all but exact, so a step or two more remove its rounding.
+            tolerance = _MEAN_TOLERANCE if len(covariances) > 1 else _MEAN_TOLERANCE**4
+            mean = conjugate_gradients(times_precision, times_covariances, self.target, tolerance)
         collapsed = 0.5 * (ops.dot(mean, self.target) - sum(log_determinants))
         return NodeValues(mean, list(covariances), self.constant + collapsed)
 
@@ -130,8 +133,9 @@ def solve_nodes(
     """q(f̂ | f), the sites left on f, and q(u). Only its covariance may be in `dtype`."""
     noisy, clean, constant = integrate_noise(sites, noise)
     if dtype != np.float64:
+        is_long = features.residual.shape[0] > sum(block.shape[1] for block in features.blocks)  # or little is saved
         traces = ops.dot(blocks.contract(features.blocks, features.blocks), ops.diagonal(clean.precision), 0)
-        dtype = dtype if ops.largest(traces) < _MOST_SINGLE_TRACE else np.float64
+        dtype = dtype if is_long and ops.largest(traces) < _MOST_SINGLE_TRACE else np.float64
 
     def times_precision(u: Array) -> Array:
         f = ops.concat(blocks.apply(features.blocks, u), 1)

@@ -1,5 +1,3 @@
-from functools import partial
-
 import gpflow
 import numpy as np
 import pytest
@@ -52,7 +50,7 @@ def test_gradients_with_gpflow_kernels_and_priors(side):
 
 def test_gradients_when_the_nodes_are_factorised(monkeypatch):
     # The mean comes from an iterative solver, whose usual tolerance would swamp the differences.
-    monkeypatch.setattr(nodes, "conjugate_gradients", partial(nodes.conjugate_gradients, tolerance=1e-22))
+    monkeypatch.setattr(nodes, "_MEAN_TOLERANCE", 1e-22)
     assert_slope_matches_finite_differences(first_sweep(*standard_table(gaps=True), joint=False).nodes)
 
 
