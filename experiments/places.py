@@ -47,10 +47,12 @@ def emulator() -> Iterator[dict]:
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), guide := {})
     exact = stats.sobol_indices(func=lambda U: trials.burgers(U.T).T, n=2048, dists=[stats.uniform()] * 6, rng=0)
     yield {"mean error of the total indices": np.abs(guide["indices"].total.to_numpy() - exact.total_order.T).mean()}
-    truth = (rng := np.random.default_rng(1)).random((40, 6))
-    ends = np.quantile(guide["infer"](trials.burgers(truth) + rng.normal(0, 0.02, (40, 2000))), [0.025, 0.975], 0)
-    covered = (ends[0] < truth) & (truth < ends[1])
-    yield {"coverage": covered.mean(), "by input": covered.mean(0), "widths": np.diff(ends, axis=0)[0].mean(0)}
+    anywhere = (rng := np.random.default_rng(1)).random((40, 6))
+    for name, truth in {"anywhere": anywhere, "in corners": (anywhere[:20] - 0.5) / 4 % 1}.items():
+        fields, (lower, upper) = trials.burgers(truth), guide["model"].predict_distribution(truth).interval()
+        ends = np.quantile(guide["infer"](fields + rng.normal(0, 0.02, fields.shape)), [0.025, 0.975], 0)
+        inputs, cells = (ends[0] < truth) & (truth < ends[1]), (lower < fields) & (fields < upper)
+        yield {"where": name, "inputs covered": inputs.mean(), "cells covered": cells.mean()}
 
 
 if __name__ == "__main__":
