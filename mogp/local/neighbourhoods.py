@@ -78,9 +78,6 @@ class Neighbourhoods:
         radii = ops.stack([self._nearest(features, k, 0, self._num_nearest)[0] for k in range(len(rates))], 1)
         # Beside a dense cluster, a centre that moved far would lose the query's own neighbours for the cluster's.
         margins = ops.maximum(radii[..., -1:] - radii[..., :_CLOSEST][..., -1:], 0.25 * radii[..., -1:])
-        # A kernel whose neighbours lie within fewer lengthscales than the finest one's changes less across a cell.
-        coarseness = ops.ratio(radii[:, :1, -1:] + 0.0 * margins, radii[..., -1:])
-        margins = margins * ops.sqrt(ops.clip(coarseness, 1.0, 4.0))
         reach = ops.maximum(margins * (_CELL_DIAGONAL / np.sqrt(rates.shape[1]) / rates), 1e-9 * self._scales.spread)
         widths = 2.0 ** ops.floor(ops.log(ops.least(reach, 1)) / np.log(2))
         # The lattice is shifted too, since a query on a cell's edge has no gradient.
