@@ -5,10 +5,11 @@ integrates them out: a regression on the other outputs, with residuals of any le
 it expects of the fit's means, less the fit's own variances, are added to those.
 """
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import helmert, solve_triangular
 from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.special import ndtri, softmax, stdtrit
 from sklearn.utils.extmath import randomized_svd
@@ -26,6 +27,8 @@ _ANCHORS, _RANKS, _VARIOGRAM_OUTPUTS = 48, 24, 64
 _RESIDUALS = ("Matern12", 1e-6), ("Matern52", 1e-6), ("Matern52", 0.1)  # kernels, and their nuggets
 _LENGTHSCALES = 12
 _PRIOR_SQUARE = 0.01
+# Noise that an output may have beyond the others', as a share of its variance; and the odds, mostly on none.
+_NOISE_SHARES, _NOISE_ODDS = np.array([1e-4, 1e-3, 0.01, 0.1]), np.array([50, 1, 1, 1])
 
 
 def _variogram(U: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -34,20 +37,26 @@ def _variogram(U: np.ndarray, Y: np.ndarray, rng: np.random.Generator) -> tuple[
     partners = np.array([np.argsort(cdist(U[[anchor]], U)[0])[ranks] for anchor in anchors])
     distances = np.linalg.norm(U[partners] - U[anchors, None], axis=2).mean(0)
     halves = 0.5 * np.nanmean(np.square(Y[partners] - Y[anchors, None]), (0, 2))
-    return distances[distances > 0], np.maximum.accumulate(halves)[distances > 0].clip(1e-4, 1.0)
+    return distances[distances > 0], np.maximum.accumulate(halves)[distances > 0].clip(max=1.0)
 
 
 def _prior_deviation(points: np.ndarray, values: np.ndarray, variogram: tuple[np.ndarray, np.ndarray]) -> float:
     """Of the whole output, widened as by Student's t.
 
-    Close values span as little of its range as the other outputs do over such distances, and count as fewer.
+    Close values span as little of its range as the other outputs do over such distances, and count as fewer. They may
+    be noisier than those, though, so shares of extra noise are weighed by their likelihood.
     """
     if len(values) < 2:
         return 1.0
-    centring = np.eye(len(values)) - 1 / len(values)
-    covariance = -centring @ squareform(np.interp(pdist(points), *variogram)) @ centring
-    freedom = max(covariance.trace() ** 2 / np.vdot(covariance, covariance), 1.0)  # Satterthwaite's
-    return max(np.sqrt(len(values) * values.var() / covariance.trace()) * stdtrit(freedom, 0.975) / ndtri(0.975), 1.0)
+    contrasts = helmert(len(values))
+    spanned, axes = np.linalg.eigh(-contrasts @ squareform(np.interp(pdist(points), *variogram)) @ contrasts.T)
+    variances = np.outer(1 - _NOISE_SHARES, spanned.clip(0)) + _NOISE_SHARES[:, None]
+    squares = np.square(axes.T @ contrasts @ values) + 1e-12
+    deviances = len(squares) * np.log((squares / variances).sum(1)) + np.log(variances).sum(1)
+    weights = softmax(np.log(_NOISE_ODDS) - 0.5 * deviances)
+    freedom = variances.sum(1) ** 2 / np.square(variances).sum(1)  # Satterthwaite's
+    deviations = np.sqrt(squares.sum() / variances.sum(1)) * stdtrit(freedom, 0.975) / ndtri(0.975)
+    return max(weights @ deviations, 1.0)
 
 
 def _expected_squares(distances: np.ndarray, table: np.ndarray, lengthscales: np.ndarray) -> np.ndarray:
@@ -72,13 +81,20 @@ def _imputed(posterior: Posterior, X: np.ndarray, Y: np.ndarray, rows: np.ndarra
     return np.where(np.isnan(Y[rows]), means, Y[rows]), variances
 
 
-def widenings(posterior: Posterior, X: np.ndarray, Y: np.ndarray) -> tuple[Widening, ...]:
-    """For the scarce outputs of the table that the posterior was fitted to."""
+def widenings(
+    posterior: Posterior, X: np.ndarray, Y: np.ndarray, relevances: Callable[[], np.ndarray], may_widen: np.ndarray
+) -> tuple[Widening, ...]:
+    """For the scarce outputs of the table that the posterior was fitted to, among those that it `may_widen` [P].
+
+    Distances weigh the inputs by their `relevances`, of which a globe's added axis has none, and counts in full.
+    """
     is_seen, rng = ~np.isnan(Y), np.random.default_rng(0)
     are_scarce, (centre, spread) = is_scarce(is_seen.sum(0)), centre_and_spread(X)
-    if not 0 < are_scarce.sum() <= MOST_SCARCE_OUTPUTS:
+    if not (are_scarce & may_widen).any() or are_scarce.sum() > MOST_SCARCE_OUTPUTS:
         return ()
-    spread = np.where(spread > 0, spread, np.inf)
+    weights = relevances() + 1e-9
+    weights = np.pad(weights / weights.max(), (0, len(spread) - len(weights)), constant_values=1.0)
+    spread = np.where(spread > 0, spread / np.sqrt(weights), np.inf)
     U, others = (X - centre) / spread, np.argsort(-is_seen.sum(0), kind="stable")[: np.count_nonzero(~are_scarce)]
     full = is_seen[:, others[0]]
     if not len((variogram := _variogram(U[full], Y[np.ix_(full, others[:_VARIOGRAM_OUTPUTS])], rng))[0]):
@@ -90,7 +106,7 @@ def widenings(posterior: Posterior, X: np.ndarray, Y: np.ndarray) -> tuple[Widen
     regressors = np.column_stack([np.ones(len(rows)), axes * sizes * np.sqrt(len(rows) / (sizes @ sizes + 1e-12))])
 
     found = []
-    for output in np.flatnonzero(are_scarce):
+    for output in np.flatnonzero(are_scarce & may_widen):
         seen, y = np.flatnonzero(is_seen[:, output]), filled[:, output]
         distances, deviation = cdist(U, U[seen]), _prior_deviation(U[seen], y[seen], variogram)
         nearest = distances.min(1)
@@ -103,5 +119,7 @@ def widenings(posterior: Posterior, X: np.ndarray, Y: np.ndarray) -> tuple[Widen
         knots, added = np.transpose([part.mean(0) for part in pairs])
         share = min(2 - 2 * len(seen) / SCARCE_VALUES, 1.0)  # with more values, the fit is the better judge
         if (added > 0).any():
-            found.append(Widening(int(output), X[seen], centre, spread, knots, share * added.clip(0)))
+            found.append(
+                Widening(int(output), np.unique(X[seen], axis=0), centre, spread, knots, share * added.clip(0))
+            )
     return tuple(found)

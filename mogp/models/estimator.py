@@ -29,11 +29,9 @@ from mogp.inference.plan import (
     may_hide_detail,
     surveyed_outputs,
 )
-from mogp.inference.scarce import widenings
 from mogp.inference.shared.progress import Sweep
 from mogp.inference.warm import AFRESH, WARM, Earlier
 from mogp.io.persistence import Persistent
-from mogp.linalg import ops
 from mogp.linalg.devices import HOST, Placement, find_device
 from mogp.models import settings
 from mogp.models.borrowing import borrowing_notes, with_borrowers
@@ -44,7 +42,6 @@ from mogp.models.training_set import TrainingSet
 from mogp.models.warm_start import earlier_fit, in_fitted_order, is_warm
 from mogp.posteriors.base import Posterior
 from mogp.posteriors.local import LocalPosterior
-from mogp.posteriors.widened import Widening
 from mogp.prediction.fitted import Computing, FittedModel
 from mogp.prediction.module import traced_module, write_saved_model
 from mogp.prediction.prediction import Prediction
@@ -196,11 +193,11 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
         mend = "The local solver takes no errors or kinds: raise num_inducing, or fit it in parts." if sites else mend
         return [f"{UNRESOLVED_NOTE} some {share:.0%} of the variance is detail that this fit calls noise. {mend}"]
 
-    def _widenings(self, job: Job, outcome: Outcome) -> tuple[Widening, ...]:
-        """None where the posterior is asked for as it is, or scarce outputs borrow from many like them."""
-        is_left = (outcome.solver or job.plan.solver) in ("exact", "mcmc", *BATCHED) or job.given.places
-        with ops.host_work():
-            return () if is_left or job.training.sites else widenings(outcome.posterior, *job.table)
+    def _widened(self, job: Job, outcome: Outcome) -> FittedModel:
+        """Not where the posterior is asked for as it is, or where scarce outputs borrow from many like them."""
+        fitted, solver = job.training.fitted(outcome.posterior), outcome.solver or job.plan.solver
+        is_left = solver in ("exact", "mcmc", *BATCHED) or job.given.places or job.training.sites
+        return fitted if is_left else fitted.widened(*job.table)
 
     def _notes_on(self, job: Job, outcome: Outcome) -> list[str]:
         """The solver's notes, after its name and before a word on what became of a warm start."""
@@ -225,8 +222,7 @@ class Estimator(Persistent, RegressorMixin, BaseEstimator):
                     unfinished = with_borrowers(unfinished, job.given)
                     self._adopt(unfinished, monitor.history(), False, ["The fit was interrupted."])
                 raise
-            fitted = replace(job.training.fitted(outcome.posterior), widenings=self._widenings(job, outcome))
-            fitted = with_borrowers(fitted, job.given)
+            fitted = with_borrowers(self._widened(job, outcome), job.given)
             monitor.finish(fitted)
         unresolved = self._unresolved(job, outcome)
         self._adopt(fitted, monitor.history(), outcome.converged, unresolved + self._notes_on(job, outcome))

@@ -13,6 +13,7 @@ from mogp.posteriors.base import Marginals, Posterior, Sampler, chunks
 from mogp.posteriors.draws import Streams
 
 _MOST_POINTS = 100  # an output that updates have given more values is left to the posterior
+_WAVES = 32
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,26 @@ class Widening:
         ramps = ops.clip((distances[:, None] - starts) / (self.knots - starts).clip(1e-12), 0.0, 1.0)
         return ops.maximum(ops.total(ramps * np.diff(self.variances, prepend=0.0), 1), 0.0)
 
+    def draws(self, X: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """[N, S], from standard normal z [S, 2 F]: random Fourier features, whose lengthscale is the mean knot."""
+        frequencies = np.random.default_rng(0).normal(size=(X.shape[1], _WAVES)) / self.knots.mean()
+        angles = (X - self.centre) / self.spread @ frequencies
+        return np.sqrt(self.at(X) / _WAVES)[:, None] * (np.hstack([np.cos(angles), np.sin(angles)]) @ z.T)
+
+    def having_seen(self, X: np.ndarray) -> Self:
+        """It fades, since the posterior now rests on more values."""
+        points = np.unique(np.vstack([self.points, X]), axis=0)
+        return replace(self, points=points, variances=self.variances * (len(self.points) / len(points)) ** 1.5)
+
 
 def having_seen(widenings: tuple[Widening, ...], X: np.ndarray, Y: np.ndarray) -> tuple[Widening, ...]:
-    grown = (replace(old, points=np.vstack([old.points, X[~np.isnan(Y[:, old.output])]])) for old in widenings)
+    grown = (widening.having_seen(X[~np.isnan(Y[:, widening.output])]) for widening in widenings)
     return tuple(widening for widening in grown if len(widening.points) <= _MOST_POINTS)
 
 
 @dataclass(frozen=True)
 class Widened(Posterior):
-    """What is added belongs to the signal. It is independent of the other outputs, and one draw serves all rows."""
+    """What is added belongs to the signal. It is independent of the other outputs, and smooth over the rows."""
 
     posterior: Posterior
     widenings: tuple[Widening, ...]
@@ -83,10 +95,13 @@ class Widened(Posterior):
 
     def sampler(self, X: np.ndarray, known: np.ndarray, streams: Streams) -> Sampler:
         draw = self.posterior.sampler(X, known, streams)
-        deviations = np.sqrt(np.vstack([self._added(X[rows]) for rows in chunks(len(X), self.marginal_cost)]))
 
         def widened(count: int) -> tuple[np.ndarray, np.ndarray]:
-            added = deviations[:, None] * streams.normal("scarce outputs", count, len(self.noise))
+            added = np.zeros((len(X), count, len(self.noise)))
+            for widening in self.widenings:
+                z = streams.normal(("scarce output", widening.output), count, 2 * _WAVES)
+                for rows in chunks(len(X), self.marginal_cost):
+                    added[rows, :, widening.output] = widening.draws(X[rows], z)
             signal, noisy = (np.asarray(drawn) + added for drawn in draw(count))
             return signal, noisy
 

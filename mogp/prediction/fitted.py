@@ -12,7 +12,9 @@ from mogp.data.checked_table import CheckedTable, read_tasks
 from mogp.data.errors import labelled_like, read_errors
 from mogp.data.schema import Schema
 from mogp.inference.plan import BULK_CELLS, Shape, gains_from_gpu
+from mogp.inference.scarce import widenings
 from mogp.inference.update.posteriors import updated
+from mogp.linalg import ops
 from mogp.linalg.devices import Placement, find_device
 from mogp.posteriors.base import PASSES, Posterior, chunks
 from mogp.posteriors.cell_sites import CellSites
@@ -97,6 +99,12 @@ class FittedModel:
     def core(self) -> "FittedModel":
         """Without the outputs that borrow from their neighbours."""
         return self
+
+    @ops.host_work()
+    def widened(self, X: np.ndarray, Y: np.ndarray) -> Self:
+        """With more variance for the scarce outputs of its standardised table."""
+        is_plain = ~self.scaling.logged[self.scaling.modelled]  # a logarithm's variance would blow up the mean
+        return replace(self, widenings=widenings(self.posterior, X, Y, self.relevances, is_plain))
 
     def posterior_for(self, X: np.ndarray | None) -> Posterior:
         """For predictions at these rows, or at any."""

@@ -31,7 +31,7 @@ def fitted():
 
 
 @pytest.mark.parametrize(
-    ("name", "num_rows", "num_tables"), [("GPRN", 50, 15), ("GPRN", 400, 5), ("LMC", 80, 30), ("IndependentGP", 80, 30)]
+    ("name", "num_rows", "num_tables"), [("GPRN", 50, 15), ("GPRN", 400, 10), ("LMC", 80, 30), ("IndependentGP", 80, 30)]
 )
 def test_intervals_cover_after_a_few_consecutive_values(name, num_rows, num_tables):
     """A table's cells are mostly all covered or mostly missed, so it takes many. The solvers alone cover 20 to 60%."""
@@ -99,8 +99,37 @@ def test_an_update_narrows_the_intervals_where_it_brings_values():
     model = mogp.LMC().fit(X[:70], Y[:70])
     before = model.predict_distribution(X[[5, 75]]).variance[:, 1]
     after = model.update(X[70:], truth[70:]).predict_distribution(X[[5, 75]]).variance[:, 1]
-    assert after[0] > 0.3 * before[0]
+    assert 0.1 * before[0] < after[0] < 0.6 * before[0]
     assert after[1] < 0.05 * before[1]
+
+
+def test_the_scatter_of_a_noisy_output_beside_a_smooth_one_is_not_taken_for_its_slope():
+    x = np.linspace(0, 1, 150)[:, None]
+    Y = np.c_[np.sin(3 * x), np.full(150, np.nan)]
+    Y[70:80, 1] = Y[70:80, 0] + 0.1 * np.random.default_rng(0).normal(size=10)
+    assert np.median(mogp.GPRN().fit(x, Y).predict_distribution(x).variance[:, 1]) < 1
+
+
+def test_the_mean_of_a_logged_output_stays_near_its_few_values():
+    x = np.linspace(0, 1, 150)[:, None]
+    Y = np.c_[np.sin(3 * x), np.full(150, np.nan)]
+    Y[70:73, 1] = 1, 3, 0.5
+    assert mogp.GPRN(log_outputs=[1]).fit(x, Y).predict(x)[:, 1].max() < 5
+
+
+def test_an_irrelevant_input_does_not_make_close_values_look_far_apart():
+    covered = []
+    for seed in range(20):
+        x, Y, truth = table(seed, np.s_[30:35])
+        X = pd.DataFrame({"x": x[:, 0], "group": pd.Categorical(np.arange(80) % 3)})
+        lower, upper = map(np.asarray, mogp.LMC().fit(X, Y).impute(X, Y).interval())
+        covered.append(((lower < truth) & (truth < upper))[np.isnan(Y)].mean())
+    assert np.mean(covered) > 0.85
+
+
+def test_draws_on_either_side_of_the_values_differ(fitted):
+    model, X, _ = fitted
+    assert np.corrcoef(model.predict_distribution(X[[0, -1]]).sample(1000)[..., 1].T)[0, 1] < 0.5
 
 
 @pytest.mark.parametrize("inputs", ["repeated", "constant", "categories"])
