@@ -18,9 +18,7 @@ from mogp.posteriors.nodes import NodePosterior
 _COUPLING_ROWS = 500
 _NEGLIGIBLE_COUPLING = 0.01  # nats lost per inducing value
 _MEAN_TOLERANCE = 1e-3  # nats
-_MOST_SINGLE_TRACE = (
-    2e6  # of a node's Gram matrix: single precision then blurs it by a tenth of the prior's I, at worst
-)
+_MOST_SINGLE_TRACE = 2e6  # of a node's Gram matrix, which rounding then blurs by at most a tenth of the prior's I
 
 
 def integrate_noise(sites: NodeSites, noise: Array) -> tuple[NoisyNodes, NodeSites, Array]:
