@@ -19,9 +19,10 @@ def test_every_format_has_its_files():
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_released_file_answers_as_it_did(path):
-    model = mogp.load(path)
+    """Format 1 holds no L⁻¹, so 0.3.0's own answers differ by up to 5e-6 between processors."""
+    model, tolerance = mogp.load(path), 2e-5 if path.parent.name == "format-1" else 1e-6
     with np.load(path.parent / "answers.npz") as expected:
-        np.testing.assert_allclose(answers(model), expected[path.stem], rtol=1e-6, atol=1e-9)
+        np.testing.assert_allclose(answers(model), expected[path.stem], rtol=tolerance, atol=1e-9)
     assert ("16 rows" if path.stem == "classifier" else "3 outputs") in model.summary()
 
 
