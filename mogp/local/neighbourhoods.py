@@ -22,6 +22,7 @@ _FURTHER, _THINNING = 16, 6  # sites from each level, which has a sixth of the s
 _MOST_LEVELS = 4
 _CELL_DIAGONAL = 2.8  # at most, in distances from a query's few closest sites to the last of its nearest
 _CLOSEST = 8
+_SPLIT = 4.0  # of each side of a cell that is too large for a query
 _OFFSETS = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19]) % 1 / 50  # of a cell's centre, so that gridded sites make no ties
 
 
@@ -74,13 +75,25 @@ class Neighbourhoods:
 
     def centres(self, X: Array) -> Array:
         """Of the cell that each query [N, D] is in."""
-        features, rates = self._scales.features(X), self._scales.rates()
-        radii = ops.stack([self._nearest(features, k, 0, self._num_nearest)[0] for k in range(len(rates))], 1)
+        radii, rates = self._radii(X), self._scales.rates()
         # Beside a dense cluster, a centre that moved far would lose the query's own neighbours for the cluster's.
         margins = ops.maximum(radii[..., -1:] - radii[..., :_CLOSEST][..., -1:], 0.25 * radii[..., -1:])
         reach = ops.maximum(margins * (_CELL_DIAGONAL / np.sqrt(rates.shape[1]) / rates), 1e-9 * self._scales.spread)
         widths = 2.0 ** ops.floor(ops.log(ops.least(reach, 1)) / np.log(2))
-        # The lattice is shifted too, since a query on a cell's edge has no gradient.
+        # Where sites thin out, as in a corner, the centre can have so many more that it loses the query's nearest.
+        centres = self._on_lattice(X, widths)
+        moves = (self._scales.features(X) - self._scales.features(centres))[:, None, None]
+        moved = ops.sqrt(ops.total(ops.total(moves * self._scales.search_metrics, -1) ** 2, -1))
+        is_lost = ops.least(self._radii(centres)[..., -1] - moved - radii[..., 0], 1) < 0
+        return self._on_lattice(X, widths / _SPLIT ** ops.cast(is_lost, np.float64)[:, None])
+
+    def _radii(self, X: Array) -> Array:
+        """[N, metrics, sites]: the distances of the nearest."""
+        features, count = self._scales.features(X), len(self._scales.search_metrics)
+        return ops.stack([self._nearest(features, k, 0, self._num_nearest)[0] for k in range(count)], 1)
+
+    def _on_lattice(self, X: Array, widths: Array) -> Array:
+        # The lattice is shifted, since a query on a cell's edge has no gradient.
         offsets = np.resize(_OFFSETS, len(self._scales.centre))
         return self._scales.centre + (ops.floor((X - self._scales.centre) / widths - offsets) + 0.5 + offsets) * widths
 

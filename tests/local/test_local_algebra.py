@@ -10,16 +10,18 @@ from scipy import stats
 from scipy.linalg import circulant, toeplitz
 from scipy.spatial.distance import cdist
 
+from mogp.inference.local.neighbour_likelihood import SampleLikelihood
 from mogp.local.chunked import ChunkedArray
 from mogp.local.forecast import LatentForecast
 from mogp.local.gaps import Gaps
 from mogp.local.grid import TimeGrid, interpolated
 from mogp.local.mixing import LatentMixing
 from mogp.local.modulation import Modulation
+from mogp.local.neighbourhoods import Neighbourhoods
 from mogp.local.scales import Scales
 from mogp.local.series import Circulant, SeriesPrior, modulated
 from mogp.local.spectra import Spectra
-from mogp.local.vecchia import MapPrior, Vecchia
+from mogp.local.vecchia import MapPrior, Neighbours, Vecchia, earlier_neighbours
 from mogp.local.warp import Warp
 from mogp.posteriors.maps import MapPosterior
 
@@ -150,6 +152,32 @@ def test_kriging_has_the_dense_means_and_row_covariances(num_sites, tolerance):
     np.testing.assert_allclose(gaussian.mean.ravel(), mean, atol=tolerance)
     rows = np.einsum("npnq->npq", expected.reshape(6, 3, 6, 3))
     np.testing.assert_allclose(gaussian.covariance(), rows, atol=1e-5 + tolerance / 10)
+
+
+def test_a_query_where_sites_thin_out_keeps_its_nearest_site():
+    rng = np.random.default_rng(0)
+    sites, queries = rng.normal(size=(4000, 2)) ** 3, rng.normal(size=(3000, 2)) ** 3
+    neighbourhoods = Neighbourhoods(map_prior().scales, ChunkedArray((sites,)))
+    used = neighbourhoods.around(neighbourhoods.centres(queries))
+    assert (used == neighbourhoods.closest(queries)[:, None]).any(1).all()
+
+
+@settings(max_examples=5, deadline=None)
+@given(st.integers(0, 1000))
+def test_the_likelihood_of_a_small_map_has_the_dense_value_and_slope(seed):
+    rng, prior = np.random.default_rng(seed), map_prior()
+    X, latents = rng.random((20, 2)), rng.normal(size=(20, 3))
+    near = earlier_neighbours(prior.scales, X, np.arange(20))
+    values = latents[near] * (near >= 0)[..., None]
+    start = SampleLikelihood.at(prior, [(Neighbours.of(X, near), np.split(values, 3, 2))])
+    point = start.stepped(0.3 * rng.normal(size=len(start.parameters)))
+    rough, smooth = (cdist(X @ metric.T, X @ metric.T) for metric in point.prior.scales.metrics)
+    covariances = np.tensordot(point.prior.shares, [np.eye(20), np.exp(-rough), matern52(smooth)], 1)
+    densities = (stats.multivariate_normal(cov=K).logpdf(f) for K, f in zip(covariances, latents.T, strict=True))
+    log_prior = -0.5 * np.square(point.parameters / 3).sum()
+    assert point.value == pytest.approx(sum(densities) + 30 * np.log(2 * np.pi) + log_prior)
+    slopes = [(point.stepped(h).value - point.stepped(-h).value) / 2e-5 for h in 1e-5 * np.eye(len(point.parameters))]
+    np.testing.assert_allclose(point.derivatives[0], slopes, rtol=1e-4, atol=1e-3)
 
 
 def test_a_warps_moments_are_those_of_its_draws():

@@ -15,9 +15,10 @@ from mogp.inference import plan
 from mogp.inference.lmc.elbo import InducingELBO
 from mogp.inference.lmc.model import LMCModel, LMCObjective
 from mogp.inference.lmc.projection import ProjectedELBO, tells_nodes_apart
-from mogp.inference.lmc.tiled import TileCells, TiledEvidence, cut_cells, newton_steps
+from mogp.inference.lmc.tiled import TileCells, TiledEvidence, cut_cells
 from mogp.inference.lmc.unmixing import unmixing_sweeps
 from mogp.inference.shared.lbfgs import maximise_nearby
+from mogp.inference.shared.newton import newton_steps
 from mogp.inference.shared.observations import Observations
 from mogp.inference.sparse.inducing import RESIDUAL_SHARE, InducingRule
 from mogp.inference.sparse.nodes import needs_joint_covariance

@@ -5,8 +5,6 @@ The table is cut into tiles of rows. Taken as independent, they give nearly the 
 and so does a sample of them.
 """
 
-from collections import deque
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -23,11 +21,6 @@ from mogp.support.groups import members_of
 _LOG_2PI = np.log(2 * np.pi)
 _FEWEST_VALUES = 40  # of each output, in a sample of the tiles
 _NUDGE = 1e-5  # of a kernel's parameter, for the derivative of its matrix
-_RIDGE = 0.5  # for the directions that the data leave open
-_FIRST_DAMPING, _LEAST_DAMPING_AFTER_FAILURE = 0.05, 0.002
-_LONGEST_STEP = 1.5
-_SECANTS = 4
-_MOST_FAILURES = 6  # in a row
 
 
 class TileCells(NamedTuple):
@@ -176,7 +169,7 @@ class TiledEvidence(LMCObjective):
     @cached_property
     @ops.host_work()
     def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient and the information matrix in the model's free parameters, with those of their priors."""
+        """In the free parameters: the gradient, and the average information (Gilmour, Thompson and Cullis, 1995)."""
         model, kernels = self.model, [basis.kernel for basis in self.model.prior.bases]
         nudged = [[k.at(k.parameters + step) for step in _NUDGE * np.eye(len(k.parameters))] for k in kernels]
         gradient, information = map(sum, zip(*(tile.derivatives(nudged) for tile in self._solved), strict=True))
@@ -194,32 +187,3 @@ class TiledEvidence(LMCObjective):
         parameters = self.parameters
         parameters[self.model.is_free] += step
         return self.moved(parameters)
-
-
-def newton_steps(best: TiledEvidence, enough: float) -> Iterator[TiledEvidence]:
-    """Average-information ascent (Gilmour, Thompson and Cullis, 1995), damped as by Levenberg and Marquardt.
-
-    It ends when a step promises less than `enough`. The weights are so entangled that L-BFGS takes four times as many.
-    """
-    damping, failures = _FIRST_DAMPING, 0
-    secants: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_SECANTS)
-    yield best
-    while failures < _MOST_FAILURES:
-        gradient, information = best.derivatives
-        # Far from its optimum, a log variance has a curvature as large as its gradient.
-        curvature = information + np.diag(0.5 * np.abs(gradient) + _RIDGE)
-        added = np.diag(damping * curvature.diagonal())
-        for step, fall in secants:  # BFGS updates, where the slope fell faster than the information says
-            if step @ fall > step @ (expected := curvature @ step):
-                curvature += np.outer(fall, fall) / (step @ fall) - np.outer(expected, expected) / (step @ expected)
-        step = np.linalg.solve(curvature + added, gradient)
-        step /= max(np.abs(step).max() / _LONGEST_STEP, 1.0)
-        if not (promised := step @ (gradient - 0.5 * curvature @ step)) > enough:
-            return
-        trial = best.stepped(step)
-        kept = (trial.value - best.value) / promised
-        damping = damping / 4 if kept > 0.6 else damping if kept > 0.25 else 4 * damping + _LEAST_DAMPING_AFTER_FAILURE
-        failures = 0 if kept > 0 else failures + 1
-        if kept > 0:
-            secants.append((step, gradient - trial.derivatives[0]))
-            yield (best := trial)

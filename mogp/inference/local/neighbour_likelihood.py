@@ -7,13 +7,16 @@ With u_i and σ_i² the regression of site i on its neighbours under a group's k
 The gradient by the neighbours' covariance has rank two, so it costs no more than the value.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 from operator import itemgetter
+from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
 
 from mogp.inference.local.structure import LEAST_VARIANCE, LocalStructure, start_mixing, unmixing_step
+from mogp.inference.shared.newton import newton_steps
 from mogp.linalg import ops
 from mogp.linalg.devices import current_backend
 from mogp.linalg.ops import Array
@@ -23,7 +26,7 @@ from mogp.local.scales import Scales
 from mogp.local.vecchia import MapPrior, Neighbours, earlier_neighbours, regressions, site_batches, tree_of
 
 _SAMPLE_SITES, _UNMIXED_SITES, _MOST_PAIRS = 2000, 6000, 50_000
-_STEPS = 20  # of L-BFGS, between choices of the neighbours
+_MOST_STEPS, _ENOUGH = 8, 1.0  # between choices of the neighbours; and the nats that a step must promise
 _MOST_GROUPS, _MOST_MEMBERS = 8, 8  # of latents that share a kernel, and those of a group that it is fitted to
 _MOST_SHEARED_INPUTS = 4
 _PRIOR_DEVIATION = 3.0  # of each parameter about its start
@@ -83,7 +86,10 @@ def _sizes(prior: MapPrior, filters: list[Array], neighbours: np.ndarray, latent
 
 
 def _objective(prior: MapPrior, near: Neighbours, by_group: list[Array]) -> tuple[Array, Array, Array]:
-    """The log likelihood of each group's latents [N, m + 1, C] of size one; its gradients by the shares and metrics."""
+    """The log likelihood of each group's latents [N, m + 1, C] of size one, and each site's gradients.
+
+    Those are by the shares [N, G, 1 + S] and by the metrics [N, S, F, F].
+    """
     points, scales = near.offsets, prior.scales
     profiles = list(scales.profiles(points, points))
     matrices, total, pulls = ops.stack([profile[0] for profile in profiles]), 0.0, []
@@ -95,17 +101,68 @@ def _objective(prior: MapPrior, near: Neighbours, by_group: list[Array]) -> tupl
         of_others = ops.concat([(solved @ residuals[..., None])[..., 0], 0.0 * u[:, :1]], 1)
         pulls.append((u, u * (0.5 * (squares - count / variance))[:, None] + of_others))
     u, right = (ops.stack(parts, -1) for parts in zip(*pulls, strict=True))  # the gradient by K is u rightᵀ
-    by_shares = ops.total(ops.dot(ops.concat([right[None], matrices @ right], 0), u[None], 1), 1)
-    flat, by_metrics = ops.reshape(points, (-1, points.shape[-1])), []
+    by_shares, by_metrics = ops.dot(ops.concat([right[None], matrices @ right], 0), u[None], 2), []
     extended = ops.concat([points, ops.filled(points[..., :1], 1.0)], -1)  # one product then gives row sums too
     for scale, (_, slope, factor) in enumerate(profiles):
         weights = ops.matmul(u * prior.shares[:, 1 + scale], right, transpose_b=True) * slope()
         pulled = (weights + ops.transpose(weights)) @ extended
         spread = pulled[..., -1:] * points - pulled[..., :-1]
-        by_metrics.append(
-            -factor * scales.metrics[scale] @ ops.matmul(flat, ops.reshape(spread, flat.shape), transpose_a=True)
-        )
-    return total, ops.transpose(by_shares), ops.stack(by_metrics)
+        by_metrics.append(ops.matmul(points @ (-factor * scales.metrics[scale].T), spread, transpose_a=True))
+    return total, ops.permute(by_shares, (1, 2, 0)), ops.stack(by_metrics, 1)
+
+
+@dataclass(frozen=True)
+class SampleLikelihood:
+    """Of a prior near `start`, with its shares scaled and each metric stretched and sheared: A ← (diag(eᵃ) + U) A."""
+
+    start: MapPrior
+    batches: list[tuple[Neighbours, list[Array]]]
+    is_sheared: np.ndarray  # [F, F]
+    tied: np.ndarray  # [F, F], since a cycle's cosine and sine go together
+    parameters: np.ndarray
+
+    @classmethod
+    def at(cls, start: MapPrior, batches: list[tuple[Neighbours, list[Array]]]) -> Self:
+        (S, F), D = start.scales.metrics.shape[:2], len(start.scales.centre)
+        is_sheared = np.triu(np.pad(np.full((D, D), D <= _MOST_SHEARED_INPUTS), (0, F - D)), 1)
+        tied = np.eye(F)[np.r_[:D, np.repeat(np.arange(D, F, 2), 2)].astype(int)]
+        return cls(start, batches, is_sheared, tied, np.zeros(start.shares.size + S * (F + is_sheared.sum())))
+
+    def stepped(self, step: np.ndarray) -> Self:
+        return replace(self, parameters=self.parameters + step)
+
+    @cached_property
+    def _moves(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scaled shares, and diag(eᵃ) + U [S, F, F]."""
+        shares, (S, F) = self.start.shares, self.start.scales.metrics.shape[:2]
+        changes, stretches, shears = np.split(self.parameters, np.cumsum([shares.size, S * F]))
+        moves = ops.diagonal_matrix(np.exp(stretches.reshape(S, F) @ self.tied.T))
+        moves[:, self.is_sheared] = shears.reshape(S, -1)
+        return shares * np.exp(changes.reshape(shares.shape)), moves
+
+    @cached_property
+    def prior(self) -> MapPrior:
+        (shares, moves), scales = self._moves, self.start.scales
+        shares = shares + _LEAST_SHARE * np.eye(shares.shape[1])[0]
+        return replace(self.start, shares=shares, scales=replace(scales, metrics=moves @ scales.metrics))
+
+    @cached_property
+    def _by_batch(self) -> list[tuple[Array, ...]]:
+        return list(zip(*(_objective(self.prior, *batch) for batch in self.batches), strict=True))
+
+    @property
+    def value(self) -> float:
+        return float(sum(self._by_batch[0])) - 0.5 * np.square(self.parameters / _PRIOR_DEVIATION).sum()
+
+    @cached_property
+    def derivatives(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sites' gradients are uncorrelated, so their scatter estimates the information (Berndt et al., 1974)."""
+        by_shares, by_metrics = (np.asarray(ops.concat(parts, 0)) for parts in self._by_batch[1:])
+        (shares, moves), by_moves = self._moves, by_metrics @ self.start.scales.metrics.swapaxes(1, 2)
+        parts = by_shares * shares, ops.diagonal(by_moves * moves) @ self.tied, by_moves[:, :, self.is_sheared]
+        scores = np.hstack([part.reshape(len(part), -1) for part in parts])
+        centred = scores - scores.mean(0)
+        return scores.sum(0) - self.parameters / _PRIOR_DEVIATION**2, centred.T @ centred
 
 
 class NeighbourLikelihood:
@@ -119,44 +176,14 @@ class NeighbourLikelihood:
         self._sites = np.unique(np.r_[early, self._even])
 
     def _optimised(self, prior: MapPrior, near: np.ndarray, latents: np.ndarray) -> MapPrior:
-        """Each metric is stretched along the inputs, and sheared, from where it stands: A ← (diag(eᵃ) + U) A."""
-        start, D = prior.scales.metrics, len(prior.scales.centre)
-        (S, F), is_free = start.shape[:2], prior.shares > 0
-        is_sheared = np.triu(np.pad(np.full((D, D), D <= _MOST_SHEARED_INPUTS), (0, F - D)), 1)
-        # A cycle's cosine and sine go together.
-        tied = np.eye(F)[np.r_[:D, np.repeat(np.arange(D, F, 2), 2)].astype(int)]
-
         backend, fitted = current_backend(), [group[:: -(-len(group) // _MOST_MEMBERS)] for group in prior.members]
         features = backend.put(self._features)
         batches = [
             (Neighbours.of(features, near[rows]), [backend.put(latents[rows][..., group]) for group in fitted])
             for rows in site_batches(near)
         ]
-
-        def unpacked(parameters: np.ndarray) -> tuple[MapPrior, np.ndarray]:
-            changes, stretches, shears = np.split(parameters, np.cumsum([is_free.size, S * F]))
-            stretches = np.exp(stretches.reshape(S, F) @ tied.T)
-            moves = stretches[..., None] * np.eye(F)
-            moves[:, is_sheared] = shears.reshape(S, -1)
-            shares = prior.shares * np.exp(changes.reshape(is_free.shape))
-            shares[:, 0] += _LEAST_SHARE
-            return replace(prior, shares=shares, scales=replace(prior.scales, metrics=moves @ start)), stretches
-
-        def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-            moved, stretches = unpacked(parameters)
-            total, *slopes = map(sum, zip(*(_objective(moved, *batch) for batch in batches), strict=True))
-            value, (by_shares, by_metrics) = float(total), map(np.asarray, slopes)
-            by_moves, by_logs = (
-                by_metrics @ start.swapaxes(1, 2),
-                by_shares * (moved.shares - _LEAST_SHARE * (np.arange(S + 1) == 0)),
-            )
-            parts = by_logs, np.einsum("sff->sf", by_moves) * stretches @ tied, by_moves[:, is_sheared]
-            gradient = np.concatenate([part.ravel() for part in parts]) - parameters / _PRIOR_DEVIATION**2
-            return -(value - 0.5 * np.square(parameters / _PRIOR_DEVIATION).sum()) / len(near), -gradient / len(near)
-
-        size, options = is_free.size + S * F + S * is_sheared.sum(), {"maxfun": _STEPS, "ftol": 2e-5, "gtol": 1e-4}
-        found = unpacked(minimize(loss, np.zeros(size), jac=True, bounds=[(-7, 7)] * size, options=options).x)[0]
-        return replace(found, shares=found.shares / found.shares.sum(1, keepdims=True))
+        *_, best = islice(newton_steps(SampleLikelihood.at(prior, batches), _ENOUGH), _MOST_STEPS + 1)
+        return replace(best.prior, shares=best.prior.shares / best.prior.shares.sum(1, keepdims=True))
 
     def _unmixed(self, Y: np.ndarray, prior: MapPrior) -> LatentMixing:
         """A better mixing, from the nodes' innovations under each group's kernel at sites drawn evenly."""
