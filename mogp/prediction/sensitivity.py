@@ -15,6 +15,7 @@ from mogp.posteriors.mixture import Mixture
 from mogp.support.wording import listed
 
 _TYPICAL_OUTPUTS = 256
+_SHUFFLED_CELLS, _FEWEST_SHUFFLED_ROWS = 20_000, 50  # each cell of the inputs that is shuffled costs a prediction
 
 
 def mean_function(posterior: Posterior, schema: Schema) -> Callable[[np.ndarray], np.ndarray]:
@@ -32,11 +33,15 @@ def total_effects(posterior: Posterior, schema: Schema, X: np.ndarray) -> np.nda
     cancels the luck of the shuffle. Inputs that move together can still be shuffled to where the means run wild.
     """
     X, means = schema.listed_inputs(X), mean_function(posterior, schema)
-    reference, others = means(X), np.roll(X, 1, 0)
-    shuffled = (np.where(np.arange(X.shape[1]) == d, others, X) for d in range(X.shape[1]))
-    changes = np.array([np.square(means(rows) - reference).mean() for rows in shuffled])
+    at_all_rows, count = means(X), max(_SHUFFLED_CELLS // X.shape[1], _FEWEST_SHUFFLED_ROWS)
+    X, reference, changes = X[:count], at_all_rows[:count], np.empty(D := X.shape[1])
+    for inputs in chunks(D, X.size + reference.size):
+        shuffled = np.where(np.arange(D) == np.r_[inputs][:, None, None], np.roll(X, 1, 0), X)
+        changes[inputs] = np.square(means(shuffled.reshape(-1, D)).reshape(-1, *reference.shape) - reference).mean(
+            (1, 2)
+        )
     whole = max(np.square(np.roll(reference, 1, 0) - reference).mean(), 1e-300)
-    return np.minimum(changes / whole, 1.0) * min(reference.var(0).mean(), 1.0)
+    return np.minimum(changes / whole, 1.0) * min(at_all_rows.var(0).mean(), 1.0)
 
 
 class SobolIndices(NamedTuple):
