@@ -244,6 +244,8 @@ def _suits_dense(shape: Shape, request: Request) -> bool:
 
 
 def _dense_nodes(shape: Shape, is_beside_stack: bool = False) -> int:
+    if is_beside_stack and shape.inputs * shape.outputs > (shape.cells or shape.size):
+        return 0  # the outputs' own lengthscales would outnumber their values
     work, outputs = STACKED_DENSE_LIMITS[shape.has_gaps] if is_beside_stack else (DENSE_WORK, FEW_OUTPUTS)
     spare = work / max(float(shape.rows), 1) ** 3 - shape.outputs
     return int(spare ** (1 / 3)) if spare > 0 and shape.outputs <= outputs else 0
@@ -329,8 +331,14 @@ LMC_TILE_CELLS, LMC_MOST_TILES = (
 )  # the most cells in a tile, and the most such tiles that parameters are fitted to
 LMC_DENSE_ADVANTAGE = 24  # LAPACK works on triangles, no features are differentiated, and the steps are fewer
 LMC_JOINT_COST = 6e9  # N R² of a step that keeps the covariance between latents
+LMC_FEWEST_LENGTHSCALES, LMC_ROWS_PER_LENGTHSCALE = 8, 40
 LMC_FEW_OUTPUTS = 100  # more tell the latents apart
 LMC_OUTPUTS_PER_LATENT = 8  # with so many, each complete row measures the latents on its own
+
+
+def own_lengthscales(shape: Shape) -> int:
+    """How many inputs each kernel may weigh anew, after the pilot. More only fit noise, and cost their cube."""
+    return max(shape.rows // LMC_ROWS_PER_LENGTHSCALE, LMC_FEWEST_LENGTHSCALES)
 
 
 def may_unmix(shape: Shape, num_latents: int) -> bool:

@@ -61,6 +61,7 @@ _TABLES = {
     "output kind": Record("mogp.prediction.kinds:OutputKind", "name positions offset power bend"),
 }
 _PRIORS = {
+    "tied": Record("mogp.kernels.tied:Tied", "kernel ties"),
     "stationary": Record("mogp.kernels.stationary:Stationary", "family centre spread parameters"),
     "two_scale": Record("mogp.kernels.two_scale:TwoScale", "long short log_odds"),
     "convolved": Record("mogp.kernels.convolved:Convolved", "latent centre dimensions log_widths"),

@@ -8,6 +8,7 @@ import mogp
 from mogp.kernels.convolved import Convolved, stack_classes
 from mogp.kernels.gpflow_kernel import GPflowKernel
 from mogp.kernels.stationary import FAMILIES, Stationary
+from mogp.kernels.tied import with_few_lengthscales
 from mogp.kernels.two_scale import TwoScale
 
 rng = np.random.default_rng(0)
@@ -42,6 +43,25 @@ def test_inputs_that_span_many_lengthscales_keep_their_precision(lengthscale):
 def test_traced_default_kernels_are_the_same_and_their_gradients_right_even_at_zero_distance(family, spreads):
     kernel = Stationary.for_inputs(A, family).stretched(spreads)
     assert_traces(TwoScale.around(kernel), np.vstack([A, B, B * (1 + spreads)]), B, step=1e-6 * spreads)
+
+
+@pytest.mark.parametrize("has_two_scales", [False, True])
+def test_a_tied_kernel_moves_its_longer_lengthscales_together_and_has_the_right_derivatives(has_two_scales):
+    single = Stationary.for_inputs(A, "Matern32").at(np.array([0.3, -0.2, 0.8]))
+    untied = TwoScale.around(single) if has_two_scales else single
+    tied = with_few_lengthscales(untied, 1)
+    np.testing.assert_array_equal(tied.matrix(A, B)[0], untied.matrix(A, B)[0])
+    moved = tied.at(tied.parameters + np.arange(len(tied.parameters)))
+    shifts = [0, 2, 1, 2, 4, 3, 4] if has_two_scales else [1, 0, 1]
+    np.testing.assert_allclose(moved.kernel.parameters - untied.parameters, shifts, atol=1e-12)
+    np.testing.assert_allclose(moved.to_gpflow(1.0)(A, B), moved.matrix(A, B)[0], atol=1e-10)
+    nudged = [[tied.at(tied.parameters + h) for h in (step, -step)] for step in 1e-6 * np.eye(len(tied.parameters))]
+    slopes = np.array([up.matrix(A, B)[0] - down.matrix(A, B)[0] for up, down in nudged]) / 2e-6
+    derivatives, weights = tied.matrix(A, B)[1], A @ B.T
+    np.testing.assert_allclose(derivatives(weights), (slopes * weights).sum((1, 2)), rtol=1e-5)
+    np.testing.assert_allclose(derivatives.pushforward(B), (slopes @ B).swapaxes(0, 1), atol=1e-6)
+    by_prior = [(up.log_prior()[0] - down.log_prior()[0]) / 2e-6 for up, down in nudged]
+    np.testing.assert_allclose(tied.log_prior()[1], by_prior, atol=1e-6)
 
 
 def test_the_convolved_kernel_traces():

@@ -10,6 +10,7 @@ from mogp.inducing.prior import Prior
 from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.optimism import optimism
+from mogp.kernels.tied import Tied
 
 NO_NOISE = np.log(1e-100)  # a log variance whose gradient vanishes too, so that it stays put
 MOST_VARIANCE = 30.0  # of a node, relative to the outputs'
@@ -114,7 +115,9 @@ class LMCModel:
         # Fitted to each node's own series: kernels, variances, and the mixing, for which its prior has paid in part.
         P, Q = self.loadings.shape
         series = min(P, Q)
-        fitted = 0.5 * (series + 1) * series / P + (len(self.prior.parameters) - Q) / series + 1
+        first = self.prior.bases[0].kernel
+        by_pilot = len(first.ties) - len(first.parameters) if isinstance(first, Tied) else 0
+        fitted = 0.5 * (series + 1) * series / P + (len(self.prior.parameters) + by_pilot - Q) / series + 1
         shift = np.log(optimism(fitted * max(1 - self.noise.mean(), 0.0), counts.mean()))
         return replace(
             self,

@@ -9,11 +9,13 @@ import numpy as np
 from mogp.inducing.basis import Basis
 from mogp.inducing.prior import Prior, Term
 from mogp.inference.lmc.model import MOST_VARIANCE, NO_NOISE, LMCModel
+from mogp.inference.plan import own_lengthscales
 from mogp.inference.shared.noise_scale import NOISE_FLOOR, Pool
 from mogp.inference.shared.observations import Observations
 from mogp.inference.shared.pilot import Pilot, choose_scales, choose_smoothness, cut_tiles, fit_pilot, mean_variance
 from mogp.inference.sparse.start import principal_components
 from mogp.kernels.protocol import Kernel
+from mogp.kernels.tied import with_few_lengthscales
 from mogp.linalg import ops
 from mogp.linalg.backend import NUMPY, Backend
 
@@ -46,7 +48,8 @@ class Survey:
             return choose_scales(single) if len(kernels) == 1 else single  # several kernels are several scales
 
         found = [fit_pilot(self._tiles, kernel) if kernel else chosen() for kernel in kernels]
-        return [_with_bounded_variance(pilot, self.data.X) for pilot in found]
+        found, count = [_with_bounded_variance(own, self.data.X) for own in found], own_lengthscales(self.data.shape)
+        return [replace(pilot, kernel=with_few_lengthscales(pilot.kernel, count)) for pilot in found]
 
     def count_components(self, noise: float, most: int = MOST_AUTOMATIC) -> int:
         """Those that stand above the largest that noise alone would give (the Marchenko-Pastur edge).
